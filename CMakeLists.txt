@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.28)
+project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
+
+option(RIDGELINE_TESTS "Build the tests" ON)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-sign-compare)
+
+include(cmake/targets.cmake)
+
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+if(RIDGELINE_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+# Each folder declares its own target, and the targets that it may use.
+file(GLOB folders CONFIGURE_DEPENDS src/*/CMakeLists.txt src/backends/*/CMakeLists.txt)
+if(RIDGELINE_TESTS)
+  file(GLOB test_folders CONFIGURE_DEPENDS tests/*/CMakeLists.txt)
+endif()
+foreach(list_file IN LISTS folders test_folders)
+  cmake_path(GET list_file PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()

@@ -1,0 +1,32 @@
+# Makes the current folder's headers visible as "FOLDER/name.h" to `target`, and with PUBLIC to those
+# that link it. No other folder is on the include path, so an include against the layering fails.
+function(ridgeline_expose_headers target scope folder)
+  set(root ${PROJECT_BINARY_DIR}/include/${target})
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${root}/${parent})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${root}/${folder} SYMBOLIC)
+  target_include_directories(${target} ${scope} ${root})
+endfunction()
+
+# ridgeline_library(NAME [PUBLIC targets...] [PRIVATE targets...])
+# Builds every source below the current folder into libridgeline_NAME.so, target ridgeline_NAME.
+function(ridgeline_library name)
+  cmake_parse_arguments(arg "" "" "PUBLIC;PRIVATE" ${ARGN})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  add_library(ridgeline_${name} SHARED ${sources})
+  ridgeline_expose_headers(ridgeline_${name} PUBLIC ${folder})
+  target_link_libraries(ridgeline_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  target_compile_options(ridgeline_${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  target_link_options(ridgeline_${name} PRIVATE -Wl,--no-undefined)
+endfunction()
+
+# ridgeline_test(NAME targets...)
+# Builds every source in the current folder into the GoogleTest program NAME_test.
+function(ridgeline_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(${name}_test ${sources})
+  target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gtest_main GTest::gmock)
+  target_compile_options(${name}_test PRIVATE -O0)
+  add_test(NAME ${name} COMMAND ${name}_test)
+endfunction()

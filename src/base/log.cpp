@@ -1,0 +1,25 @@
+#include "base/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+namespace ridgeline::log {
+namespace {
+
+spdlog::logger& logger() {
+  static spdlog::logger instance = [] {
+    spdlog::logger made("ridgeline", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+    made.set_pattern("%v");
+    return made;
+  }();
+  return instance;
+}
+
+}  // namespace
+
+void detail(std::string_view message) { logger().debug(message); }
+void note(std::string_view message) { logger().info(message); }
+void warning(std::string_view message) { logger().warn("warning: {}", message); }
+void set_verbose(bool verbose) { logger().set_level(verbose ? spdlog::level::debug : spdlog::level::info); }
+
+}  // namespace ridgeline::log

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace ridgeline {
+
+/// Whether `text` matches `pattern`, in which `*` is any run of characters and `?` is any one.
+/// Every other character stands for itself, so a name with brackets or slashes matches as written.
+bool glob_matches(std::string_view pattern, std::string_view text);
+
+/// The name that takes the fewest edits to reach from `word`, or "" if there are no names.
+std::string nearest_name(std::string_view word, const std::vector<std::string>& names);
+
+}  // namespace ridgeline

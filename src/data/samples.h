@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "onnx/import.h"
+
+namespace ridgeline {
+
+struct Sample {
+  /// In the model's order and types.
+  std::vector<Tensor> inputs;
+  /// The reference outputs that came with it: an entry for each of the model's outputs.
+  std::vector<std::optional<Tensor>> outputs;
+};
+
+/// The samples in a `--data` folder, read one at a time. All that is wrong with them is a UserError that
+/// names the file and the tensor.
+class Samples {
+ public:
+  /// Finds the samples, of which there must be at least one.
+  Samples(const std::filesystem::path& folder, std::vector<DeclaredPort> inputs,
+          std::vector<DeclaredPort> outputs);
+  /// Seeded random inputs for `graph`. Integers are kept within what they index.
+  static Samples random(const Graph& graph, size_t count, uint64_t seed);
+
+  size_t size() const;
+  /// The sample's folder name or file stem, unique among them.
+  const std::string& name(size_t index) const;
+  /// Checked against the ports' types and fixed sizes.
+  Sample load(size_t index) const;
+  /// The first sample's input shapes.
+  InputShapes shapes() const;
+  /// Of all their tensors.
+  Hash hash() const;
+
+ private:
+  struct State;
+  explicit Samples(std::shared_ptr<const State> state);
+  std::shared_ptr<const State> state_;
+};
+
+/// A graph's ports, with every size fixed.
+std::vector<DeclaredPort> declared_ports(const Graph& graph, const std::vector<Port>& ports);
+
+}  // namespace ridgeline

@@ -1,0 +1,1 @@
+ridgeline_library(ir PUBLIC ridgeline_base)

@@ -1,0 +1,66 @@
+#include "ir/constant.h"
+
+#include <cmath>
+#include <limits>
+#include <map>
+#include <mutex>
+
+namespace ridgeline {
+
+struct Constant::State {
+  DType type;
+  Shape shape;
+  Hash id;
+  std::function<Tensor()> make;
+};
+
+namespace {
+
+Hash content_id(const Tensor& tensor) {
+  return combine(hash_of(std::string(name_of(tensor.type())) + shape_text(tensor.shape())),
+                 hash_of(tensor.bytes()));
+}
+
+double scan_largest_finite(const Tensor& tensor) {
+  double largest = 0;
+  with_type(tensor.type(), [&]<class T>(T) {
+    for (const T element : tensor.elements<T>()) {
+      const double size = std::abs(static_cast<double>(element));
+      if (size > largest && size <= std::numeric_limits<double>::max()) largest = size;
+    }
+  });
+  return largest;
+}
+
+}  // namespace
+
+Constant::Constant(const Tensor& tensor)
+    : Constant(tensor.type(), tensor.shape(), content_id(tensor), [tensor] { return tensor; }) {}
+
+Constant::Constant(DType type, Shape shape, Hash id, std::function<Tensor()> make)
+    : state_(std::make_shared<State>(type, std::move(shape), id, std::move(make))) {}
+
+DType Constant::type() const { return state_->type; }
+const Shape& Constant::shape() const { return state_->shape; }
+Hash Constant::id() const { return state_->id; }
+Tensor Constant::load() const { return state_->make(); }
+
+Constant Constant::converted(DType type) const {
+  if (type == state_->type) return *this;
+  return {type, shape(), combine(id(), hash_of(name_of(type))),
+          [source = *this, type] { return source.load().converted(type); }};
+}
+
+double Constant::largest_finite() const {
+  static std::mutex mutex;
+  static std::map<Hash, double> known;
+  {
+    const std::scoped_lock lock(mutex);
+    if (const auto found = known.find(id()); found != known.end()) return found->second;
+  }
+  const double largest = scan_largest_finite(load());
+  const std::scoped_lock lock(mutex);
+  return known[id()] = largest;
+}
+
+}  // namespace ridgeline

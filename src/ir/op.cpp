@@ -1,0 +1,29 @@
+#include "ir/op.h"
+
+namespace ridgeline {
+
+std::string_view op_name(const Op& op) {
+  return std::visit([](const auto& specific) { return specific.name; }, op);
+}
+
+bool is_view(const Op& op) {
+  return std::holds_alternative<Reshape>(op) || std::holds_alternative<Transpose>(op) ||
+         std::holds_alternative<Slice>(op) || std::holds_alternative<Expand>(op);
+}
+
+#define RIDGELINE_NAMES(Enum, ...)                             \
+  std::span<const std::string_view> names_of(Enum) {           \
+    static constexpr std::string_view names[] = {__VA_ARGS__}; \
+    return names;                                              \
+  }
+
+RIDGELINE_NAMES(Norm::Kind, "layer", "rms")
+RIDGELINE_NAMES(Reduce::Kind, "sum", "mean", "max", "min", "prod", "arg_max", "arg_min")
+RIDGELINE_NAMES(Pool::Kind, "max", "average")
+RIDGELINE_NAMES(Resize::Mode, "nearest", "linear", "cubic")
+RIDGELINE_NAMES(Resize::Coordinates, "half_pixel", "pytorch_half_pixel", "half_pixel_symmetric",
+                "align_corners", "asymmetric")
+RIDGELINE_NAMES(Resize::Rounding, "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+RIDGELINE_NAMES(Pad::Mode, "constant", "edge", "reflect", "wrap")
+
+}  // namespace ridgeline

@@ -1,0 +1,262 @@
+#pragma once
+
+#include <variant>
+
+#include "base/shape.h"
+#include "ir/pointwise.h"
+
+// The operators. Axes are never negative, and nothing that sets a shape is a run-time input.
+// An input in [brackets] is optional. `fields` lists the attributes, for printing and saving; an attribute
+// that a file lacks keeps its default, so a new one must default to the old behaviour.
+//
+// What a kernel may be given, once layouts are assigned:
+//   - Types. f32, f16 and bf16 may be mixed freely among the inputs and outputs of every operator, which
+//     computes in FP32 and rounds as it stores. Conv, MatMul and Attention are stricter: see each.
+//   - Layouts. An output is dense, in any order of its dimensions. An input has any strides, zero and
+//     negative ones too, and a constant is row-major. Each device's generic kernels take all of these; the
+//     "Fast" notes say what its quick kernels expect, and so what the layout pass arranges.
+//   - Blocked channels (see Layout) reach only Conv, Pool, Pointwise, Reduce and Resize.
+
+namespace ridgeline {
+
+/// activation(conv(x, w) + [bias] + [residual]). x is N,C and one to three spatial dimensions, w is
+/// K,C/groups,kernel..., bias is K, and the residual has the output's shape. x, w, the residual and the
+/// output have one type; bias is f32 (f64 beside f64).
+/// Fast: x is dense, and x, the residual and the output are all row-major, all channels-last or all blocked.
+/// An x whose channels do not fill a block may be unblocked beside a blocked output.
+struct Conv {
+  static constexpr std::string_view name = "conv";
+  enum Input : uint8_t { x, w, bias, residual };
+  Shape strides, dilations, pads_begin, pads_end;
+  int64_t groups = 1;
+  Activation activation;
+
+  bool operator==(const Conv&) const = default;
+  void fields(auto&& field) {
+    field("strides", strides), field("dilations", dilations), field("pads_begin", pads_begin),
+        field("pads_end", pads_end), field("groups", groups), field("activation", activation);
+  }
+};
+
+/// activation(a @ b + [bias] + [residual]). a is ...,M,K and b is ...,K,N, both of rank 2 or more, with
+/// batch dimensions that broadcast. bias is N, and the residual broadcasts to the output. a, b, the residual
+/// and the output have one type, which may be an integer; bias is f32 beside f16 and bf16.
+/// Fast: the output and residual are row-major; a and b each have stride 1 in one of their last two
+/// dimensions; if b has rank 2, all but the last dimension of a merge into one, else the batch dimensions do.
+struct MatMul {
+  static constexpr std::string_view name = "matmul";
+  enum Input : uint8_t { a, b, bias, residual };
+  Activation activation;
+
+  bool operator==(const MatMul&) const = default;
+  void fields(auto&& field) { field("activation", activation); }
+};
+
+/// softmax(scale * q @ k^T + [mask]) @ v. q is B,H,S,D, k is B,H,T,D and v is B,H,T,E, and they have the
+/// output's type. The mask broadcasts to B,H,S,T. It is f32 and is added in FP32, so that a row masked
+/// throughout by a huge finite number gives what the model gives.
+/// Fast: q, k, v and the output have stride 1 in their last dimension.
+struct Attention {
+  static constexpr std::string_view name = "attention";
+  enum Input : uint8_t { q, k, v, mask };
+  double scale = 1;
+  /// Query s sees only the keys up to s.
+  bool causal = false;
+  /// A row whose scores are all -inf gives zeros rather than NaN.
+  bool zero_masked_rows = false;
+
+  bool operator==(const Attention&) const = default;
+  void fields(auto&& field) {
+    field("scale", scale), field("causal", causal), field("zero_masked_rows", zero_masked_rows);
+  }
+};
+
+/// Normalises x + [residual] over the dimensions from `axis` on, then applies [scale] and [bias], which have
+/// exactly those dimensions. The residual has x's shape. With `keep_sum`, a second output is x + residual.
+/// Fast: all are row-major.
+struct Norm {
+  static constexpr std::string_view name = "norm";
+  enum Input : uint8_t { x, scale, bias, residual };
+  /// `layer` is (x - mean) / sqrt(variance + epsilon); `rms` is x / sqrt(mean(x^2) + epsilon).
+  enum class Kind : uint8_t { layer, rms };
+  Kind kind = Kind::layer;
+  int64_t axis = 0;
+  double epsilon = 0;
+  bool keep_sum = false;
+
+  bool operator==(const Norm&) const = default;
+  void fields(auto&& field) {
+    field("kind", kind), field("axis", axis), field("epsilon", epsilon), field("keep_sum", keep_sum);
+  }
+};
+
+/// Fast: `axis` has stride 1, and the output has the input's layout.
+struct Softmax {
+  static constexpr std::string_view name = "softmax";
+  int64_t axis = 0;
+  bool log = false;
+
+  bool operator==(const Softmax&) const = default;
+  void fields(auto&& field) { field("axis", axis), field("log", log); }
+};
+
+/// The reduced axes, which ascend, stay with size 1. NaN wins `max` and `min`. `arg_max` and `arg_min` take
+/// one axis and give, as i64, the first best index.
+struct Reduce {
+  static constexpr std::string_view name = "reduce";
+  enum class Kind : uint8_t { sum, mean, max, min, prod, arg_max, arg_min };
+  Kind kind = Kind::sum;
+  Shape axes;
+
+  bool operator==(const Reduce&) const = default;
+  void fields(auto&& field) { field("kind", kind), field("axes", axes); }
+};
+
+/// Pools x, which is N,C,spatial..., as ONNX does. With `ceil_mode` a window may hang over the padded edge;
+/// that part never counts.
+/// Fast: x is dense, and the output has its order.
+struct Pool {
+  static constexpr std::string_view name = "pool";
+  enum class Kind : uint8_t { max, average };
+  Kind kind = Kind::max;
+  Shape kernel, strides, dilations, pads_begin, pads_end;
+  bool count_padding = false;
+  bool ceil_mode = false;
+
+  bool operator==(const Pool&) const = default;
+  void fields(auto&& field) {
+    field("kind", kind), field("kernel", kernel), field("strides", strides), field("dilations", dilations),
+        field("pads_begin", pads_begin), field("pads_end", pads_end), field("count_padding", count_padding),
+        field("ceil_mode", ceil_mode);
+  }
+};
+
+/// ONNX's Resize, with an entry of `sizes` and of `scales` for every dimension. ops/resize.h gives its taps.
+struct Resize {
+  static constexpr std::string_view name = "resize";
+  enum class Mode : uint8_t { nearest, linear, cubic };
+  enum class Coordinates : uint8_t {
+    half_pixel,
+    pytorch_half_pixel,
+    half_pixel_symmetric,
+    align_corners,
+    asymmetric
+  };
+  enum class Rounding : uint8_t { round_prefer_floor, round_prefer_ceil, floor, ceil };
+  Mode mode = Mode::nearest;
+  Coordinates coordinates = Coordinates::half_pixel;
+  Rounding rounding = Rounding::round_prefer_floor;
+  Shape sizes;
+  std::vector<double> scales;
+  double cubic_a = -0.75;
+  bool exclude_outside = false;
+
+  bool operator==(const Resize&) const = default;
+  void fields(auto&& field) {
+    field("mode", mode), field("coordinates", coordinates), field("rounding", rounding),
+        field("sizes", sizes), field("scales", scales), field("cubic_a", cubic_a),
+        field("exclude_outside", exclude_outside);
+  }
+};
+
+struct Concat {
+  static constexpr std::string_view name = "concat";
+  int64_t axis = 0;
+
+  bool operator==(const Concat&) const = default;
+  void fields(auto&& field) { field("axis", axis); }
+};
+
+/// `begin` and `end` have an entry, never negative, for every dimension.
+struct Pad {
+  static constexpr std::string_view name = "pad";
+  enum class Mode : uint8_t { constant, edge, reflect, wrap };
+  Mode mode = Mode::constant;
+  Shape begin, end;
+  double value = 0;
+
+  bool operator==(const Pad&) const = default;
+  void fields(auto&& field) {
+    field("mode", mode), field("begin", begin), field("end", end), field("value", value);
+  }
+};
+
+/// ONNX's Gather of (data, indices) or, with `elements`, its GatherElements. A negative index counts from
+/// the end. One that is still out of range reads nothing: it gives NaN, or 0 for an integer.
+struct Gather {
+  static constexpr std::string_view name = "gather";
+  int64_t axis = 0;
+  bool elements = false;
+
+  bool operator==(const Gather&) const = default;
+  void fields(auto&& field) { field("axis", axis), field("elements", elements); }
+};
+
+struct CumSum {
+  static constexpr std::string_view name = "cumsum";
+  int64_t axis = 0;
+  bool exclusive = false;
+  bool reverse = false;
+
+  bool operator==(const CumSum&) const = default;
+  void fields(auto&& field) { field("axis", axis), field("exclusive", exclusive), field("reverse", reverse); }
+};
+
+// The four views. Once layouts are assigned each only names other strides into its input's storage, and
+// runs no kernel; where a copy is needed, it is a Pointwise of its own.
+
+struct Reshape {
+  static constexpr std::string_view name = "reshape";
+  Shape shape;
+
+  bool operator==(const Reshape&) const = default;
+  void fields(auto&& field) { field("shape", shape); }
+};
+
+struct Transpose {
+  static constexpr std::string_view name = "transpose";
+  Shape order;
+
+  bool operator==(const Transpose&) const = default;
+  void fields(auto&& field) { field("order", order); }
+};
+
+/// In each dimension, `sizes` elements from `starts`, `steps` apart. A step may be negative.
+struct Slice {
+  static constexpr std::string_view name = "slice";
+  Shape starts, steps, sizes;
+
+  bool operator==(const Slice&) const = default;
+  void fields(auto&& field) { field("starts", starts), field("steps", steps), field("sizes", sizes); }
+};
+
+/// Broadcasts to exactly `shape`.
+struct Expand {
+  static constexpr std::string_view name = "expand";
+  Shape shape;
+
+  bool operator==(const Expand&) const = default;
+  void fields(auto&& field) { field("shape", shape); }
+};
+
+using Op = std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad,
+                        Gather, CumSum, Reshape, Transpose, Slice, Expand>;
+
+std::string_view op_name(const Op& op);
+bool is_view(const Op& op);
+
+std::span<const std::string_view> names_of(Norm::Kind);
+std::span<const std::string_view> names_of(Reduce::Kind);
+std::span<const std::string_view> names_of(Pool::Kind);
+std::span<const std::string_view> names_of(Resize::Mode);
+std::span<const std::string_view> names_of(Resize::Coordinates);
+std::span<const std::string_view> names_of(Resize::Rounding);
+std::span<const std::string_view> names_of(Pad::Mode);
+
+/// For std::visit: one callable made of several.
+template <class... Cases>
+struct Overloaded : Cases... {
+  using Cases::operator()...;
+};
+
+}  // namespace ridgeline

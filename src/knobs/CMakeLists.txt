@@ -1,0 +1,1 @@
+ridgeline_library(knobs PUBLIC ridgeline_base)

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "knobs/route.h"
+
+namespace ridgeline::knobs {
+
+#define RIDGELINE_KNOB(name, ...) extern const Knob name;
+#include "knobs/cuda.def"
+#undef RIDGELINE_KNOB
+
+}  // namespace ridgeline::knobs

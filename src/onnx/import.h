@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ridgeline {
+
+/// An input or output as the model declares it.
+struct DeclaredPort {
+  std::string name;
+  DType type = DType::f32;
+  /// -1 where the size is not fixed.
+  Shape shape;
+  /// For each dimension, its symbol or "".
+  std::vector<std::string> symbols;
+  bool has_rank = true;
+};
+
+using InputShapes = std::map<std::string, Shape>;
+
+/// An ONNX file, read and checked. All that is wrong with the model is a UserError.
+class OnnxModel {
+ public:
+  /// Fails, before it reads any external weights, with the names of all the operators that are unsupported.
+  explicit OnnxModel(const std::filesystem::path& path);
+  OnnxModel(OnnxModel&&) noexcept;
+  ~OnnxModel();
+
+  /// Without the initializers that old models list as inputs.
+  const std::vector<DeclaredPort>& inputs() const;
+  const std::vector<DeclaredPort>& outputs() const;
+  /// Of the model and its external weights, wherever they lie.
+  Hash hash() const;
+  int64_t opset() const;
+  /// How many nodes it has of each ONNX operator.
+  std::map<std::string, int64_t> operator_counts() const;
+
+  /// The graph for `shapes`, with constants and shape arithmetic folded and no dead nodes. An input needs an
+  /// entry only if the model, and the symbols that it shares with other entries, leave its shape open.
+  /// Weights are shared with this object rather than copied, and outlive it.
+  Graph import(const InputShapes& shapes) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,1 @@
+ridgeline_library(ops PUBLIC ridgeline_ir)

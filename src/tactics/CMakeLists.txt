@@ -1,0 +1,1 @@
+ridgeline_library(tactics PUBLIC ridgeline_ops ridgeline_knobs)

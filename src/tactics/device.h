@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "base/device_info.h"
+#include "tactics/provider.h"
+
+namespace ridgeline {
+
+struct Launch {
+  std::shared_ptr<const Kernel> kernel;
+  Arguments arguments;
+  /// Launches on one stream run in the order listed. A device without streams runs all in that order.
+  int stream = 0;
+  /// Earlier launches on other streams that must finish first, by index.
+  std::vector<size_t> after;
+};
+
+/// Launches that are ready to repeat: on a GPU, one CUDA graph. Running neither allocates nor compiles.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+
+  /// Runs the launches `times` times over, waits for them, and returns the milliseconds that each time took.
+  /// A kernel shorter than a few microseconds is timed truly only if it is listed many times in one Replay.
+  virtual double run(int times = 1) = 0;
+};
+
+/// How two runs of elements differ. Where both are NaN, or the same infinity, they agree.
+struct Difference {
+  /// The sum of (a - b)^2 and of b^2, over the places where both are finite.
+  double error_squared = 0;
+  double reference_squared = 0;
+  /// The other places where they disagree.
+  int64_t non_finite = 0;
+  /// The place where they are furthest apart, any counted in `non_finite` first.
+  int64_t worst = 0;
+};
+
+/// One back end, opened on one device. It outlives all that it makes. One thread uses it at a time, but see
+/// Provider.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+  /// The heuristic takes the first candidate of the first that offers one. The last takes every problem.
+  virtual std::span<const std::unique_ptr<Provider>> providers() const = 0;
+
+  /// On a 256-byte boundary. Throws std::bad_alloc if the device is full.
+  virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  // These have finished when they return.
+  virtual void upload(void* to, std::span<const std::byte> from) = 0;
+  virtual void download(std::span<std::byte> to, const void* from) = 0;
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
+  virtual void fill(void* to, std::byte value, size_t bytes) = 0;
+  virtual Difference compare(const void* a, const void* b, DType type, int64_t count) = 0;
+
+  /// The kernels must be this device's. Preparing may run the launches once.
+  virtual std::unique_ptr<Replay> record(std::vector<Launch> launches) = 0;
+};
+
+struct DeviceOptions {
+  /// Which GPU.
+  int index = 0;
+  /// For CPU kernels. 0 means every processor available.
+  int threads = 0;
+};
+
+/// The back end of kind K is the module libridgeline_K.so, beside this library, which exports
+/// `ridgeline_open_device` with this type. The caller owns the result. It throws UserError if the device is
+/// not there.
+using OpenDevice = Device*(const DeviceOptions& options);
+
+}  // namespace ridgeline

@@ -1,0 +1,42 @@
+#include "tactics/problem.h"
+
+#include <fmt/ranges.h>
+
+#include <numeric>
+
+#include "ir/op_json.h"
+
+namespace ridgeline {
+namespace {
+
+Operand operand_of(const Value& value) {
+  const int64_t offset = value.offset * static_cast<int64_t>(size_of(value.type));
+  return {{value.type, value.shape}, value.layout, std::gcd(offset, int64_t{16}), value.constant.has_value()};
+}
+
+std::string operand_text(const Operand& operand) {
+  return fmt::format(" {}{}[{}]({})b{}a{}", operand.constant ? "const " : "", name_of(operand.type),
+                     fmt::join(operand.shape, ","), fmt::join(operand.layout.strides, ","),
+                     operand.layout.block, operand.alignment);
+}
+
+}  // namespace
+
+std::string Problem::key() const {
+  std::string text = fmt::format("{} {}", op_text(op), name_of(precision));
+  for (const std::optional<Operand>& operand : inputs) text += operand ? operand_text(*operand) : " none";
+  text += " ->";
+  for (const Operand& operand : outputs) text += operand_text(operand);
+  return text;
+}
+
+Problem problem_of(const Graph& graph, const Node& node) {
+  Problem problem{node.op, node.precision};
+  for (const ValueId id : node.inputs) {
+    problem.inputs.push_back(id == no_value ? std::nullopt : std::optional(operand_of(graph[id])));
+  }
+  for (const ValueId id : node.outputs) problem.outputs.push_back(operand_of(graph[id]));
+  return problem;
+}
+
+}  // namespace ridgeline

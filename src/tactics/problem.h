@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace ridgeline {
+
+/// An input or output of a kernel.
+struct Operand : TensorType {
+  Layout layout;
+  /// A power of two, at most 16, that divides the address of its first element.
+  int64_t alignment = 16;
+  /// A constant is known before the first launch, and so may be packed.
+  bool constant = false;
+
+  bool operator==(const Operand&) const = default;
+};
+
+/// All that decides which kernels can compute a layer. It holds no names and no weights, so equal layers are
+/// one problem. No output is empty. An output never overlaps an input, except that a Pointwise's may be the
+/// very memory of an input with its shape, layout and element size.
+struct Problem {
+  Op op;
+  Precision precision = Precision::fp32;
+  std::vector<std::optional<Operand>> inputs;
+  std::vector<Operand> outputs;
+
+  /// Null if that input is left out.
+  const Operand* input(size_t index) const {
+    return index < inputs.size() && inputs[index] ? &*inputs[index] : nullptr;
+  }
+  /// Readable, and equal only for equal problems.
+  std::string key() const;
+};
+
+/// `node` is not a view, and `graph` has its layouts.
+Problem problem_of(const Graph& graph, const Node& node);
+
+}  // namespace ridgeline

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "knobs/route.h"
+#include "tactics/problem.h"
+#include "tactics/tactic.h"
+
+namespace ridgeline {
+
+/// What one launch works on. Each address is that of the operand's first element, in device memory, and is
+/// null for an input that is left out.
+struct Arguments {
+  std::vector<const void*> inputs;
+  std::vector<void*> outputs;
+  /// `workspace_bytes()` of scratch memory, on a 256-byte boundary, holding anything.
+  void* workspace = nullptr;
+};
+
+/// A compiled tactic. It holds no weights, so all layers with one problem share it. Each back end derives
+/// its own kind, with the means to launch it.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  virtual int64_t workspace_bytes() const { return 0; }
+  /// How many kernels one launch starts, as far as is known.
+  virtual int launch_count() const { return 1; }
+
+  /// The name of the form in which it wants constant input `input`, or "" for the row-major elements. Any two
+  /// kernels that give one name must pack a constant into the same bytes, which they then share.
+  virtual std::string packing(size_t /*input*/) const { return ""; }
+  /// That form, on the host. Only the result's bytes matter.
+  virtual Tensor pack(size_t /*input*/, const Tensor& constant) const { return constant; }
+};
+
+struct Candidate {
+  Tactic tactic;
+  /// What it is, for people: "implicit GEMM on tensor cores".
+  std::string algorithm;
+  /// Whether it gives the same bits on every run.
+  bool deterministic = true;
+};
+
+/// A provider's answer to a problem.
+struct Offer {
+  /// The likely fastest first.
+  std::vector<Candidate> candidates;
+  /// Why there are none.
+  std::string reason;
+  /// Set if these are right but expected to be far slower than any other provider's. `measure` then leaves
+  /// them untimed, unless nothing else works.
+  bool last_resort = false;
+
+  static Offer decline(std::string reason) { return {{}, std::move(reason)}; }
+};
+
+/// How far down its ranking a provider need go.
+enum class Depth : uint8_t { likely, all };
+
+/// The one door through which kernels come. A provider neither edits the graph nor times. Both calls may be
+/// made from several threads at once.
+class Provider {
+ public:
+  virtual ~Provider() = default;
+
+  virtual std::string_view name() const = 0;
+  /// The same arguments always give the same offer. No candidate is less exact than the problem's precision
+  /// and `knobs` allow, or needs more workspace than `workspace_limit`, where that is known before compiling.
+  virtual Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
+                      Depth depth) const = 0;
+  /// Throws Error if the tactic cannot be had here: a library may list what it then fails to build, and a
+  /// stored or typed tactic may not fit the problem, the device or this release.
+  virtual std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const = 0;
+};
+
+}  // namespace ridgeline
