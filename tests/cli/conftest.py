@@ -1,0 +1,40 @@
+"""Fixtures of the end-to-end tests. Their plain helpers are in harness.py."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from harness import Ridgeline, save_model
+
+BUILT = Path(__file__).resolve().parents[2] / "build/bin/ridgeline"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--ridgeline", type=Path, default=BUILT, metavar="PATH", help="the executable to test")
+
+
+@pytest.fixture(scope="session")
+def ridgeline(pytestconfig, tmp_path_factory):
+    """The executable under test, with a cache folder of its own."""
+    path = pytestconfig.getoption("--ridgeline").absolute()
+    if not path.is_file():
+        pytest.fail(f"{path} does not exist. Run ./dev build, or pass --ridgeline=PATH.", pytrace=False)
+    return Ridgeline(path, {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))})
+
+
+@pytest.fixture(scope="session", params=["cpu", "cuda"])
+def device(request, ridgeline, tmp_path_factory):
+    """Each device in turn. One that cannot be opened is skipped, with the executable's own reason."""
+    name = request.param
+    folder = tmp_path_factory.mktemp("probe")
+    nodes = [helper.make_node("Relu", ["x"], ["y"])]
+    model = save_model(folder / "model.onnx", nodes, {"x": np.zeros(4, np.float32)}, ["y"])
+    result = ridgeline("build", model, "-o", folder / "engine", "--device", name, expect=None)
+    # A bundle may lack the CPU back end, but a checkout's build never does.
+    may_be_absent = name != "cpu" or ridgeline.path != BUILT
+    if result.code == 2 and may_be_absent and name in result.stderr.lower():
+        pytest.skip(f"no {name} device: {result.stderr.strip()}")
+    assert result.code == 0, result.stderr
+    return name
