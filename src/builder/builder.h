@@ -1,0 +1,78 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "base/files.h"
+#include "runtime/context.h"
+
+namespace ridgeline {
+
+struct BuildOptions {
+  Constraints constraints;
+  /// Where timings are kept from one command to the next. If empty, they last as long as the builder.
+  std::filesystem::path timing_cache;
+  /// For compiling kernels and packing weights. 0 means every processor available.
+  int threads = 0;
+};
+
+/// How long a plan may take, and who hears of it.
+struct Pacing {
+  /// Problems are measured costliest first. Those not reached by this time take the heuristic's tactic.
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  /// Called on the caller's thread with how many of the problems that need measuring are done. It is called
+  /// again, with the same numbers, between the steps of a long one, so it may serve as a sign of life.
+  std::function<void(size_t done, size_t total)> progress;
+};
+
+/// Makes plans and engines for one model on one device. Kernels, timings and device weights carry over from
+/// route to route, in bounded memory. One thread at a time uses it and all that it makes.
+class Builder {
+ public:
+  /// `graph` is as imported, and `model` is the hash of the model that it came from.
+  Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options = {});
+  Builder(Builder&&) noexcept;
+  ~Builder();
+
+  const DeviceInfo& device() const;
+  const Graph& graph() const;
+
+  /// Lowers the graph and chooses every layer's tactic. A precision that the device lacks, or a pinned tactic
+  /// that does not fit, is a UserError.
+  Plan plan(const Route& route, const Pacing& pacing = {});
+  /// How many problems the last `plan` left unmeasured because its deadline passed.
+  size_t unmeasured() const;
+
+  /// Equal for plans that execute the same kernels on the same data in the same order and memory, whatever
+  /// their routes say. It loads no weights.
+  Hash fingerprint(const Plan& plan);
+
+  /// To run it, make a Context. Engines share their weights, and may outlive the builder.
+  std::shared_ptr<const Engine> load(const Plan& plan);
+
+  /// A stored plan of this model as it is, if all of its layers and tactics still exist here. Else a plan in
+  /// which those that do not are chosen again by heuristic, with a warning, and which has no evidence.
+  Plan adopt(const Plan& plan);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+/// Writes the engine file of `plan`, which was made for the imported graph `graph`. It needs no device, and
+/// the bytes depend on nothing else. The caller commits `file`.
+void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan);
+
+/// Throws a UserError, which suggests the nearest name, if `glob` matches no ONNX node of `graph`.
+void check_glob(const Graph& graph, std::string_view glob);
+/// `check_glob` for each of the route's.
+void check_globs(const Graph& graph, const Route& route);
+
+/// Reads a precision's name. One that is unknown, not yet supported or lacking on `device` (if given) is a
+/// UserError that lists those that there are.
+Precision parse_precision(std::string_view name, const DeviceInfo* device = nullptr);
+
+}  // namespace ridgeline

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {
+class App;
+class Option;
+}  // namespace CLI
+
+namespace ridgeline::cli {
+
+enum class Exit : uint8_t { done = 0, our_fault = 1, bad_input = 2, no_route = 3 };
+
+/// Declares a command's arguments. It keeps CLI11's header, which is slow to compile, in one file.
+class Parser {
+ public:
+  class Option {
+   public:
+    explicit Option(CLI::Option* option) : option_(option) {}
+    Option& required();
+    Option& one_of(const std::vector<std::string>& values);
+    /// Refuses a number outside [low, high], and NaN.
+    Option& within(double low, double high);
+    /// Refuses it together with the option `name`, which is already declared.
+    Option& excludes(const std::string& name);
+
+   private:
+    CLI::Option* option_;
+  };
+
+  explicit Parser(CLI::App& app) : app_(app) {}
+
+  /// `names` is "-o,--output", or a bare word for a positional argument. `form` is what help shows for the
+  /// value, such as "FILE". T is std::string, int, double, an optional string or double, or a vector of
+  /// strings for an option that may be repeated.
+  template <class T>
+  Option add(const std::string& names, T& value, const std::string& form, const std::string& help);
+  Option flag(const std::string& names, bool& value, const std::string& help);
+
+ private:
+  CLI::App& app_;
+};
+
+/// Standard output. With --json it is one document, so a command calls either `document` once, or `line`.
+struct Output {
+  bool json = false;
+
+  /// Bytes that are not UTF-8 become U+FFFD.
+  static void document(const nlohmann::json& document);
+  static void line(std::string_view text = "");
+  /// Rows in aligned columns, indented by two spaces.
+  static void table(const std::vector<std::vector<std::string>>& rows);
+};
+
+/// One subcommand. Every one has --json and --verbose without declaring them.
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  virtual void declare(Parser& parser) = 0;
+  /// A UserError that leaves it gives exit 2 and any other exception exit 1, with the message on standard
+  /// error and, under --json, in a document of its own. So print the document last.
+  virtual Exit run(const Output& output) = 0;
+};
+
+struct CommandEntry {
+  std::string name;
+  /// One line for the help. A command without one is hidden.
+  std::string summary;
+  std::function<std::unique_ptr<Command>()> make;
+};
+
+/// In the order of their names.
+std::vector<CommandEntry>& commands();
+bool register_command(CommandEntry entry);
+
+/// Each command's file ends with `const bool registered = register_command<Build>("build", "...");`.
+template <class Kind>
+bool register_command(std::string name, std::string summary) {
+  return register_command({std::move(name), std::move(summary), [] { return std::make_unique<Kind>(); }});
+}
+
+}  // namespace ridgeline::cli

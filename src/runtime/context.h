@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/engine.h"
+
+namespace ridgeline {
+
+/// The state of one user of an engine: an arena and the recorded launches. Several may be alive at once.
+class Context {
+ public:
+  /// The inputs start as zeros. Throws std::bad_alloc if the device is full.
+  explicit Context(std::shared_ptr<const Engine> engine);
+
+  const Engine& engine() const { return *engine_; }
+
+  /// Uploads the inputs, in the model's order. They stay in place for any number of runs. A type or shape
+  /// that is not the port's is a UserError.
+  void set_inputs(const std::vector<Tensor>& inputs);
+  /// Runs `times` times over, waits, and returns the milliseconds that each time took.
+  double run(int times = 1) { return replay_->run(times); }
+  /// Downloads what the last run gave, in the model's order.
+  std::vector<Tensor> outputs() const;
+  /// The three above in turn.
+  std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
+
+  /// The milliseconds that each of the plan's layers takes alone, on the data that reaches it from the
+  /// current inputs.
+  std::vector<double> profile();
+
+ private:
+  std::byte* address_of(ValueId id) const;
+  std::vector<Launch> launches() const;
+
+  std::shared_ptr<const Engine> engine_;
+  std::shared_ptr<std::byte> arena_;
+  std::unique_ptr<Replay> replay_;
+};
+
+}  // namespace ridgeline

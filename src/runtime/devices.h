@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tactics/device.h"
+
+namespace ridgeline {
+
+/// Loads the back end that `name` asks for, and opens its device. `name` is "cpu", "cuda", "cuda:N" or
+/// "reference"; "" takes the GPU if one opens, else the CPU, and says which. `threads` of 0 means all.
+/// A module, driver or library that is missing is a UserError.
+std::shared_ptr<Device> open_device(std::string_view name, int threads = 0);
+
+/// "cuda (NVIDIA H100 80GB HBM3, sm_90)"
+std::string device_text(const DeviceInfo& device);
+
+/// In words, each way in which `here` is not the device that something was `made` on.
+std::vector<std::string> device_differences(const DeviceInfo& made, const DeviceInfo& here);
+
+nlohmann::json device_to_json(const DeviceInfo& device);
+/// Throws std::exception if `json` is no device.
+DeviceInfo device_from_json(const nlohmann::json& json);
+
+}  // namespace ridgeline

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <filesystem>
+#include <limits>
+#include <map>
+#include <nlohmann/json_fwd.hpp>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/device_info.h"
+#include "base/shape.h"
+#include "knobs/route.h"
+#include "tactics/tactic.h"
+
+namespace ridgeline {
+
+/// What the user demands of every route.
+struct Constraints {
+  /// The most scratch memory that one layer may use, in bytes.
+  int64_t workspace = int64_t{1} << 30;
+  /// Only tactics that give the same bits on every run.
+  bool deterministic = false;
+
+  bool operator==(const Constraints&) const = default;
+};
+
+/// What was measured of a plan.
+struct Evidence {
+  struct Loss {
+    /// "" stands for the worst of all outputs.
+    std::string output;
+    std::string metric;
+    double loss = 0;
+    double tolerance = std::numeric_limits<double>::infinity();
+
+    bool operator==(const Loss&) const = default;
+  };
+  std::vector<Loss> losses;
+  int64_t samples = 0;
+  /// Whether the samples were random inputs rather than the user's.
+  bool random_samples = false;
+  std::optional<double> latency_ms;
+  std::optional<double> default_latency_ms;
+
+  bool operator==(const Evidence&) const = default;
+};
+
+/// A route and every decision made under it. With its model, it decides every byte of an engine file.
+struct Plan {
+  struct Layer {
+    std::string name;
+    std::string op;
+    Precision precision = Precision::fp32;
+    Tactic tactic;
+
+    bool operator==(const Layer&) const = default;
+  };
+  /// ONNX nodes that stay wider than the route's precision asks.
+  struct Wide {
+    std::vector<std::string> nodes;
+    std::string reason;
+
+    bool operator==(const Wide&) const = default;
+  };
+
+  /// The release of Ridgeline that made it.
+  std::string release;
+  /// The model's hash, in hexadecimal.
+  std::string model;
+  std::map<std::string, Shape> shapes;
+  DeviceInfo device;
+  Constraints constraints;
+  Route route;
+  /// The nodes of the lowered graph that run a kernel, in its order.
+  std::vector<Layer> layers;
+  std::vector<Wide> kept_wide;
+  std::optional<Evidence> evidence;
+
+  bool operator==(const Plan&) const = default;
+};
+
+/// The text of a plan file. `parse_plan` gives back an equal plan.
+std::string plan_text(const Plan& plan);
+/// Text that is no plan, or one of a newer format, is a UserError that names `origin`.
+Plan parse_plan(std::string_view text, std::string_view origin);
+Plan read_plan(const std::filesystem::path& path);
+
+/// As in a plan file.
+nlohmann::json plan_to_json(const Plan& plan);
+
+/// Throws a UserError if `device` cannot run `plan`. If it can, but the device or the release is not the
+/// plan's own, warns that speed and loss are unverified and returns false. `origin` names the file.
+bool check_plan_on_device(const Plan& plan, const DeviceInfo& device, std::string_view origin);
+
+}  // namespace ridgeline

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/kernel_cache.h"
+#include "runtime/weight_store.h"
+
+namespace ridgeline {
+
+/// An open device, with the kernels and weights that all engines on it share. What no engine uses is kept
+/// for the next one, within a bound. One thread at a time uses a runtime and all that is made from it.
+class Runtime {
+ public:
+  /// `threads` compile kernels and pack weights. 0 means every processor available.
+  explicit Runtime(std::shared_ptr<Device> device, int threads = 0);
+
+  Device& device() const { return *device_; }
+  int threads() const { return threads_; }
+  KernelCache& kernels() { return kernels_; }
+  WeightStore& weights() { return weights_; }
+
+  /// Brings what is idle back within its bounds.
+  void trim();
+
+ private:
+  std::shared_ptr<Device> device_;
+  int threads_;
+  KernelCache kernels_;
+  WeightStore weights_;
+};
+
+}  // namespace ridgeline

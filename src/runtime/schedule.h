@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+#include "knobs/route.h"
+
+namespace ridgeline {
+
+/// The nodes that run a kernel, by index: all but views and those with no output elements.
+std::vector<size_t> layer_nodes(const Graph& graph);
+
+/// When each layer runs, and where in the arena its tensors lie.
+struct Schedule {
+  struct Step {
+    /// An index into `layer_nodes`.
+    size_t layer = 0;
+    int stream = 0;
+    /// Earlier steps on other streams that must finish first. With the order of each stream, these cover
+    /// every pair of steps that touch the same bytes where one of them writes.
+    std::vector<size_t> after;
+    /// The offset of its workspace.
+    int64_t workspace = 0;
+
+    bool operator==(const Step&) const = default;
+  };
+  std::vector<Step> steps;
+  /// For each value that owns memory and is not a constant, its offset in bytes. Else -1. The graph's inputs
+  /// are never overwritten, and its outputs last until the next run.
+  std::vector<int64_t> offsets;
+  int64_t arena_bytes = 0;
+
+  bool operator==(const Schedule&) const = default;
+};
+
+/// Schedules a lowered graph. `workspaces` has the bytes that each layer's kernel needs.
+Schedule make_schedule(const Graph& graph, const std::vector<int64_t>& workspaces, const Route& route,
+                       DeviceKind device);
+
+}  // namespace ridgeline
