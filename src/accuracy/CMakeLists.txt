@@ -1,0 +1,1 @@
+ridgeline_library(accuracy PUBLIC ridgeline_base)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "base/tensor.h"
+
+namespace ridgeline {
+
+enum class Metric : uint8_t { rel_l2, l0, l1, l2, linf, cos, top1 };
+std::span<const std::string_view> names_of(Metric);
+/// If there is none of that name, a UserError that suggests the nearest.
+Metric metric_named(std::string_view name);
+
+/// `l0` counts the elements with |y - r| > atol + rtol * |r|.
+struct Closeness {
+  double atol = 1e-5;
+  double rtol = 1e-5;
+};
+
+/// One output's loss under one metric, gathered a sample at a time in constant memory.
+///
+/// A NaN or an infinity that both tensors have in one place agrees, and counts for nothing. One that only
+/// one of them has makes the loss infinite, as does a shape that differs. Integers are subtracted exactly.
+class LossMeter {
+ public:
+  explicit LossMeter(Metric metric, Closeness closeness = {}) : metric_(metric), closeness_(closeness) {}
+
+  void add(const Tensor& output, const Tensor& reference);
+  /// The worst sample's loss; for `top1`, the share of all rows. It is never NaN, and 0 for equal tensors.
+  double loss() const;
+
+ private:
+  Metric metric_;
+  Closeness closeness_;
+  double worst_ = 0;
+  int64_t rows_ = 0;
+  int64_t wrong_rows_ = 0;
+};
+
+}  // namespace ridgeline
