@@ -1,0 +1,1 @@
+ridgeline_library(host PUBLIC ridgeline_tactics)

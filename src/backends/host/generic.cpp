@@ -1,0 +1,53 @@
+#include "backends/host/generic.h"
+
+#include "backends/host/host_device.h"
+#include "base/error.h"
+#include "ops/evaluate.h"
+
+namespace ridgeline {
+namespace {
+
+class GenericKernel final : public HostKernel {
+ public:
+  explicit GenericKernel(Problem problem) : problem_(std::move(problem)) {}
+
+  void run(const Arguments& arguments) const override {
+    OptionalTensors inputs(problem_.inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      if (const Operand* input = problem_.input(i)) {
+        inputs[i] =
+            gather_elements(static_cast<const std::byte*>(arguments.inputs[i]), *input, input->layout);
+      }
+    }
+    std::vector<DType> types;
+    for (const Operand& output : problem_.outputs) types.push_back(output.type);
+    const std::vector<Tensor> outputs = evaluate(problem_.op, inputs, types);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      scatter_elements(outputs[i], static_cast<std::byte*>(arguments.outputs[i]), problem_.outputs[i].layout);
+    }
+  }
+
+ private:
+  Problem problem_;
+};
+
+class GenericProvider final : public Provider {
+ public:
+  std::string_view name() const override { return "generic"; }
+
+  Offer offer(const Problem&, const LayerKnobs&, int64_t, Depth) const override {
+    return {.candidates = {{Tactic{std::string(name())}, "plain loops, with sums in double"}},
+            .last_resort = true};
+  }
+
+  std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
+    if (!tactic.settings.empty()) throw UserError("tactic '{}' does not exist: use 'generic'", tactic.id());
+    return std::make_shared<GenericKernel>(problem);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Provider> make_generic_provider() { return std::make_unique<GenericProvider>(); }
+
+}  // namespace ridgeline

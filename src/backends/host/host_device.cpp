@@ -1,0 +1,101 @@
+#include "backends/host/host_device.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdlib>
+
+#include "backends/host/generic.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t huge_page = size_t{2} << 20;
+
+class HostReplay final : public Replay {
+ public:
+  explicit HostReplay(std::vector<Launch> launches) : launches_(std::move(launches)) {
+    for (const Launch& launch : launches_) {
+      steps_.push_back(static_cast<const HostKernel&>(*launch.kernel).bind(launch.arguments));
+    }
+  }
+
+  double run(int times) override {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < times; ++i) {
+      for (const std::function<void()>& step : steps_) step();
+    }
+    const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
+    return taken.count() / times;
+  }
+
+ private:
+  std::vector<Launch> launches_;
+  std::vector<std::function<void()>> steps_;
+};
+
+template <class T>
+Difference difference_of(const T* a, const T* b, int64_t count) {
+  Difference difference;
+  double furthest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto x = static_cast<double>(a[i]);
+    const auto y = static_cast<double>(b[i]);
+    if (std::isfinite(x) && std::isfinite(y)) {
+      const double error = std::abs(x - y);
+      difference.error_squared += error * error;
+      difference.reference_squared += y * y;
+      if (error > furthest && difference.non_finite == 0) {
+        furthest = error;
+        difference.worst = i;
+      }
+    } else if (x != y && !(std::isnan(x) && std::isnan(y))) {
+      if (difference.non_finite++ == 0) difference.worst = i;
+    }
+  }
+  return difference;
+}
+
+}  // namespace
+
+HostDevice::HostDevice(DeviceInfo info, std::vector<std::unique_ptr<Provider>> providers)
+    : info_(std::move(info)), providers_(std::move(providers)) {
+  providers_.push_back(make_generic_provider());
+}
+
+std::shared_ptr<std::byte> HostDevice::allocate(size_t bytes) {
+  const bool huge = bytes >= huge_page;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, huge ? huge_page : 256, std::max<size_t>(bytes, 1)) != 0)
+    throw std::bad_alloc();
+  // Weights and arenas are swept whole on every run, which small pages would pay for in TLB misses.
+  if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte*>(memory), [](std::byte* first) { std::free(first); }};
+}
+
+void HostDevice::upload(void* to, std::span<const std::byte> from) { copy(to, from.data(), from.size()); }
+
+void HostDevice::download(std::span<std::byte> to, const void* from) { copy(to.data(), from, to.size()); }
+
+void HostDevice::copy(void* to, const void* from, size_t bytes) {
+  std::copy_n(static_cast<const std::byte*>(from), bytes, static_cast<std::byte*>(to));
+}
+
+void HostDevice::fill(void* to, std::byte value, size_t bytes) {
+  std::fill_n(static_cast<std::byte*>(to), bytes, value);
+}
+
+Difference HostDevice::compare(const void* a, const void* b, DType type, int64_t count) {
+  // A faulty kernel may leave any byte in a boolean.
+  return with_type(type == DType::boolean ? DType::u8 : type, [&]<class T>(T) {
+    return difference_of(static_cast<const T*>(a), static_cast<const T*>(b), count);
+  });
+}
+
+std::unique_ptr<Replay> HostDevice::record(std::vector<Launch> launches) {
+  return std::make_unique<HostReplay>(std::move(launches));
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+
+#include "tactics/device.h"
+
+namespace ridgeline {
+
+/// A kernel that works on host memory.
+class HostKernel : public Kernel {
+ public:
+  /// Has finished when it returns. Several threads may run one kernel at once, each with its own workspace.
+  virtual void run(const Arguments& arguments) const = 0;
+  /// `run` on `arguments`, with all that can be prepared for them prepared. The kernel must outlive it.
+  virtual std::function<void()> bind(const Arguments& arguments) const {
+    return [this, arguments] { run(arguments); };
+  }
+};
+
+/// A device whose memory is the host's. Its providers make HostKernels.
+class HostDevice : public Device {
+ public:
+  /// The generic provider is added after `providers`.
+  HostDevice(DeviceInfo info, std::vector<std::unique_ptr<Provider>> providers);
+
+  const DeviceInfo& info() const override { return info_; }
+  std::span<const std::unique_ptr<Provider>> providers() const override { return providers_; }
+
+  std::shared_ptr<std::byte> allocate(size_t bytes) override;
+  void upload(void* to, std::span<const std::byte> from) override;
+  void download(std::span<std::byte> to, const void* from) override;
+  void copy(void* to, const void* from, size_t bytes) override;
+  void fill(void* to, std::byte value, size_t bytes) override;
+  Difference compare(const void* a, const void* b, DType type, int64_t count) override;
+  std::unique_ptr<Replay> record(std::vector<Launch> launches) override;
+
+ private:
+  DeviceInfo info_;
+  std::vector<std::unique_ptr<Provider>> providers_;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,1 @@
+ridgeline_library(reference PRIVATE ridgeline_host)
