@@ -1,0 +1,92 @@
+"""Configures and builds the tree in build/, and runs its tests."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools import deps
+from tools.shell import BUILD, CACHE, ROOT, output, require_all, run, say, succeeds
+
+TRIPLE = "x86_64-conda-linux-gnu"
+BACK_ENDS = ["reference", "cpu", "cuda"]
+EXECUTABLE = BUILD / "bin/ridgeline"
+CONFIGURE_LOG = BUILD / "configure.log"
+
+
+@dataclass(frozen=True)
+class Options:
+    jobs: int
+    cuda: bool
+    tests: bool = True
+
+
+def environment(toolchain: Path) -> dict[str, str]:
+    """Lets checkouts in different folders, each with a toolchain of its own, share compiled objects."""
+    return {
+        "PATH": f"{toolchain / 'bin'}{os.pathsep}{os.environ['PATH']}",
+        "CCACHE_DIR": str(CACHE / "ccache"),
+        "CCACHE_BASEDIR": str(ROOT),
+        "CCACHE_NOHASHDIR": "1",
+        # By default a compiler is known by its file's date, which differs between installs.
+        "CCACHE_COMPILERCHECK": f"string:{next(toolchain.glob('conda-meta/gxx_impl_*.json')).stem}",
+    }
+
+
+def configure(options: Options) -> Path:
+    """Writes the build files and compile_commands.json, and returns the toolchain."""
+    toolchain = deps.toolchain()
+    cmake, env = toolchain / "bin/cmake", environment(toolchain)
+    stamp = BUILD / "dependencies.txt"
+    wanted = "\n".join([str(toolchain), *deps.pins("toolchain"), *deps.pins("cudnn-frontend")])
+    stale = not stamp.exists() or stamp.read_text() != wanted
+    settings = {
+        "CMAKE_BUILD_TYPE": "Release",
+        "CMAKE_CXX_COMPILER": toolchain / f"bin/{TRIPLE}-g++",
+        "CMAKE_CXX_COMPILER_LAUNCHER": toolchain / "bin/ccache",
+        "CMAKE_PREFIX_PATH": toolchain,
+        "RIDGELINE_CUDA": "ON" if options.cuda else "OFF",
+        "RIDGELINE_CUDNN_FRONTEND": deps.cudnn_frontend(),
+        "RIDGELINE_TESTS": "ON" if options.tests else "OFF",
+    }
+    flags = [f"-D{name}={value}" for name, value in settings.items()]
+    flags += ["--fresh"] if stale else []
+    CONFIGURE_LOG.write_text(output([cmake, "-S", ROOT, "-B", BUILD, "-G", "Ninja", *flags], env))
+    if stale:
+        # A package's headers keep the date of their release, so Ninja would not see them change.
+        output([cmake, "--build", BUILD, "--target", "clean"], env)
+        stamp.write_text(wanted)
+    return toolchain
+
+
+def describe_back_ends() -> str:
+    """Which back ends the configured tree builds, and CMake's reason if CUDA is not among them."""
+    commands = (BUILD / "compile_commands.json").read_text()
+    names = [name for name in BACK_ENDS if f"/ridgeline_{name}.dir/" in commands]
+    text = f"back ends: {', '.join(names)}"
+    if "cuda" not in names:
+        reasons = re.findall(r"^-- (.*CUDA back end.*)$", CONFIGURE_LOG.read_text(), re.M)
+        text += f". {' '.join(reasons) or f'No CUDA back end: see {CONFIGURE_LOG}'}"
+    return text
+
+
+def build(options: Options, targets: Sequence[str] = ()) -> Path:
+    """Builds the targets, or everything, and returns the toolchain."""
+    toolchain = configure(options)
+    ninja = toolchain / "bin/ninja"
+    run([ninja, "-C", BUILD, f"-j{options.jobs}", "-k0", *targets], environment(toolchain))
+    return toolchain
+
+
+def test(options: Options) -> None:
+    toolchain = build(options)
+    say(describe_back_ends())
+    # Verbose and brief together show each program's failures, skips and totals, and nothing else.
+    ctest: list[str | Path] = [toolchain / "bin/ctest", "--test-dir", BUILD, "--verbose", "--no-tests=error"]
+    require_all(
+        {
+            "ctest": succeeds([*ctest, "--timeout", "1200"], {"GTEST_BRIEF": "1"}),
+            "pytest": succeeds([deps.python(), "-m", "pytest"]),
+        }
+    )

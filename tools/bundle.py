@@ -1,0 +1,77 @@
+"""Copies a build, with the libraries that it needs, into a stripped folder that runs from anywhere."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from tools.build import BACK_ENDS, TRIPLE
+from tools.shell import ROOT, DevError, output, say
+
+# Lists the bundle's files, each with the size and date of its source.
+MANIFEST = "manifest.json"
+
+
+def choose(build: Path, cpu: bool, tests: bool) -> list[Path]:
+    """The executable and the back ends that it loads at run time, and perhaps their test programs."""
+    names = [name for name in BACK_ENDS if cpu or name != "cpu"]
+    patterns = ["bin/ridgeline", *(f"lib/libridgeline_{name}*.so" for name in names)]
+    if tests:
+        patterns += [f"bin/{name}*_test" for name in names]
+    return sorted(file for pattern in patterns for file in build.glob(pattern))
+
+
+def with_libraries(roots: Iterable[Path], build: Path, toolchain: Path) -> dict[str, Path]:
+    """Maps paths in the bundle to their sources.
+
+    A library in neither the build nor the toolchain is the host's to supply: glibc, and NVIDIA's.
+    """
+    files = {str(root.relative_to(build)): root for root in roots}
+    pending = list(files.values())
+    while pending:
+        for name in output([toolchain / "bin/patchelf", "--print-needed", pending.pop()]).split():
+            path = f"lib/{name}"
+            source = next((prefix / path for prefix in (build, toolchain) if (prefix / path).exists()), None)
+            if source and path not in files:
+                files[path] = source
+                pending.append(source)
+    return files
+
+
+def install(source: Path, target: Path, toolchain: Path) -> None:
+    target.parent.mkdir(exist_ok=True)
+    partial = target.with_name(f"{target.name}.partial")
+    output([toolchain / f"bin/{TRIPLE}-strip", "--strip-unneeded", "-o", partial, source])
+    # RPATH, unlike RUNPATH, outranks LD_LIBRARY_PATH, which may hold an older libstdc++.
+    path = "$ORIGIN" if target.parent.name == "lib" else "$ORIGIN/../lib"
+    output([toolchain / "bin/patchelf", "--force-rpath", "--set-rpath", path, partial])
+    partial.chmod(0o755)
+    partial.replace(target)
+
+
+def bundle(build: Path, toolchain: Path, out: Path, cpu: bool, tests: bool) -> None:
+    """Makes the bundle, or brings the one in `out` up to date."""
+    roots = choose(build, cpu, tests)
+    if not roots:
+        raise DevError(f"{build} holds no executable and no back end. Build them first.")
+    manifest = out / MANIFEST
+    if not manifest.exists():
+        if out.exists() and any(out.iterdir()):
+            raise DevError(f"{out} is not empty and is not a bundle. Name a new folder with --out.")
+        out.mkdir(parents=True, exist_ok=True)
+        manifest.write_text("{}")
+
+    files = with_libraries(roots, build, toolchain)
+    before = json.loads(manifest.read_text())
+    now = {path: [file.stat().st_size, file.stat().st_mtime_ns] for path, file in sorted(files.items())}
+    for file in [*out.glob("bin/*"), *out.glob("lib/*")]:
+        if (path := str(file.relative_to(out))) in before and path not in now:
+            file.unlink()
+    for path, source in files.items():
+        if before.get(path) != now[path] or not (out / path).exists():
+            install(source, out / path, toolchain)
+    shutil.copyfile(ROOT / "LICENSE", out / "LICENSE")
+    manifest.write_text(json.dumps(now))
+
+    megabytes = sum((out / path).stat().st_size for path in files) / 1e6
+    say(f"{out}: {megabytes:.1f} MB with {', '.join(root.name for root in roots)}")

@@ -1,0 +1,110 @@
+"""The command line of ./dev."""
+
+import argparse
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+from tools import build, deps
+from tools.bundle import bundle
+from tools.lint import lint
+from tools.shell import BUILD, ROOT, DevError, say
+
+BUNDLE_HELP = """\
+Builds, then makes a stripped folder (bin/, lib/) that runs from anywhere. The host
+supplies glibc and NVIDIA's libraries. Remaking it copies only what has changed.
+
+To bundle an existing build as it is, installing and compiling nothing:
+
+    ./dev bundle --build build --toolchain PREFIX --without-cpu --tests --out DIR
+"""
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="./dev", description="Each command installs what it needs into .deps/ on first use."
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, details: str | None = None) -> argparse.ArgumentParser:
+        command = commands.add_parser(
+            name,
+            help=summary,
+            description=details or summary,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        cores = len(os.sched_getaffinity(0))
+        command.add_argument("-j", "--jobs", type=int, default=cores, metavar="N", help="compilers at once")
+        command.add_argument("--without-cuda", action="store_true", help="do not build the CUDA back end")
+        return command
+
+    command = add("demo", "tune a pretrained sentence encoder and search with it")
+    command.add_argument("--device", help="cpu or cuda[:N] (default: the GPU if there is one)")
+    command.add_argument("--budget", default="20", metavar="SECONDS", help="time to tune for (default: 20)")
+
+    add("test", "build, then run the C++ tests and the end-to-end tests")
+
+    command = add("build", "build build/bin/ridgeline and the test programs")
+    command.add_argument("targets", nargs="*", metavar="TARGET", help="build only these CMake targets")
+
+    command = add("lint", "run clang-format, clang-tidy, ruff and mypy")
+    command.add_argument("paths", nargs="*", type=Path, metavar="PATH", help="check only these")
+    command.add_argument("--fix", action="store_true", help="format in place, and leave out clang-tidy")
+
+    command = add("bundle", "make a stripped, relocatable folder", BUNDLE_HELP)
+    command.add_argument("--without-cpu", action="store_true", help="leave out the CPU back end and oneDNN")
+    command.add_argument("--tests", action="store_true", help="add the bundled back ends' test programs")
+    command.add_argument("--out", type=Path, default=BUILD / "bundle", metavar="DIR", help="(build/bundle)")
+    command.add_argument("--build", type=Path, metavar="DIR", help="bundle this build folder as it is")
+    command.add_argument("--toolchain", type=Path, metavar="PREFIX", help="what --build was compiled with")
+
+    details = "Builds, installs PyTorch, and runs bench/run.py with all other arguments. See its --help."
+    add("bench", "tune the benchmark workloads and time the peers", details)
+    return parser
+
+
+def dispatch(args: argparse.Namespace, others: list[str]) -> int:
+    options = build.Options(args.jobs, cuda=not args.without_cuda)
+    match args.command:
+        case "build":
+            build.build(options, args.targets)
+            if not args.targets:
+                say(f"built {build.EXECUTABLE}")
+            say(build.describe_back_ends())
+        case "test":
+            build.test(options)
+        case "lint":
+            lint(args.paths, args.fix, options)
+        case "bundle":
+            if args.build:
+                folder, toolchain = args.build.resolve(), (args.toolchain or deps.toolchain()).resolve()
+            else:
+                folder, toolchain = BUILD, build.build(replace(options, tests=args.tests))
+            bundle(folder, toolchain, args.out.resolve(), cpu=not args.without_cpu, tests=args.tests)
+        case "demo":
+            build.build(replace(options, tests=False))
+            say(build.describe_back_ends())
+            flags = ["--budget", args.budget, *(["--device", args.device] if args.device else [])]
+            return subprocess.call([deps.python(), "-m", "tools.demo", *flags], cwd=ROOT)
+        case "bench":
+            build.build(replace(options, tests=False))
+            return subprocess.call([deps.python("bench"), ROOT / "bench/run.py", *others])
+    return 0
+
+
+def main() -> int:
+    parser = make_parser()
+    args, others = parser.parse_known_args()
+    if others and args.command != "bench":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    if args.command == "bundle" and args.toolchain and not args.build:
+        parser.error("--toolchain needs --build")
+    try:
+        return dispatch(args, others)
+    except (DevError, OSError) as error:
+        say(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130
