@@ -14,6 +14,11 @@ set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-sign-compare)
 
+# A linker with a sysroot looks only inside it for the libraries that ours depend on.
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+  add_link_options(LINKER:-rpath-link,${prefix}/lib)
+endforeach()
+
 include(cmake/targets.cmake)
 
 find_package(Threads REQUIRED)

@@ -1,0 +1,1 @@
+ridgeline_test(case_table ridgeline_test_support ridgeline_host)

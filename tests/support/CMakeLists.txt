@@ -1,0 +1,5 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(ridgeline_test_support STATIC ${sources})
+ridgeline_expose_headers(ridgeline_test_support PUBLIC support)
+target_link_libraries(ridgeline_test_support PUBLIC ridgeline_tactics GTest::gtest)
+target_compile_options(ridgeline_test_support PRIVATE -O0)

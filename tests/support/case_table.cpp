@@ -1,0 +1,97 @@
+#include "support/case_table.h"
+
+#include "base/hash.h"
+#include "ops/infer.h"
+
+namespace ridgeline::testing {
+namespace {
+
+template <class Field, class Value>
+Slot with(Slot slot, Field Slot::* field, Value value) {
+  slot.*field = std::move(value);
+  return slot;
+}
+
+Operand operand_of(const Slot& slot, DType usual, const Shape& shape) {
+  const DType type = slot.type.value_or(usual);
+  const int64_t alignment = slot.is_aligned ? 16 : static_cast<int64_t>(size_of(type));
+  return {{type, shape}, slot.layout(shape), alignment, slot.is_constant};
+}
+
+}  // namespace
+
+Slot Slot::as(DType type) const { return with(*this, &Slot::type, type); }
+Slot Slot::of(Fill fill) const { return with(*this, &Slot::fill, std::move(fill)); }
+Slot Slot::constant() const { return with(*this, &Slot::is_constant, true); }
+Slot Slot::misaligned() const { return with(*this, &Slot::is_aligned, false); }
+Slot Slot::channels_last() const { return with(*this, &Slot::layout, Layout::channels_last); }
+
+Slot Slot::blocked(int64_t block) const {
+  return with(*this, &Slot::layout, [block](const Shape& shape) { return Layout::blocked(shape, block); });
+}
+
+Slot Slot::nested(const Shape& order) const {
+  return with(*this, &Slot::layout,
+              [order](const Shape& shape) { return Layout{strides_in_order(shape, order)}; });
+}
+
+Slot Slot::strided(const Shape& strides) const {
+  return with(*this, &Slot::layout, [strides](const Shape&) { return Layout{strides}; });
+}
+
+Slot in(Shape shape) { return {.shape = std::move(shape)}; }
+Slot out() { return {}; }
+Slot absent() { return {}; }
+
+KernelCase& CaseTable::add(const std::string& name, Op op, const std::vector<Slot>& inputs,
+                           std::vector<Slot> outputs) {
+  KernelCase row{std::string(op_name(op)) + "_" + name, {std::move(op), precision}};
+  if (!once()) row.name += "_" + std::string(name_of(precision));
+  std::vector<std::optional<TensorType>> types;
+  for (const Slot& slot : inputs) {
+    row.fills.push_back(slot.fill);
+    row.problem.inputs.push_back(slot.shape ? std::optional(operand_of(slot, real, *slot.shape))
+                                            : std::nullopt);
+    types.emplace_back(row.problem.inputs.back());
+  }
+  const std::vector<TensorType> inferred = infer_outputs(row.problem.op, types);
+  outputs.resize(inferred.size());
+  for (size_t i = 0; i < inferred.size(); ++i) {
+    row.problem.outputs.push_back(operand_of(outputs[i], inferred[i].type, inferred[i].shape));
+  }
+  return cases.emplace_back(std::move(row));
+}
+
+OptionalTensors KernelCase::make_inputs() const {
+  OptionalTensors inputs(fills.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Operand* operand = problem.input(i);
+    if (operand == nullptr) continue;
+    // Through memory and back, since elements that the layout puts in one place must be equal.
+    const Reach reach = reach_of(operand->shape, operand->layout);
+    const Tensor memory(operand->type, {reach.end - reach.begin});
+    std::byte* first = memory.bytes().data() - reach.begin * static_cast<int64_t>(size_of(operand->type));
+    scatter_elements(fills[i](operand->type, operand->shape, hash_of(name).low + i), first, operand->layout);
+    inputs[i] = gather_elements(first, *operand, operand->layout);
+  }
+  return inputs;
+}
+
+std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
+  std::vector<KernelCase> all;
+  for (const Precision precision : info.precisions) {
+    CaseTable table(precision, info.channel_block);
+    add_conv_cases(table);
+    add_matmul_cases(table);
+    add_attention_cases(table);
+    if (precision != Precision::tf32) {  // It changes only products.
+      add_pointwise_cases(table);
+      add_line_cases(table);
+      add_move_cases(table);
+    }
+    for (KernelCase& row : table.cases) all.push_back(std::move(row));
+  }
+  return all;
+}
+
+}  // namespace ridgeline::testing

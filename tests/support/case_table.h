@@ -1,0 +1,85 @@
+#pragma once
+
+#include "base/device_info.h"
+#include "ops/evaluate.h"
+#include "support/fills.h"
+#include "tactics/problem.h"
+
+namespace ridgeline::testing {
+
+/// A row of the operator case table, in one precision.
+struct KernelCase {
+  std::string name;
+  Problem problem;
+  /// One for each input.
+  std::vector<Fill> fills;
+  /// The first output is the very memory of the first input.
+  bool in_place = false;
+  /// Nothing is computed that could round in two ways, so the outputs must equal the reference's.
+  bool exact = false;
+  /// Multiplies the error allowed to arithmetic, for inputs that are ill-conditioned on purpose.
+  double conditioning = 1;
+
+  OptionalTensors make_inputs() const;
+};
+
+/// Every row that a device with `info` can meet, in each of its precisions that makes a difference to the
+/// row.
+std::vector<KernelCase> kernel_cases(const DeviceInfo& info);
+
+/// An operand as the table writes it: row-major, aligned, random and of the precision's type, unless changed.
+/// An output takes its shape, and by default its type, from the operator.
+struct Slot {
+  Slot as(DType type) const;
+  Slot of(Fill fill) const;
+  Slot constant() const;
+  Slot channels_last() const;
+  Slot blocked(int64_t block) const;
+  /// Dense, with the dimensions nested in `order`, outermost first.
+  Slot nested(const Shape& order) const;
+  Slot strided(const Shape& strides) const;
+  /// At an address that is a multiple only of the element's size.
+  Slot misaligned() const;
+
+  /// Nothing for an input that is left out.
+  std::optional<Shape> shape;
+  std::optional<DType> type;
+  Fill fill = random_tensor;
+  std::function<Layout(const Shape&)> layout = Layout::row_major;
+  bool is_constant = false;
+  bool is_aligned = true;
+};
+
+Slot in(Shape shape);
+Slot out();
+Slot absent();
+
+/// Collects the rows for one precision.
+class CaseTable {
+ public:
+  CaseTable(Precision precision, int64_t block)
+      : precision(precision), real(storage_type(precision)), block(block) {}
+
+  /// Outputs that are not listed are `out()`. The result is valid until the next call.
+  KernelCase& add(const std::string& name, Op op, const std::vector<Slot>& inputs,
+                  std::vector<Slot> outputs = {});
+  /// Whether to add the rows that do not depend on the precision.
+  bool once() const { return precision == Precision::fp32; }
+
+  const Precision precision;
+  const DType real;
+  /// The device's channel block, or 0.
+  const int64_t block;
+  std::vector<KernelCase> cases;
+};
+
+void add_conv_cases(CaseTable& table);
+void add_matmul_cases(CaseTable& table);
+void add_attention_cases(CaseTable& table);
+void add_pointwise_cases(CaseTable& table);
+/// Norm, Softmax, Reduce and CumSum.
+void add_line_cases(CaseTable& table);
+/// Pool, Resize, Concat, Pad and Gather.
+void add_move_cases(CaseTable& table);
+
+}  // namespace ridgeline::testing

@@ -1,0 +1,118 @@
+#include <cmath>
+
+#include "support/case_table.h"
+
+namespace ridgeline::testing {
+namespace {
+
+using enum DType;
+
+Pool pool2d(Pool::Kind kind, int64_t kernel, int64_t stride, int64_t pad, bool count_padding = false,
+            bool ceil_mode = false) {
+  return {kind, {kernel, kernel}, {stride, stride}, {1, 1}, {pad, pad}, {pad, pad}, count_padding, ceil_mode};
+}
+
+void add_pool_cases(CaseTable& t) {
+  using enum Pool::Kind;
+  const Slot to_last = out().channels_last();
+  const Fill negative = normal(-5, 1);  // So that padding read as 0 would win.
+  t.add("max", pool2d(max, 3, 2, 1), {in({2, 5, 15, 18}).of(negative)}).exact = true;
+  t.add("max_last", pool2d(max, 3, 2, 1), {in({2, 32, 14, 13}).channels_last().of(negative)}, {to_last})
+      .exact = true;
+  t.add("max_ceil_nan_last", pool2d(max, 2, 2, 0, false, true),
+        {in({1, 11, 7, 9}).channels_last().of(sprinkled(normal(), 23, {NAN, -INFINITY}))}, {to_last})
+      .exact = true;
+  t.add("max_1d_dilated", Pool{max, {3}, {2}, {2}, {2}, {0}}, {in({2, 3, 20}).strided({-150, 45, 2})}).exact =
+      true;
+  t.add("average_last", pool2d(average, 3, 1, 1), {in({1, 24, 8, 9}).channels_last()}, {to_last});
+  t.add("average_ceil_counts_padding", pool2d(average, 3, 2, 1, true, true),
+        {in({1, 3, 8, 10}).misaligned()});
+  t.add("average_3d_asymmetric", Pool{average, {2, 3, 2}, {1, 2, 2}, {1, 1, 1}, {1, 0, 0}, {0, 2, 1}, true},
+        {in({1, 4, 4, 7, 5})}, {to_last.as(f32)});
+  if (t.block != 0) {
+    const Slot blocked = in({2, 2 * t.block, 9, 10}).blocked(t.block), to_blocked = out().blocked(t.block);
+    t.add("max_blocked", pool2d(max, 3, 2, 1), {blocked.of(negative)}, {to_blocked}).exact = true;
+    t.add("average_blocked", pool2d(average, 2, 2, 0, false, true), {blocked}, {to_blocked});
+  }
+  if (t.once()) t.add("max_i8", pool2d(max, 2, 1, 1), {in({1, 2, 5, 5}).as(i8)});
+}
+
+void add_resize_cases(CaseTable& t) {
+  using enum Resize::Mode;
+  using enum Resize::Coordinates;
+  using enum Resize::Rounding;
+  const auto add = [&](const char* name, Resize op, const Slot& x, const Slot& y = out()) {
+    for (size_t i = op.scales.size(); i < op.sizes.size(); ++i)
+      op.scales.push_back(1.0 * op.sizes[i] / (*x.shape)[i]);
+    t.add(name, op, {x}, {y}).exact = op.mode == nearest;
+  };
+  const Slot image = in({2, 3, 7, 10}), last = in({1, 24, 5, 6}).channels_last(),
+             to_last = out().channels_last();
+  add("nearest_doubles_last", {nearest, asymmetric, floor, {1, 24, 10, 12}}, last, to_last);
+  add("nearest_ties_down", {nearest, half_pixel, round_prefer_floor, {2, 3, 17, 5}}, image);
+  add("nearest_ties_up", {nearest, align_corners, round_prefer_ceil, {2, 3, 13, 4}}, image);
+  add("nearest_ceil_of_a_view", {nearest, asymmetric, ceil, {7, 9}}, in({3, 4}).strided({-1, 5}));
+  add("linear_last", {linear, half_pixel, floor, {1, 24, 13, 24}}, last, to_last);
+  add("linear_last_to_f32_rows", {linear, pytorch_half_pixel, floor, {1, 21, 33, 40}},
+      in({1, 21, 5, 5}).channels_last(), out().as(f32));
+  add("linear_corners", {linear, align_corners, floor, {2, 3, 20, 7}}, image.misaligned());
+  add("linear_3d", {linear, half_pixel_symmetric, floor, {1, 2, 1, 7, 8}, {1, 1, 0.5, 1.9, 1.7}},
+      in({1, 2, 3, 4, 5}));
+  add("cubic", {cubic, half_pixel, floor, {2, 3, 16, 6}}, image);
+  add("cubic_excludes_outside_last", {cubic, asymmetric, floor, {1, 24, 9, 11}, {}, -0.5, true}, last,
+      to_last);
+  if (t.block != 0) {
+    const Slot blocked = in({2, 2 * t.block, 4, 5}).blocked(t.block);
+    add("linear_blocked", {linear, half_pixel, floor, {2, 2 * t.block, 9, 10}}, blocked,
+        out().blocked(t.block));
+    add("nearest_blocked_to_rows", {nearest, asymmetric, floor, {2, 2 * t.block, 8, 10}}, blocked);
+  }
+  if (t.once()) add("nearest_u8", {nearest, asymmetric, floor, {2, 3, 14, 20}}, image.as(u8));
+}
+
+void add_copy_cases(CaseTable& t) {
+  const size_t first = t.cases.size();
+  const Slot to_last = out().channels_last();
+  const auto last = [](Shape shape) { return in(std::move(shape)).channels_last(); };
+  t.add("channels_last", Concat{1}, {last({2, 16, 5, 7}), last({2, 8, 5, 7}), last({2, 40, 5, 7})},
+        {to_last});
+  t.add("class_token", Concat{1}, {in({2, 1, 48}).constant(), in({2, 9, 48}).nested({0, 2, 1})});
+  t.add("odd_parts", Concat{1},
+        {in({5, 3}).misaligned(), in({5, 0}), in({5, 8}).as(f32), in({5, 2}).strided({0, -1})});
+  t.add("many_parts", Concat{0}, std::vector(40, in({1, 6})));
+
+  t.add("constant_last", Pad{Pad::Mode::constant, {0, 0, 1, 0}, {0, 5, 2, 3}, -1.5}, {last({2, 3, 6, 5})},
+        {to_last});
+  t.add("edge", Pad{Pad::Mode::edge, {1, 3}, {2, 0}}, {in({4, 9}).strided({-20, 2})});
+  t.add("reflect", Pad{Pad::Mode::reflect, {0, 0, 3, 7}, {0, 0, 1, 2}}, {in({1, 2, 6, 4})}, {out().as(f32)});
+  t.add("wrap", Pad{Pad::Mode::wrap, {2, 7}, {1, 4}}, {in({5, 3})});
+
+  const auto indices = [](Shape shape, int64_t low, int64_t high, DType type = i64) {
+    return in(std::move(shape)).as(type).of(whole_numbers(low, high));
+  };
+  t.add("embedding", Gather{0}, {in({100, 72}).constant(), indices({2, 19}, -100, 99)});
+  t.add("embedding_from_f32", Gather{0}, {in({30, 13}).as(f32).constant(), indices({11}, 0, 29, i32)},
+        {out().as(t.real)});
+  t.add("out_of_range", Gather{1},
+        {in({3, 5, 8}), in({8}).as(i64).of(integers({4, 5, -5, -6, 1LL << 32, INT64_MAX, INT64_MIN, 0}))});
+  t.add("one_index_of_a_view", Gather{2}, {in({4, 3, 6}).strided({1, -50, 8}), indices({}, 2, 2).constant()},
+        {out().nested({1, 0})});
+  t.add("elements", Gather{1, true}, {in({4, 9, 6}), indices({3, 14, 5}, -11, 10).nested({2, 1, 0})});
+  if (t.once()) {
+    const Slot longs = in({6, 5}).as(i64).of(whole_numbers(INT64_MIN, INT64_MAX));
+    t.add("i64", Concat{1}, {longs, longs});
+    t.add("bool", Pad{Pad::Mode::constant, {0, 2}, {1, 3}, 1}, {in({3, 7}).as(boolean)});
+    t.add("i64", Gather{0}, {longs, indices({20}, -9, 8, i32)});
+  }
+  for (size_t i = first; i < t.cases.size(); ++i) t.cases[i].exact = true;
+}
+
+}  // namespace
+
+void add_move_cases(CaseTable& t) {
+  add_pool_cases(t);
+  add_resize_cases(t);
+  add_copy_cases(t);
+}
+
+}  // namespace ridgeline::testing

@@ -1,0 +1,276 @@
+#include "support/kernel_runner.h"
+
+#include <fmt/format.h>
+
+#include <cstring>
+#include <set>
+
+#include "base/error.h"
+#include "base/parallel.h"
+#include "support/tolerance.h"
+
+namespace ridgeline::testing {
+namespace {
+
+constexpr int64_t workspace_limit = int64_t{1} << 30;
+constexpr int64_t guard_bytes = 4096;
+/// As any float type the first is NaN, so what a kernel reads by mistake shows even if it multiplies it by 0.
+constexpr std::byte poisons[] = {std::byte{0xff}, std::byte{0x5a}};
+
+bool same_bytes(const Tensor& a, const Tensor& b) {
+  return std::memcmp(a.bytes().data(), b.bytes().data(), a.bytes().size()) == 0;
+}
+
+/// Device memory for one operand, between two guards.
+class Buffer {
+ public:
+  /// A constant, like a workspace, has an allocation of its own. Any other operand may be part of one.
+  Buffer(Device& device, const Operand& operand) : device_(&device), operand_(operand) {
+    const auto size = static_cast<int64_t>(size_of(operand.type));
+    const Reach reach = reach_of(operand.shape, operand.layout);
+    first_ = round_up(guard_bytes - reach.begin * size, 256) + (operand.constant ? 0 : operand.alignment);
+    begin_ = first_ + reach.begin * size;
+    end_ = first_ + reach.end * size;
+    memory_ = device.allocate(end_ + guard_bytes);
+  }
+
+  static Buffer of_bytes(Device& device, int64_t count) {
+    return {device, {{DType::u8, {count}}, {{1}}, 16, true}};
+  }
+
+  std::byte* address() const { return memory_.get() + first_; }
+
+  /// Poisons all of it, gaps between elements too, and then stores `elements` if there are any.
+  void reset(std::byte poison, const Tensor* elements) {
+    image_ = Tensor(DType::u8, {end_ + guard_bytes});
+    std::memset(image_.bytes().data(), static_cast<int>(poison), image_.bytes().size());
+    if (elements != nullptr) scatter_elements(*elements, image_.bytes().data() + first_, operand_.layout);
+    device_->upload(memory_.get(), image_.bytes());
+  }
+
+  bool is_unchanged() const { return same_bytes(download(), image_); }
+
+  Tensor elements() const {
+    return gather_elements(download().bytes().data() + first_, operand_, operand_.layout);
+  }
+
+  bool guards_hold() const { return holds(0, begin_) && holds(end_, guard_bytes); }
+
+ private:
+  Tensor download() const {
+    const Tensor now(DType::u8, image_.shape());
+    device_->download(now.bytes(), memory_.get());
+    return now;
+  }
+
+  bool holds(int64_t from, int64_t count) const {
+    const Tensor now(DType::u8, {count});
+    device_->download(now.bytes(), memory_.get() + from);
+    return std::memcmp(now.bytes().data(), image_.bytes().data() + from, count) == 0;
+  }
+
+  Device* device_;
+  Operand operand_;
+  /// In bytes from the start of the allocation: the first element, and the span of all.
+  int64_t first_, begin_, end_;
+  std::shared_ptr<std::byte> memory_;
+  /// What `reset` last wrote.
+  Tensor image_;
+};
+
+Tensor as_bytes(const Tensor& tensor) {
+  const Tensor bytes(DType::u8, {std::ssize(tensor.bytes())});
+  std::memcpy(bytes.bytes().data(), tensor.bytes().data(), tensor.bytes().size());
+  return bytes;
+}
+
+/// One kernel with its memory.
+class Rig {
+ public:
+  Rig(Device& device, const KernelCase& row, OptionalTensors inputs,
+      const std::shared_ptr<const Kernel>& kernel)
+      : row_(row),
+        contents_(std::move(inputs)),
+        workspace_(Buffer::of_bytes(device, kernel->workspace_bytes())) {
+    Arguments arguments{.workspace = workspace_.address()};
+    for (size_t i = 0; i < contents_.size(); ++i) {
+      const Operand* operand = row.problem.input(i);
+      std::optional<Buffer>& buffer = inputs_.emplace_back();
+      if (operand != nullptr && operand->constant && !kernel->packing(i).empty()) {
+        contents_[i] = as_bytes(kernel->pack(i, *contents_[i]));
+        buffer = Buffer::of_bytes(device, contents_[i]->count());
+      } else if (operand != nullptr) {
+        buffer = Buffer(device, *operand);
+      }
+      arguments.inputs.push_back(buffer ? buffer->address() : nullptr);
+    }
+    for (const Operand& operand : row.problem.outputs) {
+      outputs_.push_back(row.in_place && outputs_.empty() ? *inputs_[0] : Buffer(device, operand));
+      arguments.outputs.push_back(outputs_.back().address());
+    }
+    reset(poisons[0]);
+    replay_ = device.record({{kernel, arguments}});
+  }
+
+  std::vector<Tensor> run(std::byte poison) {
+    reset(poison);
+    replay_->run();
+    std::vector<Tensor> results;
+    for (const Buffer& output : outputs_) results.push_back(output.elements());
+    return results;
+  }
+
+  /// What the last run wrote that it should not have, or "".
+  std::string trespass() const {
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      if (!outputs_[i].guards_hold()) return fmt::format("wrote outside output {}", i);
+    }
+    for (size_t i = row_.in_place ? 1 : 0; i < inputs_.size(); ++i) {
+      if (inputs_[i] && !inputs_[i]->is_unchanged()) return fmt::format("wrote to input {}", i);
+    }
+    return workspace_.guards_hold() ? "" : "wrote outside its workspace";
+  }
+
+ private:
+  void reset(std::byte poison) {
+    workspace_.reset(poison, nullptr);
+    for (Buffer& output : outputs_) output.reset(poison, nullptr);
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      if (inputs_[i]) inputs_[i]->reset(poison, &*contents_[i]);
+    }
+  }
+
+  const KernelCase& row_;
+  OptionalTensors contents_;
+  Buffer workspace_;
+  std::vector<std::optional<Buffer>> inputs_;
+  std::vector<Buffer> outputs_;
+  std::unique_ptr<Replay> replay_;
+};
+
+/// What is wrong with the kernel, or "".
+std::string fault_of(Rig& rig, const KernelCase& row, const std::vector<Tensor>& expected,
+                     bool deterministic) {
+  std::vector<Tensor> earlier;
+  for (const std::byte poison : poisons) {
+    const std::vector<Tensor> results = rig.run(poison);
+    std::string fault = rig.trespass();
+    for (size_t i = 0; i < results.size(); ++i) {
+      std::string mismatch = describe_mismatch(row, results[i], expected[i]);
+      if (mismatch.empty() && deterministic && !earlier.empty() && !same_bytes(results[i], earlier[i])) {
+        mismatch = "its bits changed, though the tactic is marked deterministic";
+      }
+      if (mismatch.empty()) continue;
+      fault += fmt::format("{}output {}{}: {}", fault.empty() ? "" : " | ", i,
+                           earlier.empty() ? "" : " of the second run", mismatch);
+    }
+    if (!fault.empty()) return fault;
+    earlier = results;
+  }
+  return "";
+}
+
+std::vector<Route> routes_for(DeviceKind device) {
+  std::vector<Route> routes(1);
+  for (const Knob* knob : all_knobs()) {
+    if (knob->stage != Knob::Stage::codegen || knob->numerics != Knob::Numerics::keeps) continue;
+    if (!knob->acts_on(device)) continue;
+    for (const std::string& value : knob->values()) {
+      if (value != knob->default_value) routes.push_back(Route().with(*knob, value));
+    }
+  }
+  return routes;
+}
+
+struct Entry {
+  const Provider* provider;
+  Candidate candidate;
+  std::shared_ptr<const Kernel> kernel;
+  /// Why there is no kernel, and whether the provider said so as its contract allows.
+  std::string error;
+  bool declined = false;
+};
+
+std::vector<Entry> collect_offers(const Device& device, const Problem& problem, CaseReport& report) {
+  const std::vector<Route> routes = routes_for(device.info().kind);
+  std::vector<Entry> entries;
+  for (const std::unique_ptr<Provider>& provider : device.providers()) {
+    std::set<std::string> seen;
+    try {
+      for (const Route& route : routes) {
+        const Offer offer = provider->offer(problem, {route, {}}, workspace_limit, Depth::all);
+        if (offer.candidates.empty() && provider == device.providers().back()) {
+          throw InternalError("the last provider must take every problem, but says: {}", offer.reason);
+        }
+        for (const Candidate& candidate : offer.candidates) {
+          if (seen.insert(candidate.tactic.id()).second) entries.push_back({provider.get(), candidate});
+        }
+      }
+    } catch (const std::exception& error) {
+      report.failures.push_back(fmt::format("{}: no offer: {}", provider->name(), error.what()));
+    }
+  }
+  return entries;
+}
+
+void compile(Entry& entry, const Problem& problem) {
+  try {
+    // By way of its id, as when it comes from a plan or an engine.
+    entry.kernel = entry.provider->compile(problem, Tactic::from_id(entry.candidate.tactic.id()));
+  } catch (const std::exception& error) {
+    entry.error = error.what();
+    entry.declined = dynamic_cast<const Error*>(&error) != nullptr;
+  }
+}
+
+bool still_works(Device& device) {
+  try {
+    Buffer::of_bytes(device, 1).reset(poisons[0], nullptr);
+    return true;
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+CaseReport run_case(Device& device, const KernelCase& row) {
+  CaseReport report;
+  std::vector<Entry> entries = collect_offers(device, row.problem, report);
+  parallel_for(entries.size(), available_threads(), [&](size_t i) { compile(entries[i], row.problem); });
+
+  const OptionalTensors inputs = row.make_inputs();
+  std::vector<DType> types;
+  for (const Operand& output : row.problem.outputs) types.push_back(output.type);
+  const std::vector<Tensor> expected = evaluate(row.problem.op, inputs, types);
+
+  bool any_ran = false;
+  for (const Entry& entry : entries) {
+    const std::string id = entry.candidate.tactic.id();
+    Tally& tally = report.providers[std::string(entry.provider->name())];
+    if (!entry.kernel) {
+      ++tally.unbuilt;
+      const bool excused = entry.declined && entry.provider != device.providers().back().get();
+      (excused ? report.unbuilt : report.failures)
+          .push_back(fmt::format("{}: not built: {}", id, entry.error));
+      continue;
+    }
+    ++tally.ran;
+    any_ran = true;
+    std::string fault;
+    try {
+      Rig rig(device, row, inputs, entry.kernel);
+      fault = fault_of(rig, row, expected, entry.candidate.deterministic);
+    } catch (const std::exception& error) {
+      fault = fmt::format("threw: {}", error.what());
+      report.device_lost = !still_works(device);
+    }
+    if (fault.empty()) ++tally.passed;
+    if (!fault.empty()) report.failures.push_back(fmt::format("{}: {}", id, fault));
+    if (report.device_lost) break;
+  }
+  if (!any_ran) report.failures.emplace_back("no tactic ran");
+  return report;
+}
+
+}  // namespace ridgeline::testing
