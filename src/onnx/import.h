@@ -19,6 +19,11 @@ struct DeclaredPort {
   /// For each dimension, its symbol or "".
   std::vector<std::string> symbols;
   bool has_rank = true;
+
+  /// "[batch, 3, ?, ?]", or "any shape".
+  std::string shape_text() const;
+  /// Whether `actual` has the declared rank and fixed sizes.
+  bool admits(const Shape& actual) const;
 };
 
 using InputShapes = std::map<std::string, Shape>;

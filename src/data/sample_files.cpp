@@ -1,0 +1,202 @@
+#include "data/sample_files.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/text.h"
+#include "data/npy.h"
+#include "data/npz.h"
+
+namespace ridgeline {
+namespace {
+
+namespace fs = std::filesystem;
+using Form = SampleFile::Form;
+using Ports = std::vector<DeclaredPort>;
+using Slots = std::vector<std::optional<FoundTensor>>;
+
+std::vector<fs::path> entries_of(const fs::path& folder, std::error_code& error) {
+  std::vector<fs::path> entries;
+  for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator();
+       entry.increment(error)) {
+    entries.push_back(entry->path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::error_code error;
+  std::vector<fs::path> entries = entries_of(folder, error);
+  if (error) {
+    throw UserError("cannot list the samples in '{}': {}. Give --data a folder of samples", folder.string(),
+                    error.message());
+  }
+  return entries;
+}
+
+/// The I of a file called ROLE_I.pb.
+std::optional<size_t> pb_index(const fs::path& file, std::string_view role) {
+  const std::string name = file.filename(), prefix = fmt::format("{}_", role);
+  if (!name.starts_with(prefix)) return std::nullopt;
+  size_t index = 0;
+  const auto [end, error] = std::from_chars(name.data() + prefix.size(), name.data() + name.size(), index);
+  if (error != std::errc() || std::string_view(end) != ".pb") return std::nullopt;
+  return index;
+}
+
+bool holds_inputs(const fs::path& folder) {
+  std::error_code unreadable;
+  return std::ranges::any_of(entries_of(folder, unreadable),
+                             [](const fs::path& file) { return pb_index(file, "input").has_value(); });
+}
+
+/// Hidden files are never samples. That also keeps "." and ".." from being a stem.
+std::optional<SampleFile> as_sample(const fs::path& path, size_t input_count) {
+  const std::string name = path.filename();
+  if (name.empty() || name.starts_with('.')) return std::nullopt;
+  std::error_code unreadable;
+  if (fs::is_directory(path, unreadable)) {
+    if (name.starts_with("test_data_set_") || holds_inputs(path))
+      return SampleFile{Form::pb_folder, path, name};
+  } else if (path.extension() == ".npz") {
+    return SampleFile{Form::npz, path, path.stem()};
+  } else if (path.extension() == ".npy" && input_count == 1) {
+    return SampleFile{Form::npy, path, path.stem()};
+  }
+  return std::nullopt;
+}
+
+/// `name` with each number padded to the longest that a file name can hold, so that 9 sorts before 10.
+std::string natural_key(std::string_view name) {
+  std::string key;
+  while (!name.empty()) {
+    const size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
+    if (digits > 0) key.append(std::max<size_t>(digits, 255) - digits, '0');
+    const size_t taken = std::max<size_t>(digits, 1);
+    key += name.substr(0, taken);
+    name.remove_prefix(taken);
+  }
+  return key;
+}
+
+std::vector<std::string> port_names(const Ports& ports) {
+  std::vector<std::string> names;
+  for (const DeclaredPort& port : ports) names.push_back(port.name);
+  return names;
+}
+
+void fill(std::optional<FoundTensor>& slot, FoundTensor found, const DeclaredPort& port) {
+  if (slot) {
+    throw UserError("'{}' and '{}' both give tensor '{}'. Remove or rename one", slot->origin, found.origin,
+                    port.name);
+  }
+  slot = std::move(found);
+}
+
+Slots read_pb_files(const fs::path& folder, std::string_view role, const Ports& ports) {
+  Slots slots(ports.size());
+  for (const fs::path& file : entries_of(folder)) {
+    std::optional<size_t> index = pb_index(file, role);
+    if (!index) continue;
+    NamedTensor read = read_tensor_file(file);
+    // A model may list one tensor as two outputs, so the port at the file's own index has first claim.
+    if (*index >= ports.size() || ports[*index].name != read.name) {
+      const auto named = std::ranges::find(ports, read.name, &DeclaredPort::name);
+      if (named != ports.end()) index = named - ports.begin();
+    }
+    if (*index >= ports.size()) {
+      throw UserError("'{}' is one {} too many: the model has {} ('{}'). Give samples for this model",
+                      file.string(), role, ports.size(), fmt::join(port_names(ports), "', '"));
+    }
+    fill(slots[*index], {std::move(read.tensor), file}, ports[*index]);
+  }
+  return slots;
+}
+
+FoundTensors read_archive(const fs::path& path, const Ports& inputs, const Ports& outputs) {
+  FoundTensors found{Slots(inputs.size()), Slots(outputs.size())};
+  for (const NamedTensor& array : read_npz(path)) {
+    bool placed = false;
+    const auto place = [&](const Ports& ports, Slots& slots) {
+      for (size_t i = 0; i < ports.size(); ++i) {
+        if (ports[i].name != array.name) continue;
+        fill(slots[i], {array.tensor, path}, ports[i]);
+        placed = true;
+      }
+    };
+    place(inputs, found.inputs);
+    place(outputs, found.outputs);
+    if (placed) continue;
+    std::vector<std::string> names = port_names(inputs);
+    for (const DeclaredPort& port : outputs) names.push_back(port.name);
+    throw UserError(
+        "'{}' holds '{}', which is not an input or output of the model. Did you mean '{}'? Key each array by "
+        "one of '{}'",
+        path.string(), array.name, nearest_name(array.name, names), fmt::join(names, "', '"));
+  }
+  return found;
+}
+
+FoundTensors read_tensors(const SampleFile& file, const Ports& inputs, const Ports& outputs) {
+  if (file.form == Form::pb_folder) {
+    return {read_pb_files(file.path, "input", inputs), read_pb_files(file.path, "output", outputs)};
+  }
+  std::error_code unreadable;
+  if (!fs::is_regular_file(file.path, unreadable)) {
+    throw UserError("the sample '{}' is a broken link or is not a file. Replace or remove it",
+                    file.path.string());
+  }
+  if (file.form == Form::npz) return read_archive(file.path, inputs, outputs);
+  return {{FoundTensor{parse_npy(read_file(file.path), file.path.string()), file.path}},
+          Slots(outputs.size())};
+}
+
+}  // namespace
+
+std::vector<SampleFile> find_samples(const fs::path& path, size_t input_count) {
+  std::error_code unreadable;
+  std::map<std::pair<std::string, std::string>, SampleFile> sorted;
+  for (const fs::path& entry : fs::is_regular_file(path, unreadable) ? std::vector{path} : entries_of(path)) {
+    const std::optional<SampleFile> sample = as_sample(entry, input_count);
+    if (!sample) continue;
+    const auto [first, added] = sorted.emplace(std::pair(natural_key(sample->name), sample->name), *sample);
+    if (!added) {
+      throw UserError("'{}' and '{}' would both be the sample '{}'. Rename or remove one",
+                      first->second.path.string(), entry.string(), sample->name);
+    }
+  }
+  std::vector<SampleFile> samples;
+  for (auto& [key, sample] : sorted) samples.push_back(std::move(sample));
+  if (!samples.empty()) return samples;
+  if (holds_inputs(path)) return {{Form::pb_folder, path, fs::canonical(path).filename()}};
+  throw UserError(
+      "'{}' holds no samples. Give folders of test_data_set_K/input_I.pb, or one .npz a sample, keyed by "
+      "tensor "
+      "name; {}",
+      path.string(),
+      input_count == 1
+          ? "a .npy a sample also serves"
+          : fmt::format(".npy files serve only a model with one input, and this has {}", input_count));
+}
+
+FoundTensors read_sample(const SampleFile& file, const Ports& inputs, const Ports& outputs) {
+  FoundTensors found = read_tensors(file, inputs, outputs);
+  std::vector<std::string> missing;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (found.inputs[i]) continue;
+    missing.push_back(fmt::format("'{}'", inputs[i].name));
+    if (file.form == Form::pb_folder) missing.back() += fmt::format(" (input_{}.pb)", i);
+  }
+  if (!missing.empty()) {
+    throw UserError("the sample '{}' lacks input {}. Every sample needs all of the model's inputs",
+                    file.path.string(), fmt::join(missing, " and "));
+  }
+  return found;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "onnx/import.h"
+
+namespace ridgeline::importer {
+
+/// A concrete shape for each of `inputs`: the one in `given`, else the declared one with its symbols set to
+/// the sizes that `given` implies.
+std::vector<Shape> bind_shapes(const std::vector<DeclaredPort>& inputs, const InputShapes& given);
+
+}  // namespace ridgeline::importer

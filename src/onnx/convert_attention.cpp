@@ -1,0 +1,148 @@
+// The transformer operators of opset 23.
+
+#include <cmath>
+#include <limits>
+
+#include "onnx/call.h"
+#include "onnx/converters.h"
+#include "onnx/protos.h"
+
+namespace ridgeline::importer {
+namespace {
+
+constexpr double hidden = -std::numeric_limits<double>::infinity();
+
+/// Input `index` as B,H,S,D. If it is B,S,H*D, the attribute `heads_name` gives H.
+ValueId by_head(Call& c, size_t index, std::string_view heads_name) {
+  const ValueId x = c.input(index);
+  const Shape shape = c.shape(x);
+  const int64_t heads = c.integer(heads_name, 0);
+  if (shape.size() == 4 && (heads == 0 || heads == shape[1])) return x;
+  if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0) {
+    throw UserError("input {} has shape {}, which does not fit {} = {}", index, shape_text(shape), heads_name,
+                    heads);
+  }
+  return c.transpose(c.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}), {0, 2, 1, 3});
+}
+
+/// B,H,S,D in the form that input 0 has.
+ValueId like_first_input(Call& c, ValueId y) {
+  if (c.rank(c.input(0)) == 4) return y;
+  const Shape shape = c.shape(y);
+  return c.reshape(c.transpose(y, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
+}
+
+/// Repeats each head of keys or values for the query heads that share it.
+ValueId with_heads(Call& c, ValueId x, int64_t heads) {
+  const Shape shape = c.shape(x);
+  if (shape[1] == heads) return x;
+  if (shape[1] == 0 || heads % shape[1] != 0) {
+    throw UserError("{} query heads cannot share {} key heads", heads, shape[1]);
+  }
+  const ValueId spaced = c.reshape(x, {shape[0], shape[1], 1, shape[2], shape[3]});
+  return c.reshape(c.expand(spaced, {shape[0], shape[1], heads / shape[1], shape[2], shape[3]}),
+                   {shape[0], heads, shape[2], shape[3]});
+}
+
+/// An additive FP32 `mask`, which may be `no_value`, that also hides where `visible` is false.
+ValueId restricted(Call& c, ValueId mask, ValueId visible) {
+  if (mask == no_value) mask = c.constant(Constant(Tensor::of_reals(DType::f32, {}, {0})));
+  return c.select(visible, mask, c.scalar(hidden, mask));
+}
+
+ValueId given_mask(Call& c, int64_t keys) {
+  if (!c.has_input(3)) return no_value;
+  ValueId mask = c.input(3, 1);
+  mask = c.type(mask) == DType::boolean ? restricted(c, no_value, mask) : c.cast(mask, DType::f32);
+  const int64_t covered = c.shape(mask).back();
+  if (covered >= keys || (covered == 1 && c.opset() < 24)) return mask;
+  Pad rest{.begin = Shape(c.rank(mask), 0), .end = Shape(c.rank(mask), 0), .value = hidden};
+  rest.end.back() = keys - covered;
+  return c.emit(rest, {mask});
+}
+
+/// Hides the keys that are padding, or that lie more than `behind` or `ahead` of their query (-1: no bound).
+ValueId positional_mask(Call& c, ValueId mask, int64_t queries, int64_t keys, int64_t behind, int64_t ahead) {
+  const ValueId key = c.iota(keys);
+  const auto number = [&](int64_t value) { return c.scalar(static_cast<double>(value), key); };
+  ValueId first_query = number(c.has_input(4) ? c.shape(c.input(4))[2] : 0);
+  if (c.has_input(6)) {
+    const ValueId length = c.along(c.input(6), 0, 4);
+    mask = restricted(c, mask, c.less(key, length));
+    first_query = c.sub(length, number(queries));
+  }
+  const ValueId distance = c.sub(key, c.add(c.along(c.iota(queries), 0, 2), first_query));
+  if (behind >= 0) mask = restricted(c, mask, c.apply(Fn::less_equal, {number(-behind), distance}));
+  if (ahead >= 0) mask = restricted(c, mask, c.apply(Fn::less_equal, {distance, number(ahead)}));
+  return mask;
+}
+
+ValueId attention(Call& c) {
+  const ValueId q = by_head(c, 0, "q_num_heads");
+  ValueId k = by_head(c, 1, "kv_num_heads"), v = by_head(c, 2, "kv_num_heads");
+  if (c.has_input(4) || c.has_input(5)) {
+    k = c.emit(Concat{2}, {c.input(4), k});
+    v = c.emit(Concat{2}, {c.input(5), v});
+  }
+  c.set_output(1, k);
+  c.set_output(2, v);
+  if (c.real("softcap", 0) > 0)
+    throw UserError("softcap is not supported. Export the model at opset 22 or lower");
+  if (element_type(c.integer("softmax_precision", 1), "its softmax") == DType::f64 &&
+      c.type(q) != DType::f64) {
+    c.expect("softmax_precision", 1);
+  }
+  // It selects only the fourth output, which is refused.
+  c.irrelevant("qk_matmul_output_mode");
+
+  const Shape shape = c.shape(q);
+  const int64_t keys = c.shape(k)[2];
+  const bool causal = c.flag("is_causal"), offset = c.has_input(4) || c.has_input(6);
+  const int64_t behind = c.integer("left_window_size", -1), ahead = c.integer("right_window_size", -1);
+  ValueId mask = given_mask(c, keys);
+  mask = positional_mask(c, mask, shape[2], keys, behind, causal && offset ? 0 : ahead);
+  const Attention op{.scale = c.find<double>("scale").value_or(1 / std::sqrt(static_cast<double>(shape[3]))),
+                     .causal = causal && !offset,
+                     .zero_masked_rows = mask != no_value};
+  return like_first_input(c, c.emit(op, {q, with_heads(c, k, shape[1]), with_heads(c, v, shape[1]), mask}));
+}
+
+ValueId rotary_embedding(Call& c) {
+  const ValueId x = by_head(c, 0, "num_heads");
+  Shape shape = c.shape(x);
+  const int64_t asked = c.integer("rotary_embedding_dim", 0), width = shape[3];
+  const int64_t turned = asked == 0 ? width : asked, half = turned / 2;
+  if (turned < 2 || turned > width || turned % 2 != 0) {
+    throw UserError("it cannot rotate {} of {} values in pairs", turned, width);
+  }
+  const auto factor = [&](size_t index) {
+    ValueId table = c.input(index, 2);
+    table = c.slice(table, c.rank(table) - 1, 0, half);
+    if (c.has_input(3)) table = c.emit(Gather{}, {table, c.input(3)});
+    return c.reshape(table, {c.shape(table).front(), 1, shape[2], half});
+  };
+  const ValueId cosine = factor(1), sine = factor(2);
+  const bool interleaved = c.flag("interleaved");
+  const ValueId a = c.slice(x, 3, 0, half, interleaved ? 2 : 1);
+  const ValueId b = interleaved ? c.slice(x, 3, 1, half, 2) : c.slice(x, 3, half, half);
+  std::vector<ValueId> parts{c.apply(Fn::sub, {c.mul(a, cosine), c.mul(b, sine)}),
+                             c.apply(Fn::add, {c.mul(a, sine), c.mul(b, cosine)})};
+  if (interleaved) {
+    for (ValueId& part : parts) part = c.reshape(part, {shape[0], shape[1], shape[2], half, 1});
+    shape[3] = turned;
+    parts = {c.reshape(c.emit(Concat{4}, parts), shape)};
+  }
+  if (turned < width) parts.push_back(c.slice(x, 3, turned, width - turned));
+  return like_first_input(c, parts.size() == 1 ? parts.front() : c.emit(Concat{3}, parts));
+}
+
+constexpr Converter table[] = {
+    {"Attention", attention},
+    {"RotaryEmbedding", rotary_embedding},
+};
+
+}  // namespace
+
+std::span<const Converter> attention_converters() { return table; }
+
+}  // namespace ridgeline::importer

@@ -1,0 +1,114 @@
+// Operators whose result, or whose choice of work, is known at build time.
+
+#include <algorithm>
+#include <cmath>
+
+#include "onnx/call.h"
+#include "onnx/converters.h"
+#include "onnx/limits.h"
+#include "onnx/protos.h"
+
+namespace ridgeline::importer {
+namespace {
+
+ValueId integer_scalar(Call& c, int64_t value) {
+  return c.constant(Constant(Tensor::of_integers(DType::i64, {}, {value})));
+}
+
+ValueId constant(Call& c) {
+  if (const auto value = c.find<Constant>("value")) return c.constant(*value);
+  if (const auto value = c.find<int64_t>("value_int")) return integer_scalar(c, *value);
+  if (const auto values = c.find<Shape>("value_ints")) return c.integer_list(*values);
+  if (const auto value = c.find<double>("value_float")) {
+    return c.constant(Constant(Tensor::of_reals(DType::f32, {}, {*value})));
+  }
+  if (const auto values = c.find<std::vector<double>>("value_floats")) {
+    return c.constant(Constant(Tensor::of_reals(DType::f32, {std::ssize(*values)}, *values)));
+  }
+  throw UserError("it holds no dense tensor or numbers. Export the model without strings or sparse tensors");
+}
+
+ValueId constant_of_shape(Call& c) {
+  const Constant value = c.find<Constant>("value").value_or(Constant(Tensor::of_reals(DType::f32, {}, {0})));
+  return c.expand(c.reshape(c.constant(value), {}), c.known_integers(0, "shape"));
+}
+
+ValueId shape_of(Call& c) {
+  const Shape shape = c.shape(c.input(0));
+  const int64_t rank = std::ssize(shape);
+  const auto bound = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = bound(c.integer("start", 0)), end = bound(c.integer("end", rank));
+  return c.integer_list({shape.begin() + start, shape.begin() + std::max(start, end)});
+}
+
+ValueId range(Call& c) {
+  c.expect("stash_type", 1);
+  const ValueId start = c.scalar_input(0), delta = c.scalar_input(2);
+  c.scalar_input(1);
+  // A long double holds every 64-bit integer.
+  const auto number = [&](size_t index, std::string_view role) -> long double {
+    const Tensor tensor = c.known(index, role);
+    if (is_float(tensor.type())) return tensor.real_at(0);
+    return tensor.integers().front();
+  };
+  long double steps = (number(1, "limit") - number(0, "start")) / number(2, "delta");
+  if (is_float(c.type(start))) steps = static_cast<double>(steps);
+  if (!std::isfinite(steps) || steps > most_elements) {
+    throw UserError("it never reaches its limit, or takes over {} steps. Check its delta", most_elements);
+  }
+  const ValueId places = c.iota(static_cast<int64_t>(std::ceil(std::max(steps, 0.0L))));
+  const DType wide = is_float(c.type(start)) ? DType::f64 : DType::i64;
+  const ValueId offsets = c.apply(Fn::mul, {c.cast(places, wide), c.cast(delta, wide)});
+  return c.cast(c.add(offsets, c.cast(start, wide)), c.type(start));
+}
+
+/// For each element of a matrix, its column less its row.
+ValueId diagonals(Call& c, const Shape& shape) {
+  return c.apply(Fn::sub, {c.iota(shape.back()), c.along(c.iota(shape[shape.size() - 2]), 0, 2)});
+}
+
+ValueId eye_like(Call& c) {
+  const ValueId x = c.input(0, 2);
+  const std::optional<int64_t> code = c.find<int64_t>("dtype");
+  const ValueId ones = c.apply(Fn::equal, {diagonals(c, c.shape(x)), integer_scalar(c, c.integer("k", 0))});
+  return c.expand(c.cast(ones, code ? element_type(*code, "its result") : c.type(x)), c.shape(x));
+}
+
+ValueId triangle(Call& c) {
+  const ValueId x = c.input(0, 2);
+  const ValueId k = c.has_input(1) ? c.scalar_input(1) : integer_scalar(c, 0);
+  const ValueId diagonal = diagonals(c, c.shape(x));
+  const ValueId kept =
+      c.flag("upper", true) ? c.apply(Fn::less_equal, {k, diagonal}) : c.apply(Fn::less_equal, {diagonal, k});
+  return c.select(kept, x, c.scalar(0, x));
+}
+
+ValueId branch(Call& c) {
+  const auto yes = c.required<Subgraph>("then_branch"), no = c.required<Subgraph>("else_branch");
+  const std::vector<ValueId> results = c.run(c.known_integer(0, "condition") != 0 ? *yes : *no);
+  if (results.size() != c.output_count()) {
+    throw UserError("it has {} outputs, but its branch has {}. Export the model again", c.output_count(),
+                    results.size());
+  }
+  for (size_t i = 1; i < results.size(); ++i) c.set_output(i, results[i]);
+  return results.front();
+}
+
+constexpr Converter table[] = {
+    {"Constant", constant},
+    {"ConstantOfShape", constant_of_shape},
+    {"EyeLike", eye_like},
+    {"If", branch},
+    {"Range", range},
+    {"Shape", shape_of},
+    {"Size", [](Call& c) { return integer_scalar(c, element_count(c.shape(c.input(0)))); }},
+    {"Trilu", triangle},
+};
+
+}  // namespace
+
+std::span<const Converter> constant_converters() { return table; }
+
+}  // namespace ridgeline::importer

@@ -1,0 +1,165 @@
+#include "onnx/call.h"
+#include "onnx/converters.h"
+#include "onnx/protos.h"
+
+namespace ridgeline::importer {
+namespace {
+
+/// Input `index`, which has `count` entries, shaped to broadcast along dimension 1 of `rank`.
+ValueId per_channel(Call& c, size_t index, int64_t count, int64_t rank) {
+  const ValueId values = c.input(index);
+  if (element_count(c.shape(values)) != count) {
+    throw UserError("input {} has shape {}, but needs {} values", index, shape_text(c.shape(values)), count);
+  }
+  return c.along(values, rank > 1 ? 1 : 0, rank);
+}
+
+/// Statistics are kept in FP32 or wider, which serves a request for any narrower float too.
+void check_stash_type(Call& c, ValueId x) {
+  const DType asked = element_type(c.integer("stash_type", 1), "its stash_type");
+  if (!computes_in_f32(asked) && asked != c.type(x)) c.expect("stash_type", 1);
+}
+
+ValueId batch_norm(Call& c) {
+  if (c.flag("training_mode") || (c.opset() < 14 && c.output_count() > 1)) {
+    throw UserError("it is in training mode. Export the model for inference, after model.eval()");
+  }
+  c.irrelevant("momentum");
+  const ValueId x = c.input(0, 1);
+  const DType type = c.type(x) == DType::f64 ? DType::f64 : DType::f32;
+  const auto parameter = [&](size_t index) {
+    return c.cast(per_channel(c, index, c.rank(x) > 1 ? c.shape(x)[1] : 1, c.rank(x)), type);
+  };
+  const ValueId scale = parameter(1), bias = parameter(2), mean = parameter(3), variance = parameter(4);
+  const ValueId epsilon = c.scalar(c.real("epsilon", 1e-5F), variance);
+  const ValueId factor = c.div(scale, c.apply(Fn::sqrt, {c.add(variance, epsilon)}));
+  const ValueId shift = c.sub(bias, c.mul(mean, factor));
+  return c.cast(c.add(c.mul(c.cast(x, type), factor), shift), c.type(x));
+}
+
+/// `parameter` with exactly the dimensions of `x` from `axis` on, or `no_value` if it varies before them.
+ValueId fitted(Call& c, ValueId parameter, ValueId x, int64_t axis) {
+  const Shape whole = c.shape(x), normalised(whole.begin() + axis, whole.end());
+  Shape shape = c.shape(parameter);
+  if (broadcast_shapes(whole, shape) != whole) {
+    throw UserError("its scale or bias has shape {}, which does not broadcast to {}", shape_text(shape),
+                    shape_text(whole));
+  }
+  while (shape.size() > normalised.size() && shape.front() == 1) shape.erase(shape.begin());
+  return shape.size() > normalised.size() ? no_value : c.expand(c.reshape(parameter, shape), normalised);
+}
+
+Norm read_norm(Call& c, ValueId x, Norm::Kind kind) {
+  check_stash_type(c, x);
+  return {kind, checked_axis(c.integer("axis", -1), c.rank(x)), c.real("epsilon", 1e-5F)};
+}
+
+ValueId emit_norm(Call& c, const Norm& norm, ValueId x, ValueId scale, ValueId bias) {
+  const ValueId own_scale = fitted(c, scale, x, norm.axis);
+  const ValueId own_bias =
+      bias == no_value || own_scale == no_value ? no_value : fitted(c, bias, x, norm.axis);
+  ValueId y = c.emit(norm, {x, own_scale, own_bias});
+  if (own_scale == no_value) y = c.mul(y, scale);
+  return own_bias == no_value && bias != no_value ? c.add(y, bias) : y;
+}
+
+ValueId layer_norm(Call& c) {
+  const ValueId x = c.input(0);
+  const Norm norm = read_norm(c, x, Norm::Kind::layer);
+  if (c.wants(1) || c.wants(2)) {
+    const DType stashed = element_type(c.integer("stash_type", 1), "its stash_type");
+    const Shape axes = axis_range(norm.axis, c.rank(x));
+    const ValueId wide = c.widened(x), mean = c.reduce(Reduce::Kind::mean, wide, axes),
+                  centred = c.sub(wide, mean);
+    const ValueId variance = c.reduce(Reduce::Kind::mean, c.mul(centred, centred), axes);
+    const ValueId deviation = c.apply(Fn::sqrt, {c.add(variance, c.scalar(norm.epsilon, wide))});
+    c.set_output(1, c.cast(mean, stashed));
+    c.set_output(2, c.cast(c.div(c.scalar(1, wide), deviation), stashed));
+  }
+  return emit_norm(c, norm, x, c.input(1), c.optional_input(2));
+}
+
+ValueId rms_norm(Call& c) {
+  const ValueId x = c.input(0), scale = c.input(1);
+  return c.cast(emit_norm(c, read_norm(c, x, Norm::Kind::rms), x, scale, no_value), c.type(scale));
+}
+
+/// Applies inputs 1 and 2, a scale and a bias for each entry of dimension 1.
+ValueId scaled_and_shifted(Call& c, ValueId x) {
+  const ValueId scaled = c.mul(x, per_channel(c, 1, c.shape(x)[1], c.rank(x)));
+  return c.add(scaled, per_channel(c, 2, c.shape(x)[1], c.rank(x)));
+}
+
+ValueId instance_norm(Call& c) {
+  return scaled_and_shifted(c, c.emit(Norm{.axis = 2, .epsilon = c.real("epsilon", 1e-5F)}, {c.input(0, 3)}));
+}
+
+ValueId group_norm(Call& c) {
+  const ValueId x = c.input(0, 2);
+  const Shape shape = c.shape(x);
+  const auto groups = c.required<int64_t>("num_groups");
+  if (groups < 1 || shape[1] % groups != 0) {
+    throw UserError("{} channels do not divide into {} groups", shape[1], groups);
+  }
+  check_stash_type(c, x);
+  const ValueId grouped = c.reshape(x, {shape[0], groups, count_between(shape, 1, c.rank(x)) / groups});
+  const ValueId y = c.emit(Norm{.axis = 2, .epsilon = c.real("epsilon", 1e-5F)}, {grouped});
+  // Before opset 21 the scale and bias are for each group, not each channel.
+  return c.opset() < 21 ? c.reshape(scaled_and_shifted(c, y), shape)
+                        : scaled_and_shifted(c, c.reshape(y, shape));
+}
+
+ValueId lp_norm(Call& c) {
+  const ValueId x = c.widened(c.input(0));
+  const Shape axes{checked_axis(c.integer("axis", -1), c.rank(x))};
+  const bool taxicab = c.integer("p", 2) == 1;
+  if (!taxicab) c.expect("p", 2);
+  ValueId length = c.reduce(Reduce::Kind::sum, taxicab ? c.apply(Fn::abs, {x}) : c.mul(x, x), axes);
+  if (!taxicab) length = c.apply(Fn::sqrt, {length});
+  const ValueId zero = c.scalar(0, x);
+  return c.cast(c.apply(Fn::select, {c.apply(Fn::equal, {length, zero}), zero, c.div(x, length)}),
+                c.type(c.input(0)));
+}
+
+/// The mean square over neighbouring channels is an average pool, with the channels as its height.
+ValueId local_response_norm(Call& c) {
+  const ValueId x = c.widened(c.input(0, 2));
+  const Shape shape = c.shape(x);
+  const auto size = c.required<int64_t>("size");
+  if (size < 1 || size > (1 << 24)) throw UserError("its size, {}, is out of range", size);
+  const Pool window{Pool::Kind::average, {size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}, true};
+  const ValueId squares = c.reshape(c.mul(x, x), {shape[0], 1, shape[1], count_between(shape, 2, c.rank(x))});
+  const ValueId energy = c.scaled(c.reshape(c.emit(window, {squares}), shape), c.real("alpha", 1e-4F));
+  const ValueId base = c.add(energy, c.scalar(c.real("bias", 1), x));
+  return c.cast(c.div(x, c.apply(Fn::pow, {base, c.scalar(c.real("beta", 0.75F), x)})), c.type(c.input(0)));
+}
+
+template <bool log>
+ValueId softmax(Call& c) {
+  const ValueId x = c.input(0);
+  const int64_t axis = checked_axis(c.integer("axis", c.opset() < 13 ? 1 : -1), c.rank(x));
+  if (c.opset() >= 13) return c.emit(Softmax{axis, log}, {x});
+  // Before opset 13 it runs over all the dimensions from `axis` on, as one.
+  Shape merged = c.shape(x);
+  merged[axis] = count_between(merged, axis, c.rank(x));
+  merged.resize(axis + 1);
+  return c.reshape(c.emit(Softmax{axis, log}, {c.reshape(x, merged)}), c.shape(x));
+}
+
+constexpr Converter table[] = {
+    {"BatchNormalization", batch_norm},
+    {"GroupNormalization", group_norm},
+    {"InstanceNormalization", instance_norm},
+    {"LRN", local_response_norm},
+    {"LayerNormalization", layer_norm},
+    {"LogSoftmax", softmax<true>},
+    {"LpNormalization", lp_norm},
+    {"RMSNormalization", rms_norm},
+    {"Softmax", softmax<false>},
+};
+
+}  // namespace
+
+std::span<const Converter> norm_converters() { return table; }
+
+}  // namespace ridgeline::importer

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "ir/graph.h"
+
+namespace ridgeline::importer {
+
+class Call;
+
+/// Emits the IR for one node and returns its first output. Any others go through Call::set_output.
+using Convert = ValueId (*)(Call&);
+
+struct Converter {
+  /// The ONNX operator.
+  std::string_view type;
+  Convert convert;
+};
+
+/// Null if the operator is not supported.
+Convert find_converter(std::string_view type);
+
+/// The table of each family, from convert_FAMILY.cpp.
+std::span<const Converter> attention_converters();
+std::span<const Converter> constant_converters();
+std::span<const Converter> elementwise_converters();
+std::span<const Converter> indexing_converters();
+std::span<const Converter> matmul_converters();
+std::span<const Converter> norm_converters();
+std::span<const Converter> reduce_converters();
+std::span<const Converter> shape_converters();
+std::span<const Converter> spatial_converters();
+
+}  // namespace ridgeline::importer

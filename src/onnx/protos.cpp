@@ -1,0 +1,204 @@
+#include "onnx/protos.h"
+
+#include <fmt/format.h>
+#include <onnx/onnx_pb.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <fstream>
+#include <optional>
+
+#include "base/error.h"
+#include "onnx/limits.h"
+#include "onnx/tensor_file.h"
+
+namespace ridgeline::importer {
+namespace {
+
+namespace fs = std::filesystem;
+using onnx::TensorProto;
+
+struct OpenFile {
+  std::ifstream stream;
+  uint64_t size = 0;
+};
+
+/// Only a regular file has a size, so a folder or a pipe fails here and is never opened.
+OpenFile open_file(const fs::path& path, std::string_view remedy) {
+  std::error_code error;
+  const uint64_t size = fs::file_size(path, error);
+  std::ifstream stream;
+  if (!error) stream.open(path, std::ios::binary);
+  if (!stream.is_open()) {
+    throw UserError("cannot read '{}': {}. {}", path.string(), error ? error.message() : std::strerror(errno),
+                    remedy);
+  }
+  return {std::move(stream), size};
+}
+
+struct ExternalData {
+  fs::path location;
+  uint64_t offset = 0;
+  std::optional<uint64_t> length;
+};
+
+ExternalData external_data(const TensorProto& proto, std::string_view what) {
+  const auto number = [&](const onnx::StringStringEntryProto& entry) {
+    const std::string& text = entry.value();
+    uint64_t value = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size()) {
+      throw UserError("{} gives '{}' as the {} of its external data. Export the model again", what, text,
+                      entry.key());
+    }
+    return value;
+  };
+  ExternalData data;
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") data.location = entry.value();
+    if (entry.key() == "offset") data.offset = number(entry);
+    if (entry.key() == "length") data.length = number(entry);
+  }
+  // The test is on the name alone: download caches fill a model's folder with links to files elsewhere.
+  const bool climbs = std::find(data.location.begin(), data.location.end(), "..") != data.location.end();
+  if (data.location.empty() || data.location.is_absolute() || climbs ||
+      data.location.native().find('\0') != std::string::npos) {
+    throw UserError(
+        "{} keeps its data in '{}', which is not a file inside the model's folder. Save the model with its "
+        "weights beside it",
+        what, data.location.c_str());
+  }
+  return data;
+}
+
+Tensor read_external(const TensorProto& proto, DType type, Shape shape, const fs::path& folder,
+                     std::string_view what) {
+  const ExternalData data = external_data(proto, what);
+  const fs::path path = folder / data.location;
+  const uint64_t bytes = element_count(shape) * size_of(type);
+  if (data.length && *data.length != bytes) {
+    throw UserError("{} needs {} bytes, but the model gives it {} bytes of '{}'. Export the model again",
+                    what, bytes, *data.length, path.string());
+  }
+  OpenFile file = open_file(path, fmt::format("It holds {}: keep it beside the model", what));
+  if (data.offset > file.size || bytes > file.size - data.offset) {
+    throw UserError(
+        "the weights file '{}' is too short: it has {} bytes, and {} needs {} from offset {}. Copy or "
+        "download it again",
+        path.string(), file.size, what, bytes, data.offset);
+  }
+  Tensor tensor(type, std::move(shape));
+  file.stream.seekg(static_cast<std::streamoff>(data.offset));
+  if (!file.stream.read(tensor.elements<char>().data(), static_cast<std::streamsize>(bytes))) {
+    throw UserError("cannot read {} from '{}'. Copy or download the file again", what, path.string());
+  }
+  return tensor;
+}
+
+/// Protobuf's buffer is not aligned as a Tensor is, so it is copied, and freed before the next one is.
+Tensor take_raw(TensorProto& proto, DType type, Shape shape, std::string_view what) {
+  const std::unique_ptr<std::string> raw(proto.release_raw_data());
+  const uint64_t bytes = element_count(shape) * size_of(type);
+  if (raw->size() != bytes) {
+    throw UserError("{} is {} {}, which takes {} bytes, but it holds {}. Export it again", what,
+                    name_of(type), shape_text(shape), bytes, raw->size());
+  }
+  Tensor tensor(type, std::move(shape));
+  std::memcpy(tensor.bytes().data(), raw->data(), bytes);
+  return tensor;
+}
+
+template <class Stored>
+Tensor take_field(google::protobuf::RepeatedField<Stored>& field, DType type, Shape shape,
+                  std::string_view what) {
+  google::protobuf::RepeatedField<Stored> values;
+  values.Swap(&field);
+  if (values.size() != element_count(shape)) {
+    throw UserError("{} has shape {}, but it holds {} values. Export it again", what, shape_text(shape),
+                    values.size());
+  }
+  Tensor tensor(type, std::move(shape));
+  // A type narrower than its field, FP16's bits included, lies in the low bytes.
+  const size_t width = size_of(type);
+  std::byte* next = tensor.bytes().data();
+  for (const Stored& value : values)
+    next = std::copy_n(reinterpret_cast<const std::byte*>(&value), width, next);
+  return tensor;
+}
+
+Tensor take_elements(TensorProto& proto, DType type, const Shape& shape, const fs::path& folder,
+                     std::string_view what) {
+  if (proto.data_location() == TensorProto::EXTERNAL) return read_external(proto, type, shape, folder, what);
+  if (!proto.raw_data().empty()) return take_raw(proto, type, shape, what);
+  switch (type) {
+    case DType::f32: return take_field(*proto.mutable_float_data(), type, shape, what);
+    case DType::f64: return take_field(*proto.mutable_double_data(), type, shape, what);
+    case DType::i64: return take_field(*proto.mutable_int64_data(), type, shape, what);
+    case DType::u32:
+    case DType::u64: return take_field(*proto.mutable_uint64_data(), type, shape, what);
+    default: return take_field(*proto.mutable_int32_data(), type, shape, what);
+  }
+}
+
+}  // namespace
+
+bool parse_file(const fs::path& path, google::protobuf::MessageLite& message) {
+  OpenFile file = open_file(path, "Give the path of a readable file");
+  if (file.size > std::numeric_limits<int32_t>::max()) {
+    throw UserError("'{}' is past the 2 GiB that an ONNX file can hold. Save its tensors as external data",
+                    path.string());
+  }
+  return message.ParseFromIstream(&file.stream);
+}
+
+DType element_type(int64_t code, std::string_view what) {
+  switch (code) {
+    case TensorProto::FLOAT: return DType::f32;
+    case TensorProto::FLOAT16: return DType::f16;
+    case TensorProto::BFLOAT16: return DType::bf16;
+    case TensorProto::DOUBLE: return DType::f64;
+    case TensorProto::INT8: return DType::i8;
+    case TensorProto::INT16: return DType::i16;
+    case TensorProto::INT32: return DType::i32;
+    case TensorProto::INT64: return DType::i64;
+    case TensorProto::UINT8: return DType::u8;
+    case TensorProto::UINT16: return DType::u16;
+    case TensorProto::UINT32: return DType::u32;
+    case TensorProto::UINT64: return DType::u64;
+    case TensorProto::BOOL: return DType::boolean;
+    default: break;
+  }
+  const bool named = code >= 0 && code <= TensorProto::DataType_MAX;
+  throw UserError(
+      "{} has element type {}, which is not supported. Use floats of 16 to 64 bits, integers of 8 to 64 bits "
+      "or booleans",
+      what, named ? TensorProto::DataType_Name(static_cast<int>(code)) : std::to_string(code));
+}
+
+Tensor take_tensor(TensorProto& proto, const fs::path& folder, std::string_view what) {
+  const DType type = element_type(proto.data_type(), what);
+  const Shape shape(proto.dims().begin(), proto.dims().end());
+  check_size(shape, what);
+  Tensor tensor = take_elements(proto, type, shape, folder, what);
+  if (type == DType::boolean) {
+    for (uint8_t& element : tensor.elements<uint8_t>()) element = element != 0;
+  }
+  return tensor;
+}
+
+}  // namespace ridgeline::importer
+
+namespace ridgeline {
+
+NamedTensor read_tensor_file(const std::filesystem::path& path) {
+  onnx::TensorProto proto;
+  if (!importer::parse_file(path, proto) || !proto.has_data_type()) {
+    throw UserError("'{}' is damaged or is not an ONNX tensor. Write it again with onnx.save_tensor",
+                    path.string());
+  }
+  return {proto.name(),
+          importer::take_tensor(proto, path.parent_path(), fmt::format("the tensor in '{}'", path.string()))};
+}
+
+}  // namespace ridgeline

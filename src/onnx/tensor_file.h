@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/tensor.h"
+
+namespace ridgeline {
+
+struct NamedTensor {
+  /// "" if the file gives none.
+  std::string name;
+  Tensor tensor;
+};
+
+/// Reads a `.pb` file that holds one ONNX TensorProto. A failure is a UserError that names the file.
+NamedTensor read_tensor_file(const std::filesystem::path& path);
+
+}  // namespace ridgeline
