@@ -1,0 +1,173 @@
+// Fused attention, with a running softmax over blocks of keys.
+//
+// All of a task's matrices are held transposed, with a column for each query. Vectors then run across
+// queries, so the softmax needs no sum across lanes, and k and v are read where they lie, without packing.
+
+#include <algorithm>
+#include <limits>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/routines.h"
+#include "backends/cpu/threads.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+/// An operand of rank 4.
+struct Heads {
+  DType type = DType::f32;
+  int64_t element_size = 0;
+  Shape strides;
+
+  Heads() = default;
+  Heads(const Operand& operand, const Shape& shape)
+      : type(operand.type),
+        element_size(static_cast<int64_t>(size_of(type))),
+        strides(broadcast_strides(operand.shape, operand.layout.strides, shape)) {}
+  explicit Heads(const Operand& operand) : Heads(operand, operand.shape) {}
+
+  auto* at(auto* first, int64_t batch, int64_t head, int64_t row, int64_t column = 0) const {
+    return advanced(first, batch * strides[0] + head * strides[1] + row * strides[2] + column * strides[3],
+                    element_size);
+  }
+};
+
+/// A block of k or v as floats.
+struct Matrix {
+  const float* first;
+  int64_t row_stride, column_stride;
+};
+
+class AttentionKernel final : public HostKernel {
+ public:
+  AttentionKernel(const Attention& op, const Problem& problem, const Schedule& schedule)
+      : op_(op),
+        q_(*problem.input(Attention::q)),
+        k_(*problem.input(Attention::k)),
+        v_(*problem.input(Attention::v)),
+        out_(problem.outputs[0]),
+        batches_(problem.outputs[0].shape[0]),
+        heads_(problem.outputs[0].shape[1]),
+        queries_(problem.outputs[0].shape[2]),
+        keys_(problem.input(Attention::k)->shape[2]),
+        depth_(problem.input(Attention::k)->shape[3]),
+        width_(problem.outputs[0].shape[3]),
+        query_block_(std::min(schedule.queries, round_up(queries_, lanes))),
+        key_block_(std::min(schedule.keys, keys_)),
+        threads_(schedule.threads) {
+    if (const Operand* mask = problem.input(Attention::mask))
+      mask_ = {*mask, {batches_, heads_, queries_, keys_}};
+  }
+
+  int64_t workspace_bytes() const override { return threads_ * scratch_floats() * int64_t{sizeof(float)}; }
+
+  void run(const Arguments& arguments) const override {
+    const int64_t blocks = ceil_div(queries_, query_block_);
+    parallel_ranges(threads_, batches_ * heads_ * blocks, [&](int64_t begin, int64_t end, int thread) {
+      float* scratch = static_cast<float*>(arguments.workspace) + thread * scratch_floats();
+      for (int64_t task = begin; task < end; ++task) {
+        // Early and late blocks alternate, since under a causal mask the late ones see more keys.
+        const int64_t turn = task % blocks;
+        const int64_t block = turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2;
+        attend(arguments, task / blocks / heads_, task / blocks % heads_, block * query_block_, scratch);
+      }
+    });
+  }
+
+ private:
+  int64_t spare_floats() const {
+    return std::max(std::max(query_block_, key_block_) * std::max(depth_, width_), query_block_ * key_block_);
+  }
+  int64_t scratch_floats() const {
+    return round_up(query_block_ * (depth_ + key_block_ + width_ + 2) + spare_floats(), lanes);
+  }
+
+  /// Loads `tile` into dense rows of `columns` floats, with zeros after its own columns.
+  void load_padded(float* to, const void* from, DType type, const Tile& tile, int64_t columns,
+                   float* spare) const {
+    if (tile.columns == columns) return elements_.load(to, from, type, tile);
+    elements_.load(spare, from, type, tile);
+    std::fill_n(to, tile.rows * columns, 0.F);
+    elements_.store(to, spare, DType::f32, {tile.rows, tile.columns, columns, 1});
+  }
+
+  Matrix as_floats(const Heads& operand, const void* first, int64_t rows, int64_t columns,
+                   float* spare) const {
+    const Tile tile{rows, columns, operand.strides[2], operand.strides[3]};
+    if (operand.type == DType::f32)
+      return {static_cast<const float*>(first), tile.row_stride, tile.column_stride};
+    elements_.load(spare, first, operand.type, tile);
+    return {spare, columns, 1};
+  }
+
+  void attend(const Arguments& arguments, int64_t batch, int64_t head, int64_t first_query,
+              float* scratch) const {
+    const int64_t queries = std::min(query_block_, queries_ - first_query);
+    const int64_t columns = round_up(queries, lanes);
+    float* q = scratch;
+    float* scores = q + depth_ * columns;
+    float* weighted = scores + key_block_ * columns;
+    float* total = weighted + width_ * columns;
+    float* largest = total + columns;
+    float* spare = largest + columns;
+
+    load_padded(q, q_.at(arguments.inputs[Attention::q], batch, head, first_query), q_.type,
+                {depth_, queries, q_.strides[3], q_.strides[2]}, columns, spare);
+    std::fill_n(largest, columns, static_cast<float>(op_.scale));
+    matrices_.scale_columns(q, largest, depth_, columns);
+    std::fill_n(weighted, width_ * columns, 0.F);
+    std::fill_n(total, columns, 0.F);
+    std::fill_n(largest, columns, -infinity);
+
+    const int64_t visible = op_.causal ? std::min(keys_, first_query + queries) : keys_;
+    for (int64_t first_key = 0; first_key < visible; first_key += key_block_) {
+      const int64_t keys = std::min(key_block_, visible - first_key);
+      const bool masked = !mask_.strides.empty();
+      if (masked) {
+        load_padded(scores, mask_.at(arguments.inputs[Attention::mask], batch, head, first_query, first_key),
+                    mask_.type, {keys, queries, mask_.strides[3], mask_.strides[2]}, columns, spare);
+      }
+      const Matrix k =
+          as_floats(k_, k_.at(arguments.inputs[Attention::k], batch, head, first_key), keys, depth_, spare);
+      matrices_.multiply({scores, k.first, q, keys, columns, depth_, columns, k.row_stride, k.column_stride,
+                          columns, masked});
+      if (op_.causal) {
+        for (int64_t key = std::max(first_key, first_query + 1); key < first_key + keys; ++key) {
+          std::fill_n(scores + (key - first_key) * columns, key - first_query, -infinity);
+        }
+      }
+      matrices_.absorb({scores, weighted, largest, total, keys, width_, columns});
+      const Matrix v =
+          as_floats(v_, v_.at(arguments.inputs[Attention::v], batch, head, first_key), keys, width_, spare);
+      matrices_.multiply({weighted, v.first, scores, width_, columns, keys, columns, v.column_stride,
+                          v.row_stride, columns, true});
+    }
+
+    for (int64_t i = 0; i < columns; ++i) total[i] = total[i] == 0 && op_.zero_masked_rows ? 0 : 1 / total[i];
+    matrices_.scale_columns(weighted, total, width_, columns);
+    elements_.load(spare, weighted, DType::f32, {queries, width_, 1, columns});
+    elements_.store(out_.at(arguments.outputs[0], batch, head, first_query), spare, out_.type,
+                    {queries, width_, out_.strides[2], out_.strides[3]});
+  }
+
+  const ElementRoutines& elements_ = element_routines();
+  const MatrixRoutines& matrices_ = matrix_routines();
+  Attention op_;
+  Heads q_, k_, v_, out_, mask_;
+  int64_t batches_, heads_, queries_, keys_;
+  /// The last dimensions of k and of v.
+  int64_t depth_, width_;
+  int64_t query_block_, key_block_;
+  int threads_;
+};
+
+}  // namespace
+
+KernelPointer make_kernel(const Attention& op, const Problem& problem, const Schedule& schedule) {
+  require_floats(problem);
+  return std::make_shared<AttentionKernel>(op, problem, schedule);
+}
+
+}  // namespace ridgeline::cpu

@@ -1,0 +1,133 @@
+#include "backends/cpu/kernels/integers.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace ridgeline::cpu {
+namespace {
+
+using Integer = int64_t;
+/// Arithmetic that may overflow is done in this, which wraps.
+using Bits = uint64_t;
+
+template <class Out, class In = Integer, class Function>
+Map map_of(Function /*function*/) {
+  return [](void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      static_cast<Out*>(out)[i] = Function()(static_cast<const In*>(a)[i], static_cast<const In*>(b)[i]);
+    }
+  };
+}
+
+void select(void* out, const void* condition, const void* a, const void* b, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const bool first = static_cast<const float*>(condition)[i] != 0;
+    static_cast<Integer*>(out)[i] = static_cast<const Integer*>(first ? a : b)[i];
+  }
+}
+
+Integer negated(Integer a) { return static_cast<Integer>(-static_cast<Bits>(a)); }
+Integer remainder(Integer a, Integer b) { return b == 0 || b == -1 ? 0 : a % b; }
+
+/// A negative power is the truncated reciprocal.
+Integer power(Integer base, Integer exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  Bits result = 1;
+  auto square = static_cast<Bits>(base);
+  for (auto left = static_cast<Bits>(exponent); left != 0; left /= 2, square *= square) {
+    if (left % 2 != 0) result *= square;
+  }
+  return static_cast<Integer>(result);
+}
+
+template <class Body>
+auto with_integer(DType type, Body body) {
+  switch (type) {
+    case DType::i8: return body(int8_t{});
+    case DType::i16: return body(int16_t{});
+    case DType::i32: return body(int32_t{});
+    case DType::u8: return body(uint8_t{});
+    case DType::u16: return body(uint16_t{});
+    case DType::u32: return body(uint32_t{});
+    default: return body(int64_t{});
+  }
+}
+
+}  // namespace
+
+Map integer_map(Fn fn) {
+  using I = Integer;
+  switch (fn) {
+    case Fn::add: return map_of<Bits, Bits>([](Bits a, Bits b) { return a + b; });
+    case Fn::sub: return map_of<Bits, Bits>([](Bits a, Bits b) { return a - b; });
+    case Fn::mul: return map_of<Bits, Bits>([](Bits a, Bits b) { return a * b; });
+    case Fn::div: return map_of<I>([](I a, I b) { return b == 0 ? 0 : b == -1 ? negated(a) : a / b; });
+    case Fn::fmod: return map_of<I>([](I a, I b) { return remainder(a, b); });
+    case Fn::mod:
+      return map_of<I>([](I a, I b) {
+        const I rest = remainder(a, b);
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+      });
+    case Fn::pow: return map_of<I>([](I a, I b) { return power(a, b); });
+    case Fn::min: return map_of<I>([](I a, I b) { return std::min(a, b); });
+    case Fn::max: return map_of<I>([](I a, I b) { return std::max(a, b); });
+    case Fn::neg: return map_of<I>([](I a, I) { return negated(a); });
+    case Fn::abs: return map_of<I>([](I a, I) { return a < 0 ? negated(a) : a; });
+    case Fn::sign: return map_of<I>([](I a, I) { return std::clamp<I>(a, -1, 1); });
+    case Fn::floor:
+    case Fn::ceil:
+    case Fn::round: return integer_wrap(DType::i64);
+    case Fn::relu: return map_of<I>([](I a, I) { return std::max<I>(a, 0); });
+    case Fn::equal: return map_of<float>([](I a, I b) { return a == b; });
+    case Fn::less: return map_of<float>([](I a, I b) { return a < b; });
+    case Fn::less_equal: return map_of<float>([](I a, I b) { return a <= b; });
+    case Fn::select: return select;
+    default: return nullptr;
+  }
+}
+
+Map integer_wrap(DType type) {
+  return with_integer(type, []<class T>(T) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number.
+    return map_of<Integer>([](Integer a, Integer) -> Integer { return static_cast<T>(a); });
+  });
+}
+
+Map float_to_integer(DType type) {
+  return with_integer(type, []<class T>(T) {
+    return map_of<Integer, float>([](float a, float) -> Integer {
+      using Limits = std::numeric_limits<T>;
+      if (std::isnan(a)) return 0;
+      if (a <= static_cast<float>(Limits::min())) return Limits::min();
+      return a >= static_cast<float>(Limits::max()) ? Limits::max() : static_cast<Integer>(a);
+    });
+  });
+}
+
+Map integer_to_float() {
+  return map_of<float>([](Integer a, Integer) { return static_cast<float>(a); });
+}
+
+void load_integers(int64_t* to, const void* from, DType type, const Tile& tile) {
+  with_integer(type, [=]<class T>(T) {
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      const T* row = static_cast<const T*>(from) + r * tile.row_stride;
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number.
+      for (int64_t c = 0; c < tile.columns; ++c) to[r * tile.columns + c] = row[c * tile.column_stride];
+    }
+  });
+}
+
+void store_integers(void* to, const int64_t* from, DType type, const Tile& tile) {
+  with_integer(type, [=]<class T>(T) {
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      T* row = static_cast<T*>(to) + r * tile.row_stride;
+      for (int64_t c = 0; c < tile.columns; ++c) {
+        row[c * tile.column_stride] = static_cast<T>(from[r * tile.columns + c]);
+      }
+    }
+  });
+}
+
+}  // namespace ridgeline::cpu

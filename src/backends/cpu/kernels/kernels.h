@@ -1,0 +1,56 @@
+#pragma once
+
+#include "backends/cpu/staging.h"
+
+// The kernels of the provider "highway". Each maker throws UserError, with the reason, for a problem that it
+// cannot take.
+
+namespace ridgeline::cpu {
+
+/// A tactic's settings.
+struct Schedule {
+  int threads = 1;
+  /// How many elements a Pointwise works on at a time.
+  int64_t tile = 1024;
+  /// How many queries and keys an Attention does.
+  int64_t queries = 64;
+  int64_t keys = 128;
+};
+
+KernelPointer make_kernel(const Pointwise& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Attention& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Softmax& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Reduce& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const CumSum& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Pool& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Resize& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Concat& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Pad& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Gather& op, const Problem& problem, const Schedule& schedule);
+
+/// Throws UserError unless the first input is f32, f16 or bf16.
+void require_floats(const Problem& problem);
+
+/// A dense tensor as outer x length x inner, about one of its axes.
+struct Lines {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+
+  Lines() = default;
+  Lines(const Shape& shape, size_t axis) : length(shape[axis]) {
+    for (size_t i = 0; i < axis; ++i) outer *= shape[i];
+    for (size_t i = axis + 1; i < shape.size(); ++i) inner *= shape[i];
+  }
+};
+
+/// The address `count` elements after `first`.
+inline const void* advanced(const void* first, int64_t count, int64_t element_size) {
+  return static_cast<const std::byte*>(first) + count * element_size;
+}
+inline void* advanced(void* first, int64_t count, int64_t element_size) {
+  return static_cast<std::byte*>(first) + count * element_size;
+}
+
+}  // namespace ridgeline::cpu

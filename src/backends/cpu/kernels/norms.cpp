@@ -1,0 +1,162 @@
+// Norm and Softmax: each row is read once, and stays in the cache for its later passes.
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/routines.h"
+#include "backends/cpu/threads.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+/// Gives the rows of dense operands as floats: in place if they are f32, else in the workspace.
+class RowKernel : public HostKernel {
+ public:
+  int64_t workspace_bytes() const override {
+    return converts_ ? threads_ * buffers * round_up(length_, lanes) * int64_t{sizeof(float)} : 0;
+  }
+
+ protected:
+  static constexpr int64_t buffers = 2;
+
+  RowKernel(const Problem& problem, int64_t length, int threads)
+      : problem_(problem),
+        length_(length),
+        rows_(element_count(problem.outputs[0].shape) / length),
+        threads_(threads) {
+    for (const std::optional<Operand>& input : problem.inputs)
+      converts_ |= input && input->type != DType::f32;
+    for (const Operand& output : problem.outputs) converts_ |= output.type != DType::f32;
+  }
+
+  float* buffer(const Arguments& arguments, int thread, int index) const {
+    if (!converts_) return nullptr;
+    return static_cast<float*>(arguments.workspace) + (thread * buffers + index) * round_up(length_, lanes);
+  }
+
+  /// Null if the input is left out.
+  const float* read(const Arguments& arguments, size_t input, int64_t row, float* buffer) const {
+    const Operand* operand = problem_.input(input);
+    if (operand == nullptr) return nullptr;
+    const void* first = arguments.inputs[input];
+    if (operand->type == DType::f32) return static_cast<const float*>(first) + row * length_;
+    elements_.load(buffer, advanced(first, row * length_, sizeof(Half)), operand->type, {1, length_});
+    return buffer;
+  }
+
+  /// Where to compute a row of an output, which `write` is then given.
+  float* place(const Arguments& arguments, size_t output, int64_t row, float* buffer) const {
+    if (problem_.outputs[output].type != DType::f32) return buffer;
+    return static_cast<float*>(arguments.outputs[output]) + row * length_;
+  }
+
+  void write(const Arguments& arguments, size_t output, int64_t row, const float* values) const {
+    const DType type = problem_.outputs[output].type;
+    if (type == DType::f32) return;
+    elements_.store(advanced(arguments.outputs[output], row * length_, sizeof(Half)), values, type,
+                    {1, length_});
+  }
+
+  const ElementRoutines& elements_ = element_routines();
+  const RowRoutines& routines_ = row_routines();
+  Problem problem_;
+  int64_t length_;
+  int64_t rows_;
+  int threads_;
+  bool converts_ = false;
+};
+
+class NormKernel final : public RowKernel {
+ public:
+  NormKernel(const Norm& op, const Problem& problem, int64_t length, int threads)
+      : RowKernel(problem, length, threads), op_(op) {}
+
+  void run(const Arguments& arguments) const override {
+    parallel_ranges(threads_, rows_, [&](int64_t begin, int64_t end, int thread) {
+      float* first = buffer(arguments, thread, 0);
+      float* second = buffer(arguments, thread, 1);
+      NormRow row{.scale = read(arguments, Norm::scale, 0, nullptr),
+                  .bias = read(arguments, Norm::bias, 0, nullptr),
+                  .count = length_,
+                  .epsilon = static_cast<float>(op_.epsilon),
+                  .centre = op_.kind == Norm::Kind::layer};
+      for (int64_t r = begin; r < end; ++r) {
+        row.x = read(arguments, Norm::x, r, first);
+        row.residual = read(arguments, Norm::residual, r, second);
+        row.out = place(arguments, 0, r, first);
+        row.sum = op_.keep_sum ? place(arguments, 1, r, second) : row.out;
+        if (op_.keep_sum && row.residual == nullptr) std::copy_n(row.x, length_, row.sum);
+        routines_.normalise(row);
+        write(arguments, 0, r, row.out);
+        if (op_.keep_sum) write(arguments, 1, r, row.sum);
+      }
+    });
+  }
+
+ private:
+  Norm op_;
+};
+
+class SoftmaxKernel final : public RowKernel {
+ public:
+  SoftmaxKernel(const Softmax& op, const Problem& problem, int threads)
+      : RowKernel(problem, problem.outputs[0].shape[op.axis], threads), log_(op.log) {}
+
+  void run(const Arguments& arguments) const override {
+    parallel_ranges(threads_, rows_, [&](int64_t begin, int64_t end, int thread) {
+      float* values = buffer(arguments, thread, 0);
+      for (int64_t r = begin; r < end; ++r) {
+        float* out = place(arguments, 0, r, values);
+        routines_.softmax(out, read(arguments, 0, r, values), length_, log_);
+        write(arguments, 0, r, out);
+      }
+    });
+  }
+
+ private:
+  bool log_;
+};
+
+}  // namespace
+
+KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule& schedule) {
+  require_floats(problem);
+  Problem wanted = problem;
+  const Operand& output = problem.outputs[0];
+  // The rows may come in any order, as long as it is the same in all.
+  Shape order = dimension_order(output.shape, output.layout);
+  std::erase_if(order, [&](int64_t axis) { return axis >= op.axis; });
+  int64_t length = 1;
+  for (int64_t axis = op.axis; axis < std::ssize(output.shape); ++axis) {
+    order.push_back(axis);
+    length *= output.shape[axis];
+  }
+  const Layout layout{strides_in_order(output.shape, order)};
+  for (size_t i = 0; i < wanted.inputs.size(); ++i) {
+    std::optional<Operand>& input = wanted.inputs[i];
+    if (!input) continue;
+    if (i == Norm::scale || i == Norm::bias) {
+      want_row_major(*input, DType::f32);
+    } else {
+      want(*input, input->type, layout);
+    }
+  }
+  for (Operand& result : wanted.outputs) want(result, result.type, layout);
+  return staged(problem, wanted, std::make_shared<NormKernel>(op, wanted, length, schedule.threads),
+                schedule.threads);
+}
+
+KernelPointer make_kernel(const Softmax& op, const Problem& problem, const Schedule& schedule) {
+  require_floats(problem);
+  Problem wanted = problem;
+  Operand& output = wanted.outputs[0];
+  Shape order = dimension_order(output.shape, output.layout);
+  std::erase(order, op.axis);
+  order.push_back(op.axis);
+  want(output, output.type, {strides_in_order(output.shape, order)});
+  want(*wanted.inputs[0], wanted.inputs[0]->type, output.layout);
+  return staged(problem, wanted, std::make_shared<SoftmaxKernel>(op, wanted, schedule.threads),
+                schedule.threads);
+}
+
+}  // namespace ridgeline::cpu

@@ -1,0 +1,120 @@
+#include "backends/cpu/kernels/program.h"
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/integers.h"
+#include "base/error.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+/// Builds a Program in which every value has a register of its own.
+class Translator {
+ public:
+  explicit Translator(Program& program) : program_(program) {}
+
+  int translate(const Instruction& step, const std::vector<Instruction>& all, const std::vector<int>& held) {
+    if (step.fn == Fn::input) {
+      program_.loads.push_back({step.integer, program_.registers});
+      return program_.registers++;
+    }
+    if (step.fn == Fn::constant) return constant(step);
+    std::array<int, 3> operands{};
+    for (size_t i = 0; i < operands.size(); ++i)
+      operands[i] = held[step.operands[i < step.operands.size() ? i : 0]];
+    const Instruction& last = all[step.operands.back()];
+    if (step.fn == Fn::cast) return cast(operands[0], last.type, step.type);
+    if (held_as_integer(last.type)) {
+      const int result = call(integer_map(step.fn), operands);
+      return held_as_integer(step.type) ? cast(result, DType::i64, step.type) : result;
+    }
+    if (step.fn == Fn::pow && last.fn == Fn::constant && (last.real == 2 || last.real == 3)) {
+      const int square = call(routines_.map(Fn::mul), operands[0]);
+      return last.real == 2 ? square : call(routines_.map(Fn::mul), {square, operands[0], square});
+    }
+    return call(routines_.map(step.fn), operands);
+  }
+
+ private:
+  int constant(const Instruction& step) {
+    const float real = is_float(step.type) ? static_cast<float>(step.real) : step.integer != 0 ? 1.F : 0.F;
+    program_.fills.push_back({program_.registers, held_as_integer(step.type), real, step.integer});
+    const int filled = program_.registers++;
+    return held_as_integer(step.type) ? cast(filled, DType::i64, step.type) : filled;
+  }
+
+  int call(Map map, std::array<int, 3> operands) {
+    if (map == nullptr) throw UserError("a function of the program does not take its operands' type");
+    program_.steps.push_back({map, program_.registers, operands});
+    return program_.registers++;
+  }
+  int call(Map map, int operand) { return call(map, {operand, operand, operand}); }
+
+  int cast(int operand, DType from, DType to) {
+    if (held_as_integer(to)) {
+      if (!held_as_integer(from)) return call(float_to_integer(to), operand);
+      return to == DType::i64 ? operand : call(integer_wrap(to), operand);
+    }
+    if (held_as_integer(from)) operand = call(integer_to_float(), operand);
+    return to == DType::f32 || from == DType::boolean ? operand : call(routines_.cast(to), operand);
+  }
+
+  Program& program_;
+  const ElementRoutines& routines_ = element_routines();
+};
+
+/// Renumbers the registers so that a step's result takes one that nothing reads any more. That is never one
+/// of its own operands, whose elements may be of another width.
+void reuse_registers(Program& program) {
+  const size_t never = program.steps.size();
+  std::vector<size_t> last_read(program.registers, 0);
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    for (const int operand : program.steps[i].operands) last_read[operand] = i;
+  }
+  for (const int result : program.results) last_read[result] = never;
+
+  std::vector<int> renamed(program.registers);
+  program.registers = 0;
+  const auto pin = [&](int& target) {
+    last_read[target] = never;
+    renamed[target] = program.registers;
+    target = program.registers++;
+  };
+  for (Program::Load& load : program.loads) pin(load.target);
+  for (Program::Fill& fill : program.fills) pin(fill.target);
+
+  std::vector<int> spare;
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    Program::Step& step = program.steps[i];
+    if (spare.empty()) spare.push_back(program.registers++);
+    renamed[step.target] = spare.back();
+    step.target = spare.back();
+    spare.pop_back();
+    for (int& operand : step.operands) {
+      if (last_read[operand] == i) {
+        spare.push_back(renamed[operand]);
+        last_read[operand] = never;
+      }
+      operand = renamed[operand];
+    }
+  }
+  for (int& result : program.results) result = renamed[result];
+}
+
+}  // namespace
+
+Program::Program(const Pointwise& op) {
+  Translator translator(*this);
+  std::vector<int> held;
+  for (const Instruction& step : op.program) {
+    if (step.type == DType::f64 || step.type == DType::u64) {
+      throw UserError("it does not compute in {}", name_of(step.type));
+    }
+    has_integers = has_integers || held_as_integer(step.type);
+    held.push_back(translator.translate(step, op.program, held));
+  }
+  for (const int64_t result : op.results) results.push_back(held[result]);
+  reuse_registers(*this);
+}
+
+}  // namespace ridgeline::cpu

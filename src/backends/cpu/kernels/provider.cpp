@@ -1,0 +1,136 @@
+#include "backends/cpu/kernels/provider.h"
+
+#include <algorithm>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/settings.h"
+#include "backends/cpu/simd/routines.h"
+#include "backends/cpu/threads.h"
+#include "base/error.h"
+#include "knobs/cpu_knobs.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+using Settings = decltype(Tactic::settings);
+
+/// The settings other than `threaded` that are worth offering, those that the knobs name first.
+std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
+  if (std::holds_alternative<Pointwise>(problem.op)) {
+    const int64_t tile = *knobs.number(knobs::cpu_pointwise_tile);
+    std::vector<Settings> choices{{{"tile", tile}}};
+    if (depth == Depth::likely) return choices;
+    for (const int64_t other : {256, 1024, 4096}) {
+      if (other != tile && std::min(other, tile) < element_count(problem.outputs[0].shape)) {
+        choices.push_back({{"tile", other}});
+      }
+    }
+    return choices;
+  }
+  if (std::holds_alternative<Attention>(problem.op)) {
+    // Blocks that cover the whole are all one kernel, and so are one tactic.
+    const auto blocks = [&](int64_t queries, int64_t keys) {
+      return Settings{{"queries", std::min(queries, round_up(problem.outputs[0].shape[2], lanes))},
+                      {"keys", std::clamp<int64_t>(problem.input(Attention::k)->shape[2], 1, keys)}};
+    };
+    std::vector choices{
+        blocks(*knobs.number(knobs::cpu_attention_queries), *knobs.number(knobs::cpu_attention_keys))};
+    std::vector others{blocks(64, 64), blocks(64, 256)};
+    if (depth == Depth::all) others.insert(others.end(), {blocks(32, 128), blocks(128, 128), blocks(16, 32)});
+    for (const Settings& other : others) {
+      if (std::ranges::find(choices, other) == choices.end()) choices.push_back(other);
+    }
+    return choices;
+  }
+  return {{}};
+}
+
+const char* algorithm_of(const Op& op) {
+  return std::visit(Overloaded{
+                        [](const Pointwise&) { return "vector program over tiles"; },
+                        [](const Attention&) { return "blocked attention with a running softmax"; },
+                        [](const Norm&) { return "row by row, within the cache"; },
+                        [](const Softmax&) { return "row by row, within the cache"; },
+                        [](const Pool&) { return "one pass for each axis"; },
+                        [](const Resize&) { return "one pass for each axis"; },
+                        [](const Reduce&) { return "one pass along the lines"; },
+                        [](const CumSum&) { return "one pass along the lines"; },
+                        [](const auto&) { return "strided copies"; },
+                    },
+                    op);
+}
+
+class HighwayProvider final : public Provider {
+ public:
+  explicit HighwayProvider(int threads) : threads_(threads) {}
+
+  std::string_view name() const override { return "highway"; }
+
+  Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
+              Depth depth) const override {
+    Offer offer;
+    for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
+      for (Settings& settings : blockings(problem, knobs, depth)) {
+        settings["threaded"] = threaded;
+        Tactic tactic{std::string(name()), std::move(settings)};
+        // Nothing is compiled, so making a kernel is the cheapest way to learn whether it can be had.
+        try {
+          if (compile(problem, tactic)->workspace_bytes() > workspace_limit) continue;
+        } catch (const UserError& error) {
+          return Offer::decline(error.what());
+        }
+        offer.candidates.push_back({std::move(tactic), algorithm_of(problem.op)});
+      }
+    }
+    return offer.candidates.empty() ? Offer::decline("it needs more workspace than the limit") : offer;
+  }
+
+  std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
+    const Schedule schedule = schedule_of(problem.op, tactic);
+    const bool only_moves =
+        std::holds_alternative<Concat>(problem.op) || std::holds_alternative<Pad>(problem.op);
+    for (const std::optional<Operand>& input : problem.inputs) {
+      if (input && element_count(input->shape) == 0 && !only_moves) throw UserError("an input is empty");
+    }
+    return std::visit(
+        [&](const auto& op) -> KernelPointer {
+          if constexpr (requires { make_kernel(op, problem, schedule); }) {
+            return make_kernel(op, problem, schedule);
+          } else {
+            throw UserError("it has no kernel for {}", op.name);
+          }
+        },
+        problem.op);
+  }
+
+ private:
+  Schedule schedule_of(const Op& op, const Tactic& tactic) const {
+    Schedule schedule{.threads = checked_flag(tactic, "threaded") ? threads_ : 1};
+    if (std::holds_alternative<Pointwise>(op)) {
+      check_setting_names(tactic, {"threaded", "tile"});
+      schedule.tile = checked_setting(tactic, "tile", schedule.tile, lanes, 8192, lanes);
+    } else if (std::holds_alternative<Attention>(op)) {
+      check_setting_names(tactic, {"threaded", "queries", "keys"});
+      schedule.queries = checked_setting(tactic, "queries", schedule.queries, lanes, 1024, lanes);
+      schedule.keys = checked_setting(tactic, "keys", schedule.keys, 1, 4096);
+    } else {
+      check_setting_names(tactic, {"threaded"});
+    }
+    return schedule;
+  }
+
+  int threads_;
+};
+
+}  // namespace
+
+void require_floats(const Problem& problem) {
+  const DType type = problem.input(0)->type;
+  if (!computes_in_f32(type)) throw UserError("it does not compute in {}", name_of(type));
+}
+
+std::unique_ptr<Provider> make_highway_provider(int threads) {
+  return std::make_unique<HighwayProvider>(threads);
+}
+
+}  // namespace ridgeline::cpu

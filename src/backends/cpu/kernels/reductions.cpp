@@ -1,0 +1,251 @@
+// Reduce and CumSum.
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/simd/routines.h"
+#include "backends/cpu/threads.h"
+#include "base/error.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+using Kind = Reduce::Kind;
+
+/// The type in which plain loops work on `type`.
+DType working_type(DType type) {
+  if (type == DType::f64 || type == DType::u64) throw UserError("it does not compute in {}", name_of(type));
+  return is_float(type) ? DType::f32 : DType::i64;
+}
+
+bool is_reduced(const Reduce& op, int64_t axis) { return std::ranges::find(op.axes, axis) != op.axes.end(); }
+
+/// `x`, which is dense, as lines along its reduced dimensions. Nothing if those are not adjacent in memory.
+std::optional<Lines> lines_of(const Reduce& op, const Operand& x) {
+  SplitChannels view{x.shape, x.layout.strides};
+  if (x.layout.block != 0) {
+    if (is_reduced(op, 1)) return std::nullopt;
+    view = split_channels(x.shape, x.layout, x.layout.block);
+  }
+  Lines lines;
+  for (const int64_t axis : dimension_order(view.shape, {view.strides})) {
+    const int64_t size = view.shape[axis];
+    if (!is_reduced(op, axis)) {
+      (lines.length == 1 ? lines.outer : lines.inner) *= size;
+    } else if (lines.inner == 1 || size == 1) {
+      lines.length *= size;
+    } else {
+      return std::nullopt;
+    }
+  }
+  return lines;
+}
+
+/// Sums, means, extremes and products of floats.
+class FoldKernel final : public HostKernel {
+ public:
+  FoldKernel(Kind kind, const Problem& problem, Lines lines, int threads)
+      : fold_(kind == Kind::max    ? Fold::max
+              : kind == Kind::min  ? Fold::min
+              : kind == Kind::prod ? Fold::product
+                                   : Fold::sum),
+        divisor_(kind == Kind::mean ? lines.length : 1),
+        from_(problem.inputs[0]->type),
+        to_(problem.outputs[0].type),
+        lines_(lines),
+        threads_(threads) {}
+
+  void run(const Arguments& arguments) const override {
+    if (lines_.inner == 1) {
+      return parallel_ranges(threads_, lines_.outer,
+                             [&](int64_t begin, int64_t end, int) { fold_rows(arguments, begin, end); });
+    }
+    const int64_t strips = ceil_div(lines_.inner, strip_columns);
+    parallel_ranges(threads_, lines_.outer * strips, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) fold_strip(arguments, i / strips, i % strips * strip_columns);
+    });
+  }
+
+ private:
+  static constexpr int64_t strip_columns = 128;
+  static constexpr int64_t strip_rows = 32;
+  static constexpr int64_t buffer_floats = strip_columns * strip_rows;
+
+  float neutral() const {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    return fold_ == Fold::max ? -infinity : fold_ == Fold::min ? infinity : fold_ == Fold::product ? 1 : 0;
+  }
+
+  double combined(double a, double b) const {
+    if (fold_ == Fold::sum) return a + b;
+    if (fold_ == Fold::product) return a * b;
+    return std::isnan(a) || (fold_ == Fold::max ? a > b : a < b) ? a : b;
+  }
+
+  void fold_rows(const Arguments& arguments, int64_t begin, int64_t end) const {
+    alignas(64) float buffer[buffer_floats];
+    const auto from_size = static_cast<int64_t>(size_of(from_));
+    const auto to_size = static_cast<int64_t>(size_of(to_));
+    for (int64_t row = begin; row < end; ++row) {
+      double total = neutral();
+      for (int64_t start = 0; start < lines_.length; start += buffer_floats) {
+        const int64_t count = std::min(buffer_floats, lines_.length - start);
+        const void* first = advanced(arguments.inputs[0], row * lines_.length + start, from_size);
+        if (from_ != DType::f32) elements_.load(buffer, first, from_, {1, count});
+        const float* values = from_ == DType::f32 ? static_cast<const float*>(first) : buffer;
+        total = combined(total, routines_.fold_row(fold_, values, count));
+      }
+      const auto result = static_cast<float>(total / divisor_);
+      elements_.store(advanced(arguments.outputs[0], row, to_size), &result, to_, {});
+    }
+  }
+
+  void fold_strip(const Arguments& arguments, int64_t outer, int64_t column) const {
+    alignas(64) float buffer[buffer_floats];
+    alignas(64) float totals[strip_columns];
+    const int64_t columns = std::min(strip_columns, lines_.inner - column);
+    const auto from_size = static_cast<int64_t>(size_of(from_));
+    std::fill_n(totals, columns, neutral());
+    for (int64_t row = 0; row < lines_.length; row += strip_rows) {
+      const Tile tile{std::min(strip_rows, lines_.length - row), columns, lines_.inner, 1};
+      const void* first =
+          advanced(arguments.inputs[0], (outer * lines_.length + row) * lines_.inner + column, from_size);
+      if (from_ == DType::f32) {
+        routines_.fold_columns(fold_, totals, static_cast<const float*>(first), tile);
+      } else {
+        elements_.load(buffer, first, from_, tile);
+        routines_.fold_columns(fold_, totals, buffer, {tile.rows, columns, columns, 1});
+      }
+    }
+    for (int64_t i = 0; i < columns; ++i) totals[i] /= static_cast<float>(divisor_);
+    void* first =
+        advanced(arguments.outputs[0], outer * lines_.inner + column, static_cast<int64_t>(size_of(to_)));
+    elements_.store(first, totals, to_, {1, columns});
+  }
+
+  const ElementRoutines& elements_ = element_routines();
+  const RowRoutines& routines_ = row_routines();
+  Fold fold_;
+  double divisor_;
+  DType from_, to_;
+  Lines lines_;
+  int threads_;
+};
+
+/// Calls `function(first, stride, length, out)` for each line of the input. `out` is the first element of the
+/// output's line, which has `output_length` elements and the same stride.
+template <class In, class Out, class Function>
+KernelPointer line_kernel(Lines lines, int64_t output_length, int threads, Function function) {
+  struct LineKernel final : HostKernel {
+    LineKernel(Lines lines, int64_t output_length, int threads, Function function)
+        : lines(lines), output_length(output_length), threads(threads), function(function) {}
+
+    void run(const Arguments& arguments) const override {
+      parallel_ranges(threads, lines.outer * lines.inner, [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t inner = i % lines.inner;
+          function(static_cast<const In*>(arguments.inputs[0]) + (i - inner) * lines.length + inner,
+                   lines.inner, lines.length,
+                   static_cast<Out*>(arguments.outputs[0]) + (i - inner) * output_length + inner);
+        }
+      });
+    }
+
+    Lines lines;
+    int64_t output_length;
+    int threads;
+    Function function;
+  };
+  return std::make_shared<LineKernel>(lines, output_length, threads, function);
+}
+
+template <class T>
+KernelPointer best_index_kernel(Kind kind, Lines lines, int threads) {
+  return line_kernel<T, int64_t>(lines, 1, threads,
+                                 [kind](const T* x, int64_t stride, int64_t length, int64_t* out) {
+                                   int64_t place = 0;
+                                   T best = x[0];
+                                   for (int64_t i = 1; i < length && !std::isnan(best); ++i) {
+                                     const T value = x[i * stride];
+                                     if (kind == Kind::arg_max ? !(value <= best) : !(value >= best)) {
+                                       best = value;
+                                       place = i;
+                                     }
+                                   }
+                                   *out = place;
+                                 });
+}
+
+KernelPointer integer_fold_kernel(Kind kind, Lines lines, int threads) {
+  return line_kernel<int64_t, int64_t>(
+      lines, 1, threads, [kind](const int64_t* x, int64_t stride, int64_t length, int64_t* out) {
+        int64_t total = x[0];
+        for (int64_t i = 1; i < length; ++i) {
+          const int64_t value = x[i * stride];
+          // Unsigned arithmetic wraps.
+          const auto bits = static_cast<uint64_t>(total);
+          total = kind == Kind::max    ? std::max(total, value)
+                  : kind == Kind::min  ? std::min(total, value)
+                  : kind == Kind::prod ? static_cast<int64_t>(bits * value)
+                                       : static_cast<int64_t>(bits + value);
+        }
+        *out = kind == Kind::mean ? total / length : total;
+      });
+}
+
+template <class T, class Sum>
+KernelPointer running_sum_kernel(const CumSum& op, Lines lines, int threads) {
+  return line_kernel<T, T>(lines, lines.length, threads,
+                           [op](const T* x, int64_t stride, int64_t length, T* out) {
+                             Sum total = 0;
+                             for (int64_t step = 0; step < length; ++step) {
+                               const int64_t i = (op.reverse ? length - 1 - step : step) * stride;
+                               const Sum before = total;
+                               total += x[i];
+                               out[i] = static_cast<T>(op.exclusive ? before : total);
+                             }
+                           });
+}
+
+}  // namespace
+
+KernelPointer make_kernel(const Reduce& op, const Problem& problem, const Schedule& schedule) {
+  Problem wanted = problem;
+  Operand& x = *wanted.inputs[0];
+  Operand& output = wanted.outputs[0];
+  const DType type = working_type(x.type);
+  const bool finds = op.kind == Kind::arg_max || op.kind == Kind::arg_min;
+  const bool folds = !finds && type == DType::f32;
+
+  want(x, folds ? x.type : type, layout_like(x, x.shape));
+  if (!lines_of(op, x)) {
+    Shape order = dimension_order(x.shape, x.layout);
+    std::ranges::stable_partition(order, [&](int64_t axis) { return !is_reduced(op, axis); });
+    want(x, x.type, {strides_in_order(x.shape, order)});
+  }
+  want(output, folds ? output.type : DType::i64, layout_like(x, output.shape));
+
+  const Lines lines = *lines_of(op, x);
+  const int threads = schedule.threads;
+  KernelPointer kernel = folds                ? std::make_shared<FoldKernel>(op.kind, wanted, lines, threads)
+                         : !finds             ? integer_fold_kernel(op.kind, lines, threads)
+                         : type == DType::f32 ? best_index_kernel<float>(op.kind, lines, threads)
+                                              : best_index_kernel<int64_t>(op.kind, lines, threads);
+  return staged(problem, wanted, std::move(kernel), threads);
+}
+
+KernelPointer make_kernel(const CumSum& op, const Problem& problem, const Schedule& schedule) {
+  Problem wanted = problem;
+  const DType type = working_type(problem.inputs[0]->type);
+  want_row_major(*wanted.inputs[0], type);
+  want_row_major(wanted.outputs[0], type);
+  const Lines lines(wanted.outputs[0].shape, op.axis);
+  return staged(problem, wanted,
+                type == DType::f32 ? running_sum_kernel<float, double>(op, lines, schedule.threads)
+                                   : running_sum_kernel<int64_t, uint64_t>(op, lines, schedule.threads),
+                schedule.threads);
+}
+
+}  // namespace ridgeline::cpu

@@ -1,0 +1,39 @@
+#include <fstream>
+
+#include "backends/cpu/kernels/provider.h"
+#include "backends/cpu/onednn/provider.h"
+#include "backends/cpu/simd/routines.h"
+#include "backends/host/host_device.h"
+#include "base/parallel.h"
+
+namespace ridgeline {
+namespace {
+
+std::string processor_name() {
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line);) {
+    const size_t colon = line.find(": ");
+    if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
+  }
+  return "CPU";
+}
+
+}  // namespace
+
+/// The CPU back end: oneDNN for convolution, matmul and pooling, and our own kernels for the rest.
+extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
+  const int threads = options.threads > 0 ? options.threads : available_threads();
+  DeviceInfo info{.kind = DeviceKind::cpu,
+                  .name = processor_name(),
+                  .architecture = cpu::vector_architecture(),
+                  .processors = threads,
+                  .channel_block = cpu::onednn_channel_block(),
+                  .versions = {{"onednn", cpu::onednn_version()}, {"highway", cpu::highway_version()}}};
+  if (cpu::onednn_has_bf16()) info.precisions.push_back(Precision::bf16);
+  std::vector<std::unique_ptr<Provider>> providers;
+  providers.push_back(cpu::make_onednn_provider(threads));
+  providers.push_back(cpu::make_highway_provider(threads));
+  return new HostDevice(std::move(info), std::move(providers));
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,173 @@
+// MatMul, Norm and Softmax, which oneDNN sees as matrices.
+
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/onednn/recipe.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+/// A tensor with runs of its dimensions merged. One that it is broadcast along has size 1.
+struct Merged {
+  Shape shape;
+  Shape strides;
+};
+
+/// `operand`, broadcast to `shape`, with dimensions merged from each of `starts` to the next. Nothing if its
+/// strides do not allow that.
+std::optional<Merged> merged(const Operand& operand, const Shape& shape, const Shape& starts) {
+  const Shape strides = broadcast_strides(operand.shape, operand.layout.strides, shape);
+  Merged result{Shape(starts.size(), 1), Shape(starts.size(), 0)};
+  int64_t extent = 1;
+  for (int64_t group = std::ssize(starts) - 1, axis = std::ssize(shape) - 1; group >= 0; --group) {
+    int64_t& size = result.shape[group];
+    int64_t& stride = result.strides[group];
+    for (; axis >= starts[group]; --axis) {
+      if (shape[axis] == 1) continue;
+      if (size == 1) stride = strides[axis];
+      if (stride < 0 || strides[axis] != stride * size) return std::nullopt;
+      size *= shape[axis];
+    }
+    if (stride == 0) {
+      // oneDNN recognises layouts by their strides, even those of dimensions of size 1.
+      size = 1;
+      stride = extent;
+    }
+    extent = std::max(extent, size * stride);
+  }
+  return result;
+}
+
+bool is_matrices(const std::optional<Merged>& view) {
+  return view && (view->strides.back() == 1 || view->strides[view->strides.size() - 2] == 1);
+}
+
+/// The batch dimensions of `output`, then the last two of `operand`.
+Shape with_batch(const Shape& output, const Operand& operand) {
+  Shape shape = output;
+  std::copy(operand.shape.end() - 2, operand.shape.end(), shape.end() - 2);
+  return shape;
+}
+
+/// Sets `recipe`'s primitive, if every operand's dimensions can be merged as `starts` says.
+void try_matmul(Recipe& recipe, const MatMul& op, const Shape& starts, bool packed) {
+  const Problem& wanted = recipe.wanted;
+  const Operand& output = wanted.outputs[0];
+  const Operand& left = *wanted.inputs[MatMul::a];
+  const Operand& right = *wanted.inputs[MatMul::b];
+  const Merged c = *merged(output, output.shape, starts);
+  const std::optional<Merged> a = merged(left, with_batch(output.shape, left), starts);
+  const std::optional<Merged> b = starts.size() == 2
+                                      ? merged(right, right.shape, {0, std::ssize(right.shape) - 1})
+                                      : merged(right, with_batch(output.shape, right), starts);
+  if (!is_matrices(a) || !is_matrices(b) || a->shape.back() != left.shape.back()) return;
+
+  const DType type = output.type;
+  recipe.inputs = {{DNNL_ARG_SRC, MatMul::a, strided_desc(type, a->shape, a->strides)},
+                   {DNNL_ARG_WEIGHTS, MatMul::b, strided_desc(type, b->shape, b->strides)}};
+  MemoryDesc bias, residual;
+  if (wanted.input(MatMul::bias) != nullptr) {
+    Shape shape(starts.size(), 1);
+    shape.back() = c.shape.back();
+    bias = row_major_desc(DType::f32, shape);
+    recipe.inputs.push_back({DNNL_ARG_BIAS, MatMul::bias, bias});
+  }
+  if (const Operand* added = wanted.input(MatMul::residual)) {
+    const std::optional<Merged> view = merged(*added, output.shape, starts);
+    if (!view || !is_row_major(view->shape, {view->strides})) return;
+    residual = row_major_desc(type, view->shape);
+    recipe.inputs.push_back({residual_argument, MatMul::residual, residual});
+  }
+  if (!std::ranges::all_of(recipe.inputs, [](const Recipe::Input& input) { return input.desc != nullptr; }))
+    return;
+  const MemoryDesc weights =
+      packed ? tagged_desc(type, b->shape, dnnl_format_tag_any) : recipe.inputs[1].desc;
+  recipe.desc =
+      try_create(dnnl_primitive_desc_destroy, dnnl_matmul_primitive_desc_create, engine(),
+                 recipe.inputs[0].desc.get(), weights.get(), bias.get(), row_major_desc(type, c.shape).get(),
+                 make_attributes(op.activation, residual).get());
+}
+
+/// The descriptor of the first input as rows of `length`, if it and the output are row-major and native.
+MemoryDesc rows_desc(const Problem& problem, int64_t length) {
+  const Operand& x = *problem.inputs[0];
+  const Operand& output = problem.outputs[0];
+  if (x.type != output.type || x.type != native_type(x.type)) return nullptr;
+  if (!is_row_major(x.shape, x.layout) || !is_row_major(output.shape, output.layout)) return nullptr;
+  return row_major_desc(x.type, {element_count(x.shape) / length, length});
+}
+
+}  // namespace
+
+Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form) {
+  Recipe recipe{problem};
+  Problem& wanted = recipe.wanted;
+  Operand& output = wanted.outputs[0];
+  const DType type = native_type(output.type);
+  want_row_major(output, type);
+  for (size_t i = 0; i < wanted.inputs.size(); ++i) {
+    std::optional<Operand>& input = wanted.inputs[i];
+    if (!input) continue;
+    if (form.staged && i == MatMul::residual && input->shape != output.shape) {
+      input->shape = output.shape;
+      input->constant = false;
+    }
+    if (i == MatMul::bias) {
+      want_row_major(*input, DType::f32);
+    } else if (form.staged || input->type != type) {
+      want_row_major(*input, type);
+    }
+  }
+
+  const Operand& right = *wanted.inputs[MatMul::b];
+  const auto rank = std::ssize(output.shape);
+  const bool one_matrix =
+      element_count(right.shape) == right.shape.back() * right.shape[right.shape.size() - 2];
+  if (form.packed && !(right.constant && one_matrix)) return recipe;
+  // The fewer dimensions, the more rows or matrices one kernel call has to work with.
+  if (one_matrix) try_matmul(recipe, op, {0, rank - 1}, form.packed);
+  if (!recipe.desc && rank > 2) try_matmul(recipe, op, {0, rank - 2, rank - 1}, form.packed);
+  if (!recipe.desc && rank > 3) {
+    Shape each(rank);
+    std::iota(each.begin(), each.end(), 0);
+    try_matmul(recipe, op, each, form.packed);
+  }
+  return recipe;
+}
+
+Recipe norm_recipe(const Norm& op, const Problem& problem) {
+  Recipe recipe{problem};
+  const Shape& shape = problem.outputs[0].shape;
+  const int64_t length = element_count({shape.begin() + op.axis, shape.end()});
+  const MemoryDesc rows = rows_desc(problem, length);
+  if (!rows || problem.input(Norm::residual) != nullptr || op.keep_sum) return recipe;
+  unsigned flags = op.kind == Norm::Kind::rms ? dnnl_rms_norm : dnnl_normalization_flags_none;
+  recipe.inputs = {{DNNL_ARG_SRC, Norm::x, rows}};
+  for (const Norm::Input input : {Norm::scale, Norm::bias}) {
+    if (problem.input(input) == nullptr) continue;
+    want_row_major(*recipe.wanted.inputs[input], DType::f32);
+    flags |= input == Norm::scale ? dnnl_use_scale : dnnl_use_shift;
+    recipe.inputs.push_back({input == Norm::scale ? DNNL_ARG_SCALE : DNNL_ARG_SHIFT, input,
+                             row_major_desc(DType::f32, {length})});
+  }
+  recipe.desc =
+      try_create(dnnl_primitive_desc_destroy, dnnl_layer_normalization_forward_primitive_desc_create,
+                 engine(), dnnl_forward_inference, rows.get(), rows.get(), nullptr,
+                 static_cast<float>(op.epsilon), flags, make_attributes().get());
+  return recipe;
+}
+
+Recipe softmax_recipe(const Softmax& op, const Problem& problem) {
+  Recipe recipe{problem};
+  const Shape& shape = problem.outputs[0].shape;
+  const MemoryDesc rows = rows_desc(problem, shape[op.axis]);
+  if (!rows || row_major_strides(shape)[op.axis] != 1) return recipe;
+  recipe.inputs = {{DNNL_ARG_SRC, 0, rows}};
+  recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_softmax_forward_primitive_desc_create, engine(),
+                           dnnl_forward_inference, op.log ? dnnl_softmax_log : dnnl_softmax_accurate,
+                           rows.get(), rows.get(), 1, make_attributes().get());
+  return recipe;
+}
+
+}  // namespace ridgeline::cpu

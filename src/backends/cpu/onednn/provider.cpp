@@ -1,0 +1,218 @@
+#include "backends/cpu/onednn/provider.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backends/cpu/onednn/recipe.h"
+#include "backends/cpu/settings.h"
+#include "backends/cpu/threads.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "knobs/cpu_knobs.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+bool has_instructions(dnnl_cpu_isa_t wanted) { return (dnnl_get_effective_cpu_isa() & wanted) == wanted; }
+
+int64_t implementation_id(const std::string& name) { return static_cast<int64_t>(hash_of(name).low >> 40); }
+
+bool mentions(const std::string& name, std::string_view part) { return name.find(part) != std::string::npos; }
+
+/// Why oneDNN can take no form of `problem`, or null.
+const char* obstacle(const Problem& problem) {
+  for (const std::optional<Operand>& input : problem.inputs) {
+    if (input && !computes_in_f32(input->type)) return "it takes only f32, f16 and bf16";
+    if (input && element_count(input->shape) == 0) return "an input is empty";
+  }
+  return nullptr;
+}
+
+Recipe recipe_of(const Problem& problem, Form form) {
+  return std::visit(Overloaded{
+                        [&](const Conv& op) { return conv_recipe(op, problem, form); },
+                        [&](const MatMul& op) { return matmul_recipe(op, problem, form); },
+                        [&](const Pool& op) { return pool_recipe(op, problem); },
+                        [&](const Norm& op) { return norm_recipe(op, problem); },
+                        [&](const Softmax& op) { return softmax_recipe(op, problem); },
+                        [](const auto&) { return Recipe{}; },
+                    },
+                    problem.op);
+}
+
+bool next_implementation(const Recipe& recipe) {
+  return dnnl_primitive_desc_next_impl(recipe.desc.get()) == dnnl_success;
+}
+
+/// Gathers and ranks the candidates for one problem.
+class Search {
+ public:
+  Search(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit, Depth depth)
+      : problem_(problem), knobs_(knobs), workspace_limit_(workspace_limit), depth_(depth) {}
+
+  /// The likely fastest first. They are planned for the calling thread's ThreadScope.
+  std::vector<Candidate> run() {
+    if (std::holds_alternative<Conv>(problem_.op)) {
+      add({});
+      add({.matmul = true});
+      // Given row-major images, oneDNN has only im2col, which is slower than transposing them.
+      if (found_.empty() || mentions(found_[0].name, "gemm:") || depth_ == Depth::all) add_staged({});
+    } else if (std::holds_alternative<MatMul>(problem_.op)) {
+      const bool packs = knobs_.on(knobs::cpu_pack_weights);
+      for (const bool packed : {packs, !packs}) add({.packed = packed});
+      if (found_.empty()) {
+        for (const bool packed : {packs, !packs}) add_staged({.packed = packed});
+      }
+    } else {
+      add({});
+    }
+    std::ranges::stable_sort(found_, {}, [this](const Found& found) { return rank(found); });
+    std::vector<Candidate> candidates;
+    for (const Found& found : found_) candidates.push_back(candidate_of(found));
+    return candidates;
+  }
+
+ private:
+  struct Found {
+    Form form;
+    std::string name;
+  };
+
+  void add(Form form) { add(form, recipe_of(problem_, form)); }
+
+  void add_staged(Form form) {
+    const Recipe plain = recipe_of(problem_, form);
+    form.staged = true;
+    const Recipe recipe = recipe_of(problem_, form);
+    if (staging_bytes(plain.wanted, recipe.wanted) != 0) add(form, recipe);
+  }
+
+  void add(Form form, const Recipe& recipe) {
+    if (!recipe.desc) return;
+    const int64_t staging = staging_bytes(problem_, recipe.wanted);
+    std::vector<std::string> seen;
+    do {
+      std::string name = implementation_name(recipe.desc);
+      // Its reference loops are no quicker than our generic kernel. A tactic names the first of equal names.
+      if (mentions(name, "ref") || std::ranges::find(seen, name) != seen.end()) continue;
+      seen.push_back(name);
+      if (staging + primitive_workspace(recipe) <= workspace_limit_)
+        found_.push_back({form, std::move(name)});
+    } while (next_implementation(recipe));
+  }
+
+  /// Lower is better. Among equals, oneDNN's order holds.
+  int rank(const Found& found) const {
+    if (!std::holds_alternative<Conv>(problem_.op)) return 0;
+    const std::string_view kind = found.form.matmul ? "matmul"
+                                  : found.name.starts_with("brg") || found.name.starts_with("brdgmm")
+                                      ? "brgemm"
+                                  : mentions(found.name, "gemm:") ? "im2col"
+                                                                  : "direct";
+    if (kind == knobs_.get(knobs::cpu_conv_kernel)) return found.form.staged ? 1 : 0;
+    return mentions(found.name, "gemm:") ? 3 : 2;
+  }
+
+  static Candidate candidate_of(const Found& found) {
+    Candidate candidate{{"onednn", {{"impl", implementation_id(found.name)}}}, found.name};
+    const auto note = [&](bool applies, const char* setting, const char* words) {
+      if (!applies) return;
+      candidate.tactic.settings[setting] = 1;
+      candidate.algorithm += words;
+    };
+    note(found.form.matmul, "matmul", ", as a matmul");
+    note(found.form.packed, "packed", ", on packed weights");
+    note(found.form.staged, "staged", ", on reordered copies");
+    return candidate;
+  }
+
+  const Problem& problem_;
+  const LayerKnobs& knobs_;
+  int64_t workspace_limit_;
+  Depth depth_;
+  std::vector<Found> found_;
+};
+
+/// The knob that gives `op` to the other provider, if it does.
+const Knob* knob_against(const Op& op, const LayerKnobs& knobs) {
+  const bool by_rows = std::holds_alternative<Norm>(op) || std::holds_alternative<Softmax>(op);
+  const Knob* knob = by_rows                            ? &knobs::cpu_norm_provider
+                     : std::holds_alternative<Pool>(op) ? &knobs::cpu_pool_provider
+                                                        : nullptr;
+  return knob != nullptr && knobs.get(*knob) != "onednn" ? knob : nullptr;
+}
+
+class OneDnnProvider final : public Provider {
+ public:
+  explicit OneDnnProvider(int threads) : threads_(threads) {}
+
+  std::string_view name() const override { return "onednn"; }
+
+  Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
+              Depth depth) const override {
+    if (const char* reason = obstacle(problem)) return Offer::decline(reason);
+    if (const Knob* knob = knob_against(problem.op, knobs)) {
+      return Offer::decline(fmt::format("the route has -{}={}", knob->name, knobs.get(*knob)));
+    }
+    Offer offer;
+    for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
+      const ThreadScope scope(threaded != 0 ? threads_ : 1);
+      for (Candidate& candidate : Search(problem, knobs, workspace_limit, depth).run()) {
+        candidate.tactic.settings["threaded"] = threaded;
+        offer.candidates.push_back(std::move(candidate));
+      }
+    }
+    if (offer.candidates.empty())
+      offer.reason = "it has no fast kernel for this layer within the workspace limit";
+    return offer;
+  }
+
+  std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
+    if (std::holds_alternative<Conv>(problem.op)) {
+      check_setting_names(tactic, {"impl", "threaded", "staged", "matmul"});
+    } else if (std::holds_alternative<MatMul>(problem.op)) {
+      check_setting_names(tactic, {"impl", "threaded", "staged", "packed"});
+    } else {
+      check_setting_names(tactic, {"impl", "threaded"});
+    }
+    const Form form{checked_flag(tactic, "staged"), checked_flag(tactic, "matmul"),
+                    checked_flag(tactic, "packed")};
+    const int threads = checked_flag(tactic, "threaded") ? threads_ : 1;
+    const ThreadScope scope(threads);
+    const Recipe recipe = obstacle(problem) == nullptr ? recipe_of(problem, form) : Recipe{};
+    for (bool more = recipe.desc != nullptr; more; more = next_implementation(recipe)) {
+      if (implementation_id(implementation_name(recipe.desc)) == tactic.get("impl")) {
+        return staged(problem, recipe.wanted, make_primitive(recipe, threads), threads);
+      }
+    }
+    throw UserError(
+        "oneDNN {} has no tactic '{}' for this layer on this processor. 'ridgeline tactics' lists those that "
+        "it has",
+        onednn_version(), tactic.id());
+  }
+
+ private:
+  int threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Provider> make_onednn_provider(int threads) {
+  return std::make_unique<OneDnnProvider>(threads);
+}
+
+std::string onednn_version() {
+  const dnnl_version_t* version = dnnl_version();
+  return fmt::format("{}.{}.{}", version->major, version->minor, version->patch);
+}
+
+bool onednn_has_bf16() { return has_instructions(dnnl_cpu_isa_avx512_core_bf16); }
+
+int64_t onednn_channel_block() {
+  return has_instructions(dnnl_cpu_isa_avx512_core) ? 16 : has_instructions(dnnl_cpu_isa_sse41) ? 8 : 0;
+}
+
+DType native_type(DType type) { return type == DType::bf16 && onednn_has_bf16() ? type : DType::f32; }
+
+}  // namespace ridgeline::cpu

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tactics/provider.h"
+
+namespace ridgeline::cpu {
+
+/// The provider "onednn". Its settings are `impl`, a hash of the name of one of oneDNN's implementations,
+/// `threaded`, and those of Form.
+std::unique_ptr<Provider> make_onednn_provider(int threads);
+
+std::string onednn_version();
+/// Whether the processor multiplies bf16 itself.
+bool onednn_has_bf16();
+/// The channels in one of the processor's vectors, or 0 where oneDNN has no blocked convolutions.
+int64_t onednn_channel_block();
+
+}  // namespace ridgeline::cpu

@@ -1,0 +1,280 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/simd/routines.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/elements.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ridgeline::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::Rebind<hwy::bfloat16_t, Floats> bfloats;
+constexpr hn::Rebind<hwy::float16_t, Floats> halves;
+constexpr hn::Rebind<uint8_t, Floats> bytes;
+
+template <class Function>
+void apply(void* out, const void* a, const void* b, const void* c, int64_t count) {
+  for (int64_t i = 0; i < count; i += width) {
+    const auto at = [i](const void* operand) { return get(static_cast<const float*>(operand) + i); };
+    put(static_cast<float*>(out) + i, Function::of(at(a), at(b), at(c)));
+  }
+}
+
+template <class Function>
+void apply_by_lane(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    static_cast<float*>(out)[i] =
+        Function::of(static_cast<const float*>(a)[i], static_cast<const float*>(b)[i]);
+  }
+}
+
+// Each returns the Map that computes an expression of a, b and c.
+// clang-format off
+#define RIDGELINE_MAP(...) {                                                                                 \
+    struct Function {                                                                                        \
+      static HWY_INLINE V of([[maybe_unused]] V a, [[maybe_unused]] V b, [[maybe_unused]] V c) {             \
+        return __VA_ARGS__;                                                                                  \
+      }                                                                                                      \
+    };                                                                                                       \
+    return apply<Function>;                                                                                  \
+  }
+#define RIDGELINE_MAP_BY_LANE(...) {                                                                         \
+    struct Function {                                                                                        \
+      static float of(float a, [[maybe_unused]] float b) { return __VA_ARGS__; }                             \
+    };                                                                                                       \
+    return apply_by_lane<Function>;                                                                          \
+  }
+// clang-format on
+
+HWY_INLINE V truth(hn::Mask<Floats> mask) { return hn::IfThenElseZero(mask, all(1)); }
+
+float modulo(float a, float b) {
+  const float rest = std::fmod(a, b);
+  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+Map map_of(Fn fn) {
+  // clang-format off
+  switch (fn) {
+    case Fn::add: RIDGELINE_MAP(a + b)
+    case Fn::sub: RIDGELINE_MAP(a - b)
+    case Fn::mul:
+    case Fn::logical_and: RIDGELINE_MAP(a * b)
+    case Fn::div: RIDGELINE_MAP(a / b)
+    case Fn::mod: RIDGELINE_MAP_BY_LANE(modulo(a, b))
+    case Fn::fmod: RIDGELINE_MAP_BY_LANE(std::fmod(a, b))
+    case Fn::pow: RIDGELINE_MAP_BY_LANE(std::pow(a, b))
+    case Fn::min: RIDGELINE_MAP(min_or_nan(a, b))
+    case Fn::max:
+    case Fn::logical_or: RIDGELINE_MAP(max_or_nan(a, b))
+    case Fn::neg: RIDGELINE_MAP(hn::Neg(a))
+    case Fn::abs: RIDGELINE_MAP(hn::Abs(a))
+    case Fn::sign: RIDGELINE_MAP(hn::IfThenElse(hn::Abs(a) > all(0), hn::CopySign(all(1), a), a))
+    case Fn::floor: RIDGELINE_MAP(hn::Floor(a))
+    case Fn::ceil: RIDGELINE_MAP(hn::Ceil(a))
+    case Fn::round: RIDGELINE_MAP(hn::Round(a))
+    case Fn::sqrt: RIDGELINE_MAP(hn::Sqrt(a))
+    case Fn::exp: RIDGELINE_MAP(exp(a))
+    case Fn::log: RIDGELINE_MAP(log(a))
+    case Fn::erf: RIDGELINE_MAP(erf(a))
+    case Fn::sin: RIDGELINE_MAP_BY_LANE(std::sin(a))
+    case Fn::cos: RIDGELINE_MAP_BY_LANE(std::cos(a))
+    case Fn::tanh: RIDGELINE_MAP(tanh(a))
+    case Fn::relu: RIDGELINE_MAP(relu(a))
+    case Fn::leaky_relu: RIDGELINE_MAP(hn::IfThenElse(a < all(0), a * b, a))
+    case Fn::sigmoid: RIDGELINE_MAP(sigmoid(a))
+    case Fn::hard_sigmoid: RIDGELINE_MAP(held_to(hn::MulAdd(a, b, c), 0, 1))
+    case Fn::silu: RIDGELINE_MAP(a / (all(1) + exp(hn::Neg(a))))
+    case Fn::hard_swish: RIDGELINE_MAP(a * held_to(hn::MulAdd(a, all(1.F / 6), all(0.5F)), 0, 1))
+    case Fn::gelu: RIDGELINE_MAP(gelu(a))
+    case Fn::gelu_tanh: RIDGELINE_MAP(gelu_tanh(a))
+    case Fn::softplus: RIDGELINE_MAP(softplus(a))
+    case Fn::equal: RIDGELINE_MAP(truth(a == b))
+    case Fn::less: RIDGELINE_MAP(truth(a < b))
+    case Fn::less_equal: RIDGELINE_MAP(truth(a <= b))
+    case Fn::is_nan: RIDGELINE_MAP(truth(hn::IsNaN(a)))
+    case Fn::logical_not: RIDGELINE_MAP(all(1) - a)
+    case Fn::logical_xor: RIDGELINE_MAP(hn::Abs(a - b))
+    case Fn::select: RIDGELINE_MAP(hn::IfThenElse(a == all(0), c, b))
+    case Fn::input:
+    case Fn::constant:
+    case Fn::cast: break;
+  }
+  // clang-format on
+  return nullptr;
+}
+
+Map cast_of(DType to) {
+  // clang-format off
+  if (to == DType::bf16) RIDGELINE_MAP(hn::PromoteTo(floats, hn::DemoteTo(bfloats, a)))
+  if (to == DType::f16) RIDGELINE_MAP_BY_LANE(Half(a))
+  RIDGELINE_MAP(truth(hn::Not(a == all(0))))
+  // clang-format on
+}
+
+#undef RIDGELINE_MAP
+#undef RIDGELINE_MAP_BY_LANE
+
+HWY_INLINE V widen(const float* from) { return get(from); }
+HWY_INLINE V widen(const BFloat16* from) {
+  return hn::PromoteTo(floats, hn::LoadU(bfloats, reinterpret_cast<const hwy::bfloat16_t*>(from)));
+}
+HWY_INLINE V widen(const uint8_t* from) {
+  return hn::ConvertTo(floats, hn::PromoteTo(integers, hn::LoadU(bytes, from)));
+}
+HWY_INLINE void narrow(float* to, V value) { put(to, value); }
+HWY_INLINE void narrow(BFloat16* to, V value) {
+  hn::StoreU(hn::DemoteTo(bfloats, value), bfloats, reinterpret_cast<hwy::bfloat16_t*>(to));
+}
+HWY_INLINE void narrow(uint8_t* to, V value) {
+  hn::StoreU(hn::DemoteTo(bytes, hn::ConvertInRangeTo(integers, value)), bytes, to);
+}
+
+// Highway's emulation of binary16 has no infinity or NaN, so only a processor's own conversions are used.
+#if HWY_TARGET <= HWY_AVX2 || HWY_ARCH_ARM_A64
+HWY_INLINE V widen(const Half* from) {
+  return hn::PromoteTo(floats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from)));
+}
+HWY_INLINE void narrow(Half* to, V value) {
+  hn::StoreU(hn::DemoteTo(halves, value), halves, reinterpret_cast<hwy::float16_t*>(to));
+}
+#endif
+
+template <class To, class From>
+HWY_INLINE void convert_run(To* to, const From* from, int64_t count) {
+  if constexpr (requires { narrow(to, widen(from)); }) {
+    if (count >= width) {
+      for (int64_t i = 0; i < count - width; i += width) narrow(to + i, widen(from + i));
+      return narrow(to + count - width, widen(from + count - width));
+    }
+  }
+  for (int64_t i = 0; i < count; ++i) to[i] = static_cast<To>(static_cast<float>(from[i]));
+}
+
+HWY_INLINE void fill_run(float* to, float value, int64_t count) {
+  if (count < width) return hn::StoreN(all(value), floats, to, count);
+  for (int64_t i = 0; i < count - width; i += width) put(to + i, all(value));
+  put(to + count - width, all(value));
+}
+
+template <class T>
+HWY_INLINE void transpose_4x4(float* to, int64_t to_stride, const T* from, int64_t from_stride) {
+  constexpr hn::FixedTag<float, 4> four;
+  const auto row = [&](int64_t i) {
+    if constexpr (std::is_same_v<T, float>) {
+      return hn::LoadU(four, from + i * from_stride);
+    } else {
+      const auto* first = reinterpret_cast<const hwy::bfloat16_t*>(from + i * from_stride);
+      return hn::PromoteTo(four, hn::LoadU(hn::FixedTag<hwy::bfloat16_t, 4>(), first));
+    }
+  };
+  const auto low02 = hn::InterleaveLower(four, row(0), row(2));
+  const auto low13 = hn::InterleaveLower(four, row(1), row(3));
+  const auto high02 = hn::InterleaveUpper(four, row(0), row(2));
+  const auto high13 = hn::InterleaveUpper(four, row(1), row(3));
+  hn::StoreU(hn::InterleaveLower(four, low02, low13), four, to);
+  hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, to + to_stride);
+  hn::StoreU(hn::InterleaveLower(four, high02, high13), four, to + 2 * to_stride);
+  hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, to + 3 * to_stride);
+}
+
+template <class T>
+void load_tile(float* to, const T* from, const Tile& tile) {
+  const auto [rows, columns, row_stride, column_stride] = tile;
+  if (tile.contiguous()) return convert_run(to, from, rows * columns);
+  if (column_stride == 1) {
+    for (int64_t r = 0; r < rows; ++r) convert_run(to + r * columns, from + r * row_stride, columns);
+    return;
+  }
+  if (column_stride == 0) {
+    for (int64_t r = 0; r < rows; ++r) fill_run(to + r * columns, from[r * row_stride], columns);
+    return;
+  }
+  if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
+    if (row_stride == 1 && rows >= 4 && columns >= 4) {
+      // The last block in each direction overlaps the one before.
+      for (int64_t next_column = 0; next_column < columns; next_column += 4) {
+        const int64_t c = std::min(next_column, columns - 4);
+        for (int64_t next_row = 0; next_row < rows; next_row += 4) {
+          const int64_t r = std::min(next_row, rows - 4);
+          transpose_4x4(to + r * columns + c, columns, from + c * column_stride + r, column_stride);
+        }
+      }
+      return;
+    }
+  }
+  if (rows > columns) {
+    for (int64_t c = 0; c < columns; ++c) {
+      for (int64_t r = 0; r < rows; ++r) to[r * columns + c] = from[r * row_stride + c * column_stride];
+    }
+    return;
+  }
+  for (int64_t r = 0; r < rows; ++r) {
+    for (int64_t c = 0; c < columns; ++c) to[r * columns + c] = from[r * row_stride + c * column_stride];
+  }
+}
+
+template <class T>
+void store_tile(T* to, const float* from, const Tile& tile) {
+  if (tile.contiguous()) return convert_run(to, from, tile.rows * tile.columns);
+  for (int64_t r = 0; r < tile.rows; ++r, to += tile.row_stride, from += tile.columns) {
+    if (tile.column_stride == 1) {
+      convert_run(to, from, tile.columns);
+    } else {
+      for (int64_t c = 0; c < tile.columns; ++c) to[c * tile.column_stride] = static_cast<T>(from[c]);
+    }
+  }
+}
+
+void load(float* to, const void* from, DType type, const Tile& tile) {
+  switch (type) {
+    case DType::f32: return load_tile(to, static_cast<const float*>(from), tile);
+    case DType::f16: return load_tile(to, static_cast<const Half*>(from), tile);
+    case DType::bf16: return load_tile(to, static_cast<const BFloat16*>(from), tile);
+    default: return load_tile(to, static_cast<const uint8_t*>(from), tile);
+  }
+}
+
+void store(void* to, const float* from, DType type, const Tile& tile) {
+  switch (type) {
+    case DType::f32: return store_tile(static_cast<float*>(to), from, tile);
+    case DType::f16: return store_tile(static_cast<Half*>(to), from, tile);
+    case DType::bf16: return store_tile(static_cast<BFloat16*>(to), from, tile);
+    default: return store_tile(static_cast<uint8_t*>(to), from, tile);
+  }
+}
+
+const ElementRoutines* routines() {
+  static constexpr ElementRoutines table{map_of, cast_of, load, store};
+  return &table;
+}
+
+const char* architecture() {
+  if constexpr (HWY_TARGET == HWY_AVX3) return "avx512";
+  if constexpr (HWY_TARGET == HWY_AVX2) return "avx2";
+  return HWY_ARCH_X86 ? "sse2" : HWY_ARCH_ARM ? "neon" : "scalar";
+}
+
+}  // namespace
+}  // namespace ridgeline::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ridgeline::cpu {
+
+HWY_EXPORT(routines);
+HWY_EXPORT(architecture);
+
+const ElementRoutines& element_routines() { return *HWY_DYNAMIC_DISPATCH(routines)(); }
+std::string vector_architecture() { return HWY_DYNAMIC_DISPATCH(architecture)(); }
+std::string highway_version() { return fmt::format("{}.{}.{}", HWY_MAJOR, HWY_MINOR, HWY_PATCH); }
+
+}  // namespace ridgeline::cpu
+#endif

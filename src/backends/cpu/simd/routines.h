@@ -1,0 +1,108 @@
+#pragma once
+
+#include <string>
+
+#include "ir/pointwise.h"
+
+// The inner loops, compiled by Highway for several instruction sets. Each getter gives those of the best one
+// that this processor has. The kernels in ../kernels are plain C++ around them.
+
+namespace ridgeline::cpu {
+
+/// Every target's vector of floats divides this many.
+inline constexpr int64_t lanes = 16;
+
+/// "avx512", "avx2", ...
+std::string vector_architecture();
+std::string highway_version();
+
+/// A matrix in memory. Strides count elements.
+struct Tile {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t row_stride = 0;
+  int64_t column_stride = 1;
+
+  bool contiguous() const {
+    return (columns == 1 || column_stride == 1) && (rows == 1 || row_stride == columns);
+  }
+};
+
+/// One function of up to three runs of `count` elements. It may work up to the next multiple of `lanes`, and
+/// `out` may be one of the operands.
+using Map = void (*)(void* out, const void* a, const void* b, const void* c, int64_t count);
+
+/// These hold f32, f16, bf16 and boolean elements as floats. A boolean is 0 or 1.
+struct ElementRoutines {
+  /// Not for `input`, `constant` or `cast`.
+  Map (*map)(Fn fn);
+  /// The cast to f16, bf16 or boolean.
+  Map (*cast)(DType to);
+  /// From `tile` in memory to dense rows of floats.
+  void (*load)(float* to, const void* from, DType type, const Tile& tile);
+  void (*store)(void* to, const float* from, DType type, const Tile& tile);
+};
+const ElementRoutines& element_routines();
+
+/// NaN wins `max` and `min`.
+enum class Fold : uint8_t { sum, max, min, product };
+
+struct NormRow {
+  float* out;
+  const float* x;
+  /// These may be null. With a residual, x + residual is written to `sum`, which may be `out`.
+  const float* residual;
+  float* sum;
+  const float* scale;
+  const float* bias;
+  int64_t count;
+  float epsilon;
+  bool centre;
+};
+
+/// These touch only the elements named. Unless noted, the output may be the input.
+struct RowRoutines {
+  void (*normalise)(const NormRow& row);
+  void (*softmax)(float* out, const float* x, int64_t count, bool log);
+  double (*fold_row)(Fold fold, const float* x, int64_t count);
+  /// Folds each column of `tile`, whose column stride is 1, into `totals`.
+  void (*fold_columns)(Fold fold, float* totals, const float* x, const Tile& tile);
+  /// out[i] is the sum over t < taps of weights[t] * x[offsets[t] + i], or with no weights the largest
+  /// x[offsets[t] + i]. `out` does not overlap x.
+  void (*blend)(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,
+                int64_t count);
+};
+const RowRoutines& row_routines();
+
+/// c = a @ b, or c += a @ b with the product summed first. `a` has any strides. `columns` is a multiple of
+/// `lanes`, and the elements of a row of b or c are adjacent.
+struct Product {
+  float* c;
+  const float* a;
+  const float* b;
+  int64_t rows, columns, depth;
+  int64_t c_stride, a_row_stride, a_depth_stride, b_stride;
+  bool accumulate;
+};
+
+/// One block of keys in a running softmax. Matrices are dense, with a column for each of `queries`, which is
+/// a multiple of `lanes`.
+struct SoftmaxBlock {
+  /// Has `keys` rows. Each score becomes its exponential, relative to the query's new `largest`.
+  float* scores;
+  /// Has `width` rows, which are rescaled to the new `largest`, as `total` is.
+  float* weighted;
+  float* largest;
+  float* total;
+  int64_t keys, width, queries;
+};
+
+struct MatrixRoutines {
+  void (*multiply)(const Product& product);
+  void (*absorb)(const SoftmaxBlock& block);
+  /// Multiplies column i of a dense matrix by factors[i]. `columns` is a multiple of `lanes`.
+  void (*scale_columns)(float* matrix, const float* factors, int64_t rows, int64_t columns);
+};
+const MatrixRoutines& matrix_routines();
+
+}  // namespace ridgeline::cpu

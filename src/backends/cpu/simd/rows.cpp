@@ -1,0 +1,190 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/simd/routines.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ridgeline::cpu::HWY_NAMESPACE {
+namespace {
+
+/// One vector's worth of a row, from `start`. A loop body is written once for both kinds.
+struct Whole {
+  int64_t start;
+
+  HWY_INLINE V read(const float* row) const { return get(row + start); }
+  HWY_INLINE void write(float* row, V value) const { put(row + start, value); }
+  HWY_INLINE V padded(V value, float /*filler*/) const { return value; }
+};
+struct Partial {
+  int64_t start;
+  size_t count;
+
+  HWY_INLINE V read(const float* row) const { return hn::LoadN(floats, row + start, count); }
+  HWY_INLINE void write(float* row, V value) const { hn::StoreN(value, floats, row + start, count); }
+  HWY_INLINE V padded(V value, float filler) const {
+    return hn::IfThenElse(hn::FirstN(floats, count), value, all(filler));
+  }
+};
+
+template <class Body>
+HWY_INLINE void for_parts(int64_t begin, int64_t end, Body body) {
+  for (; begin + width <= end; begin += width) body(Whole{begin});
+  if (begin < end) body(Partial{begin, static_cast<size_t>(end - begin)});
+}
+
+/// Adds up `term` of each part. Short stretches are added in double, so the error does not grow with the row.
+template <class Term>
+HWY_INLINE double sum_parts(int64_t count, Term term) {
+  constexpr int64_t stretch = 64 * width;
+  double total = 0;
+  for (int64_t begin = 0; begin < count; begin += stretch) {
+    V sum = all(0);
+    for_parts(begin, std::min(begin + stretch, count), [&](auto part) { sum += part.padded(term(part), 0); });
+    total += hn::ReduceSum(floats, sum);
+  }
+  return total;
+}
+
+void normalise(const NormRow& given) {
+  const NormRow row = given;
+  const float* x = row.x;
+  double total = 0;
+  if (row.residual != nullptr) {
+    total = sum_parts(row.count, [&](auto part) {
+      const V sum = part.read(x) + part.read(row.residual);
+      part.write(row.sum, sum);
+      return sum;
+    });
+    x = row.sum;
+  } else if (row.centre) {
+    total = sum_parts(row.count, [&](auto part) { return part.read(x); });
+  }
+  const V mean = all(row.centre ? static_cast<float>(total / row.count) : 0);
+  const double squares = sum_parts(row.count, [&](auto part) {
+    const V deviation = part.read(x) - mean;
+    return deviation * deviation;
+  });
+  const V factor = all(1 / std::sqrt(static_cast<float>(squares / row.count) + row.epsilon));
+  for_parts(0, row.count, [&](auto part) {
+    V value = (part.read(x) - mean) * factor;
+    if (row.scale != nullptr) value *= part.read(row.scale);
+    if (row.bias != nullptr) value += part.read(row.bias);
+    part.write(row.out, value);
+  });
+}
+
+void softmax(float* out, const float* x, int64_t count, bool log) {
+  // A NaN that the maximum drops still reaches the total.
+  V largest = all(-infinity);
+  for_parts(0, count, [&](auto part) { largest = hn::Max(largest, part.padded(part.read(x), -infinity)); });
+  largest = hn::MaxOfLanes(floats, largest);
+  const double total = sum_parts(count, [&](auto part) {
+    const V weight = decay(part.read(x) - largest);
+    if (!log) part.write(out, weight);
+    return weight;
+  });
+  if (log) {
+    const V shift = all(static_cast<float>(std::log(total)));
+    for_parts(0, count, [&](auto part) { part.write(out, part.read(x) - largest - shift); });
+  } else {
+    const V factor = all(static_cast<float>(1 / total));
+    for_parts(0, count, [&](auto part) { part.write(out, part.read(out) * factor); });
+  }
+}
+
+template <Fold fold>
+HWY_INLINE V combine(V a, V b) {
+  if constexpr (fold == Fold::sum) return a + b;
+  if constexpr (fold == Fold::max) return max_or_nan(a, b);
+  if constexpr (fold == Fold::min) return min_or_nan(a, b);
+  return a * b;
+}
+
+template <Fold fold>
+V fold_into_lanes(const float* x, int64_t count, float neutral) {
+  V total = all(neutral);
+  for_parts(0, count, [&](auto part) { total = combine<fold>(total, part.padded(part.read(x), neutral)); });
+  return total;
+}
+
+double fold_row(Fold fold, const float* x, int64_t count) {
+  if (fold == Fold::sum) return sum_parts(count, [&](auto part) { return part.read(x); });
+  if (fold == Fold::product) {
+    // In double, since a part of a product may overflow where the whole does not.
+    double product = 1;
+    for (int64_t i = 0; i < count; ++i) product *= x[i];
+    return product;
+  }
+  const V best = fold == Fold::max ? fold_into_lanes<Fold::max>(x, count, -infinity)
+                                   : fold_into_lanes<Fold::min>(x, count, infinity);
+  if (!hn::AllFalse(floats, hn::IsNaN(best))) return std::numeric_limits<double>::quiet_NaN();
+  return fold == Fold::max ? hn::ReduceMax(floats, best) : hn::ReduceMin(floats, best);
+}
+
+template <Fold fold>
+void fold_columns_by(float* totals, const float* x, const Tile& tile) {
+  for_parts(0, tile.columns, [&](auto part) {
+    V total = part.read(x);
+    for (int64_t r = 1; r < tile.rows; ++r) total = combine<fold>(total, part.read(x + r * tile.row_stride));
+    part.write(totals, combine<fold>(part.read(totals), total));
+  });
+}
+
+void fold_columns(Fold fold, float* totals, const float* x, const Tile& tile) {
+  switch (fold) {
+    case Fold::sum: return fold_columns_by<Fold::sum>(totals, x, tile);
+    case Fold::max: return fold_columns_by<Fold::max>(totals, x, tile);
+    case Fold::min: return fold_columns_by<Fold::min>(totals, x, tile);
+    case Fold::product: return fold_columns_by<Fold::product>(totals, x, tile);
+  }
+}
+
+void blend(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,
+           int64_t count) {
+  if (weights == nullptr) {
+    for_parts(0, count, [&](auto part) {
+      V best = all(-infinity);
+      for (int64_t t = 0; t < taps; ++t) best = max_or_nan(best, part.read(x + offsets[t]));
+      part.write(out, best);
+    });
+  } else if (taps == 2) {
+    const float* first = x + offsets[0];
+    const float* second = x + offsets[1];
+    const V first_weight = all(weights[0]);
+    const V second_weight = all(weights[1]);
+    for_parts(0, count, [&](auto part) {
+      part.write(out, hn::MulAdd(part.read(second), second_weight, part.read(first) * first_weight));
+    });
+  } else {
+    for_parts(0, count, [&](auto part) {
+      V sum = all(0);
+      for (int64_t t = 0; t < taps; ++t) sum = hn::MulAdd(part.read(x + offsets[t]), all(weights[t]), sum);
+      part.write(out, sum);
+    });
+  }
+}
+
+const RowRoutines* routines() {
+  static constexpr RowRoutines table{normalise, softmax, fold_row, fold_columns, blend};
+  return &table;
+}
+
+}  // namespace
+}  // namespace ridgeline::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ridgeline::cpu {
+
+HWY_EXPORT(routines);
+
+const RowRoutines& row_routines() { return *HWY_DYNAMIC_DISPATCH(routines)(); }
+
+}  // namespace ridgeline::cpu
+#endif

@@ -1,0 +1,117 @@
+#include "backends/cpu/staging.h"
+
+#include <fmt/format.h>
+
+#include "backends/cpu/kernels/elementwise.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+bool same_form(const Operand& a, const Operand& b) {
+  return a.type == b.type && a.shape == b.shape && same_places(a.shape, a.layout, b.layout);
+}
+
+int64_t room_for(const Operand& operand) { return round_up(operand.bytes(), 256); }
+
+class StagedKernel final : public BindingKernel {
+ public:
+  StagedKernel(const Problem& problem, const Problem& wanted, KernelPointer inner, int threads)
+      : inner_(std::move(inner)), packed_as_(problem.inputs.size()), bytes_(inner_->workspace_bytes()) {
+    const auto reserve = [&](const Operand& operand) {
+      const int64_t offset = round_up(bytes_, 256);
+      bytes_ = offset + room_for(operand);
+      return offset;
+    };
+    for (size_t i = 0; i < problem.inputs.size(); ++i) {
+      const Operand* given = problem.input(i);
+      const Operand* form = wanted.input(i);
+      if (given == nullptr || same_form(*given, *form)) continue;
+      if (form->constant) {
+        packed_as_[i] = form->type;
+      } else {
+        before_.push_back({i, reserve(*form), Elementwise::copy(*given, *form, threads)});
+      }
+    }
+    for (size_t i = 0; i < problem.outputs.size(); ++i) {
+      const Operand& form = wanted.outputs[i];
+      if (same_form(problem.outputs[i], form)) continue;
+      after_.push_back({i, reserve(form), Elementwise::copy(form, problem.outputs[i], threads)});
+    }
+  }
+
+  int64_t workspace_bytes() const override { return bytes_; }
+  int launch_count() const override {
+    return inner_->launch_count() + static_cast<int>(before_.size() + after_.size());
+  }
+
+  std::string packing(size_t input) const override {
+    if (!packed_as_[input]) return inner_->packing(input);
+    return fmt::format("as {} {}", name_of(*packed_as_[input]), inner_->packing(input));
+  }
+  Tensor pack(size_t input, const Tensor& constant) const override {
+    return inner_->pack(input, packed_as_[input] ? constant.converted(*packed_as_[input]) : constant);
+  }
+
+  std::function<void()> bind(const Arguments& arguments) const override {
+    auto* workspace = static_cast<std::byte*>(arguments.workspace);
+    Arguments inner = arguments;
+    for (const Stage& stage : before_) inner.inputs[stage.operand] = workspace + stage.offset;
+    for (const Stage& stage : after_) inner.outputs[stage.operand] = workspace + stage.offset;
+    return [this, arguments, workspace, run_inner = inner_->bind(inner)] {
+      for (const Stage& stage : before_)
+        stage.copy.run(arguments.inputs[stage.operand], workspace + stage.offset);
+      run_inner();
+      for (const Stage& stage : after_)
+        stage.copy.run(workspace + stage.offset, arguments.outputs[stage.operand]);
+    };
+  }
+
+ private:
+  struct Stage {
+    size_t operand;
+    /// In the workspace, after the inner kernel's own.
+    int64_t offset;
+    Elementwise copy;
+  };
+
+  KernelPointer inner_;
+  std::vector<std::optional<DType>> packed_as_;
+  std::vector<Stage> before_, after_;
+  int64_t bytes_;
+};
+
+}  // namespace
+
+void want(Operand& operand, DType type, const Layout& layout) {
+  operand.constant = operand.constant && same_places(operand.shape, operand.layout, layout);
+  operand.type = type;
+  operand.layout = layout;
+}
+
+Layout layout_like(const Operand& model, const Shape& shape) {
+  if (model.layout.block != 0) return Layout::blocked(shape, model.layout.block);
+  return {strides_in_order(shape, dimension_order(model.shape, model.layout))};
+}
+
+int64_t staging_bytes(const Problem& problem, const Problem& wanted) {
+  int64_t bytes = 0;
+  for (size_t i = 0; i < problem.inputs.size(); ++i) {
+    const Operand* form = wanted.input(i);
+    if (form != nullptr && !form->constant && !same_form(*problem.input(i), *form)) bytes += room_for(*form);
+  }
+  for (size_t i = 0; i < problem.outputs.size(); ++i) {
+    if (!same_form(problem.outputs[i], wanted.outputs[i])) bytes += room_for(wanted.outputs[i]);
+  }
+  return bytes;
+}
+
+KernelPointer staged(const Problem& problem, const Problem& wanted, KernelPointer inner, int threads) {
+  bool same = std::ranges::equal(problem.outputs, wanted.outputs, same_form);
+  for (size_t i = 0; i < problem.inputs.size(); ++i) {
+    same = same && (problem.input(i) == nullptr || same_form(*problem.input(i), *wanted.input(i)));
+  }
+  if (same) return inner;
+  return std::make_shared<StagedKernel>(problem, wanted, std::move(inner), threads);
+}
+
+}  // namespace ridgeline::cpu
