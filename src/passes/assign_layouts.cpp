@@ -1,0 +1,292 @@
+#include "passes/assign_layouts.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <utility>
+
+#include "passes/layout_wishes.h"
+#include "passes/rewriter.h"
+#include "passes/strides.h"
+
+namespace ridgeline::passes {
+namespace {
+
+bool has_unit_stride(const Value& value, size_t axis) {
+  return value.shape[axis] == 1 || value.layout.strides[axis] == 1;
+}
+
+/// Whether some dimension that has several elements has a stride below `least`.
+bool has_stride_below(const Value& value, int64_t least) {
+  for (size_t i = 0; i < value.shape.size(); ++i) {
+    if (value.shape[i] > 1 && value.layout.strides[i] < least) return true;
+  }
+  return false;
+}
+
+/// Whether `value`, broadcast to `shape`, is what a BLAS takes for `matrices`: a batch, rows and columns.
+bool reads_as_matrices(const Value& value, const Shape& shape, const Shape& matrices) {
+  const auto strides =
+      reshaped_strides(shape, broadcast_strides(value.shape, value.layout.strides, shape), matrices);
+  if (!strides || has_stride_below(value, 0)) return false;
+  const auto lies_along = [&](size_t inner, size_t outer) {
+    return (matrices[inner] == 1 || (*strides)[inner] == 1) &&
+           (matrices[outer] == 1 || (*strides)[outer] >= matrices[inner]);
+  };
+  return lies_along(2, 1) || lies_along(1, 2);
+}
+
+class Assigner {
+ public:
+  Assigner(Graph& graph, const Target& target)
+      : graph_(graph), target_(target), wishes_(find_wishes(graph, target)) {}
+
+  void run() {
+    for (Node& node : std::exchange(graph_.nodes, {})) {
+      for (ValueId& id : node.inputs) id = current(id);
+      for (const ValueId id : node.outputs) writers_[id] = node.sources[0];
+      source_ = node.sources[0];
+      if (is_view(node.op)) {
+        add_view(std::move(node));
+        continue;
+      }
+      const Arrangement arrangement = std::visit([&](const auto& op) { return arrange(node, op); }, node.op);
+      for (const ValueId id : node.outputs) graph_[id].layout = arrangement.layout(graph_[id].shape);
+      graph_.nodes.push_back(std::move(node));
+    }
+    for (Port& port : graph_.outputs) {
+      source_ = writers_[port.value];
+      port.value = current(port.value);
+      require_row_major(port.value);
+    }
+  }
+
+ private:
+  using Test = std::function<bool(const Value&)>;
+
+  size_t rank(ValueId id) const { return graph_[id].shape.size(); }
+  const std::optional<Wish>& wish(const Node& node) const { return wishes_[node.outputs[0]]; }
+  ValueId current(ValueId id) const {
+    const auto found = materialised_.find(id);
+    return found == materialised_.end() ? id : found->second;
+  }
+
+  /// Unless `id` passes `test`, replaces it by a copy that does. A new copy is laid out as `arrangement`.
+  void require(ValueId& id, const Arrangement& arrangement, const Test& test) {
+    const Layout layout = arrangement.layout(graph_[id].shape);
+    const auto passes = [&](ValueId other) {
+      return graph_[other].layout.block == layout.block && test(graph_[other]);
+    };
+    if (passes(id) || element_count(graph_[id].shape) == 0) return;
+    std::vector<ValueId>& copies = copies_[id];
+    if (const auto found = std::ranges::find_if(copies, passes); found != copies.end()) {
+      id = *found;
+      return;
+    }
+    const ValueId copy = graph_.add_value(graph_[id], graph_[id].name);
+    graph_[copy].layout = layout;
+    const DType type = graph_[id].type;
+    graph_.nodes.push_back({Pointwise::copy(type), {id}, {copy}, {source_}, "", precision_of(type)});
+    copies.push_back(copy);
+    id = copy;
+  }
+
+  void require_exactly(ValueId& id, const Arrangement& arrangement) {
+    require(id, arrangement, [&](const Value& value) {
+      return same_places(value.shape, value.layout, arrangement.layout(value.shape));
+    });
+  }
+  void require_row_major(ValueId& id) {
+    if (id != no_value) require_exactly(id, Arrangement::row_major(rank(id)));
+  }
+  void require_unblocked(ValueId& id) {
+    require(id, {channels_last_order(rank(id))}, [](const Value&) { return true; });
+  }
+
+  void add_view(Node node) {
+    const ValueId output = node.outputs[0];
+    const Shape shape = graph_[output].shape;
+    ValueId& input = node.inputs[0];
+    const bool reshapes = std::holds_alternative<Reshape>(node.op);
+    const std::optional<Wish> wished = wish_through_view(graph_, node, wish(node));
+    require(input, wished ? wished->arrangement : Arrangement{channels_last_order(rank(input))},
+            [&](const Value& value) {
+              return !reshapes || reshaped_strides(value.shape, value.layout.strides, shape);
+            });
+    point_into(output, input, node.op);
+
+    const bool copies = !target_.on(knobs::views, node);
+    graph_.nodes.push_back(std::move(node));
+    if (copies) require_row_major(materialised_[output] = output);
+  }
+
+  /// Makes `output` the view `op` of `input`.
+  void point_into(ValueId output, ValueId input, const Op& op) {
+    const Value& from = graph_[input];
+    Value& to = graph_[output];
+    to.storage = graph_.storage_of(input);
+    to.offset = from.offset;
+    Shape strides = from.layout.strides;
+    if (const auto* transpose = std::get_if<Transpose>(&op)) {
+      strides = permuted(strides, transpose->order);
+    } else if (const auto* slice = std::get_if<Slice>(&op)) {
+      for (size_t i = 0; i < strides.size(); ++i) {
+        to.offset += slice->starts[i] * strides[i];
+        if (to.shape[i] > 1) strides[i] *= slice->steps[i];
+      }
+    } else if (std::holds_alternative<Expand>(op)) {
+      strides = broadcast_strides(from.shape, strides, to.shape);
+    } else {
+      strides = *reshaped_strides(from.shape, strides, to.shape);
+    }
+    to.layout = {strides};
+  }
+
+  /// For a node that can write any order: what its readers need, else its main input's, else what they like.
+  Arrangement free_choice(const Node& node) const {
+    const std::optional<Wish>& wished = wish(node);
+    const bool obliges = target_.get(knobs::write_layout, node) == "consumer";
+    if (wished && wished->firm && obliges) return wished->arrangement;
+    const Shape& shape = graph_[node.outputs[0]].shape;
+    const Value* main = nullptr;
+    for (const ValueId id : node.inputs) {
+      // An input that is broadcast along a dimension does not say where that one belongs.
+      const Value& input = graph_[id];
+      const auto spans = [](int64_t in, int64_t out) { return in > 1 || out == 1; };
+      const bool repeats = std::ranges::count(input.layout.strides, 0) > 0 && has_stride_below(input, 1);
+      if (input.constant || repeats || !std::ranges::equal(input.shape, shape, spans)) continue;
+      if (!main || element_count(input.shape) > element_count(main->shape)) main = &input;
+    }
+    if (main) return Arrangement::of(*main);
+    return wished && obliges ? wished->arrangement : Arrangement::row_major(shape.size());
+  }
+
+  // Each of these makes the node's inputs fit, and returns the arrangement of its outputs.
+
+  Arrangement arrange(Node& node, const Conv&) {
+    const ConvArrangements conv = conv_arrangements(graph_, node, target_);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (i == Conv::w || i == Conv::bias) {
+        require_row_major(node.inputs[i]);
+      } else if (node.inputs[i] != no_value) {
+        require_exactly(node.inputs[i], i == Conv::x ? conv.x : conv.output);
+      }
+    }
+    return conv.output;
+  }
+
+  Arrangement arrange(Node& node, const MatMul&) {
+    const Shape output = graph_[node.outputs[0]].shape;
+    const Shape batch(output.begin(), output.end() - 2);
+    const bool shares_b = rank(node.inputs[MatMul::b]) == 2;
+    for (const size_t side : {MatMul::a, MatMul::b}) {
+      ValueId& id = node.inputs[side];
+      const Shape own = graph_[id].shape;
+      Shape shape = shares_b ? Shape(own.begin(), own.end() - 2) : batch;
+      Shape matrices{element_count(shape), own[own.size() - 2], own.back()};
+      shape.insert(shape.end(), matrices.begin() + 1, matrices.end());
+      if (shares_b) matrices = {1, matrices[0] * matrices[1], matrices[2]};
+      const int64_t own_batch = element_count({own.begin(), own.end() - 2});
+      if (!shares_b && own_batch != 1 && own_batch != matrices[0]) {
+        // No one stride steps through a batch that is broadcast in only some of its dimensions.
+        if (graph_[id].constant) continue;
+        id = expanded(id, shape);
+      }
+      require(id, Arrangement::row_major(rank(id)),
+              [&](const Value& value) { return reads_as_matrices(value, shape, matrices); });
+    }
+    for (size_t i = MatMul::bias; i < node.inputs.size(); ++i) require_row_major(node.inputs[i]);
+    return Arrangement::row_major(output.size());
+  }
+
+  ValueId expanded(ValueId id, const Shape& shape) {
+    require_unblocked(id);
+    const ValueId output = graph_.add_value({graph_[id].type, shape});
+    point_into(output, id, Expand{shape});
+    graph_.nodes.push_back({Expand{shape}, {id}, {output}, {source_}});
+    return output;
+  }
+
+  Arrangement arrange(Node& node, const Attention&) {
+    const bool dense = target_.get(knobs::attention_operands, node) == "dense";
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      ValueId& id = node.inputs[i];
+      if (id == no_value) continue;
+      require(id, Arrangement::row_major(rank(id)), [&](const Value& value) {
+        if (i == Attention::mask) return !has_stride_below(value, 0);
+        return dense ? is_row_major(value.shape, value.layout)
+                     : has_unit_stride(value, 3) && !has_stride_below(value, 0);
+      });
+    }
+    if (wish(node) && wish(node)->arrangement.order.back() == 3) return wish(node)->arrangement;
+    return {{0, 2, 1, 3}};
+  }
+
+  Arrangement arrange(Node& node, const Norm&) {
+    for (ValueId& id : node.inputs) require_row_major(id);
+    return Arrangement::row_major(rank(node.outputs[0]));
+  }
+
+  Arrangement arrange(Node& node, const Softmax& softmax) {
+    ValueId& x = node.inputs[0];
+    Shape order = wish(node) ? wish(node)->arrangement.order : identity_order(rank(x));
+    std::erase(order, softmax.axis);
+    order.push_back(softmax.axis);
+    require(x, {order}, [&](const Value& value) {
+      return is_dense(value.shape, value.layout) && has_unit_stride(value, softmax.axis);
+    });
+    return Arrangement::of(graph_[x]);
+  }
+
+  Arrangement arrange(Node& node, const Pool&) {
+    ValueId& x = node.inputs[0];
+    if (!is_dense(graph_[x].shape, graph_[x].layout)) {
+      require_exactly(x, wish(node) ? wish(node)->arrangement : Arrangement{channels_last_order(rank(x))});
+    }
+    return Arrangement::of(graph_[x]);
+  }
+
+  Arrangement arrange(Node& node, const Pointwise&) {
+    // Broadcasting to more dimensions would move the blocked one.
+    for (ValueId& id : node.inputs) {
+      if (rank(id) != rank(node.outputs[0])) require_unblocked(id);
+    }
+    return free_choice(node);
+  }
+
+  Arrangement arrange(Node& node, const Resize& resize) {
+    ValueId& x = node.inputs[0];
+    if (rank(x) < 2 || (resize.sizes[1] == graph_[x].shape[1] && resize.scales[1] == 1))
+      return free_choice(node);
+    require_unblocked(x);
+    return free_choice(node).unblocked();
+  }
+
+  Arrangement arrange(Node& node, const Reduce&) { return free_choice(node).unblocked(); }
+
+  Arrangement arrange(Node& node, const Gather&) {
+    for (ValueId& id : node.inputs) require_unblocked(id);
+    return Arrangement::row_major(rank(node.outputs[0]));
+  }
+
+  Arrangement arrange(Node& node, const auto&) {
+    for (ValueId& id : node.inputs) require_unblocked(id);
+    return free_choice(node).unblocked();
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  Wishes wishes_;
+  /// The name that new copies are credited to.
+  std::string source_;
+  std::map<ValueId, std::string> writers_;
+  std::map<ValueId, std::vector<ValueId>> copies_;
+  /// What readers get in place of a view that the route turns off.
+  std::map<ValueId, ValueId> materialised_;
+};
+
+}  // namespace
+
+void assign_layouts(Graph& graph, const Target& target) { Assigner(graph, target).run(); }
+
+}  // namespace ridgeline::passes

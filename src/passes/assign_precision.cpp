@@ -1,0 +1,212 @@
+#include "passes/assign_precision.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <set>
+#include <utility>
+
+#include "passes/hazards.h"
+#include "passes/match.h"
+#include "passes/strides.h"
+
+namespace ridgeline::passes {
+namespace {
+
+/// An elementwise constant up to this size stays in the cache, so narrowing it would only cost accuracy.
+constexpr int64_t small_constant = 16384;
+
+/// Who reads a value, directly or through views.
+struct Readers {
+  /// The types that some of them insist on.
+  std::set<DType> insist;
+  bool port = false;
+  /// Whether there are any that take every type.
+  bool flexible = false;
+};
+
+/// The type in which `node` must be given input `index`, if that is a float and it insists.
+std::optional<DType> required_type(const Node& node, size_t index) {
+  if (std::holds_alternative<Norm>(node.op)) {
+    return index == Norm::scale || index == Norm::bias ? std::optional(DType::f32) : std::nullopt;
+  }
+  if (!is_matrix_op(node.op)) return std::nullopt;
+  const size_t wide =
+      std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : size_t{Conv::bias};
+  static_assert(size_t{Conv::bias} == size_t{MatMul::bias});
+  return index == wide ? DType::f32 : storage_type(node.precision);
+}
+
+class Assigner {
+ public:
+  Assigner(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
+
+  std::vector<KeptWide> run() {
+    for (Node& node : graph_.nodes) choose_precision(node);
+    find_readers();
+    std::vector<DType> port_types;
+    for (const Port& port : graph_.outputs) port_types.push_back(graph_[port.value].type);
+
+    for (Node& node : std::exchange(graph_.nodes, {})) assign(std::move(node));
+    for (size_t i = 0; i < port_types.size(); ++i) {
+      graph_.outputs[i].value = converted(graph_.outputs[i].value, port_types[i], {});
+    }
+    remove_dead_nodes(graph_);
+    return std::move(kept_wide_);
+  }
+
+ private:
+  bool is_narrowable(ValueId id) const { return id != no_value && computes_in_f32(graph_[id].type); }
+
+  void keep_wide(const Node& node, const std::string& reason) {
+    auto entry = std::ranges::find(kept_wide_, reason, &KeptWide::reason);
+    if (entry == kept_wide_.end()) entry = kept_wide_.insert(entry, {{}, reason});
+    for (const std::string& name : node.sources) {
+      if (reported_.insert({reason, name}).second) entry->sources.push_back(name);
+    }
+  }
+
+  void choose_precision(Node& node) {
+    if (is_view(node.op) || !is_narrowable(node.outputs[0])) return;
+    const DType own = graph_[node.outputs[0]].type;
+    node.precision = target_.precision(node.sources, own);
+    const Target::Asked asked = target_.asked_precision(node.sources);
+    if (!target_.has(asked.precision) && is_matrix_op(node.op) && !is_16_bit(node.precision)) {
+      keep_wide(node, fmt::format("the device has no {} arithmetic", name_of(asked.precision)));
+    }
+    if (asked.by_name && !is_16_bit(asked.precision)) wide_.insert(node.outputs.begin(), node.outputs.end());
+
+    const DType narrow = storage_type(node.precision);
+    if (narrow == DType::f32 || narrow == own) return;
+    std::vector<Hazard>& hazards = hazards_[narrow];
+    if (hazards.empty()) hazards = find_hazards(graph_, narrow);
+    for (const ValueId id : node.outputs) {
+      if (hazards[id] == Hazard::none) continue;
+      wide_.insert(id);
+      keep_wide(node, explain(hazards[id], narrow));
+      if (id == node.outputs[0]) node.precision = Precision::fp32;
+    }
+  }
+
+  void find_readers() {
+    readers_.resize(graph_.values.size());
+    for (const Port& port : graph_.outputs) readers_[port.value].port = true;
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) {
+        if (!is_narrowable(node.inputs[i])) continue;
+        Readers& readers = readers_[node.inputs[i]];
+        if (is_view(node.op)) {
+          const Readers& further = readers_[node.outputs[0]];
+          readers.insist.insert(further.insist.begin(), further.insist.end());
+          readers.port |= further.port;
+          readers.flexible |= further.flexible;
+        } else if (const auto type = required_type(node, i)) {
+          readers.insist.insert(*type);
+        } else {
+          readers.flexible = true;
+        }
+      }
+    }
+  }
+
+  DType output_type(const Node& node, size_t index) const {
+    if (is_view(node.op)) return graph_[node.inputs[0]].type;
+    if (is_matrix_op(node.op)) return storage_type(node.precision);
+    const ValueId id = node.outputs[index];
+    const Readers& readers = readers_[id];
+    if (wide_.contains(id) || readers.insist.contains(DType::f32)) return DType::f32;
+    if (readers.port) return graph_[id].type;
+    if (!readers.flexible && readers.insist.size() == 1) return *readers.insist.begin();
+    const bool is_running_sum = std::holds_alternative<Norm>(node.op) && index == 1;
+    const bool narrows = target_.on(knobs::narrow_activations, node) &&
+                         (!is_running_sum || target_.on(knobs::narrow_residuals, node));
+    return narrows ? storage_type(node.precision) : DType::f32;
+  }
+
+  /// The type for a constant that `node` takes in any.
+  DType constant_type(const Node& node, const Constant& constant) const {
+    const DType narrow = storage_type(node.precision);
+    if (narrow == DType::f32 ||
+        (std::holds_alternative<Gather>(node.op) && !target_.on(knobs::narrow_tables, node))) {
+      return target_.has(precision_of(constant.type())) ? constant.type() : DType::f32;
+    }
+    const bool small =
+        std::holds_alternative<Pointwise>(node.op) && element_count(constant.shape()) <= small_constant;
+    return small || constant.type() == narrow || !fits(constant, narrow) ? constant.type() : narrow;
+  }
+
+  void assign(Node node) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      ValueId& id = node.inputs[i];
+      if (!is_narrowable(id) || is_view(node.op)) continue;
+      if (const auto type = required_type(node, i)) {
+        id = converted(id, *type, node.sources);
+      } else if (graph_[id].constant) {
+        id = converted(id, constant_type(node, *graph_[id].constant), node.sources);
+      }
+    }
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (is_narrowable(node.outputs[i])) graph_[node.outputs[i]].type = output_type(node, i);
+    }
+    if (auto* pointwise = std::get_if<Pointwise>(&node.op)) {
+      for (Instruction& step : pointwise->program) {
+        if (step.fn == Fn::input) step.type = graph_[node.inputs[step.integer]].type;
+      }
+    }
+    // TF32 means nothing to the others, and would only keep equal problems apart.
+    if (node.precision == Precision::tf32 && !is_matrix_op(node.op)) node.precision = Precision::fp32;
+    append(std::move(node));
+  }
+
+  void append(Node node) {
+    for (const ValueId id : node.outputs) producers_[id] = graph_.nodes.size();
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  /// `id` as `type`, for the layer `reader`, or for a port if that is empty.
+  ValueId converted(ValueId id, DType type, const Sources& reader) {
+    if (graph_[id].type == type) return id;
+    if (const auto found = conversions_.find({id, type}); found != conversions_.end()) return found->second;
+    const ValueId result = graph_.add_value({type, graph_[id].shape}, graph_[id].name);
+    conversions_[{id, type}] = result;
+    if (graph_[id].constant) {
+      graph_[result].constant = graph_[id].constant->converted(type);
+      return result;
+    }
+    const auto producer = producers_.find(id);
+    Node node = producer == producers_.end() ? Node{} : graph_.nodes[producer->second];
+    if (std::holds_alternative<Reshape>(node.op) &&
+        without_ones(graph_[id].shape).size() < without_ones(graph_[node.inputs[0]].shape).size()) {
+      // Merging dimensions may take a copy of its own. In front of the reshape, one copy does both.
+      node.inputs = {converted(node.inputs[0], type, reader)};
+    } else {
+      const std::string source = (reader.empty() ? node.sources : reader)[0];
+      node = {.op = Pointwise::copy(graph_[id].type), .inputs = {id}, .sources = {source}};
+      node.precision = precision_of(type);
+    }
+    node.outputs = {result};
+    append(std::move(node));
+    return result;
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  std::map<DType, std::vector<Hazard>> hazards_;
+  /// The values that must be FP32.
+  std::set<ValueId> wide_;
+  std::vector<Readers> readers_;
+  std::map<ValueId, size_t> producers_;
+  std::map<std::pair<ValueId, DType>, ValueId> conversions_;
+  std::vector<KeptWide> kept_wide_;
+  std::set<std::pair<std::string, std::string>> reported_;
+};
+
+}  // namespace
+
+std::vector<KeptWide> assign_precision(Graph& graph, const Target& target) {
+  return Assigner(graph, target).run();
+}
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/constant.h"
+
+namespace ridgeline::passes {
+
+/// What patterns need to know of a constant's elements.
+struct ConstantFacts {
+  /// The element that it holds throughout, with rank 0.
+  std::optional<Tensor> uniform;
+  /// For each dimension, whether the elements change along it.
+  std::vector<bool> varies;
+  bool finite = true;
+  bool has_zero = false;
+  /// If its elements are n, n + 1, n + 2 ... in row-major order, that n.
+  std::optional<double> counts_from;
+
+  /// Square matrices that hold one value up to the diagonal, and another to the right of it.
+  struct Triangle {
+    double seen;
+    double hidden;
+  };
+  std::optional<Triangle> triangle;
+
+  std::optional<double> uniform_value() const {
+    return uniform ? std::optional(uniform->real_at(0)) : std::nullopt;
+  }
+};
+
+/// The elements are loaded once for each id, so that later trials do not pay for them.
+const ConstantFacts& facts_of(const Constant& constant);
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,218 @@
+#include "passes/hazards.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "passes/match.h"
+#include "passes/target.h"
+
+namespace ridgeline::passes {
+namespace {
+
+double largest_of(DType narrow) { return narrow == DType::f16 ? 65504 : 3.3895313892515355e38; }
+/// Below this, digits are lost.
+double smallest_normal_of(DType narrow) { return narrow == DType::f16 ? 0x1p-14 : 0x1p-126; }
+/// Added to a score, a number this large is a mask, and leaves a 16-bit sum none of the score's digits.
+constexpr double smallest_mask = 1e4;
+
+/// Where a value goes without passing through a layer that changes its scale.
+struct Destinations {
+  bool integer = false;
+  bool softmax = false;
+  bool attention_mask = false;
+  bool sum = false;
+};
+
+struct Mark {
+  Hazard hazard = Hazard::none;
+  /// Whether it passes to whatever is computed from the value. Otherwise it ends where ordinary data mixes
+  /// in.
+  bool dominates = false;
+  /// Whether a Conv, MatMul or Attention that reads the value must be wide. One layer ends that, so that a
+  /// single hazard cannot keep a whole network wide.
+  bool widens_reader = false;
+};
+
+bool has_bounded_result(Fn fn) {
+  return fn == Fn::sigmoid || fn == Fn::hard_sigmoid || fn == Fn::tanh || fn == Fn::erf || fn == Fn::sin ||
+         fn == Fn::cos || fn == Fn::sign;
+}
+
+bool is_whole_number(DType type) { return !is_float(type) && type != DType::boolean; }
+
+/// Whether the node has a cast between such types.
+bool casts(const Node& node, auto&& from, auto&& to) {
+  const auto* pointwise = std::get_if<Pointwise>(&node.op);
+  return pointwise && std::ranges::any_of(pointwise->program, [&](const Instruction& step) {
+           return step.fn == Fn::cast && from(pointwise->program[step.operands[0]].type) && to(step.type);
+         });
+}
+
+std::vector<Destinations> find_destinations(const Graph& graph) {
+  std::vector<Destinations> all(graph.values.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    Destinations passed;
+    if (std::holds_alternative<Softmax>(node.op)) {
+      passed.softmax = true;
+    } else if (std::holds_alternative<Attention>(node.op)) {
+      if (const ValueId mask = node.input(Attention::mask); mask != no_value) all[mask].attention_mask = true;
+    } else if (!is_matrix_op(node.op) && !std::holds_alternative<Norm>(node.op)) {
+      if (is_float(graph[node.outputs[0]].type)) passed = all[node.outputs[0]];
+      passed.integer |= casts(node, is_float, is_whole_number);
+      const auto* reduce = std::get_if<Reduce>(&node.op);
+      passed.sum = reduce ? reduce->kind <= Reduce::Kind::mean : passed.sum && is_view(node.op);
+    }
+    for (const ValueId id : node.inputs) {
+      if (id == no_value) continue;
+      all[id].integer |= passed.integer;
+      all[id].softmax |= passed.softmax;
+      all[id].attention_mask |= passed.attention_mask;
+      all[id].sum |= passed.sum;
+    }
+  }
+  return all;
+}
+
+class Finder {
+ public:
+  Finder(const Graph& graph, DType narrow)
+      : graph_(graph),
+        narrow_(narrow),
+        destinations_(find_destinations(graph)),
+        marks_(graph.values.size()) {}
+
+  std::vector<Hazard> run() {
+    for (const Node& node : graph_.nodes) {
+      if (std::holds_alternative<Norm>(node.op)) {
+        if (node.outputs.size() > 1) marks_[node.outputs[1]] = inherited(node);
+        if (reads_large_constant(node, Norm::residual))
+          marks_[node.outputs[0]] = {Hazard::large_weights, true, true};
+      } else if (computes_in_f32(graph_[node.outputs[0]].type) && !std::holds_alternative<Softmax>(node.op)) {
+        marks_[node.outputs[0]] = is_matrix_op(node.op) ? of_matrix_op(node) : of_other_op(node);
+      }
+    }
+    std::vector<Hazard> hazards;
+    for (const Mark& mark : marks_) hazards.push_back(mark.hazard);
+    return hazards;
+  }
+
+ private:
+  /// The largest finite magnitude of a float constant, else 0.
+  double magnitude(ValueId id) const {
+    if (id == no_value || !graph_[id].constant || !is_float(graph_[id].type)) return 0;
+    return graph_[id].constant->largest_finite();
+  }
+  bool is_large(ValueId id) const { return magnitude(id) > largest_of(narrow_); }
+  bool is_small(ValueId id) const { return magnitude(id) > 0 && magnitude(id) < smallest_normal_of(narrow_); }
+  /// Among the first `count` inputs.
+  bool reads_large_constant(const Node& node, size_t count) const {
+    return std::ranges::any_of(node.inputs | std::views::take(count),
+                               [&](ValueId id) { return is_large(id); });
+  }
+
+  Mark of_matrix_op(const Node& node) const {
+    const size_t count =
+        std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : node.inputs.size();
+    if (reads_large_constant(node, count)) return {Hazard::large_weights, true, true};
+    // Beside a residual, what such weights add is too small to matter.
+    if (is_small(node.inputs[1]) && node.input(Conv::residual) == no_value) {
+      return {Hazard::small_weights, false, true};
+    }
+    for (const ValueId id : node.inputs | std::views::take(count)) {
+      if (id != no_value && marks_[id].widens_reader) return {marks_[id].hazard};
+    }
+    return {};
+  }
+
+  Mark of_other_op(const Node& node) const {
+    const Destinations& goes = destinations_[node.outputs[0]];
+    const std::optional<Call> call = call_of(node);
+    const auto is = [&](Fn fn) { return call && call->fn == fn; };
+    const auto any_input = [&](auto&& test) { return std::ranges::any_of(node.inputs, test); };
+    if (goes.attention_mask) return {Hazard::mask};
+
+    double largest = 0;
+    if (const auto* pad = std::get_if<Pad>(&node.op); pad && std::isfinite(pad->value)) {
+      largest = std::abs(pad->value);
+    }
+    for (const ValueId id : node.inputs) largest = std::max(largest, magnitude(id));
+    if (is(Fn::div) && is_large(call->operands[1])) return {Hazard::small_constant, false, true};
+    if (goes.softmax && largest >= smallest_mask && !is(Fn::div)) return {Hazard::mask, true, true};
+    // A clip's far bounds never become its result.
+    if (largest > largest_of(narrow_) && !is(Fn::min) && !is(Fn::max)) {
+      return {Hazard::large_constant, true, true};
+    }
+    if (any_input([&](ValueId id) { return is_small(id); })) {
+      if (is(Fn::add) || is(Fn::max)) return stronger(inherited(node), Hazard::epsilon);
+      if (is(Fn::div) && is_small(call->operands[1])) return {Hazard::large_constant, true, true};
+      if (is(Fn::mul) || std::holds_alternative<Gather>(node.op))
+        return {Hazard::small_constant, false, true};
+    }
+    // Both narrow types hold every 8-bit integer.
+    if (casts(node, [](DType from) { return is_whole_number(from) && size_of(from) > 1; }, is_float)) {
+      return {Hazard::from_integers, false, true};
+    }
+    const Mark mark = call && has_bounded_result(call->fn) ? Mark{} : inherited(node);
+    if (goes.integer) return stronger(mark, Hazard::to_integers);
+    const bool grows = is(Fn::exp) || is(Fn::pow) || (is(Fn::mul) && call->operands[0] == call->operands[1]);
+    const auto* reduce = std::get_if<Reduce>(&node.op);
+    if ((grows && goes.sum) || std::holds_alternative<CumSum>(node.op) ||
+        (reduce && (reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::prod))) {
+      return stronger(mark, Hazard::sum);
+    }
+    return mark;
+  }
+
+  static Mark stronger(const Mark& mark, Hazard otherwise) {
+    return mark.hazard == Hazard::none ? Mark{otherwise} : mark;
+  }
+
+  Mark inherited(const Node& node) const {
+    std::optional<Mark> weakest;
+    for (const ValueId id : node.inputs) {
+      if (id == no_value || graph_[id].constant || !is_float(graph_[id].type)) continue;
+      const Mark& mark = marks_[id];
+      if (mark.dominates) return mark;
+      if (!weakest || mark.hazard == Hazard::none || (weakest->widens_reader && !mark.widens_reader)) {
+        weakest = mark;
+      }
+    }
+    return weakest.value_or(Mark{});
+  }
+
+  const Graph& graph_;
+  DType narrow_;
+  std::vector<Destinations> destinations_;
+  std::vector<Mark> marks_;
+};
+
+}  // namespace
+
+std::vector<Hazard> find_hazards(const Graph& graph, DType narrow) { return Finder(graph, narrow).run(); }
+
+std::string explain(Hazard hazard, DType narrow) {
+  const std::string_view type = name_of(precision_of(narrow));
+  switch (hazard) {
+    case Hazard::none: break;
+    case Hazard::large_weights: return fmt::format("weights too large for {} feed these values", type);
+    case Hazard::small_weights:
+      return fmt::format("weights so small that {} would lose them feed these values", type);
+    case Hazard::large_constant:
+      return fmt::format("a constant takes these values past the range of {}", type);
+    case Hazard::small_constant: return fmt::format("a constant makes these values too small for {}", type);
+    case Hazard::mask: return fmt::format("a softmax's mask would overflow {} or swallow the scores", type);
+    case Hazard::from_integers:
+      return fmt::format("these values come from integers, which {} would round", type);
+    case Hazard::to_integers: return fmt::format("these values become integers, which {} could change", type);
+    case Hazard::sum: return fmt::format("squares and sums can overflow {} or lose their small terms", type);
+    case Hazard::epsilon: return fmt::format("an epsilon would vanish in {}", type);
+  }
+  return "";
+}
+
+bool fits(const Constant& constant, DType narrow) { return constant.largest_finite() <= largest_of(narrow); }
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace ridgeline::passes {
+
+/// Why a value may not be stored in a 16-bit type.
+enum class Hazard : uint8_t {
+  none,
+  large_weights,
+  small_weights,
+  large_constant,
+  small_constant,
+  mask,
+  from_integers,
+  to_integers,
+  sum,
+  epsilon
+};
+
+/// For each value, what storing it as `narrow` would break, as far as the graph shows without data. A Conv,
+/// MatMul or Attention whose output has a hazard must also compute wide.
+std::vector<Hazard> find_hazards(const Graph& graph, DType narrow);
+
+/// The reason, for users.
+std::string explain(Hazard hazard, DType narrow);
+
+/// Whether `constant` has no finite element that would become infinite as `narrow`.
+bool fits(const Constant& constant, DType narrow);
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,116 @@
+#include "passes/layout_wishes.h"
+
+#include <ranges>
+
+#include "passes/strides.h"
+
+namespace ridgeline::passes {
+namespace {
+
+int64_t pixels_of(const Shape& shape) { return element_count({shape.begin() + 2, shape.end()}); }
+
+/// What `node` wishes of input `index`, given the wish for its own output.
+std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
+                            const std::optional<Wish>& output, const Target& target) {
+  const Shape& shape = graph[node.inputs[index]].shape;
+  const Shape& output_shape = graph[node.outputs[0]].shape;
+  const Wish row_major{Arrangement::row_major(shape.size()), true};
+  const auto softly = [&](bool applies) {
+    return applies && output ? std::optional(Wish{output->arrangement}) : std::nullopt;
+  };
+  if (is_view(node.op)) return wish_through_view(graph, node, output);
+  return std::visit(Overloaded{
+                        [&](const Conv&) -> std::optional<Wish> {
+                          if (index == Conv::w || index == Conv::bias) return row_major;
+                          const ConvArrangements conv = conv_arrangements(graph, node, target);
+                          return Wish{index == Conv::x ? conv.x : conv.output, true};
+                        },
+                        [&](const MatMul&) -> std::optional<Wish> { return row_major; },
+                        [&](const Attention&) -> std::optional<Wish> { return row_major; },
+                        [&](const Norm&) -> std::optional<Wish> { return row_major; },
+                        [&](const Softmax& softmax) -> std::optional<Wish> {
+                          Shape order = output.value_or(row_major).arrangement.order;
+                          std::erase(order, softmax.axis);
+                          order.push_back(softmax.axis);
+                          return Wish{{order}, true};
+                        },
+                        // A pool keeps its input's order, so only its producer can grant the wish.
+                        [&](const Pool&) { return pixels_of(output_shape) > 1 ? output : std::nullopt; },
+                        [&](const Pointwise&) { return softly(shape == output_shape); },
+                        [&](const Concat&) { return softly(true); },
+                        [&](const Pad&) { return softly(true); },
+                        [&](const Resize&) { return softly(true); },
+                        [&](const auto&) { return softly(false); },
+                    },
+                    node.op);
+}
+
+}  // namespace
+
+Arrangement Arrangement::row_major(size_t rank) { return {identity_order(rank)}; }
+
+Arrangement Arrangement::of(const Value& value) {
+  const size_t rank = value.shape.size();
+  if (value.layout.block != 0) return {channels_last_order(rank), value.layout.block};
+  if (is_row_major(value.shape, value.layout)) return row_major(rank);
+  if (is_channels_last(value.shape, value.layout)) return {channels_last_order(rank)};
+  return {dimension_order(value.shape, value.layout)};
+}
+
+Layout Arrangement::layout(const Shape& shape) const {
+  // Blocks of a lone pixel are its channels in order, which every kernel takes.
+  const bool blocked = block != 0 && shape[1] % block == 0 && pixels_of(shape) > 1;
+  return blocked ? Layout::blocked(shape, block) : Layout{strides_in_order(shape, order)};
+}
+
+std::optional<Wish> wish_through_view(const Graph& graph, const Node& view,
+                                      const std::optional<Wish>& output) {
+  const Shape& from = graph[view.inputs[0]].shape;
+  const Shape& to = graph[view.outputs[0]].shape;
+  if (std::holds_alternative<Reshape>(view.op)) {
+    const auto strides =
+        output ? reshaped_strides(to, strides_in_order(to, output->arrangement.order), from) : std::nullopt;
+    if (!strides) return Wish{Arrangement::row_major(from.size())};
+    return Wish{{dimension_order(from, {*strides})}, output->firm};
+  }
+  if (!output || from.size() != to.size()) return std::nullopt;
+  if (const auto* transpose = std::get_if<Transpose>(&view.op)) {
+    return Wish{{permuted(transpose->order, output->arrangement.order)}, output->firm};
+  }
+  return Wish{output->arrangement.unblocked()};
+}
+
+ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const Target& target) {
+  const Shape& x = graph[conv.inputs[Conv::x]].shape;
+  const Shape& y = graph[conv.outputs[0]].shape;
+  const std::string_view choice = target.get(knobs::conv_layout, conv);
+  if (choice == "row_major") return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
+  const Arrangement channels_last{channels_last_order(x.size())};
+  const int64_t block = target.device.channel_block;
+  if (choice == "blocked" && block != 0 && y[1] % block == 0 && pixels_of(x) > 1 && pixels_of(y) > 1) {
+    const Arrangement blocked{channels_last.order, block};
+    const int64_t groups = std::get<Conv>(conv.op).groups;
+    const bool depthwise = groups == x[1] && groups == y[1];
+    if (depthwise || (x[1] / groups % block == 0 && y[1] / groups % block == 0)) return {blocked, blocked};
+    if (groups == 1 && x[1] < block) return {Arrangement::row_major(x.size()), blocked};
+  }
+  return {channels_last, channels_last};
+}
+
+Wishes find_wishes(const Graph& graph, const Target& target) {
+  Wishes wishes(graph.values.size());
+  for (const Port& port : graph.outputs) {
+    wishes[port.value] = Wish{Arrangement::row_major(graph[port.value].shape.size()), true};
+  }
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == no_value) continue;
+      std::optional<Wish>& held = wishes[node.inputs[i]];
+      std::optional<Wish> wish = wish_of(graph, node, i, wishes[node.outputs[0]], target);
+      if (wish && (!held || (wish->firm && !held->firm))) held = std::move(wish);
+    }
+  }
+  return wishes;
+}
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,32 @@
+#include "passes/share_duplicates.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ir/op_json.h"
+#include "passes/rewriter.h"
+
+namespace ridgeline::passes {
+
+void share_duplicates(Graph& graph, const Target& target) {
+  std::vector<ValueId> shared(graph.values.size());
+  std::map<Hash, ValueId> constants;
+  for (ValueId id = 0; id < std::ssize(shared); ++id) {
+    shared[id] = graph[id].constant ? constants.try_emplace(graph[id].constant->id(), id).first->second : id;
+  }
+
+  // By text, because == takes the attribute -0.0 for 0.0.
+  std::map<std::pair<std::vector<ValueId>, std::string>, Node*> firsts;
+  for (Node& node : graph.nodes) {
+    for (ValueId& id : node.inputs) id = id == no_value ? no_value : shared[id];
+    if (!target.on(knobs::share_duplicates, node)) continue;
+    Node& first = *firsts.try_emplace({node.inputs, op_text(node.op)}, &node).first->second;
+    if (&first == &node) continue;
+    for (size_t i = 0; i < node.outputs.size(); ++i) shared[node.outputs[i]] = first.outputs[i];
+    add_sources(first.sources, node.sources);
+  }
+  for (Port& port : graph.outputs) port.value = shared[port.value];
+  remove_dead_nodes(graph);
+}
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,42 @@
+#include "passes/target.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace ridgeline::passes {
+namespace {
+
+Precision precision_named(std::string_view name) {
+  const auto names = names_of(Precision{});
+  return static_cast<Precision>(std::ranges::find(names, name) - names.begin());
+}
+
+}  // namespace
+
+bool Target::has(Precision precision) const {
+  return precision == Precision::fp32 || std::ranges::count(device.precisions, precision) > 0;
+}
+
+Target::Asked Target::asked_precision(Route::Layer layer) const {
+  std::optional<Precision> widest;
+  for (const std::string& name : layer) {
+    const bool named = std::ranges::any_of(route.settings(), [&](const Route::Setting& setting) {
+      return setting.knob == &knobs::precision && !setting.glob.empty() && glob_matches(setting.glob, name);
+    });
+    if (!named) continue;
+    const Precision asked = precision_named(route.get(knobs::precision, {&name, 1}));
+    widest = std::min(widest.value_or(asked), asked);
+  }
+  return {widest.value_or(precision_named(route.get(knobs::precision))), widest.has_value()};
+}
+
+Precision Target::precision(Route::Layer layer, DType type) const {
+  if (!computes_in_f32(type)) return Precision::fp32;
+  const Asked asked = asked_precision(layer);
+  const bool keeps_own = type != DType::f32 && !is_16_bit(asked.precision) && !asked.by_name;
+  const Precision wanted = keeps_own ? precision_of(type) : asked.precision;
+  return has(wanted) ? wanted : Precision::fp32;
+}
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "base/device_info.h"
+#include "ir/graph.h"
+#include "knobs/graph_knobs.h"
+
+namespace ridgeline::passes {
+
+/// What the graph is being lowered for.
+struct Target {
+  const Route& route;
+  const DeviceInfo& device;
+
+  bool is_gpu() const { return device.kind == DeviceKind::cuda; }
+  bool has(Precision precision) const;
+  bool on(const Knob& knob, const Node& node) const { return route.on(knob, node.sources); }
+  std::string_view get(const Knob& knob, const Node& node) const { return route.get(knob, node.sources); }
+
+  struct Asked {
+    Precision precision;
+    /// Whether a setting with a glob names the layer.
+    bool by_name;
+
+    bool operator==(const Asked&) const = default;
+  };
+  /// The precision that the route asks of a layer. Where globs name several of its nodes the widest wins, so
+  /// that fusion never narrows a node that the user keeps wide.
+  Asked asked_precision(Route::Layer layer) const;
+  /// The precision of a layer whose type in the model is `type`, unless its values rule that out.
+  Precision precision(Route::Layer layer, DType type) const;
+};
+
+constexpr bool is_16_bit(Precision precision) {
+  return precision == Precision::fp16 || precision == Precision::bf16;
+}
+
+/// The precision that stores `type`.
+constexpr Precision precision_of(DType type) {
+  if (type == DType::f16) return Precision::fp16;
+  return type == DType::bf16 ? Precision::bf16 : Precision::fp32;
+}
+
+}  // namespace ridgeline::passes
