@@ -1,0 +1,1 @@
+ridgeline_test(ir ridgeline_test_support)

@@ -1,0 +1,1 @@
+ridgeline_test(ops ridgeline_test_support)
