@@ -1,0 +1,175 @@
+#include "backends/cuda/cublaslt/matmul.h"
+
+#include <limits>
+#include <numeric>
+
+#include "base/error.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+/// More than any algorithm gains from.
+constexpr int64_t useful_workspace = int64_t{32} << 20;
+
+cudaDataType_t cuda_type(DType type) {
+  if (type == DType::f16) return CUDA_R_16F;
+  if (type == DType::bf16) return CUDA_R_16BF;
+  return type == DType::f64 ? CUDA_R_64F : CUDA_R_32F;
+}
+
+/// The transpose of a matrix, as cuBLASLt addresses it.
+struct Transposed {
+  cublasOperation_t operation;
+  int64_t rows, columns, pitch, batch_stride;
+
+  static std::optional<Transposed> of(const Gemm::Strides& strides, int64_t rows, int64_t columns) {
+    if (strides.batch < 0) return std::nullopt;
+    if (strides.column == 1 && strides.row >= columns)
+      return {{CUBLAS_OP_N, columns, rows, strides.row, strides.batch}};
+    if (strides.row == 1 && strides.column >= rows)
+      return {{CUBLAS_OP_T, rows, columns, strides.column, strides.batch}};
+    return std::nullopt;
+  }
+
+  cublasLtMatrixLayout_t describe(cudaDataType_t type, int32_t batch) const {
+    cublasLtMatrixLayout_t layout = nullptr;
+    check(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, pitch));
+    if (batch == 1) return layout;
+    check(
+        cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof(batch)));
+    check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &batch_stride,
+                                           sizeof(batch_stride)));
+    return layout;
+  }
+
+  uint32_t alignment(const Operand& operand) const {
+    const auto size = static_cast<int64_t>(size_of(operand.type));
+    return std::gcd(operand.alignment, std::gcd(pitch, batch_stride) * size);
+  }
+};
+
+}  // namespace
+
+void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_ALLOC_FAILED) throw std::bad_alloc();
+  if (status != CUBLAS_STATUS_SUCCESS)
+    throw InternalError("cuBLASLt failed: {}", cublasLtGetStatusString(status));
+}
+
+std::optional<Matmul> Matmul::of(const Problem& problem, bool fused, bool k_innermost) {
+  std::optional<Gemm> gemm = Gemm::of(problem);
+  if (!gemm || gemm->batch > std::numeric_limits<int32_t>::max()) return std::nullopt;
+  Matmul made;
+  gemm->arrange_weights(problem, k_innermost, made.packings_);
+  const std::optional<Transposed> first = Transposed::of(gemm->b, gemm->k, gemm->n);
+  const std::optional<Transposed> second = Transposed::of(gemm->a, gemm->m, gemm->k);
+  if (!first || !second) return std::nullopt;
+  const Transposed result{CUBLAS_OP_N, gemm->n, gemm->m, gemm->n, gemm->batch == 1 ? 0 : gemm->m * gemm->n};
+
+  const Operand& y = problem.outputs[0];
+  made.type_ = cuda_type(y.type);
+  if (y.type == DType::f64) {
+    made.scale_type_ = CUDA_R_64F;
+    made.compute_type_ = CUBLAS_COMPUTE_64F;
+  } else if (y.type == DType::f32 && problem.precision == Precision::tf32) {
+    made.compute_type_ = CUBLAS_COMPUTE_32F_FAST_TF32;
+  }
+  made.first_operation_ = first->operation;
+  made.second_operation_ = second->operation;
+  const auto batch = static_cast<int32_t>(gemm->batch);
+  made.first_.reset(first->describe(made.type_, batch));
+  made.second_.reset(second->describe(made.type_, batch));
+  made.result_.reset(result.describe(made.type_, batch));
+  made.split_epilogue(problem, *gemm, fused);
+  made.alignments_ = {
+      first->alignment(*problem.inputs[MatMul::b]), second->alignment(*problem.inputs[MatMul::a]),
+      result.alignment(made.adds_residual_ ? *problem.inputs[MatMul::residual] : y), result.alignment(y)};
+  return made;
+}
+
+void Matmul::split_epilogue(const Problem& problem, const Gemm& gemm, bool fused) {
+  rest_ = Epilogue::of(problem);
+  if (!fused) return;
+  adds_residual_ = gemm.residual_like_output;
+  rest_.residual &= !adds_residual_;
+  uint32_t parts = 0;
+  if (rest_.bias && problem.inputs[MatMul::bias]->constant) {
+    packings_[MatMul::bias] = {.type = problem.outputs[0].type};  // the only type that it takes
+    parts |= CUBLASLT_EPILOGUE_BIAS;
+    rest_.bias = false;
+  }
+  const Activation::Kind kind = rest_.activation.kind;
+  if (!rest_.bias && !rest_.residual &&
+      (kind == Activation::Kind::relu || kind == Activation::Kind::gelu_tanh)) {
+    parts |= kind == Activation::Kind::relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_GELU;
+    rest_.activation = {};
+  }
+  if (parts != 0) epilogue_ = static_cast<cublasLtEpilogue_t>(parts);
+}
+
+Matmul::Operation Matmul::operation(const void* bias) const {
+  cublasLtMatmulDesc_t made = nullptr;
+  check(cublasLtMatmulDescCreate(&made, compute_type_, scale_type_));
+  Operation owner(made);
+  const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
+    check(cublasLtMatmulDescSetAttribute(made, attribute, static_cast<const void*>(&value), sizeof(value)));
+  };
+  set(CUBLASLT_MATMUL_DESC_TRANSA, first_operation_);
+  set(CUBLASLT_MATMUL_DESC_TRANSB, second_operation_);
+  set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_);
+  if ((epilogue_ & CUBLASLT_EPILOGUE_BIAS) != 0) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  return owner;
+}
+
+std::vector<cublasLtMatmulHeuristicResult_t> Matmul::rank(cublasLtHandle_t handle, int count,
+                                                          int64_t workspace_limit) const {
+  cublasLtMatmulPreference_t preference = nullptr;
+  check(cublasLtMatmulPreferenceCreate(&preference));
+  const Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy> owner(preference);
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    check(cublasLtMatmulPreferenceSetAttribute(preference, attribute, &value, sizeof(value)));
+  };
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+      static_cast<uint64_t>(std::min(workspace_limit, useful_workspace)));
+  set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignments_[0]);
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignments_[1]);
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments_[2]);
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignments_[3]);
+  std::vector<cublasLtMatmulHeuristicResult_t> results(count);
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(handle, operation(nullptr).get(), first_.get(), second_.get(),
+                                     result_.get(), result_.get(), preference, count, results.data(), &count);
+  results.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
+  return results;
+}
+
+cublasLtMatmulAlgo_t Matmul::algorithm(cublasLtHandle_t handle, int id) const {
+  cublasLtMatmulAlgo_t made{};
+  check(cublasLtMatmulAlgoInit(handle, compute_type_, scale_type_, type_, type_, type_, type_, id, &made));
+  return made;
+}
+
+int64_t Matmul::workspace_bytes(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t& algorithm) const {
+  cublasLtMatmulHeuristicResult_t result{};
+  check(cublasLtMatmulAlgoCheck(handle, operation(nullptr).get(), first_.get(), second_.get(), result_.get(),
+                                result_.get(), &algorithm, &result));
+  return static_cast<int64_t>(result.workspaceSize);
+}
+
+void Matmul::launch(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t& algorithm,
+                    const Arguments& arguments, int64_t workspace_bytes, cudaStream_t stream) const {
+  static constexpr float floats[] = {0, 1};
+  static constexpr double doubles[] = {0, 1};
+  const auto factor = [&](int value) -> const void* {
+    return scale_type_ == CUDA_R_64F ? static_cast<const void*>(&doubles[value]) : &floats[value];
+  };
+  const void* bias = arguments.inputs.size() > MatMul::bias ? arguments.inputs[MatMul::bias] : nullptr;
+  void* y = arguments.outputs[0];
+  check(cublasLtMatmul(handle, operation(bias).get(), factor(1), arguments.inputs[MatMul::b], first_.get(),
+                       arguments.inputs[MatMul::a], second_.get(), factor(adds_residual_ ? 1 : 0),
+                       adds_residual_ ? arguments.inputs[MatMul::residual] : y, result_.get(), y,
+                       result_.get(), &algorithm, arguments.workspace, workspace_bytes, stream));
+}
+
+}  // namespace ridgeline::cuda

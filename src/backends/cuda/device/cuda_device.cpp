@@ -1,0 +1,115 @@
+#include <fmt/format.h>
+
+#include "backends/cuda/cublaslt/provider.h"
+#include "backends/cuda/cudnn/provider.h"
+#include "backends/cuda/device/compare.h"
+#include "backends/cuda/device/graph_replay.h"
+#include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/nvrtc.h"
+#include "base/error.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+constexpr int oldest_capability = 80;
+
+cudaDeviceProp properties_of(int index) {
+  int count = 0;
+  if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
+    throw UserError("no NVIDIA GPU can be used: {}. It takes a driver for CUDA 13",
+                    cudaGetErrorString(status));
+  }
+  if (index < 0 || index >= count)
+    throw UserError("there is no GPU {}; the last one is cuda:{}", index, count - 1);
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index));
+  if (properties.major * 10 < oldest_capability) {
+    throw UserError("the {} is older than Ampere, which Ridgeline needs", properties.name);
+  }
+  return properties;
+}
+
+DeviceInfo describe(const cudaDeviceProp& properties) {
+  int driver = 0;
+  check(cudaDriverGetVersion(&driver));
+  return {.kind = DeviceKind::cuda,
+          .name = properties.name,
+          .architecture = fmt::format("sm_{}{}", properties.major, properties.minor),
+          .processors = properties.multiProcessorCount,
+          .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16},
+          .versions = {{"driver", fmt::format("{}.{}", driver / 1000, driver % 1000 / 10)},
+                       {"cudnn", cudnn_version()},
+                       {"cublaslt", cublaslt_version()},
+                       {"nvrtc", nvrtc_version()}}};
+}
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, const cudaDeviceProp& properties)
+      : info_(describe(properties)),
+        gpu_(index, {properties.major * 10 + properties.minor, properties.multiProcessorCount,
+                     static_cast<int64_t>(properties.sharedMemPerBlockOptin)}) {
+    gpu_.select();
+    // Narrow specialists come first, since each declines what it is not best at.
+    providers_.push_back(generated_provider(gpu_, depthwise_generator));
+    providers_.push_back(generated_provider(gpu_, skinny_generator));
+    providers_.push_back(cublaslt_provider(gpu_));
+    for (std::unique_ptr<Provider>& provider : cudnn_providers(gpu_))
+      providers_.push_back(std::move(provider));
+    providers_.push_back(generated_provider(gpu_, flash_generator));
+    providers_.push_back(generated_provider(gpu_, generic_generator));
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  std::span<const std::unique_ptr<Provider>> providers() const override { return providers_; }
+
+  std::shared_ptr<std::byte> allocate(size_t bytes) override {
+    gpu_.select();
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, std::max<size_t>(bytes, 1)));
+    return {static_cast<std::byte*>(memory), cudaFree};
+  }
+
+  void upload(void* to, std::span<const std::byte> from) override { copy(to, from.data(), from.size()); }
+  void download(std::span<std::byte> to, const void* from) override { copy(to.data(), from, to.size()); }
+
+  void copy(void* to, const void* from, size_t bytes) override {
+    if (bytes == 0) return;
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
+    check(cudaStreamSynchronize(stream()));
+  }
+
+  void fill(void* to, std::byte value, size_t bytes) override {
+    if (bytes == 0) return;
+    check(cudaMemsetAsync(to, static_cast<int>(value), bytes, stream()));
+    check(cudaStreamSynchronize(stream()));
+  }
+
+  Difference compare(const void* a, const void* b, DType type, int64_t count) override {
+    return comparer_.compare(a, b, type, count, stream());
+  }
+
+  std::unique_ptr<Replay> record(std::vector<Launch> launches) override {
+    return record_graph(gpu_, streams_, std::move(launches));
+  }
+
+ private:
+  cudaStream_t stream() {
+    gpu_.select();
+    return streams_[0];
+  }
+
+  DeviceInfo info_;
+  Gpu gpu_;
+  Streams streams_;
+  Comparer comparer_{gpu_, *this};
+  std::vector<std::unique_ptr<Provider>> providers_;
+};
+
+}  // namespace
+
+extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
+  return new CudaDevice(options.index, properties_of(options.index));
+}
+
+}  // namespace ridgeline::cuda

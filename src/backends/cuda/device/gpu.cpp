@@ -1,0 +1,108 @@
+#include "backends/cuda/device/gpu.h"
+
+#include <filesystem>
+
+#include "backends/cuda/jit/nvrtc.h"
+#include "base/error.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+class GeneratedProvider final : public Provider {
+ public:
+  GeneratedProvider(Gpu& gpu, const Generator& generator) : gpu_(gpu), generator_(generator) {}
+
+  std::string_view name() const override { return generator_.name; }
+
+  Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t /*workspace_limit*/,
+              Depth /*depth*/) const override {
+    return generator_.offer(problem, knobs, gpu_.target());
+  }
+
+  std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
+    return std::make_shared<CudaKernel>(gpu_, generator_.generate(problem, tactic, gpu_.target()));
+  }
+
+ private:
+  Gpu& gpu_;
+  const Generator& generator_;
+};
+
+}  // namespace
+
+void check(cudaError_t status, std::source_location where) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or a library would find it later, and take it for its own
+  if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
+  throw InternalError("CUDA failed at {}:{}: {}",
+                      std::filesystem::path(where.file_name()).filename().string(), where.line(),
+                      cudaGetErrorString(status));
+}
+
+struct LoadedStage::Code {
+  std::string cubin;
+  Owned<cudaLibrary_t, cudaLibraryUnload> library;
+  cudaKernel_t kernel = nullptr;
+};
+
+void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const {
+  std::vector<const void*> addresses;
+  for (const Slot slot : stage_.parameters) addresses.push_back(slot.address_in(arguments));
+  std::vector<void*> parameters;
+  for (const void*& address : addresses) parameters.push_back(static_cast<void*>(&address));
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t configuration{.gridDim = dim3(stage_.blocks, stage_.blocks_y),
+                                         .blockDim = dim3(stage_.threads),
+                                         .dynamicSmemBytes = static_cast<size_t>(stage_.shared_bytes),
+                                         .stream = stream,
+                                         .attrs = &early,
+                                         .numAttrs = stage_.overlap ? 1U : 0U};
+  check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
+}
+
+LoadedStage Gpu::load(Stage stage) {
+  const std::string source = std::move(stage.source);
+  Entry& entry = [&]() -> Entry& {
+    const std::scoped_lock lock(mutex_);
+    return loaded_[hash_of(source)];
+  }();
+  const std::scoped_lock lock(entry.compiling);
+  if (auto code = entry.code.lock()) return {std::move(code), std::move(stage)};
+
+  auto code = std::make_shared<LoadedStage::Code>(compile_cubin(source, target_.capability));
+  select();
+  cudaLibrary_t library = nullptr;
+  check(cudaLibraryLoadData(&library, code->cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+  code->library.reset(library);
+  check(cudaLibraryGetKernel(&code->kernel, library, "kernel"));
+  if (stage.shared_bytes > 0) {
+    check(cudaKernelSetAttributeForDevice(code->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                          static_cast<int>(stage.shared_bytes), index_));
+  }
+  entry.code = code;
+  return {std::move(code), std::move(stage)};
+}
+
+CudaKernel::CudaKernel(Gpu& gpu, Recipe recipe)
+    : packings_(std::move(recipe.packings)), workspace_bytes_(recipe.workspace_bytes) {
+  for (Stage& stage : recipe.stages) stages_.push_back(gpu.load(std::move(stage)));
+}
+
+std::string CudaKernel::packing(size_t input) const {
+  return packings_.contains(input) ? packings_.at(input).name() : "";
+}
+
+Tensor CudaKernel::pack(size_t input, const Tensor& constant) const {
+  return packings_.contains(input) ? packings_.at(input).apply(constant) : constant;
+}
+
+void CudaKernel::launch(const Arguments& arguments, cudaStream_t stream) const {
+  for (const LoadedStage& stage : stages_) stage.launch(arguments, stream);
+}
+
+std::unique_ptr<Provider> generated_provider(Gpu& gpu, const Generator& generator) {
+  return std::make_unique<GeneratedProvider>(gpu, generator);
+}
+
+}  // namespace ridgeline::cuda

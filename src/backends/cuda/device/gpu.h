@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <source_location>
+
+#include "backends/cuda/jit/recipe.h"
+#include "base/hash.h"
+
+namespace ridgeline::cuda {
+
+/// Throws std::bad_alloc if memory ran out, and InternalError for any other failure.
+void check(cudaError_t status, std::source_location where = std::source_location::current());
+
+template <auto destroy>
+struct Destroyer {
+  void operator()(auto handle) const { destroy(handle); }
+};
+/// Owns a CUDA or library handle, which `destroy` releases.
+template <class Handle, auto destroy>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<destroy>>;
+
+/// A Stage that is compiled and loaded.
+class LoadedStage {
+ public:
+  void launch(const Arguments& arguments, cudaStream_t stream) const;
+
+ private:
+  friend class Gpu;
+  struct Code;
+  LoadedStage(std::shared_ptr<const Code> code, Stage stage)
+      : code_(std::move(code)), stage_(std::move(stage)) {}
+
+  std::shared_ptr<const Code> code_;
+  Stage stage_;
+};
+
+/// What the providers of one GPU share. Any thread may use it.
+class Gpu {
+ public:
+  Gpu(int index, Target target) : index_(index), target_(target) {}
+
+  const Target& target() const { return target_; }
+  /// Makes it the calling thread's GPU.
+  void select() const { check(cudaSetDevice(index_)); }
+  /// Stages with one source share their code for as long as any of them lives.
+  LoadedStage load(Stage stage);
+
+ private:
+  struct Entry {
+    std::mutex compiling;
+    std::weak_ptr<const LoadedStage::Code> code;
+  };
+
+  int index_;
+  Target target_;
+  std::mutex mutex_;
+  std::map<Hash, Entry> loaded_;
+};
+
+/// A kernel of this back end: a library call, if a derived class makes one, and then its generated stages.
+class CudaKernel : public Kernel {
+ public:
+  CudaKernel(Gpu& gpu, Recipe recipe);
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+  int launch_count() const override { return static_cast<int>(stages_.size()); }
+  std::string packing(size_t input) const override;
+  Tensor pack(size_t input, const Tensor& constant) const override;
+
+  /// Only queues work, so it can be captured.
+  virtual void launch(const Arguments& arguments, cudaStream_t stream) const;
+
+ private:
+  std::vector<LoadedStage> stages_;
+  Packings packings_;
+  int64_t workspace_bytes_;
+};
+
+/// The provider of `generator`'s kernels.
+std::unique_ptr<Provider> generated_provider(Gpu& gpu, const Generator& generator);
+
+}  // namespace ridgeline::cuda

@@ -1,0 +1,117 @@
+#include "backends/cuda/device/graph_replay.h"
+
+#include <set>
+
+namespace ridgeline::cuda {
+namespace {
+
+using Event = Owned<cudaEvent_t, cudaEventDestroy>;
+using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
+
+Event make_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, flags));
+  return Event(event);
+}
+
+Event mark(cudaStream_t stream) {
+  Event event = make_event(cudaEventDisableTiming);
+  check(cudaEventRecord(event.get(), stream));
+  return event;
+}
+
+void start(const Launch& launch, cudaStream_t stream) {
+  dynamic_cast<const CudaKernel&>(*launch.kernel).launch(launch.arguments, stream);
+}
+
+/// Queues the launches on their streams, which fork from the first and join it again.
+void queue_all(Streams& streams, const std::vector<Launch>& launches) {
+  std::set<int> side_streams;
+  std::set<size_t> awaited;
+  for (const Launch& launch : launches) {
+    if (launch.stream != 0) side_streams.insert(launch.stream);
+    awaited.insert(launch.after.begin(), launch.after.end());
+  }
+  for (const int side : side_streams) check(cudaStreamWaitEvent(streams[side], mark(streams[0]).get()));
+  std::map<size_t, Event> finished;
+  for (size_t i = 0; i < launches.size(); ++i) {
+    cudaStream_t stream = streams[launches[i].stream];
+    for (const size_t earlier : launches[i].after)
+      check(cudaStreamWaitEvent(stream, finished.at(earlier).get()));
+    start(launches[i], stream);
+    if (awaited.contains(i)) finished[i] = mark(stream);
+  }
+  for (const int side : side_streams) check(cudaStreamWaitEvent(streams[0], mark(streams[side]).get()));
+}
+
+CapturedGraph capture(Streams& streams, const std::vector<Launch>& launches) {
+  // A stream cannot be made while another is being captured.
+  for (const Launch& launch : launches) streams[launch.stream];
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeRelaxed));
+  try {
+    queue_all(streams, launches);
+  } catch (...) {
+    if (cudaStreamEndCapture(streams[0], &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();
+    throw;
+  }
+  check(cudaStreamEndCapture(streams[0], &graph));
+  return CapturedGraph(graph);
+}
+
+class GraphReplay final : public Replay {
+ public:
+  GraphReplay(const Gpu& gpu, Streams& streams, std::vector<Launch> launches)
+      : gpu_(gpu), stream_(streams[0]), launches_(std::move(launches)) {
+    cudaGraphExec_t executable = nullptr;
+    check(cudaGraphInstantiate(&executable, capture(streams, launches_).get()));
+    executable_.reset(executable);
+    check(cudaGraphUpload(executable, stream_));
+  }
+
+  double run(int times) override {
+    gpu_.select();
+    check(cudaEventRecord(before_.get(), stream_));
+    for (int i = 0; i < times; ++i) check(cudaGraphLaunch(executable_.get(), stream_));
+    check(cudaEventRecord(after_.get(), stream_));
+    check(cudaEventSynchronize(after_.get()));
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, before_.get(), after_.get()));
+    return milliseconds / static_cast<double>(times);
+  }
+
+ private:
+  const Gpu& gpu_;
+  cudaStream_t stream_;
+  /// The graph refers to their code.
+  std::vector<Launch> launches_;
+  Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
+  Event before_ = make_event(cudaEventDefault);
+  Event after_ = make_event(cudaEventDefault);
+};
+
+}  // namespace
+
+cudaStream_t Streams::operator[](size_t index) {
+  while (streams_.size() <= index) {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    streams_.emplace_back(stream);
+  }
+  return streams_[index].get();
+}
+
+std::unique_ptr<Replay> record_graph(const Gpu& gpu, Streams& streams, std::vector<Launch> launches) {
+  gpu.select();
+  // Libraries load code and set themselves up on a kernel's first launch, which must not be captured. The
+  // values do not matter: no kernel's addresses depend on them, but for Gather's, which are checked.
+  std::set<const Kernel*> started;
+  for (const Launch& launch : launches) {
+    if (started.insert(launch.kernel.get()).second) start(launch, streams[0]);
+  }
+  check(cudaStreamSynchronize(streams[0]));
+  return std::make_unique<GraphReplay>(gpu, streams, std::move(launches));
+}
+
+}  // namespace ridgeline::cuda

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "backends/cuda/jit/recipe.h"
+
+namespace ridgeline::cuda {
+
+/// Depthwise convolution with its channels last.
+extern const Generator depthwise_generator;
+/// Matmuls and 1x1 convolutions of few rows.
+extern const Generator skinny_generator;
+/// Attention on tensor cores.
+extern const Generator flash_generator;
+/// Every operator, in any layout.
+extern const Generator generic_generator;
+
+}  // namespace ridgeline::cuda

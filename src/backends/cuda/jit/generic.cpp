@@ -1,0 +1,42 @@
+#include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/settings.h"
+#include "backends/cuda/jit/stages.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+template <class... Ops>
+bool is_any(const Op& op) {
+  return (std::holds_alternative<Ops>(op) || ...);
+}
+
+Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+  const Tactic base = generated_tactic(generic_generator.name, problem, knobs, target);
+  if (is_any<Norm, Softmax>(problem.op)) return offer_rows(problem, base, knobs, target);
+  if (is_any<Reduce>(problem.op)) return offer_reduce(problem, base, knobs, target);
+  Offer made = is_any<Attention>(problem.op) ? Offer{{{base, "running softmax in shared memory"}}}
+                                             : offer_elements(problem, base, knobs, target);
+  made.last_resort = is_any<Conv, MatMul, Attention>(problem.op);
+  return made;
+}
+
+Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
+  const Request request{problem, tactic, target};
+  return std::visit(
+      [&](const auto& op) -> Recipe {
+        if constexpr (requires { stage_of(op, request); }) {
+          return {{stage_of(op, request)}};
+        } else if constexpr (requires { recipe_of(op, request); }) {
+          return recipe_of(op, request);
+        } else {
+          refuse(tactic, "a view runs no kernel");
+        }
+      },
+      problem.op);
+}
+
+}  // namespace
+
+const Generator generic_generator{"generated", offer, generate};
+
+}  // namespace ridgeline::cuda

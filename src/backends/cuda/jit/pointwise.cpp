@@ -1,0 +1,137 @@
+#include <algorithm>
+
+#include "backends/cuda/jit/element_loop.h"
+#include "backends/cuda/jit/settings.h"
+#include "backends/cuda/jit/stages.h"
+#include "knobs/cuda_knobs.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+/// A pointwise problem's dimensions, in the first output's order and merged as far as all operands allow.
+struct MergedLoop {
+  Shape shape;
+  /// Of each output, then each input.
+  std::vector<Shape> strides;
+};
+
+MergedLoop merged_loop(const Problem& problem) {
+  const Operand& first = problem.outputs[0];
+  const Shape order = dimension_order(first.shape, first.layout);
+  MergedLoop loop{permuted(first.shape, order)};
+  const auto add = [&](const Operand& operand) {
+    loop.strides.push_back(
+        permuted(broadcast_strides(operand.shape, operand.layout.strides, first.shape), order));
+  };
+  std::ranges::for_each(problem.outputs, add);
+  for (const std::optional<Operand>& input : problem.inputs) add(*input);
+  merge_dimensions(loop.shape, loop.strides);
+  return loop;
+}
+
+/// 16 bytes a thread, or fewer if that would leave most of the GPU without threads.
+int64_t likely_vector(const Problem& problem, const Target& target) {
+  const Operand& output = problem.outputs[0];
+  const int64_t enough_threads = int64_t{target.multiprocessors} * 128;
+  const auto widest = static_cast<int64_t>(std::min<size_t>(8, 16 / size_of(output.type)));
+  return std::clamp<int64_t>(element_count(output.shape) / enough_threads, 1, widest);
+}
+
+}  // namespace
+
+Stage stage_of(const Pointwise& op, const Request& request) {
+  const Problem& problem = request.problem;
+  const MergedLoop merged = merged_loop(problem);
+  const ElementLoop loop(merged.shape, merged.strides[0], request.tactic);
+  Source source(problem, request.tactic, request.target);
+  std::string body;
+  std::vector<std::string> lanes;
+  for (size_t i = 0; i < problem.inputs.size(); ++i) {
+    const std::string name = fmt::format("x{}", i);
+    const Shape& strides = merged.strides[problem.outputs.size() + i];
+    source.bind_input(name, i);
+    body += fmt::format("{} a{}[V];\n", wide_name(request.input(i).type), i);
+    body += loop.load(name, request.input(i), strides, offset_text(merged.shape, strides, loop.coordinates()),
+                      fmt::format("a{}", i));
+    lanes.push_back(fmt::format("a{}[i]", i));
+  }
+  std::string results;
+  std::string stores;
+  for (size_t i = 0; i < problem.outputs.size(); ++i) {
+    const std::string name = fmt::format("y{}", i);
+    source.bind_output(name, i);
+    body += fmt::format("{} r{}[V];\n", wide_name(problem.outputs[i].type), i);
+    results += fmt::format("r{}[i] = t{};\n", i, op.results[i]);
+    stores += loop.store(name, problem.outputs[i], merged.strides[i], fmt::format("r{}", i));
+  }
+  body += fmt::format("UNROLL for (int i = 0; i < V; ++i) {{\n{}{}}}\n{}", program_text(op, lanes), results,
+                      stores);
+  return loop.finish_bare(source, body);
+}
+
+Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
+                     const Target& target) {
+  const Operand& output = problem.outputs[0];
+  Shape shape = std::holds_alternative<Pointwise>(problem.op)
+                    ? merged_loop(problem).shape
+                    : permuted(output.shape, dimension_order(output.shape, output.layout));
+  std::erase(shape, 1);
+  const int64_t inner = shape.empty() ? 1 : shape.back();
+  const int64_t likely = likely_vector(problem, target);
+  const bool serial = std::holds_alternative<Conv>(problem.op) ||
+                      std::holds_alternative<MatMul>(problem.op) ||
+                      std::holds_alternative<CumSum>(problem.op);
+  const Shape vectors =
+      serial ? Shape{1} : choices(knobs.number(knobs::vector_width), {likely, likely < 8 ? 8 : 4});
+  const Shape blocks = choices(knobs.number(knobs::block_size), serial ? Shape{128} : Shape{128, 256});
+  Offer offer;
+  for (const int64_t block : blocks) {
+    for (const int64_t vector : vectors) {
+      add_candidate(offer, base, {{"vector", vector_within(vector, inner)}, {"block", block}},
+                    "a thread for each few outputs");
+    }
+  }
+  return offer;
+}
+
+Epilogue Epilogue::of(const Problem& problem) {
+  static_assert(int{Conv::bias} == int{MatMul::bias} && int{Conv::residual} == int{MatMul::residual});
+  const auto* conv = std::get_if<Conv>(&problem.op);
+  return {problem.input(Conv::bias) != nullptr, problem.input(Conv::residual) != nullptr,
+          conv != nullptr ? conv->activation : std::get<MatMul>(problem.op).activation};
+}
+
+Stage epilogue_stage(const Epilogue& epilogue, const Request& request) {
+  const Operand& output = request.output();
+  Problem problem{.inputs = {output}, .outputs = {output}};
+  std::vector<Slot> slots{Slot::output(0)};
+  Pointwise program;
+  int64_t value = program.input(0, output.type);
+  const auto add = [&](size_t index, const Operand& operand) {
+    value = program.call(Fn::add, {value, program.input(static_cast<int64_t>(slots.size()), operand.type)});
+    problem.inputs.emplace_back(operand);
+    slots.push_back(Slot::input(index));
+  };
+  if (epilogue.bias) {
+    Operand bias = request.input(Conv::bias);
+    const size_t rank = std::holds_alternative<Conv>(request.problem.op) ? output.shape.size() - 1 : 1;
+    bias.shape.resize(rank, 1);
+    bias.layout.strides.resize(rank, 0);
+    add(Conv::bias, bias);
+  }
+  if (epilogue.residual) add(Conv::residual, request.input(Conv::residual));
+  program.results = {epilogue.activation.append_to(program, value)};
+  problem.op = program;
+
+  const Tactic tactic{"",
+                      {{"overlap", request.tactic.get("overlap")},
+                       {"fast", request.tactic.get("fast")},
+                       {"vector", vector_within(likely_vector(problem, request.target), 8)},
+                       {"block", 128}}};
+  Stage stage = stage_of(program, {problem, tactic, request.target});
+  slots.push_back(Slot::output(0));
+  stage.parameters = std::move(slots);
+  return stage;
+}
+
+}  // namespace ridgeline::cuda

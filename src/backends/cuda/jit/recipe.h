@@ -1,0 +1,77 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tactics/provider.h"
+
+namespace ridgeline::cuda {
+
+/// What code generation knows of the GPU.
+struct Target {
+  /// 90 for sm_90.
+  int capability = 90;
+  int multiprocessors = 132;
+  /// The most that one block may ask for.
+  int64_t shared_bytes = 227 * 1024;
+};
+
+/// Where a pointer that a kernel takes comes from.
+struct Slot {
+  enum class Kind : uint8_t { input, output, workspace };
+  Kind kind;
+  size_t index = 0;
+
+  static Slot input(size_t index) { return {Kind::input, index}; }
+  static Slot output(size_t index) { return {Kind::output, index}; }
+  static Slot workspace() { return {Kind::workspace}; }
+
+  const void* address_in(const Arguments& arguments) const {
+    if (kind == Kind::input) return arguments.inputs[index];
+    return kind == Kind::output ? arguments.outputs[index] : arguments.workspace;
+  }
+};
+
+/// One generated kernel, named `kernel`, and how to launch it. Sizes and strides are compiled in, so its
+/// parameters are all pointers.
+struct Stage {
+  std::string source;
+  std::vector<Slot> parameters;
+  int64_t blocks = 1;
+  int64_t blocks_y = 1;
+  int64_t threads = 1;
+  int64_t shared_bytes = 0;
+  /// Whether it waits for the kernel before it by itself, and so may be launched early.
+  bool overlap = false;
+};
+
+/// A form of a constant input.
+struct Packing {
+  /// Its dimensions, outermost first. Empty leaves them row-major.
+  Shape order;
+  std::optional<DType> type;
+
+  std::string name() const;
+  Tensor apply(const Tensor& constant) const;
+};
+/// By input.
+using Packings = std::map<size_t, Packing>;
+
+/// All of a generated tactic.
+struct Recipe {
+  std::vector<Stage> stages;
+  Packings packings;
+  int64_t workspace_bytes = 0;
+};
+
+/// A provider of generated kernels. Both are pure functions, which need no GPU.
+struct Generator {
+  std::string_view name;
+  Offer (*offer)(const Problem& problem, const LayerKnobs& knobs, const Target& target);
+  /// A tactic that does not fit the problem is a UserError.
+  Recipe (*generate)(const Problem& problem, const Tactic& tactic, const Target& target);
+};
+
+}  // namespace ridgeline::cuda

@@ -1,0 +1,73 @@
+#include "backends/cuda/jit/settings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/error.h"
+#include "knobs/cuda_knobs.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+/// Whether kernels/functions.cuh has a faster form of anything that `op` computes.
+bool has_fast_form(const Op& op) {
+  const auto in_program = [](const Pointwise& pointwise) {
+    return std::ranges::any_of(pointwise.program, [](const Instruction& step) {
+      return step.fn == Fn::exp || step.fn == Fn::sigmoid || step.fn == Fn::silu || step.fn == Fn::gelu_tanh;
+    });
+  };
+  return std::visit(Overloaded{in_program, [](const Softmax&) { return true; },
+                               [&]<class Other>(const Other& other)
+                                 requires(!std::is_same_v<Other, Pointwise>)
+                               {
+                                 Pointwise program;
+                                 if constexpr (requires { other.activation; }) {
+                                   other.activation.append_to(program, program.input(0, DType::f32));
+                                 }
+                                 return in_program(program);
+                               }},
+                               op);
+}
+
+}  // namespace
+
+Tactic generated_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
+                        const Target& target) {
+  Tactic tactic{std::string(provider)};
+  if (target.capability >= 90 && knobs.on(knobs::dependent_launch)) tactic.settings["overlap"] = 1;
+  if (knobs.on(knobs::fast_math) && has_fast_form(problem.op)) tactic.settings["fast"] = 1;
+  return tactic;
+}
+
+Shape choices(std::optional<int64_t> knob, Shape automatic) {
+  return knob ? Shape{*knob} : std::move(automatic);
+}
+
+int64_t vector_within(int64_t limit, int64_t size) {
+  return std::gcd(static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(limit, 1))), size);
+}
+
+void add_candidate(Offer& offer, Tactic base,
+                   std::initializer_list<std::pair<std::string_view, int64_t>> settings,
+                   std::string_view algorithm) {
+  for (const auto& [name, value] : settings) base.settings[std::string(name)] = value;
+  if (std::ranges::find(offer.candidates, base, &Candidate::tactic) != offer.candidates.end()) return;
+  offer.candidates.push_back({std::move(base), std::string(algorithm)});
+}
+
+int64_t power_setting(const Tactic& tactic, std::string_view name, int64_t lowest, int64_t highest) {
+  const int64_t value = tactic.get(name);
+  if (value < lowest || value > highest || !std::has_single_bit<uint64_t>(value)) {
+    refuse(tactic, fmt::format("'{}' must be a power of two from {} to {}", name, lowest, highest));
+  }
+  return value;
+}
+
+void refuse(const Tactic& tactic, std::string_view reason) {
+  throw UserError("tactic '{}' does not fit: {}", tactic.id(), reason);
+}
+
+}  // namespace ridgeline::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <initializer_list>
+
+#include "backends/cuda/jit/recipe.h"
+
+namespace ridgeline::cuda {
+
+/// A tactic of `provider` with what the route sets for every generated kernel: `overlap` and `fast`.
+Tactic generated_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
+                        const Target& target);
+
+/// The values to try for one setting: the knob's if it is a number, else `automatic`, the best guess first.
+Shape choices(std::optional<int64_t> knob, Shape automatic);
+
+/// The largest power of two that is at most `limit` and divides `size`.
+int64_t vector_within(int64_t limit, int64_t size);
+
+/// Adds `base` with `settings` to `offer`, unless it is there already.
+void add_candidate(Offer& offer, Tactic base,
+                   std::initializer_list<std::pair<std::string_view, int64_t>> settings,
+                   std::string_view algorithm);
+
+/// The tactic's setting `name`, which must be a power of two in [lowest, highest].
+int64_t power_setting(const Tactic& tactic, std::string_view name, int64_t lowest, int64_t highest);
+
+/// Throws the UserError for a stored or typed tactic that cannot compute the problem.
+[[noreturn]] void refuse(const Tactic& tactic, std::string_view reason);
+
+}  // namespace ridgeline::cuda

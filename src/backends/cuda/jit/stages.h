@@ -1,0 +1,57 @@
+#pragma once
+
+#include "backends/cuda/jit/recipe.h"
+
+// The generic kernel of each operator. Between them they take every problem.
+
+namespace ridgeline::cuda {
+
+/// What every generator of a stage is given.
+struct Request {
+  const Problem& problem;
+  const Tactic& tactic;
+  const Target& target;
+
+  const Operand& input(size_t index = 0) const { return *problem.inputs[index]; }
+  const Operand& output() const { return problem.outputs[0]; }
+};
+
+// One thread for each few elements of the output (see ElementLoop). Settings: vector, block.
+Stage stage_of(const Pointwise& op, const Request& request);
+Stage stage_of(const Concat& op, const Request& request);
+Stage stage_of(const Pad& op, const Request& request);
+Stage stage_of(const Gather& op, const Request& request);
+Stage stage_of(const CumSum& op, const Request& request);
+Stage stage_of(const Resize& op, const Request& request);
+Stage stage_of(const Pool& op, const Request& request);
+Stage stage_of(const Conv& op, const Request& request);
+Stage stage_of(const MatMul& op, const Request& request);
+Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
+                     const Target& target);
+
+// Several threads for each row. Settings: vector, threads, block.
+Stage stage_of(const Norm& op, const Request& request);
+Stage stage_of(const Softmax& op, const Request& request);
+Offer offer_rows(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
+
+// Settings: vector, across, along, split.
+Recipe recipe_of(const Reduce& op, const Request& request);
+Offer offer_reduce(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
+
+// No settings.
+Stage stage_of(const Attention& op, const Request& request);
+
+/// What is left of a Conv's or MatMul's epilogue after a library has done its part.
+struct Epilogue {
+  bool bias = false;
+  bool residual = false;
+  Activation activation;
+
+  /// All of `problem`'s.
+  static Epilogue of(const Problem& problem);
+  bool empty() const { return !bias && !residual && activation.kind == Activation::Kind::none; }
+};
+/// Applies `epilogue` to the output, in place. Of the tactic it reads only `overlap` and `fast`.
+Stage epilogue_stage(const Epilogue& epilogue, const Request& request);
+
+}  // namespace ridgeline::cuda

@@ -1,0 +1,112 @@
+// The kernels in which a thread sums over a window by itself: Pool, and the last resort for Conv and MatMul.
+
+#include "backends/cuda/jit/element_loop.h"
+#include "backends/cuda/jit/stages.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+/// Loops over the taps `k2`, `k3`, ... of a window on `x`.
+struct Window {
+  std::string loops;
+  /// x's coordinates at a tap.
+  std::vector<std::string> coordinates;
+  /// Whether the tap lies in x, and whether it lies in x with its padding.
+  std::string inside = "true";
+  std::string inside_padding = "true";
+};
+
+template <class Windowed>
+Window window_of(const Windowed& op, const Shape& kernel, const Operand& x, const ElementLoop& loop) {
+  Window window{.coordinates = loop.coordinates()};
+  const bool unroll = element_count(kernel) <= 25;
+  for (size_t i = 0; i < kernel.size(); ++i) {
+    const size_t axis = i + 2;
+    window.loops +=
+        fmt::format("{2}for (idx k{0} = 0; k{0} < {1}; ++k{0})\n", axis, kernel[i], unroll ? "UNROLL " : "");
+    const std::string& at = window.coordinates[axis] =
+        fmt::format("c{0} * {1} - {2} + k{0} * {3}", axis, op.strides[i], op.pads_begin[i], op.dilations[i]);
+    window.inside += fmt::format(" && uidx({}) < {}", at, x.shape[axis]);
+    window.inside_padding += fmt::format(" && {} < {}", at, x.shape[axis] + op.pads_end[i]);
+  }
+  return window;
+}
+
+std::string element(std::string_view name, const Operand& operand,
+                    const std::vector<std::string>& coordinates) {
+  const std::vector<std::string> last(coordinates.end() - std::ssize(operand.shape), coordinates.end());
+  return fmt::format("widen({}[{}])", name, offset_text(operand.shape, operand.layout.strides, last));
+}
+
+/// The kernel that runs `sum_up`, which adds to `W sum`, and then the epilogue.
+Stage finish_product(const Request& request, ElementLoop& loop, std::string_view sum_up, size_t bias_axis) {
+  loop.separate_lanes();
+  const Epilogue epilogue = Epilogue::of(request.problem);
+  Source source(request.problem, request.tactic, request.target);
+  source.bind_input("a", 0);
+  source.bind_input("b", 1);
+  source.bind_input("bias", Conv::bias);
+  source.bind_input("residual", Conv::residual);
+  source.activation(epilogue.activation);
+  std::string body = fmt::format("W sum = 0;\n{}", sum_up);
+  const auto add = [&](const std::string& term) { body += fmt::format("sum = fn_add(sum, W({}));\n", term); };
+  if (epilogue.bias) add(element("bias", request.input(Conv::bias), {loop.coordinates()[bias_axis]}));
+  if (epilogue.residual) add(element("residual", request.input(Conv::residual), loop.coordinates()));
+  return loop.finish(source, body + "r[0] = activate(sum);\n", request.output());
+}
+
+}  // namespace
+
+Stage stage_of(const Pool& op, const Request& request) {
+  const Operand& x = request.input();
+  ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
+  if (!loop.is_inner(0) && !loop.is_inner(1)) loop.separate_lanes();
+  Source source(request.problem, request.tactic, request.target);
+  source.bind_input("x", 0);
+  const Window window = window_of(op, op.kernel, x, loop);
+  const Shape strides = effective_strides(x);
+  const bool is_max = op.kind == Pool::Kind::max;
+  return loop.finish(
+      source,
+      fmt::format("UNROLL for (int i = 0; i < L; ++i) r[i] = {};\nidx taps = 0;\n{}{{\ntaps += {};\n"
+                  "if ({}) {{\nW values[L];\n{}UNROLL for (int i = 0; i < L; ++i) r[i] = {}(r[i], "
+                  "values[i]);\n}}\n}}\n{}",
+                  is_max ? "lowest<W>()" : "0", window.loops,
+                  op.count_padding ? window.inside_padding : window.inside, window.inside,
+                  loop.load("x", x, strides, offset_text(x.shape, strides, window.coordinates), "values"),
+                  is_max ? "fn_max" : "fn_add",
+                  is_max ? "" : "UNROLL for (int i = 0; i < L; ++i) r[i] = fn_div(r[i], W(taps));\n"),
+      request.output());
+}
+
+Stage stage_of(const Conv& op, const Request& request) {
+  const Operand& x = request.input(Conv::x);
+  const Operand& w = request.input(Conv::w);
+  ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
+  Window window = window_of(op, {w.shape.begin() + 2, w.shape.end()}, x, loop);
+  window.coordinates[1] = fmt::format("c1 / {} * {} + k1", w.shape[0] / op.groups, w.shape[1]);
+  std::vector<std::string> tap{"c1"};
+  for (size_t axis = 1; axis < w.shape.size(); ++axis) tap.push_back(fmt::format("k{}", axis));
+  return finish_product(
+      request, loop,
+      fmt::format("{}if ({}) for (idx k1 = 0; k1 < {}; ++k1) sum = fn_add(sum, fn_mul({}, {}));\n",
+                  window.loops, window.inside, w.shape[1], element("a", x, window.coordinates),
+                  element("b", w, tap)),
+      1);
+}
+
+Stage stage_of(const MatMul& /*op*/, const Request& request) {
+  ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
+  const size_t last = request.output().shape.size() - 1;
+  std::vector<std::string> in_a = loop.coordinates();
+  std::vector<std::string> in_b = loop.coordinates();
+  in_a[last] = in_b[last - 1] = "k";
+  const Operand& a = request.input(MatMul::a);
+  return finish_product(
+      request, loop,
+      fmt::format("for (idx k = 0; k < {}; ++k) sum = fn_add(sum, fn_mul({}, {}));\n", a.shape.back(),
+                  element("a", a, in_a), element("b", request.input(MatMul::b), in_b)),
+      last);
+}
+
+}  // namespace ridgeline::cuda

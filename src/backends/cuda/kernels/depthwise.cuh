@@ -1,0 +1,54 @@
+// Depthwise convolution, channels last, with its epilogue. A thread computes V channels of TILE neighbouring
+// pixels of one row, so it reads each input once for all the pixels that use it. w is KH x KW x C.
+
+constexpr int SPAN = (TILE - 1) * STRIDE_W + (KW - 1) * DILATION_W + 1;
+constexpr idx TILES = (OW + TILE - 1) / TILE;
+
+KERNEL {
+  const uidx thread = uidx(blockIdx.x) * BLOCK + threadIdx.x;
+  const idx channel = thread % (C / V) * V;
+  const idx left = thread / (C / V) % TILES * TILE;
+  const idx row = thread / (C / V * TILES) % OH;
+  const idx image = thread / (C / V * TILES * OH);
+  if (image >= N) return;
+
+  f32 sums[TILE][V] = {};
+#if HAS_bias
+  UNROLL for (int t = 0; t < TILE; ++t) load<V>(bias + channel, sums[t]);
+#endif
+  await_inputs();
+#pragma unroll(KH <= 3 || TILE * V * KW <= 64 ? KH : 1)
+  for (int kh = 0; kh < KH; ++kh) {
+    const idx source_row = row * STRIDE_H - PAD_H + kh * DILATION_H;
+    const bool row_inside = uidx(source_row) < IH;
+    const x_t* line = x + (image * IH + source_row) * IW * C + channel;
+    f32 weights[KW][V];
+    UNROLL for (int kw = 0; kw < KW; ++kw) load<V>(w + (kh * KW + kw) * C + channel, weights[kw]);
+    // All reads are issued before the first is used. Those that no tap uses are compiled away.
+    Pack<x_t, V> packs[SPAN];
+    UNROLL for (int s = 0; s < SPAN; ++s) {
+      const idx column = left * STRIDE_W - PAD_W + s;
+      packs[s] = {};
+      if (row_inside && uidx(column) < IW)
+        packs[s] = *reinterpret_cast<const Pack<x_t, V>*>(line + column * C);
+    }
+    UNROLL for (int t = 0; t < TILE; ++t) {
+      UNROLL for (int kw = 0; kw < KW; ++kw) {
+        const Pack<x_t, V>& pack = packs[t * STRIDE_W + kw * DILATION_W];
+        UNROLL for (int i = 0; i < V; ++i) sums[t][i] += widen(pack.lane[i]) * weights[kw][i];
+      }
+    }
+  }
+
+  UNROLL for (int t = 0; t < TILE; ++t) {
+    if (OW % TILE != 0 && left + t >= OW) break;
+    const idx place = ((image * OH + row) * OW + left + t) * C + channel;
+#if HAS_residual
+    f32 other[V];
+    load<V>(residual + place, other);
+    UNROLL for (int i = 0; i < V; ++i) sums[t][i] += other[i];
+#endif
+    UNROLL for (int i = 0; i < V; ++i) sums[t][i] = activate(sums[t][i]);
+    store<V>(y + place, sums[t]);
+  }
+}

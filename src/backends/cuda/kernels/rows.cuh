@@ -1,0 +1,96 @@
+// Norm and Softmax: THREADS threads work on each of ROWS rows of COLUMNS elements, V at a time.
+// Given: W, BLOCK, and for each operand a macro LOAD_name(row, column, to) or STORE_name(row, column, from).
+
+constexpr idx SLOTS = (COLUMNS / V + THREADS - 1) / THREADS;
+/// A short row stays in registers; a longer one is read again for each pass.
+constexpr bool RESIDENT = SLOTS * V <= 48;
+
+template <class Combine>
+DEVICE W across_row(W value, Combine combine) {
+  value = across_lanes<(THREADS < 32 ? THREADS : 32)>(value, combine);
+  if constexpr (THREADS > 32) {
+    constexpr int WARPS = THREADS / 32;
+    __shared__ W of_warp[BLOCK / 32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = across_lanes<WARPS>(of_warp[threadIdx.x / THREADS * WARPS + threadIdx.x % WARPS], combine);
+  }
+  return value;
+}
+
+KERNEL {
+  const idx wanted = idx(blockIdx.x) * (BLOCK / THREADS) + threadIdx.x / THREADS;
+  const bool live = wanted < ROWS;  // the others still take part in shuffles and barriers
+  const idx row = live ? wanted : 0;
+  const auto fetch = [&](idx column, W* values) {
+    LOAD_x(row, column, values);
+#ifdef LOAD_residual
+    W other[V];
+    LOAD_residual(row, column, other);
+    UNROLL for (int i = 0; i < V; ++i) values[i] += other[i];
+#endif
+  };
+  const auto column_of = [](idx slot) { return (slot * THREADS + idx(threadIdx.x % THREADS)) * V; };
+  const auto inside = [&](idx slot) { return COLUMNS % (THREADS * V) == 0 || column_of(slot) < COLUMNS; };
+  W kept[RESIDENT ? SLOTS : 1][V];
+  const auto each = [&](auto visit) {
+#pragma unroll(RESIDENT ? SLOTS : 4)
+    for (idx slot = 0; slot < SLOTS; ++slot) {
+      if (!inside(slot)) continue;
+      if constexpr (!RESIDENT) fetch(column_of(slot), kept[0]);
+      visit(column_of(slot), kept[RESIDENT ? slot : 0]);
+    }
+  };
+  const auto total = [&](auto term) {
+    W sum = 0;
+    each([&](idx, const W* values) { UNROLL for (int i = 0; i < V; ++i) sum += term(values[i]); });
+    return across_row(sum, [](W a, W b) { return a + b; });
+  };
+
+  await_inputs();
+  if constexpr (RESIDENT) {
+    UNROLL for (idx slot = 0; slot < SLOTS; ++slot) {
+      if (inside(slot)) fetch(column_of(slot), kept[slot]);
+    }
+  }
+
+#if SOFTMAX
+  W largest = lowest<W>();
+  each([&](idx, const W* values) { UNROLL for (int i = 0; i < V; ++i) largest = fmax(largest, values[i]); });
+  largest = across_row(largest, [](W a, W b) { return fmax(a, b); });
+  const W sum = total([&](W value) { return fn_exp(value - largest); });
+  const W divisor = LOG ? log(sum) : 1 / sum;
+  each([&](idx column, const W* values) {
+    W result[V];
+    UNROLL for (int i = 0; i < V; ++i) {
+      result[i] = LOG ? values[i] - largest - divisor : fn_exp(values[i] - largest) * divisor;
+    }
+    if (live) STORE_y(row, column, result);
+  });
+#else
+  // Deviations are taken from the first element, so a constant row has exactly none, whatever epsilon is.
+  W origin[V] = {};
+  if (CENTRED) fetch(0, origin);
+  const W mean = CENTRED ? total([&](W value) { return value - origin[0]; }) * W(1.0 / COLUMNS) : 0;
+  const auto deviation = [&](W value) { return value - origin[0] - mean; };
+  const W squares = total([&](W value) { return deviation(value) * deviation(value); });
+  const W factor = rsqrt(squares * W(1.0 / COLUMNS) + EPSILON);
+  each([&](idx column, const W* values) {
+    W result[V], other[V];
+    UNROLL for (int i = 0; i < V; ++i) result[i] = deviation(values[i]) * factor;
+#ifdef LOAD_scale
+    LOAD_scale(row, column, other);
+    UNROLL for (int i = 0; i < V; ++i) result[i] *= other[i];
+#endif
+#ifdef LOAD_bias
+    LOAD_bias(row, column, other);
+    UNROLL for (int i = 0; i < V; ++i) result[i] += other[i];
+#endif
+    if (live) STORE_y(row, column, result);
+#ifdef STORE_sum
+    if (live) STORE_sum(row, column, values);
+#endif
+  });
+#endif
+}

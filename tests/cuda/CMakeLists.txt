@@ -1,0 +1,3 @@
+if(TARGET ridgeline_cuda)
+  ridgeline_test(cuda ridgeline_cuda ridgeline_test_support)
+endif()

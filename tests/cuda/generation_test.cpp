@@ -1,0 +1,100 @@
+// What can be known of the generated kernels without a GPU.
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+
+#include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/nvrtc.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "support/kernel_cases.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &flash_generator,
+                                       &generic_generator};
+const Route default_route;
+const Target ampere{.capability = 86, .multiprocessors = 82, .shared_bytes = 99 * 1024};
+
+std::vector<Problem> problems_in(std::vector<Precision> precisions) {
+  return testing::kernel_case_problems({.kind = DeviceKind::cuda, .precisions = std::move(precisions)});
+}
+
+/// Compiles the first choice for each problem.
+void expect_to_compile(const std::vector<Problem>& problems, const Target& target) {
+  parallel_for(problems.size(), available_threads(), [&](size_t i) {
+    for (const Generator* generator : generators) {
+      const Offer offer = generator->offer(problems[i], {default_route}, target);
+      if (offer.candidates.empty()) continue;
+      for (const Stage& stage : generator->generate(problems[i], offer.candidates[0].tactic, target).stages) {
+        try {
+          EXPECT_TRUE(compile_cubin(stage.source, target.capability).starts_with("\177ELF"));
+        } catch (const Error& error) {
+          ADD_FAILURE() << problems[i].key() << "\n" << error.what();
+        }
+      }
+      return;
+    }
+    ADD_FAILURE() << "nothing takes " << problems[i].key();
+  });
+}
+
+TEST(Generation, EveryCaseCompilesForHopper) { expect_to_compile(problems_in({Precision::fp16}), Target{}); }
+
+TEST(Generation, EveryKindOfKernelCompilesForAmpere) {
+  std::vector<Problem> problems = problems_in({Precision::fp32, Precision::bf16});
+  std::set<std::tuple<size_t, DType, const Generator*>> kinds;
+  std::erase_if(problems, [&](const Problem& problem) {
+    const auto takes = [&](const Generator* one) {
+      return !one->offer(problem, {default_route}, ampere).candidates.empty();
+    };
+    return !kinds
+                .emplace(problem.op.index(), problem.outputs[0].type,
+                         *std::ranges::find_if(generators, takes))
+                .second;
+  });
+  expect_to_compile(problems, ampere);
+}
+
+TEST(Generation, EveryOfferedTacticFitsItsProblemAndTheDevice) {
+  for (const Problem& problem : problems_in({Precision::fp32, Precision::fp16})) {
+    for (const Generator* generator : generators) {
+      for (const Candidate& candidate : generator->offer(problem, {default_route}, ampere).candidates) {
+        for (const Stage& stage : generator->generate(problem, candidate.tactic, ampere).stages) {
+          EXPECT_LE(stage.threads, 1024) << problem.key();
+          EXPECT_LE(stage.shared_bytes, ampere.shared_bytes) << problem.key();
+          EXPECT_GT(stage.blocks, 0) << problem.key();
+          EXPECT_FALSE(stage.overlap) << "Ampere has no dependent launch";
+        }
+      }
+    }
+  }
+}
+
+TEST(Generation, RefusesATacticThatDoesNotFit) {
+  const Operand x{{DType::f32, {64}}, {{1}}};
+  const Problem copy{.op = Pointwise::copy(DType::f32), .inputs = {x}, .outputs = {x}};
+  EXPECT_THROW(generic_generator.generate(copy, Tactic::from_id("generated:vector=3,block=128"), {}),
+               UserError);
+  EXPECT_THROW(generic_generator.generate(copy, Tactic::from_id("generated:vector=4,block=0"), {}),
+               UserError);
+  EXPECT_THROW(flash_generator.generate(copy, Tactic::from_id("flash:warps=4,keys=64"), {}), UserError);
+}
+
+TEST(Generation, HugeTensorsGetWideIndices) {
+  const auto source_for = [](int64_t count) {
+    const Operand x{{DType::u8, {count}}, {{1}}};
+    const Problem copy{.op = Pointwise::copy(DType::u8), .inputs = {x}, .outputs = {x}};
+    return generic_generator.generate(copy, Tactic::from_id("generated:vector=8,block=128"), {})
+        .stages[0]
+        .source;
+  };
+  EXPECT_NE(source_for(1 << 20).find("using idx = i32"), std::string::npos);
+  EXPECT_NE(source_for(int64_t{1} << 33).find("using idx = i64"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace ridgeline::cuda
