@@ -20,7 +20,7 @@ std::string processor_name() {
 
 }  // namespace
 
-/// The CPU back end: oneDNN for convolution, matmul and pooling, and our own kernels for the rest.
+/// The CPU back end: oneDNN for convolution, matmul and average pooling, and our own kernels for the rest.
 extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
   const int threads = options.threads > 0 ? options.threads : available_threads();
   DeviceInfo info{.kind = DeviceKind::cpu,

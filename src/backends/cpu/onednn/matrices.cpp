@@ -1,4 +1,4 @@
-// MatMul, Norm and Softmax, which oneDNN sees as matrices.
+// MatMul and Softmax, which oneDNN sees as matrices.
 
 #include <algorithm>
 #include <numeric>
@@ -89,15 +89,6 @@ void try_matmul(Recipe& recipe, const MatMul& op, const Shape& starts, bool pack
                  make_attributes(op.activation, residual).get());
 }
 
-/// The descriptor of the first input as rows of `length`, if it and the output are row-major and native.
-MemoryDesc rows_desc(const Problem& problem, int64_t length) {
-  const Operand& x = *problem.inputs[0];
-  const Operand& output = problem.outputs[0];
-  if (x.type != output.type || x.type != native_type(x.type)) return nullptr;
-  if (!is_row_major(x.shape, x.layout) || !is_row_major(output.shape, output.layout)) return nullptr;
-  return row_major_desc(x.type, {element_count(x.shape) / length, length});
-}
-
 }  // namespace
 
 Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form) {
@@ -136,33 +127,15 @@ Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form) {
   return recipe;
 }
 
-Recipe norm_recipe(const Norm& op, const Problem& problem) {
-  Recipe recipe{problem};
-  const Shape& shape = problem.outputs[0].shape;
-  const int64_t length = element_count({shape.begin() + op.axis, shape.end()});
-  const MemoryDesc rows = rows_desc(problem, length);
-  if (!rows || problem.input(Norm::residual) != nullptr || op.keep_sum) return recipe;
-  unsigned flags = op.kind == Norm::Kind::rms ? dnnl_rms_norm : dnnl_normalization_flags_none;
-  recipe.inputs = {{DNNL_ARG_SRC, Norm::x, rows}};
-  for (const Norm::Input input : {Norm::scale, Norm::bias}) {
-    if (problem.input(input) == nullptr) continue;
-    want_row_major(*recipe.wanted.inputs[input], DType::f32);
-    flags |= input == Norm::scale ? dnnl_use_scale : dnnl_use_shift;
-    recipe.inputs.push_back({input == Norm::scale ? DNNL_ARG_SCALE : DNNL_ARG_SHIFT, input,
-                             row_major_desc(DType::f32, {length})});
-  }
-  recipe.desc =
-      try_create(dnnl_primitive_desc_destroy, dnnl_layer_normalization_forward_primitive_desc_create,
-                 engine(), dnnl_forward_inference, rows.get(), rows.get(), nullptr,
-                 static_cast<float>(op.epsilon), flags, make_attributes().get());
-  return recipe;
-}
-
 Recipe softmax_recipe(const Softmax& op, const Problem& problem) {
   Recipe recipe{problem};
-  const Shape& shape = problem.outputs[0].shape;
-  const MemoryDesc rows = rows_desc(problem, shape[op.axis]);
-  if (!rows || row_major_strides(shape)[op.axis] != 1) return recipe;
+  const Operand& x = *problem.inputs[0];
+  const Operand& output = problem.outputs[0];
+  if (x.type != output.type || x.type != native_type(x.type)) return recipe;
+  if (!is_row_major(x.shape, x.layout) || !is_row_major(x.shape, output.layout)) return recipe;
+  if (row_major_strides(x.shape)[op.axis] != 1) return recipe;
+  const MemoryDesc rows =
+      row_major_desc(x.type, {element_count(x.shape) / x.shape[op.axis], x.shape[op.axis]});
   recipe.inputs = {{DNNL_ARG_SRC, 0, rows}};
   recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_softmax_forward_primitive_desc_create, engine(),
                            dnnl_forward_inference, op.log ? dnnl_softmax_log : dnnl_softmax_accurate,

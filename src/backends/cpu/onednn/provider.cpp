@@ -34,7 +34,6 @@ Recipe recipe_of(const Problem& problem, Form form) {
                         [&](const Conv& op) { return conv_recipe(op, problem, form); },
                         [&](const MatMul& op) { return matmul_recipe(op, problem, form); },
                         [&](const Pool& op) { return pool_recipe(op, problem); },
-                        [&](const Norm& op) { return norm_recipe(op, problem); },
                         [&](const Softmax& op) { return softmax_recipe(op, problem); },
                         [](const auto&) { return Recipe{}; },
                     },
@@ -136,10 +135,9 @@ class Search {
 
 /// The knob that gives `op` to the other provider, if it does.
 const Knob* knob_against(const Op& op, const LayerKnobs& knobs) {
-  const bool by_rows = std::holds_alternative<Norm>(op) || std::holds_alternative<Softmax>(op);
-  const Knob* knob = by_rows                            ? &knobs::cpu_norm_provider
-                     : std::holds_alternative<Pool>(op) ? &knobs::cpu_pool_provider
-                                                        : nullptr;
+  const Knob* knob = std::holds_alternative<Softmax>(op) ? &knobs::cpu_softmax_provider
+                     : std::holds_alternative<Pool>(op)  ? &knobs::cpu_pool_provider
+                                                         : nullptr;
   return knob != nullptr && knobs.get(*knob) != "onednn" ? knob : nullptr;
 }
 

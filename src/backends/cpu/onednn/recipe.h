@@ -35,8 +35,8 @@ struct Recipe {
 /// These plan for the calling thread's ThreadScope. The problem's operands are f32, f16 or bf16.
 Recipe conv_recipe(const Conv& op, const Problem& problem, Form form);
 Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form);
+/// Average pools only: oneDNN's maximum drops NaN.
 Recipe pool_recipe(const Pool& op, const Problem& problem);
-Recipe norm_recipe(const Norm& op, const Problem& problem);
 Recipe softmax_recipe(const Softmax& op, const Problem& problem);
 
 /// The type that oneDNN computes `type` in: bf16 if the processor has it, else f32.

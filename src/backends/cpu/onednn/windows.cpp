@@ -123,21 +123,20 @@ Recipe pool_recipe(const Pool& op, const Problem& problem) {
   Recipe recipe{problem};
   const Operand& x = *problem.inputs[0];
   const Operand& output = problem.outputs[0];
+  if (op.kind != Pool::Kind::average) return recipe;
   const std::optional<Order> order = shared_order({&x, &output});
   if (!order || x.type != output.type || x.type != native_type(x.type) || x.shape.size() > 5) return recipe;
 
-  const bool counts_padding = op.kind == Pool::Kind::average && op.count_padding;
   Shape pads_end = op.pads_end;
   for (size_t i = 0; i < pads_end.size(); ++i) {
     const int64_t reach =
         (output.shape[i + 2] - 1) * op.strides[i] + (op.kernel[i] - 1) * op.dilations[i] + 1;
     pads_end[i] = std::max<int64_t>(reach - op.pads_begin[i] - x.shape[i + 2], 0);
     // oneDNN would count the part of a window that hangs over the padding.
-    if (counts_padding && pads_end[i] > op.pads_end[i]) return recipe;
+    if (op.count_padding && pads_end[i] > op.pads_end[i]) return recipe;
   }
-  const dnnl_alg_kind_t algorithm = op.kind == Pool::Kind::max ? dnnl_pooling_max
-                                    : counts_padding           ? dnnl_pooling_avg_include_padding
-                                                               : dnnl_pooling_avg_exclude_padding;
+  const dnnl_alg_kind_t algorithm =
+      op.count_padding ? dnnl_pooling_avg_include_padding : dnnl_pooling_avg_exclude_padding;
   recipe.inputs = {{DNNL_ARG_SRC, 0, image_desc(x, *order)}};
   recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_pooling_forward_primitive_desc_create, engine(),
                            dnnl_forward_inference, algorithm, recipe.inputs[0].desc.get(),
