@@ -1,12 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <filesystem>
-#include <functional>
 #include <memory>
-#include <optional>
 
 #include "base/files.h"
+#include "builder/pacing.h"
 #include "runtime/context.h"
 
 namespace ridgeline {
@@ -17,15 +15,6 @@ struct BuildOptions {
   std::filesystem::path timing_cache;
   /// For compiling kernels and packing weights. 0 means every processor available.
   int threads = 0;
-};
-
-/// How long a plan may take, and who hears of it.
-struct Pacing {
-  /// Problems are measured costliest first. Those not reached by this time take the heuristic's tactic.
-  std::optional<std::chrono::steady_clock::time_point> deadline;
-  /// Called on the caller's thread with how many of the problems that need measuring are done. It is called
-  /// again, with the same numbers, between the steps of a long one, so it may serve as a sign of life.
-  std::function<void(size_t done, size_t total)> progress;
 };
 
 /// Makes plans and engines for one model on one device. Kernels, timings and device weights carry over from
@@ -53,8 +42,9 @@ class Builder {
   /// To run it, make a Context. Engines share their weights, and may outlive the builder.
   std::shared_ptr<const Engine> load(const Plan& plan);
 
-  /// A stored plan of this model as it is, if all of its layers and tactics still exist here. Else a plan in
+  /// A stored plan as it is, if all of its layers and tactics still exist here. Else a plan in
   /// which those that do not are chosen again by heuristic, with a warning, and which has no evidence.
+  /// The plan is this model's, for these shapes, and has passed `check_plan_on_device`.
   Plan adopt(const Plan& plan);
 
  private:
@@ -74,5 +64,7 @@ void check_globs(const Graph& graph, const Route& route);
 /// Reads a precision's name. One that is unknown, not yet supported or lacking on `device` (if given) is a
 /// UserError that lists those that there are.
 Precision parse_precision(std::string_view name, const DeviceInfo* device = nullptr);
+/// The same for each precision that the route sets.
+void check_precisions(const Route& route, const DeviceInfo& device);
 
 }  // namespace ridgeline

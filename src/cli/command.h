@@ -55,6 +55,9 @@ struct Output {
   static void line(std::string_view text = "");
   /// Rows in aligned columns, indented by two spaces.
   static void table(const std::vector<std::vector<std::string>>& rows);
+
+  /// Reports the error that ends the program, and returns `code`.
+  Exit fail(Exit code, std::string_view message) const;
 };
 
 /// One subcommand. Every one has --json and --verbose without declaring them.

@@ -19,6 +19,18 @@ struct DeviceFlags {
   void declare(Parser& parser);
 };
 
+/// What the commands that run an engine share: the engine itself, --device and --threads.
+struct EngineFlags {
+  std::string engine;
+  DeviceFlags device;
+
+  void declare(Parser& parser);
+  std::shared_ptr<const Engine> load() const;
+};
+
+/// The samples in `folder`, which must have exactly the types and shapes of `graph`'s ports.
+Samples samples_for(const Graph& graph, const std::string& folder);
+
 /// What the commands that compile a model share: the model itself, --data, --shape, --workspace,
 /// --deterministic, --timing-cache, --device and --threads.
 struct ModelFlags {
@@ -50,5 +62,8 @@ std::string size_text(int64_t bytes);
 /// Throws a UserError at once if one of `outputs` cannot be written, or is the same file as another of them
 /// or as one of `inputs`. Empty paths are passed over.
 void check_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs);
+
+/// No deadline, and a line on standard error every few seconds.
+Pacing logged_progress();
 
 }  // namespace ridgeline::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -28,13 +29,20 @@ class Context {
   /// The milliseconds that each of the plan's layers takes alone, on the data that reaches it from the
   /// current inputs.
   std::vector<double> profile();
+  /// For each value that a layer writes, its largest finite magnitude under the current inputs. Else 0.
+  std::vector<double> magnitudes();
 
  private:
   std::byte* address_of(ValueId id) const;
   std::vector<Launch> launches() const;
+  /// Calls `visit` with each layer's index and a launch that may be repeated, in the schedule's order and
+  /// with the layer's inputs in place. `visit` must run the launch.
+  void step_through(const std::function<void(size_t, const Launch&)>& visit);
 
   std::shared_ptr<const Engine> engine_;
   std::shared_ptr<std::byte> arena_;
+  /// The first byte of the arena that lies on the schedule's boundary.
+  std::byte* base_ = nullptr;
   std::unique_ptr<Replay> replay_;
 };
 

@@ -10,6 +10,13 @@
 
 namespace ridgeline {
 
+struct DeviceName {
+  DeviceKind kind = DeviceKind::cpu;
+  int index = 0;
+};
+/// Reads "cpu", "cuda", "cuda:N" or "reference". Anything else is a UserError.
+DeviceName parse_device(std::string_view name);
+
 /// Loads the back end that `name` asks for, and opens its device. `name` is "cpu", "cuda", "cuda:N" or
 /// "reference"; "" takes the GPU if one opens, else the CPU, and says which. `threads` of 0 means all.
 /// A module, driver or library that is missing is a UserError.

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <limits>
 #include <map>
+#include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
@@ -11,7 +12,7 @@
 #include "base/device_info.h"
 #include "base/shape.h"
 #include "knobs/route.h"
-#include "tactics/tactic.h"
+#include "tactics/device.h"
 
 namespace ridgeline {
 
@@ -88,6 +89,11 @@ Plan read_plan(const std::filesystem::path& path);
 
 /// As in a plan file.
 nlohmann::json plan_to_json(const Plan& plan);
+
+/// Opens the device for `plan`: `name` as `open_device` takes it, or if that is "", one of the plan's kind.
+/// Then it calls `check_plan_on_device`.
+std::shared_ptr<Device> open_device_for(const Plan& plan, std::string_view origin, std::string_view name,
+                                        int threads);
 
 /// Throws a UserError if `device` cannot run `plan`. If it can, but the device or the release is not the
 /// plan's own, warns that speed and loss are unverified and returns false. `origin` names the file.

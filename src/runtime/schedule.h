@@ -29,6 +29,8 @@ struct Schedule {
   /// are never overwritten, and its outputs last until the next run.
   std::vector<int64_t> offsets;
   int64_t arena_bytes = 0;
+  /// The boundary on which the arena starts.
+  int64_t alignment = 0;
 
   bool operator==(const Schedule&) const = default;
 };

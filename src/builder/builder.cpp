@@ -1,0 +1,209 @@
+#include "builder/builder.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "builder/selector.h"
+#include "knobs/graph_knobs.h"
+#include "passes/pipeline.h"
+#include "runtime/devices.h"
+#include "runtime/engine_file.h"
+#include "runtime/validate.h"
+
+namespace ridgeline {
+namespace {
+
+/// Sets the plan's layers, without their tactics, and what is kept wide.
+void describe_layers(Plan& plan, const Lowered& lowered) {
+  plan.layers.clear();
+  plan.kept_wide.clear();
+  for (const size_t index : layer_nodes(lowered.graph)) {
+    const Node& node = lowered.graph.nodes[index];
+    plan.layers.push_back({node.name, std::string(op_name(node.op)), node.precision});
+  }
+  for (const KeptWide& wide : lowered.kept_wide) plan.kept_wide.push_back({wide.sources, wide.reason});
+}
+
+void set_tactics(Plan& plan, const std::vector<Choice>& choices) {
+  for (size_t i = 0; i < choices.size(); ++i) plan.layers[i].tactic = choices[i].tactic;
+}
+
+/// Where a value's first element lies, without names or ids that do not change what runs.
+std::string whereabouts(const Graph& graph, const Schedule& schedule, ValueId id) {
+  if (id == no_value) return "none";
+  const ValueId storage = graph.storage_of(id);
+  const std::optional<Constant>& constant = graph[storage].constant;
+  return fmt::format("{}+{}", constant ? constant->id().hex() : std::to_string(schedule.offsets[storage]),
+                     graph[id].offset);
+}
+
+}  // namespace
+
+struct Builder::State {
+  std::shared_ptr<Runtime> runtime;
+  Graph graph;
+  Hash model;
+  Constraints constraints;
+  TimingCache cache;
+  size_t unmeasured = 0;
+
+  /// A plan is usually fingerprinted and loaded just after it is made, so the last lowering is kept.
+  struct Latest {
+    Route route;
+    DeviceInfo device;
+    Lowered lowered;
+    /// Keeps the plan's kernels from being evicted before it is loaded.
+    std::vector<Choice> choices;
+  };
+  std::optional<Latest> latest;
+
+  const Lowered& lowered(const Route& route, const DeviceInfo& device) {
+    if (!latest || latest->route != route || latest->device != device) {
+      latest = {route, device, lower(graph, route, device)};
+    }
+    return latest->lowered;
+  }
+
+  const Graph& graph_of(const Plan& plan) {
+    const Graph& result = lowered(plan.route, plan.device).graph;
+    if (!has_layers_of(plan, result)) throw InternalError("the plan is not for this graph");
+    return result;
+  }
+};
+
+Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options)
+    : state_(new State{std::make_shared<Runtime>(device, options.threads), std::move(graph), model,
+                       options.constraints, TimingCache(options.timing_cache, device->info())}) {}
+
+Builder::Builder(Builder&&) noexcept = default;
+Builder::~Builder() = default;
+
+const DeviceInfo& Builder::device() const { return state_->runtime->device().info(); }
+const Graph& Builder::graph() const { return state_->graph; }
+size_t Builder::unmeasured() const { return state_->unmeasured; }
+
+Plan Builder::plan(const Route& route, const Pacing& pacing) {
+  check_precisions(route, device());
+  Plan plan{.release = std::string(version()),
+            .model = state_->model.hex(),
+            .device = device(),
+            .constraints = state_->constraints,
+            .route = route};
+  for (const Port& port : graph().inputs) plan.shapes[port.name] = graph()[port.value].shape;
+  const Lowered& lowered = state_->lowered(route, device());
+  describe_layers(plan, lowered);
+  Selection selection =
+      select_tactics(*state_->runtime, state_->cache, lowered.graph, route, plan.constraints, pacing);
+  set_tactics(plan, selection.choices);
+  state_->unmeasured = selection.unmeasured;
+  state_->latest->choices = std::move(selection.choices);
+  state_->runtime->trim();
+  return plan;
+}
+
+Hash Builder::fingerprint(const Plan& plan) {
+  const Graph& graph = state_->graph_of(plan);
+  const std::vector<Choice> choices = stored_choices(*state_->runtime, graph, plan);
+  std::vector<int64_t> workspaces;
+  for (const Choice& choice : choices) workspaces.push_back(choice.kernel->workspace_bytes());
+  const Schedule schedule = make_schedule(graph, workspaces, plan.route, device().kind);
+
+  const std::vector<size_t> nodes = layer_nodes(graph);
+  std::string text = std::to_string(schedule.alignment);
+  const auto add = [&](ValueId id) { text += ' ' + whereabouts(graph, schedule, id); };
+  for (const Schedule::Step& step : schedule.steps) {
+    const Node& node = graph.nodes[nodes[step.layer]];
+    text += fmt::format("\n{} {} {} {} {}", problem_of(graph, node).key(), choices[step.layer].tactic.id(),
+                        step.stream, step.after, step.workspace);
+    std::ranges::for_each(node.inputs, add);
+    std::ranges::for_each(node.outputs, add);
+  }
+  std::ranges::for_each(graph.inputs, add, &Port::value);
+  std::ranges::for_each(graph.outputs, add, &Port::value);
+  return hash_of(text);
+}
+
+std::shared_ptr<const Engine> Builder::load(const Plan& plan) {
+  return std::make_shared<const Engine>(state_->runtime, state_->graph_of(plan), plan);
+}
+
+Plan Builder::adopt(const Plan& plan) {
+  Plan adopted = plan;
+  // Channel blocks that this device's kernels do not take would leave every convolution to the slowest ones.
+  if (plan.device.channel_block != device().channel_block) adopted.device = device();
+  const Lowered& lowered = state_->lowered(plan.route, adopted.device);
+  describe_layers(adopted, lowered);
+
+  std::map<std::string_view, const Plan::Layer*> stored;
+  for (const Plan::Layer& layer : plan.layers) stored[layer.name] = &layer;
+  size_t unknown = 0;
+  for (Plan::Layer& layer : adopted.layers) {
+    const auto found = stored.find(layer.name);
+    if (found != stored.end() && found->second->op == layer.op &&
+        found->second->precision == layer.precision) {
+      layer.tactic = found->second->tactic;
+    } else {
+      ++unknown;
+    }
+  }
+  if (unknown > 0) {
+    log::warning(
+        fmt::format("the plan's route gives {} layers here that the plan does not list. Their tactics are "
+                    "chosen by heuristic, so speed and loss are unverified",
+                    unknown));
+  }
+  state_->latest->choices = stored_choices(*state_->runtime, lowered.graph, adopted);
+  set_tactics(adopted, state_->latest->choices);
+  if (adopted.layers == plan.layers && adopted.device == plan.device) return plan;
+  adopted.evidence.reset();
+  return adopted;
+}
+
+void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan) {
+  write_engine(file, lower(graph, plan.route, plan.device).graph, plan);
+}
+
+void check_glob(const Graph& graph, std::string_view glob) {
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) names.insert(names.end(), node.sources.begin(), node.sources.end());
+  if (std::ranges::any_of(names, [&](const std::string& name) { return glob_matches(glob, name); })) return;
+  throw UserError(
+      "'{}' matches no layer. {}'ridgeline tactics MODEL.onnx' lists the layers with their ONNX names", glob,
+      names.empty() ? "" : fmt::format("Did you mean '{}'? ", nearest_name(glob, names)));
+}
+
+void check_globs(const Graph& graph, const Route& route) {
+  for (const Route::Setting& setting : route.settings()) {
+    if (!setting.glob.empty()) check_glob(graph, setting.glob);
+  }
+}
+
+Precision parse_precision(std::string_view name, const DeviceInfo* device) {
+  const std::span<const std::string_view> names = names_of(Precision{});
+  std::vector<std::string_view> available(names.begin(), names.end());
+  if (device != nullptr) {
+    available.clear();
+    for (const Precision precision : device->precisions) available.push_back(name_of(precision));
+  }
+  const auto found = std::ranges::find(names, name);
+  if (std::ranges::count(available, name) > 0) return static_cast<Precision>(found - names.begin());
+  if (name == "int8" || name == "fp8") {
+    throw UserError("precision {} is not supported yet. Choose from {}", name, fmt::join(available, ", "));
+  }
+  if (found == names.end())
+    throw UserError("there is no precision '{}'. Choose from {}", name, fmt::join(available, ", "));
+  throw UserError("{} has no {}. Choose from {}", device_text(*device), name, fmt::join(available, ", "));
+}
+
+void check_precisions(const Route& route, const DeviceInfo& device) {
+  for (const Route::Setting& setting : route.settings()) {
+    if (setting.knob == &knobs::precision) parse_precision(setting.value, &device);
+  }
+}
+
+}  // namespace ridgeline

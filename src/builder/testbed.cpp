@@ -1,0 +1,193 @@
+#include "builder/testbed.h"
+
+#include <algorithm>
+#include <array>
+#include <random>
+
+namespace ridgeline {
+namespace {
+
+/// Large inputs repeat a pool of random elements. Its size is prime, so that no stride maps it onto itself.
+constexpr int64_t pool_size = 65521;
+constexpr int64_t guard_bytes = 256;
+constexpr std::byte poison_byte{0xff};
+
+bool needs_positive_inputs(const Op& op) {
+  const auto* pointwise = std::get_if<Pointwise>(&op);
+  return pointwise != nullptr && std::ranges::any_of(pointwise->program, [](const Instruction& step) {
+           return step.fn == Fn::sqrt || step.fn == Fn::log || step.fn == Fn::pow;
+         });
+}
+
+/// Values like those that the layer meets in use, on which its result is well conditioned.
+Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
+  std::mt19937_64 random(input + 1);
+  const DType type = problem.inputs[input]->type;
+  const auto draw = [&](auto distribution) {
+    std::vector<double> values(count);
+    for (double& value : values) value = static_cast<double>(distribution(random));
+    return Tensor::of_reals(type, {count}, values);
+  };
+  if (!is_float(type)) {
+    int64_t largest = type == DType::boolean ? 1 : 7;
+    if (const auto* gather = std::get_if<Gather>(&problem.op); gather != nullptr && input == 1) {
+      largest = std::max<int64_t>(problem.inputs[0]->shape[gather->axis] - 1, 0);
+    }
+    return draw(std::uniform_int_distribution<int64_t>(0, largest));
+  }
+  if (const auto* reduce = std::get_if<Reduce>(&problem.op);
+      reduce != nullptr && reduce->kind == Reduce::Kind::prod) {
+    return draw(std::normal_distribution<float>(1, 0.01F));
+  }
+  if (needs_positive_inputs(problem.op)) return draw(std::uniform_real_distribution<float>(0.25F, 2));
+  // The mean is off zero so that long sums do not cancel.
+  return draw(
+      std::normal_distribution<float>(0.05F, std::holds_alternative<Attention>(problem.op) ? 0.5F : 1));
+}
+
+/// A convolution's or pool's items are independent, and large enough that fetching only a few matters.
+bool has_batch_items(const Op& op) {
+  return std::holds_alternative<Conv>(op) || std::holds_alternative<Pool>(op);
+}
+
+}  // namespace
+
+Testbed::Testbed(Runtime& runtime, const Problem& problem, LayerConstants constants, int64_t workspace_bytes)
+    : runtime_(runtime), problem_(problem), constants_(std::move(constants)) {
+  for (size_t i = 0; i < problem.inputs.size(); ++i) {
+    arguments_.inputs.push_back(problem.inputs[i] && !constants_[i] ? add_input(i) : nullptr);
+    loaded_constants_.push_back(constants_[i] ? std::optional(constants_[i]->load()) : std::nullopt);
+  }
+  for (const Operand& operand : problem.outputs) {
+    outputs_.push_back(runtime.weights().allocate(operand.bytes() + 2 * guard_bytes));
+    arguments_.outputs.push_back(outputs_.back().get() + guard_bytes);
+  }
+  arguments_.workspace = allocate(workspace_bytes);
+}
+
+std::byte* Testbed::add_input(size_t index) {
+  const Operand& operand = *problem_.inputs[index];
+  const auto size = static_cast<int64_t>(size_of(operand.type));
+  const Reach reach = reach_of(operand.shape, operand.layout);
+  const int64_t bytes = (reach.end - reach.begin) * size;
+  const int64_t lead = round_up(-reach.begin * size, 256) + operand.alignment % 16;
+  std::byte* first = allocate(lead + reach.end * size) + lead;
+  if (bytes == 0) return first;
+
+  std::byte* lowest = first + reach.begin * size;
+  const Tensor pool = random_pool(problem_, index, std::min(pool_size, bytes / size));
+  device().upload(lowest, pool.bytes());
+  for (int64_t filled = pool.count() * size; filled < bytes; filled *= 2) {
+    device().copy(lowest + filled, lowest, std::min(filled, bytes - filled));
+  }
+  return first;
+}
+
+Launch Testbed::launch_of(const std::shared_ptr<const Kernel>& kernel) {
+  Launch launch{kernel, arguments_};
+  for (size_t i = 0; i < constants_.size(); ++i) {
+    if (!constants_[i]) continue;
+    const Constant loaded(constants_[i]->type(), constants_[i]->shape(), constants_[i]->id(),
+                          [&] { return *loaded_constants_[i]; });
+    launch.arguments.inputs[i] =
+        memory_.emplace_back(runtime_.weights().get({{loaded, kernel.get(), i}})[0].memory).get();
+  }
+  return launch;
+}
+
+void Testbed::poison(const Kernel& kernel) {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    device().fill(outputs_[i].get(), poison_byte, problem_.outputs[i].bytes() + 2 * guard_bytes);
+  }
+  if (kernel.workspace_bytes() > 0)
+    device().fill(arguments_.workspace, poison_byte, kernel.workspace_bytes());
+}
+
+bool Testbed::guards_intact() const {
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    for (const std::byte* guard : {outputs_[i].get(), output(i) + problem_.outputs[i].bytes()}) {
+      std::array<std::byte, guard_bytes> bytes{};
+      device().download(bytes, guard);
+      if (std::ranges::count(bytes, poison_byte) != guard_bytes) return false;
+    }
+  }
+  return true;
+}
+
+std::byte* Testbed::output(size_t index) const { return outputs_[index].get() + guard_bytes; }
+
+const OptionalTensors& Testbed::host_inputs(std::optional<int64_t> item) {
+  const auto [entry, fresh] = host_inputs_.try_emplace(item, loaded_constants_);
+  for (size_t i = 0; fresh && i < problem_.inputs.size(); ++i) {
+    if (!problem_.inputs[i]) continue;
+    Operand operand = *problem_.inputs[i];
+    const auto size = static_cast<int64_t>(size_of(operand.type));
+    int64_t skipped = 0;
+    if (item && (i == Conv::x || i == Conv::residual)) {
+      operand.shape[0] = 1;
+      skipped = *item * operand.layout.strides[0] * size;
+    }
+    if (constants_[i]) {
+      if (operand.shape == constants_[i]->shape()) continue;
+      entry->second[i] =
+          gather_elements(loaded_constants_[i]->bytes().data() + skipped, operand, operand.layout);
+      continue;
+    }
+    const Reach reach = reach_of(operand.shape, operand.layout);
+    const Tensor raw(operand.type, {reach.end - reach.begin});
+    const auto* first = static_cast<const std::byte*>(arguments_.inputs[i]) + skipped;
+    if (raw.count() > 0) device().download(raw.bytes(), first + reach.begin * size);
+    entry->second[i] =
+        is_row_major(operand.shape, operand.layout)
+            ? raw.reshaped(operand.shape)
+            : gather_elements(raw.bytes().data() - reach.begin * size, operand, operand.layout);
+  }
+  return entry->second;
+}
+
+std::vector<double> Testbed::expected(size_t output, const std::vector<int64_t>& indices) {
+  const Operand& operand = problem_.outputs[output];
+  std::vector<double> values;
+  if (has_batch_items(problem_.op)) {
+    const int64_t item_size = element_count(operand.shape) / operand.shape[0];
+    std::map<int64_t, std::vector<int64_t>> wanted;
+    for (const int64_t index : indices) wanted[index / item_size].push_back(index % item_size);
+    std::map<int64_t, std::vector<double>> found;
+    for (const auto& [item, local] : wanted) {
+      std::ranges::reverse(found[item] = evaluate_elements(problem_.op, host_inputs(item), output, local));
+    }
+    for (const int64_t index : indices) {
+      values.push_back(found[index / item_size].back());
+      found[index / item_size].pop_back();
+    }
+  } else {
+    values = evaluate_elements(problem_.op, host_inputs(std::nullopt), output, indices);
+  }
+  return Tensor::of_reals(operand.type, {std::ssize(values)}, values).reals();
+}
+
+int64_t place_of(const Operand& operand, int64_t index) {
+  const Layout& layout = operand.layout;
+  int64_t place = 0;
+  for (size_t axis = operand.shape.size(); axis-- > 0;) {
+    const int64_t at = index % operand.shape[axis];
+    index /= operand.shape[axis];
+    const int64_t block = axis == 1 && layout.block != 0 ? layout.block : 1;
+    place += at / block * layout.strides[axis] + at % block;
+  }
+  return place;
+}
+
+int64_t index_at(const Operand& operand, int64_t place) {
+  const Layout& layout = operand.layout;
+  int64_t index = 0;
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    const int64_t block = axis == 1 && layout.block != 0 ? layout.block : 1;
+    const int64_t groups = operand.shape[axis] / block;
+    const int64_t group = groups == 1 ? 0 : place / layout.strides[axis] % groups;
+    index = index * operand.shape[axis] + group * block + place % block;
+  }
+  return index;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "base/device_info.h"
+#include "base/sqlite.h"
+
+namespace ridgeline {
+
+/// What became of one tactic on one problem.
+struct Measurement {
+  /// Its best time.
+  double ms = 0;
+  /// How far its times scattered, as a share of `ms`.
+  double noise = 0;
+  /// Why it may not be used, or "" if it passed its check and was timed.
+  std::string fault;
+
+  bool operator==(const Measurement&) const = default;
+};
+
+/// By tactic id.
+using Measurements = std::map<std::string, Measurement>;
+
+/// The measurements made on one device with one set of libraries. Those that a file holds for any other are
+/// kept, and never returned.
+class TimingCache {
+ public:
+  /// With an empty `path` it lives in memory. A file that is no timing cache is a UserError, and is left as
+  /// it was.
+  TimingCache(const std::filesystem::path& path, const DeviceInfo& device);
+
+  /// The result stays valid, and shows what is stored later.
+  const Measurements& find(const std::string& problem);
+  /// Unless `lasting`, they are kept out of the file.
+  void store(const std::string& problem, const Measurements& measurements, bool lasting = true);
+
+ private:
+  void prepare_file(const std::filesystem::path& path) const;
+
+  std::string setting_;
+  std::optional<Database> file_;
+  std::map<std::string, Measurements> known_;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,138 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "cli/options.h"
+#include "runtime/devices.h"
+#include "runtime/timing.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using nlohmann::json;
+
+/// A GPU idles for some microseconds while a run is handed to it, which is not the engine's time. So on a GPU
+/// short runs are timed back to back, in bursts of about this long.
+constexpr double burst_ms = 4;
+constexpr double longest_burst = 10;
+constexpr double warm_up_share = 0.25;
+constexpr size_t fewest_times = 10;
+constexpr size_t most_times = 100'000;
+
+/// Times bursts for `seconds`, and at least `fewest` of them.
+std::vector<double> time_bursts(Context& context, int burst, double seconds, size_t fewest) {
+  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  std::vector<double> times;
+  while (times.size() < fewest || (times.size() < most_times && std::chrono::steady_clock::now() < end)) {
+    times.push_back(context.run(burst));
+  }
+  return times;
+}
+
+json profile_json(const Engine& engine, const std::vector<double>& times) {
+  json layers = json::array();
+  for (const Schedule::Step& step : engine.schedule().steps) {
+    const Plan::Layer& layer = engine.plan().layers[step.layer];
+    layers.push_back({{"name", layer.name},
+                      {"op", layer.op},
+                      {"precision", name_of(layer.precision)},
+                      {"tactic", layer.tactic.id()},
+                      {"nodes", engine.graph().nodes[engine.layers()[step.layer].node].sources},
+                      {"ms", times[step.layer]}});
+  }
+  return layers;
+}
+
+void print_profile(const Engine& engine, const std::vector<double>& times) {
+  constexpr size_t shown_nodes = 4;
+  const double total = std::accumulate(times.begin(), times.end(), 0.0);
+  std::vector<std::vector<std::string>> rows{{"ms", "share", "op", "layer", "tactic", "ONNX nodes"}};
+  for (const Schedule::Step& step : engine.schedule().steps) {
+    const Plan::Layer& layer = engine.plan().layers[step.layer];
+    std::vector<std::string> nodes = engine.graph().nodes[engine.layers()[step.layer].node].sources;
+    if (const size_t count = nodes.size(); count > shown_nodes) {
+      nodes.resize(shown_nodes);
+      nodes.back() = fmt::format("and {} more", count - shown_nodes + 1);
+    }
+    rows.push_back({fmt::format("{:.4f}", times[step.layer]),
+                    fmt::format("{:4.1f}%", 100 * times[step.layer] / total), layer.op, layer.name,
+                    layer.tactic.id(), fmt::format("{}", fmt::join(nodes, ", "))});
+  }
+  Output::line(fmt::format("\nEach layer alone, {:.4g} ms in all", total));
+  Output::table(rows);
+}
+
+class Bench : public Command {
+ public:
+  void declare(Parser& parser) override {
+    flags_.declare(parser);
+    parser.add("--data", data_, "DIR", "Runs on the first of these samples (default: seeded random inputs)");
+    parser.flag("--profile", profile_, "Times each layer as well");
+    parser.add("--seconds", seconds_, "S", "How long to time for (default: 1)").within(0, 3600);
+    parser.add("--burst", burst_, "N", "Runs timed together (default: 1 on a CPU, up to 10 on a GPU)")
+        .within(1, 10000);
+  }
+
+  Exit run(const Output& output) override {
+    Context context(flags_.load());
+    const Engine& engine = context.engine();
+    const DeviceInfo& device = engine.runtime().device().info();
+    const Samples samples =
+        data_.empty() ? Samples::random(engine.graph(), 1, 0) : samples_for(engine.graph(), data_);
+    context.set_inputs(samples.load(0).inputs);
+
+    const double rough_ms = std::ranges::min(time_bursts(context, 1, warm_up_share * seconds_, 3));
+    if (burst_ == 0) {
+      const double runs =
+          device.kind == DeviceKind::cuda ? std::ceil(burst_ms / std::max(rough_ms, 1e-6)) : 1;
+      burst_ = static_cast<int>(std::min(runs, longest_burst));
+    }
+    const std::vector<double> times = time_bursts(context, burst_, seconds_, fewest_times);
+    const Latency latency = latency_of(times);
+    const std::vector<double> layer_times = profile_ ? context.profile() : std::vector<double>();
+
+    const Engine::Memory memory = engine.memory();
+    if (output.json) {
+      json document{
+          {"device", device_to_json(device)},
+          {"latency_ms",
+           {{"median", latency.median},
+            {"mean", latency.mean},
+            {"p90", latency.p90},
+            {"p99", latency.p99},
+            {"min", latency.min}}},
+          {"runs", times.size() * burst_},
+          {"burst", burst_},
+          {"launches", engine.launch_count()},
+          {"memory", {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}}}};
+      if (profile_) document["layers"] = profile_json(engine, layer_times);
+      Output::document(document);
+      return Exit::done;
+    }
+    Output::line(fmt::format("{:.4g} ms median on {}", latency.median, device_text(device)));
+    Output::table(
+        {{"latency", fmt::format("min {:.4g}, mean {:.4g}, p90 {:.4g}, p99 {:.4g} ms, over {} runs",
+                                 latency.min, latency.mean, latency.p90, latency.p99, times.size() * burst_)},
+         {"launches", std::to_string(engine.launch_count())},
+         {"memory",
+          fmt::format("{} of weights, {} of arena", size_text(memory.weights), size_text(memory.arena))}});
+    if (profile_) print_profile(engine, layer_times);
+    return Exit::done;
+  }
+
+ private:
+  EngineFlags flags_;
+  std::string data_;
+  bool profile_ = false;
+  double seconds_ = 1;
+  int burst_ = 0;
+};
+
+const bool registered = register_command<Bench>("bench", "Time an engine");
+
+}  // namespace
+}  // namespace ridgeline::cli

@@ -1,0 +1,53 @@
+#include "cli/command.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "base/log.h"
+
+namespace ridgeline::cli {
+
+void Output::document(const nlohmann::json& document) {
+  line(document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+void Output::line(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fputc('\n', stdout);
+}
+
+void Output::table(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const std::vector<std::string>& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const std::vector<std::string>& row : rows) {
+    std::string text;
+    for (size_t i = 0; i < row.size(); ++i)
+      text += "  " + row[i] + std::string(widths[i] - row[i].size(), ' ');
+    line(std::string_view(text).substr(0, text.find_last_not_of(' ') + 1));
+  }
+}
+
+Exit Output::fail(Exit code, std::string_view message) const {
+  log::note(fmt::format("error: {}", message));
+  if (json) document({{"error", message}, {"exit_code", static_cast<int>(code)}});
+  return code;
+}
+
+std::vector<CommandEntry>& commands() {
+  static std::vector<CommandEntry> entries;
+  return entries;
+}
+
+bool register_command(CommandEntry entry) {
+  const auto place = std::ranges::upper_bound(commands(), entry.name, {}, &CommandEntry::name);
+  commands().insert(place, std::move(entry));
+  return true;
+}
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,112 @@
+#include "cli/describe.h"
+
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "cli/options.h"
+#include "ir/op_json.h"
+#include "knobs/route_text.h"
+#include "runtime/devices.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using nlohmann::json;
+
+json values_json(const Graph& graph, const std::vector<ValueId>& ids) {
+  json list = json::array();
+  for (const ValueId id : ids) {
+    if (id == no_value) {
+      list.push_back(nullptr);
+      continue;
+    }
+    const Value& value = graph[id];
+    list.push_back({{"name", value.name},
+                    {"type", name_of(value.type)},
+                    {"shape", value.shape},
+                    {"layout", layout_name(value)},
+                    {"strides", value.layout.strides},
+                    {"constant", value.constant.has_value()}});
+  }
+  return list;
+}
+
+void add_evidence(std::vector<std::vector<std::string>>& rows, const Evidence& evidence) {
+  for (const Evidence::Loss& loss : evidence.losses) {
+    rows.push_back(
+        {"loss",
+         fmt::format("{:.3g} {} on {}, over {} {}sample{}{}", loss.loss, loss.metric,
+                     loss.output.empty() ? "all outputs" : fmt::format("'{}'", loss.output), evidence.samples,
+                     evidence.random_samples ? "random " : "", evidence.samples == 1 ? "" : "s",
+                     std::isinf(loss.tolerance) ? "" : fmt::format(" (tolerance {})", loss.tolerance))});
+  }
+  if (evidence.latency_ms) rows.push_back({"latency", fmt::format("{:.4g} ms", *evidence.latency_ms)});
+  if (evidence.default_latency_ms) {
+    rows.push_back({"default route", fmt::format("{:.4g} ms", *evidence.default_latency_ms)});
+  }
+}
+
+}  // namespace
+
+std::string layout_name(const Value& value) {
+  if (value.layout.block != 0) return fmt::format("blocked-{}", value.layout.block);
+  if (is_row_major(value.shape, value.layout)) return "row-major";
+  return is_channels_last(value.shape, value.layout) ? "channels-last" : "strided";
+}
+
+std::string value_text(const Value& value) {
+  const std::string layout = layout_name(value);
+  return fmt::format("{} {}{}", name_of(value.type), shape_text(value.shape),
+                     layout == "row-major" ? "" : ' ' + layout);
+}
+
+std::string signature_text(const Graph& graph, const Node& node) {
+  const auto texts = [&](const std::vector<ValueId>& ids) {
+    std::vector<std::string> result;
+    for (const ValueId id : ids) {
+      if (id != no_value) result.push_back(value_text(graph[id]));
+    }
+    return result;
+  };
+  return fmt::format("{} -> {}", fmt::join(texts(node.inputs), ", "), fmt::join(texts(node.outputs), ", "));
+}
+
+json layer_json(const Graph& graph, const Node& node) {
+  json attributes = op_to_json(node.op);
+  attributes.erase("op");
+  return {{"name", node.name},
+          {"op", op_name(node.op)},
+          {"attributes", attributes},
+          {"precision", name_of(node.precision)},
+          {"nodes", node.sources},
+          {"inputs", values_json(graph, node.inputs)},
+          {"outputs", values_json(graph, node.outputs)}};
+}
+
+json summary_json(const Plan& plan) {
+  json summary = plan_to_json(plan);
+  summary["knobs"] = summary["route"];
+  summary["route"] = route_text(plan.route);
+  if (!plan.evidence) summary["evidence"] = nullptr;
+  for (const char* key : {"format", "version", "layers"}) summary.erase(key);
+  return summary;
+}
+
+void print_summary(const Plan& plan) {
+  const std::string route = route_text(plan.route);
+  std::vector<std::vector<std::string>> rows{{"device", device_text(plan.device)},
+                                             {"route", route.empty() ? "the default" : route}};
+  if (plan.constraints != Constraints{}) {
+    rows.push_back({"constraints", fmt::format("workspace of {}{}", size_text(plan.constraints.workspace),
+                                               plan.constraints.deterministic ? ", deterministic" : "")});
+  }
+  if (plan.evidence) add_evidence(rows, *plan.evidence);
+  for (const Plan::Wide& wide : plan.kept_wide) {
+    rows.push_back({"kept wide", fmt::format("{}: {}", fmt::join(wide.nodes, ", "), wide.reason)});
+  }
+  Output::table(rows);
+}
+
+}  // namespace ridgeline::cli

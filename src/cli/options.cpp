@@ -1,0 +1,165 @@
+#include "cli/options.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <ranges>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "runtime/engine_file.h"
+
+namespace ridgeline::cli {
+namespace {
+
+constexpr int most_threads = 1024;
+
+std::optional<Shape> read_dimensions(std::string_view text) {
+  if (text == "scalar") return Shape{};
+  Shape shape;
+  for (const auto part : std::views::split(text, 'x')) {
+    const auto [end, error] = std::from_chars(part.begin(), part.end(), shape.emplace_back());
+    if (error != std::errc() || end != part.end() || shape.back() < 0) return std::nullopt;
+  }
+  return shape.empty() ? std::nullopt : std::optional(shape);
+}
+
+/// Reads the entries of one `--shape`. A comma ends an entry only after a shape, so names may hold commas
+/// too.
+void read_shapes(std::string_view text, InputShapes& shapes) {
+  for (size_t end = text.find(',');; end = text.find(',', end + 1)) {
+    const std::string_view entry = text.substr(0, end);
+    const size_t colon = entry.rfind(':');
+    const std::optional<Shape> shape =
+        colon == entry.npos ? std::nullopt : read_dimensions(entry.substr(colon + 1));
+    if (shape) {
+      const auto [earlier, fresh] = shapes.try_emplace(std::string(entry.substr(0, colon)), *shape);
+      if (earlier->second != *shape)
+        throw UserError("--shape gives '{}' two shapes. Give it one", earlier->first);
+      if (end != text.npos) read_shapes(text.substr(end + 1), shapes);
+      return;
+    }
+    if (end == text.npos)
+      throw UserError("--shape '{}' is not NAME:SIZES. Write it as in input:1x3x224x224", text);
+  }
+}
+
+bool same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
+  const auto resolved = [](const std::filesystem::path& path) { return weakly_canonical(absolute(path)); };
+  return !a.empty() && !b.empty() && resolved(a) == resolved(b);
+}
+
+}  // namespace
+
+void DeviceFlags::declare(Parser& parser) {
+  parser.add("--device", name, "cpu|cuda[:N]",
+             "The device (default: an engine's or plan's own, else the GPU if there is one)");
+  parser.add("--threads", threads, "N", "CPU threads (default: all)").within(0, most_threads);
+}
+
+void EngineFlags::declare(Parser& parser) {
+  parser.add("engine", engine, "ENGINE", "The engine").required();
+  device.declare(parser);
+}
+
+std::shared_ptr<const Engine> EngineFlags::load() const {
+  StoredEngine stored = read_engine(engine);
+  auto runtime = std::make_shared<Runtime>(open_device_for(stored.plan, engine, device.name, device.threads),
+                                           device.threads);
+  return std::make_shared<const Engine>(std::move(runtime), std::move(stored.graph), std::move(stored.plan));
+}
+
+Samples samples_for(const Graph& graph, const std::string& folder) {
+  return {folder, declared_ports(graph, graph.inputs), declared_ports(graph, graph.outputs)};
+}
+
+void ModelFlags::declare(Parser& parser) {
+  parser.add("model", model, "MODEL.onnx", "The model").required();
+  parser.add("--data", data, "DIR", "Samples, which also bind the input shapes");
+  parser.add("--shape", shapes, "NAME:1x3x224x224", "An input's shape. May be repeated");
+  parser.add("--workspace", workspace, "SIZE", "The most scratch memory for one layer (default: 1GiB)");
+  parser.flag("--deterministic", deterministic, "Only tactics that give the same bits on every run");
+  parser.add("--timing-cache", timing_cache, "FILE",
+             "Keeps the times of tactics from one command to the next");
+  device.declare(parser);
+}
+
+BuildOptions ModelFlags::build_options() const {
+  BuildOptions options{{.deterministic = deterministic}, timing_cache, device.threads};
+  if (!workspace.empty()) options.constraints.workspace = parse_size(workspace, "--workspace");
+  return options;
+}
+
+std::optional<Samples> ModelFlags::samples(const OnnxModel& onnx) const {
+  if (data.empty()) return std::nullopt;
+  return Samples(data, onnx.inputs(), onnx.outputs());
+}
+
+InputShapes ModelFlags::input_shapes(const std::optional<Samples>& samples) const {
+  InputShapes result = parse_shapes(shapes);
+  if (!samples) return result;
+  for (const auto& [name, shape] : samples->shapes()) {
+    if (const Shape& given = result.try_emplace(name, shape).first->second; given != shape) {
+      throw UserError(
+          "--shape makes input '{}' {}, but in sample '{}' it is {}. Leave out --shape, or give samples "
+          "of that shape",
+          name, shape_text(given), samples->name(0), shape_text(shape));
+    }
+  }
+  return result;
+}
+
+InputShapes parse_shapes(const std::vector<std::string>& texts) {
+  InputShapes shapes;
+  for (const std::string& text : texts) read_shapes(text, shapes);
+  return shapes;
+}
+
+int64_t parse_size(const std::string& text, std::string_view flag) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::string unit(end, text.data() + text.size());
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  for (const std::string prefix : {"", "k", "m", "g", "t"}) {
+    const bool matches = unit == prefix || unit == prefix + "b" || (!prefix.empty() && unit == prefix + "ib");
+    if (error == std::errc() && matches && number >= 0 && number < 0x1p62) return std::llround(number);
+    number *= 1024;
+  }
+  throw UserError("{} '{}' is not a size. Write it as in 4096, 64KiB, 256MiB or 1.5GiB", flag, text);
+}
+
+std::string size_text(int64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  const int power = std::min(std::ilogb(static_cast<double>(bytes)) / 10, 4);
+  return fmt::format("{:.1f} {}iB", std::ldexp(bytes, -10 * power), "KMGT"[power - 1]);
+}
+
+void check_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs) {
+  std::vector<std::string> others = inputs;
+  for (const std::string& path : outputs) {
+    if (path.empty()) continue;
+    if (std::filesystem::is_other(path))
+      throw UserError("'{}' is not a regular file. Give a file name", path);
+    const AtomicFile trial(path);
+    if (std::ranges::any_of(others, [&](const std::string& other) { return same_file(path, other); })) {
+      throw UserError("'{}' is given for two files, and one would replace the other. Give each its own name",
+                      path);
+    }
+    others.push_back(path);
+  }
+}
+
+Pacing logged_progress() {
+  using Clock = std::chrono::steady_clock;
+  return {.progress = [last = Clock::now()](size_t done, size_t total) mutable {
+    if (Clock::now() - last < std::chrono::seconds(2)) return;
+    last = Clock::now();
+    log::note(fmt::format("Measured {} of {} problems", done, total));
+  }};
+}
+
+}  // namespace ridgeline::cli

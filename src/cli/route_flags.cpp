@@ -1,0 +1,34 @@
+#include "cli/route_flags.h"
+
+#include "base/error.h"
+#include "builder/builder.h"
+#include "knobs/builder_knobs.h"
+#include "knobs/graph_knobs.h"
+#include "knobs/route_text.h"
+
+namespace ridgeline::cli {
+namespace {
+
+Route with_shorthand(const Route& route, const Knob& knob, const std::string& value) {
+  if (value.empty()) return route;
+  if (const std::string_view set = route.get(knob); set != knob.default_value && set != value) {
+    throw UserError("--{0} {1} contradicts -{0}={2} in --route. Give one of them", knob.name, value, set);
+  }
+  return route.with(knob, value);
+}
+
+}  // namespace
+
+void RouteFlags::declare(Parser& parser) {
+  parser.add("--route", text, "\"-KNOB=VALUE ...\"", "Knobs to set. 'ridgeline knobs' lists them");
+  parser.add("--precision", precision, "fp32|tf32|fp16|bf16",
+             "Lowers what can safely be lowered (default: the model's own)");
+}
+
+Route RouteFlags::route() const {
+  if (!precision.empty()) parse_precision(precision);
+  return with_shorthand(with_shorthand(parse_route(text), knobs::precision, precision), knobs::select,
+                        select);
+}
+
+}  // namespace ridgeline::cli

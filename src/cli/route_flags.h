@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+
+#include "cli/command.h"
+#include "knobs/route.h"
+
+namespace ridgeline::cli {
+
+/// --route and its shorthands, for the commands that compile one route.
+struct RouteFlags {
+  std::string text;
+  std::string precision;
+  /// Declared by the commands that have it.
+  std::string select;
+
+  void declare(Parser& parser);
+  /// A shorthand that contradicts --route is a UserError.
+  Route route() const;
+};
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,110 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "accuracy/metric.h"
+#include "base/error.h"
+#include "cli/options.h"
+#include "data/npy.h"
+#include "runtime/devices.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::string_view index_file = "outputs.json";
+
+std::string output_file(size_t index) { return fmt::format("output_{}.npy", index); }
+
+/// Reads every sample, so that a bad one stops the command before anything is written.
+void check_samples(const Samples& samples) {
+  for (size_t i = 0; i < samples.size(); ++i) {
+    const std::string& name = samples.name(i);
+    if (name.empty() || name == "." || name == ".." || name == index_file) {
+      throw UserError("a sample named '{}' cannot have a folder of that name. Rename its file", name);
+    }
+    samples.load(i);
+  }
+}
+
+class Run : public Command {
+ public:
+  void declare(Parser& parser) override {
+    flags_.declare(parser);
+    parser.add("--data", data_, "DIR", "The samples").required();
+    parser.add("--out", out_, "DIR", "Gets SAMPLE/output_I.npy, and outputs.json with their names")
+        .required();
+  }
+
+  Exit run(const Output& output) override {
+    Context context(flags_.load());
+    const Graph& graph = context.engine().graph();
+    const Samples samples = samples_for(graph, data_);
+    check_samples(samples);
+    const std::filesystem::path out = out_;
+    std::filesystem::create_directories(out);
+    AtomicFile index(out / index_file);
+
+    std::vector<std::optional<LossMeter>> meters(graph.outputs.size());
+    json names = json::array();
+    for (size_t s = 0; s < samples.size(); ++s) {
+      const Sample sample = samples.load(s);
+      const std::vector<Tensor> outputs = context.infer(sample.inputs);
+      std::filesystem::create_directory(out / samples.name(s));
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        write_npy(out / samples.name(s) / output_file(i), outputs[i]);
+        if (!sample.outputs[i]) continue;
+        if (!meters[i]) meters[i].emplace(Metric::rel_l2);
+        meters[i]->add(outputs[i], *sample.outputs[i]);
+      }
+      names.push_back(samples.name(s));
+    }
+
+    json files = json::object();
+    for (size_t i = 0; i < graph.outputs.size(); ++i) files[output_file(i)] = graph.outputs[i].name;
+    index.write(files.dump(2, ' ', false, json::error_handler_t::replace) + '\n');
+    index.commit();
+    report(context.engine(), names, meters, output);
+    return Exit::done;
+  }
+
+ private:
+  void report(const Engine& engine, const json& samples, const std::vector<std::optional<LossMeter>>& meters,
+              const Output& output) const {
+    json outputs = json::array();
+    std::vector<std::vector<std::string>> rows;
+    for (size_t i = 0; i < meters.size(); ++i) {
+      const Port& port = engine.graph().outputs[i];
+      const Value& value = engine.graph()[port.value];
+      outputs.push_back({{"file", output_file(i)},
+                         {"name", port.name},
+                         {"type", name_of(value.type)},
+                         {"shape", value.shape}});
+      rows.push_back({output_file(i), port.name, std::string(name_of(value.type)), shape_text(value.shape)});
+      if (!meters[i]) continue;
+      const double loss = meters[i]->loss();
+      outputs.back()["rel_l2"] = std::isinf(loss) ? json("inf") : json(loss);
+      rows.back().push_back(fmt::format("rel-l2 {:.3g} against the samples' own", loss));
+    }
+    const DeviceInfo& device = engine.runtime().device().info();
+    if (output.json) {
+      Output::document(
+          {{"out", out_}, {"device", device_to_json(device)}, {"samples", samples}, {"outputs", outputs}});
+    } else {
+      Output::line(fmt::format("Ran {} sample{} on {} into {}", samples.size(),
+                               samples.size() == 1 ? "" : "s", device_text(device), out_));
+      Output::table(rows);
+    }
+  }
+
+  EngineFlags flags_;
+  std::string data_;
+  std::string out_;
+};
+
+const bool registered = register_command<Run>("run", "Run an engine on samples and write its outputs");
+
+}  // namespace
+}  // namespace ridgeline::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <vector>
+
+#include "builder/builder.h"
+#include "data/samples.h"
+
+namespace ridgeline::cli {
+
+/// Whether the route sets a knob that changes results by more than the order of rounding.
+bool changes_numerics(const Route& route);
+
+/// What a plan gave on the samples, against their references or else the default route's outputs.
+struct Verification {
+  /// The worst `rel-l2` of each output.
+  Evidence evidence;
+  /// Where an output has a NaN or infinity that its reference lacks, or the reverse.
+  struct Fault {
+    size_t sample;
+    std::string output;
+  };
+  std::vector<Fault> faults;
+};
+Verification verify(Builder& builder, const Plan& plan, const Samples& samples);
+
+/// The ONNX nodes that, at the model's own precision, read or write a number too large for FP16 on the
+/// samples of `faults`.
+std::vector<std::string> nodes_beyond_fp16(Builder& builder, const Samples& samples,
+                                           const std::vector<Verification::Fault>& faults);
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,181 @@
+#include <fmt/ranges.h>
+
+#include "base/log.h"
+#include "runtime/devices.h"
+#include "runtime/plan.h"
+#include "runtime/stored_json.h"
+
+namespace ridgeline {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::string_view format_name = "ridgeline-plan";
+constexpr int64_t format_version = 1;
+
+json evidence_to_json(const Evidence& evidence) {
+  json object{
+      {"samples", evidence.samples}, {"random_samples", evidence.random_samples}, {"losses", json::array()}};
+  for (const Evidence::Loss& loss : evidence.losses) {
+    object["losses"].push_back({{"output", stored::text(loss.output)},
+                                {"metric", loss.metric},
+                                {"loss", stored::real(loss.loss)},
+                                {"tolerance", stored::real(loss.tolerance)}});
+  }
+  if (evidence.latency_ms) object["latency_ms"] = stored::real(*evidence.latency_ms);
+  if (evidence.default_latency_ms) object["default_latency_ms"] = stored::real(*evidence.default_latency_ms);
+  return object;
+}
+
+Evidence evidence_from_json(const json& object) {
+  Evidence evidence{.samples = object.at("samples"), .random_samples = object.at("random_samples")};
+  for (const json& loss : object.at("losses")) {
+    evidence.losses.push_back({stored::text_of(loss.at("output")), loss.at("metric"),
+                               stored::real_of(loss.at("loss")), stored::real_of(loss.at("tolerance"))});
+  }
+  if (object.contains("latency_ms")) evidence.latency_ms = stored::real_of(object["latency_ms"]);
+  if (object.contains("default_latency_ms")) {
+    evidence.default_latency_ms = stored::real_of(object["default_latency_ms"]);
+  }
+  return evidence;
+}
+
+/// A setting that this release lacks is left at its default, as a vanished tactic is chosen again.
+Route with_stored(const Route& route, const std::string& name, const std::string& value,
+                  const std::string& glob, std::string_view origin) {
+  if (const Knob* knob = find_knob(name)) {
+    const std::vector<std::string> values = knob->values();
+    if (values.empty() || std::ranges::find(values, value) != values.end())
+      return route.with(*knob, value, glob);
+  }
+  log::warning(
+      fmt::format("'{}' sets -{}={}, which this release lacks. It is left out, so speed and loss are "
+                  "unverified here",
+                  origin, name, value));
+  return route;
+}
+
+Plan plan_from_json(const json& object, std::string_view origin) {
+  Plan plan{.release = object.at("release"), .model = object.at("model")};
+  for (const json& input : object.at("shapes")) {
+    plan.shapes[stored::text_of(input.at("input"))] = input.at("shape").get<Shape>();
+  }
+  plan.device = device_from_json(object.at("device"));
+  plan.constraints = {object.at("constraints").at("workspace"), object.at("constraints").at("deterministic")};
+  for (const auto& [name, value] : object.at("route").items()) {
+    plan.route = with_stored(plan.route, name, stored::text_of(value), "", origin);
+  }
+  for (const json& setting : object.at("layer_settings")) {
+    plan.route = with_stored(plan.route, setting.at("knob"), stored::text_of(setting.at("value")),
+                             stored::text_of(setting.at("glob")), origin);
+  }
+  for (const json& layer : object.at("layers")) {
+    plan.layers.push_back({stored::text_of(layer.at("name")), layer.at("op"),
+                           stored::enum_of<Precision>(layer.at("precision")),
+                           Tactic::from_id(layer.at("tactic").get<std::string>())});
+  }
+  for (const json& wide : object.at("kept_wide")) {
+    plan.kept_wide.push_back({stored::texts_of(wide.at("nodes")), stored::text_of(wide.at("reason"))});
+  }
+  if (object.contains("evidence")) plan.evidence = evidence_from_json(object["evidence"]);
+  return plan;
+}
+
+/// A list has an item on each line, so that two plans can be compared with diff.
+std::string member_text(const json& value) {
+  if (value.empty() || !value.is_structured()) return value.dump();
+  std::vector<std::string> lines;
+  for (const auto& [key, item] : value.items()) {
+    lines.push_back(value.is_array() ? item.dump() : fmt::format("\"{}\": {}", key, item.dump()));
+  }
+  return fmt::format("{}\n    {}\n  {}", value.is_array() ? '[' : '{', fmt::join(lines, ",\n    "),
+                     value.is_array() ? ']' : '}');
+}
+
+}  // namespace
+
+json device_to_json(const DeviceInfo& device) {
+  json precisions = json::array();
+  for (const Precision precision : device.precisions) precisions.push_back(name_of(precision));
+  return {
+      {"kind", name_of(device.kind)},    {"name", device.name},      {"architecture", device.architecture},
+      {"processors", device.processors}, {"precisions", precisions}, {"channel_block", device.channel_block},
+      {"versions", device.versions}};
+}
+
+DeviceInfo device_from_json(const json& json) {
+  DeviceInfo device{.kind = stored::enum_of<DeviceKind>(json.at("kind")),
+                    .name = json.at("name"),
+                    .architecture = json.at("architecture"),
+                    .processors = json.at("processors"),
+                    .channel_block = json.at("channel_block")};
+  if (device.processors < 1 || device.channel_block < 0) throw UserError("the device has a negative size");
+  json.at("versions").get_to(device.versions);
+  device.precisions.clear();
+  for (const auto& name : json.at("precisions"))
+    device.precisions.push_back(stored::enum_of<Precision>(name));
+  return device;
+}
+
+json plan_to_json(const Plan& plan) {
+  json object{
+      {"format", format_name}, {"version", format_version}, {"release", plan.release}, {"model", plan.model}};
+  object["device"] = device_to_json(plan.device);
+  object["constraints"] = {{"workspace", plan.constraints.workspace},
+                           {"deterministic", plan.constraints.deterministic}};
+  for (const char* list : {"shapes", "layer_settings", "layers", "kept_wide"}) object[list] = json::array();
+  for (const auto& [name, shape] : plan.shapes) {
+    object["shapes"].push_back({{"input", stored::text(name)}, {"shape", shape}});
+  }
+  for (const Knob* knob : all_knobs()) {
+    object["route"][std::string(knob->name)] = stored::text(std::string(plan.route.get(*knob)));
+  }
+  for (const Route::Setting& setting : plan.route.settings()) {
+    if (setting.glob.empty()) continue;
+    object["layer_settings"].push_back({{"knob", setting.knob->name},
+                                        {"glob", stored::text(setting.glob)},
+                                        {"value", stored::text(setting.value)}});
+  }
+  for (const Plan::Layer& layer : plan.layers) {
+    object["layers"].push_back({{"name", stored::text(layer.name)},
+                                {"op", layer.op},
+                                {"precision", name_of(layer.precision)},
+                                {"tactic", layer.tactic.id()}});
+  }
+  for (const Plan::Wide& wide : plan.kept_wide) {
+    object["kept_wide"].push_back(
+        {{"nodes", stored::texts(wide.nodes)}, {"reason", stored::text(wide.reason)}});
+  }
+  if (plan.evidence) object["evidence"] = evidence_to_json(*plan.evidence);
+  return object;
+}
+
+std::string plan_text(const Plan& plan) {
+  const json object = plan_to_json(plan);
+  std::vector<std::string> members;
+  for (const char* key : {"format", "version", "release", "model", "shapes", "device", "constraints",
+                          "evidence", "route", "layer_settings", "kept_wide", "layers"}) {
+    if (object.contains(key)) members.push_back(fmt::format("\"{}\": {}", key, member_text(object[key])));
+  }
+  return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  "));
+}
+
+Plan parse_plan(std::string_view text, std::string_view origin) {
+  const json object = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!object.is_object() || object.value("format", json()) != json(format_name)) {
+    throw UserError("'{}' is not a Ridgeline plan, or is damaged. Write one with --save-plan", origin);
+  }
+  if (const json version = object.value("version", json()); version.is_number() && version > format_version) {
+    throw UserError(
+        "'{}' has plan format {}, and this release reads up to {}. Use a newer Ridgeline, or tune "
+        "again with this one",
+        origin, version.dump(), format_version);
+  }
+  try {
+    return plan_from_json(object, origin);
+  } catch (const std::exception& error) {
+    throw UserError("the plan '{}' is damaged: {}. Write it again with --save-plan", origin, error.what());
+  }
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,32 @@
+#include "runtime/runtime.h"
+
+#include <malloc.h>
+
+#include "base/parallel.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t idle_kernels = 1024;
+
+/// The CPU's device memory is the host's, where the model and the engines in use must fit as well.
+int64_t idle_weight_bytes(const Device& device) {
+  return (device.info().kind == DeviceKind::cuda ? int64_t{4096} : int64_t{640}) << 20;
+}
+
+}  // namespace
+
+Runtime::Runtime(std::shared_ptr<Device> device, int threads)
+    : device_(std::move(device)),
+      threads_(threads > 0 ? threads : available_threads()),
+      kernels_(*device_, idle_kernels),
+      weights_(*device_, threads_, idle_weight_bytes(*device_)) {}
+
+void Runtime::trim() {
+  kernels_.trim();
+  weights_.trim();
+  // Packing frees large blocks on many threads, and malloc would keep each thread's for ever.
+  ::malloc_trim(0);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,200 @@
+#include "runtime/schedule.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "knobs/builder_knobs.h"
+#include "runtime/ordering.h"
+
+// Two buffers share memory only if the order of the streams and the waits for data already put every use of
+// one before the other is written. So the arena adds no waits, and never serialises parallel branches.
+
+namespace ridgeline {
+namespace {
+
+/// A run of the arena: a workspace, or a value with those that overwrite it in place.
+struct Buffer {
+  int64_t bytes = 0;
+  /// The step that first writes it, or -1 for one of the graph's inputs.
+  int64_t birth = -1;
+  StreamSteps last_uses = no_steps;
+  /// It is a port's, so it must outlast the run.
+  bool kept = false;
+  int64_t offset = 0;
+
+  int64_t end() const { return offset + bytes; }
+};
+
+class ArenaPlanner {
+ public:
+  ArenaPlanner(const Graph& graph, const Ordering& ordering, const Route& route, DeviceKind device)
+      : graph_(graph),
+        ordering_(ordering),
+        route_(route),
+        alignment_(*route.number(knobs::arena_alignment)),
+        stagger_(knobs::arena_stagger.acts_on(device) ? *route.number(knobs::arena_stagger) : 0),
+        buffer_of_(graph.values.size(), -1) {}
+
+  Schedule plan(const std::vector<int64_t>& workspaces) {
+    const std::vector<size_t> nodes = layer_nodes(graph_);
+    std::vector<StreamSteps> last_reads(graph_.values.size(), no_steps);
+    for (size_t step = 0; step < ordering_.steps.size(); ++step) {
+      for (const ValueId id : graph_.nodes[nodes[ordering_.steps[step].layer]].inputs) {
+        if (id != no_value) last_reads[graph_.storage_of(id)][ordering_.steps[step].stream] = step;
+      }
+    }
+    std::vector<bool> is_output(graph_.values.size());
+    for (const Port& port : graph_.outputs) is_output[graph_.storage_of(port.value)] = true;
+    for (const Port& port : graph_.inputs) {
+      buffer_of_[port.value] = add_buffer(graph_[port.value].bytes(), -1);
+      buffers_.back().kept = true;
+    }
+
+    std::vector<int64_t> workspace_buffers;
+    for (size_t step = 0; step < ordering_.steps.size(); ++step) {
+      const size_t layer = ordering_.steps[step].layer;
+      const Node& node = graph_.nodes[nodes[layer]];
+      for (const ValueId id : node.outputs) {
+        const int64_t overwritten = overwritable_input(node, step);
+        buffer_of_[id] = overwritten >= 0 ? overwritten : add_buffer(graph_[id].bytes(), step);
+        Buffer& buffer = buffers_[buffer_of_[id]];
+        std::ranges::transform(buffer.last_uses, last_reads[id], buffer.last_uses.begin(), std::ranges::max);
+        buffer.kept = is_output[id];
+      }
+      workspace_buffers.push_back(workspaces[layer] > 0 ? add_buffer(workspaces[layer], step) : -1);
+    }
+    place_buffers();
+    return result(workspace_buffers);
+  }
+
+ private:
+  int64_t add_buffer(int64_t bytes, int64_t birth) {
+    Buffer& buffer = buffers_.emplace_back(Buffer{round_up(bytes + stagger_, alignment_), birth});
+    if (birth >= 0) buffer.last_uses[ordering_.steps[birth].stream] = birth;
+    return static_cast<int64_t>(buffers_.size()) - 1;
+  }
+
+  /// The buffer that the node's output may take over, or -1.
+  int64_t overwritable_input(const Node& node, size_t step) const {
+    if (!std::holds_alternative<Pointwise>(node.op) || node.outputs.size() != 1 ||
+        !route_.on(knobs::in_place, node.sources)) {
+      return -1;
+    }
+    const Value& output = graph_[node.outputs[0]];
+    const auto coincides = [&](ValueId id) {
+      const Value& input = graph_[id];
+      return input.shape == output.shape && input.offset == 0 &&
+             size_of(input.type) == size_of(output.type) && input.layout.block == output.layout.block &&
+             same_places(input.shape, input.layout, output.layout);
+    };
+    for (const ValueId id : node.inputs) {
+      const ValueId storage = graph_.storage_of(id);
+      const int64_t buffer = buffer_of_[storage];
+      if (buffer < 0 || buffers_[buffer].kept || graph_[storage].bytes() != output.bytes()) continue;
+      StreamSteps others = buffers_[buffer].last_uses;
+      int64_t& own = others[ordering_.steps[step].stream];
+      if (own == static_cast<int64_t>(step)) own = -1;
+      const auto harmless = [&](ValueId other) {
+        return graph_.storage_of(other) != storage || coincides(other);
+      };
+      if (ordering_.all_before(others, step) && std::ranges::all_of(node.inputs, harmless)) return buffer;
+    }
+    return -1;
+  }
+
+  bool ends_before(const Buffer& first, const Buffer& second) const {
+    return !first.kept && second.birth >= 0 && ordering_.all_before(first.last_uses, second.birth);
+  }
+
+  /// The tightest gap among `placed`, which are in the order of their offsets, or else the end of them all.
+  /// `wish` is taken instead if it is free.
+  int64_t find_place(const Buffer& buffer, const std::vector<const Buffer*>& placed, int64_t wish) const {
+    int64_t best = -1;
+    int64_t best_gap = INT64_MAX;
+    int64_t free_from = 0;
+    for (const Buffer* other : placed) {
+      if (ends_before(*other, buffer) || ends_before(buffer, *other)) continue;
+      if (wish < other->end() && other->offset < wish + buffer.bytes) wish = -1;
+      if (const int64_t gap = other->offset - free_from; gap >= buffer.bytes && gap < best_gap) {
+        best = free_from;
+        best_gap = gap;
+      }
+      free_from = std::max(free_from, other->end());
+    }
+    if (wish >= 0) return wish;
+    return best >= 0 ? best : free_from;
+  }
+
+  /// Where the buffer lies that died last before `buffer` is written and is large enough, or -1.
+  int64_t warmest_place(const Buffer& buffer, const std::vector<const Buffer*>& placed) const {
+    int64_t place = -1;
+    int64_t latest = -1;
+    for (const Buffer* other : placed) {
+      const int64_t death = std::ranges::max(other->last_uses);
+      if (death > latest && other->bytes >= buffer.bytes && ends_before(*other, buffer)) {
+        latest = death;
+        place = other->offset;
+      }
+    }
+    return place;
+  }
+
+  void place_buffers() {
+    const std::string_view reuse = route_.get(knobs::memory_reuse);
+    std::vector<Buffer*> queue;
+    for (Buffer& buffer : buffers_) queue.push_back(&buffer);
+    if (reuse == "smallest") std::ranges::stable_sort(queue, std::greater<>(), &Buffer::bytes);
+    std::vector<const Buffer*> placed;
+    for (Buffer* buffer : queue) {
+      if (reuse == "off") {
+        buffer->offset = placed.empty() ? 0 : placed.back()->end();
+      } else {
+        buffer->offset = find_place(*buffer, placed, reuse == "recent" ? warmest_place(*buffer, placed) : -1);
+      }
+      placed.insert(std::ranges::upper_bound(placed, buffer->offset, {}, &Buffer::offset), buffer);
+    }
+  }
+
+  Schedule result(const std::vector<int64_t>& workspace_buffers) const {
+    Schedule schedule{.steps = ordering_.steps, .alignment = alignment_};
+    for (size_t step = 0; step < schedule.steps.size(); ++step) {
+      if (workspace_buffers[step] >= 0)
+        schedule.steps[step].workspace = buffers_[workspace_buffers[step]].offset;
+    }
+    for (size_t id = 0; id < graph_.values.size(); ++id) {
+      const Value& value = graph_.values[id];
+      const int64_t unwritten = value.constant || value.storage != no_value ? -1 : 0;  // else it is empty
+      schedule.offsets.push_back(buffer_of_[id] >= 0 ? buffers_[buffer_of_[id]].offset : unwritten);
+    }
+    for (const Buffer& buffer : buffers_) schedule.arena_bytes = std::max(schedule.arena_bytes, buffer.end());
+    return schedule;
+  }
+
+  const Graph& graph_;
+  const Ordering& ordering_;
+  const Route& route_;
+  int64_t alignment_;
+  int64_t stagger_;
+  std::vector<Buffer> buffers_;
+  std::vector<int64_t> buffer_of_;
+};
+
+}  // namespace
+
+std::vector<size_t> layer_nodes(const Graph& graph) {
+  std::vector<size_t> nodes;
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    const Node& node = graph.nodes[i];
+    if (!is_view(node.op) && element_count(graph[node.outputs.front()].shape) > 0) nodes.push_back(i);
+  }
+  return nodes;
+}
+
+Schedule make_schedule(const Graph& graph, const std::vector<int64_t>& workspaces, const Route& route,
+                       DeviceKind device) {
+  const int streams = knobs::streams.acts_on(device) ? static_cast<int>(*route.number(knobs::streams)) : 1;
+  const Ordering ordering = order_layers(graph, route.get(knobs::node_order), streams);
+  return ArenaPlanner(graph, ordering, route, device).plan(workspaces);
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "base/error.h"
+
+// How stored files hold what JSON cannot, and read back exactly what was written.
+
+namespace ridgeline::stored {
+
+/// A string, or the list of its bytes if it is not UTF-8.
+inline nlohmann::json text(const std::string& value) {
+  nlohmann::json result = value;
+  try {
+    result.dump();
+  } catch (const nlohmann::json::type_error&) {
+    result = std::vector<unsigned char>(value.begin(), value.end());
+  }
+  return result;
+}
+
+inline std::string text_of(const nlohmann::json& json) {
+  if (!json.is_array()) return json.get<std::string>();
+  const auto bytes = json.get<std::vector<unsigned char>>();
+  return {bytes.begin(), bytes.end()};
+}
+
+inline nlohmann::json texts(const std::vector<std::string>& values) {
+  nlohmann::json list = nlohmann::json::array();
+  for (const std::string& value : values) list.push_back(text(value));
+  return list;
+}
+
+inline std::vector<std::string> texts_of(const nlohmann::json& json) {
+  std::vector<std::string> values;
+  for (const nlohmann::json& item : json) values.push_back(text_of(item));
+  return values;
+}
+
+/// A number, or "inf", "-inf" or "nan".
+inline nlohmann::json real(double value) {
+  if (std::isfinite(value)) return value;
+  return std::isnan(value) ? "nan" : std::to_string(value);
+}
+
+inline double real_of(const nlohmann::json& json) {
+  return json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
+}
+
+template <class Enum>
+Enum enum_of(const nlohmann::json& json) {
+  const auto names = names_of(Enum{});
+  const auto found = std::ranges::find(names, json.get<std::string>());
+  if (found == names.end()) throw UserError("{} is not known to this release", json.dump());
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace ridgeline::stored

@@ -1,0 +1,1 @@
+ridgeline_test(builder ridgeline_builder ridgeline_host)
