@@ -1,0 +1,136 @@
+"""`--data` folders, as NumPy and ONNX write them."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+from harness import load_outputs, save_model, save_samples
+
+X = np.arange(6, dtype=np.float32).reshape(2, 3)
+IDS = np.array([2, 0], np.int32)
+NAMES = ("in/x:0", "../idś")
+SAMPLE = dict(zip(NAMES, (X, IDS), strict=True))
+RIGHT = X[:, IDS]
+
+
+def build(ridgeline, folder, node, inputs):
+    model = save_model(folder / "model.onnx", [node], inputs, ["y"])
+    ridgeline("build", model, "-o", folder / "engine", "--device", "reference")
+    return folder / "engine"
+
+
+@pytest.fixture(scope="module")
+def engine(ridgeline, tmp_path_factory):
+    node = helper.make_node("Gather", NAMES, ["y"], axis=1)
+    return build(ridgeline, tmp_path_factory.mktemp("gather"), node, SAMPLE)
+
+
+@pytest.fixture
+def data(tmp_path):
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def run(ridgeline, engine, data, out):
+    return lambda expect=0: ridgeline("run", engine, "--data", data, "--out", out, expect=expect)
+
+
+def save_pb(folder, tensors):
+    """`tensors` lists an array and a name for each of input_0.pb, input_1.pb and so on."""
+    folder.mkdir()
+    for i, (array, name) in enumerate(tensors):
+        onnx.save_tensor(numpy_helper.from_array(array, name), folder / f"input_{i}.pb")
+
+
+def test_every_form_gives_the_same_result_and_strays_are_ignored(run, data, out):
+    np.savez(data / "plain.npz", **SAMPLE, y=RIGHT)
+    np.savez_compressed(data / "small.npz", **SAMPLE)
+    np.savez(data / "odd.npz", **{NAMES[0]: np.asfortranarray(X), NAMES[1]: IDS.astype(">i4")})
+    save_pb(data / "test_data_set_0", [(X, ""), (IDS, "not a port")])
+    save_pb(data / "test_data_set_1", [(IDS, NAMES[1]), (X, NAMES[0])])
+    for stray in ("model.onnx", "labels.npy", "._plain.npz", "...npz", "test_data_set_0/input_0.pb.bak"):
+        (data / stray).write_text("stray")
+    run()
+    names = {path.name for path in out.iterdir() if path.is_dir()}
+    assert names == {"plain", "small", "odd", "test_data_set_0", "test_data_set_1"}
+    for name in names:
+        np.testing.assert_array_equal(load_outputs(out, name)[0], RIGHT, strict=True)
+
+
+def test_a_model_with_one_input_takes_npy(ridgeline, tmp_path, data, out):
+    engine = build(ridgeline, tmp_path, helper.make_node("Neg", ["x"], ["y"]), {"x": X})
+    np.save(data / "first.npy", X)
+    with (data / "second.npy").open("wb") as file:
+        np.lib.format.write_array(file, X + 1, version=(2, 0))
+    ridgeline("run", engine, "--data", data, "--out", out)
+    np.testing.assert_array_equal(load_outputs(out, "first")[0], -X)
+    np.testing.assert_array_equal(load_outputs(out, "second")[0], -X - 1)
+
+
+def test_wider_types_are_converted_with_one_note(run, data, out):
+    save_samples(data, [{NAMES[0]: X.astype(np.float64), NAMES[1]: IDS.astype(np.int64)}] * 3)
+    assert run().stderr.count("is f64; converting") == 1
+    np.testing.assert_array_equal(load_outputs(out)[0], RIGHT, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("sample", "phrases"),
+    [
+        ({NAMES[0]: X}, ["lacks", NAMES[1]]),
+        ({**SAMPLE, "in/x": X}, ["'in/x'", f"Did you mean '{NAMES[0]}'"]),
+        ({**SAMPLE, NAMES[0]: X.T}, [NAMES[0], "3x2", "[2, 3]"]),
+        ({**SAMPLE, "y": X}, ["output 'y'", "2x3"]),
+        ({**SAMPLE, NAMES[1]: np.array([0, 2**32])}, [NAMES[1], "4294967296", "i32"]),
+        ({**SAMPLE, NAMES[1]: np.array([0.5, 1.0])}, [NAMES[1], "f64", "i32"]),
+        ({**SAMPLE, NAMES[1]: np.array([{}, {}])}, ["pickled"]),
+    ],
+    ids=["missing", "extra", "shape", "output shape", "overflow", "floats", "pickle"],
+)
+def test_an_archive_that_does_not_fit_is_named(run, data, sample, phrases):
+    save_samples(data, [sample])
+    message = run(expect=2).stderr
+    assert all(phrase in message for phrase in ["sample_0.npz", *phrases]), message
+
+
+@pytest.mark.parametrize(
+    ("tensors", "phrase"),
+    [
+        ([(X, "")], "input_1.pb"),
+        ([(X, ""), (IDS, ""), (IDS, "")], "input_2.pb"),
+        ([(X, ""), (X, NAMES[0])], "both give"),
+    ],
+    ids=["missing", "extra", "twice"],
+)
+def test_pb_files_that_do_not_fit_are_named(run, data, tensors, phrase):
+    save_pb(data / "test_data_set_0", tensors)
+    message = run(expect=2).stderr
+    assert "test_data_set_0" in message
+    assert phrase in message
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda content: content[:-30], lambda content: content.replace(X.tobytes(), (X + 1).tobytes())],
+    ids=["cut short", "checksum"],
+)
+def test_a_damaged_archive_is_named(run, data, damage):
+    archive = save_samples(data, [SAMPLE]) / "sample_0.npz"
+    archive.write_bytes(damage(archive.read_bytes()))
+    assert "sample_0.npz" in run(expect=2).stderr
+
+
+def test_samples_bind_symbolic_dimensions(ridgeline, tmp_path, data, out):
+    declared = [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", 3])]
+    model = save_model(tmp_path / "model.onnx", [helper.make_node("Neg", ["x"], ["y"])], declared, ["y"])
+    command = ("build", model, "-o", tmp_path / "engine", "--device", "reference")
+    assert "--shape x:1x3" in ridgeline(*command, expect=2).stderr
+    ridgeline(*command, "--data", save_samples(data, [{"x": X}]))
+    ridgeline("run", tmp_path / "engine", "--data", data, "--out", out)
+    np.testing.assert_array_equal(load_outputs(out)[0], -X)

@@ -1,0 +1,1 @@
+ridgeline_test(data ridgeline_data ridgeline_ops ridgeline_test_support)
