@@ -79,10 +79,13 @@ std::string describe(const_dnnl_memory_desc_t desc) {
       list(dnnl_query_inner_blks, dnnl_query_inner_nblks_s32));
 }
 
-Attributes make_attributes(const Activation& activation, const MemoryDesc& residual) {
+Attributes make_attributes(const Activation& activation, const MemoryDesc& residual, bool preloaded) {
   const auto steps = create(dnnl_post_ops_destroy, dnnl_post_ops_create);
-  if (residual)
+  if (preloaded) {
+    check(dnnl_post_ops_append_sum(steps.get(), 1, 0, dnnl_data_type_undef), "add to the output");
+  } else if (residual) {
     check(dnnl_post_ops_append_binary(steps.get(), dnnl_binary_add, residual.get()), "add a residual");
+  }
   if (activation.kind != Activation::Kind::none) {
     const auto [algorithm, alpha, beta] = eltwise_of(activation);
     check(dnnl_post_ops_append_eltwise(steps.get(), algorithm, static_cast<float>(alpha),

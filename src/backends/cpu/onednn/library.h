@@ -48,9 +48,10 @@ inline MemoryDesc row_major_desc(DType type, const Shape& shape) {
 /// Equal only for descriptors that put the same elements at the same places.
 std::string describe(const_dnnl_memory_desc_t desc);
 
-/// Attributes that add `residual`, if it is given, and apply `activation`. They take scratch memory from the
-/// caller, and never let oneDNN narrow a type.
-Attributes make_attributes(const Activation& activation = {}, const MemoryDesc& residual = nullptr);
+/// Attributes that add `residual` if it is given, or with `preloaded` what the output holds, and then apply
+/// `activation`. They take scratch memory from the caller, and never let oneDNN narrow a type.
+Attributes make_attributes(const Activation& activation = {}, const MemoryDesc& residual = nullptr,
+                           bool preloaded = false);
 /// The argument that gives that residual.
 inline constexpr int residual_argument = DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1;
 

@@ -81,7 +81,10 @@ class PrimitiveKernel final : public BindingKernel {
         threads_(threads) {}
 
   int64_t workspace_bytes() const override { return primitive_workspace(recipe_); }
-  int launch_count() const override { return weights_ != nullptr && !packs(weights_->index) ? 2 : 1; }
+  int launch_count() const override {
+    const auto preloads = std::ranges::count(recipe_.inputs, DNNL_ARG_DST, &Recipe::Input::argument);
+    return 1 + static_cast<int>(preloads) + (weights_ != nullptr && !packs(weights_->index) ? 1 : 0);
+  }
 
   std::string packing(size_t input) const override {
     if (!packs(input)) return "";
@@ -104,6 +107,10 @@ class PrimitiveKernel final : public BindingKernel {
     Call call(primitive_);
     for (const Recipe::Input& input : recipe_.inputs) {
       const void* first = arguments.inputs[input.index];
+      if (input.argument == DNNL_ARG_DST) {
+        calls.push_back(reorder(input.desc.get(), arguments.outputs[0], input.desc.get(), first));
+        continue;
+      }
       if (&input == weights_ && !packs(input.index)) {
         void* reordered = static_cast<std::byte*>(arguments.workspace) + scratchpad_bytes(recipe_);
         calls.push_back(reorder(weights_desc(), reordered, input.desc.get(), first));

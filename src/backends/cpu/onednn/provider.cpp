@@ -20,6 +20,8 @@ int64_t implementation_id(const std::string& name) { return static_cast<int64_t>
 
 bool mentions(const std::string& name, std::string_view part) { return name.find(part) != std::string::npos; }
 
+bool is_im2col(const std::string& name) { return name.starts_with("gemm:") || mentions(name, ":gemm:"); }
+
 /// Why oneDNN can take no form of `problem`, or null.
 const char* obstacle(const Problem& problem) {
   for (const std::optional<Operand>& input : problem.inputs) {
@@ -56,7 +58,9 @@ class Search {
       add({});
       add({.matmul = true});
       // Given row-major images, oneDNN has only im2col, which is slower than transposing them.
-      if (found_.empty() || mentions(found_[0].name, "gemm:") || depth_ == Depth::all) add_staged({});
+      if (found_.empty() || is_im2col(found_[0].name) || depth_ == Depth::all) add_staged({});
+      if (found_.empty() || depth_ == Depth::all) add({.preloaded = true});
+      if (found_.empty()) add_staged({.preloaded = true});
     } else if (std::holds_alternative<MatMul>(problem_.op)) {
       const bool packs = knobs_.on(knobs::cpu_pack_weights);
       for (const bool packed : {packs, !packs}) add({.packed = packed});
@@ -104,13 +108,11 @@ class Search {
   /// Lower is better. Among equals, oneDNN's order holds.
   int rank(const Found& found) const {
     if (!std::holds_alternative<Conv>(problem_.op)) return 0;
-    const std::string_view kind = found.form.matmul ? "matmul"
-                                  : found.name.starts_with("brg") || found.name.starts_with("brdgmm")
-                                      ? "brgemm"
-                                  : mentions(found.name, "gemm:") ? "im2col"
-                                                                  : "direct";
-    if (kind == knobs_.get(knobs::cpu_conv_kernel)) return found.form.staged ? 1 : 0;
-    return mentions(found.name, "gemm:") ? 3 : 2;
+    if (is_im2col(found.name)) return 2;
+    const std::string_view kind = found.form.matmul              ? "matmul"
+                                  : found.name.starts_with("br") ? "brgemm"
+                                                                 : "direct";
+    return kind == knobs_.get(knobs::cpu_conv_kernel) ? 0 : 1;
   }
 
   static Candidate candidate_of(const Found& found) {
@@ -122,6 +124,7 @@ class Search {
     };
     note(found.form.matmul, "matmul", ", as a matmul");
     note(found.form.packed, "packed", ", on packed weights");
+    note(found.form.preloaded, "preloaded", ", onto a copy of the residual");
     note(found.form.staged, "staged", ", on reordered copies");
     return candidate;
   }
@@ -168,14 +171,14 @@ class OneDnnProvider final : public Provider {
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
     if (std::holds_alternative<Conv>(problem.op)) {
-      check_setting_names(tactic, {"impl", "threaded", "staged", "matmul"});
+      check_setting_names(tactic, {"impl", "threaded", "staged", "matmul", "preloaded"});
     } else if (std::holds_alternative<MatMul>(problem.op)) {
       check_setting_names(tactic, {"impl", "threaded", "staged", "packed"});
     } else {
       check_setting_names(tactic, {"impl", "threaded"});
     }
     const Form form{checked_flag(tactic, "staged"), checked_flag(tactic, "matmul"),
-                    checked_flag(tactic, "packed")};
+                    checked_flag(tactic, "packed"), checked_flag(tactic, "preloaded")};
     const int threads = checked_flag(tactic, "threaded") ? threads_ : 1;
     const ThreadScope scope(threads);
     const Recipe recipe = obstacle(problem) == nullptr ? recipe_of(problem, form) : Recipe{};

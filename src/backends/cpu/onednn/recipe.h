@@ -13,11 +13,14 @@ struct Form {
   bool matmul = false;
   /// Lets a matmul choose the layout of its constant weights. A convolution always does.
   bool packed = false;
+  /// Copies a convolution's residual to the output and adds to that, which more of its kernels can do.
+  bool preloaded = false;
 };
 
 /// A problem in oneDNN's terms.
 struct Recipe {
-  /// One of the problem's inputs as an argument of the primitive.
+  /// One of the problem's inputs as an argument of the primitive. DNNL_ARG_DST means that it is copied
+  /// to the output first.
   struct Input {
     int argument;
     size_t index;

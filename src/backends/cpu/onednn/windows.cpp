@@ -86,6 +86,7 @@ Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
   if (bias != nullptr) want_row_major(*wanted.inputs[Conv::bias], DType::f32);
   if (residual != nullptr) want_image(*wanted.inputs[Conv::residual]);
 
+  if (form.preloaded && (residual == nullptr || form.matmul)) return recipe;
   std::optional<Order> x_order = shared_order({&x, &output, residual});
   std::optional<Order> output_order = x_order;
   if (form.matmul) {
@@ -109,13 +110,15 @@ Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
   recipe.inputs = {{DNNL_ARG_SRC, Conv::x, x_desc},
                    {DNNL_ARG_WEIGHTS, Conv::w, row_major_desc(type, grouped)}};
   if (bias != nullptr) recipe.inputs.push_back({DNNL_ARG_BIAS, Conv::bias, bias_desc});
-  if (residual != nullptr) recipe.inputs.push_back({residual_argument, Conv::residual, output_desc});
-  recipe.desc =
-      try_create(dnnl_primitive_desc_destroy, dnnl_convolution_forward_primitive_desc_create, engine(),
-                 dnnl_forward_inference, dnnl_convolution_direct, x_desc.get(),
-                 tagged_desc(type, grouped, dnnl_format_tag_any).get(), bias_desc.get(), output_desc.get(),
-                 op.strides.data(), gaps_of(op.dilations).data(), op.pads_begin.data(), op.pads_end.data(),
-                 make_attributes(op.activation, residual != nullptr ? output_desc : nullptr).get());
+  if (residual != nullptr) {
+    recipe.inputs.push_back({form.preloaded ? DNNL_ARG_DST : residual_argument, Conv::residual, output_desc});
+  }
+  recipe.desc = try_create(
+      dnnl_primitive_desc_destroy, dnnl_convolution_forward_primitive_desc_create, engine(),
+      dnnl_forward_inference, dnnl_convolution_direct, x_desc.get(),
+      tagged_desc(type, grouped, dnnl_format_tag_any).get(), bias_desc.get(), output_desc.get(),
+      op.strides.data(), gaps_of(op.dilations).data(), op.pads_begin.data(), op.pads_end.data(),
+      make_attributes(op.activation, residual != nullptr ? output_desc : nullptr, form.preloaded).get());
   return recipe;
 }
 
