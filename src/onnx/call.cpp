@@ -90,7 +90,7 @@ size_t Call::choice(std::string_view name, std::initializer_list<std::string_vie
   const auto* found = std::ranges::find(options, *value);
   if (found == options.end()) {
     throw UserError("{} = '{}' is not supported. Export the model with one of: {}", name, *value,
-                    fmt::join(options, ", "));
+                    fmt::join(std::vector<std::string>(options.begin(), options.end()), ", "));
   }
   return found - options.begin();
 }

@@ -167,10 +167,12 @@ MODELS = {
         b = Resize<mode="linear", coordinate_transformation_mode="align_corners">
             (image, nothing, nothing, $[2, 4, 10, 4])"""),
     "resize": ((19,), """
-        a = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(image, , , $[2, 4, 9, 13])
+        a = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">
+            (image, , , $[2, 4, 9, 13])
         b = Resize<mode="linear", axes=[3, 2]>(image, , $[0.7, 1.6])
         c = Resize<mode="cubic", exclude_outside=1, cubic_coeff_a=-0.5>(image, , $[1.0, 1.0, 2.0, 2.0])
-        d = Resize<mode="linear", axes=[2, 3], keep_aspect_ratio_policy="not_larger">(image, , , $[14, 20])"""),
+        d = Resize<mode="linear", axes=[2, 3], keep_aspect_ratio_policy="not_larger">
+            (image, , , $[14, 20])"""),
     "norms": ((21,), """
         a = BatchNormalization<epsilon=0.01>(image, b4, vector, b4, variance)
         b = LayerNormalization(x, b4, vector)
