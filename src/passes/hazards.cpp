@@ -132,7 +132,6 @@ class Finder {
     const std::optional<Call> call = call_of(node);
     const auto is = [&](Fn fn) { return call && call->fn == fn; };
     const auto any_input = [&](auto&& test) { return std::ranges::any_of(node.inputs, test); };
-    if (goes.attention_mask) return {Hazard::mask};
 
     double largest = 0;
     if (const auto* pad = std::get_if<Pad>(&node.op); pad && std::isfinite(pad->value)) {
@@ -140,7 +139,8 @@ class Finder {
     }
     for (const ValueId id : node.inputs) largest = std::max(largest, magnitude(id));
     if (is(Fn::div) && is_large(call->operands[1])) return {Hazard::small_constant, false, true};
-    if (goes.softmax && largest >= smallest_mask && !is(Fn::div)) return {Hazard::mask, true, true};
+    if ((goes.softmax || goes.attention_mask) && largest >= smallest_mask && !is(Fn::div))
+      return {Hazard::mask, true, true};
     // A clip's far bounds never become its result.
     if (largest > largest_of(narrow_) && !is(Fn::min) && !is(Fn::max)) {
       return {Hazard::large_constant, true, true};
@@ -156,6 +156,7 @@ class Finder {
       return {Hazard::from_integers, false, true};
     }
     const Mark mark = call && has_bounded_result(call->fn) ? Mark{} : inherited(node);
+    if (goes.attention_mask) return stronger(mark, Hazard::mask);
     if (goes.integer) return stronger(mark, Hazard::to_integers);
     const bool grows = is(Fn::exp) || is(Fn::pow) || (is(Fn::mul) && call->operands[0] == call->operands[1]);
     const auto* reduce = std::get_if<Reduce>(&node.op);

@@ -3,8 +3,18 @@
 #include "passes/assign_layouts.h"
 #include "passes/assign_precision.h"
 #include "passes/finish.h"
+#include "passes/fuse_epilogues.h"
+#include "passes/fuse_norm_residuals.h"
 #include "passes/fuse_pointwise.h"
+#include "passes/hoist_pointwise.h"
+#include "passes/merge_matmuls.h"
+#include "passes/pad_outputs.h"
+#include "passes/recognise_activations.h"
+#include "passes/recognise_attention.h"
+#include "passes/recognise_norms.h"
+#include "passes/rewrite_convolutions.h"
 #include "passes/share_duplicates.h"
+#include "passes/shrink_masks.h"
 #include "passes/simplify.h"
 
 namespace ridgeline {
@@ -12,8 +22,30 @@ namespace ridgeline {
 Lowered lower(Graph graph, const Route& route, const DeviceInfo& device) {
   using namespace passes;
   const Target target{route, device};
-  simplify(graph, target);
-  share_duplicates(graph, target);
+  const auto tidy = [&] {
+    simplify(graph, target);
+    share_duplicates(graph, target);
+  };
+
+  // Find the layers that the exporter spelled out.
+  tidy();
+  recognise_activations(graph, target);
+  recognise_norms(graph, target);
+  recognise_attention(graph, target);
+  tidy();
+  shrink_masks(graph, target);
+  tidy();
+
+  // Make them fewer, and shape them for the device.
+  fuse_epilogues(graph, target);
+  fuse_norm_residuals(graph, target);
+  rewrite_convolutions(graph, target);
+  tidy();
+  merge_matmuls(graph, target);
+  pad_outputs(graph, target);
+  hoist_pointwise(graph, target);
+
+  // Decide how every value is stored, and fuse away the copies which that takes.
   std::vector<KeptWide> kept_wide = assign_precision(graph, target);
   assign_layouts(graph, target);
   fuse_pointwise(graph, target);

@@ -1,0 +1,221 @@
+#include "passes/fuse_epilogues.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "passes/constant_facts.h"
+#include "passes/match.h"
+#include "passes/strides.h"
+
+namespace ridgeline::passes {
+namespace {
+
+// Conv, MatMul and Norm agree on where these are. A norm's scale counts as its weights.
+constexpr size_t weights = Conv::w;
+constexpr size_t bias = Conv::bias;
+constexpr size_t residual = Conv::residual;
+static_assert(weights == MatMul::b && weights == Norm::scale && bias == MatMul::bias && bias == Norm::bias &&
+              residual == MatMul::residual);
+
+/// `call` as an activation of operand `side`, after `before`. Only clips combine.
+std::optional<Activation> as_activation(const Rewriter& graph, const Call& call, size_t side,
+                                        const Activation& before) {
+  using Kind = Activation::Kind;
+  std::vector<double> scalars;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
+    if (i == side) continue;
+    const auto scalar = scalar_of(graph, call.operands[i]);
+    if (!scalar || std::isnan(*scalar)) return std::nullopt;
+    scalars.push_back(*scalar);
+  }
+  if (call.fn == Fn::min || call.fn == Fn::max || call.fn == Fn::relu) {
+    if (before.kind != Kind::none && before.kind != Kind::relu && before.kind != Kind::clip)
+      return std::nullopt;
+    double low = before.kind == Kind::none ? -INFINITY : before.alpha;
+    double high = before.kind == Kind::clip ? before.beta : INFINITY;
+    if (call.fn == Fn::min) {
+      high = std::min(high, scalars[0]);
+    } else {
+      low = std::max(low, call.fn == Fn::relu ? 0 : scalars[0]);
+    }
+    if (low > high) return std::nullopt;
+    return low == 0 && high == INFINITY ? Activation{Kind::relu} : Activation{Kind::clip, low, high};
+  }
+  if (before.kind != Kind::none || side != 0) return std::nullopt;
+  switch (call.fn) {
+    case Fn::leaky_relu: return Activation{Kind::leaky_relu, scalars[0]};
+    case Fn::hard_sigmoid: return Activation{Kind::hard_sigmoid, scalars[0], scalars[1]};
+    case Fn::sigmoid: return Activation{Kind::sigmoid};
+    case Fn::silu: return Activation{Kind::silu};
+    case Fn::hard_swish: return Activation{Kind::hard_swish};
+    case Fn::tanh: return Activation{Kind::tanh};
+    case Fn::gelu: return Activation{Kind::gelu};
+    case Fn::gelu_tanh: return Activation{Kind::gelu_tanh};
+    default: return std::nullopt;
+  }
+}
+
+/// A layer, while it takes in the call that follows it.
+class Fusion {
+ public:
+  Fusion(Rewriter& graph, const Target& target, const ViewChain& chain, const Call& call)
+      : graph_(graph), target_(target), chain_(chain), call_(call), layer_(*graph.producer(chain.source)) {
+    layer_.inputs.resize(residual + 1, no_value);
+    add_sources(layer_.sources, call.node->sources);
+  }
+
+  /// `side` is the operand that comes from the layer. `feeds_norm` says whether a norm reads the call's
+  /// result.
+  ValueId run(size_t side, bool feeds_norm) {
+    if (!chain_.views.empty() && !on(knobs::fuse_through_views)) return no_value;
+    if (!take_activation(side) && !take_arithmetic(side, feeds_norm)) return no_value;
+    return chain_.replay(graph_, graph_.emit(layer_.op, layer_.inputs, layer_.sources));
+  }
+
+ private:
+  bool on(const Knob& knob) const { return target_.on(knob, layer_); }
+  bool is_conv() const { return std::holds_alternative<Conv>(layer_.op); }
+  bool is_norm() const { return std::holds_alternative<Norm>(layer_.op); }
+  bool is_absent_or_constant(size_t index) const {
+    return layer_.inputs[index] == no_value || graph_.is_constant(layer_.inputs[index]);
+  }
+  /// Null for a norm.
+  Activation* activation() {
+    if (is_norm()) return nullptr;
+    return is_conv() ? &std::get<Conv>(layer_.op).activation : &std::get<MatMul>(layer_.op).activation;
+  }
+
+  bool take_activation(size_t side) {
+    if (is_norm() || !on(is_conv() ? knobs::fuse_conv_activation : knobs::fuse_matmul_activation))
+      return false;
+    const auto found = as_activation(graph_, call_, side, *activation());
+    if (found) *activation() = *found;
+    return found.has_value();
+  }
+
+  bool take_arithmetic(size_t side, bool feeds_norm) {
+    if (call_.operands.size() != 2 || (activation() && *activation() != Activation{})) return false;
+    const ValueId other = call_.operands[1 - side];
+    const bool shifts = call_.fn == Fn::add || (call_.fn == Fn::sub && side == 0);
+    const bool scales = call_.fn == Fn::mul || (call_.fn == Fn::div && side == 0);
+    if (const ValueId vector = shifts || scales ? per_channel(other) : no_value; vector != no_value) {
+      return shifts ? take_bias(vector) : take_scale(vector);
+    }
+    return call_.fn == Fn::add && take_residual(other, feeds_norm);
+  }
+
+  /// If `id` is a constant that varies only with the layer's channels, it in the shape and type of a bias.
+  ValueId per_channel(ValueId id) {
+    if (!graph_.is_constant(id)) return no_value;
+    const Shape output = graph_.shape(chain_.source);
+    const auto rank = std::ssize(output);
+    const int64_t first = is_conv() ? 1 : is_norm() ? std::get<Norm>(layer_.op).axis : rank - 1;
+    const Shape channels(output.begin() + first, is_conv() ? output.begin() + 2 : output.end());
+    const Shape given = with_rank(graph_.shape(id), graph_.rank(call_.node->outputs[0]));
+    Shape own(channels.size(), 1);
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (const auto axis = chain_.follow(graph_, first + static_cast<int64_t>(i))) own[i] = given[*axis];
+    }
+    // Behind views, several dimensions might have changed places.
+    if (element_count(own) != graph_.count(id) || (!chain_.views.empty() && without_ones(own).size() > 1))
+      return no_value;
+    id = graph_.convert(id, bias_type(), layer_.sources);
+    return graph_.expand(graph_.reshape(id, own, layer_.sources), channels, layer_.sources);
+  }
+
+  DType bias_type() const { return computes_in_f32(graph_.type(chain_.source)) ? DType::f32 : DType::f64; }
+
+  ValueId apply(Fn fn, ValueId left, ValueId right) {
+    Pointwise op = Pointwise::apply(fn, {graph_.type(left), graph_.type(right)});
+    op.program.back().type = graph_.type(left);
+    return graph_.emit(std::move(op), {left, right}, layer_.sources);
+  }
+
+  bool take_bias(ValueId vector) {
+    if (!on(knobs::fuse_bias) || !is_absent_or_constant(bias)) return false;
+    ValueId& sum = layer_.inputs[bias];
+    if (sum != no_value) {
+      sum = apply(call_.fn, graph_.convert(sum, bias_type(), layer_.sources), vector);
+    } else {
+      sum = call_.fn == Fn::add ? vector : graph_.emit(Fn::neg, {vector}, layer_.sources);
+    }
+    return true;
+  }
+
+  bool take_scale(ValueId vector) {
+    if (!on(knobs::fold_scales) || !is_absent_or_constant(weights) || !is_absent_or_constant(bias) ||
+        (!is_norm() && layer_.inputs[residual] != no_value)) {
+      return false;
+    }
+    const ConstantFacts& facts = facts_of(*graph_.constant(vector));
+    if (!facts.finite || (call_.fn == Fn::div && facts.has_zero)) return false;
+    if (ValueId& sum = layer_.inputs[bias]; sum != no_value) {
+      sum = apply(call_.fn, graph_.convert(sum, bias_type(), layer_.sources), vector);
+    }
+    ValueId& w = layer_.inputs[weights];
+    if (is_conv()) {
+      Shape shape(graph_.rank(w), 1);
+      shape[0] = graph_.count(vector);
+      vector = graph_.reshape(vector, shape, layer_.sources);
+    }
+    if (is_norm())
+      w = w == no_value ? graph_.add_scalar(1, bias_type()) : graph_.convert(w, bias_type(), layer_.sources);
+    w = apply(call_.fn, w, vector);
+    return true;
+  }
+
+  bool take_residual(ValueId id, bool feeds_norm) {
+    const ValueId output = call_.node->outputs[0];
+    if (is_norm() || layer_.inputs[residual] != no_value || graph_.count(id) != graph_.count(output) ||
+        graph_.type(id) != graph_.type(output)) {
+      return false;
+    }
+    if (is_conv()) {
+      // A constant is row-major, and a convolution wants its residual laid out like its output.
+      if (!on(knobs::fuse_conv_residual) || graph_.is_constant(id)) return false;
+    } else {
+      const std::string_view into = target_.get(knobs::residual_into, layer_);
+      if (into == "none" || (feeds_norm && (into == "norm" || (into == "auto" && target_.is_gpu()))))
+        return false;
+    }
+    layer_.inputs[residual] = chain_.undo(graph_, graph_.reshape(id, graph_.shape(output), layer_.sources));
+    return true;
+  }
+
+  Rewriter& graph_;
+  const Target& target_;
+  const ViewChain& chain_;
+  const Call& call_;
+  Node layer_;
+};
+
+}  // namespace
+
+void fuse_epilogues(Graph& graph, const Target& target) {
+  std::vector<bool> feeds_norm(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (std::holds_alternative<Norm>(node.op)) feeds_norm[node.inputs[Norm::x]] = true;
+  }
+  Rewriter::sweep(graph, [&](Rewriter& rewriter, const Node& node) {
+    const std::optional<Call> call = call_of(node);
+    const ValueId output = node.outputs[0];
+    if (!call || !is_float(rewriter.type(output))) return no_value;
+    for (size_t side = 0; side < call->operands.size(); ++side) {
+      const ValueId id = call->operands[side];
+      const auto chain = ViewChain::ending_in(rewriter, id);
+      if (!chain || rewriter.shape(id) != rewriter.shape(output) ||
+          rewriter.type(id) != rewriter.type(output))
+        continue;
+      const auto* norm = rewriter.made_by<Norm>(chain->source);
+      if (!rewriter.made_by<Conv>(chain->source) && !rewriter.made_by<MatMul>(chain->source) &&
+          (!norm || norm->keep_sum)) {
+        continue;
+      }
+      const ValueId fused = Fusion(rewriter, target, *chain, *call).run(side, feeds_norm[output]);
+      if (fused != no_value) return fused;
+    }
+    return no_value;
+  });
+}
+
+}  // namespace ridgeline::passes

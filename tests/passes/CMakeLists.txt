@@ -1,0 +1,1 @@
+ridgeline_test(passes ridgeline_passes ridgeline_ops fmt::fmt)

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "net.h"
+#include "passes/pipeline.h"
+
+namespace ridgeline::test {
+
+/// FP32 only, with channel blocks of 8.
+DeviceInfo cpu();
+/// All four precisions.
+DeviceInfo gpu();
+
+/// Lowers `net`, and fails the test unless the result keeps the rules and computes what `net` does.
+Lowered lowered(const Net& net, const std::string& route = "", const DeviceInfo& device = gpu());
+/// The layers of `lowered`, as `layers_of` gives them.
+std::string layers(const Net& net, const std::string& route = "", const DeviceInfo& device = gpu());
+
+/// The layers without the views, on one line: "copy conv+bias+relu pointwise(add,tanh) norm+residual".
+std::string layers_of(const Graph& graph);
+/// Every node on a line, with its name, types and strides.
+std::string text_of(const Graph& graph);
+/// The node of that name. Throws if there is none.
+const Node& layer(const Graph& graph, const std::string& name);
+
+/// How `graph` breaks the rules of ir/op.h and passes/pipeline.h, the "Fast" forms included.
+std::vector<std::string> broken_rules(const Graph& graph, const Graph& original, const DeviceInfo& device);
+
+}  // namespace ridgeline::test
