@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <onnx/defs/parser.h>
 
+#include <fstream>
 #include <random>
 
 #include "base/files.h"
@@ -34,7 +35,8 @@ std::string model_bytes(const std::string& text, int64_t opset) {
 
 OnnxModel open_bytes(const std::string& bytes) {
   const ScratchFolder folder;
-  write_file(folder / "model.onnx", bytes);
+  // Not `write_file`, which waits for the disk: the tests open hundreds of models.
+  std::ofstream(folder / "model.onnx", std::ios::binary) << bytes;
   return OnnxModel(folder / "model.onnx");
 }
 
