@@ -21,5 +21,6 @@ void detail(std::string_view message) { logger().debug(message); }
 void note(std::string_view message) { logger().info(message); }
 void warning(std::string_view message) { logger().warn("warning: {}", message); }
 void set_verbose(bool verbose) { logger().set_level(verbose ? spdlog::level::debug : spdlog::level::info); }
+bool verbose() { return logger().should_log(spdlog::level::debug); }
 
 }  // namespace ridgeline::log

@@ -10,5 +10,6 @@ void detail(std::string_view message);
 void note(std::string_view message);
 void warning(std::string_view message);
 void set_verbose(bool verbose);
+bool verbose();
 
 }  // namespace ridgeline::log

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "cli/describe.h"
 #include "cli/options.h"
+#include "cli/study_output.h"
 #include "runtime/devices.h"
 #include "runtime/engine_file.h"
 
@@ -159,6 +160,8 @@ class Inspect : public Command {
     std::ifstream(path_, std::ios::binary).read(start.data(), std::ssize(start));
     if (is_engine_file(path_)) {
       inspect_engine(path_, output);
+    } else if (start.starts_with("SQLite format")) {
+      inspect_study(path_, output);
     } else if (start.starts_with('{')) {
       inspect_plan(path_, output);
     } else {

@@ -1,0 +1,143 @@
+#include "cli/study_json.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "knobs/route_text.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using nlohmann::json;
+
+/// JSON has no infinity.
+json number(double value) { return std::isinf(value) ? json("inf") : json(value); }
+json id_or_null(int64_t id) { return id != 0 ? json(id) : json(); }
+json text_or_null(const std::string& text) { return text.empty() ? json() : json(text); }
+
+/// What holds of a trial whatever it is compared with.
+json facts_json(const Trial& trial, const Gate& gate) {
+  json result{{"id", trial.id},
+              {"run", trial.run},
+              {"route", trial.route},
+              {"status", name_of(trial.outcome)},
+              {"reason", text_or_null(trial.reason)},
+              {"same_plan_as", id_or_null(trial.same_as)},
+              {"unmeasured_problems", trial.unmeasured},
+              {"seconds", trial.seconds}};
+  if (!trial.measured()) return result;
+  result["memory_bytes"] = trial.memory_bytes;
+  result["measured_latency_ms"] = trial.latency_ms;
+  json& losses = result["losses"] = json::array();
+  for (size_t i = 0; i < trial.losses.size(); ++i) {
+    const Tolerance& tolerance = gate.tolerances[i];
+    losses.push_back({{"output", tolerance.name},
+                      {"metric", name_of(tolerance.metric)},
+                      {"loss", number(trial.losses[i])},
+                      {"tolerance", number(tolerance.limit)}});
+  }
+  return result;
+}
+
+json trial_json(const Standings& standings, const Trial* trial) {
+  if (trial == nullptr) return nullptr;
+  json result = facts_json(*trial, standings.run().gate);
+  result["status"] = standings.status(*trial);
+  if (!trial->measured()) return result;
+  const Finalist* finalist = standings.finalist(*trial);
+  result["latency_ms"] = standings.latency_ms(*trial);
+  result["speedup"] = 1 / standings.relative(*trial);
+  result["noise"] = finalist != nullptr ? finalist->noise : trial->noise;
+  result["finalist"] = finalist != nullptr;
+  result["loss"] = number(standings.worst_loss(*trial));
+  return result;
+}
+
+json run_json(const Run& run) {
+  return {{"run", run.id},
+          {"model", {{"path", run.model_path}, {"hash", run.model}}},
+          {"device", run.device_kind},
+          {"conditions", run.conditions},
+          {"search", name_of(run.search)},
+          {"routes", run.space},
+          {"max_latency_ms", number(run.gate.max_latency_ms)},
+          {"max_memory_bytes", number(run.gate.max_memory_bytes)},
+          {"budget_seconds", run.budget_seconds},
+          {"seconds", run.seconds},
+          {"ending", name_of(run.ending)}};
+}
+
+json summary_json(const Standings& standings) {
+  const Run& run = standings.run();
+  const Trial* winner = standings.find(run.winner);
+  json result = run_json(run);
+  result["default"] = trial_json(standings, standings.default_trial());
+  result["winner"] = trial_json(standings, winner);
+  result["precision_baseline"] = trial_json(standings, standings.find(run.precision_baseline));
+  const bool missed = winner == nullptr && run.ending != Ending::unfinished;
+  result["nearest_miss"] = trial_json(standings, missed ? standings.nearest_miss() : nullptr);
+
+  json& speedups = result["speedup"];
+  json& knobs = result["knobs"] = json::array();
+  if (winner != nullptr) {
+    const Speedup speedup = speedup_of(standings);
+    speedups = {{"total", speedup.total},
+                {"precision", speedup.from_precision ? json(*speedup.from_precision) : json()},
+                {"other_knobs", speedup.from_precision ? json(speedup.from_other_knobs()) : json()}};
+    const Route route = parse_route(winner->route);
+    for (const Route::Setting& setting : route.settings()) {
+      knobs.push_back({{"name", setting.knob->name},
+                       {"layers", text_or_null(setting.glob)},
+                       {"value", setting.value},
+                       {"default", setting.knob->default_value}});
+    }
+  }
+  json& excluded = result["excluded"] = json::object();
+  for (const auto& [status, count] : standings.excluded()) excluded[std::string(status)] = count;
+  json& trials = result["trials"] = json::array();
+  for (const Trial& trial : standings.trials()) trials.push_back(trial_json(standings, &trial));
+  return result;
+}
+
+}  // namespace
+
+Speedup speedup_of(const Standings& standings) {
+  Speedup speedup{1 / standings.relative(*standings.find(standings.run().winner))};
+  const Trial* baseline = standings.find(standings.run().precision_baseline);
+  if (baseline != nullptr) speedup.from_precision = 1 / standings.relative(*baseline);
+  return speedup;
+}
+
+void print_summary_json(const Standings& standings, const TuneFiles& files) {
+  json result = summary_json(standings);
+  result["study"] = files.study;
+  result["engine"] = text_or_null(files.engine);
+  result["plan"] = text_or_null(files.plan);
+  Output::document(result);
+}
+
+void print_routes_json(Search search, const std::vector<Route>& routes) {
+  std::vector<std::string> texts;
+  for (const Route& route : routes) texts.push_back(route_text(route));
+  Output::document({{"search", name_of(search)}, {"count", texts.size()}, {"routes", texts}});
+}
+
+void print_study_json(const Standings& standings, const Study& study, const std::filesystem::path& path) {
+  json result = summary_json(standings);
+  result["kind"] = "study";
+  result["study"] = path.string();
+  result["format"] = Study::format_version;
+  json& runs = result["runs"] = json::array();
+  json& others = result["incomparable_trials"] = json::array();
+  const std::deque<Trial> trials = study.trials();
+  for (const Run& run : study.runs()) {
+    runs.push_back(run_json(run));
+    if (run.conditions == standings.run().conditions) continue;
+    for (const Trial& trial : trials) {
+      if (trial.run == run.id) others.push_back(facts_json(trial, run.gate));
+    }
+  }
+  Output::document(result);
+}
+
+}  // namespace ridgeline::cli

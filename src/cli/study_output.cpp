@@ -1,0 +1,212 @@
+#include "cli/study_output.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/options.h"
+#include "cli/study_json.h"
+#include "knobs/route_text.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using Table = std::vector<std::vector<std::string>>;
+
+std::string latency_text(double ms) {
+  return ms < 1000 ? fmt::format("{:.4g} ms", ms) : fmt::format("{:.0f} ms", ms);
+}
+
+std::string_view ending_words(Ending ending) {
+  switch (ending) {
+    case Ending::unfinished: return "it has not finished; 'ridgeline tune --resume' continues it";
+    case Ending::searched: return "the search finished";
+    case Ending::budget: return "the budget ended the search, and --resume continues it";
+    case Ending::interrupted: return "it was interrupted, and --resume continues it";
+    case Ending::worker_lost: break;
+  }
+  return "no worker could be started, and --resume continues it";
+}
+
+std::vector<std::string> figures_row(const Standings& standings, std::string label, const Trial& trial) {
+  return {std::move(label), latency_text(standings.latency_ms(trial)),
+          fmt::format("{:.2f}x", 1 / standings.relative(trial)),
+          fmt::format("{:.3g}", standings.worst_loss(trial)), size_text(trial.memory_bytes)};
+}
+
+void print_losses(const Standings& standings, const Trial& trial) {
+  Table rows{{"output", "metric", "loss", "tolerance"}};
+  for (size_t i = 0; i < trial.losses.size(); ++i) {
+    const Tolerance& tolerance = standings.run().gate.tolerances[i];
+    rows.push_back({tolerance.name, std::string(name_of(tolerance.metric)),
+                    fmt::format("{:.3g}", trial.losses[i]), fmt::format("{:g}", tolerance.limit)});
+  }
+  Output::table(rows);
+}
+
+void print_winner(const Standings& standings, const Trial& winner) {
+  const Trial& standard = *standings.default_trial();
+  const Trial* baseline = standings.find(standings.run().precision_baseline);
+  Table rows{{"", "latency", "speed-up", "loss", "memory"}, figures_row(standings, "default", standard)};
+  if (baseline != nullptr && baseline != &standard && baseline != &winner) {
+    rows.push_back(figures_row(standings, "default at the winner's precision", *baseline));
+  }
+  rows.push_back(figures_row(standings, fmt::format("winner (trial {})", winner.id), winner));
+  Output::table(rows);
+  Output::line();
+
+  if (&winner == &standard) {
+    Output::line("The default route wins: no eligible route was faster beyond noise.");
+  } else {
+    const Speedup speedup = speedup_of(standings);
+    Output::line(
+        speedup.from_precision
+            ? fmt::format("Gain: {:.2f}x from lower precision, times {:.2f}x from the other knobs.",
+                          *speedup.from_precision, speedup.from_other_knobs())
+            : "The gain cannot be split: the default route was not measured at the winner's precision.");
+    if (standings.run().finalists.empty()) Output::line("The finalists were not timed again.");
+    Output::line("Knobs that differ from the default:");
+    Table knobs;
+    const Route route = parse_route(winner.route);
+    for (const Route::Setting& setting : route.settings()) {
+      const Axis axis{setting.knob, setting.glob, {setting.value}};
+      knobs.push_back(
+          {expression_text({&axis, 1}), fmt::format("(default {})", setting.knob->default_value)});
+    }
+    Output::table(knobs);
+  }
+  Output::line(fmt::format("The winner's loss on {}:", standings.run().conditions.at("samples")));
+  print_losses(standings, winner);
+}
+
+void print_exclusions(const Standings& standings) {
+  Table rows;
+  int64_t total = 0;
+  for (const auto& [status, count] : standings.excluded()) {
+    total += count;
+    const Trial& first = *std::ranges::find(standings.trials(), status,
+                                            [&](const Trial& trial) { return standings.status(trial); });
+    rows.push_back(
+        {std::to_string(count), status_words(status),
+         fmt::format("{}trial {}: {}", count > 1 ? "such as " : "", first.id, route_words(first.route))});
+  }
+  Output::line(
+      fmt::format("Excluded: {} of {} routes{}", total, standings.trials().size(), total > 0 ? ":" : "."));
+  Output::table(rows);
+}
+
+void print_verdict(const Standings& standings) {
+  const Run& run = standings.run();
+  const auto repeats =
+      std::ranges::count_if(standings.trials(), [](const Trial& trial) { return trial.same_as != 0; });
+  Output::line(fmt::format("Tried {} routes with {} distinct plans on {}{}: {}.", standings.trials().size(),
+                           standings.trials().size() - repeats, run.conditions.at("device"),
+                           run.seconds > 0 ? fmt::format(" in {:.1f} s", run.seconds) : "",
+                           ending_words(run.ending)));
+  Output::line();
+  if (const Trial* winner = standings.find(run.winner)) {
+    print_winner(standings, *winner);
+  } else if (const Trial* nearest = standings.nearest_miss();
+             nearest != nullptr && run.ending != Ending::unfinished) {
+    Output::line(nearest_miss_text(standings));
+    print_losses(standings, *nearest);
+  }
+  print_exclusions(standings);
+}
+
+void print_trials(const Standings& standings) {
+  Table rows{{"trial", "latency", "speed-up", "loss", "memory", "status", "route"}};
+  for (const Trial& trial : standings.trials()) {
+    const std::string id = std::to_string(trial.id);
+    auto& row = rows.emplace_back(trial.measured() ? figures_row(standings, id, trial)
+                                                   : std::vector<std::string>{id, "", "", "", ""});
+    row.push_back(trial.id == standings.run().winner ? "winner" : status_words(standings.status(trial)));
+    row.push_back(route_words(trial.route));
+    if (trial.same_as != 0) row.back() += fmt::format("  (the plan of trial {})", trial.same_as);
+    if (!trial.reason.empty()) row.back() += fmt::format("  ({})", trial.reason);
+  }
+  Output::table(rows);
+}
+
+}  // namespace
+
+std::string route_words(const std::string& route) { return route.empty() ? "default" : route; }
+
+std::string status_words(std::string_view status) {
+  std::string words(status);
+  std::ranges::replace(words, '_', ' ');
+  return words;
+}
+
+std::string figures_text(const Standings& standings, const Trial& trial) {
+  return fmt::format("{}, {:.2f}x, loss {:.3g}", latency_text(standings.latency_ms(trial)),
+                     1 / standings.relative(trial), standings.worst_loss(trial));
+}
+
+std::string nearest_miss_text(const Standings& standings) {
+  const Trial& nearest = *standings.nearest_miss();
+  std::string text = fmt::format("No route meets the constraints. The nearest miss is trial {} ({})",
+                                 nearest.id, route_words(nearest.route));
+  std::string_view joint = ": ";
+  for (const Miss& miss : standings.misses(nearest)) {
+    text += std::exchange(joint, "; ");
+    if (miss.bound == Bound::tolerance) {
+      const Tolerance& tolerance = standings.run().gate.tolerances[miss.place];
+      text += fmt::format("output '{}' has {} loss {:.3g}, and --tolerance is {:g}", tolerance.name,
+                          name_of(tolerance.metric), miss.value, miss.limit);
+    } else if (miss.bound == Bound::memory) {
+      text +=
+          fmt::format("it needs {}, and --max-memory is {}", size_text(miss.value), size_text(miss.limit));
+    } else {
+      text += fmt::format("it takes {}, and --max-latency is {:g} ms", latency_text(miss.value), miss.limit);
+    }
+  }
+  return text + '.';
+}
+
+void print_summary(const Standings& standings, const TuneFiles& files, const Output& output) {
+  if (output.json) {
+    if (standings.run().winner == 0) log::note(nearest_miss_text(standings));
+    return print_summary_json(standings, files);
+  }
+  print_verdict(standings);
+  Output::line();
+  Output::line(files.engine.empty() ? "No engine was written." : "Engine: " + files.engine);
+  if (!files.plan.empty()) Output::line("Plan:   " + files.plan);
+  Output::line("Study:  " + files.study);
+}
+
+void print_routes(Search search, const std::vector<Route>& routes, std::string_view note,
+                  const Output& output) {
+  log::note(fmt::format("{} routes: {}", routes.size(), note));
+  if (output.json) return print_routes_json(search, routes);
+  for (const Route& route : routes) Output::line(route_words(route_text(route)));
+}
+
+void inspect_study(const std::filesystem::path& path, const Output& output) {
+  const Study study = Study::open(path);
+  const std::vector<Run> runs = study.runs();
+  if (runs.empty())
+    throw UserError("the study '{}' holds no trials. Run 'ridgeline tune' again", path.string());
+  const Run& run = runs.back();
+  const std::deque<Trial> trials = study.trials_under(run.conditions);
+  const Standings standings(run, trials);
+  if (output.json) return print_study_json(standings, study, path);
+
+  Output::line(fmt::format("Study of {} (model {}), by search {}. It is valid for:", run.model_path,
+                           run.model, name_of(run.search)));
+  Table conditions;
+  for (const auto& [name, value] : run.conditions) conditions.push_back({name, value});
+  Output::table(conditions);
+  Output::line();
+  print_trials(standings);
+  if (const size_t others = study.trials().size() - trials.size(); others > 0) {
+    Output::line(fmt::format("{} more trials were made under other conditions; --json lists them.", others));
+  }
+  Output::line();
+  print_verdict(standings);
+}
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,216 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/version.h"
+#include "cli/study_output.h"
+#include "cli/tune_flags.h"
+#include "cli/tune_progress.h"
+#include "cli/worker_runner.h"
+#include "cli/worker_session.h"
+#include "runtime/devices.h"
+
+namespace ridgeline::cli {
+namespace {
+
+/// The model as the tuner itself holds it: to check the arguments against, and to write the engine from.
+struct Subject {
+  Graph graph;
+  Hash model;
+  Samples samples;
+};
+
+void check_space(const Graph& graph, const Expression& space) {
+  for (const Axis& axis : space) {
+    if (!axis.glob.empty()) check_glob(graph, axis.glob);
+  }
+}
+
+/// What is kept back from the budget to stop the worker, and to convert and write the weights on a slow disk.
+double spare_seconds(const Graph& graph, double budget_seconds) {
+  constexpr double bytes_a_second = 200e6;
+  double bytes = 0;
+  for (const Value& value : graph.values) bytes += value.constant ? value.bytes() : 0;
+  return std::min(1.0, 0.04 * budget_seconds) + bytes / bytes_a_second;
+}
+
+class Tune : public Command {
+ public:
+  void declare(Parser& parser) override { flags_.declare(parser); }
+
+  Exit run(const Output& output) override {
+    if (!flags_.report.empty()) {
+      throw UserError(
+          "this release cannot write a --report. Leave it out; 'ridgeline inspect STUDY' shows the trials");
+    }
+    TuneProgress progress(flags_.budget_seconds);
+    if (flags_.dry_run) return list_routes(progress, output);
+    if (const std::optional<Exit> exit = tune_model(progress, output)) return *exit;
+    progress.say("Interrupted before any route was measured; nothing was written.");
+    TuneProgress::die_of_interruption();
+  }
+
+ private:
+  WorkerRunner::Options worker_options(TuneProgress& progress) const {
+    return {flags_.model,          flags_.closeness,
+            flags_.budget_seconds, flags_.trial_timeout_seconds,
+            log::verbose(),        [&progress](const std::string& line) { progress.say(line); }};
+  }
+
+  Exit list_routes(TuneProgress& progress, const Output& output) const {
+    const std::optional<Expression> expression = flags_.expression();
+    const OnnxModel onnx(flags_.model.model);
+    if (!flags_.tolerances.empty()) flags_.gate(onnx);
+    std::optional<DeviceInfo> device;
+    if (!expression) device = WorkerRunner(worker_options(progress)).device();
+    const Expression space = flags_.space(expression, device ? &*device : nullptr);
+    if (!std::ranges::all_of(space, &std::string::empty, &Axis::glob)) {
+      check_space(onnx.import(flags_.model.input_shapes(flags_.model.samples(onnx))), space);
+    }
+    const Search search = flags_.search();
+    std::string_view note = "each is tried, as far as the budget goes";
+    if (search == Search::mixed) note = "each is tried, and then the combinations of the knobs that gained";
+    if (search == Search::automatic) note = "auto chooses among these and their combinations as it goes";
+    print_routes(search, foreseen_routes(search, space), note, output);
+    return Exit::done;
+  }
+
+  Subject open_subject(const OnnxModel& onnx) const {
+    const std::optional<Samples> given = flags_.model.samples(onnx);
+    Graph graph = onnx.import(flags_.model.input_shapes(given));
+    if (given) return {std::move(graph), onnx.hash(), *given};
+    log::warning(
+        "there is no --data, so loss is measured on seeded random inputs. It may differ on real ones");
+    Samples samples = Samples::random(graph, random_sample_count, random_sample_seed);
+    return {std::move(graph), onnx.hash(), std::move(samples)};
+  }
+
+  std::map<std::string, std::string> conditions(const Subject& subject, const Gate& gate,
+                                                const DeviceInfo& device) const {
+    std::vector<std::string> shapes;
+    for (const Port& port : subject.graph.inputs) {
+      shapes.push_back(fmt::format("{}:{}", port.name, shape_text(subject.graph[port.value].shape)));
+    }
+    std::vector<std::string> metrics;
+    for (const Tolerance& tolerance : gate.tolerances) {
+      metrics.push_back(fmt::format("{}:{}", tolerance.name, name_of(tolerance.metric)));
+      if (tolerance.metric != Metric::l0) continue;
+      metrics.back() += fmt::format(" (atol {}, rtol {})", flags_.closeness.atol, flags_.closeness.rtol);
+    }
+    const Constraints constraints = flags_.model.build_options().constraints;
+    std::map<std::string, std::string> result = device.versions;
+    result["Ridgeline"] = version();
+    result["device"] = device_text(device);
+    result[device.kind == DeviceKind::cuda ? "multiprocessors" : "threads"] =
+        std::to_string(device.processors);
+    result["shapes"] = fmt::format("{}", fmt::join(shapes, ", "));
+    result["samples"] =
+        fmt::format("{} {}sample{}", subject.samples.size(), flags_.model.data.empty() ? "random " : "",
+                    subject.samples.size() == 1 ? "" : "s");
+    result["samples' hash"] = subject.samples.hash().hex();
+    result["metrics"] = fmt::format("{}", fmt::join(metrics, ", "));
+    result["workspace"] = fmt::format("{} bytes", constraints.workspace);
+    result["deterministic"] = constraints.deterministic ? "yes" : "no";
+    return result;
+  }
+
+  void announce_resumption(const StudySlot& slot, const Run& run) const {
+    const std::string path = flags_.study_path();
+    const std::vector<Run> runs = slot.study() != nullptr ? slot.study()->runs() : std::vector<Run>();
+    if (runs.empty())
+      return log::warning(fmt::format("there is no study '{}' to resume, so a new one starts", path));
+    const std::vector<std::string> differences = check_resumable(runs.back(), run, path);
+    if (!differences.empty()) {
+      log::warning(fmt::format(
+          "the study '{}' was last run under other conditions ({}). The speed and loss of those trials are "
+          "unverified here, so they are kept but not compared, and their routes are measured again",
+          path, fmt::join(differences, "; ")));
+    }
+    log::note(
+        fmt::format("Resuming '{}' with {} trials", path, slot.study()->trials_under(run.conditions).size()));
+  }
+
+  void write_winner(const Subject& subject, const Standings& standings, const Study& study) const {
+    const Run& run = standings.run();
+    const Trial& winner = *standings.find(run.winner);
+    Plan plan = parse_plan(study.plan(winner.id), flags_.study_path());
+    Evidence& evidence = plan.evidence.emplace();
+    for (size_t i = 0; i < winner.losses.size(); ++i) {
+      const Tolerance& tolerance = run.gate.tolerances[i];
+      evidence.losses.push_back(
+          {tolerance.name, std::string(name_of(tolerance.metric)), winner.losses[i], tolerance.limit});
+    }
+    evidence.samples = subject.samples.size();
+    evidence.random_samples = flags_.model.data.empty();
+    evidence.latency_ms = standings.latency_ms(winner);
+    evidence.default_latency_ms = standings.latency_ms(*standings.default_trial());
+
+    AtomicFile engine(flags_.engine);
+    save_engine(engine, subject.graph, plan);
+    if (!flags_.save_plan.empty()) write_file(flags_.save_plan, plan_text(plan));
+    engine.commit();
+  }
+
+  /// Nothing if it was interrupted before it had a result.
+  std::optional<Exit> tune_model(TuneProgress& progress, const Output& output) const {
+    if (flags_.engine.empty()) throw UserError("give -o ENGINE: where to write the engine");
+    if (flags_.tolerances.empty()) {
+      throw UserError("give --tolerance X: the most loss that you accept, such as 0.01. inf accepts any");
+    }
+    const std::optional<Expression> expression = flags_.expression();
+    check_outputs({flags_.engine, flags_.save_plan, flags_.study_path(), flags_.model.timing_cache},
+                  {flags_.model.model, flags_.routes_file});
+    StudySlot slot(flags_.study_path(), flags_.resume);
+    WorkerRunner::Options options = worker_options(progress);
+    if (options.model.timing_cache.empty()) options.model.timing_cache = slot.scratch_timings();
+    std::optional<WorkerRunner> runner(std::in_place, std::move(options));
+
+    Run run{
+        .model_path = flags_.model.model, .search = flags_.search(), .budget_seconds = flags_.budget_seconds};
+    const Subject subject = [&] {
+      const OnnxModel onnx(flags_.model.model);
+      run.gate = flags_.gate(onnx);
+      return open_subject(onnx);
+    }();
+    const DeviceInfo device = runner->device();
+    const Expression space = flags_.space(expression, &device);
+    check_space(subject.graph, space);
+    if (run.search == Search::full) combinations(space);
+    run.model = subject.model.hex();
+    run.device_kind = name_of(device.kind);
+    run.conditions = conditions(subject, run.gate, device);
+    run.space = expression_text(space);
+    if (flags_.resume) announce_resumption(slot, run);
+
+    TuneProgress::catch_interruptions();
+    runner->set_tolerances(run.gate.tolerances);
+    const std::deque<Trial> trials =
+        tune(run, spare_seconds(subject.graph, run.budget_seconds), *runner, slot, progress);
+    runner.reset();
+    progress.clear();
+    if (run.ending == Ending::unfinished) return std::nullopt;
+
+    const Standings standings(run, trials);
+    TuneFiles files{flags_.study_path()};
+    if (run.winner != 0) {
+      write_winner(subject, standings, *slot.study());
+      files = {files.study, flags_.engine, flags_.save_plan};
+    }
+    slot.commit();
+    run.seconds = progress.seconds();
+    if (run.seconds > run.budget_seconds && trials.size() == 1) {
+      log::warning("the default route alone took the whole --budget. Raise it to try others");
+    }
+    print_summary(standings, files, output);
+    return run.winner != 0 ? Exit::done : Exit::no_route;
+  }
+
+  TuneFlags flags_;
+};
+
+const bool registered = register_command<Tune>("tune", "Find the fastest engine within a tolerance");
+
+}  // namespace
+}  // namespace ridgeline::cli

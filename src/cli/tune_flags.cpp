@@ -1,0 +1,85 @@
+#include "cli/tune_flags.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "base/log.h"
+#include "tuner/space.h"
+
+namespace ridgeline::cli {
+
+void TuneFlags::declare(Parser& parser) {
+  constexpr double huge = 1e9;
+  const auto searches = names_of(Search{});
+  model.declare(parser);
+  parser.add("-o,--output", engine, "ENGINE", "Where to write the winner's engine");
+  parser.add(
+      "--tolerance", tolerances, "X",
+      "The most loss allowed: X for every output, or OUTPUT:METRIC=X. May be repeated; 0 and inf are valid");
+  parser.add("--metric", metric, "NAME", "rel-l2 (default), l0, l1, l2, linf, cos or top1");
+  parser.add("--atol", closeness.atol, "A", "For l0: the absolute error that still counts as equal (1e-5)")
+      .within(0, huge);
+  parser.add("--rtol", closeness.rtol, "R", "For l0: the relative error that still counts as equal (1e-5)")
+      .within(0, huge);
+  parser.add("--max-latency", max_latency_ms, "MS", "Exclude slower routes")
+      .within(0, std::numeric_limits<double>::infinity());
+  parser.add("--max-memory", max_memory, "SIZE",
+             "Exclude routes whose weights and arena need more device memory");
+  parser.add("--budget", budget_seconds, "SECONDS", "For the whole command (120)").within(0, huge);
+  parser.add("--search", search_name, "NAME", "auto (default), fast, full or mixed")
+      .one_of({searches.begin(), searches.end()});
+  parser.add("--routes", routes, "EXPRESSION",
+             R"(The routes to search, as in --routes="-a=[x|y] -b=*". By default, all knobs)");
+  parser.add("--routes-file", routes_file, "FILE", "The same, from a file").excludes("--routes");
+  parser.add(
+      "--precision", precisions, "LIST",
+      "The precisions to try beside the model's own, as in fp16,bf16. By default, all of the device's");
+  parser.flag("--dry-run", dry_run, "List the routes, and build nothing");
+  parser.add("--study", study, "FILE", "Where to record the trials (ENGINE.study)");
+  parser.flag("--resume", resume, "Continue the study instead of starting a new one");
+  parser.add("--save-plan", save_plan, "FILE",
+             "Write the winner's plan, from which 'build --plan' makes the engine");
+  parser
+      .add("--trial-timeout", trial_timeout_seconds, "SECONDS",
+           "Count a trial as hung once it shows no progress for this long")
+      .within(0.1, huge);
+  parser.add("--report", report, "FILE.html", "Not available in this release");
+}
+
+Search TuneFlags::search() const {
+  const auto names = names_of(Search{});
+  return static_cast<Search>(std::ranges::find(names, search_name) - names.begin());
+}
+
+Gate TuneFlags::gate(const OnnxModel& onnx) const {
+  std::vector<std::string> outputs;
+  for (const DeclaredPort& port : onnx.outputs()) outputs.push_back(port.name);
+  Gate gate{parse_tolerances(tolerances, metric_named(metric), outputs), max_latency_ms};
+  if (!max_memory.empty()) gate.max_memory_bytes = parse_size(max_memory, "--max-memory");
+  return gate;
+}
+
+std::optional<Expression> TuneFlags::expression() const {
+  if (!routes_file.empty()) return read_expression_file(routes_file);
+  return routes ? std::optional(parse_expression(*routes)) : std::nullopt;
+}
+
+Expression TuneFlags::space(const std::optional<Expression>& expression, const DeviceInfo* device) const {
+  Expression space = expression ? *expression : device_space(*device);
+  for (const Axis& axis : space) {
+    if (device == nullptr || axis.knob->acts_on(device->kind)) continue;
+    log::warning(fmt::format("knob '{}' does nothing on {}", axis.knob->name, name_of(device->kind)));
+  }
+  if (precisions.empty()) return space;
+  std::vector<Precision> allowed;
+  for (const std::string& list : precisions) {
+    for (const auto name : std::views::split(list, ',')) {
+      allowed.push_back(parse_precision(std::string_view(name.begin(), name.end()), device));
+    }
+  }
+  return with_precisions(std::move(space), allowed);
+}
+
+}  // namespace ridgeline::cli

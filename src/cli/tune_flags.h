@@ -1,0 +1,45 @@
+#pragma once
+
+#include <limits>
+
+#include "cli/options.h"
+#include "tuner/gate.h"
+#include "tuner/search.h"
+
+namespace ridgeline::cli {
+
+/// The arguments of `tune`, and what follows from them. Every mistake is a UserError.
+struct TuneFlags {
+  ModelFlags model;
+  std::string engine;
+  std::string save_plan;
+  std::string study;
+  bool resume = false;
+  std::string report;
+
+  std::vector<std::string> tolerances;
+  std::string metric = "rel-l2";
+  Closeness closeness;
+  double max_latency_ms = std::numeric_limits<double>::infinity();
+  std::string max_memory;
+
+  double budget_seconds = 120;
+  std::optional<double> trial_timeout_seconds;
+  std::string search_name = "auto";
+  std::optional<std::string> routes;
+  std::string routes_file;
+  std::vector<std::string> precisions;
+  bool dry_run = false;
+
+  void declare(Parser& parser);
+
+  std::string study_path() const { return study.empty() ? engine + ".study" : study; }
+  Search search() const;
+  Gate gate(const OnnxModel& onnx) const;
+  /// Nothing without --routes or --routes-file.
+  std::optional<Expression> expression() const;
+  /// The routes that may be tried. `device` may be null if there is an expression.
+  Expression space(const std::optional<Expression>& expression, const DeviceInfo* device) const;
+};
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,115 @@
+// The hidden command that `tune` runs its trials in. It speaks JSON, a line a message.
+//
+// Unasked, it answers first with its device and then, once it has the model, with nothing. After that it
+// answers each request: "plan", "check" or "time". While it works it sends {"activity": ...}. An answer is
+// {"result": ...} or {"failure": OUTCOME, "reason": ..., "fatal": whether the worker must be replaced}.
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "cli/worker_session.h"
+#include "knobs/route_text.h"
+#include "runtime/devices.h"
+#include "tuner/worker_process.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using nlohmann::json;
+
+/// After some faults a GPU context fails every call.
+bool still_works(Device& device) {
+  try {
+    std::byte value{};
+    const auto memory = device.allocate(1);
+    device.fill(memory.get(), std::byte{1}, 1);
+    device.download({&value, 1}, memory.get());
+    return value == std::byte{1};
+  } catch (const std::exception&) {
+    return false;
+  }
+}
+
+json serve(WorkerSession& session, const json& request) {
+  const std::string kind = request.at("request");
+  if (kind == "plan") {
+    const auto planned =
+        session.plan(parse_route(request.at("route").get<std::string>()), request.at("seconds"));
+    return {{"plan", planned.plan}, {"fingerprint", planned.fingerprint}, {"unmeasured", planned.unmeasured}};
+  }
+  if (kind == "check") {
+    std::vector<Tolerance> tolerances;
+    for (const json& entry : request.at("losses")) {
+      tolerances.push_back({.output = entry.at("output"), .metric = entry.at("metric")});
+    }
+    const auto checked =
+        session.check(request.at("plan"), tolerances, {request.at("atol"), request.at("rtol")});
+    return {{"losses", checked.losses}, {"memory", checked.memory_bytes}, {"latency", checked.latency_ms}};
+  }
+  return session.time(request.at("plans"), request.at("rounds"));
+}
+
+class Worker : public Command {
+ public:
+  void declare(Parser& parser) override { flags_.declare(parser); }
+
+  Exit run(const Output& /*output*/) override {
+    channel_.emplace();
+    std::optional<WorkerSession> session;
+    const auto open = [&] {
+      device_ = open_device(flags_.device.name, flags_.device.threads);
+      return device_to_json(device_->info());
+    };
+    const auto start = [&] {
+      session.emplace(device_, flags_, [this](const std::string& activity) { report(activity); });
+      return json();
+    };
+    if (!answer(open) || !answer(start)) return Exit::bad_input;
+    for (std::string line; WorkerChannel::receive(line);) {
+      answer([&] { return serve(*session, json::parse(line)); });
+    }
+    return Exit::done;
+  }
+
+ private:
+  void send(const json& message) const {
+    channel_->send(message.dump(-1, ' ', false, json::error_handler_t::replace));
+  }
+
+  /// Each message wakes the tuner, which would disturb the timing if it came for every turn.
+  void report(const std::string& activity) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_report_ < std::chrono::milliseconds(100)) return;
+    last_report_ = now;
+    send({{"activity", activity}});
+  }
+
+  bool answer(const std::function<json()>& work) {
+    const auto fail = [&](Outcome outcome, const char* reason) {
+      const bool fatal = outcome == Outcome::out_of_memory || !device_ || !still_works(*device_);
+      send({{"failure", outcome}, {"reason", reason}, {"fatal", fatal}});
+      return false;
+    };
+    try {
+      send({{"result", work()}});
+      return true;
+    } catch (const UserError& error) {
+      return fail(Outcome::refused, error.what());
+    } catch (const std::bad_alloc&) {
+      return fail(Outcome::out_of_memory, "the device or the host ran out of memory");
+    } catch (const std::exception& error) {
+      return fail(Outcome::failed, error.what());
+    }
+  }
+
+  ModelFlags flags_;
+  std::optional<WorkerChannel> channel_;
+  std::shared_ptr<Device> device_;
+  std::chrono::steady_clock::time_point last_report_;
+};
+
+const bool registered = register_command<Worker>("worker", "");
+
+}  // namespace
+}  // namespace ridgeline::cli

@@ -1,0 +1,150 @@
+#include "cli/worker_runner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "knobs/route_text.h"
+#include "runtime/devices.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using nlohmann::json;
+
+constexpr int most_failed_starts = 3;
+constexpr size_t most_chatter_lines = 10000;
+/// Until a route has been timed, nothing tells how slow the model and the machine are.
+constexpr double first_patience_seconds = 300;
+
+}  // namespace
+
+WorkerRunner::WorkerRunner(Options options)
+    : options_(std::move(options)), executable_(std::filesystem::canonical("/proc/self/exe")) {
+  spawn();
+}
+
+WorkerRunner::~WorkerRunner() = default;
+
+void WorkerRunner::spawn() {
+  const ModelFlags& flags = options_.model;
+  std::vector<std::string> arguments{executable_, "worker"};
+  const auto pass = [&](std::string_view flag, const std::string& value) {
+    if (!value.empty()) arguments.push_back(fmt::format("--{}={}", flag, value));
+  };
+  pass("data", flags.data);
+  for (const std::string& shape : flags.shapes) pass("shape", shape);
+  pass("workspace", flags.workspace);
+  pass("timing-cache", flags.timing_cache);
+  // A later worker must not fall back to the CPU if the GPU is gone.
+  pass("device",
+       flags.device.name.empty() && device_ ? std::string(name_of(device_->kind)) : flags.device.name);
+  pass("threads", flags.device.threads > 0 ? std::to_string(flags.device.threads) : "");
+  if (flags.deterministic) arguments.emplace_back("--deterministic");
+  if (options_.verbose) arguments.emplace_back("--verbose");
+  arguments.push_back(std::filesystem::absolute(flags.model));
+
+  opening_answers_ = 0;
+  worker_.emplace(arguments, [this](const std::string& line) {
+    if (chatter_.size() == most_chatter_lines) chatter_.clear();
+    if (chatter_.insert(line).second) options_.on_chatter(line);
+  });
+}
+
+const DeviceInfo& WorkerRunner::device() {
+  while (!device_) {
+    try {
+      await_start(1, [](std::string_view) {});
+    } catch (const TrialFailure& failure) {
+      options_.on_chatter(fmt::format("warning: {}; starting another", failure.what()));
+    } catch (const RunnerLost& lost) {
+      throw UserError("{}", lost.what());
+    }
+  }
+  return *device_;
+}
+
+double WorkerRunner::patience(double longest_silence) const {
+  if (!has_timed_) return first_patience_seconds;
+  return std::max(5 * longest_silence, std::clamp(options_.budget_seconds / 3, 5.0, 60.0));
+}
+
+void WorkerRunner::await_start(int answers, const Tick& tick) {
+  if (!worker_) spawn();
+  try {
+    for (; opening_answers_ < answers; ++opening_answers_) {
+      const double limit = std::max(patience(longest_start_), options_.timeout_seconds.value_or(0));
+      const json result = await("starting a worker", limit, longest_start_, tick);
+      if (!device_) device_ = device_from_json(result);
+    }
+  } catch (const TrialFailure& failure) {
+    worker_.reset();
+    const bool may_pass = failure.outcome() == Outcome::crashed || failure.outcome() == Outcome::hung;
+    if (may_pass && ++failed_starts_ < most_failed_starts) throw;
+    throw RunnerLost(failure.what());
+  }
+}
+
+json WorkerRunner::await(std::string activity, double patience, double& longest_silence, const Tick& tick) {
+  json message;
+  try {
+    while (!message.contains("result") && !message.contains("failure")) {
+      const auto start = std::chrono::steady_clock::now();
+      message = json::parse(worker_->receive(patience, [&] { tick(activity); }), nullptr, false);
+      const std::chrono::duration<double> silence = std::chrono::steady_clock::now() - start;
+      longest_silence = std::max(longest_silence, silence.count());
+      if (message.contains("activity")) activity = message["activity"];
+    }
+  } catch (const TrialFailure& failure) {
+    worker_.reset();
+    throw TrialFailure(failure.outcome(), fmt::format("while {}, {}", activity, failure.what()));
+  } catch (...) {
+    worker_.reset();
+    throw;
+  }
+  if (message.contains("result")) return std::move(message["result"]);
+  if (message.at("fatal")) worker_.reset();
+  throw TrialFailure(message.at("failure"), message.at("reason"));
+}
+
+json WorkerRunner::call(const json& request, const std::string& activity, const Tick& tick) {
+  await_start(2, tick);
+  failed_starts_ = 0;
+  worker_->send(request.dump());
+  return await(activity, options_.timeout_seconds.value_or(patience(longest_step_)), longest_step_, tick);
+}
+
+TrialRunner::Planned WorkerRunner::plan(const Route& route, double seconds, const Tick& tick) {
+  const json result =
+      call({{"request", "plan"}, {"route", route_text(route)}, {"seconds", seconds}}, "planning", tick);
+  return {result.at("plan"), result.at("fingerprint"), result.at("unmeasured")};
+}
+
+TrialRunner::Checked WorkerRunner::check(const std::string& plan, const Tick& tick) {
+  json wanted = json::array();
+  for (const Tolerance& tolerance : tolerances_) {
+    wanted.push_back({{"output", tolerance.output}, {"metric", tolerance.metric}});
+  }
+  const json result = call({{"request", "check"},
+                            {"plan", plan},
+                            {"losses", wanted},
+                            {"atol", options_.closeness.atol},
+                            {"rtol", options_.closeness.rtol}},
+                           "loading", tick);
+  Checked checked{{}, result.at("memory"), result.at("latency")};
+  // JSON has no infinity, and writes it as null.
+  for (const json& loss : result.at("losses")) {
+    checked.losses.push_back(loss.is_null() ? std::numeric_limits<double>::infinity() : loss.get<double>());
+  }
+  return checked;
+}
+
+TrialRunner::Rounds WorkerRunner::time(const std::vector<std::string>& plans, int rounds, const Tick& tick) {
+  Rounds times = call({{"request", "time"}, {"plans", plans}, {"rounds", rounds}}, "timing", tick);
+  has_timed_ = true;
+  return times;
+}
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,151 @@
+#include "cli/worker_session.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "tuner/timing.h"
+
+namespace ridgeline::cli {
+namespace {
+
+constexpr size_t most_kept_bytes = size_t{256} << 20;
+constexpr int most_repeats = 1000;
+
+size_t bytes_of(const Sample& sample) {
+  size_t bytes = 0;
+  for (const Tensor& input : sample.inputs) bytes += input.bytes().size();
+  for (const auto& output : sample.outputs) bytes += output->bytes().size();
+  return bytes;
+}
+
+int repeats_in_a_turn(double latency_ms) {
+  return std::clamp<double>(std::ceil(turn_ms / latency_ms), 1, most_repeats);
+}
+
+}  // namespace
+
+WorkerSession::Model WorkerSession::open_model(std::shared_ptr<Device> device, const ModelFlags& flags) {
+  const OnnxModel onnx(flags.model);
+  const std::optional<Samples> given = flags.samples(onnx);
+  Graph graph = onnx.import(flags.input_shapes(given));
+  Samples samples = given ? *given : Samples::random(graph, random_sample_count, random_sample_seed);
+  return {Builder(std::move(device), std::move(graph), onnx.hash(), flags.build_options()),
+          std::move(samples)};
+}
+
+WorkerSession::WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, Report report)
+    : report_(std::move(report)), model_(open_model(std::move(device), flags)) {}
+
+TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
+  using Clock = std::chrono::steady_clock;
+  const Pacing pacing{
+      Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds)),
+      [&](size_t done, size_t total) { report_(fmt::format("measuring tactics {}/{}", done, total)); }};
+  const Plan plan = model_.builder.plan(route, pacing);
+  const auto unmeasured = static_cast<int64_t>(model_.builder.unmeasured());
+  report_("compiling");
+  return {plan_text(plan), model_.builder.fingerprint(plan).hex(), unmeasured};
+}
+
+WorkerSession::Loaded& WorkerSession::load(const std::string& plan) {
+  const auto found = std::ranges::find(loaded_, plan, &Loaded::plan);
+  if (found != loaded_.end()) return *found;
+  report_("loading");
+  return loaded_.emplace_back(plan, Context(model_.builder.load(parse_plan(plan, "the study"))));
+}
+
+Sample WorkerSession::sample(size_t index) const {
+  return index < kept_.size() ? kept_[index] : model_.samples.load(index);
+}
+
+void WorkerSession::complete(Sample& sample, size_t index, const std::vector<Tensor>& outputs,
+                             bool by_default) {
+  std::vector<Tensor> computed = outputs;
+  if (!by_default && !std::ranges::all_of(sample.outputs, &std::optional<Tensor>::has_value)) {
+    if (!reference_) reference_.emplace(model_.builder.load(model_.builder.plan({})));
+    computed = reference_->infer(sample.inputs);
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (!sample.outputs[i]) sample.outputs[i] = computed[i];
+    if (sample.outputs[i]->shape() != outputs[i].shape()) {
+      throw UserError(
+          "sample '{}' has shape {} for output '{}', but the model gives {}. Save it in that shape",
+          model_.samples.name(index), shape_text(sample.outputs[i]->shape()),
+          model_.builder.graph().outputs[i].name, shape_text(outputs[i].shape()));
+    }
+  }
+  if (index == kept_.size() && kept_bytes_ + bytes_of(sample) <= most_kept_bytes) {
+    kept_bytes_ += bytes_of(sample);
+    kept_.push_back(sample);
+  }
+  if (kept_.size() == model_.samples.size()) reference_.reset();
+}
+
+TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::vector<Tolerance>& tolerances,
+                                          Closeness closeness) {
+  Loaded& loaded = load(plan);
+  Context& context = loaded.context;
+  const bool by_default = context.engine().plan().route == Route();
+  std::vector<LossMeter> meters;
+  for (const Tolerance& tolerance : tolerances) meters.emplace_back(tolerance.metric, closeness);
+
+  for (size_t index = 0; index < model_.samples.size(); ++index) {
+    report_(fmt::format("checking sample {}/{}", index + 1, model_.samples.size()));
+    Sample current = sample(index);
+    try {
+      context.set_inputs(current.inputs);
+    } catch (const UserError& error) {
+      throw UserError("sample '{}': {}", model_.samples.name(index), error.what());
+    }
+    const double latency_ms = context.run();
+    loaded.latency_ms = index == 0 ? latency_ms : std::min(loaded.latency_ms, latency_ms);
+    const std::vector<Tensor> outputs = context.outputs();
+    complete(current, index, outputs, by_default);
+    for (size_t i = 0; i < meters.size(); ++i) {
+      meters[i].add(outputs.at(tolerances[i].output), *current.outputs.at(tolerances[i].output));
+    }
+  }
+  warm_up(loaded);
+
+  TrialRunner::Checked checked{{}, context.engine().memory().total(), loaded.latency_ms};
+  for (const LossMeter& meter : meters) checked.losses.push_back(meter.loss());
+  return checked;
+}
+
+/// Every engine is timed on the first sample.
+void WorkerSession::warm_up(Loaded& loaded) {
+  loaded.context.set_inputs(sample(0).inputs);
+  if (loaded.latency_ms == 0) loaded.latency_ms = loaded.context.run();
+  for (int turn = 0; turn < 2 && loaded.latency_ms < rewarm_below_ms; ++turn) {
+    loaded.latency_ms = loaded.context.run(repeats_in_a_turn(loaded.latency_ms));
+  }
+}
+
+TrialRunner::Rounds WorkerSession::time(const std::vector<std::string>& plans, int rounds) {
+  std::erase_if(loaded_, [&](const Loaded& loaded) { return std::ranges::count(plans, loaded.plan) == 0; });
+  std::vector<Loaded*> engines;
+  for (const std::string& plan : plans) {
+    engines.push_back(&load(plan));
+    if (engines.back()->latency_ms == 0) warm_up(*engines.back());
+  }
+  const bool rewarm = engines.size() > 1 && std::ranges::any_of(engines, [](const Loaded* loaded) {
+                        return loaded->latency_ms < rewarm_below_ms;
+                      });
+
+  TrialRunner::Rounds times(engines.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (size_t turn = 0; turn < engines.size(); ++turn) {
+      // Every other round goes backwards, so that a drift in the machine's speed favours no place.
+      const size_t i = round % 2 == 0 ? turn : engines.size() - 1 - turn;
+      report_("timing");
+      if (rewarm) engines[i]->context.run();
+      times[i].push_back(engines[i]->context.run(repeats_in_a_turn(engines[i]->latency_ms)));
+    }
+  }
+  return times;
+}
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <list>
+
+#include "accuracy/tolerance.h"
+#include "cli/options.h"
+#include "tuner/trial.h"
+
+namespace ridgeline::cli {
+
+/// How many samples `tune` makes up when it is given none, and from which seed.
+constexpr size_t random_sample_count = 4;
+constexpr uint64_t random_sample_seed = 0;
+
+/// The work of a trial, on the device. It keeps the model, its weights and kernels, and the engines that were
+/// timed last.
+class WorkerSession {
+ public:
+  /// Called between steps, as a sign of life.
+  using Report = std::function<void(const std::string& activity)>;
+
+  WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, Report report);
+
+  TrialRunner::Planned plan(const Route& route, double seconds);
+  TrialRunner::Checked check(const std::string& plan, const std::vector<Tolerance>& tolerances,
+                             Closeness closeness);
+  TrialRunner::Rounds time(const std::vector<std::string>& plans, int rounds);
+
+ private:
+  struct Model {
+    Builder builder;
+    Samples samples;
+  };
+  struct Loaded {
+    std::string plan;
+    Context context;
+    /// From its latest runs; 0 before the first.
+    double latency_ms = 0;
+  };
+
+  static Model open_model(std::shared_ptr<Device> device, const ModelFlags& flags);
+  Loaded& load(const std::string& plan);
+  Sample sample(size_t index) const;
+  /// Gives `sample` the references that it lacks. `outputs` are the default route's if `by_default`.
+  void complete(Sample& sample, size_t index, const std::vector<Tensor>& outputs, bool by_default);
+  void warm_up(Loaded& loaded);
+
+  Report report_;
+  Model model_;
+  std::list<Loaded> loaded_;
+  /// The first samples with their references, as many as fit a bound. The others are read for each trial,
+  /// and `reference_` computes their references again.
+  std::vector<Sample> kept_;
+  size_t kept_bytes_ = 0;
+  std::optional<Context> reference_;
+};
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "tuner/search.h"
+
+namespace ridgeline {
+
+/// A greedy search that spends its time where gains are likeliest: on the precision, then on measuring
+/// tactics, then on one knob at a time while that pays, and last on measuring every tactic.
+void auto_search(const Expression& space, Explorer& explorer);
+
+}  // namespace ridgeline

@@ -1,0 +1,90 @@
+#include "tuner/search.h"
+
+#include <algorithm>
+
+#include "tuner/auto_search.h"
+#include "tuner/space.h"
+
+namespace ridgeline {
+namespace {
+
+/// A listed route is meant to be measured as written, so it may have most of the time.
+constexpr double listed_share = 0.8;
+
+/// The axis's values that `base` does not give it already.
+std::vector<std::string> other_values(const Route& base, const Axis& axis) {
+  std::vector<std::string> values = axis.values;
+  std::erase(values, value_on(base, axis).value_or(std::string(base.get(*axis.knob))));
+  return values;
+}
+
+std::vector<Route> with_single_changes(const Expression& space, const Route& base) {
+  std::vector<Route> routes{base};
+  for (const Axis& axis : space) {
+    for (const std::string& value : other_values(base, axis))
+      routes.push_back(varied(space, base, axis, value));
+  }
+  return routes;
+}
+
+void try_each(const std::vector<Route>& routes, Explorer& explorer) {
+  for (const Route& route : routes) {
+    if (explorer.complete(route, listed_share) == nullptr) return;
+  }
+}
+
+void mixed_search(const Expression& space, Explorer& explorer) {
+  const Route base = pinned_route(space);
+  const Trial* start = explorer.complete(base, listed_share);
+  if (start == nullptr) return;
+
+  Expression gainful;
+  for (const Axis& axis : space) {
+    bool gained = false;
+    for (const std::string& value : other_values(base, axis)) {
+      const Trial* trial = explorer.complete(varied(space, base, axis, value), listed_share);
+      if (trial == nullptr) return;
+      if (!explorer.admitted(*trial)) continue;
+      gained = gained || !explorer.admitted(*start) || explorer.compare(*trial, *start).faster();
+    }
+    if (gained || axis.values.size() == 1) gainful.push_back(axis);
+  }
+
+  // There may be more combinations than can be listed, so they are counted through instead.
+  for (uint64_t number = 0; number < std::min(combination_count(gainful), max_routes); ++number) {
+    Route route;
+    uint64_t digits = number;
+    for (const Axis& axis : gainful) {
+      route = axis.set(route, axis.values[digits % axis.values.size()]);
+      digits /= axis.values.size();
+    }
+    if (explorer.complete(route, listed_share) == nullptr) return;
+  }
+}
+
+}  // namespace
+
+std::span<const std::string_view> names_of(Search) {
+  static constexpr std::string_view names[] = {"auto", "fast", "full", "mixed"};
+  return names;
+}
+
+void run_search(Search search, const Expression& space, Explorer& explorer) {
+  switch (search) {
+    case Search::automatic: return auto_search(space, explorer);
+    case Search::mixed: return mixed_search(space, explorer);
+    case Search::fast:
+    case Search::full: return try_each(foreseen_routes(search, space), explorer);
+  }
+}
+
+std::vector<Route> foreseen_routes(Search search, const Expression& space) {
+  if (search == Search::fast || search == Search::mixed)
+    return with_single_changes(space, pinned_route(space));
+  if (search == Search::automatic && combination_count(space) > max_routes) {
+    return with_single_changes(space, moved_into(space, {}));
+  }
+  return combinations(space);
+}
+
+}  // namespace ridgeline

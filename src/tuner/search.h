@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "knobs/expression.h"
+#include "tuner/timing.h"
+#include "tuner/trial.h"
+
+namespace ridgeline {
+
+enum class Search : uint8_t { automatic, fast, full, mixed };
+std::span<const std::string_view> names_of(Search);
+
+/// What a search may ask of the tuner. The default route has been measured before it starts. Trials stay
+/// where they are in memory.
+class Explorer {
+ public:
+  virtual ~Explorer() = default;
+
+  /// The latest trial of `route`, which is made now if there is none. Measuring tactics for it may take
+  /// `share` of the time that is left. Null if there is no time for it.
+  virtual const Trial* attempt(const Route& route, double share) = 0;
+  /// As `attempt`, but it makes another trial if the latest left tactics unmeasured.
+  virtual const Trial* complete(const Route& route, double share) = 0;
+
+  /// The fastest admitted trial, as far as noise lets that be known. If none is admitted, the nearest.
+  virtual const Trial& incumbent() const = 0;
+  /// Whether it was measured, and meets the tolerances and the memory bound.
+  virtual bool admitted(const Trial& trial) const = 0;
+  /// Of two measured trials, through those that they were timed against.
+  virtual Comparison compare(const Trial& trial, const Trial& other) const = 0;
+};
+
+void run_search(Search search, const Expression& space, Explorer& explorer);
+
+/// The routes that are known before any trial: all those of `full` and `fast`, and the first part of `mixed`.
+/// For `auto`, all that it chooses from, or if they are too many, the one-knob changes of its first route.
+/// More than `max_routes` is a UserError.
+std::vector<Route> foreseen_routes(Search search, const Expression& space);
+
+}  // namespace ridgeline

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "knobs/expression.h"
+
+namespace ridgeline {
+
+/// Every knob that acts on `device` with all of its values, and the precisions that the device has.
+Expression device_space(const DeviceInfo& device);
+
+/// Leaves the space no precisions but `allowed` and the model's own, adding them if it has no such axis.
+/// An axis that is left with no value is a UserError.
+Expression with_precisions(Expression space, const std::vector<Precision>& allowed);
+
+/// The value that `route` gives the axis, if it sets it or the axis is for the whole model.
+std::optional<std::string> value_on(const Route& route, const Axis& axis);
+
+/// The default route with the space's pins: the axes that have a single value.
+Route pinned_route(const Expression& space);
+
+/// `route` with `value` on the space's axis `changed`, and the pins. Its settings are in the space's order,
+/// which decides between globs that overlap.
+Route varied(const Expression& space, const Route& route, const Axis& changed, const std::string& value);
+
+/// `route`, with an axis's first value wherever it has one that the axis does not list.
+Route moved_into(const Expression& space, const Route& route);
+
+/// Whether `route` has the space's pins, and sets nothing that the space does not list.
+bool allows(const Expression& space, const Route& route);
+
+/// The default route at the precisions of `route`.
+Route precision_only(const Route& route);
+
+}  // namespace ridgeline

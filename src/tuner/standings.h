@@ -1,0 +1,46 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "tuner/run.h"
+
+namespace ridgeline {
+
+/// A run's verdict on the trials that can be compared with its own. It refers to both.
+class Standings {
+ public:
+  /// `trials` are in the order of their ids.
+  Standings(const Run& run, const std::deque<Trial>& trials) : run_(run), trials_(trials) {}
+
+  const Run& run() const { return run_; }
+  const std::deque<Trial>& trials() const { return trials_; }
+  /// Null if there is none.
+  const Trial* find(int64_t id) const;
+  const Trial* default_trial() const;
+
+  /// Null if neither the trial nor one with its plan was in the finals.
+  const Finalist* finalist(const Trial& trial) const;
+  /// A measured trial's time over the default route's, from the finals if it was in them.
+  double relative(const Trial& trial) const;
+  /// That share of the default route's latest latency, so that all trials are on one scale.
+  double latency_ms(const Trial& trial) const;
+
+  /// Of a measured trial's losses, the one that is highest beside its tolerance.
+  double worst_loss(const Trial& trial) const;
+  std::vector<Miss> misses(const Trial& trial) const { return run_.gate.misses(trial, latency_ms(trial)); }
+  bool eligible(const Trial& trial) const { return trial.measured() && misses(trial).empty(); }
+  /// "eligible", the bound that it breaks worst, or how it failed.
+  std::string_view status(const Trial& trial) const;
+  /// How many trials have each status but "eligible".
+  std::map<std::string_view, int64_t> excluded() const;
+  /// Of the measured trials that are not eligible. Null if there are none.
+  const Trial* nearest_miss() const;
+
+ private:
+  const Run& run_;
+  const std::deque<Trial>& trials_;
+};
+
+}  // namespace ridgeline

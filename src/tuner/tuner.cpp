@@ -1,0 +1,295 @@
+#include "tuner/tuner.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "knobs/route_text.h"
+#include "tuner/ledger.h"
+#include "tuner/space.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr size_t contender_count = 3;
+/// The default route, and the same at the winner's precision.
+constexpr size_t baseline_count = 2;
+
+// The most rounds of a trial's first timing, of the second that it gets if it may be faster, and of the
+// finals.
+constexpr int first_rounds = 9;
+constexpr int second_rounds = 16;
+constexpr int final_rounds = 41;
+/// The fewest rounds that say anything about noise.
+constexpr int fewest_rounds = 3;
+// The shares of the budget that one timing of a trial, and the finals, may take when engines are slow.
+constexpr double timing_share = 0.01;
+constexpr double finals_share = 0.2;
+
+/// Abandons the runner's call in hand.
+struct Stop : std::exception {};
+
+class Tuner : public Explorer {
+ public:
+  Tuner(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot, TunerHost& host)
+      : run_(run), end_(run.budget_seconds - spare_seconds), runner_(runner), slot_(slot), host_(host) {}
+
+  std::deque<Trial> tune() {
+    const std::optional<Route> favourite = recall();
+    try {
+      measure_default();
+      if (favourite) attempt(*favourite, 0.5);
+      run_search(run_.search, ledger_.space(), *this);
+      run_.ending = out_of_time_ ? Ending::budget : Ending::searched;
+      hold_finals();
+    } catch (const Stop&) {
+      if (ledger_.incumbent() == nullptr) return {};
+      if (host_.interrupted()) run_.ending = Ending::interrupted;
+      if (run_.ending == Ending::unfinished) run_.ending = Ending::budget;
+    } catch (const RunnerLost& lost) {
+      if (ledger_.incumbent() == nullptr) throw UserError("{}", lost.what());
+      log::warning(fmt::format("the search cannot go on: {}", lost.what()));
+      run_.ending = Ending::worker_lost;
+    }
+    crown();
+    run_.seconds = host_.seconds();
+    slot_.finish_run(run_);
+    return ledger_.trials();
+  }
+
+  const Trial* attempt(const Route& route, double share) override {
+    const Trial* known = ledger_.latest(route);
+    return known != nullptr ? known : try_in_time(route, share);
+  }
+  const Trial* complete(const Route& route, double share) override {
+    const Trial* known = ledger_.latest(route);
+    return known != nullptr && (known->unmeasured == 0 || !known->measured()) ? known
+                                                                              : try_in_time(route, share);
+  }
+  const Trial& incumbent() const override { return *ledger_.incumbent(); }
+  bool admitted(const Trial& trial) const override { return ledger_.admitted(trial); }
+  Comparison compare(const Trial& trial, const Trial& other) const override {
+    return ledger_.compare(trial, other);
+  }
+
+ private:
+  /// Takes over the study's comparable trials. Returns the route that won last, which is worth trying first
+  /// if that was under other conditions.
+  std::optional<Route> recall() {
+    const Study* study = slot_.study();
+    if (study == nullptr) return std::nullopt;
+    for (Trial& trial : study->trials_under(run_.conditions)) ledger_.add(std::move(trial));
+    int64_t winner = 0;
+    for (const Run& earlier : study->runs()) winner = earlier.winner != 0 ? earlier.winner : winner;
+    for (const Trial& trial : study->trials()) {
+      if (trial.id == winner && ledger_.competes(trial)) return parse_route(trial.route);
+    }
+    return std::nullopt;
+  }
+
+  /// All else is timed against the default route, so a worker that dies on it gets a second chance.
+  void measure_default() {
+    for (int tries = 1; ledger_.incumbent() == nullptr; ++tries) {
+      auto [trial, plan] = make_trial({}, 0);
+      const bool lost_worker = trial.outcome == Outcome::crashed || trial.outcome == Outcome::hung;
+      if (trial.outcome == Outcome::refused) throw UserError("{}", trial.reason);
+      if (trial.outcome == Outcome::out_of_memory) {
+        throw UserError("the default route does not fit: {}. Free some memory, or tune for smaller shapes",
+                        trial.reason);
+      }
+      if (!trial.measured() && (!lost_worker || tries == 2)) {
+        throw InternalError("the default route cannot be measured: {}", trial.reason);
+      }
+      record(std::move(trial), plan);
+    }
+  }
+
+  const Trial* try_in_time(const Route& route, double share) {
+    if (host_.interrupted()) throw Stop();
+    const double left = end_ - finals_seconds() - usual_trial_seconds() - host_.seconds();
+    out_of_time_ = out_of_time_ || left <= 0;
+    if (out_of_time_) return nullptr;
+    auto [trial, plan] = make_trial(route, share * left);
+    return &record(std::move(trial), plan);
+  }
+
+  std::pair<Trial, std::string> make_trial(const Route& route, double measuring_seconds) {
+    Trial trial{.route = route_text(route)};
+    std::string plan;
+    const TrialRunner::Tick tick = ticker(trial.route.empty() ? "the default route" : trial.route);
+    const double start = host_.seconds();
+    try {
+      TrialRunner::Planned planned = runner_.plan(route, measuring_seconds, tick);
+      if (const Trial* same = ledger_.settled(planned.fingerprint)) {
+        trial = *same;
+        trial.route = route_text(route);
+        trial.same_as = same->id;
+      } else {
+        trial.fingerprint = planned.fingerprint;
+        plan = std::move(planned.plan);
+        measure(trial, plan, tick);
+      }
+      trial.unmeasured = planned.unmeasured;
+    } catch (const TrialFailure& failure) {
+      // A signal to the whole process group reaches the worker too.
+      if (host_.interrupted()) throw Stop();
+      trial.outcome = failure.outcome();
+      trial.reason = failure.what();
+    }
+    trial.seconds = host_.seconds() - start;
+    return {std::move(trial), std::move(plan)};
+  }
+
+  void measure(Trial& trial, const std::string& plan, const TrialRunner::Tick& tick) {
+    const double start = host_.seconds();
+    TrialRunner::Checked checked = runner_.check(plan, tick);
+    trial.losses = std::move(checked.losses);
+    trial.memory_bytes = checked.memory_bytes;
+
+    const Trial* rival = ledger_.incumbent();
+    std::vector<std::string> plans{plan};
+    if (rival != nullptr) plans.push_back(slot_.study()->plan(rival->id));
+    const double round =
+        turn_seconds(checked.latency_ms) + (rival != nullptr ? turn_seconds(rival->latency_ms) : 0);
+    const double affordable = std::max(0.05, timing_share * run_.budget_seconds) / round;
+    TrialRunner::Rounds times = runner_.time(plans, std::clamp<double>(affordable, 1, first_rounds), tick);
+
+    if (rival != nullptr) {
+      Comparison comparison = compare_rounds(times[0], times[1]);
+      if (ledger_.admitted(trial) && is_open(comparison)) {
+        const auto more = runner_.time(plans, std::clamp<double>(2 * affordable, 1, second_rounds), tick);
+        for (size_t i = 0; i < times.size(); ++i)
+          times[i].insert(times[i].end(), more[i].begin(), more[i].end());
+        comparison = compare_rounds(times[0], times[1]);
+      }
+      trial.rival = rival->id;
+      trial.noise = comparison.noise;
+      trial.relative = comparison.ratio * rival->relative;
+    }
+    trial.latency_ms = median(times[0]);
+    measuring_seconds_.push_back(host_.seconds() - start);
+  }
+
+  /// Whether more rounds could change the verdict: the trial seems faster but not by far, or the noise may
+  /// hide a gain.
+  static bool is_open(const Comparison& comparison) {
+    const bool clear_gain = comparison.ratio * (1 + 3 * comparison.noise) < 1;
+    return !clear_gain && comparison.ratio < 1 + comparison.noise / 2;
+  }
+
+  const Trial& record(Trial trial, const std::string& plan) {
+    slot_.add_trial(run_, trial, plan);
+    const Trial& added = ledger_.add(std::move(trial));
+    host_.finished(ledger_.standings(), added, &added == ledger_.incumbent());
+    return added;
+  }
+
+  TrialRunner::Tick ticker(std::string subject) {
+    return [this, subject = std::move(subject)](std::string_view activity) {
+      if (host_.interrupted() || (ledger_.incumbent() != nullptr && host_.seconds() > end_)) throw Stop();
+      host_.working(subject, activity);
+    };
+  }
+
+  /// To load, check and time a plan. The default route's is left out once there are others, as it includes
+  /// what is done only once.
+  double usual_trial_seconds() const {
+    if (measuring_seconds_.size() < 2) return measuring_seconds_.empty() ? 0 : measuring_seconds_[0] / 2;
+    const size_t recent = std::min<size_t>(measuring_seconds_.size() - 1, 9);
+    return median(std::span(measuring_seconds_).last(recent));
+  }
+
+  /// What is kept back for the finals: to load the finalists again, and for their rounds.
+  double finals_seconds() const {
+    const double round = contender_count * turn_seconds(incumbent().latency_ms) +
+                         baseline_count * turn_seconds(ledger_.standings().default_trial()->latency_ms);
+    return std::min(finals_share * run_.budget_seconds, 2 * usual_trial_seconds() + final_rounds * round);
+  }
+
+  /// The default route first. Each contender comes with the default route at its precision.
+  std::vector<const Trial*> choose_finalists() {
+    std::vector<const Trial*> finalists{ledger_.standings().default_trial()};
+    const auto enter = [&](const Trial& trial) {
+      const Trial* original = &ledger_.original(trial);
+      if (trial.measured() && std::ranges::count(finalists, original) == 0) finalists.push_back(original);
+    };
+    for (const Trial* contender : ledger_.contenders(contender_count)) {
+      enter(*contender);
+      const Route baseline = precision_only(parse_route(contender->route));
+      if (ledger_.latest(baseline) == nullptr && host_.seconds() + 2 * usual_trial_seconds() < end_) {
+        auto [trial, plan] = make_trial(baseline, 0);
+        record(std::move(trial), plan);
+      }
+      if (const Trial* trial = ledger_.latest(baseline)) enter(*trial);
+    }
+    return finalists;
+  }
+
+  void hold_finals() {
+    const std::vector<const Trial*> finalists = choose_finalists();
+    std::vector<std::string> plans;
+    double round = 0;
+    for (const Trial* trial : finalists) {
+      plans.push_back(slot_.study()->plan(trial->id));
+      round += turn_seconds(trial->latency_ms);
+    }
+    const TrialRunner::Tick tick = ticker("the finals");
+    for (int tries = 0; tries < 2 && run_.finalists.empty(); ++tries) {
+      try {
+        if (host_.seconds() + (1 + fewest_rounds) * round > end_) return;
+        // Loading comes first, since how long it takes decides how many rounds there is time for.
+        runner_.time(plans, 0, tick);
+        const double seconds = std::min(0.7 * (end_ - host_.seconds()), finals_share * run_.budget_seconds);
+        const auto times =
+            runner_.time(plans, std::clamp<double>(seconds / round, fewest_rounds, final_rounds), tick);
+        for (size_t i = 0; i < finalists.size(); ++i) {
+          const Comparison comparison = i == 0 ? Comparison{} : compare_rounds(times[i], times[0]);
+          run_.finalists.push_back({finalists[i]->id, median(times[i]), comparison.ratio, comparison.noise});
+        }
+      } catch (const TrialFailure& failure) {
+        if (host_.interrupted()) throw Stop();
+        log::warning(fmt::format("the finalists could not be timed: {}", failure.what()));
+      }
+    }
+  }
+
+  /// The fastest eligible finalist wins, but must beat an eligible default route beyond noise. Without
+  /// finals, the incumbent wins, having done so when it was tried.
+  void crown() {
+    const Standings standings = ledger_.standings();
+    const Trial* winner = run_.finalists.empty() && standings.eligible(incumbent()) ? &incumbent() : nullptr;
+    const Trial* standard = standings.default_trial();
+    for (const Finalist& finalist : run_.finalists) {
+      const Trial* trial = standings.find(finalist.trial);
+      if (!standings.eligible(*trial) || !ledger_.competes(*trial)) continue;
+      const bool beats_default = Comparison{finalist.relative, finalist.noise}.faster();
+      if (trial != standard && standings.eligible(*standard) && !beats_default) continue;
+      if (winner == nullptr || finalist.relative < standings.relative(*winner)) winner = trial;
+    }
+    if (winner == nullptr) return;
+    run_.winner = winner->id;
+    const Trial* baseline = ledger_.latest(precision_only(parse_route(winner->route)));
+    if (baseline != nullptr && baseline->measured()) run_.precision_baseline = baseline->id;
+  }
+
+  Run& run_;
+  double end_;
+  TrialRunner& runner_;
+  StudySlot& slot_;
+  TunerHost& host_;
+  Ledger ledger_{run_};
+  std::vector<double> measuring_seconds_;
+  bool out_of_time_ = false;
+};
+
+}  // namespace
+
+std::deque<Trial> tune(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot,
+                       TunerHost& host) {
+  return Tuner(run, spare_seconds, runner, slot, host).tune();
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "tuner/standings.h"
+#include "tuner/study_slot.h"
+
+namespace ridgeline {
+
+/// What a tuner needs of the command around it.
+class TunerHost {
+ public:
+  virtual ~TunerHost() = default;
+
+  /// Since the command started.
+  virtual double seconds() const = 0;
+  /// Whether the user has asked it to end now.
+  virtual bool interrupted() const = 0;
+  /// Called several times a second, with the route or stage in hand and what is being done for it.
+  virtual void working(std::string_view subject, std::string_view activity) = 0;
+  /// The trial is in the study. `leads` if it is now the incumbent.
+  virtual void finished(const Standings& standings, const Trial& trial, bool leads) = 0;
+};
+
+/// Searches `run.space`, holds the finals and stores the result, in `run` and in the study. Trials that the
+/// study has under the same conditions are not made again. Returns all those that the run was judged on.
+///
+/// It ends `spare_seconds` before the budget does, but not before the default route is measured. An
+/// interruption before then leaves the run unfinished, and a default route that cannot be measured is an
+/// Error.
+std::deque<Trial> tune(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot, TunerHost& host);
+
+}  // namespace ridgeline

@@ -1,0 +1,1 @@
+ridgeline_test(tuner ridgeline_tuner)

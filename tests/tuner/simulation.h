@@ -1,0 +1,135 @@
+#pragma once
+
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "knobs/route_text.h"
+#include "tuner/tuner.h"
+
+namespace ridgeline {
+
+/// A machine on which each route has the figures that a test gives it, and whose clock moves only with work.
+class Simulation : public TrialRunner, public TunerHost {
+ public:
+  struct Figures {
+    double latency_ms = 1;
+    double loss = 0;
+    int64_t memory_bytes = 1000;
+    Outcome outcome = Outcome::measured;
+    /// How long planning takes if nothing cuts it short.
+    double measuring_seconds = 0;
+  };
+
+  /// The effects of settings such as "-streams=2". Latencies multiply, and the rest add up.
+  std::map<std::string, Figures> effects;
+  /// Settings that leave the plan as it is.
+  std::vector<std::string> idle;
+  /// The deviation of each time's logarithm, and the factor by which the machine slows in a second.
+  double noise = 0;
+  double drift = 1;
+  std::mt19937 random{1};
+  double interrupt_at = INFINITY;
+  std::function<void(const Trial&)> on_trial = [](const Trial&) {};
+
+  double now = 0;
+  std::vector<std::string> planned;
+  std::vector<std::string> checked;
+
+  Planned plan(const Route& route, double seconds, const Tick& tick) override {
+    std::string text = route_text(route);
+    planned.push_back(text);
+    for (const std::string& setting : idle) {
+      if (const size_t at = text.find(setting); at != std::string::npos) text.erase(at, setting.size());
+    }
+    text = route_text(parse_route(text));
+    const double needed = figures(text).measuring_seconds;
+    work(0.01 + std::min(seconds, needed), tick);
+    return {text, "plan " + text, needed > seconds ? 1 : 0};
+  }
+
+  Checked check(const std::string& plan, const Tick& tick) override {
+    checked.push_back(plan);
+    work(0.5, tick);
+    const Figures all = figures(plan);
+    if (all.outcome != Outcome::measured) throw TrialFailure(all.outcome, "as the test asked");
+    return {{all.loss}, all.memory_bytes, all.latency_ms};
+  }
+
+  Rounds time(const std::vector<std::string>& plans, int rounds, const Tick& tick) override {
+    Rounds times(plans.size());
+    for (int round = 0; round < rounds; ++round) {
+      for (size_t i = 0; i < plans.size(); ++i) {
+        const double jitter = std::exp(noise * std::normal_distribution()(random));
+        times[i].push_back(figures(plans[i]).latency_ms * jitter * std::pow(drift, now));
+        work(turn_seconds(times[i].back()), tick);
+      }
+    }
+    return times;
+  }
+
+  double seconds() const override { return now; }
+  bool interrupted() const override { return now >= interrupt_at; }
+  void working(std::string_view /*subject*/, std::string_view /*activity*/) override {}
+  void finished(const Standings& /*standings*/, const Trial& trial, bool /*leads*/) override {
+    on_trial(trial);
+  }
+
+ private:
+  Figures figures(const std::string& plan) const {
+    Figures all;
+    for (const auto& [setting, effect] : effects) {
+      if (setting == "default" ? !plan.empty() : plan.find(setting) == std::string::npos) continue;
+      all = {all.latency_ms * effect.latency_ms, all.loss + effect.loss,
+             all.memory_bytes + effect.memory_bytes - Figures().memory_bytes,
+             std::max(all.outcome, effect.outcome), all.measuring_seconds + effect.measuring_seconds};
+    }
+    return all;
+  }
+
+  void work(double seconds, const Tick& tick) {
+    for (const double end = now + seconds; now < end;) {
+      now = std::min(end, now + 0.05);
+      tick("working");
+    }
+  }
+};
+
+/// Tunes on a Simulation, with a study in a folder of its own.
+class TunerTest : public testing::Test {
+ protected:
+  TunerTest() { std::filesystem::create_directories(folder); }
+  ~TunerTest() override { std::filesystem::remove_all(folder); }
+
+  /// Returns the winner's route, or "none".
+  std::string tune(Search search, const std::string& space, bool resume = false) {
+    machine.now = 0;
+    machine.planned.clear();
+    machine.checked.clear();
+    run = settings;
+    run.search = search;
+    run.space = space;
+    StudySlot slot(path, resume);
+    trials = ridgeline::tune(run, 0, machine, slot, machine);
+    slot.commit();
+    return run.winner == 0 ? "none" : standings().find(run.winner)->route;
+  }
+  Standings standings() const { return {run, trials}; }
+
+  const std::filesystem::path folder = testing::TempDir() + "tuner_test_" + std::to_string(::getpid());
+  const std::filesystem::path path = folder / "study";
+  Simulation machine;
+  ridgeline::Run settings{.model = "1234",
+                          .model_path = "model.onnx",
+                          .device_kind = "cuda",
+                          .conditions = {{"driver", "1"}},
+                          .gate = {{{0, "y", Metric::rel_l2, 0.01}}},
+                          .budget_seconds = 1000};
+  ridgeline::Run run;
+  std::deque<Trial> trials;
+};
+
+}  // namespace ridgeline
