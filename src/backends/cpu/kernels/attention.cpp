@@ -1,7 +1,7 @@
 // Fused attention, with a running softmax over blocks of keys.
 //
 // All of a task's matrices are held transposed, with a column for each query. Vectors then run across
-// queries, so the softmax needs no sum across lanes, and k and v are read where they lie, without packing.
+// queries, so the softmax needs no sum across lanes, and neither k nor v has to be transposed.
 
 #include <algorithm>
 #include <limits>
@@ -93,10 +93,11 @@ class AttentionKernel final : public HostKernel {
     elements_.store(to, spare, DType::f32, {tile.rows, tile.columns, columns, 1});
   }
 
-  Matrix as_floats(const Heads& operand, const void* first, int64_t rows, int64_t columns,
+  /// A block that is walked down its columns is copied, since rows that lie far apart share cache sets.
+  Matrix as_floats(const Heads& operand, const void* first, int64_t rows, int64_t columns, bool by_rows,
                    float* spare) const {
     const Tile tile{rows, columns, operand.strides[2], operand.strides[3]};
-    if (operand.type == DType::f32)
+    if (operand.type == DType::f32 && (by_rows || tile.contiguous()))
       return {static_cast<const float*>(first), tile.row_stride, tile.column_stride};
     elements_.load(spare, first, operand.type, tile);
     return {spare, columns, 1};
@@ -129,8 +130,8 @@ class AttentionKernel final : public HostKernel {
         load_padded(scores, mask_.at(arguments.inputs[Attention::mask], batch, head, first_query, first_key),
                     mask_.type, {keys, queries, mask_.strides[3], mask_.strides[2]}, columns, spare);
       }
-      const Matrix k =
-          as_floats(k_, k_.at(arguments.inputs[Attention::k], batch, head, first_key), keys, depth_, spare);
+      const Matrix k = as_floats(k_, k_.at(arguments.inputs[Attention::k], batch, head, first_key), keys,
+                                 depth_, true, spare);
       matrices_.multiply({scores, k.first, q, keys, columns, depth_, columns, k.row_stride, k.column_stride,
                           columns, masked});
       if (op_.causal) {
@@ -139,8 +140,8 @@ class AttentionKernel final : public HostKernel {
         }
       }
       matrices_.absorb({scores, weighted, largest, total, keys, width_, columns});
-      const Matrix v =
-          as_floats(v_, v_.at(arguments.inputs[Attention::v], batch, head, first_key), keys, width_, spare);
+      const Matrix v = as_floats(v_, v_.at(arguments.inputs[Attention::v], batch, head, first_key), keys,
+                                 width_, false, spare);
       matrices_.multiply({weighted, v.first, scores, width_, columns, keys, columns, v.column_stride,
                           v.row_stride, columns, true});
     }

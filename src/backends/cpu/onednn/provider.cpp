@@ -72,11 +72,16 @@ class Search {
     }
     std::ranges::stable_sort(found_, {}, [this](const Found& found) { return rank(found); });
     std::vector<Candidate> candidates;
-    for (const Found& found : found_) candidates.push_back(candidate_of(found));
+    for (const Found& found : found_) {
+      if (depth_ == Depth::likely && !candidates.empty() && rank(found) >= unlikely_rank) break;
+      candidates.push_back(candidate_of(found));
+    }
     return candidates;
   }
 
  private:
+  static constexpr int unlikely_rank = 3;
+
   struct Found {
     Form form;
     std::string name;
@@ -107,8 +112,11 @@ class Search {
 
   /// Lower is better. Among equals, oneDNN's order holds.
   int rank(const Found& found) const {
+    if (is_im2col(found.name)) return unlikely_rank + 1;
+    // Half-width vectors sometimes win, where they waste fewer lanes.
+    if (mentions(found.name, ":sse41")) return unlikely_rank;
+    if (mentions(found.name, ":avx2") && has_instructions(dnnl_cpu_isa_avx512_core)) return 2;
     if (!std::holds_alternative<Conv>(problem_.op)) return 0;
-    if (is_im2col(found.name)) return 2;
     const std::string_view kind = found.form.matmul              ? "matmul"
                                   : found.name.starts_with("br") ? "brgemm"
                                                                  : "direct";
