@@ -16,8 +16,6 @@ using nlohmann::json;
 
 constexpr int most_failed_starts = 3;
 constexpr size_t most_chatter_lines = 10000;
-/// Until a route has been timed, nothing tells how slow the model and the machine are.
-constexpr double first_patience_seconds = 300;
 
 }  // namespace
 
@@ -67,7 +65,9 @@ const DeviceInfo& WorkerRunner::device() {
 }
 
 double WorkerRunner::patience(double longest_silence) const {
-  if (!has_timed_) return first_patience_seconds;
+  // Until a route has been timed, nothing tells how slow the model and the machine are, so a worker that
+  // seemed to hang may only have needed longer.
+  if (!has_timed_) return std::max(20.0, options_.budget_seconds / 2) * (has_hung_ ? 30 : 1);
   return std::max(5 * longest_silence, std::clamp(options_.budget_seconds / 3, 5.0, 60.0));
 }
 
@@ -99,6 +99,7 @@ json WorkerRunner::await(std::string activity, double patience, double& longest_
     }
   } catch (const TrialFailure& failure) {
     worker_.reset();
+    has_hung_ = has_hung_ || failure.outcome() == Outcome::hung;
     throw TrialFailure(failure.outcome(), fmt::format("while {}, {}", activity, failure.what()));
   } catch (...) {
     worker_.reset();

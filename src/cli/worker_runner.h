@@ -53,6 +53,7 @@ class WorkerRunner : public TrialRunner {
   int opening_answers_ = 0;
   int failed_starts_ = 0;
   bool has_timed_ = false;
+  bool has_hung_ = false;
   double longest_start_ = 0;
   double longest_step_ = 0;
   std::set<std::string> chatter_;

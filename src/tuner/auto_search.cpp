@@ -15,24 +15,33 @@ namespace {
 constexpr double knob_share = 0.125;
 constexpr double measure_share = 0.5;
 constexpr double exhaustive_share = 0.8;
+/// When this share of the budget is left, the less likely changes make way for `-select=exhaustive`.
+constexpr double exhaustive_reserve = 0.3;
 
-/// A change that slows the incumbent by this factor is not tried on later incumbents.
+/// A change that slows the incumbent by this factor is not tried again.
 constexpr double hopeless = 1.03;
 /// A precision within this factor of the best, on the first route, is tried again on the tuned one.
 constexpr double close_precision = 1.15;
+/// Repairs cost speed, so they are tried only on a route that takes at most this share of the incumbent's
+/// time.
+constexpr double worth_repair = 0.93;
 /// A space of at most this many routes is tried whole in the end, which finds knobs that only gain together.
 constexpr uint64_t small_space = 64;
 
 constexpr std::array likeliest_precisions{"fp16", "bf16", "tf32", "fp32"};
-/// Schedules need no new kernels, and so cost least to try. What code generation can gain, measuring tactics
-/// has mostly found.
-constexpr std::array stage_order{Knob::Stage::schedule, Knob::Stage::layout, Knob::Stage::fusion,
-                                 Knob::Stage::precision, Knob::Stage::codegen};
+/// Cheaper arithmetic nearly always gains. What code generation can gain, measuring tactics has mostly found.
+constexpr std::array stage_order{Knob::Stage::precision, Knob::Stage::layout, Knob::Stage::schedule,
+                                 Knob::Stage::fusion, Knob::Stage::codegen};
 
 struct Change {
   const Axis* axis;
   std::string value;
+  bool dropped = false;
 };
+
+bool lists(const Axis* axis, std::string_view value) {
+  return axis != nullptr && std::ranges::count(axis->values, value) > 0;
+}
 
 class AutoSearch {
  public:
@@ -40,17 +49,22 @@ class AutoSearch {
     for (const Knob::Stage stage : stage_order) {
       for (const Axis& axis : space) {
         if (axis.knob->stage != stage || &axis == precision_ || &axis == select_) continue;
-        for (const std::string& value : axis.values) changes_.push_back({&axis, value});
+        for (const std::string& value : axis.values) {
+          const bool undoes = value == "off" && axis.knob->default_value != value;
+          (undoes ? undoings_ : choices_).push_back({&axis, value});
+        }
       }
     }
   }
 
   void run() {
-    explorer_.attempt(moved_into(space_, {}), measure_share);
+    explorer_.attempt(first_, measure_share);
     const std::vector<Change> close = try_precisions();
     select("measure", measure_share);
-    while (improve()) select("measure", measure_share);
+    sweep(choices_, 0);
+    const bool settled = climb(exhaustive_reserve);
     select("exhaustive", exhaustive_share);
+    if (!settled) climb(0);
     for (const Change& change : close) explorer_.attempt(changed(best(), change), measure_share);
     if (combination_count(space_) <= small_space) {
       for (const Route& route : combinations(space_)) explorer_.attempt(route, measure_share);
@@ -63,9 +77,6 @@ class AutoSearch {
         space_, [&](const Axis& axis) { return axis.knob == &knob && axis.glob.empty(); });
     return found == space_.end() ? nullptr : &*found;
   }
-  static bool lists(const Axis* axis, std::string_view value) {
-    return axis != nullptr && std::ranges::count(axis->values, value) > 0;
-  }
   Route best() const { return moved_into(space_, parse_route(explorer_.incumbent().route)); }
   Route changed(const Route& route, const Change& change) const {
     return varied(space_, route, *change.axis, change.value);
@@ -73,19 +84,35 @@ class AutoSearch {
 
   /// Returns those that came close to the best.
   std::vector<Change> try_precisions() {
-    std::vector<std::pair<Change, double>> results;
+    std::vector<std::pair<Change, const Trial*>> results;
     for (const char* name : likeliest_precisions) {
       if (!lists(precision_, name)) continue;
       const Change change{precision_, name};
-      const Trial* trial = explorer_.attempt(changed(moved_into(space_, {}), change), knob_share);
-      if (trial != nullptr && explorer_.admitted(*trial)) results.emplace_back(change, trial->relative);
+      const Trial* trial = explorer_.attempt(changed(first_, change), knob_share);
+      if (trial != nullptr && trial->measured()) results.emplace_back(change, trial);
     }
-    std::ranges::sort(results, {}, &std::pair<Change, double>::second);
     std::vector<Change> close;
-    for (const auto& [change, relative] : results) {
-      if (relative <= results[0].second * close_precision) close.push_back(change);
+    for (const auto& [change, trial] : results) {
+      if (!explorer_.admitted(*trial)) repair(*trial);
+    }
+    for (const auto& [change, trial] : results) {
+      const bool near = explorer_.compare(*trial, explorer_.incumbent()).ratio <= close_precision;
+      if (near && explorer_.admitted(*trial)) close.push_back(change);
     }
     return close;
+  }
+
+  /// A fast route that loses too much may be admitted with some of its narrowing undone. Each step is kept if
+  /// it lowers the loss, until the route is admitted or no longer fast.
+  void repair(const Trial& missed) {
+    const Trial* current = &missed;
+    for (const Change& change : undoings_) {
+      if (change.axis->knob->stage != Knob::Stage::precision) continue;
+      const Comparison comparison = explorer_.compare(*current, explorer_.incumbent());
+      if (explorer_.admitted(*current) || !comparison.faster() || comparison.ratio > worth_repair) return;
+      const Trial* trial = explorer_.attempt(changed(parse_route(current->route), change), knob_share);
+      if (trial != nullptr && trial->measured() && explorer_.nearer(*trial, *current)) current = trial;
+    }
   }
 
   /// Tries the incumbent with that way of choosing tactics, unless it has a more thorough one already.
@@ -102,40 +129,65 @@ class AutoSearch {
     return latest != nullptr && latest->unmeasured > 0 ? 0 : knob_share;
   }
 
-  /// Tries each change on the incumbent, and returns whether another route took its place.
-  bool improve() {
-    const int64_t first = explorer_.incumbent().id;
-    std::vector<Change> kept;
+  /// Sweeps all changes while there are gains. False if it stopped because only `reserve` of the budget is
+  /// left.
+  bool climb(double reserve) {
+    for (int64_t last = 0; last != explorer_.incumbent().id;) {
+      last = explorer_.incumbent().id;
+      if (!sweep(undoings_, reserve)) return false;
+      select("measure", measure_share);
+      if (!sweep(choices_, reserve)) return false;
+    }
+    return true;
+  }
+
+  /// Undoing an optimisation seldom gains, so its new problems are measured only if it comes close without.
+  const Trial* try_change(const Change& change, bool unlikely) {
+    const double share = change_share();
+    const Trial& before = explorer_.incumbent();
+    const Route route = changed(best(), change);
+    const Trial* trial = explorer_.attempt(route, unlikely ? 0 : share);
+    if (trial == nullptr || share == 0 || !explorer_.admitted(*trial)) return trial;
+    if (trial == &explorer_.incumbent()) return explorer_.complete(route, measure_share);
+    const bool close =
+        unlikely && trial->id > before.id && explorer_.compare(*trial, before).ratio < hopeless;
+    return close ? explorer_.complete(route, share) : trial;
+  }
+
+  /// Tries each change on the incumbent. False if it stopped because only `reserve` of the budget is left.
+  bool sweep(std::vector<Change>& changes, double reserve) {
     std::vector<Change> slight;
-    for (const Change& change : changes_) {
-      const double share = change_share();
+    for (Change& change : changes) {
+      if (change.dropped) continue;
+      if (explorer_.budget_left() <= reserve) return false;
       const Trial& before = explorer_.incumbent();
-      const Trial* trial = explorer_.attempt(changed(best(), change), share);
+      const Trial* trial = try_change(change, &changes == &undoings_);
       if (trial == nullptr) return false;
-      if (!trial->measured()) continue;
+      change.dropped = !trial->measured();
+      if (change.dropped) continue;
       const Comparison comparison = explorer_.compare(*trial, before);
+      change.dropped = comparison.slower() && comparison.ratio >= hopeless;
       if (explorer_.incumbent().id != before.id) {
         std::erase_if(slight, [&](const Change& other) { return other.axis == change.axis; });
-        if (share > 0) explorer_.complete(best(), measure_share);
       } else if (explorer_.admitted(*trial) && trial->same_as == 0 && comparison.ratio < 1) {
         slight.push_back(change);
       }
-      if (!comparison.slower() || comparison.ratio < hopeless) kept.push_back(change);
     }
-    changes_ = std::move(kept);
 
     // Gains that are each lost in the noise may stand out together.
     Route together = best();
     for (const Change& change : slight) together = changed(together, change);
-    explorer_.attempt(together, change_share());
-    return explorer_.incumbent().id != first;
+    return explorer_.attempt(together, change_share()) != nullptr;
   }
 
   const Expression& space_;
   Explorer& explorer_;
+  const Route first_ = moved_into(space_, {});
   const Axis* precision_ = model_axis(knobs::precision);
   const Axis* select_ = model_axis(knobs::select);
-  std::vector<Change> changes_;
+  /// The changes that pick another way of doing something, and those that switch off what is on by default.
+  std::vector<Change> choices_;
+  std::vector<Change> undoings_;
 };
 
 }  // namespace

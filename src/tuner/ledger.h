@@ -37,10 +37,10 @@ class Ledger {
   std::vector<const Trial*> contenders(size_t count) const;
   /// The one whose plan and results `trial` has.
   const Trial& original(const Trial& trial) const;
-
- private:
+  /// Whether `trial` would take the lead from `incumbent`. Both were measured.
   bool displaces(const Trial& trial, const Trial& incumbent) const;
 
+ private:
   const Run& run_;
   Expression space_;
   std::deque<Trial> trials_;

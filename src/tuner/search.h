@@ -23,10 +23,15 @@ class Explorer {
   /// As `attempt`, but it makes another trial if the latest left tactics unmeasured.
   virtual const Trial* complete(const Route& route, double share) = 0;
 
+  /// The share of the budget that is not yet spent.
+  virtual double budget_left() const = 0;
+
   /// The fastest admitted trial, as far as noise lets that be known. If none is admitted, the nearest.
   virtual const Trial& incumbent() const = 0;
   /// Whether it was measured, and meets the tolerances and the memory bound.
   virtual bool admitted(const Trial& trial) const = 0;
+  /// Whether `trial` is admitted or nearer to it than `other`, which was measured but is not admitted.
+  virtual bool nearer(const Trial& trial, const Trial& other) const = 0;
   /// Of two measured trials, through those that they were timed against.
   virtual Comparison compare(const Trial& trial, const Trial& other) const = 0;
 };

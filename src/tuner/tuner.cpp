@@ -43,7 +43,7 @@ class Tuner : public Explorer {
       measure_default();
       if (favourite) attempt(*favourite, 0.5);
       run_search(run_.search, ledger_.space(), *this);
-      run_.ending = out_of_time_ ? Ending::budget : Ending::searched;
+      run_.ending = budget_left() <= 0 ? Ending::budget : Ending::searched;
       hold_finals();
     } catch (const Stop&) {
       if (ledger_.incumbent() == nullptr) return {};
@@ -68,6 +68,10 @@ class Tuner : public Explorer {
     const Trial* known = ledger_.latest(route);
     return known != nullptr && (known->unmeasured == 0 || !known->measured()) ? known
                                                                               : try_in_time(route, share);
+  }
+  double budget_left() const override { return out_of_time_ ? 0 : 1 - host_.seconds() / run_.budget_seconds; }
+  bool nearer(const Trial& trial, const Trial& other) const override {
+    return ledger_.displaces(trial, other);
   }
   const Trial& incumbent() const override { return *ledger_.incumbent(); }
   bool admitted(const Trial& trial) const override { return ledger_.admitted(trial); }
@@ -210,13 +214,13 @@ class Tuner : public Explorer {
   }
 
   /// The default route first. Each contender comes with the default route at its precision.
-  std::vector<const Trial*> choose_finalists() {
+  std::vector<const Trial*> choose_finalists(size_t contenders) {
     std::vector<const Trial*> finalists{ledger_.standings().default_trial()};
     const auto enter = [&](const Trial& trial) {
       const Trial* original = &ledger_.original(trial);
       if (trial.measured() && std::ranges::count(finalists, original) == 0) finalists.push_back(original);
     };
-    for (const Trial* contender : ledger_.contenders(contender_count)) {
+    for (const Trial* contender : ledger_.contenders(contenders)) {
       enter(*contender);
       const Route baseline = precision_only(parse_route(contender->route));
       if (ledger_.latest(baseline) == nullptr && host_.seconds() + 2 * usual_trial_seconds() < end_) {
@@ -228,18 +232,26 @@ class Tuner : public Explorer {
     return finalists;
   }
 
+  static double round_seconds(const std::vector<const Trial*>& trials) {
+    double seconds = 0;
+    for (const Trial* trial : trials) seconds += turn_seconds(trial->latency_ms);
+    return seconds;
+  }
+
+  /// One round more than the fewest goes to warming up.
+  bool has_time_for(const std::vector<const Trial*>& finalists) const {
+    return host_.seconds() + (1 + fewest_rounds) * round_seconds(finalists) <= end_;
+  }
+
   void hold_finals() {
-    const std::vector<const Trial*> finalists = choose_finalists();
+    std::vector<const Trial*> finalists = choose_finalists(contender_count);
+    if (!has_time_for(finalists)) finalists = choose_finalists(1);
+    const double round = round_seconds(finalists);
     std::vector<std::string> plans;
-    double round = 0;
-    for (const Trial* trial : finalists) {
-      plans.push_back(slot_.study()->plan(trial->id));
-      round += turn_seconds(trial->latency_ms);
-    }
+    for (const Trial* trial : finalists) plans.push_back(slot_.study()->plan(trial->id));
     const TrialRunner::Tick tick = ticker("the finals");
-    for (int tries = 0; tries < 2 && run_.finalists.empty(); ++tries) {
+    for (int tries = 0; tries < 2 && run_.finalists.empty() && has_time_for(finalists); ++tries) {
       try {
-        if (host_.seconds() + (1 + fewest_rounds) * round > end_) return;
         // Loading comes first, since how long it takes decides how many rounds there is time for.
         runner_.time(plans, 0, tick);
         const double seconds = std::min(0.7 * (end_ - host_.seconds()), finals_share * run_.budget_seconds);

@@ -38,7 +38,7 @@ TEST_F(TunerTest, MixedCombinesOnlyTheKnobsWithAnEligibleGain) {
 
 TEST_F(TunerTest, AutoGoesFromPrecisionToTacticsToKnobs) {
   machine.effects = {{"-precision=fp16", {0.4, 0.001}},
-                     {"-precision=bf16", {0.3, 0.02}},
+                     {"-precision=bf16", {0.39, 0.02}},
                      {"-precision=tf32", {0.7}},
                      {"-select=measure", {0.8}},
                      {"-select=exhaustive", {0.7}},
@@ -56,6 +56,24 @@ TEST_F(TunerTest, AutoGoesFromPrecisionToTacticsToKnobs) {
   };
   EXPECT_EQ(std::ranges::count_if(machine.planned, uses_four), 1);
   EXPECT_EQ(run.ending, Ending::searched);
+}
+
+TEST_F(TunerTest, AutoRepairsAFastPrecisionThatLosesTooMuch) {
+  machine.effects = {{"-precision=fp16", {0.5, 0.015}},
+                     {"-narrow_tables=off -precision=fp16", {1.1, -0.01}},
+                     {"-narrow_residuals=off", {1.2, 0.001}}};
+  EXPECT_EQ(tune(Search::automatic,
+                 "-precision=[fp32|fp16] -narrow_residuals=* -narrow_tables=* -block_size=* -streams=*"),
+            "-narrow_tables=off -precision=fp16");
+}
+
+TEST_F(TunerTest, AutoKeepsTimeForExhaustiveSelection) {
+  machine.effects = {{"-select=exhaustive", {.latency_ms = 0.8, .measuring_seconds = 2}}};
+  settings.budget_seconds = 20;
+  std::string space = "-select=*";
+  for (int layer = 0; layer < 100; ++layer) space += " -simplify@" + std::to_string(layer) + "=*";
+  EXPECT_NE(tune(Search::automatic, space).find("-select=exhaustive"), std::string::npos);
+  EXPECT_EQ(run.ending, Ending::budget);
 }
 
 TEST_F(TunerTest, AutoFindsGainsThatAreEachTooSmallToSee) {

@@ -1,0 +1,1 @@
+ridgeline_test(accuracy ridgeline_accuracy)

@@ -1,0 +1,1 @@
+ridgeline_test(knobs ridgeline_knobs)
