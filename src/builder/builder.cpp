@@ -170,7 +170,10 @@ void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan) {
 
 void check_glob(const Graph& graph, std::string_view glob) {
   std::vector<std::string> names;
-  for (const Node& node : graph.nodes) names.insert(names.end(), node.sources.begin(), node.sources.end());
+  for (const Node& node : graph.nodes) {
+    names.insert(names.end(), node.sources.begin(), node.sources.end());
+    if (!node.name.empty()) names.push_back(node.name);
+  }
   if (std::ranges::any_of(names, [&](const std::string& name) { return glob_matches(glob, name); })) return;
   throw UserError(
       "'{}' matches no layer. {}'ridgeline tactics MODEL.onnx' lists the layers with their ONNX names", glob,

@@ -56,7 +56,8 @@ class Builder {
 /// the bytes depend on nothing else. The caller commits `file`.
 void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan);
 
-/// Throws a UserError, which suggests the nearest name, if `glob` matches no ONNX node of `graph`.
+/// Throws a UserError, which suggests the nearest name, if `glob` matches no ONNX node of `graph`, nor, if it
+/// is lowered, a layer's name.
 void check_glob(const Graph& graph, std::string_view glob);
 /// `check_glob` for each of the route's.
 void check_globs(const Graph& graph, const Route& route);

@@ -14,8 +14,9 @@ namespace {
 constexpr double cuts[] = {6, 2.5, 1.5, 1.25, 1.15, 1.1, 1.1};
 /// A lone launch's time includes about this much for starting it, and that may vary as much again.
 constexpr double start_ms = 0.02;
-/// Past this much time on one problem, three rounds are enough.
+/// Past this much time on one problem, `sure_rounds` are enough.
 constexpr double patience_ms = 400;
+constexpr size_t sure_rounds = 3;
 constexpr double never = std::numeric_limits<double>::infinity();
 
 struct Runner {
@@ -28,7 +29,7 @@ struct Runner {
   RaceResult result;
 
   bool fit() const { return result.measurement.fault.empty(); }
-  double best() const { return times.empty() ? rough_ms : std::ranges::min(times); }
+  double best() const { return times.empty() ? rough_ms : std::min(rough_ms, std::ranges::min(times)); }
 
   /// An Error in `work` takes this runner out.
   void attempt(const std::function<void()>& work) {
@@ -56,10 +57,13 @@ void run_rounds(Device& device, std::vector<Runner>& runners, const std::functio
     runner.attempt([&] { runner.rough_ms = std::min(runner.rough_ms, runner.once->run()); });
   }
   double spent_ms = 0;
-  for (size_t round = 0; round < std::size(cuts) && (round < 3 || spent_ms < patience_ms); ++round) {
+  for (size_t round = 0; round < std::size(cuts) && (round < sure_rounds || spent_ms < patience_ms);
+       ++round) {
     const double limit = cuts[round] * leading_time(runners) + (round == 0 ? start_ms : 0);
     for (Runner& runner : runners) {
-      if (runner.best() > limit || runner.times.size() < round) continue;
+      // All others are judged against the first, so one unlucky time must not take it out.
+      const bool spared = &runner == runners.data() && round < sure_rounds;
+      if (!spared && (runner.best() > limit || runner.times.size() < round)) continue;
       runner.attempt([&] {
         if (!runner.timer) runner.timer.emplace(device, runner.launch, runner.rough_ms).sample();
         spent_ms += runner.times.emplace_back(runner.timer->sample());

@@ -15,7 +15,7 @@ struct RaceResult {
 };
 
 /// Checks each kernel's outputs (see checker.h) and times those that are right, in short alternating rounds
-/// from which the slow drop out. `tick` is called between steps.
+/// from which the slow drop out. The first kernel is the one to beat. `tick` is called between steps.
 std::vector<RaceResult> race(Runtime& runtime, const Problem& problem, const LayerConstants& constants,
                              const std::vector<std::shared_ptr<const Kernel>>& kernels, double tolerance,
                              const std::function<void()>& tick);

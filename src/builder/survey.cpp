@@ -51,8 +51,9 @@ std::vector<LayerSurvey> survey_tactics(Runtime& runtime, TimingCache& cache, co
   std::vector<Job> jobs = jobs_of(lowered, route, runtime.device().info().kind);
   for (Job& job : jobs) {
     std::erase_if(job.layers, [&](size_t layer) {
-      return std::ranges::none_of(lowered.nodes[nodes[layer]].sources,
-                                  [&](const std::string& name) { return glob_matches(options.glob, name); });
+      const Node& node = lowered.nodes[nodes[layer]];
+      const auto matches = [&](const std::string& name) { return glob_matches(options.glob, name); };
+      return !matches(node.name) && std::ranges::none_of(node.sources, matches);
     });
   }
   std::erase_if(jobs, [](const Job& job) { return job.layers.empty(); });

@@ -32,7 +32,7 @@ struct LayerSurvey {
 };
 
 struct SurveyOptions {
-  /// Only the layers with an ONNX node that matches.
+  /// Only the layers whose name, or one of whose ONNX nodes, matches.
   std::string glob = "*";
   Depth depth = Depth::likely;
   /// Checks and times all candidates, but last resorts only where there is nothing else.

@@ -61,12 +61,16 @@ class Build : public Command {
     const BuildOptions options = flags_.build_options();
 
     const OnnxModel onnx(flags_.model);
-    const InputShapes shapes = flags_.input_shapes(flags_.samples(onnx));
+    std::optional<Samples> samples = flags_.samples(onnx);
+    for (size_t i = 0; samples && i < samples->size(); ++i)
+      samples->load(i);  // refuses one that does not fit
+    const InputShapes shapes = flags_.input_shapes(samples);
     if (stored) check_stored(*stored, onnx, shapes, options.constraints);
     const Graph graph = onnx.import(stored ? stored->shapes : shapes);
     if (!stored) check_globs(graph, route);
-    std::optional<Samples> samples;
-    if (!flags_.data.empty() && changes_numerics(route)) samples = samples_for(graph, flags_.data);
+    // Samples are run only if the route can lose accuracy, and must then have the very shapes that are bound.
+    samples =
+        samples && changes_numerics(route) ? std::optional(samples_for(graph, flags_.data)) : std::nullopt;
 
     const DeviceFlags& device = flags_.device;
     Builder builder(stored ? open_device_for(*stored, plan_, device.name, device.threads)

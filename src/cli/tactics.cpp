@@ -69,7 +69,8 @@ class Tactics : public Command {
   void declare(Parser& parser) override {
     flags_.declare(parser);
     route_.declare(parser);
-    parser.add("--layer", options_.glob, "GLOB", "Only the layers with an ONNX node that matches");
+    parser.add("--layer", options_.glob, "GLOB",
+               "Only the layers whose name, or one of whose ONNX nodes, matches");
     parser.flag("--measure", options_.measure, "Checks and times the candidates");
     parser.flag("--all", all_,
                 "Every candidate, as --select exhaustive has them, rather than the likely ones");
@@ -83,13 +84,13 @@ class Tactics : public Command {
     const OnnxModel onnx(flags_.model);
     Graph graph = onnx.import(flags_.input_shapes(flags_.samples(onnx)));
     check_globs(graph, route);
-    if (options_.glob != "*") check_glob(graph, options_.glob);
 
     Runtime runtime(open_device(flags_.device.name, flags_.device.threads), flags_.device.threads);
     const DeviceInfo& device = runtime.device().info();
     check_precisions(route, device);
     TimingCache cache(flags_.timing_cache, device);
     graph = lower(std::move(graph), route, device).graph;
+    if (options_.glob != "*") check_glob(graph, options_.glob);
     json layers = json::array();
     for (const LayerSurvey& survey :
          survey_tactics(runtime, cache, graph, route, options_, logged_progress())) {

@@ -1,0 +1,42 @@
+"""Files that the first release wrote must open for ever. Never write tests/fixtures/*/v1 again."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from harness import load_outputs, reference_outputs, rel_l2, save_samples
+
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
+MODEL = FIXTURES / "plan/v1/model.onnx"
+
+
+def assert_computes_the_model(ridgeline, engine, folder):
+    inputs = {"x": np.random.default_rng(0).normal(size=(2, 3, 6, 6)).astype(np.float32)}
+    ridgeline("run", engine, "--data", save_samples(folder / "data", [inputs]), "--out", folder / "out")
+    assert rel_l2(load_outputs(folder / "out")[0], reference_outputs(MODEL, inputs)[0]) < 1e-5
+
+
+def test_engine_v1(ridgeline, tmp_path):
+    assert_computes_the_model(ridgeline, FIXTURES / "engine/v1/small.engine", tmp_path)
+
+
+def test_plan_v1(ridgeline, tmp_path):
+    ridgeline("build", MODEL, "--plan", FIXTURES / "plan/v1/plan.json", "-o", tmp_path / "engine")
+    assert_computes_the_model(ridgeline, tmp_path / "engine", tmp_path)
+    assert ridgeline("inspect", tmp_path / "engine", "--json").json["knobs"]["memory_reuse"] == "recent"
+
+
+def test_timing_cache_v1_keeps_its_rows_and_gains_new_ones(ridgeline, tmp_path):
+    cache = shutil.copy(FIXTURES / "timing_cache/v1/timings.db", tmp_path)
+
+    def rows():
+        with closing(sqlite3.connect(cache)) as database:
+            return set(database.execute("SELECT * FROM timings"))
+
+    old = rows()
+    result = ridgeline("tactics", MODEL, "--device", "cpu", "--measure", "--timing-cache", cache)
+    assert "unverified" in result.stderr
+    assert old and old < rows()
