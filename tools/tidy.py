@@ -59,6 +59,7 @@ def tidy(files: Sequence[Path], toolchain: Path, jobs: int) -> bool:
     compiler_flags = [
         f"--sysroot={toolchain / TRIPLE / 'sysroot'}",
         f"--gcc-toolchain={toolchain}",
+        *(f"-idirafter{header.parent}" for header in toolchain.glob("lib/gcc/*/*/include/omp.h")),
         "-Wno-unknown-warning-option",
         "-Wno-error",
     ]

@@ -113,12 +113,10 @@ class GatherKernel final : public HostKernel {
   void run(const Arguments& arguments) const override {
     const int64_t count = op_.elements ? index_count_ : lines_.outer * index_count_;
     parallel_ranges(threads_, count, [&](int64_t begin, int64_t end, int) {
-      switch (element_size_) {
-        case 1: return gather<uint8_t>(arguments, begin, end);
-        case 2: return gather<uint16_t>(arguments, begin, end);
-        case 4: return gather<uint32_t>(arguments, begin, end);
-        default: return gather<uint64_t>(arguments, begin, end);
-      }
+      if (element_size_ == 1) return gather<uint8_t>(arguments, begin, end);
+      if (element_size_ == 2) return gather<uint16_t>(arguments, begin, end);
+      if (element_size_ == 4) return gather<uint32_t>(arguments, begin, end);
+      gather<uint64_t>(arguments, begin, end);
     });
   }
 
