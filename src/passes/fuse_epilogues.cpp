@@ -17,6 +17,9 @@ constexpr size_t residual = Conv::residual;
 static_assert(weights == MatMul::b && weights == Norm::scale && bias == MatMul::bias && bias == Norm::bias &&
               residual == MatMul::residual);
 
+/// A layer stops growing at this many ONNX nodes, since each scale nests its weights' recipe one deeper.
+constexpr size_t most_sources = 128;
+
 /// `call` as an activation of operand `side`, after `before`. Only clips combine.
 std::optional<Activation> as_activation(const Rewriter& graph, const Call& call, size_t side,
                                         const Activation& before) {
@@ -67,6 +70,7 @@ class Fusion {
   /// `side` is the operand that comes from the layer. `feeds_norm` says whether a norm reads the call's
   /// result.
   ValueId run(size_t side, bool feeds_norm) {
+    if (layer_.sources.size() > most_sources) return no_value;
     if (!chain_.views.empty() && !on(knobs::fuse_through_views)) return no_value;
     if (!take_activation(side) && !take_arithmetic(side, feeds_norm)) return no_value;
     return chain_.replay(graph_, graph_.emit(layer_.op, layer_.inputs, layer_.sources));

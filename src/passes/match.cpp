@@ -68,7 +68,7 @@ std::optional<ViewChain> ViewChain::ending_in(const Rewriter& graph, ValueId id)
   ViewChain chain{id};
   while (graph.made_by<Reshape>(chain.source) || graph.made_by<Transpose>(chain.source)) {
     const Node* view = graph.producer(chain.source);
-    if (graph.users(view->inputs[0]) != 1) break;
+    if (graph.users(view->inputs[0]) != 1 || chain.views.size() == longest) break;
     chain.views.push_back(view);
     chain.source = view->inputs[0];
   }

@@ -38,6 +38,9 @@ std::optional<WithScalar> scaled(const Rewriter& graph, const std::optional<Call
 
 /// Reshapes and transposes in a row, where no value from `source` to the last has a second user.
 struct ViewChain {
+  /// Longer than any model's. Rules replay a chain, so an endless one would cost quadratic time.
+  static constexpr size_t longest = 8;
+
   ValueId source;
   /// The one that reads `source` first.
   std::vector<const Node*> views;

@@ -27,8 +27,10 @@ ValueId emit_merged(Rewriter& graph, ValueId input, const std::vector<Node>& mem
   const DType bias_type = computes_in_f32(graph.type(input)) ? DType::f32 : DType::f64;
   const bool biased =
       std::ranges::any_of(members, [](const Node& node) { return node.input(MatMul::bias) != no_value; });
+  Sources all;
+  for (const Node& member : members) std::ranges::copy(member.sources, std::back_inserter(all));
   Sources sources;
-  for (const Node& member : members) add_sources(sources, member.sources);
+  add_sources(sources, all);
   std::vector<ValueId> weights;
   std::vector<ValueId> biases;
   for (const Node& member : members) {

@@ -42,6 +42,11 @@ class Matcher {
   ValueId run(const Target& target) {
     const Node* softmax = softmax_behind(node_.inputs[MatMul::a]);
     if (!softmax || !scores_behind(softmax->inputs[0], 1, most_steps)) return no_value;
+    // Two linear layers around a softmax are not attention: their weights serve every batch, and are wide.
+    for (const Node* matmul : {product_, &node_}) {
+      const ValueId b = matmul->inputs[MatMul::b];
+      if (graph_.is_constant(b) && graph_.rank(b) == 2) return no_value;
+    }
     Sources sources = softmax->sources;
     for (const Node* node : std::views::reverse(matched_)) add_sources(sources, node->sources);
     add_sources(sources, node_.sources);

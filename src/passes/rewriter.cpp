@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "ops/emit.h"
@@ -10,8 +11,9 @@
 namespace ridgeline::passes {
 
 void add_sources(Sources& sources, const Sources& more) {
+  std::set<std::string> held(sources.begin(), sources.end());
   for (const std::string& name : more) {
-    if (std::ranges::find(sources, name) == sources.end()) sources.push_back(name);
+    if (held.insert(name).second) sources.push_back(name);
   }
 }
 

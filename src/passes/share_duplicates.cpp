@@ -17,14 +17,16 @@ void share_duplicates(Graph& graph, const Target& target) {
 
   // By text, because == takes the attribute -0.0 for 0.0.
   std::map<std::pair<std::vector<ValueId>, std::string>, Node*> firsts;
+  std::map<Node*, Sources> absorbed;
   for (Node& node : graph.nodes) {
     for (ValueId& id : node.inputs) id = id == no_value ? no_value : shared[id];
     if (!target.on(knobs::share_duplicates, node)) continue;
     Node& first = *firsts.try_emplace({node.inputs, op_text(node.op)}, &node).first->second;
     if (&first == &node) continue;
     for (size_t i = 0; i < node.outputs.size(); ++i) shared[node.outputs[i]] = first.outputs[i];
-    add_sources(first.sources, node.sources);
+    std::ranges::copy(node.sources, std::back_inserter(absorbed[&first]));
   }
+  for (const auto& [node, sources] : absorbed) add_sources(node->sources, sources);
   for (Port& port : graph.outputs) port.value = shared[port.value];
   remove_dead_nodes(graph);
 }

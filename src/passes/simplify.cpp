@@ -35,6 +35,25 @@ ValueId power(Rewriter& graph, ValueId x, double exponent, const Sources& source
   return exponent == -1 ? reciprocal(x) : no_value;
 }
 
+/// A 16-bit model widens what it gives a norm or softmax, and narrows the result. Their kernels do both
+/// anyway.
+ValueId without_casts(Rewriter& graph, const Call& narrowing) {
+  const ValueId wide = narrowing.operands[0];
+  if ((!graph.made_by<Norm>(wide) && !graph.made_by<Softmax>(wide)) || graph.users(wide) != 1)
+    return no_value;
+  Node layer = *graph.producer(wide);
+  const auto widening = call_of(graph, layer.inputs[0], Fn::cast);
+  const DType narrow = graph.type(narrowing.node->outputs[0]);
+  if (!widening || graph.type(wide) != DType::f32 || !computes_in_f32(narrow) ||
+      graph.type(widening->operands[0]) != narrow || layer.outputs.size() != 1) {
+    return no_value;
+  }
+  layer.inputs[0] = widening->operands[0];
+  add_sources(layer.sources, widening->node->sources);
+  add_sources(layer.sources, narrowing.node->sources);
+  return graph.emit(layer.op, layer.inputs, layer.sources);
+}
+
 /// The result may have fewer dimensions than the call's.
 ValueId cheaper_call(Rewriter& graph, const Call& call) {
   static constexpr std::pair<Fn, double> neutral[] = {
@@ -53,6 +72,7 @@ ValueId cheaper_call(Rewriter& graph, const Call& call) {
       match && match->scalar == 0 && is_float(graph.type(match->operand))) {
     return graph.emit(Fn::relu, {match->operand}, sources);
   }
+  if (call.fn == Fn::cast) return without_casts(graph, call);
   if (call.fn == Fn::select) {
     if (const auto known = scalar_of(graph, call.operands[0])) return call.operands[*known != 0 ? 1 : 2];
     if (const auto inverted = call_of(graph, call.operands[0], Fn::logical_not)) {

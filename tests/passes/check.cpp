@@ -116,4 +116,10 @@ std::string layers(const Net& net, const std::string& route, const DeviceInfo& d
   return layers_of(lowered(net, route, device).graph);
 }
 
+std::string layers(const Shape& shape, const std::function<V(V)>& make, const std::string& route,
+                   const DeviceInfo& device) {
+  Net net;
+  return layers(net.output(make(net.input(shape))), route, device);
+}
+
 }  // namespace ridgeline::test

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "net.h"
 #include "passes/pipeline.h"
 
@@ -14,6 +16,10 @@ DeviceInfo gpu();
 Lowered lowered(const Net& net, const std::string& route = "", const DeviceInfo& device = gpu());
 /// The layers of `lowered`, as `layers_of` gives them.
 std::string layers(const Net& net, const std::string& route = "", const DeviceInfo& device = gpu());
+
+/// The layers of the net that `make` builds on one input of `shape`.
+std::string layers(const Shape& shape, const std::function<V(V)>& make, const std::string& route = "",
+                   const DeviceInfo& device = gpu());
 
 /// The layers without the views, on one line: "copy conv+bias+relu pointwise(add,tanh) norm+residual".
 std::string layers_of(const Graph& graph);

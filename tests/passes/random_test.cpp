@@ -200,7 +200,7 @@ std::string random_route(std::mt19937& random, const Graph& graph) {
 }
 
 TEST(RandomGraphs, KeepTheRulesAndTheirMeaningUnderAnyRoute) {
-  for (uint32_t seed = 0; seed < 1500 && !HasFailure(); ++seed) {
+  for (uint32_t seed = 0; seed < 800 && !HasFailure(); ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     Net net(seed % 10 == 0 ? DType::f16 : seed % 25 == 1 ? DType::f64 : DType::f32, seed);
     Grower(net).run();

@@ -1,0 +1,182 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "check.h"
+#include "knobs/graph_knobs.h"
+
+namespace ridgeline::test {
+namespace {
+
+Net on_input(const Shape& shape, const std::function<V(V)>& make) {
+  Net net;
+  net.output(make(net.input(shape)));
+  return net;
+}
+
+Net transformer() {
+  Net net;
+  V x = net.op(Gather{0}, {net.weights({4, 16}, 1), net.input({2, 4}, DType::i64)});
+  const V padding = net.input({2, 1, 1, 4}, DType::boolean);
+  x = x + self_attention(spelled_layer_norm(x, 2), 2,
+                         call(Fn::logical_and, {net.triangle(4, 1, 0, DType::boolean), padding}));
+  x = x + self_attention(layer_norm(x), 2, padding);
+  x = x + linear(spelled_gelu(reshape(linear(reshape(layer_norm(x), {8, 16}), 32), {2, 4, 32})), 16);
+  net.output(linear(layer_norm(x), 5));
+  return net;
+}
+
+Net biased_attention() {
+  return on_input({2, 3, 4, 8}, [](V x) {
+    const V scores = matmul(x, transpose(x, {0, 1, 3, 2}));
+    return matmul(softmax(scores + expand(x.net->weights({3, 4, 4}), scores.shape())), x);
+  });
+}
+
+Net cnn() {
+  return on_input({1, 3, 16, 16}, [](V x) {
+    x = relu(conv(x, 8, {.stride = 2}) * x.net->weights({8, 1, 1}, 0.3, 1));
+    x = conv(x.net->op(Pad{.begin = {0, 0, 1, 1}, .end = {0, 0, 1, 1}}, {x}), 8, {.pad = 0}) + x;
+    x = conv(conv(x, 8, {.kernel = 2, .stride = 2, .pad = 0}), 8, {.kernel = 1});
+    return mean(conv(x, 8, {.dilation = 4}), {2, 3});
+  });
+}
+
+Net patches() {
+  return on_input({1, 3, 8, 8}, [](V x) { return conv(x, 8, {.kernel = 4, .stride = 4, .pad = 0}); });
+}
+
+Net chain() {
+  return on_input({4, 8}, [](V x) {
+    V y = call(Fn::tanh, {x * (mean(x, {1}) + 1.0)}) * 1.0;
+    x.net->output(y);
+    for (int i = 0; i < 30; ++i) y = call(Fn::sin, {y + 0.5});
+    return y * sigmoid(mean(x, {0}));
+  });
+}
+
+Net joined() {
+  return on_input({1, 8, 4, 4}, [](V x) { return conv(x.net->op(Concat{1}, {x, x}), 8); });
+}
+
+struct Case {
+  const Knob* knob;
+  Net (*make)();
+  /// Set in both routes.
+  std::string common;
+  /// Values that mean the default here.
+  std::vector<std::string> same;
+  DeviceInfo (*device)() = gpu;
+};
+
+const std::string fp16 = "-precision=fp16";
+
+const std::vector<Case> cases{
+    {&knobs::precision, transformer},
+    {&knobs::gelu, transformer},
+    {&knobs::narrow_activations, transformer, fp16},
+    {&knobs::narrow_residuals, transformer, fp16},
+    {&knobs::narrow_tables, transformer, fp16},
+    {&knobs::simplify, chain},
+    {&knobs::share_duplicates, [] { return on_input({4}, [](V x) { return softmax(x) * softmax(x); }); }},
+    {&knobs::fold_pads, cnn},
+    {&knobs::recognise_activations, transformer},
+    {&knobs::recognise_norms, transformer},
+    {&knobs::fuse_attention, transformer},
+    {&knobs::causal_masks, transformer},
+    {&knobs::shrink_masks, biased_attention},
+    {&knobs::fold_scales, cnn},
+    {&knobs::fuse_bias, transformer},
+    {&knobs::fuse_conv_residual, cnn},
+    {&knobs::fuse_conv_activation, cnn},
+    {&knobs::fuse_matmul_activation, transformer},
+    {&knobs::residual_into, transformer, "", {"norm"}},
+    {&knobs::residual_into, transformer, "", {"matmul"}, cpu},
+    {&knobs::fuse_through_views, transformer},
+    {&knobs::merge_matmuls, transformer},
+    {&knobs::fuse_pointwise, chain},
+    {&knobs::pointwise_limit, chain},
+    {&knobs::pointwise_recompute, chain},
+    {&knobs::pointwise_multi_output, chain},
+    {&knobs::inline_scalars, chain},
+    {&knobs::trim_taps, cnn},
+    {&knobs::conv_layout, cnn, "", {"channels_last"}, cpu},
+    {&knobs::views, transformer},
+    {&knobs::write_layout, joined},
+    {&knobs::attention_operands, transformer},
+    {&knobs::patch_conv, cnn, "", {"conv"}},
+    {&knobs::patch_conv, patches, "", {"matmul"}},
+    {&knobs::conv_1x1, cnn},
+    {&knobs::stem, cnn, fp16},
+    {&knobs::pad_outputs, transformer, fp16},
+};
+
+/// The kernels: each layer's operator, precision and operands, without names or ids.
+std::string kernels_of(const Graph& graph) {
+  std::string text = layers_of(graph);
+  for (const Node& node : graph.nodes) {
+    if (is_view(node.op)) continue;
+    text += name_of(node.precision);
+    for (const auto* ids : {&node.inputs, &node.outputs}) {
+      for (const ValueId id : *ids) {
+        if (id == no_value) continue;
+        text += std::string(name_of(graph[id].type)) + shape_text(graph[id].shape) +
+                shape_text(graph[id].layout.strides);
+      }
+    }
+  }
+  return text;
+}
+
+TEST(Knobs, EachHasACase) {
+#define RIDGELINE_KNOB(name, ...) EXPECT_GT(std::ranges::count(cases, &knobs::name, &Case::knob), 0) << #name;
+#include "knobs/graph.def"
+#undef RIDGELINE_KNOB
+}
+
+TEST(Knobs, EachValueChangesTheKernelsAndKeepsTheMeaning) {
+  for (const Case& entry : cases) {
+    const Net net = entry.make();
+    const auto kernels = [&](const std::string& setting) {
+      return kernels_of(
+          lowered(net, entry.common + " -" + std::string(entry.knob->name) + setting, entry.device()).graph);
+    };
+    const std::string usual = kernels("=" + std::string(entry.knob->default_value));
+    for (const std::string& value : entry.knob->values()) {
+      if (value == entry.knob->default_value) continue;
+      SCOPED_TRACE(std::string(entry.knob->name) + "=" + value);
+      const std::string changed = kernels("=" + value);
+      EXPECT_EQ(changed == usual, std::ranges::count(entry.same, value) > 0);
+      EXPECT_TRUE(kernels("@no_such_layer=" + value) == usual);
+      if (entry.knob != &knobs::precision) {
+        EXPECT_TRUE(kernels("@*=" + value) == changed);
+      }
+    }
+  }
+}
+
+TEST(Knobs, ThoseOfTheGpuLeaveTheCpuAlone) {
+  DeviceInfo device = cpu();
+  device.precisions.push_back(Precision::bf16);
+  for (const Case& entry : cases) {
+    if (entry.knob->acts_on(DeviceKind::cpu)) continue;
+    const Net net = entry.make();
+    for (const std::string& value : entry.knob->values()) {
+      EXPECT_EQ(
+          text_of(
+              lowered(net, "-precision=bf16 -" + std::string(entry.knob->name) + "=" + value, device).graph),
+          text_of(lowered(net, "-precision=bf16", device).graph));
+    }
+  }
+}
+
+TEST(Knobs, AGlobActsOnItsLayerAlone) {
+  const Net net = on_input({1, 8, 4, 4}, [](V x) { return relu(conv(relu(conv(x, 8)), 8)); });
+  EXPECT_EQ(layers(net, "-conv_layout=row_major -fuse_conv_activation@conv1=off"),
+            "conv+bias pointwise(relu) conv+bias+relu");
+  EXPECT_EQ(layers(net, "-conv_layout@conv2=row_major"), "copy conv+bias+relu copy conv+bias+relu");
+}
+
+}  // namespace
+}  // namespace ridgeline::test

@@ -1,0 +1,237 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "check.h"
+
+namespace ridgeline::test {
+namespace {
+
+V erf(V x) { return call(Fn::erf, {x}); }
+V tanh(V x) { return call(Fn::tanh, {x}); }
+V sqrt(V x) { return call(Fn::sqrt, {x}); }
+V pow(V x, double exponent) { return call(Fn::pow, {x, exponent}); }
+
+using Make = std::function<V(V)>;
+
+void expect_all(const std::vector<Make>& forms, const std::string& wanted) {
+  for (size_t i = 0; i < forms.size(); ++i) EXPECT_EQ(layers({3, 8}, forms[i]), wanted) << "form " << i;
+}
+
+void expect_none(const std::vector<Make>& forms, const std::string& word) {
+  for (size_t i = 0; i < forms.size(); ++i)
+    EXPECT_EQ(layers({8, 8}, forms[i]).find(word), std::string::npos) << "form " << i;
+}
+
+TEST(Activations, GeluInAnySpelling) {
+  expect_all({spelled_gelu, [](V x) { return (0.5 * x) * (1.0 + erf(x * 0.70710678)); },
+              [](V x) { return ((erf(x / 1.41421356) + 1.0) / 2.0) * x; },
+              [](V x) { return x * (0.5 + 0.5 * erf(0.70710678 * x)); }},
+             "pointwise(gelu)");
+  expect_all({[](V x) { return (x * 0.5) * (tanh((x + pow(x, 3) * 0.044715) * 0.79788456) + 1.0); },
+              [](V x) { return 0.5 * x * (1.0 + tanh(0.79788456 * x * (1.0 + 0.044715 * x * x))); },
+              [](V x) { return x * (0.5 * (1.0 + tanh(x * (x * x * 0.03567741 + 0.79788456)))); }},
+             "pointwise(gelu_tanh)");
+}
+
+TEST(Activations, GeluWithConstantsRoundedToHalf) {
+  Net net(DType::f16);
+  EXPECT_EQ(layers(net.output(spelled_gelu(net.input({8})))), "pointwise(gelu)");
+}
+
+TEST(Activations, NearlyGelu) {
+  expect_none({[](V x) { return x * (erf(x / 1.41) + 1.0) * 0.5; },
+               [](V x) { return x * (erf(x / 1.41421356) - 1.0) * 0.5; },
+               [](V x) { return x * (erf(x / 1.41421356) + 1.0); },
+               [](V x) { return relu(x) * (erf(x / 1.41421356) + 1.0) * 0.5; },
+               [](V x) { return x * 0.5 * (tanh((x + pow(x, 2) * 0.044715) * 0.79788456) + 1.0); },
+               [](V x) {
+                 const V gate = erf(x / 1.41421356);
+                 x.net->output(gate);
+                 return x * (gate + 1.0) * 0.5;
+               }},
+              "gelu");
+}
+
+TEST(Activations, SiluAndTheHardOnes) {
+  expect_all({[](V x) { return x * sigmoid(x); }, [](V x) { return sigmoid(x) * x; }}, "pointwise(silu)");
+  expect_all(
+      {[](V x) { return x * clip(x + 3.0, 0, 6) / 6.0; }, [](V x) { return (clip(3.0 + x, 0, 6) / 6.0) * x; },
+       [](V x) { return x * call(Fn::hard_sigmoid, {x, 1.0 / 6, 0.5}); }},
+      "pointwise(hard_swish)");
+  expect_all({[](V x) { return clip(x + 3.0, 0, 6) * (1.0 / 6); }}, "pointwise(hard_sigmoid)");
+  expect_none({[](V x) { return x * sigmoid(x * 1.702); }}, "silu");
+  expect_none(
+      {[](V x) { return x * call(Fn::hard_sigmoid, {x, 0.2, 0.5}); },
+       [](V x) { return x * clip(x + 3.0, 0, 5) / 6.0; }, [](V x) { return x * relu(x + 3.0) / 6.0; }},
+      "swish");
+}
+
+TEST(Norms, InAnySpelling) {
+  expect_all({[](V x) { return spelled_layer_norm(x, 1); },
+              [](V x) {
+                return pow(1e-5 + mean((x - mean(x, {1})) * (x - mean(x, {1})), {1}), -0.5) *
+                       (x - mean(x, {1}));
+              },
+              [](V x) {
+                const V centred = x - sum(x, {1}) / 8.0;
+                return centred / pow(sum(centred * centred, {1}) * 0.125 + 1e-3, 0.5);
+              }},
+             "norm");
+  expect_all({[](V x) { return x.net->weights({8}) * (x * (1.0 / sqrt(mean(pow(x, 2), {1}) + 1e-6))); },
+              [](V x) { return x / sqrt(mean(x * x, {0, 1})); }},
+             "rms_norm");
+}
+
+TEST(Norms, OverChannelsCostNoCopyBetweenConvolutions) {
+  EXPECT_EQ(layers({2, 8, 4, 4}, [](V x) { return conv(spelled_layer_norm(conv(x, 8), 1), 8); }),
+            "copy conv+bias norm conv+bias copy");
+}
+
+TEST(Norms, LoseTheCastsOfAHalfModel) {
+  Net net(DType::f16);
+  const V x = cast(net.input({3, 8}), DType::f32);
+  net.output(net.weights({8}) * cast(x * (1.0 / sqrt(mean(pow(x, 2), {1}) + 1e-6)), DType::f16));
+  EXPECT_EQ(layers(net), "rms_norm");
+}
+
+TEST(Norms, NearMisses) {
+  expect_none({[](V x) { return x / (sqrt(mean(x * x, {1})) + 1e-2); },
+               [](V x) { return x / sqrt(sum(x * x, {1}) / 7.0 + 1e-5); },
+               [](V x) { return relu(x) / sqrt(mean(x * x, {1}) + 1e-5); },
+               [](V x) {
+                 const V variance = mean(x * x, {1});
+                 x.net->output(variance);
+                 return x / sqrt(variance + 1e-5);
+               }},
+              "norm");
+  const auto other_axis = [](V x) {
+    const V centred = x - mean(x, {0});
+    return centred / sqrt(mean(centred * centred, {1}) + 1e-5);
+  };
+  EXPECT_EQ(layers({8, 8}, other_axis), "reduce pointwise(sub) rms_norm");
+}
+
+/// Attention over inputs of `shape`, with `middle` between the first matmul and the second.
+Net attention(const Make& middle, const Shape& shape = {2, 3, 4, 8}) {
+  Net net;
+  Shape order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order.back(), order[order.size() - 2]);
+  const V q = net.input(shape);
+  const V weights = middle(matmul(q, transpose(net.input(shape), order)));
+  net.output(matmul(weights, net.input(shape)));
+  return net;
+}
+
+V where(V condition, Term yes, Term no) { return call(Fn::select, {condition, yes, no}); }
+V padding(V scores) { return scores.net->input({2, 1, 1, 4}, DType::boolean); }
+V causal(V scores) { return scores.net->triangle(4, 1, 0, DType::boolean); }
+
+Shape mask_shape(const Net& net) {
+  const Graph graph = lowered(net).graph;
+  return graph[layer(graph, "softmax1").inputs.at(Attention::mask)].shape;
+}
+
+TEST(Attention, OfAnyRank) {
+  for (const Shape& shape : std::vector<Shape>{{4, 8}, {3, 4, 8}, {2, 3, 4, 8}, {2, 2, 3, 4, 8}}) {
+    EXPECT_EQ(layers(attention([](V s) { return softmax(s / 2.8); }, shape)), "attention");
+    EXPECT_EQ(layers(attention([](V s) { return softmax(s + s.net->weights({4, 4})); }, shape)),
+              "attention+mask");
+  }
+  EXPECT_EQ(layers(attention([](V s) { return softmax(s + s.net->weights({2, 1, 4, 4})); }, {2, 2, 3, 4, 8})),
+            "attention+mask");
+}
+
+TEST(Attention, WithMasksAddedOrSelected) {
+  EXPECT_EQ(layers(attention([](V s) { return softmax(where(padding(s), s * 0.3, -1e9)); })),
+            "pointwise(select) attention+mask");
+  EXPECT_EQ(layers(attention([](V s) { return softmax(where(padding(s), -HUGE_VAL, s)); })),
+            "pointwise(select) attention+mask");
+  EXPECT_EQ(layers(attention([](V s) { return softmax((s.net->input({4, 4}) + s) * 0.3); })),
+            "pointwise(mul) attention+mask");
+  EXPECT_EQ(
+      layers(attention([](V s) { return softmax(where(padding(s), s + s.net->weights({3, 4, 4}), -3e38)); })),
+      "pointwise(select) attention+mask");
+  const auto flattened = [](V s) {
+    return softmax(reshape(reshape(s, {2, 3, 4, 4}) + s.net->input({2, 1, 1, 4}), {6, 4, 4}));
+  };
+  EXPECT_EQ(layers(attention(flattened, {6, 4, 8})), "attention+mask");
+}
+
+TEST(Attention, WithKeysSharedByTheHeads) {
+  Net net;
+  const V shared = net.input({2, 1, 4, 8});
+  net.output(matmul(softmax(matmul(net.input({2, 3, 5, 8}), transpose(shared, {0, 1, 3, 2}))), shared));
+  EXPECT_EQ(layers(net), "attention");
+}
+
+TEST(Attention, FindsCausalMasks) {
+  EXPECT_EQ(layers(attention([](V s) { return softmax(where(causal(s), s, -1e4)); })), "attention+causal");
+  EXPECT_EQ(layers(attention([](V s) { return softmax(s + s.net->triangle(4, 0, -3e38)); })),
+            "attention+causal");
+  const auto both = [](double fill) {
+    return attention(
+        [=](V s) { return softmax(s + where(call(Fn::logical_and, {causal(s), padding(s)}), 0.0, fill)); });
+  };
+  EXPECT_EQ(layers(both(-HUGE_VAL)), "pointwise(select) attention+causal+mask");
+  EXPECT_EQ(mask_shape(both(-HUGE_VAL)), (Shape{2, 1, 1, 4}));
+  // With a finite fill, a row that is all padding attends to every key, later ones too.
+  EXPECT_EQ(layers(both(-3e38)), "pointwise(logical_and,select) attention+mask");
+  EXPECT_EQ(layers(attention([](V s) { return softmax(s + s.net->triangle(4, 0, -3)); })), "attention+mask");
+  EXPECT_EQ(layers(attention([](V s) { return softmax(where(causal(s), -1e9, s)); })), "attention+mask");
+}
+
+TEST(Attention, KeepsMasksSmall) {
+  EXPECT_EQ(
+      mask_shape(attention([](V s) { return softmax(s + expand(where(padding(s), 0.0, -1e9), s.shape())); })),
+      (Shape{2, 1, 1, 4}));
+  EXPECT_EQ(
+      mask_shape(attention([](V s) { return softmax(s + expand(s.net->weights({3, 1, 4}), s.shape())); })),
+      (Shape{1, 3, 1, 4}));
+  EXPECT_EQ(layers(attention([](V s) { return softmax(s + s.net->weights({2, 1, 4, 4}, 0)); })), "attention");
+}
+
+TEST(Attention, NearMisses) {
+  const std::vector<Make> middles{
+      [](V s) { return s.net->op(Softmax{2}, {s}); },
+      [](V s) { return s.net->op(Softmax{3, true}, {s}); },
+      [](V s) { return softmax(tanh(s)); },
+      [](V s) { return softmax(s * s.net->weights({4})); },
+      [](V s) { return softmax(s) * s.net->weights({4}); },
+      [](V s) { return softmax(where(padding(s), s, -2.0)); },
+      [](V s) { return softmax(where(causal(s), s, -1e4) + where(padding(s), 0.0, -1e4)); },
+      [](V s) { return where(call(Fn::is_nan, {softmax(s)}), 1.0, softmax(s)); },
+      [](V s) { return s.net->output(s), softmax(s); },
+      [](V s) { return s.net->output(softmax(s)), softmax(s); }};
+  for (size_t i = 0; i < middles.size(); ++i) {
+    EXPECT_EQ(layers(attention(middles[i])).find("attention"), std::string::npos) << "form " << i;
+  }
+}
+
+TEST(Attention, IsNotTwoLinearLayersAroundASoftmax) {
+  EXPECT_EQ(layers({2, 4, 8}, [](V x) { return linear(softmax(linear(x, 8)), 8); }),
+            "matmul+bias softmax matmul+bias");
+}
+
+TEST(Transformer, ALayerIsSevenKernelsAndTheMaskIsShared) {
+  Net net;
+  V x = layer_norm(net.input({2, 5, 16}));
+  const V keep = reshape(cast(net.input({2, 5}, DType::i64), DType::boolean), {2, 1, 1, 5});
+  for (int i = 0; i < 2; ++i) {
+    x = spelled_layer_norm(self_attention(x, 2, keep) + x, 2);
+    x = layer_norm(linear(spelled_gelu(linear(x, 32)), 16) + x);
+  }
+  net.output(x);
+  const std::string rest =
+      "attention+mask matmul+bias norm+residual matmul+bias+gelu matmul+bias norm+residual";
+  for (const std::string precision : {"fp32", "tf32", "fp16", "bf16"}) {
+    EXPECT_EQ(layers(net, "-precision=" + precision),
+              "norm matmul+bias pointwise(cast,select) " + rest + " matmul+bias " + rest);
+  }
+}
+
+}  // namespace
+}  // namespace ridgeline::test
