@@ -76,9 +76,11 @@ struct Builder::State {
   }
 };
 
-Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options)
-    : state_(new State{std::make_shared<Runtime>(device, options.threads), std::move(graph), model,
-                       options.constraints, TimingCache(options.timing_cache, device->info())}) {}
+Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options) {
+  TimingCache cache(options.timing_cache, device->info());
+  state_ = std::make_unique<State>(std::make_shared<Runtime>(std::move(device), options.threads),
+                                   std::move(graph), model, options.constraints, std::move(cache));
+}
 
 Builder::Builder(Builder&&) noexcept = default;
 Builder::~Builder() = default;

@@ -43,7 +43,7 @@ class Build : public Command {
     flags_.declare(parser);
     parser.add("-o,--output", engine_, "ENGINE", "The engine to write").required();
     route_.declare(parser);
-    parser.add("--select", route_.select, "", "How tactics are chosen (default: heuristic)")
+    parser.add("--select", route_.select, "MODE", "How tactics are chosen (default: heuristic)")
         .one_of(knobs::select.values());
     parser.add("--plan", plan_, "PLAN.json", "Rebuilds the engine that this plan describes")
         .excludes("--route")

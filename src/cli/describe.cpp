@@ -104,7 +104,8 @@ void print_summary(const Plan& plan) {
   }
   if (plan.evidence) add_evidence(rows, *plan.evidence);
   for (const Plan::Wide& wide : plan.kept_wide) {
-    rows.push_back({"kept wide", fmt::format("{}: {}", fmt::join(wide.nodes, ", "), wide.reason)});
+    rows.push_back({"kept wide", wide.reason + ':'});
+    for (const std::string& node : wide.nodes) rows.push_back({"", "  " + node});
   }
   Output::table(rows);
 }
