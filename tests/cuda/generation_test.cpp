@@ -14,8 +14,8 @@
 namespace ridgeline::cuda {
 namespace {
 
-const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &flash_generator,
-                                       &generic_generator};
+const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &wgmma_generator,
+                                       &flash_generator, &generic_generator};
 const Route default_route;
 const Target ampere{.capability = 86, .multiprocessors = 82, .shared_bytes = 99 * 1024};
 

@@ -93,6 +93,8 @@ void add_conv_cases(CaseTable& t) {
         {in({1, 8, 9, 7}), filters({8, 8, 3, 3}), bias(8), in({1, 8, 9, 7})});
   t.add("3x3_residual_relu_last", conv2d(1, 1, relu),
         {last({2, 64, 13, 11}), filters({32, 64, 3, 3}), bias(32), last({2, 32, 13, 11})}, {to_last});
+  t.add("stem_of_4_channels_last", conv2d(2, 3, relu),
+        {last({1, 4, 37, 30}), filters({24, 4, 7, 7}), bias(24)}, {to_last});
   t.add("3x3_stride_2_odd_channels_last", conv2d(2, 1, {Kind::leaky_relu, 0.1}),
         {last({1, 13, 15, 16}), filters({21, 13, 3, 3}), bias(21)}, {to_last});
   t.add("1x1_silu_last", conv2d(1, 0, silu), {last({2, 40, 7, 9}), filters({72, 40, 1, 1}), bias(72)},
@@ -139,6 +141,7 @@ void add_conv_cases(CaseTable& t) {
 void add_matmul_cases(CaseTable& t) {
   t.add("linear", MatMul{}, {in({2, 37, 96}), matrix(96, 136), bias(136)});
   t.add("linear_residual", MatMul{}, {in({130, 64}), matrix(64, 48), bias(48), in({130, 48})});
+  t.add("many_tiles", MatMul{silu}, {in({2100, 328}), matrix(328, 760), bias(760), in({2100, 760})});
   t.add("linear_gelu", MatMul{{Kind::gelu}}, {in({1, 50, 64}), matrix(64, 128), bias(128)});
   t.add("linear_gelu_tanh", MatMul{{Kind::gelu_tanh}}, {in({16, 32}), matrix(32, 64), bias(64)});
   t.add("odd_residual_relu", MatMul{relu}, {in({19, 45}), matrix(45, 23), bias(23), in({19, 23})});

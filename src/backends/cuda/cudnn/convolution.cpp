@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 #include <numeric>
 #include <utility>
@@ -93,6 +94,12 @@ void add_convolution(OperationGraph& graph, const Conv& conv, const GraphTensor&
 std::string_view convolution_obstacle(const Problem& problem, bool fused) {
   const Operand& w = *problem.inputs[Conv::w];
   if (!computes_in_f32(w.type)) return "it is asked only for FP32 and narrower floats";
+  // Some engines take addresses that are less aligned, and then fault or give wrong values.
+  const auto aligned = [](const std::optional<Operand>& operand) {
+    return !operand || operand->alignment == 16;
+  };
+  if (!std::ranges::all_of(problem.inputs, aligned) || !aligned(problem.outputs[0]))
+    return "it needs operands that are aligned to 16 bytes";
   if (!is_row_major(w.shape, w.layout)) return "it needs dense weights";
   if (!all_have(problem, is_row_major) && !(w.constant && all_have(problem, is_channels_last))) {
     return "it needs all operands row-major, or all with the channels last and constant weights";

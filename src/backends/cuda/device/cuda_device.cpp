@@ -56,6 +56,7 @@ class CudaDevice final : public Device {
     providers_.push_back(cublaslt_provider(gpu_));
     for (std::unique_ptr<Provider>& provider : cudnn_providers(gpu_))
       providers_.push_back(std::move(provider));
+    providers_.push_back(generated_provider(gpu_, wgmma_generator));
     providers_.push_back(generated_provider(gpu_, flash_generator));
     providers_.push_back(generated_provider(gpu_, generic_generator));
   }

@@ -50,14 +50,21 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
   for (const Slot slot : stage_.parameters) addresses.push_back(slot.address_in(arguments));
   std::vector<void*> parameters;
   for (const void*& address : addresses) parameters.push_back(static_cast<void*>(&address));
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
+  std::vector<cudaLaunchAttribute> attributes;
+  if (stage_.overlap) {
+    attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization});
+    attributes.back().val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (stage_.clustered) {
+    attributes.push_back({.id = cudaLaunchAttributeClusterDimension});
+    attributes.back().val.clusterDim = {1, static_cast<unsigned>(stage_.blocks_y), 1};
+  }
   const cudaLaunchConfig_t configuration{.gridDim = dim3(stage_.blocks, stage_.blocks_y),
                                          .blockDim = dim3(stage_.threads),
                                          .dynamicSmemBytes = static_cast<size_t>(stage_.shared_bytes),
                                          .stream = stream,
-                                         .attrs = &early,
-                                         .numAttrs = stage_.overlap ? 1U : 0U};
+                                         .attrs = attributes.data(),
+                                         .numAttrs = static_cast<unsigned>(attributes.size())};
   check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
 }
 

@@ -8,6 +8,8 @@ namespace ridgeline::cuda {
 extern const Generator depthwise_generator;
 /// Matmuls and 1x1 convolutions of few rows.
 extern const Generator skinny_generator;
+/// Matmuls and convolutions on Hopper's tensor cores, with their whole epilogue.
+extern const Generator wgmma_generator;
 /// Attention on tensor cores.
 extern const Generator flash_generator;
 /// Every operator, in any layout.

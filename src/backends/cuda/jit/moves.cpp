@@ -148,14 +148,14 @@ Stage stage_of(const Resize& op, const Request& request) {
     const ResizeTaps taps = resize_taps(op, axis, x.shape[axis]);
     if (taps.is_identity(x.shape[axis])) continue;
     if (loop.is_inner(axis)) loop.separate_lanes();
-    source.append(
-        fmt::format("__device__ const idx taps{}[] = {{{}}};\n", axis, fmt::join(taps.indices, ",")));
+    source.append(fmt::format("__device__ __align__(16) const idx taps{}[] = {{{}}};\n", axis,
+                              fmt::join(taps.indices, ",")));
     const std::string tap =
         taps.count == 1 ? fmt::format("c{}", axis) : fmt::format("c{0} * {1} + k{0}", axis, taps.count);
     coordinates[axis] = fmt::format("taps{}[{}]", axis, tap);
     if (taps.count == 1) continue;
-    source.append(
-        fmt::format("__device__ const f32 weights{}[] = {{{:a}}};\n", axis, fmt::join(taps.weights, ",")));
+    source.append(fmt::format("__device__ __align__(16) const f32 weights{}[] = {{{:a}}};\n", axis,
+                              fmt::join(taps.weights, ",")));
     tap_loops += fmt::format("UNROLL for (int k{0} = 0; k{0} < {1}; ++k{0})\n", axis, taps.count);
     weight += fmt::format(" * weights{}[{}]", axis, tap);
   }

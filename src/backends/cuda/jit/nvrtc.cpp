@@ -30,7 +30,9 @@ std::string compile_cubin(const std::string& source, int capability) {
   nvrtcProgram program = nullptr;
   check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<nvrtcProgram, nvrtcResult (*)(nvrtcProgram*)> owner(&program, nvrtcDestroyProgram);
-  const std::string architecture = fmt::format("--gpu-architecture=sm_{}", capability);
+  // Hopper's own instructions take the "a".
+  const std::string architecture =
+      fmt::format("--gpu-architecture=sm_{}{}", capability, capability == 90 ? "a" : "");
   const std::array options{architecture.c_str(), "--std=c++17", "--minimal",
                            "--device-as-default-execution-space", "--disable-warnings"};
   if (nvrtcCompileProgram(program, options.size(), options.data()) != NVRTC_SUCCESS) {

@@ -45,6 +45,8 @@ struct Stage {
   int64_t shared_bytes = 0;
   /// Whether it waits for the kernel before it by itself, and so may be launched early.
   bool overlap = false;
+  /// Whether the `blocks_y` blocks of one x form a cluster.
+  bool clustered = false;
 };
 
 /// A form of a constant input.

@@ -16,7 +16,8 @@ namespace {
 bool has_fast_form(const Op& op) {
   const auto in_program = [](const Pointwise& pointwise) {
     return std::ranges::any_of(pointwise.program, [](const Instruction& step) {
-      return step.fn == Fn::exp || step.fn == Fn::sigmoid || step.fn == Fn::silu || step.fn == Fn::gelu_tanh;
+      return step.fn == Fn::exp || step.fn == Fn::sigmoid || step.fn == Fn::silu || step.fn == Fn::gelu ||
+             step.fn == Fn::gelu_tanh;
     });
   };
   return std::visit(Overloaded{in_program, [](const Softmax&) { return true; },
@@ -38,7 +39,12 @@ Tactic generated_tactic(std::string_view provider, const Problem& problem, const
                         const Target& target) {
   Tactic tactic{std::string(provider)};
   if (target.capability >= 90 && knobs.on(knobs::dependent_launch)) tactic.settings["overlap"] = 1;
-  if (knobs.on(knobs::fast_math) && has_fast_form(problem.op)) tactic.settings["fast"] = 1;
+  const auto is_narrow = [](const Operand& output) {
+    return output.type == DType::f16 || output.type == DType::bf16;
+  };
+  const bool unseen =
+      knobs.get(knobs::fast_math) == "auto" && std::ranges::all_of(problem.outputs, is_narrow);
+  if ((unseen || knobs.on(knobs::fast_math)) && has_fast_form(problem.op)) tactic.settings["fast"] = 1;
   return tactic;
 }
 

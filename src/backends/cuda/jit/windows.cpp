@@ -68,14 +68,15 @@ Stage stage_of(const Pool& op, const Request& request) {
   const bool is_max = op.kind == Pool::Kind::max;
   return loop.finish(
       source,
-      fmt::format("UNROLL for (int i = 0; i < L; ++i) r[i] = {};\nidx taps = 0;\n{}{{\ntaps += {};\n"
-                  "if ({}) {{\nW values[L];\n{}UNROLL for (int i = 0; i < L; ++i) r[i] = {}(r[i], "
-                  "values[i]);\n}}\n}}\n{}",
-                  is_max ? "lowest<W>()" : "0", window.loops,
-                  op.count_padding ? window.inside_padding : window.inside, window.inside,
-                  loop.load("x", x, strides, offset_text(x.shape, strides, window.coordinates), "values"),
-                  is_max ? "fn_max" : "fn_add",
-                  is_max ? "" : "UNROLL for (int i = 0; i < L; ++i) r[i] = fn_div(r[i], W(taps));\n"),
+      fmt::format(
+          "UNROLL for (int i = 0; i < L; ++i) r[i] = {};\nidx taps = 0;\n{}{{\ntaps += {};\n"
+          "if ({}) {{\nW values[L];\n{}UNROLL for (int i = 0; i < L; ++i) r[i] = {}(r[i], "
+          "values[i]);\n}}\n}}\n{}",
+          is_max ? "lowest<W>()" : "0", window.loops,
+          op.count_padding ? window.inside_padding : window.inside, window.inside,
+          loop.load("x", x, strides, offset_text(x.shape, strides, window.coordinates), "values"),
+          is_max ? "fn_max" : "fn_add",
+          is_max ? "" : "UNROLL for (int i = 0; i < L; ++i) r[i] = fn_div(r[i], W(fn_max(taps, idx(1))));\n"),
       request.output());
 }
 

@@ -101,7 +101,7 @@ KERNEL {
     UNROLL for (int half = 0; half < 2; ++half) {
       peak[half] = across_lanes<4>(peak[half], [](f32 a, f32 b) { return fmaxf(a, b); });
       shift[half] = peak[half] == -infinity() ? 0 : peak[half];
-      shrink[half] = __expf(largest[half] - shift[half]);
+      shrink[half] = fast_exp(largest[half] - shift[half]);
       largest[half] = peak[half];
       total[half] *= shrink[half];
     }
@@ -114,7 +114,7 @@ KERNEL {
       UNROLL for (int i = 0; i < 4; ++i) {
         // The shift comes off before any scaling, or a mask of -3.4e38 would overflow.
         const f32* two = &scores[2 * step + i / 2][i % 2 * 2];
-        const f32 low = __expf(two[0] - shift[i % 2]), high = __expf(two[1] - shift[i % 2]);
+        const f32 low = fast_exp(two[0] - shift[i % 2]), high = fast_exp(two[1] - shift[i % 2]);
         total[i % 2] += low + high;
         weights[i] = convert_pair<q_t>(low, high);
       }

@@ -118,12 +118,31 @@ OF_REAL(fn_gelu, R(0.5) * x * (1 + erf(x * R(0.70710678118654752))))
 OF_REAL(fn_gelu_tanh, x / (1 + exp(R(-1.5957691216057308) * (x + R(0.044715) * x * x * x))))
 OF_REAL(fn_softplus, fn_relu(x) + log1p(exp(-fabs(x))))
 
+// The hardware's approximations, good to a few parts in a million.
+DEVICE f32 fast_exp(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950409F));
+  return x;
+}
+DEVICE f32 fast_reciprocal(f32 x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 #if FAST_MATH
-// The hardware's approximations, good to a few parts in a million. Overloads win over the templates.
-DEVICE f32 fn_exp(f32 x) { return __expf(x); }
-DEVICE f32 fn_sigmoid(f32 x) { return __fdividef(1, 1 + __expf(-x)); }
+// Overloads win over the templates.
+DEVICE f32 fn_exp(f32 x) { return fast_exp(x); }
+DEVICE f32 fn_sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp(-x)); }
 DEVICE f32 fn_silu(f32 x) { return x * fn_sigmoid(x); }
-DEVICE f32 fn_gelu_tanh(f32 x) { return x * fn_sigmoid(1.5957691216F * (x + 0.044715F * x * x * x)); }
+DEVICE f32 fn_gelu_tanh(f32 x) { return x * fn_sigmoid(x * (1.5957691216F + 0.0713548163F * x * x)); }
+/// By the rational form of the normal distribution's tail, which is within 1e-7 of it.
+DEVICE f32 fn_gelu(f32 x) {
+  const f32 t = fast_reciprocal(1 + 0.2316419F * fabsf(x));
+  const f32 series =
+      t *
+      (0.127414796F + t * (-0.142248368F + t * (0.7107068705F + t * (-0.7265760135F + t * 0.5307027145F))));
+  const f32 tail = series * fast_exp(-0.5F * x * x);
+  return x * (x < 0 ? tail : 1 - tail);
+}
 #endif
 
 PREDICATE fn_equal(T a, T b) { return a == b; }
