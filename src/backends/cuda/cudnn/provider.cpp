@@ -13,6 +13,9 @@
 namespace ridgeline::cuda {
 namespace {
 
+/// An engine that is compiled at run time takes a second or more to build, and the first is seldom beaten.
+constexpr int likely_compiled_engines = 2;
+
 /// A cuDNN handle serves one thread at a time. These are made as needed, and last as long as any plan does.
 class Handles {
  public:
@@ -99,12 +102,20 @@ class CudnnProvider final : public Provider {
         fused_ ? Tactic{std::string(name())} : generated_tactic(name(), problem, knobs, gpu_.target());
     const bool is_attention = std::holds_alternative<Attention>(problem.op);
     Offer made{.reason = "it has no engine for this problem at this precision"};
+    // Its fused engines take a depthwise layer for many small dense ones, at up to 20 times the time.
+    const auto* conv = std::get_if<Conv>(&problem.op);
+    const bool depthwise =
+        conv != nullptr && conv->groups > 1 && conv->groups == problem.inputs[Conv::x]->shape[1];
+    made.last_resort = fused_ && depthwise && !Epilogue::of(problem).empty();
+    int compiled = 0;
     for (const EngineChoice& engine : engines) {
       if (!is_exact_enough(engine, problem)) continue;
       if (engine.has(CUDNN_NUMERICAL_NOTE_WINOGRAD) && !knobs.on(knobs::cudnn_winograd)) continue;
       Tactic tactic = base;
       tactic.settings.insert(engine.settings.begin(), engine.settings.end());
       if (std::ranges::find(made.candidates, tactic, &Candidate::tactic) != made.candidates.end()) continue;
+      if (depth == Depth::likely && engine.compiled_at_run_time && ++compiled > likely_compiled_engines)
+        continue;
       std::string algorithm = is_attention ? "fused attention" : engine.algorithm();
       if (!fused_) algorithm += ", then a generated epilogue";
       made.candidates.push_back(

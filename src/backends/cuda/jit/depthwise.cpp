@@ -49,7 +49,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const Operand& y = problem.outputs[0];
   const int64_t width = y.shape.back();
   const int64_t widest = y.type == DType::f32 ? 4 : 8;
-  const int64_t wide_tile = width % 7 == 0 ? 7 : 4;
+  const int64_t wide_tile = std::get<Conv>(problem.op).strides.back() > 1 ? 2 : width % 7 == 0 ? 7 : 4;
   // From the most reuse to the most threads. The first guess is the first that still fills the GPU.
   std::vector<std::pair<int64_t, int64_t>> shapes{{4, wide_tile}, {4, 4}, {2, wide_tile},
                                                   {4, 2},         {2, 2}, {2, 1}};

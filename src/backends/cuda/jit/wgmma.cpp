@@ -95,14 +95,16 @@ struct Tiling {
     return std::max(std::min(stages, slices(product)) * stage_bytes(), m * (n + 8) * 4);
   }
 
-  /// Clock cycles, roughly: only the order among tilings matters. A slice takes as long as its reads from L2
-  /// or its products, and blocks that share a multiprocessor hide each other's waits.
+  /// Nanoseconds, from a least-squares fit to the layers of common models on an H100. Only the order among
+  /// tilings matters. Blocks that share a multiprocessor take turns at reading and finishing, and hide each
+  /// other's waits. Large clusters leave some multiprocessors unused.
   double cost(const Product& product, const Target& target) const {
-    const auto area = static_cast<double>(m * n);
-    const double slice = std::max(static_cast<double>(stage_bytes()) / 48, area / 28);
-    const double busy = static_cast<double>(slices(product)) * slice + area * (split == 1 ? 0.12 : 0.2);
-    const double waiting = static_cast<double>(slices(product)) * 100 + (split == 1 ? 1200 : 2200);
-    const int64_t turns = ceil_div(blocks(product), target.multiprocessors);
+    const double busy = 1.23 * static_cast<double>(slices(product) * (m + n)) +
+                        (split == 1 ? 0.14 : 0.2) * static_cast<double>(m * n);
+    const double waiting =
+        static_cast<double>(slices(product)) * (47 + 0.73 * static_cast<double>(n)) + (split == 1 ? 0 : 1500);
+    const int64_t turns =
+        ceil_div(blocks(product), split <= 2 ? target.multiprocessors : target.multiprocessors * 10 / 11);
     const int64_t resident = std::clamp<int64_t>(target.shared_bytes / shared_bytes(product), 1, 4);
     return static_cast<double>(turns) * busy + static_cast<double>(ceil_div(turns, resident)) * waiting;
   }

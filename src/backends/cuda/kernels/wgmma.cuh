@@ -115,6 +115,14 @@ KERNEL {
     }
   };
 
+  f32 sums[TILE_N / 2] = {};
+#if HAS_bias
+  UNROLL for (int i = 0; i < TILE_N / 2; ++i) {
+    const idx n = first_n + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
+    if (blockIdx.y == 0 && (N % TILE_N == 0 || n < N)) sums[i] = bias[n];
+  }
+#endif
+
   await_inputs();
   UNROLL for (int slice = 0; slice < STAGES - 1; ++slice) {
     if (slice < SLICES) copy_windows(slice, slice);
@@ -131,7 +139,6 @@ KERNEL {
   }
 #endif
 
-  f32 sums[TILE_N / 2] = {};
   for (int slice = 0, stage = 0, free_stage = STAGES - 1; slice < SLICES; ++slice) {
     await_copies<STAGES - 2>();
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
@@ -160,9 +167,6 @@ KERNEL {
 
   for_my_outputs([&](int round, int row, int column, idx place) {
     f32 result[V] = {}, term[V];
-#if HAS_bias
-    load<V>(bias + first_n + column, result);
-#endif
     UNROLL for (int block = 0; block < SPLIT; ++block) {
       load<V>(in_block(tile + row * PITCH + column, block), term);
       UNROLL for (int i = 0; i < V; ++i) result[i] += term[i];
@@ -175,5 +179,7 @@ KERNEL {
     UNROLL for (int i = 0; i < V; ++i) result[i] = activate(result[i]);
     store<V>(y + place, result);
   });
-  if constexpr (SPLIT > 1) await_cluster();  // the others still read this block's memory
+  // The others still read this block's memory. They need none of its stores, so it does not wait for those.
+  if constexpr (SPLIT > 1)
+    asm volatile("barrier.cluster.arrive.relaxed;\nbarrier.cluster.wait;" ::: "memory");
 }
