@@ -174,8 +174,11 @@ class AutoSearch {
       }
     }
 
-    // Gains that are each lost in the noise may stand out together.
+    // Gains that are each lost in the noise may stand out together, that of measuring tactics among them.
     Route together = best();
+    if (!slight.empty() && lists(select_, "measure") && together.get(knobs::select) == "heuristic") {
+      slight.push_back({select_, "measure"});
+    }
     for (const Change& change : slight) together = changed(together, change);
     return explorer_.attempt(together, change_share()) != nullptr;
   }

@@ -46,7 +46,7 @@ bool Ledger::competes(const Trial& trial) const {
 
 const Trial& Ledger::original(const Trial& trial) const {
   const Trial* first = standings().find(trial.same_as);
-  return first != nullptr ? *first : trial;
+  return *(first != nullptr ? first : standings().find(trial.id));
 }
 
 Comparison Ledger::compare(const Trial& trial, const Trial& other) const {

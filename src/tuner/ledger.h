@@ -35,7 +35,7 @@ class Ledger {
   Comparison compare(const Trial& trial, const Trial& other) const;
   /// The admitted trials that may yet prove fastest, at most `count`: the incumbent, then the fastest others.
   std::vector<const Trial*> contenders(size_t count) const;
-  /// The one whose plan and results `trial` has.
+  /// The one whose plan and results `trial` has. Both are in the ledger.
   const Trial& original(const Trial& trial) const;
   /// Whether `trial` would take the lead from `incumbent`. Both were measured.
   bool displaces(const Trial& trial, const Trial& incumbent) const;

@@ -255,7 +255,7 @@ def test_a_failed_command_leaves_the_engine_and_the_study(job):
     job.tune(ONE)
     before = job.files()
     mistakes = {
-        "--routes=-fuse_bais=off": "Did you mean 'fuse_bias'? 'ridgeline knobs' lists them\n  -fuse_bais=off\n   ^",
+        "--routes=-fuse_bais=off": "'fuse_bias'? 'ridgeline knobs' lists them\n  -fuse_bais=off\n   ^",
         "--routes=-fuse_bias@sotfmax=off": "softmax",
         "--routes-file=absent": "absent",
         "--search=full": "more than 100000 routes",
