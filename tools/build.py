@@ -39,7 +39,7 @@ def configure(options: Options) -> Path:
     toolchain = deps.toolchain()
     cmake, env = toolchain / "bin/cmake", environment(toolchain)
     stamp = BUILD / "dependencies.txt"
-    wanted = "\n".join([str(toolchain), *deps.pins("toolchain"), *deps.pins("cudnn-frontend")])
+    wanted = "\n".join([str(toolchain), *deps.pins("toolchain")])
     stale = not stamp.exists() or stamp.read_text() != wanted
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
@@ -47,7 +47,6 @@ def configure(options: Options) -> Path:
         "CMAKE_CXX_COMPILER_LAUNCHER": toolchain / "bin/ccache",
         "CMAKE_PREFIX_PATH": toolchain,
         "RIDGELINE_CUDA": "ON" if options.cuda else "OFF",
-        "RIDGELINE_CUDNN_FRONTEND": deps.cudnn_frontend(),
         "RIDGELINE_TESTS": "ON" if options.tests else "OFF",
     }
     flags = [f"-D{name}={value}" for name, value in settings.items()]

@@ -38,10 +38,6 @@ def install_venv(folder: Path, packages: list[str]) -> None:
     run([folder / "bin/python", *PIP_INSTALL, *packages])
 
 
-def install_wheels(folder: Path, packages: list[str]) -> None:
-    run([python(), *PIP_INSTALL, "--no-deps", "--target", folder, *packages])
-
-
 def install_conda(folder: Path, packages: list[str]) -> None:
     if micromamba := shutil.which("micromamba"):
         channel = ["--override-channels", "--channel", "conda-forge"]
@@ -63,8 +59,3 @@ def toolchain() -> Path:
 def clang() -> Path:
     """The prefix that holds clang-format and clang-tidy."""
     return ensure("clang", install_conda)
-
-
-def cudnn_frontend() -> Path:
-    """The folder that holds cudnn_frontend.h."""
-    return ensure("cudnn-frontend", install_wheels) / "include"

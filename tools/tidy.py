@@ -66,7 +66,7 @@ def tidy(files: Sequence[Path], toolchain: Path, jobs: int) -> bool:
     command = [str(deps.clang() / "bin/clang-tidy"), "-p", str(BUILD), "--quiet"]
     command += [f"--extra-arg={flag}" for flag in compiler_flags]
     # The pins stand for the linter itself and for the libraries' headers.
-    settings = [*command, *deps.pins("clang"), *deps.pins("toolchain"), *deps.pins("cudnn-frontend")]
+    settings = [*command, *deps.pins("clang"), *deps.pins("toolchain")]
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     units = [Unit(Path(entry["file"]), entry["command"]) for entry in entries]

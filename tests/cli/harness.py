@@ -96,6 +96,8 @@ def save_model(
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     del model.graph.value_info[:]
+    for output in model.graph.output:  # some releases of onnx infer nothing for GroupNormalization
+        output.type.tensor_type.elem_type = output.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)
     return path

@@ -42,6 +42,31 @@ std::vector<Descriptor> ask(const Descriptor& graph, cudnnBackendHeurMode_t mode
   return {};
 }
 
+/// The engine, if it takes the graph, with its knobs at their defaults unless `knobs` sets them.
+Descriptor configuration_of(const Descriptor& graph, int64_t engine,
+                            const std::vector<Descriptor>& knobs = {}) {
+  Descriptor configuration(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+  configuration.set(CUDNN_ATTR_ENGINECFG_ENGINE, Descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR)
+                                                     .set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph)
+                                                     .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, engine)
+                                                     .finalize());
+  if (!knobs.empty()) configuration.set(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, knobs);
+  return configuration.finalize();
+}
+
+/// On recent GPUs no heuristic lists these.
+void add_winograd_engines(const Descriptor& graph, std::vector<EngineChoice>& choices) {
+  const int64_t count = graph.number(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
+  for (int64_t engine = 0; engine < count; ++engine) {
+    try {
+      EngineChoice choice = choice_of(configuration_of(graph, engine));
+      if (choice.has(CUDNN_NUMERICAL_NOTE_WINOGRAD)) choices.push_back(std::move(choice));
+    } catch (const InternalError&) {
+      continue;  // most engines are for other problems
+    }
+  }
+}
+
 }  // namespace
 
 bool EngineChoice::has(cudnnBackendNumericalNote_t note) const {
@@ -62,16 +87,11 @@ std::vector<EngineChoice> rank_engines(const Descriptor& graph, Depth depth) {
     if (mode == CUDNN_HEUR_MODE_B && depth == Depth::likely) continue;  // it takes milliseconds
     for (const Descriptor& configuration : ask(graph, mode)) choices.push_back(choice_of(configuration));
   }
+  if (depth == Depth::all) add_winograd_engines(graph, choices);
   return choices;
 }
 
 Descriptor execution_plan(const Descriptor& graph, const Tactic& tactic, cudnnHandle_t handle) {
-  Descriptor configuration(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
-  configuration.set(CUDNN_ATTR_ENGINECFG_ENGINE,
-                    Descriptor(CUDNN_BACKEND_ENGINE_DESCRIPTOR)
-                        .set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph)
-                        .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, tactic.get("engine"))
-                        .finalize());
   std::vector<Descriptor> knobs;
   for (int type = 0; type < CUDNN_KNOB_TYPE_COUNTS; ++type) {
     if (!tactic.settings.contains(knob_name(type))) continue;
@@ -81,9 +101,8 @@ Descriptor execution_plan(const Descriptor& graph, const Tactic& tactic, cudnnHa
                         .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, tactic.get(knob_name(type)))
                         .finalize());
   }
-  if (!knobs.empty()) configuration.set(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, knobs);
   return Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-      .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration.finalize())
+      .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration_of(graph, tactic.get("engine"), knobs))
       .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .finalize();
 }

@@ -16,7 +16,7 @@ struct EngineChoice {
   std::string algorithm() const;
 };
 
-/// What cuDNN's heuristics list for a finished graph, the best first.
+/// What cuDNN's heuristics list for a finished graph, the best first. `Depth::all` adds its Winograd engines.
 std::vector<EngineChoice> rank_engines(const Descriptor& graph, Depth depth);
 
 /// The execution plan that `tactic`'s settings name.

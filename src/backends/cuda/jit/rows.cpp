@@ -63,6 +63,10 @@ Stage finish_rows(Source& source, const Request& request) {
 Stage stage_of(const Norm& op, const Request& request) {
   Source source(request.problem, request.tactic, request.target);
   source.constant("CENTRED", op.kind == Norm::Kind::layer ? 1 : 0);
+  const auto is_known = [&](size_t index) {
+    return request.problem.input(index) == nullptr || request.input(index).constant;
+  };
+  source.constant("CONSTANT_AFFINE", is_known(Norm::scale) && is_known(Norm::bias) ? 1 : 0);
   source.real_constant("EPSILON", op.epsilon);
   return finish_rows(source, request);
 }

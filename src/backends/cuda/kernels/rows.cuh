@@ -39,7 +39,7 @@ KERNEL {
     for (idx slot = 0; slot < SLOTS; ++slot) {
       if (!inside(slot)) continue;
       if constexpr (!RESIDENT) fetch(column_of(slot), kept[0]);
-      visit(column_of(slot), kept[RESIDENT ? slot : 0]);
+      visit(slot, kept[RESIDENT ? slot : 0]);
     }
   };
   const auto total = [&](auto term) {
@@ -47,6 +47,26 @@ KERNEL {
     each([&](idx, const W* values) { UNROLL for (int i = 0; i < V; ++i) sum += term(values[i]); });
     return across_row(sum, [](W a, W b) { return a + b; });
   };
+
+#if !SOFTMAX
+  const auto fetch_affine = [&](idx column, W* scales, W* biases) {
+    UNROLL for (int i = 0; i < V; ++i) scales[i] = 1, biases[i] = -0.0F;
+#ifdef LOAD_scale
+    LOAD_scale(row, column, scales);
+#endif
+#ifdef LOAD_bias
+    LOAD_bias(row, column, biases);
+#endif
+  };
+  // A few constant scales and biases are read while the kernel before still runs.
+  constexpr bool EARLY = CONSTANT_AFFINE && SLOTS * V <= 16;
+  W scales[EARLY ? SLOTS : 1][V], biases[EARLY ? SLOTS : 1][V];
+  if constexpr (EARLY) {
+    UNROLL for (idx slot = 0; slot < SLOTS; ++slot) {
+      if (inside(slot)) fetch_affine(column_of(slot), scales[slot], biases[slot]);
+    }
+  }
+#endif
 
   await_inputs();
   if constexpr (RESIDENT) {
@@ -61,7 +81,8 @@ KERNEL {
   largest = across_row(largest, [](W a, W b) { return fmax(a, b); });
   const W sum = total([&](W value) { return fn_exp(value - largest); });
   const W divisor = LOG ? log(sum) : 1 / sum;
-  each([&](idx column, const W* values) {
+  each([&](idx slot, const W* values) {
+    const idx column = column_of(slot);
     W result[V];
     UNROLL for (int i = 0; i < V; ++i) {
       result[i] = LOG ? values[i] - largest - divisor : fn_exp(values[i] - largest) * divisor;
@@ -76,17 +97,12 @@ KERNEL {
   const auto deviation = [&](W value) { return value - origin[0] - mean; };
   const W squares = total([&](W value) { return deviation(value) * deviation(value); });
   const W factor = rsqrt(squares * W(1.0 / COLUMNS) + EPSILON);
-  each([&](idx column, const W* values) {
-    W result[V], other[V];
-    UNROLL for (int i = 0; i < V; ++i) result[i] = deviation(values[i]) * factor;
-#ifdef LOAD_scale
-    LOAD_scale(row, column, other);
-    UNROLL for (int i = 0; i < V; ++i) result[i] *= other[i];
-#endif
-#ifdef LOAD_bias
-    LOAD_bias(row, column, other);
-    UNROLL for (int i = 0; i < V; ++i) result[i] += other[i];
-#endif
+  each([&](idx slot, const W* values) {
+    const idx column = column_of(slot), place = EARLY ? slot : 0;
+    if constexpr (!EARLY) fetch_affine(column, scales[0], biases[0]);
+    W result[V];
+    UNROLL for (int i = 0; i < V; ++i) result[i] =
+        deviation(values[i]) * factor * scales[place][i] + biases[place][i];
     if (live) STORE_y(row, column, result);
 #ifdef STORE_sum
     if (live) STORE_sum(row, column, values);

@@ -7,11 +7,17 @@ KERNEL {
   const int lane = threadIdx.x % LANES;
   f32 sums[M] = {};
 
+  // The first weights are read while the kernel before still runs.
+  f32 weights[V];
+  if (lane * V < K) load<V>(b + column * K + lane * V, weights);
   await_inputs();
+  f32 offset = 0;
+#if HAS_bias
+  offset = widen(bias[column]);
+#endif
 #pragma unroll 4
   for (idx k = lane * V; k < K; k += LANES * V) {
-    f32 weights[V];
-    load<V>(b + column * K + k, weights);
+    if (k >= LANES * V) load<V>(b + column * K + k, weights);
     UNROLL for (int m = 0; m < M; ++m) {
       f32 values[V];
       load<V>(a + m * A_STRIDE + k, values);
@@ -40,9 +46,7 @@ KERNEL {
     f32 sum = 0;
     UNROLL for (int m = first; m < M && m < first + LANES; ++m) sum = m == row ? sums[m] : sum;
     if (row >= M || wanted >= N) break;
-#if HAS_bias
-    sum += widen(bias[column]);
-#endif
+    sum += offset;
 #if HAS_residual
     sum += widen(residual[row * N + column]);
 #endif
