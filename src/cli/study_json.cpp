@@ -84,7 +84,7 @@ json summary_json(const Standings& standings) {
     speedups = {{"total", speedup.total},
                 {"precision", speedup.from_precision ? json(*speedup.from_precision) : json()},
                 {"other_knobs", speedup.from_precision ? json(speedup.from_other_knobs()) : json()}};
-    const Route route = parse_route(winner->route);
+    const Route route = standings.acting_route(*winner);
     for (const Route::Setting& setting : route.settings()) {
       knobs.push_back({{"name", setting.knob->name},
                        {"layers", text_or_null(setting.glob)},

@@ -69,7 +69,7 @@ void print_winner(const Standings& standings, const Trial& winner) {
     if (standings.run().finalists.empty()) Output::line("The finalists were not timed again.");
     Output::line("Knobs that differ from the default:");
     Table knobs;
-    const Route route = parse_route(winner.route);
+    const Route route = standings.acting_route(winner);
     for (const Route::Setting& setting : route.settings()) {
       const Axis axis{setting.knob, setting.glob, {setting.value}};
       knobs.push_back(
@@ -101,10 +101,11 @@ void print_verdict(const Standings& standings) {
   const Run& run = standings.run();
   const auto repeats =
       std::ranges::count_if(standings.trials(), [](const Trial& trial) { return trial.same_as != 0; });
-  Output::line(fmt::format("Tried {} routes with {} distinct plans on {}{}: {}.", standings.trials().size(),
-                           standings.trials().size() - repeats, run.conditions.at("device"),
-                           run.seconds > 0 ? fmt::format(" in {:.1f} s", run.seconds) : "",
-                           ending_words(run.ending)));
+  Output::line(fmt::format(
+      "Tried {} routes{} on {}{}: {}.", standings.trials().size(),
+      repeats > 0 ? fmt::format(" with {} distinct plans", standings.trials().size() - repeats) : "",
+      run.conditions.at("device"), run.seconds > 0 ? fmt::format(" in {:.1f} s", run.seconds) : "",
+      ending_words(run.ending)));
   Output::line();
   if (const Trial* winner = standings.find(run.winner)) {
     print_winner(standings, *winner);

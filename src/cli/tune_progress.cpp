@@ -83,6 +83,12 @@ void TuneProgress::finished(const Standings& standings, const Trial& trial, bool
   if (!bar_) last_shown_ = seconds();
 }
 
+void TuneProgress::passed_over(const std::string& route, int64_t same_as) {
+  if (!log::verbose()) return;
+  say(fmt::format("[{:5.1f} s] passed over {}: the plan of trial {}", seconds(), route_words(route),
+                  same_as));
+}
+
 void TuneProgress::say(std::string_view line) {
   clear();
   log::note(line);

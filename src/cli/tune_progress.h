@@ -28,6 +28,7 @@ class TuneProgress : public TunerHost {
   bool interrupted() const override;
   void working(std::string_view subject, std::string_view activity) override;
   void finished(const Standings& standings, const Trial& trial, bool leads) override;
+  void passed_over(const std::string& route, int64_t same_as) override;
 
   void say(std::string_view line);
   /// Takes the bar off the screen until there is more work.

@@ -27,6 +27,13 @@ const Trial& Ledger::add(Trial trial) {
   return added;
 }
 
+const Trial& Ledger::add_repeat(Trial repeat) {
+  repeat.id = trials_.back().id + 1;
+  const Trial& added = repeats_.emplace_back(std::move(repeat));
+  by_route_[added.route] = &added;
+  return added;
+}
+
 const Trial* Ledger::latest(const Route& route) const {
   const auto found = by_route_.find(route_text(route));
   if (found == by_route_.end()) return nullptr;

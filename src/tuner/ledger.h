@@ -18,6 +18,9 @@ class Ledger {
   Standings standings() const { return {run_, trials_}; }
 
   const Trial& add(Trial trial);
+  /// Remembers a route that has an earlier trial's plan, without counting it among the trials. Its id is that
+  /// of the next trial, and tells only when it was tried.
+  const Trial& add_repeat(Trial repeat);
 
   /// Null until the default route is measured.
   const Trial* incumbent() const { return incumbent_; }
@@ -44,6 +47,7 @@ class Ledger {
   const Run& run_;
   Expression space_;
   std::deque<Trial> trials_;
+  std::deque<Trial> repeats_;
   std::map<std::string, const Trial*> by_route_;
   std::map<std::string, const Trial*> by_plan_;
   std::map<std::string, int> failures_;

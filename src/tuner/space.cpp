@@ -101,6 +101,14 @@ bool allows(const Expression& space, const Route& route) {
   return std::ranges::all_of(route.settings(), listed) && std::ranges::all_of(space, kept);
 }
 
+Route without(const Route& route, const Route::Setting& dropped) {
+  Route result;
+  for (const Route::Setting& setting : route.settings()) {
+    if (setting != dropped) result = result.with(*setting.knob, setting.value, setting.glob);
+  }
+  return result;
+}
+
 Route precision_only(const Route& route) {
   Route result;
   for (const Route::Setting& setting : route.settings()) {

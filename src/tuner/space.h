@@ -30,6 +30,9 @@ Route moved_into(const Expression& space, const Route& route);
 /// Whether `route` has the space's pins, and sets nothing that the space does not list.
 bool allows(const Expression& space, const Route& route);
 
+/// `route` with all of its other settings, in their order.
+Route without(const Route& route, const Route::Setting& dropped);
+
 /// The default route at the precisions of `route`.
 Route precision_only(const Route& route);
 

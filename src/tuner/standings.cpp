@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "knobs/route_text.h"
+
 namespace ridgeline {
 
 const Trial* Standings::find(int64_t id) const {
@@ -14,6 +16,23 @@ const Trial* Standings::default_trial() const {
   const auto found = std::ranges::find_if(
       trials_, [](const Trial& trial) { return trial.route.empty() && trial.measured(); });
   return found == trials_.end() ? nullptr : &*found;
+}
+
+Route Standings::acting_route(const Trial& trial) const {
+  const Route whole = parse_route(trial.route);
+  const auto in_whole = [&](const Route::Setting& setting) {
+    return std::ranges::count(whole.settings(), setting) > 0;
+  };
+  Route shortest = whole;
+  for (const Trial& other : trials_) {
+    if (other.same_as != trial.id) continue;
+    const Route route = parse_route(other.route);
+    if (route.settings().size() < shortest.settings().size() &&
+        std::ranges::all_of(route.settings(), in_whole)) {
+      shortest = route;
+    }
+  }
+  return shortest;
 }
 
 const Finalist* Standings::finalist(const Trial& trial) const {

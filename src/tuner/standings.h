@@ -20,6 +20,9 @@ class Standings {
   const Trial* find(int64_t id) const;
   const Trial* default_trial() const;
 
+  /// The trial's route, less the settings without which a later trial had the same plan.
+  Route acting_route(const Trial& trial) const;
+
   /// Null if neither the trial nor one with its plan was in the finals.
   const Finalist* finalist(const Trial& trial) const;
   /// A measured trial's time over the default route's, from the finals if it was in them.

@@ -92,6 +92,10 @@ class TrialRunner {
 
   /// It starts no measurement of tactics after `seconds`.
   virtual Planned plan(const Route& route, double seconds, const Tick& tick) = 0;
+  /// That of the plan that `route` has with the tactics measured so far.
+  virtual std::string fingerprint(const Route& route, const Tick& tick) {
+    return plan(route, 0, tick).fingerprint;
+  }
   /// Runs every sample.
   virtual Checked check(const std::string& plan, const Tick& tick) = 0;
   /// In each round, every plan has one short turn.

@@ -55,6 +55,7 @@ class Tuner : public Explorer {
       run_.ending = Ending::worker_lost;
     }
     crown();
+    if (run_.winner != 0) find_idle_knobs(*ledger_.standings().find(run_.winner));
     run_.seconds = host_.seconds();
     slot_.finish_run(run_);
     return ledger_.trials();
@@ -185,6 +186,11 @@ class Tuner : public Explorer {
   }
 
   const Trial& record(Trial trial, const std::string& plan) {
+    // The other searches account for every route that the user listed.
+    if (trial.same_as != 0 && run_.search == Search::automatic) {
+      host_.passed_over(trial.route, trial.same_as);
+      return ledger_.add_repeat(std::move(trial));
+    }
     slot_.add_trial(run_, trial, plan);
     const Trial& added = ledger_.add(std::move(trial));
     host_.finished(ledger_.standings(), added, &added == ledger_.incumbent());
@@ -284,7 +290,43 @@ class Tuner : public Explorer {
     if (winner == nullptr) return;
     run_.winner = winner->id;
     const Trial* baseline = ledger_.latest(precision_only(parse_route(winner->route)));
-    if (baseline != nullptr && baseline->measured()) run_.precision_baseline = baseline->id;
+    if (baseline != nullptr && baseline->measured()) run_.precision_baseline = ledger_.original(*baseline).id;
+  }
+
+  bool has_plan_of(const Trial& winner, const Route& route) {
+    const Trial* known = ledger_.latest(route);
+    if (known != nullptr && known->fingerprint == winner.fingerprint) return true;
+    if (known != nullptr && known->unmeasured == 0 && winner.unmeasured == 0) return false;
+    if (route == Route() || run_.ending == Ending::worker_lost || host_.interrupted() ||
+        host_.seconds() >= end_) {
+      return false;
+    }
+    try {
+      return runner_.fingerprint(route, ticker("the winner's knobs")) == winner.fingerprint;
+    } catch (const TrialFailure&) {
+      return false;
+    } catch (const RunnerLost&) {
+      return false;
+    } catch (const Stop&) {
+      return false;
+    }
+  }
+
+  /// A pin may never have acted, and a later change may have left an earlier one nothing to act on. If the
+  /// winner has such settings, its route without them is stored as a repeat of it.
+  void find_idle_knobs(const Trial& winner) {
+    const Route known = ledger_.standings().acting_route(winner);
+    Route route = known;
+    for (const Route::Setting& setting : known.settings()) {
+      if (has_plan_of(winner, without(route, setting))) route = without(route, setting);
+    }
+    if (route == known) return;
+    Trial repeat = winner;
+    repeat.route = route_text(route);
+    repeat.same_as = winner.id;
+    repeat.seconds = 0;
+    slot_.add_trial(run_, repeat, "");
+    ledger_.add(std::move(repeat));
   }
 
   Run& run_;

@@ -21,6 +21,8 @@ class TunerHost {
   virtual void working(std::string_view subject, std::string_view activity) = 0;
   /// The trial is in the study. `leads` if it is now the incumbent.
   virtual void finished(const Standings& standings, const Trial& trial, bool leads) = 0;
+  /// `auto` found that the route has the plan of trial `same_as`, so it is no trial.
+  virtual void passed_over(const std::string& route, int64_t same_as) = 0;
 };
 
 /// Searches `run.space`, holds the finals and stores the result, in `run` and in the study. Trials that the

@@ -108,7 +108,9 @@ def test_the_engine_meets_the_tolerance_and_its_plan_rebuilds_it(job, ridgeline,
     assert summary["default"]["loss"] == 0
     speedup = summary["speedup"]
     assert speedup["total"] == pytest.approx(speedup["precision"] * speedup["other_knobs"])
-    assert " ".join(f"-{k['name']}={k['value']}" for k in summary["knobs"]) == summary["winner"]["route"]
+    knobs = " ".join(f"-{k['name']}={k['value']}" for k in summary["knobs"])
+    winner = summary["winner"]["id"]
+    assert knobs in [t["route"] for t in summary["trials"] if winner in (t["id"], t["same_plan_as"])]
     assert job.trials() == summary["trials"]
     assert set(job.files()) == {"engine", "engine.study"}
 
@@ -126,6 +128,14 @@ def test_the_summary_says_what_won_and_what_was_excluded(job):
     assert "Excluded: 1 of 2 routes" in result.stdout
     assert "trial 2: -tactic@softmax=nonesuch: refused: tactic 'nonesuch' does not fit" in result.stderr
     assert "does not fit" in job.ridgeline("inspect", job.study).stdout
+
+
+def test_auto_passes_over_knobs_that_cannot_touch_the_model(job):
+    routes = "--routes=-gelu=* -fuse_bias=*"
+    result = job.tune(routes)
+    assert "gelu" not in result.stderr + result.stdout
+    assert [trial["route"] for trial in job.trials()] == ["", "-fuse_bias=off"]
+    assert "passed over -gelu=tanh: the plan of trial 1" in job.tune(routes, "--verbose").stderr
 
 
 def test_the_samples_own_outputs_are_the_reference(job):

@@ -40,15 +40,16 @@ class Simulation : public TrialRunner, public TunerHost {
   std::vector<std::string> checked;
 
   Planned plan(const Route& route, double seconds, const Tick& tick) override {
-    std::string text = route_text(route);
-    planned.push_back(text);
-    for (const std::string& setting : idle) {
-      if (const size_t at = text.find(setting); at != std::string::npos) text.erase(at, setting.size());
-    }
-    text = route_text(parse_route(text));
+    planned.push_back(route_text(route));
+    const std::string text = plan_of(route);
     const double needed = figures(text).measuring_seconds;
     work(0.01 + std::min(seconds, needed), tick);
     return {text, "plan " + text, needed > seconds ? 1 : 0};
+  }
+
+  std::string fingerprint(const Route& route, const Tick& tick) override {
+    work(0.01, tick);
+    return "plan " + plan_of(route);
   }
 
   Checked check(const std::string& plan, const Tick& tick) override {
@@ -77,8 +78,17 @@ class Simulation : public TrialRunner, public TunerHost {
   void finished(const Standings& /*standings*/, const Trial& trial, bool /*leads*/) override {
     on_trial(trial);
   }
+  void passed_over(const std::string& /*route*/, int64_t /*same_as*/) override {}
 
  private:
+  std::string plan_of(const Route& route) const {
+    std::string text = route_text(route);
+    for (const std::string& setting : idle) {
+      if (const size_t at = text.find(setting); at != std::string::npos) text.erase(at, setting.size());
+    }
+    return route_text(parse_route(text));
+  }
+
   Figures figures(const std::string& plan) const {
     Figures all;
     for (const auto& [setting, effect] : effects) {

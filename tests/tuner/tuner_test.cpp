@@ -168,6 +168,29 @@ TEST_F(TunerTest, RoutesWithOnePlanAreMeasuredOnce) {
   EXPECT_EQ(trials[5].losses, trials[3].losses);
 }
 
+TEST_F(TunerTest, AutoMakesNoTrialOfARouteWithAnEarlierPlan) {
+  machine.idle = {"-streams=2", "-streams=4"};
+  machine.effects = {{"-precision=fp16", {0.5, 0.001}}};
+  Texts reported;
+  machine.on_trial = [&](const Trial& trial) { reported.push_back(trial.route); };
+  EXPECT_EQ(tune(Search::automatic, two_knobs), "-precision=fp16");
+  EXPECT_EQ(machine.planned.size(), 6);
+  EXPECT_EQ(reported, (Texts{"", "-precision=fp16"}));
+  EXPECT_EQ(Study::open(path).trials().size(), 2);
+}
+
+TEST_F(TunerTest, TheWinnersIdleKnobsAreFoundOut) {
+  machine.idle = {"-simplify=off", "-precision=tf32"};
+  machine.effects = {{"-streams=2", {0.5}}};
+  for (const Search search : {Search::automatic, Search::full}) {
+    EXPECT_EQ(tune(search, "-precision=tf32 -simplify=off -streams=[1|2]"),
+              "-precision=tf32 -simplify=off -streams=2");
+    trials = Study::open(path).trials();
+    EXPECT_EQ(route_text(standings().acting_route(*standings().find(run.winner))), "-streams=2");
+    EXPECT_EQ(run.precision_baseline, standings().default_trial()->id);
+  }
+}
+
 TEST_F(TunerTest, NoiseAndDriftCrownNoSlowerRoute) {
   machine.noise = 0.15;
   machine.drift = 0.9;
