@@ -20,6 +20,10 @@ static_assert(weights == MatMul::b && weights == Norm::scale && bias == MatMul::
 /// A layer stops growing at this many ONNX nodes, since each scale nests its weights' recipe one deeper.
 constexpr size_t most_sources = 128;
 
+constexpr double largest_f16 = 65504;
+/// Beside a weight of this size, the subnormal ones are still rounded finely enough.
+constexpr double smallest_f16_weights = 0x1p-10;
+
 /// `call` as an activation of operand `side`, after `before`. Only clips combine.
 std::optional<Activation> as_activation(const Rewriter& graph, const Call& call, size_t side,
                                         const Activation& before) {
@@ -146,13 +150,23 @@ class Fusion {
     return true;
   }
 
+  /// Scaled FP16 weights may overflow, or sink to where they lose digits, although the results would not.
+  bool weights_can_hold(ValueId vector) {
+    const ValueId w = layer_.inputs[weights];
+    if (is_norm() || graph_.type(w) != DType::f16) return true;
+    if (call_.fn == Fn::div) vector = apply(Fn::div, graph_.add_scalar(1, bias_type()), vector);
+    const double before = graph_.constant(w)->largest_finite();
+    const double after = before * graph_.constant(vector)->largest_finite();
+    return after <= largest_f16 && after >= std::min(before, smallest_f16_weights);
+  }
+
   bool take_scale(ValueId vector) {
     if (!on(knobs::fold_scales) || !is_absent_or_constant(weights) || !is_absent_or_constant(bias) ||
         (!is_norm() && layer_.inputs[residual] != no_value)) {
       return false;
     }
     const ConstantFacts& facts = facts_of(*graph_.constant(vector));
-    if (!facts.finite || (call_.fn == Fn::div && facts.has_zero)) return false;
+    if (!facts.finite || (call_.fn == Fn::div && facts.has_zero) || !weights_can_hold(vector)) return false;
     if (ValueId& sum = layer_.inputs[bias]; sum != no_value) {
       sum = apply(call_.fn, graph_.convert(sum, bias_type(), layer_.sources), vector);
     }

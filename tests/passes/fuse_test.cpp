@@ -59,6 +59,20 @@ TEST(Epilogues, TakeOnlyWhatVariesByChannel) {
             std::string::npos);
 }
 
+TEST(Epilogues, LeaveAScaleThatFp16WeightsCannotHold) {
+  const auto scaled = [](double spread, Fn fn, double scale) {
+    Net net(DType::f16);
+    const V x = net.input({4, 8}) * (spread > 1 ? 0x1p-10 : 0x1p10);
+    net.output(call(fn, {matmul(x, net.weights({8, 8}, spread)), scale}));
+    return layers(net);
+  };
+  EXPECT_EQ(scaled(100, Fn::mul, 4), "pointwise(mul) matmul");
+  EXPECT_EQ(scaled(100, Fn::div, 4096), "pointwise(mul) matmul");
+  EXPECT_EQ(scaled(100, Fn::mul, 4096), "pointwise(mul) matmul pointwise(mul)");
+  EXPECT_EQ(scaled(100, Fn::div, 0x1p-12), "pointwise(mul) matmul pointwise(div)");
+  EXPECT_EQ(scaled(0.01, Fn::div, 4096), "pointwise(mul) matmul pointwise(div)");
+}
+
 TEST(Epilogues, LeaveAResultThatOthersRead) {
   const auto tapped = [](V x) {
     const V y = conv(x, 8);
