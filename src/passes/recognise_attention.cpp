@@ -12,8 +12,6 @@ namespace {
 
 /// Adding this to a score in FP32 gives this, just as selecting it would.
 constexpr double absorbing = -1e30;
-/// Beside any real score, the exponential of this is zero.
-constexpr double hiding = -1e4;
 /// More nodes than lie between any model's first matmul and its softmax.
 constexpr int most_steps = 8;
 
@@ -50,7 +48,8 @@ class Matcher {
     Sources sources = softmax->sources;
     for (const Node* node : std::views::reverse(matched_)) add_sources(sources, node->sources);
     add_sources(sources, node_.sources);
-    if (!target.route.on(knobs::fuse_attention, sources) || !masks_can_be_added()) return no_value;
+    const double hiding = target.hiding_mask(sources, graph_.type(product_->outputs[0]));
+    if (!target.route.on(knobs::fuse_attention, sources) || !masks_can_be_added(hiding)) return no_value;
     return emit(sources);
   }
 
@@ -128,9 +127,9 @@ class Matcher {
 
   static bool is_scale(double factor) { return factor > 0 && std::isfinite(factor); }
 
-  /// A selected fill can be added instead if it absorbs the scores. A smaller one can be swapped for one that
-  /// does, provided that no other mask competes with it in a row that is all masked.
-  bool masks_can_be_added() const {
+  /// A selected fill can be added instead if it absorbs the scores. One up to `hiding` can be swapped for one
+  /// that does, provided that no other mask competes with it in a row that is all masked.
+  bool masks_can_be_added(double hiding) const {
     return std::ranges::all_of(maskings_, [&](const Masking& masking) {
       const double limit = maskings_.size() == 1 ? hiding : absorbing;
       return masking.frame == maskings_[0].frame && (!masking.fill || *masking.fill * masking.scale <= limit);

@@ -9,8 +9,6 @@
 namespace ridgeline::passes {
 namespace {
 
-/// Beside any real score, the exponential of this is zero.
-constexpr double hiding = -1e4;
 /// More nodes than any model's mask has between it and its triangle.
 constexpr int most_steps = 4;
 
@@ -75,6 +73,7 @@ ValueId shrink(Rewriter& graph, const Node& node, Attention attention, const Tar
     const ValueId small = before_broadcast(graph, mask);
     // Alone, a triangle leaves every row a key, so any large number hides the rest.
     const auto alone = triangle_of(graph, small);
+    const double hiding = target.hiding_mask(node.sources, graph.type(node.outputs[0]));
     if (alone && alone->seen == 0 && alone->hidden <= hiding) {
       attention.causal = true;
       mask = no_value;

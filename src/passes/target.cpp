@@ -39,4 +39,10 @@ Precision Target::precision(Route::Layer layer, DType type) const {
   return has(wanted) ? wanted : Precision::fp32;
 }
 
+double Target::hiding_mask(Route::Layer layer, DType type) const {
+  if (route.get(knobs::weak_masks, layer) == "hide") return -1e4;
+  // Scores that could outweigh these would be about to overflow FP16, or be whole numbers in FP32.
+  return type == DType::f16 ? -65504 : -0x1p24;
+}
+
 }  // namespace ridgeline::passes

@@ -28,6 +28,8 @@ struct Target {
   Asked asked_precision(Route::Layer layer) const;
   /// The precision of a layer whose type in the model is `type`, unless its values rule that out.
   Precision precision(Route::Layer layer, DType type) const;
+  /// The largest mask value that hides its key, whatever the scores, in attention whose type is `type`.
+  double hiding_mask(Route::Layer layer, DType type) const;
 };
 
 constexpr bool is_16_bit(Precision precision) {

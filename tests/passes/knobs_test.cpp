@@ -34,6 +34,12 @@ Net biased_attention() {
   });
 }
 
+Net weakly_masked_attention() {
+  return on_input({2, 4, 8}, [](V x) {
+    return matmul(softmax(matmul(x, transpose(x, {0, 2, 1})) + x.net->triangle(4, 0, -1e4)), x);
+  });
+}
+
 Net cnn() {
   return on_input({1, 3, 16, 16}, [](V x) {
     x = relu(conv(x, 8, {.stride = 2}) * x.net->weights({8, 1, 1}, 0.3, 1));
@@ -75,6 +81,7 @@ const std::string fp16 = "-precision=fp16";
 const std::vector<Case> cases{
     {&knobs::precision, transformer},
     {&knobs::gelu, transformer},
+    {&knobs::weak_masks, weakly_masked_attention},
     {&knobs::narrow_activations, transformer, fp16},
     {&knobs::narrow_residuals, transformer, fp16},
     {&knobs::narrow_tables, transformer, fp16},

@@ -169,7 +169,7 @@ TEST(Attention, WithKeysSharedByTheHeads) {
 }
 
 TEST(Attention, FindsCausalMasks) {
-  EXPECT_EQ(layers(attention([](V s) { return softmax(where(causal(s), s, -1e4)); })), "attention+causal");
+  EXPECT_EQ(layers(attention([](V s) { return softmax(where(causal(s), s, -1e9)); })), "attention+causal");
   EXPECT_EQ(layers(attention([](V s) { return softmax(s + s.net->triangle(4, 0, -3e38)); })),
             "attention+causal");
   const auto both = [](double fill) {
@@ -182,6 +182,28 @@ TEST(Attention, FindsCausalMasks) {
   EXPECT_EQ(layers(both(-3e38)), "pointwise(logical_and,select) attention+mask");
   EXPECT_EQ(layers(attention([](V s) { return softmax(s + s.net->triangle(4, 0, -3)); })), "attention+mask");
   EXPECT_EQ(layers(attention([](V s) { return softmax(where(causal(s), -1e9, s)); })), "attention+mask");
+}
+
+TEST(Attention, AMaskThatScoresCanOutweighHidesOnlyOnRequest) {
+  const auto added = [](double scale) {
+    return attention([=](V s) { return softmax(s * scale + s.net->triangle(4, 0, -1e4)); });
+  };
+  const auto selected = [](double scale) {
+    return attention([=](V s) { return softmax(where(causal(s), s * scale, -1e4)); });
+  };
+  EXPECT_EQ(layers(added(0x1p17)), "attention+mask");
+  EXPECT_EQ(layers(selected(0x1p17)), "matmul pointwise(mul,select) softmax matmul");
+  EXPECT_EQ(layers(added(0.5), "-weak_masks=hide"), "attention+causal");
+  EXPECT_EQ(layers(selected(0.5), "-weak_masks=hide"), "attention+causal");
+}
+
+TEST(Attention, TheLowestFp16HidesInAnFp16Model) {
+  for (const DType type : {DType::f16, DType::f32}) {
+    Net net(type);
+    const V x = net.input({2, 4, 8});
+    net.output(matmul(softmax(matmul(x, transpose(x, {0, 2, 1})) + net.triangle(4, 0, -65504)), x));
+    EXPECT_EQ(layers(net), type == DType::f16 ? "attention+causal" : "attention+mask");
+  }
 }
 
 TEST(Attention, KeepsMasksSmall) {
