@@ -72,7 +72,8 @@ class Selector {
     for (const size_t i : open) {
       std::ranges::copy(decisions_[i].reserves, std::back_inserter(decisions_[i].candidates));
     }
-    for (const size_t i : decide(open, selection)) choose_unproven(i);
+    decide(open, selection);
+    for (size_t i = 0; i < decisions_.size(); ++i) replace_if_faulty(i);
 
     for (const Decision& decision : decisions_) {
       for (const size_t layer : decision.job->layers) selection.choices[layer] = *decision.choice;
@@ -201,11 +202,13 @@ class Selector {
     return undecided;
   }
 
-  /// When every tactic fails, even the plainest, it is the check that cannot judge this layer, and no time
-  /// counts.
-  void choose_unproven(size_t index) {
+  /// A choice that failed its check, now or in the cache, is left only where all did. When even the plainest
+  /// fails, it is the check that cannot judge this layer, and no time counts.
+  void replace_if_faulty(size_t index) {
     Decision& decision = decisions_[index];
-    const std::string& fault = known_[index]->at(decision.choice->tactic.id()).fault;
+    const auto measured = known_[index]->find(decision.choice->tactic.id());
+    if (measured == known_[index]->end() || measured->second.fault.empty()) return;
+    const std::string& fault = measured->second.fault;
     if (!decision.pin.empty()) {
       throw UserError("every tactic of '{}' fails on layer '{}': {}. Leave out that -tactic", decision.pin,
                       decision.job->node->name, fault);
@@ -214,7 +217,7 @@ class Selector {
         fmt::format("every tactic fails its check on layer '{}' ({}), so it takes the last provider's "
                     "first. Check the engine's outputs",
                     decision.job->node->name, fault));
-    const std::string plainest = decision.candidates.back().provider;
+    const std::string_view plainest = runtime_.device().providers().back()->name();
     decision.choice = heuristic_choice(runtime_, query_of(decision),
                                        [&](const Tactic& tactic) { return tactic.provider == plainest; });
   }

@@ -97,6 +97,7 @@ class FakeReplay : public Replay {
                           launches_[next - 1].arguments.outputs == launch.arguments.outputs &&
                           std::ranges::count(launch.arguments.inputs, launch.arguments.outputs[0]) == 0;
       if (!repeat) static_cast<const HostKernel&>(*launch.kernel).run(launch.arguments);
+      if (device_.spoils) *static_cast<float*>(launch.arguments.outputs[0]) = 1e6F;
       const auto* fake = dynamic_cast<const FakeKernel*>(launch.kernel.get());
       us += fake != nullptr ? fake->us() : generic_us;
       done[next] = true;

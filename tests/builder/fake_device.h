@@ -54,6 +54,8 @@ class FakeDevice : public HostDevice {
   int replays = 0;
   /// Multiplies every time, as a busy machine does.
   double slowdown = 1;
+  /// Spoils the first element of every kernel's output, the generic ones' too.
+  bool spoils = false;
   int64_t capacity = INT64_MAX;
   std::atomic<int64_t> allocated = 0;
 };

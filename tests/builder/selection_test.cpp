@@ -64,6 +64,28 @@ TEST(Selection, TheLastResortIsRunOnlyWhenAllElseIsWrong) {
   EXPECT_EQ(Rig({{90000}, {80000}}).winner("-select=exhaustive"), id({80000}));
 }
 
+TEST(Selection, WhenEveryTacticFailsItsCheckThePlainestIsTakenWithAWarning) {
+  Rig rig({{200}, {100}});
+  rig.device->spoils = true;
+  // The heuristic, which comes second, finds the faults in the cache.
+  for (const std::string route : {"-select=measure", "-select=heuristic"}) {
+    ::testing::internal::CaptureStderr();
+    EXPECT_EQ(rig.winner(route), "generic") << route;
+    EXPECT_PRED_FORMAT2(IsSubstring, "every tactic fails its check on layer 'mm0'",
+                        ::testing::internal::GetCapturedStderr());
+  }
+}
+
+TEST(Selection, APinThatFailedItsCheckIsRefused) {
+  const FakeTactic wrong{1, Flaw::scaled};
+  Rig rig({wrong, {2, Flaw::hole}});
+  for (const std::string& route :
+       {std::string("-select=measure -tactic=fake"), std::string("-tactic=fake"), "-tactic=" + id(wrong)}) {
+    EXPECT_PRED_FORMAT2(IsSubstring, "fails on layer 'mm0': wrong output",
+                        user_error_of([&] { rig.plan(route); }));
+  }
+}
+
 TEST(Selection, TheHeuristicAvoidsATacticThatFailedItsCheck) {
   const BuildOptions options{.timing_cache = scratch_path("cache")};
   const std::vector<FakeTactic> tactics{{1, Flaw::scaled}, {200}, {100}};
