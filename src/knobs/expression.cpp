@@ -162,7 +162,7 @@ class Parser {
     while (true) {
       at_ = std::min(text_.size(), text_.find_first_not_of(blanks, at_));
       if (peek() != '#') return;
-      at_ = std::min(text_.size(), text_.find('\n', at_));
+      at_ = std::min(text_.size(), text_.find_first_of("\r\n", at_));
     }
   }
 

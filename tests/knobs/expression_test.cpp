@@ -180,6 +180,8 @@ TEST(RoutesFile, MayHaveCommentsBlankLinesCrlfAndAByteOrderMark) {
   const auto path =
       file_with("\xef\xbb\xbf# wide\r\n\r\n-precision=[fp32| # narrow\r\n fp16]\r\n-streams=2 # two\r\n");
   EXPECT_EQ(routes_of(read_expression_file(path)), (Texts{"-streams=2", "-precision=fp16 -streams=2"}));
+  write_file(path, "-streams=2 # two\r-precision=fp16\r");
+  EXPECT_EQ(routes_of(read_expression_file(path)), Texts{"-precision=fp16 -streams=2"});
   std::filesystem::remove(path);
 }
 
