@@ -80,7 +80,11 @@ class Tune : public Command {
   Subject open_subject(const OnnxModel& onnx) const {
     const std::optional<Samples> given = flags_.model.samples(onnx);
     Graph graph = onnx.import(flags_.model.input_shapes(given));
-    if (given) return {std::move(graph), onnx.hash(), *given};
+    if (given) {
+      // Held to the shapes that are now bound, a sample that differs is refused before the first trial.
+      Samples samples = samples_for(graph, flags_.model.data);
+      return {std::move(graph), onnx.hash(), std::move(samples)};
+    }
     log::warning(
         "there is no --data, so loss is measured on seeded random inputs. It may differ on real ones");
     Samples samples = Samples::random(graph, random_sample_count, random_sample_seed);

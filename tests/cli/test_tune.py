@@ -280,7 +280,7 @@ def test_a_failed_command_leaves_the_engine_and_the_study(job):
         assert job.files() == before
 
     np.savez(job.data / "sample_2.npz", **random_inputs(rows=5)[0])
-    assert "sample_2" in job.tune(ONE, expect=2).stderr
+    assert "sample_2.npz' has shape 5x32" in job.tune(ONE, expect=2).stderr
     assert job.files() == before
 
     save_samples(job.data, random_inputs())
