@@ -80,6 +80,8 @@ class Build : public Command {
     if (stored) {
       plan = builder.adopt(*stored);
     } else {
+      for (const Route::Setting& setting : route.settings())
+        warn_if_idle(*setting.knob, builder.device().kind);
       plan = samples ? verified_plan(builder, route, *samples) : builder.plan(route, logged_progress());
     }
     // A stored plan keeps its own evidence, so that its engine keeps its bytes.

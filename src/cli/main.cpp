@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/error.h"
@@ -115,7 +116,15 @@ Exit dispatch(const std::vector<std::string>& given) {
   return command_of.at(app.get_subcommands().front())->run(output);
 }
 
+/// OpenMP's threads spin for about 10 ms before they sleep. Where one shares its core, the others then wait
+/// that long at every layer. A thirtieth of it still bridges the gaps between layers. OpenMP reads this only
+/// from the environment, as the CPU back end is loaded.
+void bound_spinning() {
+  if (std::getenv("OMP_WAIT_POLICY") == nullptr) ::setenv("GOMP_SPINCOUNT", "10000", /*overwrite=*/0);
+}
+
 Exit run_program(const std::vector<std::string>& given) {
+  bound_spinning();
   const Output output{std::ranges::count(given, "--json") > 0};
   try {
     return dispatch(given);

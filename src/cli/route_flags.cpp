@@ -1,6 +1,9 @@
 #include "cli/route_flags.h"
 
+#include <fmt/format.h>
+
 #include "base/error.h"
+#include "base/log.h"
 #include "builder/builder.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/graph_knobs.h"
@@ -29,6 +32,11 @@ Route RouteFlags::route() const {
   if (!precision.empty()) parse_precision(precision);
   return with_shorthand(with_shorthand(parse_route(text), knobs::precision, precision), knobs::select,
                         select);
+}
+
+void warn_if_idle(const Knob& knob, DeviceKind device) {
+  if (!knob.acts_on(device))
+    log::warning(fmt::format("knob '{}' does nothing on {}", knob.name, name_of(device)));
 }
 
 }  // namespace ridgeline::cli

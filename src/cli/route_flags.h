@@ -19,4 +19,7 @@ struct RouteFlags {
   Route route() const;
 };
 
+/// Warns of a knob that the user sets although it does nothing on `device`.
+void warn_if_idle(const Knob& knob, DeviceKind device);
+
 }  // namespace ridgeline::cli

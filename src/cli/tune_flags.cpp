@@ -1,11 +1,9 @@
 #include "cli/tune_flags.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <ranges>
 
-#include "base/log.h"
+#include "cli/route_flags.h"
 #include "tuner/space.h"
 
 namespace ridgeline::cli {
@@ -69,8 +67,7 @@ std::optional<Expression> TuneFlags::expression() const {
 Expression TuneFlags::space(const std::optional<Expression>& expression, const DeviceInfo* device) const {
   Expression space = expression ? *expression : device_space(*device);
   for (const Axis& axis : space) {
-    if (device == nullptr || axis.knob->acts_on(device->kind)) continue;
-    log::warning(fmt::format("knob '{}' does nothing on {}", axis.knob->name, name_of(device->kind)));
+    if (device != nullptr) warn_if_idle(*axis.knob, device->kind);
   }
   if (precisions.empty()) return space;
   std::vector<Precision> allowed;
