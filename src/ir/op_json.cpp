@@ -15,7 +15,7 @@ template <class T>
 concept Record = requires(T record) { record.fields([](const char*, auto&) {}); };
 
 template <class T>
-json write(T value) {
+json write(const T& value) {
   if constexpr (Record<T>) {
     const auto all_fields = [](T record) {
       json object = json::object();
@@ -23,7 +23,7 @@ json write(T value) {
       return object;
     };
     static const json defaults = all_fields(T{});
-    json object = all_fields(std::move(value));
+    json object = all_fields(value);
     for (const auto& [name, initial] : defaults.items()) {
       if (object[name] == initial && object[name].dump() == initial.dump()) object.erase(name);  // -0.0 stays
     }
