@@ -18,6 +18,17 @@
 namespace ridgeline {
 namespace {
 
+Lowered lower_for(const Graph& graph, const Plan& plan) {
+  std::vector<KeptWide> fragile;
+  for (const Plan::Wide& wide : plan.fragile) fragile.push_back({wide.nodes, wide.reason});
+  return lower(graph, plan.route, plan.device, fragile);
+}
+
+bool same_types(const Graph& a, const Graph& b) {
+  return std::ranges::equal(a.nodes, b.nodes, {}, &Node::precision, &Node::precision) &&
+         std::ranges::equal(a.values, b.values, {}, &Value::type, &Value::type);
+}
+
 /// Sets the plan's layers, without their tactics, and what is kept wide.
 void describe_layers(Plan& plan, const Lowered& lowered) {
   plan.layers.clear();
@@ -56,21 +67,23 @@ struct Builder::State {
   struct Latest {
     Route route;
     DeviceInfo device;
+    std::vector<Plan::Wide> fragile;
     Lowered lowered;
     /// Keeps the plan's kernels from being evicted before it is loaded.
     std::vector<Choice> choices;
   };
   std::optional<Latest> latest;
 
-  const Lowered& lowered(const Route& route, const DeviceInfo& device) {
-    if (!latest || latest->route != route || latest->device != device) {
-      latest = {route, device, lower(graph, route, device)};
+  const Lowered& lowered(const Plan& plan) {
+    if (!latest || latest->route != plan.route || latest->device != plan.device ||
+        latest->fragile != plan.fragile) {
+      latest = {plan.route, plan.device, plan.fragile, lower_for(graph, plan)};
     }
     return latest->lowered;
   }
 
   const Graph& graph_of(const Plan& plan) {
-    const Graph& result = lowered(plan.route, plan.device).graph;
+    const Graph& result = lowered(plan).graph;
     if (!has_layers_of(plan, result)) throw InternalError("the plan is not for this graph");
     return result;
   }
@@ -89,7 +102,7 @@ const DeviceInfo& Builder::device() const { return state_->runtime->device().inf
 const Graph& Builder::graph() const { return state_->graph; }
 size_t Builder::unmeasured() const { return state_->unmeasured; }
 
-Plan Builder::plan(const Route& route, const Pacing& pacing) {
+Plan Builder::plan(const Route& route, const Pacing& pacing, const std::vector<Plan::Wide>& fragile) {
   check_precisions(route, device());
   Plan plan{.release = std::string(version()),
             .model = state_->model.hex(),
@@ -97,7 +110,12 @@ Plan Builder::plan(const Route& route, const Pacing& pacing) {
             .constraints = state_->constraints,
             .route = route};
   for (const Port& port : graph().inputs) plan.shapes[port.name] = graph()[port.value].shape;
-  const Lowered& lowered = state_->lowered(route, device());
+  if (!fragile.empty()) {
+    const Graph without = state_->lowered(plan).graph;
+    plan.fragile = fragile;
+    if (same_types(without, state_->lowered(plan).graph)) plan.fragile.clear();
+  }
+  const Lowered& lowered = state_->lowered(plan);
   describe_layers(plan, lowered);
   Selection selection =
       select_tactics(*state_->runtime, state_->cache, lowered.graph, route, plan.constraints, pacing);
@@ -138,7 +156,7 @@ Plan Builder::adopt(const Plan& plan) {
   Plan adopted = plan;
   // Channel blocks that this device's kernels do not take would leave every convolution to the slowest ones.
   if (plan.device.channel_block != device().channel_block) adopted.device = device();
-  const Lowered& lowered = state_->lowered(plan.route, adopted.device);
+  const Lowered& lowered = state_->lowered(adopted);
   describe_layers(adopted, lowered);
 
   std::map<std::string_view, const Plan::Layer*> stored;
@@ -167,7 +185,7 @@ Plan Builder::adopt(const Plan& plan) {
 }
 
 void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan) {
-  write_engine(file, lower(graph, plan.route, plan.device).graph, plan);
+  write_engine(file, lower_for(graph, plan).graph, plan);
 }
 
 void check_glob(const Graph& graph, std::string_view glob) {

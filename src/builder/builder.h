@@ -30,8 +30,9 @@ class Builder {
   const Graph& graph() const;
 
   /// Lowers the graph and chooses every layer's tactic. A precision that the device lacks, or a pinned tactic
-  /// that does not fit, is a UserError.
-  Plan plan(const Route& route, const Pacing& pacing = {});
+  /// that does not fit, is a UserError. `fragile` (see safe_lowering.h) enters the plan only if it changes
+  /// a layer.
+  Plan plan(const Route& route, const Pacing& pacing = {}, const std::vector<Plan::Wide>& fragile = {});
   /// How many problems the last `plan` left unmeasured because its deadline passed.
   size_t unmeasured() const;
 

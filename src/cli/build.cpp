@@ -3,12 +3,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "builder/safe_lowering.h"
 #include "cli/describe.h"
 #include "cli/options.h"
 #include "cli/route_flags.h"
 #include "cli/verify.h"
+#include "data/sample_checks.h"
 #include "knobs/builder_knobs.h"
-#include "knobs/graph_knobs.h"
 #include "runtime/devices.h"
 
 namespace ridgeline::cli {
@@ -21,17 +22,18 @@ namespace {
       samples.name(fault.sample), fault.output);
 }
 
-/// A plan that has run the samples, with its loss as evidence. Layers that overflow on them are kept wide.
-Plan verified_plan(Builder& builder, Route route, const Samples& samples) {
-  Plan plan = builder.plan(route, logged_progress());
-  Verification verification = verify(builder, plan, samples);
-  if (!verification.faults.empty()) {
-    const std::vector<std::string> nodes = nodes_beyond_fp16(builder, samples, verification.faults);
-    for (const std::string& node : nodes) route = route.with(knobs::precision, "fp32", node);
-    plan = builder.plan(route, logged_progress());
-    plan.kept_wide.push_back({nodes, "on the samples, their values are too large for fp16"});
-    verification = verify(builder, plan, samples);
+/// A plan that has run the samples, with its loss as evidence. Layers that FP16 would break on them stay
+/// wide.
+Plan verified_plan(Builder& builder, const Route& route, const Samples& samples) {
+  check_precisions(route, builder.device());
+  std::vector<Plan::Wide> fragile;
+  if (has_narrow_range(route)) {
+    fragile = fragile_nodes(builder, fusions_of(route), [&](size_t index) {
+      return index < samples.size() ? std::optional(samples.load(index).inputs) : std::nullopt;
+    });
   }
+  Plan plan = builder.plan(route, logged_progress(), fragile);
+  const Verification verification = verify(builder, plan, samples);
   if (!verification.faults.empty()) refuse_non_finite(samples, verification.faults.front());
   plan.evidence = verification.evidence;
   return plan;
@@ -71,6 +73,7 @@ class Build : public Command {
     // Samples are run only if the route can lose accuracy, and must then have the very shapes that are bound.
     samples =
         samples && changes_numerics(route) ? std::optional(samples_for(graph, flags_.data)) : std::nullopt;
+    if (samples) check_fit_to_judge(*samples, graph);
 
     const DeviceFlags& device = flags_.device;
     Builder builder(stored ? open_device_for(*stored, plan_, device.name, device.threads)

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "cli/describe.h"
 #include "cli/options.h"
+#include "cli/precision_reason.h"
 #include "cli/study_output.h"
 #include "runtime/devices.h"
 #include "runtime/engine_file.h"
@@ -102,6 +103,8 @@ json layers_json(const StoredEngine& stored, const Engine* engine) {
     json layer = layer_json(stored.graph, node);
     layer["tactic"] = (engine != nullptr ? engine->plan() : stored.plan).layers[index].tactic.id();
     layer["signature"] = signature_text(stored.graph, node);
+    const PrecisionReason reason = precision_reason(stored.plan, stored.graph, node);
+    layer.update({{"precision_cause", reason.cause}, {"precision_reason", reason.text}});
     if (engine != nullptr) {
       const Kernel& kernel = *engine->layers()[index].kernel;
       layer.update({{"launches", kernel.launch_count()},
@@ -141,9 +144,10 @@ void inspect_engine(const std::string& path, const Output& output) {
                   engine ? fmt::format(", {} launches, {} of weights, {} of arena", engine->launch_count(),
                                        size_text(memory.weights), size_text(memory.arena))
                          : ""));
-  Rows rows{{"layer", "op", "precision", "tactic", "types"}};
+  Rows rows{{"layer", "op", "precision", "tactic", "types", "why this precision"}};
   for (const json& layer : document["layers"]) {
-    rows.push_back({layer["name"], layer["op"], layer["precision"], layer["tactic"], layer["signature"]});
+    rows.push_back({layer["name"], layer["op"], layer["precision"], layer["tactic"], layer["signature"],
+                    layer["precision_reason"]});
   }
   Output::table(rows);
 }

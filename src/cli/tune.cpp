@@ -10,6 +10,7 @@
 #include "cli/tune_progress.h"
 #include "cli/worker_runner.h"
 #include "cli/worker_session.h"
+#include "data/sample_checks.h"
 #include "runtime/devices.h"
 
 namespace ridgeline::cli {
@@ -83,6 +84,7 @@ class Tune : public Command {
     if (given) {
       // Held to the shapes that are now bound, a sample that differs is refused before the first trial.
       Samples samples = samples_for(graph, flags_.model.data);
+      check_fit_to_judge(samples, graph);
       return {std::move(graph), onnx.hash(), std::move(samples)};
     }
     log::warning(

@@ -2,17 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "accuracy/metric.h"
 
 namespace ridgeline::cli {
-namespace {
-
-/// Half of FP16's largest, which leaves room for inputs that were not sampled.
-constexpr double fp16_limit = 32752;
-
-}  // namespace
 
 bool changes_numerics(const Route& route) {
   return std::ranges::any_of(route.settings(), [](const Route::Setting& setting) {
@@ -48,30 +41,6 @@ Verification verify(Builder& builder, const Plan& plan, const Samples& samples) 
     }
   }
   return result;
-}
-
-std::vector<std::string> nodes_beyond_fp16(Builder& builder, const Samples& samples,
-                                           const std::vector<Verification::Fault>& faults) {
-  Context context(builder.load(builder.plan({})));
-  const Graph& graph = context.engine().graph();
-  std::set<std::string> names;
-  for (const Verification::Fault& fault : faults) {
-    const Sample sample = samples.load(fault.sample);
-    context.set_inputs(sample.inputs);
-    std::vector<double> magnitudes = context.magnitudes();
-    for (size_t i = 0; i < graph.inputs.size(); ++i) {
-      magnitudes[graph.inputs[i].value] = Constant(sample.inputs[i]).largest_finite();
-    }
-    const auto too_large = [&](ValueId id) {
-      return id != no_value && is_float(graph[id].type) && magnitudes[graph.storage_of(id)] > fp16_limit;
-    };
-    for (const Node& node : graph.nodes) {
-      if (std::ranges::any_of(node.inputs, too_large) || std::ranges::any_of(node.outputs, too_large)) {
-        names.insert(node.sources.begin(), node.sources.end());
-      }
-    }
-  }
-  return {names.begin(), names.end()};
 }
 
 }  // namespace ridgeline::cli

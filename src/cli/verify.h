@@ -23,9 +23,4 @@ struct Verification {
 };
 Verification verify(Builder& builder, const Plan& plan, const Samples& samples);
 
-/// The ONNX nodes that, at the model's own precision, read or write a number too large for FP16 on the
-/// samples of `faults`.
-std::vector<std::string> nodes_beyond_fp16(Builder& builder, const Samples& samples,
-                                           const std::vector<Verification::Fault>& faults);
-
 }  // namespace ridgeline::cli

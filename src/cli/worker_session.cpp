@@ -6,6 +6,9 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "builder/safe_lowering.h"
+#include "knobs/graph_knobs.h"
+#include "knobs/route_text.h"
 #include "tuner/timing.h"
 
 namespace ridgeline::cli {
@@ -13,6 +16,9 @@ namespace {
 
 constexpr size_t most_kept_bytes = size_t{256} << 20;
 constexpr int most_repeats = 1000;
+/// Ranges are measured for this long, on at least so many samples. Every trial is still checked on them all.
+constexpr std::chrono::milliseconds range_time{1500};
+constexpr size_t fewest_range_samples = 8;
 
 size_t bytes_of(const Sample& sample) {
   size_t bytes = 0;
@@ -39,12 +45,35 @@ WorkerSession::Model WorkerSession::open_model(std::shared_ptr<Device> device, c
 WorkerSession::WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, Report report)
     : report_(std::move(report)), model_(open_model(std::move(device), flags)) {}
 
+std::vector<Plan::Wide> WorkerSession::fragile_under(const Route& route) {
+  if (!has_narrow_range(route)) return {};
+  check_precisions(route, model_.builder.device());
+  // The default route's kernels and weights are at hand, and its ranges serve every route but one that stores
+  // attention's scores, which can be far larger than anything around them.
+  Route fusions;
+  for (const Route::Setting& setting : route.settings()) {
+    if (setting.knob == &knobs::fuse_attention)
+      fusions = fusions.with(*setting.knob, setting.value, setting.glob);
+  }
+  const std::string key = route_text(fusions);
+  if (const auto found = fragile_.find(key); found != fragile_.end()) return found->second;
+  std::chrono::steady_clock::time_point deadline;
+  return fragile_[key] = fragile_nodes(model_.builder, fusions, [&](size_t index) {
+           report_("measuring ranges");
+           const auto now = std::chrono::steady_clock::now();
+           if (index == 0) deadline = now + range_time;
+           const bool more =
+               index < model_.samples.size() && (index < fewest_range_samples || now < deadline);
+           return more ? std::optional(sample(index).inputs) : std::nullopt;
+         });
+}
+
 TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
   using Clock = std::chrono::steady_clock;
   const Pacing pacing{
       Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds)),
       [&](size_t done, size_t total) { report_(fmt::format("measuring tactics {}/{}", done, total)); }};
-  const Plan plan = model_.builder.plan(route, pacing);
+  const Plan plan = model_.builder.plan(route, pacing, fragile_under(route));
   const auto unmeasured = static_cast<int64_t>(model_.builder.unmeasured());
   report_("compiling");
   return {plan_text(plan), model_.builder.fingerprint(plan).hex(), unmeasured};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 
 #include "accuracy/tolerance.h"
 #include "cli/options.h"
@@ -39,6 +40,8 @@ class WorkerSession {
   };
 
   static Model open_model(std::shared_ptr<Device> device, const ModelFlags& flags);
+  /// What FP16 would break under `route`. It is measured when a route first asks for FP16.
+  std::vector<Plan::Wide> fragile_under(const Route& route);
   Loaded& load(const std::string& plan);
   Sample sample(size_t index) const;
   /// Gives `sample` the references that it lacks. `outputs` are the default route's if `by_default`.
@@ -53,6 +56,8 @@ class WorkerSession {
   std::vector<Sample> kept_;
   size_t kept_bytes_ = 0;
   std::optional<Context> reference_;
+  /// By the text of the route that it was measured by.
+  std::map<std::string, std::vector<Plan::Wide>> fragile_;
 };
 
 }  // namespace ridgeline::cli

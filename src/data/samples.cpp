@@ -35,11 +35,14 @@ class FolderReader {
   Sample read(const SampleFile& file) {
     const FoundTensors found = read_sample(file, inputs_, outputs_);
     Sample sample;
-    for (size_t i = 0; i < inputs_.size(); ++i)
+    for (size_t i = 0; i < inputs_.size(); ++i) {
       sample.inputs.push_back(fitted(*found.inputs[i], inputs_[i], "input"));
+      sample.input_files.push_back(found.inputs[i]->origin);
+    }
     sample.outputs.resize(outputs_.size());
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (found.outputs[i]) sample.outputs[i] = fitted(*found.outputs[i], outputs_[i], "output");
+      sample.output_files.push_back(found.outputs[i] ? found.outputs[i]->origin : "");
     }
     return sample;
   }

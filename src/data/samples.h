@@ -15,6 +15,8 @@ struct Sample {
   std::vector<Tensor> inputs;
   /// The reference outputs that came with it: an entry for each of the model's outputs.
   std::vector<std::optional<Tensor>> outputs;
+  /// The file that holds each of those tensors. Random samples have none.
+  std::vector<std::string> input_files, output_files;
 };
 
 /// The samples in a `--data` folder, read one at a time. All that is wrong with them is a UserError that

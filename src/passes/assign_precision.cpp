@@ -41,7 +41,12 @@ std::optional<DType> required_type(const Node& node, size_t index) {
 
 class Assigner {
  public:
-  Assigner(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
+  Assigner(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile)
+      : graph_(graph), target_(target) {
+    for (const KeptWide& entry : fragile) {
+      for (const std::string& name : entry.sources) fragile_.try_emplace(name, entry.reason);
+    }
+  }
 
   std::vector<KeptWide> run() {
     for (Node& node : graph_.nodes) choose_precision(node);
@@ -80,8 +85,16 @@ class Assigner {
 
     const DType narrow = storage_type(node.precision);
     if (narrow == DType::f32 || narrow == own) return;
+    const bool measured = narrow == DType::f16 && !fragile_.empty();
+    const auto fragile =
+        std::ranges::find_if(node.sources, [&](const std::string& name) { return fragile_.contains(name); });
+    if (measured && fragile != node.sources.end()) {
+      wide_.insert(node.outputs.begin(), node.outputs.end());
+      keep_wide(node, fragile_.at(*fragile));
+      node.precision = Precision::fp32;
+    }
     std::vector<Hazard>& hazards = hazards_[narrow];
-    if (hazards.empty()) hazards = find_hazards(graph_, narrow);
+    if (hazards.empty()) hazards = find_hazards(graph_, narrow, measured);
     for (const ValueId id : node.outputs) {
       if (hazards[id] == Hazard::none) continue;
       wide_.insert(id);
@@ -193,6 +206,8 @@ class Assigner {
 
   Graph& graph_;
   const Target& target_;
+  /// The reason for each fragile ONNX node.
+  std::map<std::string, std::string> fragile_;
   std::map<DType, std::vector<Hazard>> hazards_;
   /// The values that must be FP32.
   std::set<ValueId> wide_;
@@ -205,8 +220,9 @@ class Assigner {
 
 }  // namespace
 
-std::vector<KeptWide> assign_precision(Graph& graph, const Target& target) {
-  return Assigner(graph, target).run();
+std::vector<KeptWide> assign_precision(Graph& graph, const Target& target,
+                                       const std::vector<KeptWide>& fragile) {
+  return Assigner(graph, target, fragile).run();
 }
 
 }  // namespace ridgeline::passes

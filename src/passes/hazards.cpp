@@ -78,9 +78,10 @@ std::vector<Destinations> find_destinations(const Graph& graph) {
 
 class Finder {
  public:
-  Finder(const Graph& graph, DType narrow)
+  Finder(const Graph& graph, DType narrow, bool measured)
       : graph_(graph),
         narrow_(narrow),
+        measured_(measured),
         destinations_(find_destinations(graph)),
         marks_(graph.values.size()) {}
 
@@ -113,6 +114,13 @@ class Finder {
                                [&](ValueId id) { return is_large(id); });
   }
 
+  /// A value's mark, as its readers see it.
+  Mark passed_on(ValueId id) const {
+    const Hazard hazard = marks_[id].hazard;
+    return measured_ && (hazard == Hazard::large_weights || hazard == Hazard::small_weights) ? Mark{}
+                                                                                             : marks_[id];
+  }
+
   Mark of_matrix_op(const Node& node) const {
     const size_t count =
         std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : node.inputs.size();
@@ -122,7 +130,7 @@ class Finder {
       return {Hazard::small_weights, false, true};
     }
     for (const ValueId id : node.inputs | std::views::take(count)) {
-      if (id != no_value && marks_[id].widens_reader) return {marks_[id].hazard};
+      if (id != no_value && passed_on(id).widens_reader) return {marks_[id].hazard};
     }
     return {};
   }
@@ -175,7 +183,7 @@ class Finder {
     std::optional<Mark> weakest;
     for (const ValueId id : node.inputs) {
       if (id == no_value || graph_[id].constant || !is_float(graph_[id].type)) continue;
-      const Mark& mark = marks_[id];
+      const Mark mark = passed_on(id);
       if (mark.dominates) return mark;
       if (!weakest || mark.hazard == Hazard::none || (weakest->widens_reader && !mark.widens_reader)) {
         weakest = mark;
@@ -186,13 +194,16 @@ class Finder {
 
   const Graph& graph_;
   DType narrow_;
+  bool measured_;
   std::vector<Destinations> destinations_;
   std::vector<Mark> marks_;
 };
 
 }  // namespace
 
-std::vector<Hazard> find_hazards(const Graph& graph, DType narrow) { return Finder(graph, narrow).run(); }
+std::vector<Hazard> find_hazards(const Graph& graph, DType narrow, bool measured) {
+  return Finder(graph, narrow, measured).run();
+}
 
 std::string explain(Hazard hazard, DType narrow) {
   const std::string_view type = name_of(precision_of(narrow));
@@ -215,5 +226,9 @@ std::string explain(Hazard hazard, DType narrow) {
 }
 
 bool fits(const Constant& constant, DType narrow) { return constant.largest_finite() <= largest_of(narrow); }
+
+bool vanishes(const Constant& constant, DType narrow) {
+  return constant.largest_finite() > 0 && constant.largest_finite() < smallest_normal_of(narrow);
+}
 
 }  // namespace ridgeline::passes

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/hazards.h"
 #include "passes/match.h"
 
 namespace ridgeline::passes {
@@ -21,6 +22,14 @@ bool may_merge(const Graph& graph, const Node& node) {
   return std::holds_alternative<MatMul>(node.op) && graph[node.inputs[MatMul::b]].constant &&
          graph[node.inputs[MatMul::b]].shape.size() == 2 && (bias == no_value || graph[bias].constant) &&
          node.input(MatMul::residual) == no_value && is_float(graph[node.outputs[0]].type);
+}
+
+/// Whether FP16 would break its weights. Merged, they would hide among the others' or make those wide too.
+bool has_extreme_weights(const Graph& graph, const Target& target, const Node& node) {
+  const DType type = graph[node.outputs[0]].type;
+  if (type == DType::f16 || target.precision(node.sources, type) != Precision::fp16) return false;
+  const Constant& weights = *graph[node.inputs[MatMul::b]].constant;
+  return !fits(weights, DType::f16) || vanishes(weights, DType::f16);
 }
 
 ValueId emit_merged(Rewriter& graph, ValueId input, const std::vector<Node>& members) {
@@ -56,6 +65,7 @@ void merge_matmuls(Graph& graph, const Target& target) {
   std::map<ValueId, std::pair<Siblings*, int64_t>> places;
   for (const Node& node : graph.nodes) {
     if (!may_merge(graph, node) || dense[node.outputs[0]] || !target.on(knobs::merge_matmuls, node)) continue;
+    if (has_extreme_weights(graph, target, node)) continue;
     std::deque<Siblings>& groups = by_input[node.inputs[MatMul::a]];
     const auto found = std::ranges::find_if(groups, [&](const Siblings& group) {
       const Node& first = group.members[0];

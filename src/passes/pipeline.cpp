@@ -19,7 +19,8 @@
 
 namespace ridgeline {
 
-Lowered lower(Graph graph, const Route& route, const DeviceInfo& device) {
+Lowered lower(Graph graph, const Route& route, const DeviceInfo& device,
+              const std::vector<KeptWide>& fragile) {
   using namespace passes;
   const Target target{route, device};
   const auto tidy = [&] {
@@ -46,7 +47,7 @@ Lowered lower(Graph graph, const Route& route, const DeviceInfo& device) {
   hoist_pointwise(graph, target);
 
   // Decide how every value is stored, and fuse away the copies which that takes.
-  std::vector<KeptWide> kept_wide = assign_precision(graph, target);
+  std::vector<KeptWide> kept_wide = assign_precision(graph, target, fragile);
   assign_layouts(graph, target);
   fuse_pointwise(graph, target);
   finish(graph);

@@ -23,6 +23,8 @@ struct Lowered {
 };
 
 /// Runs every graph pass on an imported graph. The same arguments always give the same result.
-Lowered lower(Graph graph, const Route& route, const DeviceInfo& device);
+/// `fragile` is what samples showed that FP16 would break (see fragile.h).
+Lowered lower(Graph graph, const Route& route, const DeviceInfo& device,
+              const std::vector<KeptWide>& fragile = {});
 
 }  // namespace ridgeline

@@ -1,7 +1,6 @@
 #include "runtime/context.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
 #include "runtime/timing.h"
@@ -10,17 +9,6 @@ namespace ridgeline {
 namespace {
 
 constexpr int profile_samples = 7;
-
-double largest_finite(const Tensor& tensor) {
-  double largest = 0;
-  with_type(tensor.type(), [&]<class T>(T) {
-    for (const T element : tensor.elements<T>()) {
-      const double size = std::abs(static_cast<double>(element));
-      if (size > largest && std::isfinite(size)) largest = size;
-    }
-  });
-  return largest;
-}
 
 }  // namespace
 
@@ -124,22 +112,6 @@ std::vector<double> Context::profile() {
     std::vector<double> times;
     for (int i = 0; i < profile_samples; ++i) times.push_back(timer.sample());
     result[layer] = latency_of(std::move(times)).median;
-  });
-  return result;
-}
-
-std::vector<double> Context::magnitudes() {
-  Device& device = engine_->runtime().device();
-  const Graph& graph = engine_->graph();
-  std::vector<double> result(graph.values.size());
-  step_through([&](size_t layer, const Launch& launch) {
-    device.record({launch})->run();
-    const std::vector<ValueId>& outputs = graph.nodes[engine_->layers()[layer].node].outputs;
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor tensor(graph[outputs[i]].type, graph[outputs[i]].shape);
-      device.download(tensor.bytes(), launch.arguments.outputs[i]);
-      result[outputs[i]] = largest_finite(tensor);
-    }
   });
   return result;
 }

@@ -29,12 +29,13 @@ class Context {
   /// The milliseconds that each of the plan's layers takes alone, on the data that reaches it from the
   /// current inputs.
   std::vector<double> profile();
-  /// For each value that a layer writes, its largest finite magnitude under the current inputs. Else 0.
-  std::vector<double> magnitudes();
+
+  /// Where a value lies on the device. Its memory may serve another once its last reader has run.
+  std::byte* address_of(ValueId id) const;
+  /// One for each step of the schedule.
+  std::vector<Launch> launches() const;
 
  private:
-  std::byte* address_of(ValueId id) const;
-  std::vector<Launch> launches() const;
   /// Calls `visit` with each layer's index and a launch that may be repeated, in the schedule's order and
   /// with the layer's inputs in place. `visit` must run the launch.
   void step_through(const std::function<void(size_t, const Launch&)>& visit);

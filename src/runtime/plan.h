@@ -73,6 +73,9 @@ struct Plan {
   DeviceInfo device;
   Constraints constraints;
   Route route;
+  /// What samples showed that FP16 would break. Like the route it is an argument of the lowering, of which
+  /// `kept_wide` is a result.
+  std::vector<Wide> fragile;
   /// The nodes of the lowered graph that run a kernel, in its order.
   std::vector<Layer> layers;
   std::vector<Wide> kept_wide;

@@ -40,6 +40,22 @@ Evidence evidence_from_json(const json& object) {
   return evidence;
 }
 
+json wide_to_json(const std::vector<Plan::Wide>& entries) {
+  json list = json::array();
+  for (const Plan::Wide& wide : entries) {
+    list.push_back({{"nodes", stored::texts(wide.nodes)}, {"reason", stored::text(wide.reason)}});
+  }
+  return list;
+}
+
+std::vector<Plan::Wide> wide_from_json(const json& list) {
+  std::vector<Plan::Wide> entries;
+  for (const json& wide : list) {
+    entries.push_back({stored::texts_of(wide.at("nodes")), stored::text_of(wide.at("reason"))});
+  }
+  return entries;
+}
+
 /// A setting that this release lacks is left at its default, as a vanished tactic is chosen again.
 Route with_stored(const Route& route, const std::string& name, const std::string& value,
                   const std::string& glob, std::string_view origin) {
@@ -74,9 +90,8 @@ Plan plan_from_json(const json& object, std::string_view origin) {
                            stored::enum_of<Precision>(layer.at("precision")),
                            Tactic::from_id(layer.at("tactic").get<std::string>())});
   }
-  for (const json& wide : object.at("kept_wide")) {
-    plan.kept_wide.push_back({stored::texts_of(wide.at("nodes")), stored::text_of(wide.at("reason"))});
-  }
+  plan.kept_wide = wide_from_json(object.at("kept_wide"));
+  if (object.contains("fragile")) plan.fragile = wide_from_json(object["fragile"]);
   if (object.contains("evidence")) plan.evidence = evidence_from_json(object["evidence"]);
   return plan;
 }
@@ -123,7 +138,7 @@ json plan_to_json(const Plan& plan) {
   object["device"] = device_to_json(plan.device);
   object["constraints"] = {{"workspace", plan.constraints.workspace},
                            {"deterministic", plan.constraints.deterministic}};
-  for (const char* list : {"shapes", "layer_settings", "layers", "kept_wide"}) object[list] = json::array();
+  for (const char* list : {"shapes", "layer_settings", "layers"}) object[list] = json::array();
   for (const auto& [name, shape] : plan.shapes) {
     object["shapes"].push_back({{"input", stored::text(name)}, {"shape", shape}});
   }
@@ -142,10 +157,8 @@ json plan_to_json(const Plan& plan) {
                                 {"precision", name_of(layer.precision)},
                                 {"tactic", layer.tactic.id()}});
   }
-  for (const Plan::Wide& wide : plan.kept_wide) {
-    object["kept_wide"].push_back(
-        {{"nodes", stored::texts(wide.nodes)}, {"reason", stored::text(wide.reason)}});
-  }
+  object["kept_wide"] = wide_to_json(plan.kept_wide);
+  if (!plan.fragile.empty()) object["fragile"] = wide_to_json(plan.fragile);
   if (plan.evidence) object["evidence"] = evidence_to_json(*plan.evidence);
   return object;
 }
@@ -154,7 +167,7 @@ std::string plan_text(const Plan& plan) {
   const json object = plan_to_json(plan);
   std::vector<std::string> members;
   for (const char* key : {"format", "version", "release", "model", "shapes", "device", "constraints",
-                          "evidence", "route", "layer_settings", "kept_wide", "layers"}) {
+                          "evidence", "route", "layer_settings", "fragile", "kept_wide", "layers"}) {
     if (object.contains(key)) members.push_back(fmt::format("\"{}\": {}", key, member_text(object[key])));
   }
   return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  "));

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "runtime/context.h"
+
+namespace ridgeline {
+
+/// Runs an engine a layer at a time, and shows every float activation while it is in the device's memory.
+/// Nothing is kept from one sample to the next, so a statistic that merges, such as a range or a histogram,
+/// takes bounded memory for any number of samples.
+class ActivationStream {
+ public:
+  /// A value's elements on the device, without gaps and in any order. They last until the visit returns.
+  struct Elements {
+    const std::byte* first;
+    DType type;
+    int64_t count;
+  };
+  using Visit = std::function<void(ValueId, const Elements&)>;
+
+  explicit ActivationStream(std::shared_ptr<const Engine> engine);
+
+  /// Visits the inputs, all that layers write, and each view that a layer or port reads if it shows only a
+  /// part of its storage.
+  void run(const std::vector<Tensor>& inputs, const Visit& visit);
+
+ private:
+  struct Part {
+    ValueId view;
+    /// Gathers it into `scratch_`.
+    std::unique_ptr<Replay> copy;
+  };
+
+  void prepare_parts();
+  void show(ValueId storage, const Visit& visit);
+
+  Context context_;
+  std::shared_ptr<std::byte> scratch_;
+  /// One for each step of the schedule.
+  std::vector<std::unique_ptr<Replay>> steps_;
+  /// By storage.
+  std::map<ValueId, std::vector<Part>> parts_;
+};
+
+}  // namespace ridgeline

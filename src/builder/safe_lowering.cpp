@@ -1,0 +1,79 @@
+#include "builder/safe_lowering.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "builder/activations.h"
+#include "knobs/graph_knobs.h"
+#include "passes/fragile.h"
+
+namespace ridgeline {
+namespace {
+
+/// Measures activations where they lie: their difference from zeros has their norm and their peak's place.
+class RangeMeter {
+ public:
+  explicit RangeMeter(const Engine& engine) : device_(engine.runtime().device()) {
+    int64_t bytes = 1;
+    for (const Value& value : engine.graph().values) {
+      if (!value.constant && value.storage == no_value) bytes = std::max(bytes, value.bytes());
+    }
+    zeros_ = engine.runtime().weights().allocate(bytes);
+    device_.fill(zeros_.get(), std::byte{0}, bytes);
+  }
+
+  Range measure(const ActivationStream::Elements& elements) const {
+    const Difference found = device_.compare(elements.first, zeros_.get(), elements.type, elements.count);
+    // An infinity or NaN takes the peak's place, and then all the elements are needed.
+    const bool finite = found.non_finite == 0;
+    const Tensor candidates(elements.type, {finite ? 1 : elements.count});
+    device_.download(candidates.bytes(),
+                     elements.first + (finite ? found.worst * size_of(elements.type) : 0));
+    double peak = 0;
+    for (const double element : candidates.reals()) {
+      if (std::isfinite(element)) peak = std::max(peak, std::abs(element));
+    }
+    return {peak, peak, found.error_squared, elements.count - found.non_finite};
+  }
+
+ private:
+  Device& device_;
+  std::shared_ptr<std::byte> zeros_;
+};
+
+}  // namespace
+
+bool has_narrow_range(const Route& route) {
+  return std::ranges::any_of(route.settings(), [](const Route::Setting& setting) {
+    return setting.knob == &knobs::precision && setting.value == name_of(Precision::fp16);
+  });
+}
+
+Route fusions_of(const Route& route) {
+  Route fusions;
+  for (const Route::Setting& setting : route.settings()) {
+    if (setting.knob->stage == Knob::Stage::fusion && setting.knob->numerics == Knob::Numerics::keeps) {
+      fusions = fusions.with(*setting.knob, setting.value, setting.glob);
+    }
+  }
+  return fusions;
+}
+
+std::vector<Plan::Wide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples) {
+  const std::shared_ptr<const Engine> engine = builder.load(builder.plan(fusions));
+  ActivationStream stream(engine);
+  const RangeMeter meter(*engine);
+  std::vector<Range> ranges(engine->graph().values.size());
+  for (size_t index = 0; const auto inputs = samples(index); ++index) {
+    stream.run(*inputs, [&](ValueId id, const ActivationStream::Elements& elements) {
+      ranges[id].merge(meter.measure(elements));
+    });
+  }
+  std::vector<Plan::Wide> fragile;
+  for (const KeptWide& layer : find_fragile(engine->graph(), ranges)) {
+    fragile.push_back({layer.sources, layer.reason});
+  }
+  return fragile;
+}
+
+}  // namespace ridgeline
