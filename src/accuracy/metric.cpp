@@ -19,79 +19,79 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 template <class T>
 using Wide = std::conditional_t<sizeof(T) == 8, long double, double>;
 
-template <class T>
-bool non_finite_places_agree(std::span<const T> output, std::span<const T> reference) {
-  for (size_t i = 0; i < output.size(); ++i) {
-    const Wide<T> y = output[i];
-    const Wide<T> r = reference[i];
-    if (std::isfinite(y) && std::isfinite(r)) continue;
-    if (y != r && !(std::isnan(y) && std::isnan(r))) return false;
-  }
-  return true;
-}
-
-/// Calls `body(y, r)` for each place that is finite.
-template <class T, class Body>
-void for_finite(std::span<const T> output, std::span<const T> reference, Body body) {
-  for (size_t i = 0; i < output.size(); ++i) {
-    const Wide<T> r = reference[i];
-    if (std::isfinite(r)) body(static_cast<Wide<T>>(output[i]), r);
-  }
-}
-
-template <class T>
-double cosine_loss(std::span<const T> output, std::span<const T> reference) {
-  using Real = Wide<T>;
-  Real output_squared = 0;
-  Real reference_squared = 0;
-  Real error_squared = 0;
-  for_finite(output, reference, [&](Real y, Real r) {
-    output_squared += y * y;
-    reference_squared += r * r;
-    error_squared += (y - r) * (y - r);
-  });
-  if (error_squared == 0) return 0;
-  if (output_squared == 0 || reference_squared == 0) return 1;
-  // By the law of cosines, which keeps the digits that 1 - dot / norms loses when the tensors are close.
-  const Real y_norm = std::sqrt(output_squared);
-  const Real r_norm = std::sqrt(reference_squared);
-  const Real loss = (error_squared - (y_norm - r_norm) * (y_norm - r_norm)) / (2 * y_norm * r_norm);
-  return std::clamp<Real>(loss, 0, 2);
-}
-
-template <class T>
-double sample_loss(Metric metric, Closeness closeness, std::span<const T> output,
-                   std::span<const T> reference) {
-  using Real = Wide<T>;
-  if (metric == Metric::cos) return cosine_loss(output, reference);
+/// Over the places that are finite.
+template <class Real>
+struct Sums {
   Real absolute = 0;
   Real squared = 0;
   Real largest = 0;
+  Real output_squared = 0;
   Real reference_squared = 0;
   int64_t far = 0;
-  for_finite(output, reference, [&](Real y, Real r) {
-    const Real error = std::abs(y - r);
-    absolute += error;
-    squared += error * error;
-    largest = std::max(largest, error);
-    reference_squared += r * r;
-    far += error > closeness.atol + closeness.rtol * std::abs(r) ? 1 : 0;
-  });
-  if (largest == 0) return 0;
-  switch (metric) {
-    case Metric::l0: return static_cast<double>(far) / output.size();
-    case Metric::l1: return absolute / output.size();
-    case Metric::l2: return squared / output.size();
-    case Metric::linf: return largest;
-    default: return reference_squared == 0 ? infinity : std::sqrt(squared / reference_squared);
+};
+
+/// Nothing if a NaN or an infinity does not agree.
+template <class T>
+std::optional<Sums<Wide<T>>> sums_of(std::span<const T> output, std::span<const T> reference,
+                                     Closeness closeness) {
+  Sums<Wide<T>> sums;
+  for (size_t i = 0; i < output.size(); ++i) {
+    const Wide<T> y = output[i];
+    const Wide<T> r = reference[i];
+    if (!std::isfinite(y) || !std::isfinite(r)) {
+      if (y != r && !(std::isnan(y) && std::isnan(r))) return std::nullopt;
+      continue;
+    }
+    const Wide<T> error = std::abs(y - r);
+    sums.absolute += error;
+    sums.squared += error * error;
+    sums.largest = std::max(sums.largest, error);
+    sums.output_squared += y * y;
+    sums.reference_squared += r * r;
+    sums.far += error > closeness.atol + closeness.rtol * std::abs(r) ? 1 : 0;
   }
+  return sums;
+}
+
+template <class Real>
+double cosine_loss(const Sums<Real>& sums) {
+  if (sums.output_squared == 0 || sums.reference_squared == 0) return 1;
+  // By the law of cosines, which keeps the digits that 1 - dot / norms loses when the tensors are close.
+  const Real y_norm = std::sqrt(sums.output_squared);
+  const Real r_norm = std::sqrt(sums.reference_squared);
+  const Real loss = (sums.squared - (y_norm - r_norm) * (y_norm - r_norm)) / (2 * y_norm * r_norm);
+  return std::clamp<Real>(loss, 0, 2);
+}
+
+template <class Real>
+double sample_loss(Metric metric, const Sums<Real>& sums, size_t size) {
+  if (sums.largest == 0) return 0;
+  switch (metric) {
+    case Metric::rel_l2:
+      return sums.reference_squared == 0 ? infinity : std::sqrt(sums.squared / sums.reference_squared);
+    case Metric::l0: return static_cast<double>(sums.far) / size;
+    case Metric::l1: return sums.absolute / size;
+    case Metric::l2: return sums.squared / size;
+    case Metric::linf: return sums.largest;
+    case Metric::cos: return cosine_loss(sums);
+    case Metric::top1: break;
+  }
+  return 0;
 }
 
 /// The first of the largest, where a NaN is larger than any number, as in NumPy.
 template <class T>
 size_t argmax(std::span<const T> row) {
-  const auto less = [](Wide<T> a, Wide<T> b) { return !std::isnan(a) && (std::isnan(b) || a < b); };
-  return std::max_element(row.begin(), row.end(), less) - row.begin();
+  size_t place = 0;
+  Wide<T> largest = -infinity;
+  for (size_t i = 0; i < row.size(); ++i) {
+    const Wide<T> value = row[i];
+    if (value <= largest) continue;
+    if (std::isnan(value)) return i;
+    largest = value;
+    place = i;
+  }
+  return place;
 }
 
 /// The length of the last axis that is longer than 1, so that logits of 1x1000x1x1 are one row.
@@ -118,7 +118,7 @@ Metric metric_named(std::string_view name) {
 
 void LossMeter::add(const Tensor& output, const Tensor& reference) {
   if (output.shape() != reference.shape()) {
-    worst_ = infinity;
+    worst_.fill(infinity);
     return;
   }
   if (output.type() != reference.type()) {
@@ -128,11 +128,12 @@ void LossMeter::add(const Tensor& output, const Tensor& reference) {
   with_type(output.type(), [&]<class T>(T) {
     const std::span<const T> y = output.elements<T>();
     const std::span<const T> r = reference.elements<T>();
-    if (!non_finite_places_agree(y, r)) {
-      worst_ = infinity;
-    } else if (metric_ != Metric::top1) {
-      worst_ = std::max(worst_, sample_loss(metric_, closeness_, y, r));
-    } else if (!is_float(output.type())) {
+    const auto sums = sums_of(y, r, closeness_);
+    if (!sums) return worst_.fill(infinity);
+    for (size_t i = 0; i < metric_count; ++i) {
+      worst_[i] = std::max(worst_[i], sample_loss(static_cast<Metric>(i), *sums, y.size()));
+    }
+    if (!is_float(output.type())) {
       // Integers are labels: the model has taken the argmax itself.
       rows_ += y.size();
       for (size_t i = 0; i < y.size(); ++i) wrong_rows_ += y[i] != r[i] ? 1 : 0;
@@ -145,8 +146,10 @@ void LossMeter::add(const Tensor& output, const Tensor& reference) {
   });
 }
 
-double LossMeter::loss() const {
-  return std::max(worst_, rows_ == 0 ? 0 : static_cast<double>(wrong_rows_) / static_cast<double>(rows_));
+double LossMeter::loss(Metric metric) const {
+  const double worst = worst_[static_cast<size_t>(metric)];
+  if (metric != Metric::top1 || rows_ == 0) return worst;
+  return std::max(worst, static_cast<double>(wrong_rows_) / static_cast<double>(rows_));
 }
 
 }  // namespace ridgeline

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <string_view>
@@ -9,6 +10,7 @@
 namespace ridgeline {
 
 enum class Metric : uint8_t { rel_l2, l0, l1, l2, linf, cos, top1 };
+constexpr size_t metric_count = static_cast<size_t>(Metric::top1) + 1;
 std::span<const std::string_view> names_of(Metric);
 /// If there is none of that name, a UserError that suggests the nearest.
 Metric metric_named(std::string_view name);
@@ -19,7 +21,7 @@ struct Closeness {
   double rtol = 1e-5;
 };
 
-/// One output's loss under one metric, gathered a sample at a time in constant memory.
+/// One output's loss under every metric, gathered a sample at a time in constant memory.
 ///
 /// A NaN or an infinity that both tensors have in one place agrees, and counts for nothing. One that only
 /// one of them has makes the loss infinite, as does a shape that differs. Integers are subtracted exactly.
@@ -29,12 +31,14 @@ class LossMeter {
 
   void add(const Tensor& output, const Tensor& reference);
   /// The worst sample's loss; for `top1`, the share of all rows. It is never NaN, and 0 for equal tensors.
-  double loss() const;
+  double loss(Metric metric) const;
+  /// Under the metric that it was made with.
+  double loss() const { return loss(metric_); }
 
  private:
   Metric metric_;
   Closeness closeness_;
-  double worst_ = 0;
+  std::array<double, metric_count> worst_{};
   int64_t rows_ = 0;
   int64_t wrong_rows_ = 0;
 };

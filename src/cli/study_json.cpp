@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "knobs/route_text.h"
+#include "tuner/verdict.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -16,7 +17,7 @@ json id_or_null(int64_t id) { return id != 0 ? json(id) : json(); }
 json text_or_null(const std::string& text) { return text.empty() ? json() : json(text); }
 
 /// What holds of a trial whatever it is compared with.
-json facts_json(const Trial& trial, const Gate& gate) {
+json facts_json(const Trial& trial, const Gate& gate, const std::vector<double>& values) {
   json result{{"id", trial.id},
               {"run", trial.run},
               {"route", trial.route},
@@ -29,11 +30,11 @@ json facts_json(const Trial& trial, const Gate& gate) {
   result["memory_bytes"] = trial.memory_bytes;
   result["measured_latency_ms"] = trial.latency_ms;
   json& losses = result["losses"] = json::array();
-  for (size_t i = 0; i < trial.losses.size(); ++i) {
+  for (size_t i = 0; i < values.size(); ++i) {
     const Tolerance& tolerance = gate.tolerances[i];
     losses.push_back({{"output", tolerance.name},
                       {"metric", name_of(tolerance.metric)},
-                      {"loss", number(trial.losses[i])},
+                      {"loss", number(values[i])},
                       {"tolerance", number(tolerance.limit)}});
   }
   return result;
@@ -41,7 +42,8 @@ json facts_json(const Trial& trial, const Gate& gate) {
 
 json trial_json(const Standings& standings, const Trial* trial) {
   if (trial == nullptr) return nullptr;
-  json result = facts_json(*trial, standings.run().gate);
+  json result =
+      facts_json(*trial, standings.gate(), trial->measured() ? standings.losses(*trial) : trial->losses);
   result["status"] = standings.status(*trial);
   if (!trial->measured()) return result;
   const Finalist* finalist = standings.finalist(*trial);
@@ -71,10 +73,12 @@ json summary_json(const Standings& standings) {
   const Run& run = standings.run();
   const Trial* winner = standings.find(run.winner);
   json result = run_json(run);
+  result["max_latency_ms"] = number(standings.gate().max_latency_ms);
+  result["max_memory_bytes"] = number(standings.gate().max_memory_bytes);
   result["default"] = trial_json(standings, standings.default_trial());
   result["winner"] = trial_json(standings, winner);
   result["precision_baseline"] = trial_json(standings, standings.find(run.precision_baseline));
-  const bool missed = winner == nullptr && run.ending != Ending::unfinished;
+  const bool missed = winner == nullptr && standings.decided();
   result["nearest_miss"] = trial_json(standings, missed ? standings.nearest_miss() : nullptr);
 
   json& speedups = result["speedup"];
@@ -127,6 +131,20 @@ void print_study_json(const Standings& standings, const Study& study, const std:
   result["kind"] = "study";
   result["study"] = path.string();
   result["format"] = Study::format_version;
+  const Run& last = standings.run();
+  const Standings uniform(last, standings.trials(), uniform_gate(last, INFINITY));
+  result["frontier_metric"] = name_of(usual_metric(last));
+  json& points = result["frontier"] = json::array();
+  for (const int64_t id : frontier(last, standings.trials())) {
+    const Trial& trial = *uniform.find(id);
+    points.push_back({{"id", id},
+                      {"route", trial.route},
+                      {"loss", number(uniform.worst_loss(trial))},
+                      {"latency_ms", uniform.latency_ms(trial)},
+                      {"speedup", 1 / uniform.relative(trial)},
+                      {"memory_bytes", trial.memory_bytes},
+                      {"finalist", uniform.finalist(trial) != nullptr}});
+  }
   json& runs = result["runs"] = json::array();
   json& others = result["incomparable_trials"] = json::array();
   const std::deque<Trial> trials = study.trials();
@@ -134,7 +152,7 @@ void print_study_json(const Standings& standings, const Study& study, const std:
     runs.push_back(run_json(run));
     if (run.conditions == standings.run().conditions) continue;
     for (const Trial& trial : trials) {
-      if (trial.run == run.id) others.push_back(facts_json(trial, run.gate));
+      if (trial.run == run.id) others.push_back(facts_json(trial, run.gate, trial.losses));
     }
   }
   Output::document(result);

@@ -18,7 +18,7 @@ struct Speedup {
 /// The run must have a winner.
 Speedup speedup_of(const Standings& standings);
 
-// The documents of `tune --json`, `tune --dry-run --json` and `inspect STUDY --json`.
+// The documents of `tune` and `pick`, of `tune --dry-run`, and of `inspect STUDY`.
 void print_summary_json(const Standings& standings, const TuneFiles& files);
 void print_routes_json(Search search, const std::vector<Route>& routes);
 void print_study_json(const Standings& standings, const Study& study, const std::filesystem::path& path);

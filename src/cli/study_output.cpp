@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/options.h"
 #include "cli/study_json.h"
 #include "knobs/route_text.h"
+#include "tuner/verdict.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -38,10 +40,11 @@ std::vector<std::string> figures_row(const Standings& standings, std::string lab
 
 void print_losses(const Standings& standings, const Trial& trial) {
   Table rows{{"output", "metric", "loss", "tolerance"}};
-  for (size_t i = 0; i < trial.losses.size(); ++i) {
-    const Tolerance& tolerance = standings.run().gate.tolerances[i];
-    rows.push_back({tolerance.name, std::string(name_of(tolerance.metric)),
-                    fmt::format("{:.3g}", trial.losses[i]), fmt::format("{:g}", tolerance.limit)});
+  const std::vector<double> losses = standings.losses(trial);
+  for (size_t i = 0; i < losses.size(); ++i) {
+    const Tolerance& tolerance = standings.gate().tolerances[i];
+    rows.push_back({tolerance.name, std::string(name_of(tolerance.metric)), fmt::format("{:.3g}", losses[i]),
+                    fmt::format("{:g}", tolerance.limit)});
   }
   Output::table(rows);
 }
@@ -66,7 +69,7 @@ void print_winner(const Standings& standings, const Trial& winner) {
             ? fmt::format("Gain: {:.2f}x from lower precision, times {:.2f}x from the other knobs.",
                           *speedup.from_precision, speedup.from_other_knobs())
             : "The gain cannot be split: the default route was not measured at the winner's precision.");
-    if (standings.run().finalists.empty()) Output::line("The finalists were not timed again.");
+    if (standings.finalist(winner) == nullptr) Output::line("The winner was not timed again in the finals.");
     Output::line("Knobs that differ from the default:");
     Table knobs;
     const Route route = standings.acting_route(winner);
@@ -101,16 +104,18 @@ void print_verdict(const Standings& standings) {
   const Run& run = standings.run();
   const auto repeats =
       std::ranges::count_if(standings.trials(), [](const Trial& trial) { return trial.same_as != 0; });
-  Output::line(fmt::format(
-      "Tried {} routes{} on {}{}: {}.", standings.trials().size(),
-      repeats > 0 ? fmt::format(" with {} distinct plans", standings.trials().size() - repeats) : "",
-      run.conditions.at("device"), run.seconds > 0 ? fmt::format(" in {:.1f} s", run.seconds) : "",
-      ending_words(run.ending)));
+  const size_t count = standings.trials().size();
+  const std::string routes =
+      fmt::format("{} route{}{} on {}", count, count == 1 ? "" : "s",
+                  repeats > 0 ? fmt::format(" with {} distinct plans", count - repeats) : "",
+                  run.conditions.at("device"));
+  const std::string time = run.seconds > 0 ? fmt::format(" in {:.1f} s", run.seconds) : "";
+  Output::line(standings.picked() ? fmt::format("Judged the study's {}, with no new trials.", routes)
+                                  : fmt::format("Tried {}{}: {}.", routes, time, ending_words(run.ending)));
   Output::line();
   if (const Trial* winner = standings.find(run.winner)) {
     print_winner(standings, *winner);
-  } else if (const Trial* nearest = standings.nearest_miss();
-             nearest != nullptr && run.ending != Ending::unfinished) {
+  } else if (const Trial* nearest = standings.nearest_miss(); nearest != nullptr && standings.decided()) {
     Output::line(nearest_miss_text(standings));
     print_losses(standings, *nearest);
   }
@@ -129,6 +134,29 @@ void print_trials(const Standings& standings) {
     if (!trial.reason.empty()) row.back() += fmt::format("  ({})", trial.reason);
   }
   Output::table(rows);
+}
+
+/// Three digits, rounded up so that the loss is within the tolerance that is shown.
+std::string tolerance_text(double loss) {
+  const std::string text = fmt::format("{:.3g}", loss);
+  const double shown = std::strtod(text.c_str(), nullptr);
+  return shown >= loss ? text : fmt::format("{:.3g}", shown + std::pow(10, std::floor(std::log10(loss)) - 2));
+}
+
+void print_frontier(const Run& run, const std::deque<Trial>& trials) {
+  const Standings standings(run, trials, uniform_gate(run, INFINITY));
+  Table rows{{"trial", "latency", "speed-up", "tolerance", "memory", "route"}};
+  for (const int64_t id : frontier(run, trials)) {
+    const Trial& trial = *standings.find(id);
+    auto& row = rows.emplace_back(figures_row(standings, std::to_string(id), trial));
+    row[3] = tolerance_text(standings.worst_loss(trial));
+    row.push_back(route_words(trial.route));
+  }
+  if (rows.size() == 1) return;
+  Output::line(fmt::format("The frontier: what 'ridgeline pick' builds from each {} tolerance up.",
+                           name_of(usual_metric(run))));
+  Output::table(rows);
+  Output::line();
 }
 
 }  // namespace
@@ -154,7 +182,7 @@ std::string nearest_miss_text(const Standings& standings) {
   for (const Miss& miss : standings.misses(nearest)) {
     text += std::exchange(joint, "; ");
     if (miss.bound == Bound::tolerance) {
-      const Tolerance& tolerance = standings.run().gate.tolerances[miss.place];
+      const Tolerance& tolerance = standings.gate().tolerances[miss.place];
       text += fmt::format("output '{}' has {} loss {:.3g}, and --tolerance is {:g}", tolerance.name,
                           name_of(tolerance.metric), miss.value, miss.limit);
     } else if (miss.bound == Bound::memory) {
@@ -207,6 +235,7 @@ void inspect_study(const std::filesystem::path& path, const Output& output) {
     Output::line(fmt::format("{} more trials were made under other conditions; --json lists them.", others));
   }
   Output::line();
+  print_frontier(run, trials);
   print_verdict(standings);
 }
 

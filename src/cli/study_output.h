@@ -7,19 +7,19 @@
 
 namespace ridgeline::cli {
 
-/// The files of a `tune` command. Those that it did not write are "".
+/// The files of a `tune` or `pick` command. Those that it did not write are "".
 struct TuneFiles {
   std::string study;
   std::string engine;
   std::string plan;
 };
 
-/// What `tune` prints when it ends.
+/// What `tune` and `pick` print when they end.
 void print_summary(const Standings& standings, const TuneFiles& files, const Output& output);
 /// What `tune --dry-run` prints. `note` says how the routes relate to those that would be tried.
 void print_routes(Search search, const std::vector<Route>& routes, std::string_view note,
                   const Output& output);
-/// `inspect STUDY`: its conditions, its trials and the summary of its last run.
+/// `inspect STUDY`: its conditions, its trials, its frontier and the summary of its last run.
 void inspect_study(const std::filesystem::path& path, const Output& output);
 
 /// A route's text, or "default".

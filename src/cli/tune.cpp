@@ -8,6 +8,7 @@
 #include "cli/study_output.h"
 #include "cli/tune_flags.h"
 #include "cli/tune_progress.h"
+#include "cli/winner.h"
 #include "cli/worker_runner.h"
 #include "cli/worker_session.h"
 #include "data/sample_checks.h"
@@ -117,6 +118,12 @@ class Tune : public Command {
                     subject.samples.size() == 1 ? "" : "s");
     result["samples' hash"] = subject.samples.hash().hex();
     result["metrics"] = fmt::format("{}", fmt::join(metrics, ", "));
+    // The l0 loss is stored even if no tolerance asks for it.
+    const auto [atol, rtol] = flags_.closeness;
+    const bool usual = atol == Closeness().atol && rtol == Closeness().rtol;
+    if (!usual && std::ranges::count(gate.tolerances, Metric::l0, &Tolerance::metric) == 0) {
+      result["l0"] = fmt::format("atol {}, rtol {}", atol, rtol);
+    }
     result["workspace"] = fmt::format("{} bytes", constraints.workspace);
     result["deterministic"] = constraints.deterministic ? "yes" : "no";
     return result;
@@ -138,27 +145,6 @@ class Tune : public Command {
         fmt::format("Resuming '{}' with {} trials", path, slot.study()->trials_under(run.conditions).size()));
   }
 
-  void write_winner(const Subject& subject, const Standings& standings, const Study& study) const {
-    const Run& run = standings.run();
-    const Trial& winner = *standings.find(run.winner);
-    Plan plan = parse_plan(study.plan(winner.id), flags_.study_path());
-    Evidence& evidence = plan.evidence.emplace();
-    for (size_t i = 0; i < winner.losses.size(); ++i) {
-      const Tolerance& tolerance = run.gate.tolerances[i];
-      evidence.losses.push_back(
-          {tolerance.name, std::string(name_of(tolerance.metric)), winner.losses[i], tolerance.limit});
-    }
-    evidence.samples = subject.samples.size();
-    evidence.random_samples = flags_.model.data.empty();
-    evidence.latency_ms = standings.latency_ms(winner);
-    evidence.default_latency_ms = standings.latency_ms(*standings.default_trial());
-
-    AtomicFile engine(flags_.engine);
-    save_engine(engine, subject.graph, plan);
-    if (!flags_.save_plan.empty()) write_file(flags_.save_plan, plan_text(plan));
-    engine.commit();
-  }
-
   /// Nothing if it was interrupted before it had a result.
   std::optional<Exit> tune_model(TuneProgress& progress, const Output& output) const {
     if (flags_.engine.empty()) throw UserError("give -o ENGINE: where to write the engine");
@@ -173,8 +159,9 @@ class Tune : public Command {
     if (options.model.timing_cache.empty()) options.model.timing_cache = slot.scratch_timings();
     std::optional<WorkerRunner> runner(std::in_place, std::move(options));
 
-    Run run{
-        .model_path = flags_.model.model, .search = flags_.search(), .budget_seconds = flags_.budget_seconds};
+    Run run{.model_path = std::filesystem::absolute(flags_.model.model),
+            .search = flags_.search(),
+            .budget_seconds = flags_.budget_seconds};
     const Subject subject = [&] {
       const OnnxModel onnx(flags_.model.model);
       run.gate = flags_.gate(onnx);
@@ -201,8 +188,8 @@ class Tune : public Command {
     const Standings standings(run, trials);
     TuneFiles files{flags_.study_path()};
     if (run.winner != 0) {
-      write_winner(subject, standings, *slot.study());
       files = {files.study, flags_.engine, flags_.save_plan};
+      write_winner(subject.graph, winning_plan(standings, *slot.study(), files.study), files);
     }
     slot.commit();
     run.seconds = progress.seconds();

@@ -8,6 +8,10 @@
 
 namespace ridgeline::cli {
 
+double parse_max_memory(const std::string& text) {
+  return text == "inf" ? std::numeric_limits<double>::infinity() : parse_size(text, "--max-memory");
+}
+
 void TuneFlags::declare(Parser& parser) {
   constexpr double huge = 1e9;
   const auto searches = names_of(Search{});
@@ -55,7 +59,7 @@ Gate TuneFlags::gate(const OnnxModel& onnx) const {
   std::vector<std::string> outputs;
   for (const DeclaredPort& port : onnx.outputs()) outputs.push_back(port.name);
   Gate gate{parse_tolerances(tolerances, metric_named(metric), outputs), max_latency_ms};
-  if (!max_memory.empty()) gate.max_memory_bytes = parse_size(max_memory, "--max-memory");
+  if (!max_memory.empty()) gate.max_memory_bytes = parse_max_memory(max_memory);
   return gate;
 }
 

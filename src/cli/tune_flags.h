@@ -8,6 +8,9 @@
 
 namespace ridgeline::cli {
 
+/// The value of --max-memory, in bytes: a size, or "inf".
+double parse_max_memory(const std::string& text);
+
 /// The arguments of `tune`, and what follows from them. Every mistake is a UserError.
 struct TuneFlags {
   ModelFlags model;

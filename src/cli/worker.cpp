@@ -45,7 +45,10 @@ json serve(WorkerSession& session, const json& request) {
     }
     const auto checked =
         session.check(request.at("plan"), tolerances, {request.at("atol"), request.at("rtol")});
-    return {{"losses", checked.losses}, {"memory", checked.memory_bytes}, {"latency", checked.latency_ms}};
+    return {{"losses", checked.losses},
+            {"all_losses", checked.all_losses},
+            {"memory", checked.memory_bytes},
+            {"latency", checked.latency_ms}};
   }
   return session.time(request.at("plans"), request.at("rounds"));
 }

@@ -17,6 +17,15 @@ using nlohmann::json;
 constexpr int most_failed_starts = 3;
 constexpr size_t most_chatter_lines = 10000;
 
+/// JSON has no infinity, and writes it as null.
+std::vector<double> losses_of(const json& list) {
+  std::vector<double> losses;
+  for (const json& loss : list) {
+    losses.push_back(loss.is_null() ? std::numeric_limits<double>::infinity() : loss.get<double>());
+  }
+  return losses;
+}
+
 }  // namespace
 
 WorkerRunner::WorkerRunner(Options options)
@@ -134,12 +143,8 @@ TrialRunner::Checked WorkerRunner::check(const std::string& plan, const Tick& ti
                             {"atol", options_.closeness.atol},
                             {"rtol", options_.closeness.rtol}},
                            "loading", tick);
-  Checked checked{{}, result.at("memory"), result.at("latency")};
-  // JSON has no infinity, and writes it as null.
-  for (const json& loss : result.at("losses")) {
-    checked.losses.push_back(loss.is_null() ? std::numeric_limits<double>::infinity() : loss.get<double>());
-  }
-  return checked;
+  return {losses_of(result.at("losses")), result.at("memory"), result.at("latency"),
+          losses_of(result.at("all_losses"))};
 }
 
 TrialRunner::Rounds WorkerRunner::time(const std::vector<std::string>& plans, int rounds, const Tick& tick) {

@@ -118,8 +118,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::ve
   Loaded& loaded = load(plan);
   Context& context = loaded.context;
   const bool by_default = context.engine().plan().route == Route();
-  std::vector<LossMeter> meters;
-  for (const Tolerance& tolerance : tolerances) meters.emplace_back(tolerance.metric, closeness);
+  std::vector<LossMeter> meters(model_.builder.graph().outputs.size(), LossMeter(Metric::rel_l2, closeness));
 
   for (size_t index = 0; index < model_.samples.size(); ++index) {
     report_(fmt::format("checking sample {}/{}", index + 1, model_.samples.size()));
@@ -133,14 +132,18 @@ TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::ve
     loaded.latency_ms = index == 0 ? latency_ms : std::min(loaded.latency_ms, latency_ms);
     const std::vector<Tensor> outputs = context.outputs();
     complete(current, index, outputs, by_default);
-    for (size_t i = 0; i < meters.size(); ++i) {
-      meters[i].add(outputs.at(tolerances[i].output), *current.outputs.at(tolerances[i].output));
-    }
+    for (size_t i = 0; i < meters.size(); ++i) meters[i].add(outputs.at(i), *current.outputs.at(i));
   }
   warm_up(loaded);
 
   TrialRunner::Checked checked{{}, context.engine().memory().total(), loaded.latency_ms};
-  for (const LossMeter& meter : meters) checked.losses.push_back(meter.loss());
+  for (const Tolerance& tolerance : tolerances) {
+    checked.losses.push_back(meters.at(tolerance.output).loss(tolerance.metric));
+  }
+  for (const LossMeter& meter : meters) {
+    for (size_t i = 0; i < metric_count; ++i)
+      checked.all_losses.push_back(meter.loss(static_cast<Metric>(i)));
+  }
   return checked;
 }
 

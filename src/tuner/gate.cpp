@@ -10,12 +10,13 @@ std::span<const std::string_view> names_of(Bound) {
   return names;
 }
 
-std::vector<Miss> Gate::misses(const Trial& trial, double latency_ms) const {
+std::vector<Miss> Gate::misses(const std::vector<double>& losses, int64_t memory_bytes,
+                               double latency_ms) const {
   std::vector<Miss> found;
   for (size_t i = 0; i < tolerances.size(); ++i) {
-    found.push_back({Bound::tolerance, trial.losses.at(i), tolerances[i].limit, i});
+    found.push_back({Bound::tolerance, losses.at(i), tolerances[i].limit, i});
   }
-  found.push_back({Bound::memory, static_cast<double>(trial.memory_bytes), max_memory_bytes});
+  found.push_back({Bound::memory, static_cast<double>(memory_bytes), max_memory_bytes});
   found.push_back({Bound::latency, latency_ms, max_latency_ms});
   std::erase_if(found, [](const Miss& miss) { return miss.value <= miss.limit; });
   std::ranges::sort(found, [](const Miss& a, const Miss& b) { return nearer(b, a); });

@@ -30,7 +30,11 @@ struct Gate {
   double max_memory_bytes = std::numeric_limits<double>::infinity();
 
   /// The bounds that a measured trial breaks if it takes `latency_ms`, the worst first.
-  std::vector<Miss> misses(const Trial& trial, double latency_ms) const;
+  std::vector<Miss> misses(const Trial& trial, double latency_ms) const {
+    return misses(trial.losses, trial.memory_bytes, latency_ms);
+  }
+  /// `losses` has one for each tolerance.
+  std::vector<Miss> misses(const std::vector<double>& losses, int64_t memory_bytes, double latency_ms) const;
 
   bool operator==(const Gate&) const = default;
 };

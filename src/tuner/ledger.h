@@ -12,6 +12,10 @@ class Ledger {
  public:
   /// It refers to `run`.
   explicit Ledger(const Run& run) : run_(run), space_(parse_expression(run.space)) {}
+  /// With a copy of each of `trials`.
+  Ledger(const Run& run, const std::deque<Trial>& trials) : Ledger(run) {
+    for (const Trial& trial : trials) add(trial);
+  }
 
   const Expression& space() const { return space_; }
   const std::deque<Trial>& trials() const { return trials_; }

@@ -4,8 +4,22 @@
 #include <cmath>
 
 #include "knobs/route_text.h"
+#include "tuner/space.h"
 
 namespace ridgeline {
+
+Standings::Standings(const Run& run, const std::deque<Trial>& trials, std::optional<Gate> gate)
+    : run_(run), trials_(trials), gate_(std::move(gate)) {
+  if (run.finalists.empty()) return;
+  const Expression space = parse_expression(run.space);
+  for (const Finalist& finalist : run.finalists) {
+    const Trial* trial = find(finalist.trial);
+    if (trial == nullptr || !trial->measured() || !run.gate.misses(*trial, 0).empty()) continue;
+    if (!trial->route.empty() && !allows(space, parse_route(trial->route))) continue;
+    if (fastest_finalist_ == 0 || finalist.relative < fastest_finalist_)
+      fastest_finalist_ = finalist.relative;
+  }
+}
 
 const Trial* Standings::find(int64_t id) const {
   const auto found = std::ranges::lower_bound(trials_, id, {}, &Trial::id);
@@ -43,7 +57,9 @@ const Finalist* Standings::finalist(const Trial& trial) const {
 
 double Standings::relative(const Trial& trial) const {
   const Finalist* again = finalist(trial);
-  return again != nullptr ? again->relative : trial.relative;
+  if (again != nullptr) return again->relative;
+  const bool overtakes = trial.relative < fastest_finalist_ && run_.gate.misses(trial, 0).empty();
+  return overtakes ? fastest_finalist_ : trial.relative;
 }
 
 double Standings::latency_ms(const Trial& trial) const {
@@ -52,11 +68,37 @@ double Standings::latency_ms(const Trial& trial) const {
   return standard != nullptr ? trial.relative * standard->latency_ms : trial.latency_ms;
 }
 
+std::optional<double> Standings::loss(const Trial& trial, const Tolerance& tolerance) const {
+  const size_t place = tolerance.output * metric_count + static_cast<size_t>(tolerance.metric);
+  if (place < trial.all_losses.size()) return trial.all_losses[place];
+  for (size_t i = 0; i < run_.gate.tolerances.size(); ++i) {
+    const Tolerance& own = run_.gate.tolerances[i];
+    if (own.output == tolerance.output && own.metric == tolerance.metric) return trial.losses.at(i);
+  }
+  return std::nullopt;
+}
+
+const Tolerance* Standings::unrecorded() const {
+  for (const Tolerance& tolerance : gate().tolerances) {
+    const auto lacks = [&](const Trial& trial) { return trial.measured() && !loss(trial, tolerance); };
+    if (std::ranges::any_of(trials_, lacks)) return &tolerance;
+  }
+  return nullptr;
+}
+
+std::vector<double> Standings::losses(const Trial& trial) const {
+  if (!picked()) return trial.losses;
+  std::vector<double> found;
+  for (const Tolerance& tolerance : gate().tolerances) found.push_back(loss(trial, tolerance).value());
+  return found;
+}
+
 double Standings::worst_loss(const Trial& trial) const {
   std::pair<double, double> worst(0, 0);
-  for (size_t i = 0; i < trial.losses.size(); ++i) {
-    const double share = trial.losses[i] / run_.gate.tolerances[i].limit;
-    worst = std::max(worst, {std::isnan(share) ? 0 : share, trial.losses[i]});
+  const std::vector<double> all = losses(trial);
+  for (size_t i = 0; i < all.size(); ++i) {
+    const double share = all[i] / gate().tolerances[i].limit;
+    worst = std::max(worst, {std::isnan(share) ? 0 : share, all[i]});
   }
   return worst.second;
 }

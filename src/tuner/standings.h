@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "tuner/run.h"
@@ -12,9 +13,15 @@ namespace ridgeline {
 class Standings {
  public:
   /// `trials` are in the order of their ids.
-  Standings(const Run& run, const std::deque<Trial>& trials) : run_(run), trials_(trials) {}
+  /// With a `gate`, that decides who is eligible instead of the run's own. It changes no latency.
+  Standings(const Run& run, const std::deque<Trial>& trials, std::optional<Gate> gate = std::nullopt);
 
   const Run& run() const { return run_; }
+  const Gate& gate() const { return gate_ ? *gate_ : run_.gate; }
+  /// Whether it was given a gate.
+  bool picked() const { return gate_.has_value(); }
+  /// Whether a run that has no winner found that no trial is eligible.
+  bool decided() const { return picked() || run_.ending != Ending::unfinished; }
   const std::deque<Trial>& trials() const { return trials_; }
   /// Null if there is none.
   const Trial* find(int64_t id) const;
@@ -25,14 +32,21 @@ class Standings {
 
   /// Null if neither the trial nor one with its plan was in the finals.
   const Finalist* finalist(const Trial& trial) const;
-  /// A measured trial's time over the default route's, from the finals if it was in them.
+  /// A measured trial's time over the default route's, from the finals if it was in them. One that could
+  /// have been, but was timed slower than those that were, is never put ahead of them.
   double relative(const Trial& trial) const;
   /// That share of the default route's latest latency, so that all trials are on one scale.
   double latency_ms(const Trial& trial) const;
 
+  /// A tolerance of the gate for which some measured trial has no loss. The calls below need this to be null.
+  const Tolerance* unrecorded() const;
+  /// A measured trial's, one for each of the gate's tolerances.
+  std::vector<double> losses(const Trial& trial) const;
   /// Of a measured trial's losses, the one that is highest beside its tolerance.
   double worst_loss(const Trial& trial) const;
-  std::vector<Miss> misses(const Trial& trial) const { return run_.gate.misses(trial, latency_ms(trial)); }
+  std::vector<Miss> misses(const Trial& trial) const {
+    return gate().misses(losses(trial), trial.memory_bytes, latency_ms(trial));
+  }
   bool eligible(const Trial& trial) const { return trial.measured() && misses(trial).empty(); }
   /// "eligible", the bound that it breaks worst, or how it failed.
   std::string_view status(const Trial& trial) const;
@@ -42,8 +56,13 @@ class Standings {
   const Trial* nearest_miss() const;
 
  private:
+  std::optional<double> loss(const Trial& trial, const Tolerance& tolerance) const;
+
   const Run& run_;
   const std::deque<Trial>& trials_;
+  std::optional<Gate> gate_;
+  /// The least `relative` of the finalists that could win, or 0.
+  double fastest_finalist_ = 0;
 };
 
 }  // namespace ridgeline

@@ -33,6 +33,11 @@ constexpr std::array schema{
     "CREATE TABLE finalists(run INTEGER REFERENCES runs, place INTEGER, trial INTEGER REFERENCES trials,"
     " latency_ms REAL, relative REAL, noise REAL, PRIMARY KEY(run, place))"};
 
+/// A study need not have this table, nor a trial rows in it. They are in the order of outputs and of Metric.
+constexpr const char* all_losses_schema =
+    "CREATE TABLE IF NOT EXISTS all_losses(trial INTEGER REFERENCES trials, place INTEGER, output INTEGER,"
+    " metric TEXT, loss REAL, PRIMARY KEY(trial, place))";
+
 /// The file holds what no release of this format writes.
 struct Damaged : std::exception {};
 
@@ -156,6 +161,8 @@ std::vector<Run> Study::read_runs() const {
 
 std::deque<Trial> Study::read_trials() const {
   const std::vector<Run> runs = read_runs();
+  const bool has_all_losses =
+      !database_.query("SELECT 1 FROM sqlite_master WHERE name = 'all_losses'").empty();
   std::deque<Trial> trials;
   for (const auto& row :
        database_.query("SELECT id, run, route, outcome, reason, seconds, fingerprint, same_as, unmeasured,"
@@ -167,6 +174,12 @@ std::deque<Trial> Study::read_trials() const {
     for (const auto& cells :
          database_.query("SELECT loss FROM losses WHERE trial = ? ORDER BY place", {trial.id})) {
       read_row(cells, trial.losses.emplace_back());
+    }
+    if (has_all_losses) {
+      for (const auto& cells :
+           database_.query("SELECT loss FROM all_losses WHERE trial = ? ORDER BY place", {trial.id})) {
+        read_row(cells, trial.all_losses.emplace_back());
+      }
     }
     const auto run = std::ranges::find(runs, trial.run, &Run::id);
     if (run == runs.end() || trial.rival >= trial.id || trial.same_as >= trial.id) throw Damaged();
@@ -202,6 +215,7 @@ std::string Study::plan(int64_t trial) const {
 
 void Study::add_run(Run& run) {
   in_transaction(database_, [&] {
+    database_.query(all_losses_schema);
     const auto rows = database_.query(
         "INSERT INTO runs(model, model_path, device_kind, search, space, max_latency_ms, max_memory_bytes,"
         " budget_seconds, ending, seconds, winner, precision_baseline)"
@@ -232,6 +246,11 @@ void Study::add_trial(Trial& trial, const std::string& plan) {
     int64_t place = 0;
     for (const double loss : trial.losses) {
       database_.query("INSERT INTO losses VALUES(?, ?, ?)", {trial.id, place++, loss});
+    }
+    for (size_t i = 0; i < trial.all_losses.size(); ++i) {
+      database_.query("INSERT INTO all_losses VALUES(?, ?, ?, ?, ?)",
+                      {trial.id, static_cast<int64_t>(i), static_cast<int64_t>(i / metric_count),
+                       text_of(static_cast<Metric>(i % metric_count)), trial.all_losses[i]});
     }
   });
 }

@@ -36,6 +36,8 @@ struct Trial {
 
   /// One for each of the run's tolerances.
   std::vector<double> losses;
+  /// For each output in turn, its loss under each Metric. An older study may lack them.
+  std::vector<double> all_losses;
   int64_t memory_bytes = 0;
   /// The median while it was timed. The machine's speed drifts, so trials are compared by `relative`.
   double latency_ms = 0;
@@ -84,6 +86,7 @@ class TrialRunner {
     int64_t memory_bytes = 0;
     /// Rough: good for deciding how many rounds there is time for.
     double latency_ms = 0;
+    std::vector<double> all_losses;
   };
   /// For each plan, the milliseconds that one run took in each round.
   using Rounds = std::vector<std::vector<double>>;

@@ -10,6 +10,7 @@
 #include "knobs/route_text.h"
 #include "tuner/ledger.h"
 #include "tuner/space.h"
+#include "tuner/verdict.h"
 
 namespace ridgeline {
 namespace {
@@ -28,6 +29,10 @@ constexpr int fewest_rounds = 3;
 // The shares of the budget that one timing of a trial, and the finals, may take when engines are slow.
 constexpr double timing_share = 0.01;
 constexpr double finals_share = 0.2;
+
+/// A trial that takes less than this share of the incumbent's time is timed with care even if it is not
+/// admitted.
+constexpr double large_gain = 0.9;
 
 /// Abandons the runner's call in hand.
 struct Stop : std::exception {};
@@ -54,7 +59,7 @@ class Tuner : public Explorer {
       log::warning(fmt::format("the search cannot go on: {}", lost.what()));
       run_.ending = Ending::worker_lost;
     }
-    crown();
+    crown(run_, ledger_, run_.gate);
     if (run_.winner != 0) find_idle_knobs(*ledger_.standings().find(run_.winner));
     run_.seconds = host_.seconds();
     slot_.finish_run(run_);
@@ -152,6 +157,7 @@ class Tuner : public Explorer {
     const double start = host_.seconds();
     TrialRunner::Checked checked = runner_.check(plan, tick);
     trial.losses = std::move(checked.losses);
+    trial.all_losses = std::move(checked.all_losses);
     trial.memory_bytes = checked.memory_bytes;
 
     const Trial* rival = ledger_.incumbent();
@@ -164,7 +170,9 @@ class Tuner : public Explorer {
 
     if (rival != nullptr) {
       Comparison comparison = compare_rounds(times[0], times[1]);
-      if (ledger_.admitted(trial) && is_open(comparison)) {
+      // `pick` may admit it later, so a large gain must not be left hidden in the noise of a few rounds.
+      const bool unproven = comparison.ratio < large_gain && !comparison.faster();
+      if (ledger_.admitted(trial) ? is_open(comparison) : unproven) {
         const auto more = runner_.time(plans, std::clamp<double>(2 * affordable, 1, second_rounds), tick);
         for (size_t i = 0; i < times.size(); ++i)
           times[i].insert(times[i].end(), more[i].begin(), more[i].end());
@@ -272,25 +280,6 @@ class Tuner : public Explorer {
         log::warning(fmt::format("the finalists could not be timed: {}", failure.what()));
       }
     }
-  }
-
-  /// The fastest eligible finalist wins, but must beat an eligible default route beyond noise. Without
-  /// finals, the incumbent wins, having done so when it was tried.
-  void crown() {
-    const Standings standings = ledger_.standings();
-    const Trial* winner = run_.finalists.empty() && standings.eligible(incumbent()) ? &incumbent() : nullptr;
-    const Trial* standard = standings.default_trial();
-    for (const Finalist& finalist : run_.finalists) {
-      const Trial* trial = standings.find(finalist.trial);
-      if (!standings.eligible(*trial) || !ledger_.competes(*trial)) continue;
-      const bool beats_default = Comparison{finalist.relative, finalist.noise}.faster();
-      if (trial != standard && standings.eligible(*standard) && !beats_default) continue;
-      if (winner == nullptr || finalist.relative < standings.relative(*winner)) winner = trial;
-    }
-    if (winner == nullptr) return;
-    run_.winner = winner->id;
-    const Trial* baseline = ledger_.latest(precision_only(parse_route(winner->route)));
-    if (baseline != nullptr && baseline->measured()) run_.precision_baseline = ledger_.original(*baseline).id;
   }
 
   bool has_plan_of(const Trial& winner, const Route& route) {
