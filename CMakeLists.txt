@@ -21,6 +21,8 @@ endforeach()
 
 include(cmake/targets.cmake)
 
+# A dependency asks for this later, which would change every command line on the second configure.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
