@@ -35,7 +35,7 @@ endif()
 # Each folder declares its own target, and the targets that it may use.
 file(GLOB folders CONFIGURE_DEPENDS src/*/CMakeLists.txt src/backends/*/CMakeLists.txt)
 if(RIDGELINE_TESTS)
-  file(GLOB test_folders CONFIGURE_DEPENDS tests/*/CMakeLists.txt)
+  file(GLOB test_folders CONFIGURE_DEPENDS tests/*/CMakeLists.txt bench/CMakeLists.txt)
 endif()
 foreach(list_file IN LISTS folders test_folders)
   cmake_path(GET list_file PARENT_PATH folder)

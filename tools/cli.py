@@ -62,6 +62,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     details = "Builds, installs PyTorch, and runs bench/run.py with all other arguments. See its --help."
     add("bench", "tune the benchmark workloads and time the peers", details)
+    add("frontier", "tune pretrained models at several tolerances", details.replace("run.py", "frontier.py"))
     return parser
 
 
@@ -88,16 +89,17 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
             say(build.describe_back_ends())
             flags = ["--budget", args.budget, *(["--device", args.device] if args.device else [])]
             return subprocess.call([deps.python(), "-m", "tools.demo", *flags], cwd=ROOT)
-        case "bench":
+        case "bench" | "frontier":
             build.build(replace(options, tests=False))
-            return subprocess.call([deps.python("bench"), ROOT / "bench/run.py", *others])
+            script = "run.py" if args.command == "bench" else "frontier.py"
+            return subprocess.call([deps.python("bench"), ROOT / "bench" / script, *others])
     return 0
 
 
 def main() -> int:
     parser = make_parser()
     args, others = parser.parse_known_args()
-    if others and args.command != "bench":
+    if others and args.command not in ("bench", "frontier"):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     if args.command == "bundle" and args.toolchain and not args.build:
         parser.error("--toolchain needs --build")

@@ -146,6 +146,12 @@ void LossMeter::add(const Tensor& output, const Tensor& reference) {
   });
 }
 
+void LossMeter::merge(const LossMeter& other) {
+  for (size_t i = 0; i < metric_count; ++i) worst_[i] = std::max(worst_[i], other.worst_[i]);
+  rows_ += other.rows_;
+  wrong_rows_ += other.wrong_rows_;
+}
+
 double LossMeter::loss(Metric metric) const {
   const double worst = worst_[static_cast<size_t>(metric)];
   if (metric != Metric::top1 || rows_ == 0) return worst;

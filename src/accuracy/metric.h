@@ -30,6 +30,8 @@ class LossMeter {
   explicit LossMeter(Metric metric, Closeness closeness = {}) : metric_(metric), closeness_(closeness) {}
 
   void add(const Tensor& output, const Tensor& reference);
+  /// As if it had also been given what `other` was.
+  void merge(const LossMeter& other);
   /// The worst sample's loss; for `top1`, the share of all rows. It is never NaN, and 0 for equal tensors.
   double loss(Metric metric) const;
   /// Under the metric that it was made with.

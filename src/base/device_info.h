@@ -30,6 +30,8 @@ struct DeviceInfo {
   int64_t channel_block = 0;
   /// The versions of the driver and the libraries, by name.
   std::map<std::string, std::string> versions;
+  /// How many bits INT8 weights may use. It is 7 where products are first summed in pairs, in 16 bits.
+  int64_t weight_bits = 8;
 
   bool operator==(const DeviceInfo&) const = default;
 };

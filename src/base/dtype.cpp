@@ -13,7 +13,7 @@ size_t size_of(DType type) {
 }
 
 std::span<const std::string_view> names_of(Precision) {
-  static constexpr std::string_view names[] = {"fp32", "tf32", "fp16", "bf16"};
+  static constexpr std::string_view names[] = {"fp32", "tf32", "fp16", "bf16", "int8"};
   return names;
 }
 

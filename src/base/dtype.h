@@ -22,6 +22,7 @@ std::string_view name_of(Enum value) {
 size_t size_of(DType type);
 constexpr bool is_float(DType type) { return type <= DType::f64; }
 constexpr bool is_signed_integer(DType type) { return type >= DType::i8 && type <= DType::i64; }
+constexpr bool is_8_bit(DType type) { return type == DType::i8 || type == DType::u8; }
 /// The float types whose arithmetic is done in FP32.
 constexpr bool computes_in_f32(DType type) { return type <= DType::bf16; }
 
@@ -69,9 +70,10 @@ decltype(auto) with_type(DType type, Body&& body) {
 }
 
 /// The arithmetic of a convolution, matmul or attention. `tf32` stores FP32 and lets products round
-/// to 10 bits. Sums are kept in FP32 under all of them.
-enum class Precision : uint8_t { fp32, tf32, fp16, bf16 };
+/// to 10 bits. Sums are kept in FP32, or under `int8` in 32-bit integers. The widest come first.
+enum class Precision : uint8_t { fp32, tf32, fp16, bf16, int8 };
 std::span<const std::string_view> names_of(Precision);
+/// The float type that goes with it.
 DType storage_type(Precision precision);
 
 }  // namespace ridgeline

@@ -25,6 +25,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 }  // namespace
 
 bool glob_matches(std::string_view pattern, std::string_view text) {
+  if (pattern.find_first_of("*?") == std::string_view::npos) return pattern == text;
   std::string escaped;
   for (const char letter : pattern) {
     if (letter == '[' || letter == '\\') escaped += '\\';

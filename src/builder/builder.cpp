@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "builder/selector.h"
+#include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "passes/pipeline.h"
 #include "runtime/devices.h"
@@ -19,9 +20,7 @@ namespace ridgeline {
 namespace {
 
 Lowered lower_for(const Graph& graph, const Plan& plan) {
-  std::vector<KeptWide> fragile;
-  for (const Plan::Wide& wide : plan.fragile) fragile.push_back({wide.nodes, wide.reason});
-  return lower(graph, plan.route, plan.device, fragile);
+  return lower(graph, plan.route, plan.device, plan.findings);
 }
 
 bool same_types(const Graph& a, const Graph& b) {
@@ -32,12 +31,11 @@ bool same_types(const Graph& a, const Graph& b) {
 /// Sets the plan's layers, without their tactics, and what is kept wide.
 void describe_layers(Plan& plan, const Lowered& lowered) {
   plan.layers.clear();
-  plan.kept_wide.clear();
+  plan.kept_wide = lowered.kept_wide;
   for (const size_t index : layer_nodes(lowered.graph)) {
     const Node& node = lowered.graph.nodes[index];
     plan.layers.push_back({node.name, std::string(op_name(node.op)), node.precision});
   }
-  for (const KeptWide& wide : lowered.kept_wide) plan.kept_wide.push_back({wide.sources, wide.reason});
 }
 
 void set_tactics(Plan& plan, const std::vector<Choice>& choices) {
@@ -67,7 +65,7 @@ struct Builder::State {
   struct Latest {
     Route route;
     DeviceInfo device;
-    std::vector<Plan::Wide> fragile;
+    Findings findings;
     Lowered lowered;
     /// Keeps the plan's kernels from being evicted before it is loaded.
     std::vector<Choice> choices;
@@ -76,8 +74,8 @@ struct Builder::State {
 
   const Lowered& lowered(const Plan& plan) {
     if (!latest || latest->route != plan.route || latest->device != plan.device ||
-        latest->fragile != plan.fragile) {
-      latest = {plan.route, plan.device, plan.fragile, lower_for(graph, plan)};
+        latest->findings != plan.findings) {
+      latest = {plan.route, plan.device, plan.findings, lower_for(graph, plan)};
     }
     return latest->lowered;
   }
@@ -102,18 +100,19 @@ const DeviceInfo& Builder::device() const { return state_->runtime->device().inf
 const Graph& Builder::graph() const { return state_->graph; }
 size_t Builder::unmeasured() const { return state_->unmeasured; }
 
-Plan Builder::plan(const Route& route, const Pacing& pacing, const std::vector<Plan::Wide>& fragile) {
+Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& findings) {
   check_precisions(route, device());
   Plan plan{.release = std::string(version()),
             .model = state_->model.hex(),
             .device = device(),
             .constraints = state_->constraints,
-            .route = route};
+            .route = route,
+            .findings = {.spared = findings.spared, .scales = findings.scales}};
   for (const Port& port : graph().inputs) plan.shapes[port.name] = graph()[port.value].shape;
-  if (!fragile.empty()) {
+  if (!findings.fragile.empty()) {
     const Graph without = state_->lowered(plan).graph;
-    plan.fragile = fragile;
-    if (same_types(without, state_->lowered(plan).graph)) plan.fragile.clear();
+    plan.findings.fragile = findings.fragile;
+    if (same_types(without, state_->lowered(plan).graph)) plan.findings.fragile.clear();
   }
   const Lowered& lowered = state_->lowered(plan);
   describe_layers(plan, lowered);
@@ -215,7 +214,7 @@ Precision parse_precision(std::string_view name, const DeviceInfo* device) {
   }
   const auto found = std::ranges::find(names, name);
   if (std::ranges::count(available, name) > 0) return static_cast<Precision>(found - names.begin());
-  if (name == "int8" || name == "fp8") {
+  if (name == "fp8") {
     throw UserError("precision {} is not supported yet. Choose from {}", name, fmt::join(available, ", "));
   }
   if (found == names.end())
@@ -225,7 +224,8 @@ Precision parse_precision(std::string_view name, const DeviceInfo* device) {
 
 void check_precisions(const Route& route, const DeviceInfo& device) {
   for (const Route::Setting& setting : route.settings()) {
-    if (setting.knob == &knobs::precision) parse_precision(setting.value, &device);
+    if (setting.knob == &knobs::precision || setting.knob == &knobs::fallback)
+      parse_precision(setting.value, &device);
   }
 }
 

@@ -30,9 +30,9 @@ class Builder {
   const Graph& graph() const;
 
   /// Lowers the graph and chooses every layer's tactic. A precision that the device lacks, or a pinned tactic
-  /// that does not fit, is a UserError. `fragile` (see safe_lowering.h) enters the plan only if it changes
-  /// a layer.
-  Plan plan(const Route& route, const Pacing& pacing = {}, const std::vector<Plan::Wide>& fragile = {});
+  /// that does not fit, is a UserError. `findings` come from safe_lowering.h and fitter.h. The fragile
+  /// nodes enter the plan only if they change a layer.
+  Plan plan(const Route& route, const Pacing& pacing = {}, const Findings& findings = {});
   /// How many problems the last `plan` left unmeasured because its deadline passed.
   size_t unmeasured() const;
 

@@ -17,6 +17,8 @@ constexpr double f16_tolerance = 4e-3;
 constexpr double bf16_tolerance = 3e-2;
 /// One element may be this many times further off than the whole.
 constexpr double element_slack = 10;
+/// The share of rounded elements that may be a level off. A kernel that truncates has a half.
+constexpr double tipped_share = 0.02;
 constexpr int random_spots = 64;
 constexpr size_t most_corners = 32;
 
@@ -52,6 +54,15 @@ double distance(double a, double b) {
   return std::isfinite(a) && std::isfinite(b) ? std::abs(a - b) : std::numeric_limits<double>::infinity();
 }
 
+/// Whether the output is floats that were rounded to 8 bits. The least error can then tip one by a level.
+bool is_rounded(const Problem& problem, size_t output) {
+  if (!is_8_bit(problem.outputs[output].type)) return false;
+  const auto* pointwise = std::get_if<Pointwise>(&problem.op);
+  if (pointwise == nullptr) return problem.precision == Precision::int8;
+  const Instruction& result = pointwise->program[pointwise->results[output]];
+  return result.fn == Fn::cast && is_float(pointwise->program[result.operands[0]].type);
+}
+
 /// Judges one output of each candidate in turn, and keeps a copy of the one that is trusted.
 class OutputJudge {
  public:
@@ -68,6 +79,7 @@ class OutputJudge {
         operand_(testbed.problem().outputs[output]),
         count_(element_count(operand_.shape)),
         tolerance_(is_float(operand_.type) ? tolerance : 0),
+        rounded_(is_rounded(testbed.problem(), output)),
         trusted_(testbed.allocate(operand_.bytes())),
         spots_(spots_of(operand_.shape)),
         expected_(testbed.expected(output, spots_)) {}
@@ -92,7 +104,7 @@ class OutputJudge {
       if (off > element_bound(expected[i])) return fault_text(spots[i], got, expected[i]);
       error += off * off;
     }
-    if (error <= tolerance_ * tolerance_ * norm) return "";
+    if (error <= allowed_error(norm, std::ssize(spots))) return "";
     return fmt::format("output {} is off by {:.2g} of its size", output_, std::sqrt(error / norm));
   }
 
@@ -104,7 +116,7 @@ class OutputJudge {
     const double trusted = element(trusted_, difference.worst);
     // Both may be off by the tolerance, in opposite directions.
     if (difference.non_finite == 0 && distance(got, trusted) <= 2 * element_bound(trusted) &&
-        difference.error_squared <= 4 * tolerance_ * tolerance_ * difference.reference_squared) {
+        difference.error_squared <= 4 * allowed_error(difference.reference_squared, count_)) {
       return {};
     }
     const int64_t index = index_at(operand_, difference.worst);
@@ -122,7 +134,13 @@ class OutputJudge {
     return one.real_at(0);
   }
 
+  /// The most that the squared errors of `count` elements, whose squares sum to `norm`, may sum to.
+  double allowed_error(double norm, int64_t count) const {
+    return rounded_ ? 1 + tipped_share * static_cast<double>(count) : tolerance_ * tolerance_ * norm;
+  }
+
   double element_bound(double value) const {
+    if (rounded_) return 1;
     return element_slack * tolerance_ * (scale_ + (std::isfinite(value) ? std::abs(value) : 0));
   }
 
@@ -137,6 +155,7 @@ class OutputJudge {
   const Operand& operand_;
   int64_t count_;
   double tolerance_;
+  bool rounded_;
   std::byte* trusted_;
   std::vector<int64_t> spots_;
   std::vector<double> expected_;

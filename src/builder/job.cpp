@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "builder/checker.h"
 #include "runtime/schedule.h"
@@ -53,6 +54,10 @@ Job job_of(const Graph& graph, const Node& node, Problem problem, const Route& r
 }  // namespace
 
 std::vector<Job> jobs_of(const Graph& graph, const Route& route, DeviceKind device) {
+  std::set<const Knob*> by_layer;
+  for (const Route::Setting& setting : route.settings()) {
+    if (!setting.glob.empty()) by_layer.insert(setting.knob);
+  }
   std::vector<Job> jobs;
   std::map<std::vector<std::string>, size_t> job_with;
   const std::vector<size_t> nodes = layer_nodes(graph);
@@ -60,9 +65,7 @@ std::vector<Job> jobs_of(const Graph& graph, const Route& route, DeviceKind devi
     const Node& node = graph.nodes[nodes[layer]];
     Problem problem = problem_of(graph, node);
     std::vector<std::string> identity{problem.key()};
-    for (const Route::Setting& setting : route.settings()) {
-      if (!setting.glob.empty()) identity.emplace_back(route.get(*setting.knob, node.sources));
-    }
+    for (const Knob* knob : by_layer) identity.emplace_back(route.get(*knob, node.sources));
     const auto [entry, fresh] = job_with.try_emplace(std::move(identity), jobs.size());
     if (fresh) jobs.push_back(job_of(graph, node, std::move(problem), route, device));
     Job& job = jobs[entry->second];

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "builder/activations.h"
-#include "knobs/graph_knobs.h"
+#include "knobs/fitting_knobs.h"
 #include "passes/fragile.h"
 
 namespace ridgeline {
@@ -43,11 +43,7 @@ class RangeMeter {
 
 }  // namespace
 
-bool has_narrow_range(const Route& route) {
-  return std::ranges::any_of(route.settings(), [](const Route::Setting& setting) {
-    return setting.knob == &knobs::precision && setting.value == name_of(Precision::fp16);
-  });
-}
+bool has_narrow_range(const Route& route) { return asks_for(route, Precision::fp16); }
 
 Route fusions_of(const Route& route) {
   Route fusions;
@@ -59,7 +55,7 @@ Route fusions_of(const Route& route) {
   return fusions;
 }
 
-std::vector<Plan::Wide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples) {
+std::vector<KeptWide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples) {
   const std::shared_ptr<const Engine> engine = builder.load(builder.plan(fusions));
   ActivationStream stream(engine);
   const RangeMeter meter(*engine);
@@ -69,11 +65,7 @@ std::vector<Plan::Wide> fragile_nodes(Builder& builder, const Route& fusions, co
       ranges[id].merge(meter.measure(elements));
     });
   }
-  std::vector<Plan::Wide> fragile;
-  for (const KeptWide& layer : find_fragile(engine->graph(), ranges)) {
-    fragile.push_back({layer.sources, layer.reason});
-  }
-  return fragile;
+  return find_fragile(engine->graph(), ranges);
 }
 
 }  // namespace ridgeline

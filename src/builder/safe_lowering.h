@@ -19,6 +19,6 @@ using SampleSource = std::function<std::optional<std::vector<Tensor>>(size_t ind
 
 /// Runs the samples once by the route `fusions`, and returns what FP16 would break on them, for
 /// `Builder::plan`. The answer names ONNX nodes, so it serves other routes too.
-std::vector<Plan::Wide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples);
+std::vector<KeptWide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples);
 
 }  // namespace ridgeline

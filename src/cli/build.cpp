@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "builder/fitter.h"
 #include "builder/safe_lowering.h"
 #include "cli/describe.h"
 #include "cli/options.h"
@@ -26,16 +27,18 @@ namespace {
 /// wide.
 Plan verified_plan(Builder& builder, const Route& route, const Samples& samples) {
   check_precisions(route, builder.device());
-  std::vector<Plan::Wide> fragile;
+  std::vector<KeptWide> fragile;
   if (has_narrow_range(route)) {
     fragile = fragile_nodes(builder, fusions_of(route), [&](size_t index) {
       return index < samples.size() ? std::optional(samples.load(index).inputs) : std::nullopt;
     });
   }
-  Plan plan = builder.plan(route, logged_progress(), fragile);
+  Fitter fitter(builder, {samples.size(), [&](size_t index) { return samples.load(index).inputs; }});
+  Plan plan = builder.plan(route, logged_progress(), fitter.fit(route, std::move(fragile)));
   const Verification verification = verify(builder, plan, samples);
-  if (!verification.faults.empty()) refuse_non_finite(samples, verification.faults.front());
+  if (verification.fault) refuse_non_finite(samples, *verification.fault);
   plan.evidence = verification.evidence;
+  warn_of_few_samples(plan);
   return plan;
 }
 
@@ -63,6 +66,7 @@ class Build : public Command {
     const BuildOptions options = flags_.build_options();
 
     const OnnxModel onnx(flags_.model);
+    check_outputs({engine_, save_plan_, flags_.timing_cache}, onnx.weight_files());
     std::optional<Samples> samples = flags_.samples(onnx);
     for (size_t i = 0; samples && i < samples->size(); ++i)
       samples->load(i);  // refuses one that does not fit
@@ -83,6 +87,7 @@ class Build : public Command {
     if (stored) {
       plan = builder.adopt(*stored);
     } else {
+      require_samples_for(route, builder.device(), samples.has_value());
       for (const Route::Setting& setting : route.settings())
         warn_if_idle(*setting.knob, builder.device().kind);
       plan = samples ? verified_plan(builder, route, *samples) : builder.plan(route, logged_progress());
@@ -91,7 +96,7 @@ class Build : public Command {
     Plan shown = plan;
     if (stored && samples) {
       const Verification verification = verify(builder, plan, *samples);
-      if (!verification.faults.empty()) refuse_non_finite(*samples, verification.faults.front());
+      if (verification.fault) refuse_non_finite(*samples, *verification.fault);
       shown.evidence = verification.evidence;
     }
     write(graph, plan);

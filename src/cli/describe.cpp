@@ -5,6 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "accuracy/held_out.h"
 #include "cli/options.h"
 #include "ir/op_json.h"
 #include "knobs/route_text.h"
@@ -41,6 +42,10 @@ void add_evidence(std::vector<std::vector<std::string>>& rows, const Evidence& e
                      loss.output.empty() ? "all outputs" : fmt::format("'{}'", loss.output), evidence.samples,
                      evidence.random_samples ? "random " : "", evidence.samples == 1 ? "" : "s",
                      std::isinf(loss.tolerance) ? "" : fmt::format(" (tolerance {})", loss.tolerance))});
+    if (loss.held_out) {
+      rows.push_back({"", fmt::format("with its margin; {:.3g} on the {} held out of the fit", *loss.held_out,
+                                      held_out_count(evidence.samples))});
+    }
   }
   if (evidence.latency_ms) rows.push_back({"latency", fmt::format("{:.4g} ms", *evidence.latency_ms)});
   if (evidence.default_latency_ms) {
@@ -103,10 +108,13 @@ void print_summary(const Plan& plan) {
                                                plan.constraints.deterministic ? ", deterministic" : "")});
   }
   if (plan.evidence) add_evidence(rows, *plan.evidence);
-  for (const Plan::Wide& wide : plan.kept_wide) {
+  for (const KeptWide& wide : plan.kept_wide) {
     rows.push_back({"kept wide", wide.reason + ':'});
-    for (const std::string& node : wide.nodes) rows.push_back({"", "  " + node});
+    for (const std::string& node : wide.sources) rows.push_back({"", "  " + node});
   }
+  if (!plan.findings.spared.empty()) rows.push_back({"spared", "by the error budget:"});
+  for (const KeptWide& layer : plan.findings.spared)
+    rows.push_back({"", fmt::format("  {}: {}", layer.sources[0], layer.reason)});
   Output::table(rows);
 }
 

@@ -108,6 +108,7 @@ class Pick : public Command {
   }
 
   void build(const OnnxModel& onnx, const Plan& plan) const {
+    check_outputs({files_.engine, files_.plan}, onnx.weight_files());
     std::shared_ptr<Device> device = open_device_for(plan, files_.study, device_.name, device_.threads);
     Builder builder(std::move(device), onnx.import(plan.shapes), onnx.hash(),
                     {.constraints = plan.constraints, .threads = device_.threads});

@@ -27,8 +27,8 @@ const Route::Setting* pin_of(const Route& route, const Node& node, Precision pre
 
 std::vector<std::string> reasons_kept_wide(const Plan& plan, const Node& node) {
   std::vector<std::string> reasons;
-  for (const Plan::Wide& wide : plan.kept_wide) {
-    if (std::ranges::find_first_of(wide.nodes, node.sources) != wide.nodes.end())
+  for (const KeptWide& wide : plan.kept_wide) {
+    if (std::ranges::find_first_of(wide.sources, node.sources) != wide.sources.end())
       reasons.push_back(wide.reason);
   }
   return reasons;
@@ -38,19 +38,31 @@ std::vector<std::string> reasons_kept_wide(const Plan& plan, const Node& node) {
 
 PrecisionReason precision_reason(const Plan& plan, const Graph& graph, const Node& node) {
   if (passes::is_copy(node)) return {"copy", "a copy, in the type that its readers take"};
-  if (std::ranges::none_of(node.outputs, [&](ValueId id) { return computes_in_f32(graph[id].type); })) {
+  const Precision asked = passes::Target(plan.route, plan.device).asked_precision(node.sources).precision;
+  const bool int8 = node.precision == Precision::int8;
+  if (int8 && asked != Precision::int8) return {"model", "the model's own Q/DQ nodes"};
+  if (std::holds_alternative<Pointwise>(node.op) && is_8_bit(graph[node.outputs[0]].type) &&
+      asked == Precision::int8) {
+    return {"copy", "it quantises what an int8 layer reads"};
+  }
+  if (!int8 && asked != Precision::int8 &&
+      std::ranges::none_of(node.outputs, [&](ValueId id) { return computes_in_f32(graph[id].type); })) {
     return {"exact",
             fmt::format("it gives {}, which is never narrowed", name_of(graph[node.outputs[0]].type))};
   }
-  const Precision asked = passes::Target{plan.route, plan.device}.asked_precision(node.sources).precision;
+  for (const KeptWide& layer : plan.findings.spared) {
+    if (passes::is_matrix_op(node.op) && std::ranges::count(layer.sources, node.sources[0]) > 0)
+      return {"spared", layer.reason};
+  }
   if (const auto reasons = reasons_kept_wide(plan, node);
-      !reasons.empty() && node.precision == Precision::fp32) {
+      !reasons.empty() && (node.precision == Precision::fp32 || (asked == Precision::int8 && !int8))) {
     return {"kept_wide", fmt::format("kept wide: {}", fmt::join(reasons, "; "))};
   }
   if (const Route::Setting* pin = pin_of(plan.route, node, asked);
       pin != nullptr && node.precision == asked) {
     return {"pinned", fmt::format("pinned by -precision@{}={}", pin->glob, pin->value)};
   }
+  if (asked == Precision::int8 && !int8) return {"route", "int8 is only for convolutions and matmuls"};
   if (asked == Precision::fp32 || (passes::is_16_bit(node.precision) && node.precision != asked)) {
     return {"model", "the model's own type"};
   }

@@ -9,7 +9,7 @@ namespace ridgeline::cli {
 
 /// Why a layer has its precision.
 struct PrecisionReason {
-  /// For programs: "kept_wide", "pinned", "route", "model", "exact" or "copy".
+  /// For programs: "kept_wide", "spared", "pinned", "route", "model", "exact" or "copy".
   std::string cause;
   /// For people.
   std::string text;

@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "builder/builder.h"
+#include "builder/fitter.h"
 #include "knobs/builder_knobs.h"
+#include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
 
@@ -24,7 +25,7 @@ Route with_shorthand(const Route& route, const Knob& knob, const std::string& va
 
 void RouteFlags::declare(Parser& parser) {
   parser.add("--route", text, "\"-KNOB=VALUE ...\"", "Knobs to set. 'ridgeline knobs' lists them");
-  parser.add("--precision", precision, "fp32|tf32|fp16|bf16",
+  parser.add("--precision", precision, "fp32|tf32|fp16|bf16|int8",
              "Lowers what can safely be lowered (default: the model's own)");
 }
 
@@ -37,6 +38,13 @@ Route RouteFlags::route() const {
 void warn_if_idle(const Knob& knob, DeviceKind device) {
   if (!knob.acts_on(device))
     log::warning(fmt::format("knob '{}' does nothing on {}", knob.name, name_of(device)));
+}
+
+void require_samples_for(const Route& route, const DeviceInfo& device, bool has_samples) {
+  check_precisions(route, device);
+  if (has_samples || !needs_samples(route)) return;
+  throw UserError("{} needs real samples to be fitted to. Give --data DIR",
+                  asks_for(route, Precision::int8) ? "int8" : "-error_budget");
 }
 
 }  // namespace ridgeline::cli

@@ -22,4 +22,8 @@ struct RouteFlags {
 /// Warns of a knob that the user sets although it does nothing on `device`.
 void warn_if_idle(const Knob& knob, DeviceKind device);
 
+/// Throws a UserError if the device lacks a precision of the route, or the route needs samples and there are
+/// none.
+void require_samples_for(const Route& route, const DeviceInfo& device, bool has_samples);
+
 }  // namespace ridgeline::cli

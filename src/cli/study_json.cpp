@@ -36,6 +36,8 @@ json facts_json(const Trial& trial, const Gate& gate, const std::vector<double>&
                       {"metric", name_of(tolerance.metric)},
                       {"loss", number(values[i])},
                       {"tolerance", number(tolerance.limit)}});
+    if (const auto held_out = held_out_loss(trial, tolerance))
+      losses.back()["held_out_loss"] = number(*held_out);
   }
   return result;
 }

@@ -40,11 +40,15 @@ std::vector<std::string> figures_row(const Standings& standings, std::string lab
 
 void print_losses(const Standings& standings, const Trial& trial) {
   Table rows{{"output", "metric", "loss", "tolerance"}};
+  if (!trial.held_out_losses.empty())
+    rows[0] = {"output", "metric", "loss with margin", "tolerance", "loss on those held out"};
   const std::vector<double> losses = standings.losses(trial);
   for (size_t i = 0; i < losses.size(); ++i) {
     const Tolerance& tolerance = standings.gate().tolerances[i];
     rows.push_back({tolerance.name, std::string(name_of(tolerance.metric)), fmt::format("{:.3g}", losses[i]),
                     fmt::format("{:g}", tolerance.limit)});
+    if (const auto held_out = held_out_loss(trial, tolerance))
+      rows.back().push_back(fmt::format("{:.3g}", *held_out));
   }
   Output::table(rows);
 }

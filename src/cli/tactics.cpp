@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "builder/fitter.h"
 #include "builder/survey.h"
 #include "cli/describe.h"
 #include "cli/options.h"
@@ -82,14 +83,22 @@ class Tactics : public Command {
     options_.constraints = flags_.build_options().constraints;
     options_.depth = all_ ? Depth::all : Depth::likely;
     const OnnxModel onnx(flags_.model);
-    Graph graph = onnx.import(flags_.input_shapes(flags_.samples(onnx)));
+    const std::optional<Samples> samples = flags_.samples(onnx);
+    Graph graph = onnx.import(flags_.input_shapes(samples));
     check_globs(graph, route);
 
-    Runtime runtime(open_device(flags_.device.name, flags_.device.threads), flags_.device.threads);
-    const DeviceInfo& device = runtime.device().info();
-    check_precisions(route, device);
+    const std::shared_ptr<Device> opened = open_device(flags_.device.name, flags_.device.threads);
+    const DeviceInfo& device = opened->info();
+    require_samples_for(route, device, samples.has_value());
+    Findings findings;
+    if (needs_samples(route)) {
+      Builder builder(opened, graph, onnx.hash(), {.threads = flags_.device.threads});
+      findings = Fitter(builder, {samples->size(), [&](size_t index) { return samples->load(index).inputs; }})
+                     .fit(route, {});
+    }
+    Runtime runtime(opened, flags_.device.threads);
     TimingCache cache(flags_.timing_cache, device);
-    graph = lower(std::move(graph), route, device).graph;
+    graph = lower(std::move(graph), route, device, findings).graph;
     if (options_.glob != "*") check_glob(graph, options_.glob);
     json layers = json::array();
     for (const LayerSurvey& survey :

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "base/version.h"
 #include "cli/study_output.h"
 #include "cli/tune_flags.h"
@@ -12,6 +13,7 @@
 #include "cli/worker_runner.h"
 #include "cli/worker_session.h"
 #include "data/sample_checks.h"
+#include "knobs/builder_knobs.h"
 #include "runtime/devices.h"
 
 namespace ridgeline::cli {
@@ -27,6 +29,20 @@ struct Subject {
 void check_space(const Graph& graph, const Expression& space) {
   for (const Axis& axis : space) {
     if (!axis.glob.empty()) check_glob(graph, axis.glob);
+    for (const std::string& value : axis.values) axis.set({}, value);  // refuses one that the knob lacks
+  }
+}
+
+/// A tactic that does not fit a layer costs only its trial, but one of no provider is a slip of the keyboard.
+void check_providers(const Expression& space, const std::vector<std::string>& providers) {
+  for (const Axis& axis : space) {
+    if (axis.knob != &knobs::tactic) continue;
+    for (const std::string& value : axis.values) {
+      const std::string provider = Tactic::from_id(value).provider;
+      if (value == knobs::tactic.default_value || std::ranges::count(providers, provider) > 0) continue;
+      throw UserError("tactic '{}' is of no provider. Did you mean '{}'? This device has {}", value,
+                      nearest_name(provider, providers), fmt::join(providers, ", "));
+    }
   }
 }
 
@@ -56,9 +72,13 @@ class Tune : public Command {
 
  private:
   WorkerRunner::Options worker_options(TuneProgress& progress) const {
-    return {flags_.model,          flags_.closeness,
-            flags_.budget_seconds, flags_.trial_timeout_seconds,
-            log::verbose(),        [&progress](const std::string& line) { progress.say(line); }};
+    return {flags_.model,
+            flags_.closeness,
+            flags_.margin,
+            flags_.budget_seconds,
+            flags_.trial_timeout_seconds,
+            log::verbose(),
+            [&progress](const std::string& line) { progress.say(line); }};
   }
 
   Exit list_routes(TuneProgress& progress, const Output& output) const {
@@ -124,6 +144,7 @@ class Tune : public Command {
     if (!usual && std::ranges::count(gate.tolerances, Metric::l0, &Tolerance::metric) == 0) {
       result["l0"] = fmt::format("atol {}, rtol {}", atol, rtol);
     }
+    if (flags_.margin != default_margin) result["margin"] = fmt::format("{}", flags_.margin);
     result["workspace"] = fmt::format("{} bytes", constraints.workspace);
     result["deterministic"] = constraints.deterministic ? "yes" : "no";
     return result;
@@ -161,15 +182,18 @@ class Tune : public Command {
 
     Run run{.model_path = std::filesystem::absolute(flags_.model.model),
             .search = flags_.search(),
-            .budget_seconds = flags_.budget_seconds};
+            .budget_seconds = flags_.budget_seconds,
+            .seed = static_cast<uint64_t>(flags_.seed)};
     const Subject subject = [&] {
       const OnnxModel onnx(flags_.model.model);
+      check_outputs({flags_.engine, flags_.save_plan, flags_.study_path()}, onnx.weight_files());
       run.gate = flags_.gate(onnx);
       return open_subject(onnx);
     }();
     const DeviceInfo device = runner->device();
     const Expression space = flags_.space(expression, &device);
     check_space(subject.graph, space);
+    check_providers(space, runner->providers());
     if (run.search == Search::full) combinations(space);
     run.model = subject.model.hex();
     run.device_kind = name_of(device.kind);
@@ -186,12 +210,12 @@ class Tune : public Command {
     if (run.ending == Ending::unfinished) return std::nullopt;
 
     const Standings standings(run, trials);
-    TuneFiles files{flags_.study_path()};
+    TuneFiles files{run.winner == 0 && slot.replaces() ? slot.failed_path().string() : flags_.study_path()};
     if (run.winner != 0) {
       files = {files.study, flags_.engine, flags_.save_plan};
       write_winner(subject.graph, winning_plan(standings, *slot.study(), files.study), files);
     }
-    slot.commit();
+    if (run.winner != 0 || !slot.replaces()) slot.commit();
     run.seconds = progress.seconds();
     if (run.seconds > run.budget_seconds && trials.size() == 1) {
       log::warning("the default route alone took the whole --budget. Raise it to try others");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/error.h"
 #include "cli/route_flags.h"
 #include "tuner/space.h"
 
@@ -25,6 +26,10 @@ void TuneFlags::declare(Parser& parser) {
       .within(0, huge);
   parser.add("--rtol", closeness.rtol, "R", "For l0: the relative error that still counts as equal (1e-5)")
       .within(0, huge);
+  parser
+      .add("--margin", margin, "K",
+           "A route fitted to the samples must pass by K standard deviations of their losses (2)")
+      .within(0, huge);
   parser.add("--max-latency", max_latency_ms, "MS", "Exclude slower routes")
       .within(0, std::numeric_limits<double>::infinity());
   parser.add("--max-memory", max_memory, "SIZE",
@@ -32,6 +37,8 @@ void TuneFlags::declare(Parser& parser) {
   parser.add("--budget", budget_seconds, "SECONDS", "For the whole command (120)").within(0, huge);
   parser.add("--search", search_name, "NAME", "auto (default), fast, full or mixed")
       .one_of({searches.begin(), searches.end()});
+  parser.add("--seed", seed, "N", "Fixes the random choices of auto (0)")
+      .within(0, std::numeric_limits<int>::max());
   parser.add("--routes", routes, "EXPRESSION",
              R"(The routes to search, as in --routes="-a=[x|y] -b=*". By default, all knobs)");
   parser.add("--routes-file", routes_file, "FILE", "The same, from a file").excludes("--routes");
@@ -73,11 +80,16 @@ Expression TuneFlags::space(const std::optional<Expression>& expression, const D
   for (const Axis& axis : space) {
     if (device != nullptr) warn_if_idle(*axis.knob, device->kind);
   }
+  // Scales that suit random inputs say nothing of real ones.
+  if (model.data.empty()) space = without_8_bits(std::move(space));
   if (precisions.empty()) return space;
   std::vector<Precision> allowed;
   for (const std::string& list : precisions) {
     for (const auto name : std::views::split(list, ',')) {
       allowed.push_back(parse_precision(std::string_view(name.begin(), name.end()), device));
+      if (allowed.back() == Precision::int8 && model.data.empty()) {
+        throw UserError("int8 needs real samples to take its scales from. Give --data DIR");
+      }
     }
   }
   return with_precisions(std::move(space), allowed);

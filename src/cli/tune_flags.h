@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "accuracy/held_out.h"
 #include "cli/options.h"
 #include "tuner/gate.h"
 #include "tuner/search.h"
@@ -23,12 +24,14 @@ struct TuneFlags {
   std::vector<std::string> tolerances;
   std::string metric = "rel-l2";
   Closeness closeness;
+  double margin = default_margin;
   double max_latency_ms = std::numeric_limits<double>::infinity();
   std::string max_memory;
 
   double budget_seconds = 120;
   std::optional<double> trial_timeout_seconds;
   std::string search_name = "auto";
+  int seed = 0;
   std::optional<std::string> routes;
   std::string routes_file;
   std::vector<std::string> precisions;

@@ -1,9 +1,12 @@
 #include "cli/verify.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
-#include "accuracy/metric.h"
+#include "accuracy/held_out.h"
+#include "base/log.h"
 
 namespace ridgeline::cli {
 
@@ -17,9 +20,8 @@ Verification verify(Builder& builder, const Plan& plan, const Samples& samples) 
   Context context(builder.load(plan));
   std::optional<Context> default_route;
   Verification result{{.samples = static_cast<int64_t>(samples.size())}};
-  for (const Port& port : builder.graph().outputs) {
-    result.evidence.losses.push_back({port.name, std::string(name_of(Metric::rel_l2))});
-  }
+  const std::vector<Port>& ports = builder.graph().outputs;
+  std::vector<SampleLosses> meters(ports.size());
   for (size_t index = 0; index < samples.size(); ++index) {
     Sample sample = samples.load(index);
     const std::vector<Tensor> outputs = context.infer(sample.inputs);
@@ -30,17 +32,29 @@ Verification verify(Builder& builder, const Plan& plan, const Samples& samples) 
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& reference = sample.outputs[i] ? *sample.outputs[i] : defaults[i];
+      meters[i].add(outputs[i], reference);
       // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
-      LossMeter relative(Metric::rel_l2);
-      LossMeter largest(Metric::linf);
-      relative.add(outputs[i], reference);
-      largest.add(outputs[i], reference);
-      Evidence::Loss& loss = result.evidence.losses[i];
-      loss.loss = std::max(loss.loss, relative.loss());
-      if (std::isinf(largest.loss())) result.faults.push_back({index, loss.output});
+      if (!result.fault && std::isinf(meters[i].loss(Metric::linf))) result.fault = {index, ports[i].name};
     }
   }
+  const bool fitted = plan.findings.fitted();
+  for (size_t i = 0; i < ports.size(); ++i) {
+    Evidence::Loss& loss =
+        result.evidence.losses.emplace_back(ports[i].name, std::string(name_of(Metric::rel_l2)));
+    loss.loss = meters[i].loss_with_margin(Metric::rel_l2, fitted ? default_margin : 0);
+    if (fitted && held_out_count(samples.size()) > 0) loss.held_out = meters[i].held_out_loss(Metric::rel_l2);
+  }
   return result;
+}
+
+void warn_of_few_samples(const Plan& plan) {
+  const auto samples = static_cast<size_t>(plan.evidence->samples);
+  if (!plan.findings.fitted() || samples >= enough_samples) return;
+  log::warning(
+      fmt::format("this engine was fitted to its samples, and {} of the {} could be held out of the fit. "
+                  "That is too few to tell "
+                  "its loss on new data: give at least {} samples",
+                  held_out_count(samples), samples, enough_samples));
 }
 
 }  // namespace ridgeline::cli

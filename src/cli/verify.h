@@ -12,15 +12,18 @@ bool changes_numerics(const Route& route);
 
 /// What a plan gave on the samples, against their references or else the default route's outputs.
 struct Verification {
-  /// The worst `rel-l2` of each output.
+  /// The worst `rel-l2` of each output, with the default margin if the plan was fitted.
   Evidence evidence;
-  /// Where an output has a NaN or infinity that its reference lacks, or the reverse.
+  /// The first place where an output has a NaN or infinity that its reference lacks, or the reverse.
   struct Fault {
     size_t sample;
     std::string output;
   };
-  std::vector<Fault> faults;
+  std::optional<Fault> fault;
 };
 Verification verify(Builder& builder, const Plan& plan, const Samples& samples);
+
+/// Warns if the plan was fitted, and its evidence rests on too few samples to tell of new data.
+void warn_of_few_samples(const Plan& plan);
 
 }  // namespace ridgeline::cli

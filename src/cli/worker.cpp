@@ -43,10 +43,11 @@ json serve(WorkerSession& session, const json& request) {
     for (const json& entry : request.at("losses")) {
       tolerances.push_back({.output = entry.at("output"), .metric = entry.at("metric")});
     }
-    const auto checked =
-        session.check(request.at("plan"), tolerances, {request.at("atol"), request.at("rtol")});
+    const auto checked = session.check(request.at("plan"), tolerances,
+                                       {request.at("atol"), request.at("rtol")}, request.at("margin"));
     return {{"losses", checked.losses},
             {"all_losses", checked.all_losses},
+            {"held_out_losses", checked.held_out_losses},
             {"memory", checked.memory_bytes},
             {"latency", checked.latency_ms}};
   }
@@ -55,17 +56,23 @@ json serve(WorkerSession& session, const json& request) {
 
 class Worker : public Command {
  public:
-  void declare(Parser& parser) override { flags_.declare(parser); }
+  void declare(Parser& parser) override {
+    flags_.declare(parser);
+    parser.add("--budget", budget_seconds_, "SECONDS", "The tuner's");
+  }
 
   Exit run(const Output& /*output*/) override {
     channel_.emplace();
     std::optional<WorkerSession> session;
     const auto open = [&] {
       device_ = open_device(flags_.device.name, flags_.device.threads);
-      return device_to_json(device_->info());
+      json result = device_to_json(device_->info());
+      for (const auto& provider : device_->providers()) result["providers"].push_back(provider->name());
+      return result;
     };
     const auto start = [&] {
-      session.emplace(device_, flags_, [this](const std::string& activity) { report(activity); });
+      session.emplace(device_, flags_, budget_seconds_,
+                      [this](const std::string& activity) { report(activity); });
       return json();
     };
     if (!answer(open) || !answer(start)) return Exit::bad_input;
@@ -107,6 +114,7 @@ class Worker : public Command {
   }
 
   ModelFlags flags_;
+  double budget_seconds_ = 0;
   std::optional<WorkerChannel> channel_;
   std::shared_ptr<Device> device_;
   std::chrono::steady_clock::time_point last_report_;

@@ -41,6 +41,7 @@ void WorkerRunner::spawn() {
   const auto pass = [&](std::string_view flag, const std::string& value) {
     if (!value.empty()) arguments.push_back(fmt::format("--{}={}", flag, value));
   };
+  pass("budget", fmt::format("{}", options_.budget_seconds));
   pass("data", flags.data);
   for (const std::string& shape : flags.shapes) pass("shape", shape);
   pass("workspace", flags.workspace);
@@ -86,7 +87,9 @@ void WorkerRunner::await_start(int answers, const Tick& tick) {
     for (; opening_answers_ < answers; ++opening_answers_) {
       const double limit = std::max(patience(longest_start_), options_.timeout_seconds.value_or(0));
       const json result = await("starting a worker", limit, longest_start_, tick);
-      if (!device_) device_ = device_from_json(result);
+      if (device_) continue;
+      device_ = device_from_json(result);
+      result.at("providers").get_to(providers_);
     }
   } catch (const TrialFailure& failure) {
     worker_.reset();
@@ -141,10 +144,11 @@ TrialRunner::Checked WorkerRunner::check(const std::string& plan, const Tick& ti
                             {"plan", plan},
                             {"losses", wanted},
                             {"atol", options_.closeness.atol},
-                            {"rtol", options_.closeness.rtol}},
+                            {"rtol", options_.closeness.rtol},
+                            {"margin", options_.margin}},
                            "loading", tick);
   return {losses_of(result.at("losses")), result.at("memory"), result.at("latency"),
-          losses_of(result.at("all_losses"))};
+          losses_of(result.at("all_losses")), losses_of(result.at("held_out_losses"))};
 }
 
 TrialRunner::Rounds WorkerRunner::time(const std::vector<std::string>& plans, int rounds, const Tick& tick) {

@@ -15,6 +15,7 @@ class WorkerRunner : public TrialRunner {
   struct Options {
     ModelFlags model;
     Closeness closeness;
+    double margin = 0;
     double budget_seconds = 0;
     /// How long a trial may show no progress. By default that follows from the budget and the trials so far.
     std::optional<double> timeout_seconds;
@@ -29,6 +30,8 @@ class WorkerRunner : public TrialRunner {
 
   /// A device that does not open is a UserError.
   const DeviceInfo& device();
+  /// The names of the device's, once it is open.
+  const std::vector<std::string>& providers() const { return providers_; }
   /// Which losses `check` gives.
   void set_tolerances(std::vector<Tolerance> tolerances) { tolerances_ = std::move(tolerances); }
 
@@ -49,6 +52,7 @@ class WorkerRunner : public TrialRunner {
   std::string executable_;
   std::vector<Tolerance> tolerances_;
   std::optional<DeviceInfo> device_;
+  std::vector<std::string> providers_;
   std::optional<WorkerProcess> worker_;
   int opening_answers_ = 0;
   int failed_starts_ = 0;

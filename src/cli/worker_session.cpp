@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "accuracy/held_out.h"
 #include "base/error.h"
 #include "builder/safe_lowering.h"
 #include "knobs/graph_knobs.h"
@@ -19,6 +20,8 @@ constexpr int most_repeats = 1000;
 /// Ranges are measured for this long, on at least so many samples. Every trial is still checked on them all.
 constexpr std::chrono::milliseconds range_time{1500};
 constexpr size_t fewest_range_samples = 8;
+/// The share of the budget that calibration, or one measurement of the layers' costs, may take.
+constexpr double fitting_share = 0.1;
 
 size_t bytes_of(const Sample& sample) {
   size_t bytes = 0;
@@ -42,10 +45,14 @@ WorkerSession::Model WorkerSession::open_model(std::shared_ptr<Device> device, c
           std::move(samples)};
 }
 
-WorkerSession::WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, Report report)
-    : report_(std::move(report)), model_(open_model(std::move(device), flags)) {}
+WorkerSession::WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, double budget_seconds,
+                             Report report)
+    : report_(std::move(report)),
+      model_(open_model(std::move(device), flags)),
+      fitter_(model_.builder, {model_.samples.size(), [this](size_t index) { return sample(index).inputs; },
+                               report_, std::chrono::duration<double>(fitting_share * budget_seconds)}) {}
 
-std::vector<Plan::Wide> WorkerSession::fragile_under(const Route& route) {
+std::vector<KeptWide> WorkerSession::fragile_under(const Route& route) {
   if (!has_narrow_range(route)) return {};
   check_precisions(route, model_.builder.device());
   // The default route's kernels and weights are at hand, and its ranges serve every route but one that stores
@@ -70,10 +77,11 @@ std::vector<Plan::Wide> WorkerSession::fragile_under(const Route& route) {
 
 TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
   using Clock = std::chrono::steady_clock;
+  const Findings findings = fitter_.fit(route, fragile_under(route));
   const Pacing pacing{
       Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds)),
       [&](size_t done, size_t total) { report_(fmt::format("measuring tactics {}/{}", done, total)); }};
-  const Plan plan = model_.builder.plan(route, pacing, fragile_under(route));
+  const Plan plan = model_.builder.plan(route, pacing, findings);
   const auto unmeasured = static_cast<int64_t>(model_.builder.unmeasured());
   report_("compiling");
   return {plan_text(plan), model_.builder.fingerprint(plan).hex(), unmeasured};
@@ -114,11 +122,11 @@ void WorkerSession::complete(Sample& sample, size_t index, const std::vector<Ten
 }
 
 TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::vector<Tolerance>& tolerances,
-                                          Closeness closeness) {
+                                          Closeness closeness, double margin) {
   Loaded& loaded = load(plan);
   Context& context = loaded.context;
   const bool by_default = context.engine().plan().route == Route();
-  std::vector<LossMeter> meters(model_.builder.graph().outputs.size(), LossMeter(Metric::rel_l2, closeness));
+  std::vector<SampleLosses> meters(model_.builder.graph().outputs.size(), SampleLosses(closeness));
 
   for (size_t index = 0; index < model_.samples.size(); ++index) {
     report_(fmt::format("checking sample {}/{}", index + 1, model_.samples.size()));
@@ -137,12 +145,18 @@ TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::ve
   warm_up(loaded);
 
   TrialRunner::Checked checked{{}, context.engine().memory().total(), loaded.latency_ms};
-  for (const Tolerance& tolerance : tolerances) {
-    checked.losses.push_back(meters.at(tolerance.output).loss(tolerance.metric));
+  const bool fitted = context.engine().plan().findings.fitted();
+  for (const SampleLosses& meter : meters) {
+    for (size_t i = 0; i < metric_count; ++i) {
+      const auto metric = static_cast<Metric>(i);
+      checked.all_losses.push_back(fitted ? meter.loss_with_margin(metric, margin) : meter.loss(metric));
+      if (fitted && held_out_count(model_.samples.size()) > 0)
+        checked.held_out_losses.push_back(meter.held_out_loss(metric));
+    }
   }
-  for (const LossMeter& meter : meters) {
-    for (size_t i = 0; i < metric_count; ++i)
-      checked.all_losses.push_back(meter.loss(static_cast<Metric>(i)));
+  for (const Tolerance& tolerance : tolerances) {
+    checked.losses.push_back(
+        checked.all_losses.at(tolerance.output * metric_count + static_cast<size_t>(tolerance.metric)));
   }
   return checked;
 }

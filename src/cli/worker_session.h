@@ -4,6 +4,7 @@
 #include <map>
 
 #include "accuracy/tolerance.h"
+#include "builder/fitter.h"
 #include "cli/options.h"
 #include "tuner/trial.h"
 
@@ -20,11 +21,13 @@ class WorkerSession {
   /// Called between steps, as a sign of life.
   using Report = std::function<void(const std::string& activity)>;
 
-  WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, Report report);
+  /// `budget_seconds` is that of the whole search.
+  WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, double budget_seconds,
+                Report report);
 
   TrialRunner::Planned plan(const Route& route, double seconds);
   TrialRunner::Checked check(const std::string& plan, const std::vector<Tolerance>& tolerances,
-                             Closeness closeness);
+                             Closeness closeness, double margin);
   TrialRunner::Rounds time(const std::vector<std::string>& plans, int rounds);
 
  private:
@@ -41,7 +44,7 @@ class WorkerSession {
 
   static Model open_model(std::shared_ptr<Device> device, const ModelFlags& flags);
   /// What FP16 would break under `route`. It is measured when a route first asks for FP16.
-  std::vector<Plan::Wide> fragile_under(const Route& route);
+  std::vector<KeptWide> fragile_under(const Route& route);
   Loaded& load(const std::string& plan);
   Sample sample(size_t index) const;
   /// Gives `sample` the references that it lacks. `outputs` are the default route's if `by_default`.
@@ -50,6 +53,7 @@ class WorkerSession {
 
   Report report_;
   Model model_;
+  Fitter fitter_;
   std::list<Loaded> loaded_;
   /// The first samples with their references, as many as fit a bound. The others are read for each trial,
   /// and `reference_` computes their references again.
@@ -57,7 +61,7 @@ class WorkerSession {
   size_t kept_bytes_ = 0;
   std::optional<Context> reference_;
   /// By the text of the route that it was measured by.
-  std::map<std::string, std::vector<Plan::Wide>> fragile_;
+  std::map<std::string, std::vector<KeptWide>> fragile_;
 };
 
 }  // namespace ridgeline::cli

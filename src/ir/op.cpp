@@ -11,6 +11,12 @@ bool is_view(const Op& op) {
          std::holds_alternative<Slice>(op) || std::holds_alternative<Expand>(op);
 }
 
+const Quantised* quantised_of(const Op& op) {
+  if (const auto* conv = std::get_if<Conv>(&op)) return &conv->quantised;
+  const auto* matmul = std::get_if<MatMul>(&op);
+  return matmul != nullptr ? &matmul->quantised : nullptr;
+}
+
 #define RIDGELINE_NAMES(Enum, ...)                             \
   std::span<const std::string_view> names_of(Enum) {           \
     static constexpr std::string_view names[] = {__VA_ARGS__}; \

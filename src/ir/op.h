@@ -19,6 +19,25 @@
 
 namespace ridgeline {
 
+/// A Conv or MatMul that is given `scales` is quantised. Its first input is u8 or i8, its weights are i8, and
+/// it computes
+///
+///     activation(scales * product(x - [input_zero], w) + [bias] + [residual]) * [output_scales] +
+///     [output_zero]
+///
+/// Padding adds nothing to the product, which is exact. `input_zero` is one i32, and the three others are f32
+/// and are shaped like the bias. The residual and the output are each a float or 8-bit. An 8-bit output is
+/// rounded to nearest and saturates. All numbers are inputs, so that layers of one shape are one problem.
+struct Quantised {
+  /// An 8-bit type, or f32 for any float.
+  DType output = DType::f32;
+  /// No weight is larger in size than 2^(weight_bits - 1).
+  int64_t weight_bits = 8;
+
+  bool operator==(const Quantised&) const = default;
+  void fields(auto&& field) { field("output", output), field("weight_bits", weight_bits); }
+};
+
 /// activation(conv(x, w) + [bias] + [residual]). x is N,C and one to three spatial dimensions, w is
 /// K,C/groups,kernel..., bias is K, and the residual has the output's shape. x, w, the residual and the
 /// output have one type; bias is f32 (f64 beside f64).
@@ -26,15 +45,17 @@ namespace ridgeline {
 /// An x whose channels do not fill a block may be unblocked beside a blocked output.
 struct Conv {
   static constexpr std::string_view name = "conv";
-  enum Input : uint8_t { x, w, bias, residual };
+  enum Input : uint8_t { x, w, bias, residual, scales, output_scales, output_zero, input_zero };
   Shape strides, dilations, pads_begin, pads_end;
   int64_t groups = 1;
   Activation activation;
+  Quantised quantised;
 
   bool operator==(const Conv&) const = default;
   void fields(auto&& field) {
     field("strides", strides), field("dilations", dilations), field("pads_begin", pads_begin),
-        field("pads_end", pads_end), field("groups", groups), field("activation", activation);
+        field("pads_end", pads_end), field("groups", groups), field("activation", activation),
+        field("quantised", quantised);
   }
 };
 
@@ -45,11 +66,12 @@ struct Conv {
 /// dimensions; if b has rank 2, all but the last dimension of a merge into one, else the batch dimensions do.
 struct MatMul {
   static constexpr std::string_view name = "matmul";
-  enum Input : uint8_t { a, b, bias, residual };
+  enum Input : uint8_t { a, b, bias, residual, scales, output_scales, output_zero };
   Activation activation;
+  Quantised quantised;
 
   bool operator==(const MatMul&) const = default;
-  void fields(auto&& field) { field("activation", activation); }
+  void fields(auto&& field) { field("activation", activation), field("quantised", quantised); }
 };
 
 /// softmax(scale * q @ k^T + [mask]) @ v. q is B,H,S,D, k is B,H,T,D and v is B,H,T,E, and they have the
@@ -244,6 +266,8 @@ using Op = std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduc
 
 std::string_view op_name(const Op& op);
 bool is_view(const Op& op);
+/// Those of a Conv or MatMul, else null.
+const Quantised* quantised_of(const Op& op);
 
 std::span<const std::string_view> names_of(Norm::Kind);
 std::span<const std::string_view> names_of(Reduce::Kind);

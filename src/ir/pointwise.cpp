@@ -42,6 +42,23 @@ Pointwise Pointwise::copy(DType type) {
   return made;
 }
 
+Pointwise Pointwise::quantise(DType from, DType to) {
+  Pointwise made;
+  const int64_t steps = made.call(Fn::div, {made.input(0, from), made.input(1, DType::f32)});
+  const int64_t level = made.call(Fn::add, {made.call(Fn::round, {steps}), made.input(2, DType::f32)});
+  made.results = {made.convert(level, to)};
+  return made;
+}
+
+Pointwise Pointwise::dequantise(DType from, DType to) {
+  Pointwise made;
+  const int64_t level = made.convert(made.input(0, from), DType::f32);
+  const int64_t steps = made.call(Fn::sub, {level, made.input(2, DType::f32)});
+  made.results = {made.call(Fn::mul, {steps, made.input(1, DType::f32)})};
+  made.program.back().type = to;
+  return made;
+}
+
 int64_t Pointwise::input(int64_t index, DType type) {
   return append(*this, {.fn = Fn::input, .type = type, .integer = index});
 }

@@ -72,6 +72,9 @@ struct Pointwise {
   static Pointwise apply(Fn fn, const std::vector<DType>& types);
   static Pointwise cast(DType from, DType to);
   static Pointwise copy(DType type);
+  /// round(x / step) + zero, and (x - zero) * step. Their inputs are x, then the step and the zero as f32.
+  static Pointwise quantise(DType from, DType to);
+  static Pointwise dequantise(DType from, DType to);
 
   /// These append an instruction and return its index.
   int64_t input(int64_t index, DType type);

@@ -204,10 +204,12 @@ class Parser {
   size_t at_ = 0;
 };
 
-/// `text` as the parser reads it back. It is quoted if it holds one of `special`, or anything unprintable.
+/// `text` as the parser reads it back. It is quoted if it holds one of `special`, a range's dots, or anything
+/// unprintable.
 std::string spelled(std::string_view text, std::string_view special) {
   const bool printable = fmt::format("{:?}", text) == fmt::format("\"{}\"", text);
-  if (printable && text.find_first_of(special) == std::string_view::npos) return std::string(text);
+  if (printable && text.find_first_of(special) == text.npos && text.find("..") == text.npos)
+    return std::string(text);
   std::string result = "\"";
   for (const unsigned char byte : text) {
     if (byte == '"' || byte == '\\') result += '\\';
@@ -255,7 +257,7 @@ std::string expression_text(std::span<const Axis> axes) {
   std::vector<std::string> terms;
   for (const Axis& axis : axes) {
     std::vector<std::string> values;
-    for (const std::string& value : axis.values) values.push_back(spelled(value, " '|[]*.#"));
+    for (const std::string& value : axis.values) values.push_back(spelled(value, " '|[]*#"));
     const std::string list = fmt::format("{}", fmt::join(values, "|"));
     terms.push_back(fmt::format("-{}{}={}", axis.knob->name,
                                 axis.glob.empty() ? "" : "@" + spelled(axis.glob, " '="),

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "knobs/fitting_knobs.h"
 
 namespace ridgeline {
 
@@ -14,6 +15,7 @@ Route Route::with(const Knob& knob, std::string value, std::string glob) const {
     throw UserError("knob '{}' has no value '{}'. Did you mean '{}'? It takes {}", knob.name, value,
                     nearest_name(value, values), knob.value_list);
   }
+  if (&knob == &knobs::error_budget) parse_error_budget(value);
   if (!glob.empty() && knob.scope == Knob::Scope::model) {
     throw UserError("knob '{}' holds for the whole model; leave out '@{}'", knob.name, glob);
   }

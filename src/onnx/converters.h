@@ -28,6 +28,7 @@ std::span<const Converter> elementwise_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> matmul_converters();
 std::span<const Converter> norm_converters();
+std::span<const Converter> quantise_converters();
 std::span<const Converter> reduce_converters();
 std::span<const Converter> shape_converters();
 std::span<const Converter> spatial_converters();

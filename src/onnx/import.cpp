@@ -20,6 +20,7 @@ OnnxModel::~OnnxModel() = default;
 const std::vector<DeclaredPort>& OnnxModel::inputs() const { return state_->model.inputs; }
 const std::vector<DeclaredPort>& OnnxModel::outputs() const { return state_->model.outputs; }
 Hash OnnxModel::hash() const { return importer::content_hash(state_->model); }
+const std::vector<std::string>& OnnxModel::weight_files() const { return state_->model.weight_files; }
 int64_t OnnxModel::opset() const { return state_->model.opset; }
 
 std::map<std::string, int64_t> OnnxModel::operator_counts() const {

@@ -42,6 +42,8 @@ class OnnxModel {
   /// Of the model and its external weights, wherever they lie.
   Hash hash() const;
   int64_t opset() const;
+  /// The files that hold its external weights.
+  const std::vector<std::string>& weight_files() const;
   /// How many nodes it has of each ONNX operator.
   std::map<std::string, int64_t> operator_counts() const;
 

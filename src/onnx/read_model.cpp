@@ -149,6 +149,26 @@ void inline_functions(onnx::ModelProto& model) {
   }
 }
 
+/// `nodes` are those of `graph` and of the graphs within it.
+std::vector<std::string> weight_files(const onnx::GraphProto& graph,
+                                      const std::vector<onnx::NodeProto*>& nodes,
+                                      const std::filesystem::path& folder) {
+  std::set<std::string> files;
+  const auto add = [&](const onnx::TensorProto& tensor) {
+    for (const auto& entry : tensor.external_data()) {
+      if (entry.key() == "location") files.insert(folder / entry.value());
+    }
+  };
+  std::ranges::for_each(graph.initializer(), add);
+  for (const onnx::NodeProto* node : nodes) {
+    for (const onnx::AttributeProto& attribute : node->attribute()) {
+      add(attribute.t());
+      std::ranges::for_each(attribute.g().initializer(), add);
+    }
+  }
+  return {files.begin(), files.end()};
+}
+
 ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& folder) {
   inline_functions(proto);
   ModelRecord model{.opset = checked_opset(proto)};
@@ -160,6 +180,7 @@ ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& fol
     throw UserError("the model names no ONNX opset, so it may be cut short. Export it again");
   if (proto.graph().output_size() == 0) throw UserError("the model has no outputs. Export it again");
 
+  model.weight_files = weight_files(proto.graph(), nodes, folder);
   model.graph = take_graph(*proto.mutable_graph(), folder);
   for (const onnx::ValueInfoProto& input : proto.graph().input()) {
     if (!model.graph.initializers.contains(input.name())) model.inputs.push_back(read_port(input, "input"));

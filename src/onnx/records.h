@@ -36,6 +36,7 @@ struct ModelRecord {
   int64_t opset = 0;
   std::vector<DeclaredPort> inputs, outputs;
   GraphRecord graph;
+  std::vector<std::string> weight_files;
 };
 
 /// Reads the model and its weights, with its local functions inlined. Every operator in it has a converter.

@@ -129,19 +129,30 @@ struct MatMulFactors {
   Reader a, b;
 };
 
-/// activation(sums + addends), in f64 or the integer `type`. The addends broadcast to `shape`.
-Tensor finish(const Tensor& sums, const OptionalTensors& addends, const Activation& activation, DType type,
+/// What a Conv or MatMul makes of its sums, in f64 or the integer type of its input. `channels` is the shape
+/// in which a bias broadcasts to `shape`.
+template <class Product>
+Tensor finish(const Product& op, const Tensor& sums, const OptionalTensors& given, const Shape& channels,
               const Shape& shape, Wanted wanted) {
-  if (is_float(type)) type = DType::f64;
+  const bool quantised = optional_input(given, Product::scales) != nullptr;
+  const DType type = quantised || is_float(given[0]->type()) ? DType::f64 : given[0]->type();
   Pointwise program;
   OptionalTensors inputs{sums};
   int64_t total = program.convert(program.input(0, sums.type()), type);
-  for (const std::optional<Tensor>& addend : addends) {
-    const int64_t term = program.convert(program.input(std::ssize(inputs), addend->type()), type);
-    total = program.call(Fn::add, {total, term});
-    inputs.emplace_back(wanted ? pick(*addend, shape, *wanted) : *addend);
-  }
-  program.results = {activation.append_to(program, total)};
+  const auto apply = [&](Fn fn, size_t index) {
+    const Tensor* operand = optional_input(given, index);
+    if (operand == nullptr) return;
+    const Tensor term = index == Product::residual ? *operand : operand->reshaped(channels);
+    total = program.call(fn, {total, program.convert(program.input(std::ssize(inputs), term.type()), type)});
+    inputs.emplace_back(wanted ? pick(term, shape, *wanted) : term);
+  };
+  apply(Fn::mul, Product::scales);
+  apply(Fn::add, Product::bias);
+  apply(Fn::add, Product::residual);
+  total = op.activation.append_to(program, total);
+  apply(Fn::mul, Product::output_scales);
+  apply(Fn::add, Product::output_zero);
+  program.results = {quantised && is_8_bit(op.quantised.output) ? program.call(Fn::round, {total}) : total};
   return pointwise(program, inputs, {{type, sums.shape()}})[0];
 }
 
@@ -210,29 +221,25 @@ class Heads {
 }  // namespace
 
 Tensor conv(const Conv& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted) {
-  const Tensor& x = *inputs[Conv::x];
-  OptionalTensors addends;
-  if (const Tensor* bias = optional_input(inputs, Conv::bias)) {
-    Shape channels(shape.size() - 1, 1);
-    channels[0] = shape[1];
-    addends.emplace_back(bias->reshaped(channels));
+  Tensor x = *inputs[Conv::x];
+  if (const Tensor* zero = optional_input(inputs, Conv::input_zero)) {
+    x = x.converted(DType::f32);
+    const auto level = static_cast<float>(zero->real_at(0));
+    for (float& element : x.elements<float>()) element -= level;
   }
-  if (const Tensor* residual = optional_input(inputs, Conv::residual)) addends.emplace_back(*residual);
+  Shape channels(shape.size() - 1, 1);
+  channels[0] = shape[1];
   const Tensor sums = multiply<double>(ConvFactors(op, x, *inputs[Conv::w], shape), shape, wanted);
-  return finish(sums, addends, op.activation, x.type(), shape, wanted);
+  return finish(op, sums, inputs, channels, shape, wanted);
 }
 
 Tensor matmul(const MatMul& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted) {
   const Tensor& a = *inputs[MatMul::a];
   const Tensor& b = *inputs[MatMul::b];
-  OptionalTensors addends;
-  for (const size_t index : {MatMul::bias, MatMul::residual}) {
-    if (const Tensor* addend = optional_input(inputs, index)) addends.emplace_back(*addend);
-  }
-  const Tensor sums = is_float(a.type())
+  const Tensor sums = is_float(a.type()) || optional_input(inputs, MatMul::scales) != nullptr
                           ? multiply<double>(MatMulFactors<double>(a, b, shape), shape, wanted)
                           : multiply<uint64_t>(MatMulFactors<uint64_t>(a, b, shape), shape, wanted);
-  return finish(sums, addends, op.activation, a.type(), shape, wanted);
+  return finish(op, sums, inputs, {shape.back()}, shape, wanted);
 }
 
 Tensor attention(const Attention& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted) {

@@ -108,6 +108,7 @@ class Inference {
   Outputs operator()(const Pointwise& op) const { return infer_pointwise(op, inputs_); }
 
   Outputs operator()(const Conv& op) const {
+    if (optional(Conv::scales) != nullptr) return infer_quantised(op, inputs_);
     const TensorType& x = first_of(2, 4);
     const TensorType& w = *inputs_[Conv::w];
     check_float("the input", x);
@@ -127,6 +128,7 @@ class Inference {
   }
 
   Outputs operator()(const MatMul& op) const {
+    if (optional(MatMul::scales) != nullptr) return infer_quantised(op, inputs_);
     const TensorType& a = first_of(2, 4);
     const TensorType& b = *inputs_[MatMul::b];
     check_number(a);

@@ -166,7 +166,7 @@ class Assigner {
   Arrangement arrange(Node& node, const Conv&) {
     const ConvArrangements conv = conv_arrangements(graph_, node, target_);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      if (i == Conv::w || i == Conv::bias) {
+      if (i != Conv::x && i != Conv::residual) {
         require_row_major(node.inputs[i]);
       } else if (node.inputs[i] != no_value) {
         require_exactly(node.inputs[i], i == Conv::x ? conv.x : conv.output);

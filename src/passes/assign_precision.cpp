@@ -33,6 +33,8 @@ std::optional<DType> required_type(const Node& node, size_t index) {
     return index == Norm::scale || index == Norm::bias ? std::optional(DType::f32) : std::nullopt;
   }
   if (!is_matrix_op(node.op)) return std::nullopt;
+  if (node.precision == Precision::int8)
+    return index == Conv::residual ? std::nullopt : std::optional(DType::f32);
   const size_t wide =
       std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : size_t{Conv::bias};
   static_assert(size_t{Conv::bias} == size_t{MatMul::bias});
@@ -41,14 +43,14 @@ std::optional<DType> required_type(const Node& node, size_t index) {
 
 class Assigner {
  public:
-  Assigner(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile)
-      : graph_(graph), target_(target) {
+  Assigner(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile, WideReport& report)
+      : graph_(graph), target_(target), report_(report) {
     for (const KeptWide& entry : fragile) {
       for (const std::string& name : entry.sources) fragile_.try_emplace(name, entry.reason);
     }
   }
 
-  std::vector<KeptWide> run() {
+  void run() {
     for (Node& node : graph_.nodes) choose_precision(node);
     find_readers();
     std::vector<DType> port_types;
@@ -59,27 +61,18 @@ class Assigner {
       graph_.outputs[i].value = converted(graph_.outputs[i].value, port_types[i], {});
     }
     remove_dead_nodes(graph_);
-    return std::move(kept_wide_);
   }
 
  private:
   bool is_narrowable(ValueId id) const { return id != no_value && computes_in_f32(graph_[id].type); }
 
-  void keep_wide(const Node& node, const std::string& reason) {
-    auto entry = std::ranges::find(kept_wide_, reason, &KeptWide::reason);
-    if (entry == kept_wide_.end()) entry = kept_wide_.insert(entry, {{}, reason});
-    for (const std::string& name : node.sources) {
-      if (reported_.insert({reason, name}).second) entry->sources.push_back(name);
-    }
-  }
-
   void choose_precision(Node& node) {
-    if (is_view(node.op) || !is_narrowable(node.outputs[0])) return;
+    if (is_view(node.op) || node.precision == Precision::int8 || !is_narrowable(node.outputs[0])) return;
     const DType own = graph_[node.outputs[0]].type;
     node.precision = target_.precision(node.sources, own);
     const Target::Asked asked = target_.asked_precision(node.sources);
     if (!target_.has(asked.precision) && is_matrix_op(node.op) && !is_16_bit(node.precision)) {
-      keep_wide(node, fmt::format("the device has no {} arithmetic", name_of(asked.precision)));
+      report_.add(node, fmt::format("the device has no {} arithmetic", name_of(asked.precision)));
     }
     if (asked.by_name && !is_16_bit(asked.precision)) wide_.insert(node.outputs.begin(), node.outputs.end());
 
@@ -90,7 +83,7 @@ class Assigner {
         std::ranges::find_if(node.sources, [&](const std::string& name) { return fragile_.contains(name); });
     if (measured && fragile != node.sources.end()) {
       wide_.insert(node.outputs.begin(), node.outputs.end());
-      keep_wide(node, fragile_.at(*fragile));
+      report_.add(node, fragile_.at(*fragile));
       node.precision = Precision::fp32;
     }
     std::vector<Hazard>& hazards = hazards_[narrow];
@@ -98,7 +91,7 @@ class Assigner {
     for (const ValueId id : node.outputs) {
       if (hazards[id] == Hazard::none) continue;
       wide_.insert(id);
-      keep_wide(node, explain(hazards[id], narrow));
+      report_.add(node, explain(hazards[id], precision_of(narrow)));
       if (id == node.outputs[0]) node.precision = Precision::fp32;
     }
   }
@@ -126,7 +119,7 @@ class Assigner {
 
   DType output_type(const Node& node, size_t index) const {
     if (is_view(node.op)) return graph_[node.inputs[0]].type;
-    if (is_matrix_op(node.op)) return storage_type(node.precision);
+    if (is_matrix_op(node.op) && node.precision != Precision::int8) return storage_type(node.precision);
     const ValueId id = node.outputs[index];
     const Readers& readers = readers_[id];
     if (wide_.contains(id) || readers.insist.contains(DType::f32)) return DType::f32;
@@ -206,6 +199,7 @@ class Assigner {
 
   Graph& graph_;
   const Target& target_;
+  WideReport& report_;
   /// The reason for each fragile ONNX node.
   std::map<std::string, std::string> fragile_;
   std::map<DType, std::vector<Hazard>> hazards_;
@@ -214,15 +208,13 @@ class Assigner {
   std::vector<Readers> readers_;
   std::map<ValueId, size_t> producers_;
   std::map<std::pair<ValueId, DType>, ValueId> conversions_;
-  std::vector<KeptWide> kept_wide_;
-  std::set<std::pair<std::string, std::string>> reported_;
 };
 
 }  // namespace
 
-std::vector<KeptWide> assign_precision(Graph& graph, const Target& target,
-                                       const std::vector<KeptWide>& fragile) {
-  return Assigner(graph, target, fragile).run();
+void assign_precision(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile,
+                      WideReport& report) {
+  Assigner(graph, target, fragile, report).run();
 }
 
 }  // namespace ridgeline::passes

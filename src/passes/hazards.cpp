@@ -51,6 +51,11 @@ bool casts(const Node& node, auto&& from, auto&& to) {
          });
 }
 
+/// Levels are not exact integers: they stand for floats, which they round more coarsely than any narrow type.
+bool quantises(const Graph& graph, const Node& node) {
+  return node.op == Op(Pointwise::quantise(graph[node.inputs[0]].type, graph[node.outputs[0]].type));
+}
+
 std::vector<Destinations> find_destinations(const Graph& graph) {
   std::vector<Destinations> all(graph.values.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
@@ -61,7 +66,7 @@ std::vector<Destinations> find_destinations(const Graph& graph) {
       if (const ValueId mask = node.input(Attention::mask); mask != no_value) all[mask].attention_mask = true;
     } else if (!is_matrix_op(node.op) && !std::holds_alternative<Norm>(node.op)) {
       if (is_float(graph[node.outputs[0]].type)) passed = all[node.outputs[0]];
-      passed.integer |= casts(node, is_float, is_whole_number);
+      passed.integer |= casts(node, is_float, is_whole_number) && !quantises(graph, node);
       const auto* reduce = std::get_if<Reduce>(&node.op);
       passed.sum = reduce ? reduce->kind <= Reduce::Kind::mean : passed.sum && is_view(node.op);
     }
@@ -132,7 +137,7 @@ class Finder {
     for (const ValueId id : node.inputs | std::views::take(count)) {
       if (id != no_value && passed_on(id).widens_reader) return {marks_[id].hazard};
     }
-    return {};
+    return destinations_[node.outputs[0]].integer ? Mark{Hazard::to_integers} : Mark{};
   }
 
   Mark of_other_op(const Node& node) const {
@@ -205,8 +210,8 @@ std::vector<Hazard> find_hazards(const Graph& graph, DType narrow, bool measured
   return Finder(graph, narrow, measured).run();
 }
 
-std::string explain(Hazard hazard, DType narrow) {
-  const std::string_view type = name_of(precision_of(narrow));
+std::string explain(Hazard hazard, Precision narrow) {
+  const std::string_view type = name_of(narrow);
   switch (hazard) {
     case Hazard::none: break;
     case Hazard::large_weights: return fmt::format("weights too large for {} feed these values", type);

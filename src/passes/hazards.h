@@ -24,7 +24,7 @@ enum class Hazard : uint8_t {
 std::vector<Hazard> find_hazards(const Graph& graph, DType narrow, bool measured);
 
 /// The reason, for users.
-std::string explain(Hazard hazard, DType narrow);
+std::string explain(Hazard hazard, Precision narrow);
 
 /// Whether `constant` has no finite element that would become infinite as `narrow`.
 bool fits(const Constant& constant, DType narrow);

@@ -21,7 +21,7 @@ std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
   if (is_view(node.op)) return wish_through_view(graph, node, output);
   return std::visit(Overloaded{
                         [&](const Conv&) -> std::optional<Wish> {
-                          if (index == Conv::w || index == Conv::bias) return row_major;
+                          if (index != Conv::x && index != Conv::residual) return row_major;
                           const ConvArrangements conv = conv_arrangements(graph, node, target);
                           return Wish{index == Conv::x ? conv.x : conv.output, true};
                         },
@@ -83,7 +83,9 @@ std::optional<Wish> wish_through_view(const Graph& graph, const Node& view,
 ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const Target& target) {
   const Shape& x = graph[conv.inputs[Conv::x]].shape;
   const Shape& y = graph[conv.outputs[0]].shape;
-  const std::string_view choice = target.get(knobs::conv_layout, conv);
+  // Integer dot products take several channels at a time, so those must be adjacent.
+  const std::string_view choice =
+      conv.precision == Precision::int8 ? "channels_last" : target.get(knobs::conv_layout, conv);
   if (choice == "row_major") return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
   const Arrangement channels_last{channels_last_order(x.size())};
   const int64_t block = target.device.channel_block;

@@ -9,6 +9,7 @@
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
 #include "passes/pad_outputs.h"
+#include "passes/quantise.h"
 #include "passes/recognise_activations.h"
 #include "passes/recognise_attention.h"
 #include "passes/recognise_norms.h"
@@ -19,10 +20,9 @@
 
 namespace ridgeline {
 
-Lowered lower(Graph graph, const Route& route, const DeviceInfo& device,
-              const std::vector<KeptWide>& fragile) {
+Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings) {
   using namespace passes;
-  const Target target{route, device};
+  const Target target(route, device, findings.spared);
   const auto tidy = [&] {
     simplify(graph, target);
     share_duplicates(graph, target);
@@ -47,11 +47,13 @@ Lowered lower(Graph graph, const Route& route, const DeviceInfo& device,
   hoist_pointwise(graph, target);
 
   // Decide how every value is stored, and fuse away the copies which that takes.
-  std::vector<KeptWide> kept_wide = assign_precision(graph, target, fragile);
+  WideReport report;
+  quantise(graph, target, findings.scales, report);
+  assign_precision(graph, target, findings.fragile, report);
   assign_layouts(graph, target);
   fuse_pointwise(graph, target);
   finish(graph);
-  return {std::move(graph), std::move(kept_wide)};
+  return {std::move(graph), report.entries()};
 }
 
 }  // namespace ridgeline

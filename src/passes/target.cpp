@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "knobs/fitting_knobs.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -13,6 +14,11 @@ Precision precision_named(std::string_view name) {
 }
 
 }  // namespace
+
+Target::Target(const Route& route, const DeviceInfo& device, const std::vector<KeptWide>& spared_layers)
+    : route(route), device(device) {
+  for (const KeptWide& layer : spared_layers) spared.insert(layer.sources.begin(), layer.sources.end());
+}
 
 bool Target::has(Precision precision) const {
   return precision == Precision::fp32 || std::ranges::count(device.precisions, precision) > 0;
@@ -28,12 +34,17 @@ Target::Asked Target::asked_precision(Route::Layer layer) const {
     const Precision asked = precision_named(route.get(knobs::precision, {&name, 1}));
     widest = std::min(widest.value_or(asked), asked);
   }
-  return {widest.value_or(precision_named(route.get(knobs::precision))), widest.has_value()};
+  if (widest) return {*widest, true};
+  const Precision usual = precision_named(route.get(knobs::precision));
+  if (layer.empty() || !spared.contains(layer[0])) return {usual, false};
+  const Precision fallback = precision_named(route.get(knobs::fallback, layer));
+  return {fallback < usual ? fallback : Precision::fp32, false};
 }
 
 Precision Target::precision(Route::Layer layer, DType type) const {
   if (!computes_in_f32(type)) return Precision::fp32;
-  const Asked asked = asked_precision(layer);
+  Asked asked = asked_precision(layer);
+  if (asked.precision == Precision::int8) asked = {precision_named(route.get(knobs::fallback, layer)), false};
   const bool keeps_own = type != DType::f32 && !is_16_bit(asked.precision) && !asked.by_name;
   const Precision wanted = keeps_own ? precision_of(type) : asked.precision;
   return has(wanted) ? wanted : Precision::fp32;

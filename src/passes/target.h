@@ -1,6 +1,9 @@
 #pragma once
 
+#include <set>
+
 #include "base/device_info.h"
+#include "ir/findings.h"
 #include "ir/graph.h"
 #include "knobs/graph_knobs.h"
 
@@ -8,8 +11,12 @@ namespace ridgeline::passes {
 
 /// What the graph is being lowered for.
 struct Target {
+  Target(const Route& route, const DeviceInfo& device, const std::vector<KeptWide>& spared_layers = {});
+
   const Route& route;
   const DeviceInfo& device;
+  /// The main ONNX nodes, and those fused into them, of the layers that the error budget leaves out.
+  std::set<std::string> spared;
 
   bool is_gpu() const { return device.kind == DeviceKind::cuda; }
   bool has(Precision precision) const;
@@ -24,9 +31,9 @@ struct Target {
     bool operator==(const Asked&) const = default;
   };
   /// The precision that the route asks of a layer. Where globs name several of its nodes the widest wins, so
-  /// that fusion never narrows a node that the user keeps wide.
+  /// that fusion never narrows a node that the user keeps wide. A spared layer is asked for its fallback.
   Asked asked_precision(Route::Layer layer) const;
-  /// The precision of a layer whose type in the model is `type`, unless its values rule that out.
+  /// The float precision of a layer whose type in the model is `type`, unless its values rule that out.
   Precision precision(Route::Layer layer, DType type) const;
   /// The largest mask value that hides its key, whatever the scores, in attention whose type is `type`.
   double hiding_mask(Route::Layer layer, DType type) const;

@@ -52,6 +52,12 @@ bool check_plan_on_device(const Plan& plan, const DeviceInfo& device, std::strin
       throw UserError("'{}' computes layer '{}' in {}, which {} lacks. Build it again from the model here",
                       origin, layer.name, name_of(layer.precision), device_text(device));
     }
+    if (layer.precision == Precision::int8 && device.weight_bits < plan.device.weight_bits) {
+      throw UserError(
+          "'{}' has int8 weights for a processor with VNNI, which {} lacks. Build it again from the model "
+          "here",
+          origin, device_text(device));
+    }
   }
   std::vector<std::string> differences = device_differences(plan.device, device);
   if (plan.release != version()) {

@@ -11,6 +11,7 @@
 
 #include "base/device_info.h"
 #include "base/shape.h"
+#include "ir/findings.h"
 #include "knobs/route.h"
 #include "tactics/device.h"
 
@@ -34,6 +35,8 @@ struct Evidence {
     std::string metric;
     double loss = 0;
     double tolerance = std::numeric_limits<double>::infinity();
+    /// Of a fitted plan: the loss on the samples that were kept out of the fit. `loss` then has its margin.
+    std::optional<double> held_out;
 
     bool operator==(const Loss&) const = default;
   };
@@ -57,13 +60,6 @@ struct Plan {
 
     bool operator==(const Layer&) const = default;
   };
-  /// ONNX nodes that stay wider than the route's precision asks.
-  struct Wide {
-    std::vector<std::string> nodes;
-    std::string reason;
-
-    bool operator==(const Wide&) const = default;
-  };
 
   /// The release of Ridgeline that made it.
   std::string release;
@@ -73,12 +69,11 @@ struct Plan {
   DeviceInfo device;
   Constraints constraints;
   Route route;
-  /// What samples showed that FP16 would break. Like the route it is an argument of the lowering, of which
-  /// `kept_wide` is a result.
-  std::vector<Wide> fragile;
+  /// With the route, the arguments of the lowering. `layers` and `kept_wide` are its results.
+  Findings findings;
   /// The nodes of the lowered graph that run a kernel, in its order.
   std::vector<Layer> layers;
-  std::vector<Wide> kept_wide;
+  std::vector<KeptWide> kept_wide;
   std::optional<Evidence> evidence;
 
   bool operator==(const Plan&) const = default;

@@ -21,6 +21,7 @@ json evidence_to_json(const Evidence& evidence) {
                                 {"metric", loss.metric},
                                 {"loss", stored::real(loss.loss)},
                                 {"tolerance", stored::real(loss.tolerance)}});
+    if (loss.held_out) object["losses"].back()["held_out_loss"] = stored::real(*loss.held_out);
   }
   if (evidence.latency_ms) object["latency_ms"] = stored::real(*evidence.latency_ms);
   if (evidence.default_latency_ms) object["default_latency_ms"] = stored::real(*evidence.default_latency_ms);
@@ -32,6 +33,8 @@ Evidence evidence_from_json(const json& object) {
   for (const json& loss : object.at("losses")) {
     evidence.losses.push_back({stored::text_of(loss.at("output")), loss.at("metric"),
                                stored::real_of(loss.at("loss")), stored::real_of(loss.at("tolerance"))});
+    if (loss.contains("held_out_loss"))
+      evidence.losses.back().held_out = stored::real_of(loss["held_out_loss"]);
   }
   if (object.contains("latency_ms")) evidence.latency_ms = stored::real_of(object["latency_ms"]);
   if (object.contains("default_latency_ms")) {
@@ -40,20 +43,51 @@ Evidence evidence_from_json(const json& object) {
   return evidence;
 }
 
-json wide_to_json(const std::vector<Plan::Wide>& entries) {
+json wide_to_json(const std::vector<KeptWide>& entries) {
   json list = json::array();
-  for (const Plan::Wide& wide : entries) {
-    list.push_back({{"nodes", stored::texts(wide.nodes)}, {"reason", stored::text(wide.reason)}});
+  for (const KeptWide& wide : entries) {
+    list.push_back({{"nodes", stored::texts(wide.sources)}, {"reason", stored::text(wide.reason)}});
   }
   return list;
 }
 
-std::vector<Plan::Wide> wide_from_json(const json& list) {
-  std::vector<Plan::Wide> entries;
+std::vector<KeptWide> wide_from_json(const json& list) {
+  std::vector<KeptWide> entries;
   for (const json& wide : list) {
     entries.push_back({stored::texts_of(wide.at("nodes")), stored::text_of(wide.at("reason"))});
+    if (entries.back().sources.empty()) throw UserError("an entry names no nodes");
   }
   return entries;
+}
+
+/// The double with the fewest digits that reads back as `value`.
+double short_real(float value) { return std::stod(fmt::format("{}", value)); }
+
+json scales_to_json(const std::vector<InputScale>& scales) {
+  json list = json::array();
+  for (const InputScale& scale : scales) {
+    json object{{"node", stored::text(scale.node)}, {"step", short_real(scale.step)}, {"zero", scale.zero}};
+    for (const float factor : scale.factors) object["factors"].push_back(short_real(factor));
+    for (const float mean : scale.means) object["means"].push_back(short_real(mean));
+    list.push_back(std::move(object));
+  }
+  return list;
+}
+
+std::vector<InputScale> scales_from_json(const json& list) {
+  const auto is_step = [](float value) { return std::isnormal(value) && value > 0; };
+  const auto is_finite = [](float value) { return std::isfinite(value); };
+  std::vector<InputScale> scales;
+  for (const json& object : list) {
+    const InputScale& scale = scales.emplace_back(
+        stored::text_of(object.at("node")), object.at("step"), object.at("zero"),
+        object.value("factors", std::vector<float>()), object.value("means", std::vector<float>()));
+    if (!is_step(scale.step) || scale.zero < 0 || scale.zero > 255 ||
+        !std::ranges::all_of(scale.factors, is_step) || !std::ranges::all_of(scale.means, is_finite)) {
+      throw UserError("the scale of node '{}' is out of range", scale.node);
+    }
+  }
+  return scales;
 }
 
 /// A setting that this release lacks is left at its default, as a vanished tactic is chosen again.
@@ -91,7 +125,9 @@ Plan plan_from_json(const json& object, std::string_view origin) {
                            Tactic::from_id(layer.at("tactic").get<std::string>())});
   }
   plan.kept_wide = wide_from_json(object.at("kept_wide"));
-  if (object.contains("fragile")) plan.fragile = wide_from_json(object["fragile"]);
+  plan.findings = {wide_from_json(object.value("fragile", json::array())),
+                   wide_from_json(object.value("spared", json::array())),
+                   scales_from_json(object.value("scales", json::array()))};
   if (object.contains("evidence")) plan.evidence = evidence_from_json(object["evidence"]);
   return plan;
 }
@@ -112,10 +148,12 @@ std::string member_text(const json& value) {
 json device_to_json(const DeviceInfo& device) {
   json precisions = json::array();
   for (const Precision precision : device.precisions) precisions.push_back(name_of(precision));
-  return {
+  json object{
       {"kind", name_of(device.kind)},    {"name", device.name},      {"architecture", device.architecture},
       {"processors", device.processors}, {"precisions", precisions}, {"channel_block", device.channel_block},
       {"versions", device.versions}};
+  if (device.weight_bits != DeviceInfo().weight_bits) object["weight_bits"] = device.weight_bits;
+  return object;
 }
 
 DeviceInfo device_from_json(const json& json) {
@@ -124,6 +162,8 @@ DeviceInfo device_from_json(const json& json) {
                     .architecture = json.at("architecture"),
                     .processors = json.at("processors"),
                     .channel_block = json.at("channel_block")};
+  device.weight_bits = json.value("weight_bits", device.weight_bits);
+  if (device.weight_bits != 7 && device.weight_bits != 8) throw UserError("weights have 7 or 8 bits");
   if (device.processors < 1 || device.channel_block < 0) throw UserError("the device has a negative size");
   json.at("versions").get_to(device.versions);
   device.precisions.clear();
@@ -158,7 +198,10 @@ json plan_to_json(const Plan& plan) {
                                 {"tactic", layer.tactic.id()}});
   }
   object["kept_wide"] = wide_to_json(plan.kept_wide);
-  if (!plan.fragile.empty()) object["fragile"] = wide_to_json(plan.fragile);
+  const auto& [fragile, spared, scales] = plan.findings;
+  if (!fragile.empty()) object["fragile"] = wide_to_json(fragile);
+  if (!spared.empty()) object["spared"] = wide_to_json(spared);
+  if (!scales.empty()) object["scales"] = scales_to_json(scales);
   if (plan.evidence) object["evidence"] = evidence_to_json(*plan.evidence);
   return object;
 }
@@ -166,8 +209,9 @@ json plan_to_json(const Plan& plan) {
 std::string plan_text(const Plan& plan) {
   const json object = plan_to_json(plan);
   std::vector<std::string> members;
-  for (const char* key : {"format", "version", "release", "model", "shapes", "device", "constraints",
-                          "evidence", "route", "layer_settings", "fragile", "kept_wide", "layers"}) {
+  for (const char* key :
+       {"format", "version", "release", "model", "shapes", "device", "constraints", "evidence", "route",
+        "layer_settings", "fragile", "spared", "scales", "kept_wide", "layers"}) {
     if (object.contains(key)) members.push_back(fmt::format("\"{}\": {}", key, member_text(object[key])));
   }
   return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  "));

@@ -4,9 +4,12 @@
 #include <array>
 
 #include "knobs/builder_knobs.h"
+#include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
+#include "tuner/mix_search.h"
 #include "tuner/space.h"
+#include "tuner/surrogate.h"
 
 namespace ridgeline {
 namespace {
@@ -22,13 +25,12 @@ constexpr double exhaustive_reserve = 0.3;
 constexpr double hopeless = 1.03;
 /// A precision within this factor of the best, on the first route, is tried again on the tuned one.
 constexpr double close_precision = 1.15;
-/// Repairs cost speed, so they are tried only on a route that takes at most this share of the incumbent's
-/// time.
-constexpr double worth_repair = 0.93;
+/// Guessing ends after this many guesses in a row that gain nothing.
+constexpr int most_idle_guesses = 8;
 /// A space of at most this many routes is tried whole in the end, which finds knobs that only gain together.
 constexpr uint64_t small_space = 64;
 
-constexpr std::array likeliest_precisions{"fp16", "bf16", "tf32", "fp32"};
+constexpr std::array likeliest_precisions{"fp16", "bf16", "int8", "tf32", "fp32"};
 /// Cheaper arithmetic nearly always gains. What code generation can gain, measuring tactics has mostly found.
 constexpr std::array stage_order{Knob::Stage::precision, Knob::Stage::layout, Knob::Stage::schedule,
                                  Knob::Stage::fusion, Knob::Stage::codegen};
@@ -39,16 +41,21 @@ struct Change {
   bool dropped = false;
 };
 
-bool lists(const Axis* axis, std::string_view value) {
-  return axis != nullptr && std::ranges::count(axis->values, value) > 0;
-}
+bool offers(const Axis* axis, std::string_view value) { return axis != nullptr && lists(*axis, value); }
 
 class AutoSearch {
  public:
-  AutoSearch(const Expression& space, Explorer& explorer) : space_(space), explorer_(explorer) {
+  AutoSearch(const Expression& space, Explorer& explorer, uint64_t seed)
+      : space_(space), explorer_(explorer), random_(seed) {
+    std::vector<const Axis*> axes;
+    for (const Axis& axis : space) axes.push_back(&axis);
+    // Seed 0 keeps the order of the knob table, in which the likelier gains come first.
+    if (seed != 0) std::ranges::shuffle(axes, random_);
     for (const Knob::Stage stage : stage_order) {
-      for (const Axis& axis : space) {
+      for (const Axis* next : axes) {
+        const Axis& axis = *next;
         if (axis.knob->stage != stage || &axis == precision_ || &axis == select_) continue;
+        if (axis.knob->numerics == Knob::Numerics::keeps) exact_axes_.push_back(&axis);
         for (const std::string& value : axis.values) {
           const bool undoes = value == "off" && axis.knob->default_value != value;
           (undoes ? undoings_ : choices_).push_back({&axis, value});
@@ -65,18 +72,16 @@ class AutoSearch {
     const bool settled = climb(exhaustive_reserve);
     select("exhaustive", exhaustive_share);
     if (!settled) climb(0);
-    for (const Change& change : close) explorer_.attempt(changed(best(), change), measure_share);
+    for (const Change& change : close) {
+      if (best().get(knobs::error_budget) == "off") explorer_.attempt(changed(best(), change), measure_share);
+    }
+    guess();
     if (combination_count(space_) <= small_space) {
       for (const Route& route : combinations(space_)) explorer_.attempt(route, measure_share);
     }
   }
 
  private:
-  const Axis* model_axis(const Knob& knob) const {
-    const auto found = std::ranges::find_if(
-        space_, [&](const Axis& axis) { return axis.knob == &knob && axis.glob.empty(); });
-    return found == space_.end() ? nullptr : &*found;
-  }
   Route best() const { return moved_into(space_, parse_route(explorer_.incumbent().route)); }
   Route changed(const Route& route, const Change& change) const {
     return varied(space_, route, *change.axis, change.value);
@@ -86,14 +91,17 @@ class AutoSearch {
   std::vector<Change> try_precisions() {
     std::vector<std::pair<Change, const Trial*>> results;
     for (const char* name : likeliest_precisions) {
-      if (!lists(precision_, name)) continue;
+      if (!offers(precision_, name)) continue;
       const Change change{precision_, name};
       const Trial* trial = explorer_.attempt(changed(first_, change), knob_share);
       if (trial != nullptr && trial->measured()) results.emplace_back(change, trial);
     }
     std::vector<Change> close;
-    for (const auto& [change, trial] : results) {
-      if (!explorer_.admitted(*trial)) repair(*trial);
+    // A wider precision is mended first, since a narrower one may fall back on it.
+    for (const std::string_view name : names_of(Precision{})) {
+      for (const auto& [change, trial] : results) {
+        if (change.value == name) mix_precisions(space_, explorer_, *trial);
+      }
     }
     for (const auto& [change, trial] : results) {
       const bool near = explorer_.compare(*trial, explorer_.incumbent()).ratio <= close_precision;
@@ -102,24 +110,34 @@ class AutoSearch {
     return close;
   }
 
-  /// A fast route that loses too much may be admitted with some of its narrowing undone. Each step is kept if
-  /// it lowers the loss, until the route is admitted or no longer fast.
-  void repair(const Trial& missed) {
-    const Trial* current = &missed;
-    for (const Change& change : undoings_) {
-      if (change.axis->knob->stage != Knob::Stage::precision) continue;
-      const Comparison comparison = explorer_.compare(*current, explorer_.incumbent());
-      if (explorer_.admitted(*current) || !comparison.faster() || comparison.ratio > worth_repair) return;
-      const Trial* trial = explorer_.attempt(changed(parse_route(current->route), change), knob_share);
-      if (trial != nullptr && trial->measured() && explorer_.nearer(*trial, *current)) current = trial;
-    }
-  }
-
   /// Tries the incumbent with that way of choosing tactics, unless it has a more thorough one already.
   void select(const std::string& value, double share) {
     const Route route = best();
-    const bool applies = lists(select_, value) && route.get(knobs::select) != "exhaustive";
+    const bool applies = offers(select_, value) && route.get(knobs::select) != "exhaustive";
     explorer_.complete(applies ? changed(route, {select_, value}) : route, share);
+  }
+
+  /// Changes of several knobs at once, as all the trials together suggest them.
+  void guess() {
+    for (int idle = 0; idle < most_idle_guesses; ++idle) {
+      const int64_t before = explorer_.incumbent().id;
+      if (explorer_.attempt(guess_route(space_, exact_axes_, explorer_, random_), change_share()) == nullptr)
+        return;
+      if (explorer_.incumbent().id != before) idle = -1;
+    }
+  }
+
+  /// Whether the change can make the incumbent faster. Calibration changes only the loss, and a budget
+  /// holds only for the fallback that it was found under.
+  bool may_gain(const Change& change) const {
+    const Route route = best();
+    const Knob& knob = *change.axis->knob;
+    const bool int8 = asks_for(route, Precision::int8);
+    const bool has_budget = route.get(knobs::error_budget) != "off";
+    if (!explorer_.admitted(explorer_.incumbent()) || combination_count(space_) <= small_space) return true;
+    if (needs_int8(knob)) return false;
+    if (&knob == &knobs::error_budget || &knob == &knobs::fallback) return int8 && !has_budget;
+    return &knob != &knobs::fuse_requantise || int8;
   }
 
   /// While the incumbent has tactics left to measure, any trial that measured would gain from those rather
@@ -158,7 +176,7 @@ class AutoSearch {
   bool sweep(std::vector<Change>& changes, double reserve) {
     std::vector<Change> slight;
     for (Change& change : changes) {
-      if (change.dropped) continue;
+      if (change.dropped || !may_gain(change)) continue;
       if (explorer_.budget_left() <= reserve) return false;
       const Trial& before = explorer_.incumbent();
       const Trial* trial = try_change(change, &changes == &undoings_);
@@ -176,7 +194,7 @@ class AutoSearch {
 
     // Gains that are each lost in the noise may stand out together, that of measuring tactics among them.
     Route together = best();
-    if (!slight.empty() && lists(select_, "measure") && together.get(knobs::select) == "heuristic") {
+    if (!slight.empty() && offers(select_, "measure") && together.get(knobs::select) == "heuristic") {
       slight.push_back({select_, "measure"});
     }
     for (const Change& change : slight) together = changed(together, change);
@@ -185,16 +203,21 @@ class AutoSearch {
 
   const Expression& space_;
   Explorer& explorer_;
+  std::mt19937_64 random_;
   const Route first_ = moved_into(space_, {});
-  const Axis* precision_ = model_axis(knobs::precision);
-  const Axis* select_ = model_axis(knobs::select);
+  const Axis* precision_ = model_axis(space_, knobs::precision);
+  const Axis* select_ = model_axis(space_, knobs::select);
   /// The changes that pick another way of doing something, and those that switch off what is on by default.
   std::vector<Change> choices_;
   std::vector<Change> undoings_;
+  /// Those whose values leave the loss as it is.
+  std::vector<const Axis*> exact_axes_;
 };
 
 }  // namespace
 
-void auto_search(const Expression& space, Explorer& explorer) { AutoSearch(space, explorer).run(); }
+void auto_search(const Expression& space, Explorer& explorer, uint64_t seed) {
+  AutoSearch(space, explorer, seed).run();
+}
 
 }  // namespace ridgeline

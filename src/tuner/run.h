@@ -43,6 +43,8 @@ struct Run {
   std::string space;
   Gate gate;
   double budget_seconds = 0;
+  /// Of the search's random choices. The study does not hold it.
+  uint64_t seed = 0;
 
   Ending ending = Ending::unfinished;
   double seconds = 0;

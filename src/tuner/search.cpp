@@ -69,9 +69,9 @@ std::span<const std::string_view> names_of(Search) {
   return names;
 }
 
-void run_search(Search search, const Expression& space, Explorer& explorer) {
+void run_search(Search search, const Expression& space, Explorer& explorer, uint64_t seed) {
   switch (search) {
-    case Search::automatic: return auto_search(space, explorer);
+    case Search::automatic: return auto_search(space, explorer, seed);
     case Search::mixed: return mixed_search(space, explorer);
     case Search::fast:
     case Search::full: return try_each(foreseen_routes(search, space), explorer);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "knobs/expression.h"
@@ -30,13 +31,15 @@ class Explorer {
   virtual const Trial& incumbent() const = 0;
   /// Whether it was measured, and meets the tolerances and the memory bound.
   virtual bool admitted(const Trial& trial) const = 0;
-  /// Whether `trial` is admitted or nearer to it than `other`, which was measured but is not admitted.
-  virtual bool nearer(const Trial& trial, const Trial& other) const = 0;
+  /// A measured trial's loss over its tolerance, for the tolerance where that is highest.
+  virtual double excess(const Trial& trial) const = 0;
+  /// All so far that have a row in the study.
+  virtual const std::deque<Trial>& trials() const = 0;
   /// Of two measured trials, through those that they were timed against.
   virtual Comparison compare(const Trial& trial, const Trial& other) const = 0;
 };
 
-void run_search(Search search, const Expression& space, Explorer& explorer);
+void run_search(Search search, const Expression& space, Explorer& explorer, uint64_t seed);
 
 /// The routes that are known before any trial: all those of `full` and `fast`, and the first part of `mixed`.
 /// For `auto`, all that it chooses from, or if they are too many, the one-knob changes of its first route.

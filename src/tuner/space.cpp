@@ -5,15 +5,18 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 
 namespace ridgeline {
 namespace {
 
-bool lists(const Axis& axis, const std::string& value) { return std::ranges::count(axis.values, value) > 0; }
-
 bool sets(const Route::Setting& setting, const Axis& axis) {
   return setting.knob == axis.knob && setting.glob == axis.glob;
+}
+
+bool is_of_8_bits(const Knob& knob) {
+  return needs_int8(knob) || &knob == &knobs::fuse_requantise || &knob == &knobs::fuse_qdq;
 }
 
 Axis precision_axis(const std::vector<Precision>& precisions) {
@@ -27,12 +30,35 @@ Axis precision_axis(const std::vector<Precision>& precisions) {
 
 }  // namespace
 
+bool lists(const Axis& axis, std::string_view value) {
+  return std::ranges::any_of(axis.values, [&](const std::string& listed) {
+    if (listed == value || axis.knob != &knobs::error_budget || axis.values.size() == 1)
+      return listed == value;
+    const std::optional<double> budget = parse_error_budget(value);
+    return budget && budget <= parse_error_budget(listed);
+  });
+}
+
+const Axis* model_axis(const Expression& space, const Knob& knob) {
+  const auto found =
+      std::ranges::find_if(space, [&](const Axis& axis) { return axis.knob == &knob && axis.glob.empty(); });
+  return found == space.end() ? nullptr : &*found;
+}
+
 Expression device_space(const DeviceInfo& device) {
+  const Axis precisions = precision_axis(device.precisions);
+  const bool has_int8 = lists(precisions, name_of(Precision::int8));
   Expression space;
   for (const Knob* knob : all_knobs()) {
     if (knob == &knobs::precision) {
-      space.push_back(precision_axis(device.precisions));
-    } else if (knob->acts_on(device.kind) && !knob->value_list.empty()) {
+      space.push_back(precisions);
+    } else if (knob == &knobs::fallback) {
+      space.push_back({knob, "", precisions.values});
+      std::erase(space.back().values, name_of(Precision::int8));
+    } else if (knob == &knobs::error_budget) {
+      space.push_back({knob, "", {"off", "inf"}});
+    } else if (knob->acts_on(device.kind) && !knob->value_list.empty() &&
+               (has_int8 || !is_of_8_bits(*knob))) {
       space.push_back({knob, "", knob->values()});
     }
   }
@@ -43,8 +69,8 @@ Expression with_precisions(Expression space, const std::vector<Precision>& allow
   const Axis all = precision_axis(allowed);
   bool has_axis = false;
   for (Axis& axis : space) {
-    if (axis.knob != &knobs::precision) continue;
-    has_axis = has_axis || axis.glob.empty();
+    if (axis.knob != &knobs::precision && axis.knob != &knobs::fallback) continue;
+    has_axis = has_axis || (axis.knob == &knobs::precision && axis.glob.empty());
     const std::string text = expression_text({&axis, 1});
     std::erase_if(axis.values, [&](const std::string& value) { return !lists(all, value); });
     if (axis.values.empty()) {
@@ -53,6 +79,16 @@ Expression with_precisions(Expression space, const std::vector<Precision>& allow
     }
   }
   if (!has_axis) space.insert(space.begin(), all);
+  return space;
+}
+
+Expression without_8_bits(Expression space) {
+  for (Axis& axis : space) {
+    if (axis.knob != &knobs::precision) continue;
+    std::erase(axis.values, name_of(Precision::int8));
+    if (axis.values.empty())
+      throw UserError("int8 needs real samples to take its scales from. Give --data DIR");
+  }
   return space;
 }
 
@@ -112,7 +148,11 @@ Route without(const Route& route, const Route::Setting& dropped) {
 Route precision_only(const Route& route) {
   Route result;
   for (const Route::Setting& setting : route.settings()) {
-    if (setting.knob == &knobs::precision) result = result.with(*setting.knob, setting.value, setting.glob);
+    const Knob& knob = *setting.knob;
+    if (&knob == &knobs::precision || &knob == &knobs::fallback || &knob == &knobs::error_budget ||
+        needs_int8(knob)) {
+      result = result.with(knob, setting.value, setting.glob);
+    }
   }
   return result;
 }

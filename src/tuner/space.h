@@ -7,12 +7,22 @@
 
 namespace ridgeline {
 
-/// Every knob that acts on `device` with all of its values, and the precisions that the device has.
+/// Every knob that acts on `device` with all of its values, the precisions that the device has, and any error
+/// budget.
 Expression device_space(const DeviceInfo& device);
 
 /// Leaves the space no precisions but `allowed` and the model's own, adding them if it has no such axis.
 /// An axis that is left with no value is a UserError.
 Expression with_precisions(Expression space, const std::vector<Precision>& allowed);
+
+/// Leaves out the values that ask for 8 bits. An axis that has no other is a UserError.
+Expression without_8_bits(Expression space);
+
+/// The space's axis of `knob` for the whole model, or null.
+const Axis* model_axis(const Expression& space, const Knob& knob);
+
+/// Whether the axis has `value`. One of error budgets has all that are below its largest.
+bool lists(const Axis& axis, std::string_view value);
 
 /// The value that `route` gives the axis, if it sets it or the axis is for the whole model.
 std::optional<std::string> value_on(const Route& route, const Axis& axis);
@@ -33,7 +43,7 @@ bool allows(const Expression& space, const Route& route);
 /// `route` with all of its other settings, in their order.
 Route without(const Route& route, const Route::Setting& dropped);
 
-/// The default route at the precisions of `route`.
+/// The default route at the precisions of `route`, layer by layer.
 Route precision_only(const Route& route);
 
 }  // namespace ridgeline

@@ -8,6 +8,11 @@
 
 namespace ridgeline {
 
+std::optional<double> held_out_loss(const Trial& trial, const Tolerance& tolerance) {
+  const size_t place = tolerance.output * metric_count + static_cast<size_t>(tolerance.metric);
+  return place < trial.held_out_losses.size() ? std::optional(trial.held_out_losses[place]) : std::nullopt;
+}
+
 Standings::Standings(const Run& run, const std::deque<Trial>& trials, std::optional<Gate> gate)
     : run_(run), trials_(trials), gate_(std::move(gate)) {
   if (run.finalists.empty()) return;

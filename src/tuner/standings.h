@@ -9,6 +9,9 @@
 
 namespace ridgeline {
 
+/// Nothing unless the trial's plan was fitted, and some samples were held out.
+std::optional<double> held_out_loss(const Trial& trial, const Tolerance& tolerance);
+
 /// A run's verdict on the trials that can be compared with its own. It refers to both.
 class Standings {
  public:

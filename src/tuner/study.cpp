@@ -33,10 +33,13 @@ constexpr std::array schema{
     "CREATE TABLE finalists(run INTEGER REFERENCES runs, place INTEGER, trial INTEGER REFERENCES trials,"
     " latency_ms REAL, relative REAL, noise REAL, PRIMARY KEY(run, place))"};
 
-/// A study need not have this table, nor a trial rows in it. They are in the order of outputs and of Metric.
-constexpr const char* all_losses_schema =
-    "CREATE TABLE IF NOT EXISTS all_losses(trial INTEGER REFERENCES trials, place INTEGER, output INTEGER,"
-    " metric TEXT, loss REAL, PRIMARY KEY(trial, place))";
+/// A study need not have these tables, nor a trial rows in them. They are in the order of outputs and of
+/// Metric.
+constexpr std::pair<const char*, std::vector<double> Trial::*> loss_tables[] = {
+    {"all_losses", &Trial::all_losses}, {"held_out_losses", &Trial::held_out_losses}};
+constexpr std::string_view loss_columns =
+    "trial INTEGER REFERENCES trials, place INTEGER, output INTEGER, metric TEXT, loss REAL, PRIMARY "
+    "KEY(trial, place)";
 
 /// The file holds what no release of this format writes.
 struct Damaged : std::exception {};
@@ -161,8 +164,9 @@ std::vector<Run> Study::read_runs() const {
 
 std::deque<Trial> Study::read_trials() const {
   const std::vector<Run> runs = read_runs();
-  const bool has_all_losses =
-      !database_.query("SELECT 1 FROM sqlite_master WHERE name = 'all_losses'").empty();
+  std::set<std::string> tables;
+  for (const auto& row : database_.query("SELECT name FROM sqlite_master"))
+    tables.insert(std::get<std::string>(row.at(0)));
   std::deque<Trial> trials;
   for (const auto& row :
        database_.query("SELECT id, run, route, outcome, reason, seconds, fingerprint, same_as, unmeasured,"
@@ -175,11 +179,11 @@ std::deque<Trial> Study::read_trials() const {
          database_.query("SELECT loss FROM losses WHERE trial = ? ORDER BY place", {trial.id})) {
       read_row(cells, trial.losses.emplace_back());
     }
-    if (has_all_losses) {
-      for (const auto& cells :
-           database_.query("SELECT loss FROM all_losses WHERE trial = ? ORDER BY place", {trial.id})) {
-        read_row(cells, trial.all_losses.emplace_back());
-      }
+    for (const auto& [table, losses] : loss_tables) {
+      if (!tables.contains(table)) continue;
+      const std::string query = fmt::format("SELECT loss FROM {} WHERE trial = ? ORDER BY place", table);
+      for (const auto& cells : database_.query(query.c_str(), {trial.id}))
+        read_row(cells, (trial.*losses).emplace_back());
     }
     const auto run = std::ranges::find(runs, trial.run, &Run::id);
     if (run == runs.end() || trial.rival >= trial.id || trial.same_as >= trial.id) throw Damaged();
@@ -215,7 +219,9 @@ std::string Study::plan(int64_t trial) const {
 
 void Study::add_run(Run& run) {
   in_transaction(database_, [&] {
-    database_.query(all_losses_schema);
+    for (const auto& [table, losses] : loss_tables) {
+      database_.query(fmt::format("CREATE TABLE IF NOT EXISTS {}({})", table, loss_columns).c_str());
+    }
     const auto rows = database_.query(
         "INSERT INTO runs(model, model_path, device_kind, search, space, max_latency_ms, max_memory_bytes,"
         " budget_seconds, ending, seconds, winner, precision_baseline)"
@@ -247,10 +253,13 @@ void Study::add_trial(Trial& trial, const std::string& plan) {
     for (const double loss : trial.losses) {
       database_.query("INSERT INTO losses VALUES(?, ?, ?)", {trial.id, place++, loss});
     }
-    for (size_t i = 0; i < trial.all_losses.size(); ++i) {
-      database_.query("INSERT INTO all_losses VALUES(?, ?, ?, ?, ?)",
-                      {trial.id, static_cast<int64_t>(i), static_cast<int64_t>(i / metric_count),
-                       text_of(static_cast<Metric>(i % metric_count)), trial.all_losses[i]});
+    for (const auto& [table, losses] : loss_tables) {
+      const std::string query = fmt::format("INSERT INTO {} VALUES(?, ?, ?, ?, ?)", table);
+      for (size_t i = 0; i < (trial.*losses).size(); ++i) {
+        database_.query(query.c_str(),
+                        {trial.id, static_cast<int64_t>(i), static_cast<int64_t>(i / metric_count),
+                         text_of(static_cast<Metric>(i % metric_count)), (trial.*losses)[i]});
+      }
     }
   });
 }

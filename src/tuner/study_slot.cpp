@@ -78,10 +78,10 @@ StudySlot::~StudySlot() {
   remove_database(beside(".new"));
   if (committed_) {
     remove_database(beside(".previous"));
-  } else if (replaced_ && !move_database(path_, beside(".failed")) &&
+  } else if (replaced_ && !move_database(path_, failed_path()) &&
              !move_database(beside(".previous"), path_)) {
     log::note(fmt::format("The study '{}' is as it was. This command's trials are in '{}'", path_.string(),
-                          beside(".failed").string()));
+                          failed_path().string()));
   }
 }
 

@@ -28,6 +28,9 @@ class StudySlot {
   /// Adds `run` first, if it has no id yet.
   void add_trial(Run& run, Trial& trial, const std::string& plan);
   void finish_run(Run& run);
+  /// Whether the new study has displaced an older one, and where it goes unless it is committed.
+  bool replaces() const { return replaced_; }
+  std::filesystem::path failed_path() const { return beside(".failed"); }
   void commit() { committed_ = true; }
 
  private:

@@ -38,6 +38,9 @@ struct Trial {
   std::vector<double> losses;
   /// For each output in turn, its loss under each Metric. An older study may lack them.
   std::vector<double> all_losses;
+  /// The same on the held-out samples alone, if the plan was fitted to the others. Then the two lists above
+  /// have their margin.
+  std::vector<double> held_out_losses;
   int64_t memory_bytes = 0;
   /// The median while it was timed. The machine's speed drifts, so trials are compared by `relative`.
   double latency_ms = 0;
@@ -87,6 +90,7 @@ class TrialRunner {
     /// Rough: good for deciding how many rounds there is time for.
     double latency_ms = 0;
     std::vector<double> all_losses;
+    std::vector<double> held_out_losses;
   };
   /// For each plan, the milliseconds that one run took in each round.
   using Rounds = std::vector<std::vector<double>>;

@@ -47,7 +47,7 @@ class Tuner : public Explorer {
     try {
       measure_default();
       if (favourite) attempt(*favourite, 0.5);
-      run_search(run_.search, ledger_.space(), *this);
+      run_search(run_.search, ledger_.space(), *this, run_.seed);
       run_.ending = budget_left() <= 0 ? Ending::budget : Ending::searched;
       hold_finals();
     } catch (const Stop&) {
@@ -76,9 +76,15 @@ class Tuner : public Explorer {
                                                                               : try_in_time(route, share);
   }
   double budget_left() const override { return out_of_time_ ? 0 : 1 - host_.seconds() / run_.budget_seconds; }
-  bool nearer(const Trial& trial, const Trial& other) const override {
-    return ledger_.displaces(trial, other);
+  double excess(const Trial& trial) const override {
+    double worst = 0;
+    for (size_t i = 0; i < trial.losses.size(); ++i) {
+      const double limit = run_.gate.tolerances[i].limit;
+      if (trial.losses[i] > 0 && std::isfinite(limit)) worst = std::max(worst, trial.losses[i] / limit);
+    }
+    return worst;
   }
+  const std::deque<Trial>& trials() const override { return ledger_.trials(); }
   const Trial& incumbent() const override { return *ledger_.incumbent(); }
   bool admitted(const Trial& trial) const override { return ledger_.admitted(trial); }
   Comparison compare(const Trial& trial, const Trial& other) const override {
@@ -158,6 +164,7 @@ class Tuner : public Explorer {
     TrialRunner::Checked checked = runner_.check(plan, tick);
     trial.losses = std::move(checked.losses);
     trial.all_losses = std::move(checked.all_losses);
+    trial.held_out_losses = std::move(checked.held_out_losses);
     trial.memory_bytes = checked.memory_bytes;
 
     const Trial* rival = ledger_.incumbent();

@@ -38,7 +38,11 @@ TEST(Plan, ItsTextGivesItBackExactly) {
       parse_route("-select=measure -in_place@b*=off -in_place@a*=on").with(knobs::tactic, "x:a=1", odd);
   plan.layers = {{odd, "conv", Precision::fp16, {"x", {{"a", -1}}}}};
   plan.kept_wide = {{{odd}, "why " + odd}};
-  plan.evidence = {{{odd, "cos", 0.1 + 0.2, std::numeric_limits<double>::infinity()}}, 4, true, 1.0 / 3};
+  plan.findings = {
+      plan.kept_wide, {{{"a", odd}, "slow"}}, {{odd, 1.F / 3, 17, {0.1F, 3e-20F}, {-0.7F, 0}}, {"b"}}};
+  plan.device.weight_bits = 7;
+  plan.evidence = {
+      {{odd, "cos", 0.1 + 0.2, std::numeric_limits<double>::infinity(), 0.25}}, 4, true, 1.0 / 3};
   EXPECT_TRUE(parse_plan(plan_text(plan), "plan") == plan);
   for (const Knob* knob : all_knobs())
     EXPECT_PRED_FORMAT2(IsSubstring, std::string(knob->name), plan_text({}));

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,8 +52,9 @@ def refused(ridgeline, tmp_path):
         (["--route=-tactic@stem=nothing"], "These do"),
         (["--route=-select=measure", "--select", "exhaustive"], "contradicts"),
         (["--select", "best"], "exhaustive"),
-        (["--precision", "int8"], "not supported yet"),
         (["--precision", "fp8"], "not supported yet"),
+        (["--route=-error_budget=-1"], "off, inf or an error"),
+        (["--route=-fallback=fp16"], "has no fp16"),
         (["--precision", "tf32"], "has no tf32. Choose from fp32"),
         (["--route=-precision@stem=tf32"], "has no tf32"),
         (["--precision", "half"], "fp16"),
@@ -159,3 +162,12 @@ def test_a_precision_that_gives_nan_writes_no_engine(refused, tmp_path):
         save_samples(tmp_path / "data", [inputs]),
     ]
     refused("build", model, "-o", "engine", *flags, saying="NaN")
+
+
+@pytest.mark.parametrize("command", [["build"], ["tune", "--tolerance", "1"]], ids=["build", "tune"])
+def test_an_output_cannot_replace_the_models_weights(ridgeline, command, tmp_path):
+    case = shutil.copytree(Path(__file__).parents[1] / "cases/external_weights", tmp_path / "case")
+    before = (case / "weights.bin").read_bytes()
+    result = ridgeline(*command, case / "model.onnx", "-o", case / "weights.bin", "--device", "cpu", expect=2)
+    assert "two files" in result.stderr
+    assert (case / "weights.bin").read_bytes() == before

@@ -87,7 +87,10 @@ def test_bounds_hold_in_tune_and_carry_over_to_pick(job):
     (job.folder / "picked").write_text("old")
     assert "--max-latency is 1e-06" in pick(job, "--max-latency", 1e-6, expect=3).stdout
 
-    job.tune(*ROUTES, "--max-memory", memory - 1, expect=3)
+    earlier = job.study.read_bytes()
+    failed = job.tune(*ROUTES, "--max-memory", memory - 1, "--json", expect=3).json["study"]
+    assert job.study.read_bytes() == earlier
+    job.study = failed
     missed = pick(job, "--tolerance", "inf", "--json", expect=3).json
     assert (missed["engine"], missed["nearest_miss"]["status"]) == (None, "over_max_memory")
     assert (job.folder / "picked").read_text() == "old"

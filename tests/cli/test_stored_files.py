@@ -13,10 +13,10 @@ FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 MODEL = FIXTURES / "plan/v1/model.onnx"
 
 
-def assert_computes_the_model(ridgeline, engine, folder):
+def assert_computes_the_model(ridgeline, engine, folder, within=1e-5):
     inputs = {"x": np.random.default_rng(0).normal(size=(2, 3, 6, 6)).astype(np.float32)}
     ridgeline("run", engine, "--data", save_samples(folder / "data", [inputs]), "--out", folder / "out")
-    assert rel_l2(load_outputs(folder / "out")[0], reference_outputs(MODEL, inputs)[0]) < 1e-5
+    assert rel_l2(load_outputs(folder / "out")[0], reference_outputs(MODEL, inputs)[0]) < within
 
 
 def test_engine_v1(ridgeline, tmp_path):
@@ -40,3 +40,12 @@ def test_timing_cache_v1_keeps_its_rows_and_gains_new_ones(ridgeline, tmp_path):
     result = ridgeline("tactics", MODEL, "--device", "cpu", "--measure", "--timing-cache", cache)
     assert "unverified" in result.stderr
     assert old and old < rows()
+
+
+def test_int8_engine_and_plan_v1(ridgeline, tmp_path):
+    ridgeline("build", MODEL, "--plan", FIXTURES / "plan/v1/int8.json", "-o", tmp_path / "engine")
+    for engine in (FIXTURES / "engine/v1/int8.engine", tmp_path / "engine"):
+        assert_computes_the_model(ridgeline, engine, tmp_path, within=0.1)
+        assert "int8" in [
+            layer["precision"] for layer in ridgeline("inspect", engine, "--json").json["layers"]
+        ]

@@ -123,10 +123,11 @@ def test_the_engine_meets_the_tolerance_and_its_plan_rebuilds_it(job, ridgeline,
 
 
 def test_the_summary_says_what_won_and_what_was_excluded(job):
-    result = job.tune("--routes=-tactic@softmax=nonesuch", "--search", "fast", tolerance=0)
+    result = job.tune("--routes=-tactic@softmax=highway:nonesuch=1", "--search", "fast", tolerance=0)
     assert "The default route wins" in result.stdout
     assert "Excluded: 1 of 2 routes" in result.stdout
-    assert "trial 2: -tactic@softmax=nonesuch: refused: tactic 'nonesuch' does not fit" in result.stderr
+    assert "refused: tactic 'highway:nonesuch=1' does not fit" in result.stderr
+    assert "Did you mean 'highway'" in job.tune("--routes=-tactic@softmax=[auto|hihgway]", expect=2).stderr
     assert "does not fit" in job.ridgeline("inspect", job.study).stdout
 
 

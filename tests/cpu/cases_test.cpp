@@ -49,5 +49,19 @@ TEST(CpuCases, NoFloatLayerFallsToTheGenericKernel) {
   }
 }
 
+TEST(CpuCases, NoQuantisedLayerFallsToTheGenericKernel) {
+  DeviceInfo info = cpu_device()->info();
+  info.precisions = {Precision::int8};
+  for (const KernelCase& row : kernel_cases(info))
+    EXPECT_NE(first_pick(row.problem).provider->name(), "generic") << row.name;
+}
+
+/// Under a narrower instruction set, oneDNN must decline these rather than saturate.
+TEST(CpuCases, EightBitWeightsAreExactOnEveryProcessor) {
+  for (const KernelCase& row : kernel_cases({.precisions = {Precision::int8}})) {
+    EXPECT_THAT(run_case(*cpu_device(), row).failures, ::testing::IsEmpty()) << row.name;
+  }
+}
+
 }  // namespace
 }  // namespace ridgeline::testing

@@ -218,8 +218,24 @@ TEST(Evaluate, ScattersAndGathersByLayout) {
   check({{0, -2, 1}}, 6, {7, 8, 5, 6, 3, 4, 1, 2});
 }
 
+TEST(Evaluate, AQuantisedConvolutionPadsWithItsZeroAndSaturates) {
+  const auto one = [](DType type, double value) { return Tensor::of_reals(type, {1}, {value}); };
+  const Conv conv{{1}, {1}, {1}, {1}, 1, {Activation::Kind::relu}, {u8}};
+  // Less their zero the inputs are 0, 5, 240 and -10, and the sums are 15, 730, 455 and 220.
+  const OptionalTensors inputs{Tensor::of_integers(u8, {1, 1, 4}, {10, 15, 250, 0}),
+                               Tensor::of_integers(i8, {1, 1, 3}, {1, 2, 3}),
+                               one(f32, -10),
+                               Tensor::of_integers(u8, {1, 1, 4}, {0, 200, 2, 3}),
+                               one(f32, 0.5),
+                               one(f32, 0.5),
+                               one(f32, 7),
+                               one(i32, 10)};
+  EXPECT_EQ(evaluate(conv, inputs)[0].integers(), (std::vector<int64_t>{7, 255, 117, 58}));
+}
+
 TEST(EvaluateElements, AgreesWithEvaluateOnEveryCase) {
-  for (const KernelCase& row : kernel_cases({.precisions = {Precision::fp32, Precision::bf16}})) {
+  for (const KernelCase& row :
+       kernel_cases({.precisions = {Precision::fp32, Precision::bf16, Precision::int8}})) {
     const OptionalTensors inputs = row.make_inputs();
     const std::vector<Tensor> outputs = evaluate(row.problem.op, inputs);
     for (size_t i = 0; i < outputs.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "knobs/route_text.h"
@@ -77,6 +78,9 @@ double error_of(const Tensor& given, const Tensor& wanted) {
 /// What the narrowest type in either graph, and the tanh GELU, may cost.
 double tolerance_of(const Graph& original, const Graph& result, const std::string& route) {
   double tolerance = route.find("tanh") == std::string::npos ? 2e-5 : 2e-3;
+  if (route.find("int8") != std::string::npos &&
+      std::ranges::count(result.nodes, Precision::int8, &Node::precision) > 0)
+    tolerance = 4e-2;
   for (const Graph* graph : {&original, &result}) {
     for (const Value& value : graph->values) {
       tolerance = std::max(tolerance, value.type == DType::bf16 ? 8e-2 : value.type == DType::f16 ? 1e-2 : 0);
@@ -95,8 +99,28 @@ DeviceInfo gpu() {
           .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}};
 }
 
-Lowered lowered(const Net& net, const std::string& route, const DeviceInfo& device) {
-  Lowered result = lower(net.graph, parse_route(route), device);
+std::vector<InputScale> scales_of(const Net& net) {
+  Graph graph = net.graph;
+  graph.outputs.clear();
+  for (const Node& node : graph.nodes) {
+    if (quantised_of(node.op) != nullptr) graph.outputs.push_back({node.sources[0], node.inputs[0]});
+  }
+  const std::vector<Tensor> seen = execute(graph, sample_inputs(graph));
+  std::vector<InputScale> scales;
+  for (size_t i = 0; i < seen.size(); ++i) {
+    std::vector<double> values = seen[i].reals();
+    values.push_back(0);
+    const auto [low, high] = std::ranges::minmax(values);
+    const double step = (high - low) / 255;
+    scales.push_back(
+        {graph.outputs[i].name, static_cast<float>(step), static_cast<int>(std::lround(-low / step))});
+  }
+  return scales;
+}
+
+Lowered lowered(const Net& net, const std::string& route, const DeviceInfo& device,
+                const Findings& findings) {
+  Lowered result = lower(net.graph, parse_route(route), device, findings);
   const auto context = [&] { return route + "\n" + text_of(net.graph) + "became\n" + text_of(result.graph); };
   const std::vector<std::string> broken = broken_rules(result.graph, net.graph, device);
   EXPECT_EQ(broken, std::vector<std::string>{}) << context();

@@ -12,8 +12,12 @@ DeviceInfo cpu();
 /// All four precisions.
 DeviceInfo gpu();
 
+/// For each convolution and matmul, the scale that spans what the inputs of `lowered` give it.
+std::vector<InputScale> scales_of(const Net& net);
+
 /// Lowers `net`, and fails the test unless the result keeps the rules and computes what `net` does.
-Lowered lowered(const Net& net, const std::string& route = "", const DeviceInfo& device = gpu());
+Lowered lowered(const Net& net, const std::string& route = "", const DeviceInfo& device = gpu(),
+                const Findings& findings = {});
 /// The layers of `lowered`, as `layers_of` gives them.
 std::string layers(const Net& net, const std::string& route = "", const DeviceInfo& device = gpu());
 

@@ -81,10 +81,14 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
   std::vector<KernelCase> all;
   for (const Precision precision : info.precisions) {
     CaseTable table(precision, info.channel_block);
-    add_conv_cases(table);
-    add_matmul_cases(table);
-    add_attention_cases(table);
-    if (precision != Precision::tf32) {  // It changes only products.
+    if (precision == Precision::int8) {
+      add_quantised_cases(table, info.weight_bits);
+    } else {
+      add_conv_cases(table);
+      add_matmul_cases(table);
+      add_attention_cases(table);
+    }
+    if (precision != Precision::tf32 && precision != Precision::int8) {  // They change only products.
       add_pointwise_cases(table);
       add_line_cases(table);
       add_move_cases(table);

@@ -76,6 +76,8 @@ class CaseTable {
 void add_conv_cases(CaseTable& table);
 void add_matmul_cases(CaseTable& table);
 void add_attention_cases(CaseTable& table);
+/// Quantised layers whose weights have `weight_bits`, and what goes between them.
+void add_quantised_cases(CaseTable& table, int64_t weight_bits);
 void add_pointwise_cases(CaseTable& table);
 /// Norm, Softmax, Reduce and CumSum.
 void add_line_cases(CaseTable& table);

@@ -26,6 +26,8 @@ class Simulation : public TrialRunner, public TunerHost {
 
   /// The effects of settings such as "-streams=2". Latencies multiply, and the rest add up.
   std::map<std::string, Figures> effects;
+  /// Changes a plan's figures after that.
+  std::function<void(const Route&, Figures&)> adjust = [](const Route&, Figures&) {};
   /// Settings that leave the plan as it is.
   std::vector<std::string> idle;
   /// The deviation of each time's logarithm, and the factor by which the machine slows in a second.
@@ -97,6 +99,7 @@ class Simulation : public TrialRunner, public TunerHost {
              all.memory_bytes + effect.memory_bytes - Figures().memory_bytes,
              std::max(all.outcome, effect.outcome), all.measuring_seconds + effect.measuring_seconds};
     }
+    adjust(parse_route(plan), all);
     return all;
   }
 

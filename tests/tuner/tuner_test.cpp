@@ -258,6 +258,7 @@ TEST(Space, PrecisionsNarrowIt) {
     return expression_text(with_precisions(parse_expression(text), {Precision::bf16}));
   };
   EXPECT_EQ(narrowed("-precision=*"), "-precision=[fp32|bf16]");
+  EXPECT_EQ(narrowed("-precision=bf16 -fallback=*"), "-precision=bf16 -fallback=[fp32|bf16]");
   EXPECT_EQ(narrowed("-streams=2"), "-precision=[fp32|bf16] -streams=2");
   EXPECT_THROW(narrowed("-precision@a=fp16"), UserError);
 }

@@ -30,6 +30,8 @@ extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
                   .channel_block = cpu::onednn_channel_block(),
                   .versions = {{"onednn", cpu::onednn_version()}, {"highway", cpu::highway_version()}}};
   if (cpu::onednn_has_bf16()) info.precisions.push_back(Precision::bf16);
+  if (info.channel_block != 0) info.precisions.push_back(Precision::int8);
+  info.weight_bits = cpu::onednn_has_vnni() ? 8 : 7;
   std::vector<std::unique_ptr<Provider>> providers;
   providers.push_back(cpu::make_onednn_provider(threads));
   providers.push_back(cpu::make_highway_provider(threads));

@@ -194,7 +194,7 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
       values[target] = is_direct(walk) ? source.first : own(target);
       if (values[target] == source.first || loaded[target] == source) continue;
       loaded[target] = source;
-      if (held_as_integer(walk.type)) {
+      if (program_.held_as_integer(walk.type)) {
         load_integers(static_cast<int64_t*>(own(target)), source.first, walk.type, walk.tile(rows, columns));
       } else {
         routines_->load(static_cast<float*>(own(target)), source.first, walk.type, walk.tile(rows, columns));
@@ -208,7 +208,7 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
       const Walk& walk = walks_[input_count_ + i];
       const void* result = values[program_.results[i]];
       void* first = at_corner(outputs[i], walk);
-      if (held_as_integer(walk.type)) {
+      if (program_.held_as_integer(walk.type)) {
         store_integers(first, static_cast<const int64_t*>(result), walk.type, walk.tile(rows, columns));
       } else {
         routines_->store(first, static_cast<const float*>(result), walk.type, walk.tile(rows, columns));

@@ -36,6 +36,8 @@ class Translator {
   }
 
  private:
+  bool held_as_integer(DType type) const { return program_.held_as_integer(type); }
+
   int constant(const Instruction& step) {
     const float real = is_float(step.type) ? static_cast<float>(step.real) : step.integer != 0 ? 1.F : 0.F;
     program_.fills.push_back({program_.registers, held_as_integer(step.type), real, step.integer});
@@ -62,6 +64,15 @@ class Translator {
   Program& program_;
   const ElementRoutines& routines_ = element_routines();
 };
+
+/// Whether `step` is right only if integers are held as such.
+bool needs_integers(const Instruction& step, const std::vector<Instruction>& all) {
+  const auto is_integer = [](DType type) { return !is_float(type) && type != DType::boolean; };
+  const auto reads_integer = [&](int64_t operand) { return is_integer(all[operand].type); };
+  if (is_integer(step.type) && !is_8_bit(step.type)) return true;
+  if (step.fn == Fn::cast) return is_integer(step.type) && reads_integer(step.operands[0]);
+  return step.fn != Fn::input && (is_integer(step.type) || std::ranges::any_of(step.operands, reads_integer));
+}
 
 /// Renumbers the registers so that a step's result takes one that nothing reads any more. That is never one
 /// of its own operands, whose elements may be of another width.
@@ -104,13 +115,14 @@ void reuse_registers(Program& program) {
 }  // namespace
 
 Program::Program(const Pointwise& op) {
+  has_integers = std::ranges::any_of(
+      op.program, [&](const Instruction& step) { return needs_integers(step, op.program); });
   Translator translator(*this);
   std::vector<int> held;
   for (const Instruction& step : op.program) {
     if (step.type == DType::f64 || step.type == DType::u64) {
       throw UserError("it does not compute in {}", name_of(step.type));
     }
-    has_integers = has_integers || held_as_integer(step.type);
     held.push_back(translator.translate(step, op.program, held));
   }
   for (const int64_t result : op.results) results.push_back(held[result]);

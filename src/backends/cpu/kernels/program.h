@@ -7,9 +7,6 @@
 
 namespace ridgeline::cpu {
 
-/// Whether a Program holds `type` as int64_t rather than as float.
-constexpr bool held_as_integer(DType type) { return !is_float(type) && type != DType::boolean; }
-
 /// A Pointwise as calls of Maps on numbered registers, each of which holds one tile. No step writes to the
 /// register of an input or a constant. Other registers are reused, so that all stay in the first cache.
 struct Program {
@@ -35,7 +32,11 @@ struct Program {
   /// For each output, its register.
   std::vector<int> results;
   int registers = 0;
+  /// False if its only integers are 8-bit ones that it loads, stores or casts to and from floats.
   bool has_integers = false;
+
+  /// Whether it holds `type` as int64_t rather than as float.
+  bool held_as_integer(DType type) const { return has_integers && !is_float(type) && type != DType::boolean; }
 
   /// Throws UserError if `op` computes in f64 or u64.
   explicit Program(const Pointwise& op);

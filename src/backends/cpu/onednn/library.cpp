@@ -8,31 +8,14 @@
 namespace ridgeline::cpu {
 namespace {
 
-dnnl_data_type_t data_type(DType type) { return type == DType::bf16 ? dnnl_bf16 : dnnl_f32; }
-
-struct Eltwise {
-  dnnl_alg_kind_t algorithm;
-  double alpha = 0;
-  double beta = 0;
-};
-
-Eltwise eltwise_of(const Activation& activation) {
-  switch (activation.kind) {
-    case Activation::Kind::none:
-    case Activation::Kind::relu: break;
-    case Activation::Kind::clip:
-      // If the bounds cross, the upper one wins.
-      return {dnnl_eltwise_clip, std::min(activation.alpha, activation.beta), activation.beta};
-    case Activation::Kind::leaky_relu: return {dnnl_eltwise_relu, activation.alpha};
-    case Activation::Kind::sigmoid: return {dnnl_eltwise_logistic};
-    case Activation::Kind::hard_sigmoid: return {dnnl_eltwise_hardsigmoid, activation.alpha, activation.beta};
-    case Activation::Kind::silu: return {dnnl_eltwise_swish, 1};
-    case Activation::Kind::hard_swish: return {dnnl_eltwise_hardswish, 1.0 / 6, 0.5};
-    case Activation::Kind::tanh: return {dnnl_eltwise_tanh};
-    case Activation::Kind::gelu: return {dnnl_eltwise_gelu_erf};
-    case Activation::Kind::gelu_tanh: return {dnnl_eltwise_gelu_tanh};
+dnnl_data_type_t data_type(DType type) {
+  switch (type) {
+    case DType::bf16: return dnnl_bf16;
+    case DType::i8: return dnnl_s8;
+    case DType::u8: return dnnl_u8;
+    case DType::i32: return dnnl_s32;
+    default: return dnnl_f32;
   }
-  return {dnnl_eltwise_relu};
 }
 
 }  // namespace
@@ -74,26 +57,14 @@ std::string describe(const_dnnl_memory_desc_t desc) {
     return Shape(*values, *values + number(length));
   };
   return fmt::format(
-      "t{}{}{}{}{}", number(dnnl_query_data_type), list(dnnl_query_padded_dims, dnnl_query_ndims_s32),
-      list(dnnl_query_strides, dnnl_query_ndims_s32), list(dnnl_query_inner_idxs, dnnl_query_inner_nblks_s32),
-      list(dnnl_query_inner_blks, dnnl_query_inner_nblks_s32));
+      "t{}{}{}{}{} in {} bytes", number(dnnl_query_data_type),
+      list(dnnl_query_padded_dims, dnnl_query_ndims_s32), list(dnnl_query_strides, dnnl_query_ndims_s32),
+      list(dnnl_query_inner_idxs, dnnl_query_inner_nblks_s32),
+      list(dnnl_query_inner_blks, dnnl_query_inner_nblks_s32), dnnl_memory_desc_get_size(desc));
 }
 
-Attributes make_attributes(const Activation& activation, const MemoryDesc& residual, bool preloaded) {
-  const auto steps = create(dnnl_post_ops_destroy, dnnl_post_ops_create);
-  if (preloaded) {
-    check(dnnl_post_ops_append_sum(steps.get(), 1, 0, dnnl_data_type_undef), "add to the output");
-  } else if (residual) {
-    check(dnnl_post_ops_append_binary(steps.get(), dnnl_binary_add, residual.get()), "add a residual");
-  }
-  if (activation.kind != Activation::Kind::none) {
-    const auto [algorithm, alpha, beta] = eltwise_of(activation);
-    check(dnnl_post_ops_append_eltwise(steps.get(), algorithm, static_cast<float>(alpha),
-                                       static_cast<float>(beta)),
-          "add an activation");
-  }
+Attributes make_attributes() {
   Attributes attributes = create(dnnl_primitive_attr_destroy, dnnl_primitive_attr_create);
-  check(dnnl_primitive_attr_set_post_ops(attributes.get(), steps.get()), "set post-ops");
   check(dnnl_primitive_attr_set_scratchpad_mode(attributes.get(), dnnl_scratchpad_mode_user),
         "set the scratchpad");
   check(dnnl_primitive_attr_set_fpmath_mode(attributes.get(), dnnl_fpmath_mode_strict),

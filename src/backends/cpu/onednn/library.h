@@ -38,7 +38,7 @@ std::shared_ptr<T> create(dnnl_status_t (*destroy)(T*), Create create, Args... a
 
 dnnl_engine_t engine();
 
-/// These take f32 and bf16. They give null for a tensor that oneDNN cannot describe.
+/// These take f32, bf16, i32 and the 8-bit integers. They give null for a tensor that oneDNN cannot describe.
 MemoryDesc tagged_desc(DType type, const Shape& shape, dnnl_format_tag_t tag);
 MemoryDesc strided_desc(DType type, const Shape& shape, const Shape& strides);
 inline MemoryDesc row_major_desc(DType type, const Shape& shape) {
@@ -48,12 +48,8 @@ inline MemoryDesc row_major_desc(DType type, const Shape& shape) {
 /// Equal only for descriptors that put the same elements at the same places.
 std::string describe(const_dnnl_memory_desc_t desc);
 
-/// Attributes that add `residual` if it is given, or with `preloaded` what the output holds, and then apply
-/// `activation`. They take scratch memory from the caller, and never let oneDNN narrow a type.
-Attributes make_attributes(const Activation& activation = {}, const MemoryDesc& residual = nullptr,
-                           bool preloaded = false);
-/// The argument that gives that residual.
-inline constexpr int residual_argument = DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1;
+/// Attributes that take scratch memory from the caller, and never let oneDNN narrow a type.
+Attributes make_attributes();
 
 /// "brg_conv_fwd:avx512_core"
 std::string implementation_name(const PrimitiveDesc& desc);

@@ -63,30 +63,29 @@ void try_matmul(Recipe& recipe, const MatMul& op, const Shape& starts, bool pack
                                       : merged(right, with_batch(output.shape, right), starts);
   if (!is_matrices(a) || !is_matrices(b) || a->shape.back() != left.shape.back()) return;
 
-  const DType type = output.type;
-  recipe.inputs = {{DNNL_ARG_SRC, MatMul::a, strided_desc(type, a->shape, a->strides)},
-                   {DNNL_ARG_WEIGHTS, MatMul::b, strided_desc(type, b->shape, b->strides)}};
+  recipe.inputs = {{DNNL_ARG_SRC, MatMul::a, strided_desc(left.type, a->shape, a->strides)},
+                   {DNNL_ARG_WEIGHTS, MatMul::b, strided_desc(right.type, b->shape, b->strides)}};
   MemoryDesc bias, residual;
+  Shape channels(starts.size(), 1);
+  channels.back() = c.shape.back();
   if (wanted.input(MatMul::bias) != nullptr) {
-    Shape shape(starts.size(), 1);
-    shape.back() = c.shape.back();
-    bias = row_major_desc(DType::f32, shape);
+    bias = row_major_desc(DType::f32, channels);
     recipe.inputs.push_back({DNNL_ARG_BIAS, MatMul::bias, bias});
   }
   if (const Operand* added = wanted.input(MatMul::residual)) {
     const std::optional<Merged> view = merged(*added, output.shape, starts);
     if (!view || !is_row_major(view->shape, {view->strides})) return;
-    residual = row_major_desc(type, view->shape);
-    recipe.inputs.push_back({residual_argument, MatMul::residual, residual});
+    residual = row_major_desc(added->type, view->shape);
   }
   if (!std::ranges::all_of(recipe.inputs, [](const Recipe::Input& input) { return input.desc != nullptr; }))
     return;
+  const Attributes attributes =
+      add_epilogue(recipe, {op.activation, channels, 1 << (starts.size() - 1), residual});
   const MemoryDesc weights =
-      packed ? tagged_desc(type, b->shape, dnnl_format_tag_any) : recipe.inputs[1].desc;
-  recipe.desc =
-      try_create(dnnl_primitive_desc_destroy, dnnl_matmul_primitive_desc_create, engine(),
-                 recipe.inputs[0].desc.get(), weights.get(), bias.get(), row_major_desc(type, c.shape).get(),
-                 make_attributes(op.activation, residual).get());
+      packed ? tagged_desc(right.type, b->shape, dnnl_format_tag_any) : recipe.inputs[1].desc;
+  recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_matmul_primitive_desc_create, engine(),
+                           recipe.inputs[0].desc.get(), weights.get(), bias.get(),
+                           row_major_desc(output.type, c.shape).get(), attributes.get());
 }
 
 }  // namespace
@@ -95,8 +94,7 @@ Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form) {
   Recipe recipe{problem};
   Problem& wanted = recipe.wanted;
   Operand& output = wanted.outputs[0];
-  const DType type = native_type(output.type);
-  want_row_major(output, type);
+  want_row_major(output, native_type(output.type));
   for (size_t i = 0; i < wanted.inputs.size(); ++i) {
     std::optional<Operand>& input = wanted.inputs[i];
     if (!input) continue;
@@ -104,6 +102,7 @@ Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form) {
       input->shape = output.shape;
       input->constant = false;
     }
+    const DType type = native_type(input->type);
     if (i == MatMul::bias) {
       want_row_major(*input, DType::f32);
     } else if (form.staged || input->type != type) {

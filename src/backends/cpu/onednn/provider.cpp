@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/onednn/recipe.h"
 #include "backends/cpu/settings.h"
@@ -22,11 +23,31 @@ bool mentions(const std::string& name, std::string_view part) { return name.find
 
 bool is_im2col(const std::string& name) { return name.starts_with("gemm:") || mentions(name, ":gemm:"); }
 
+/// Kernels without VNNI saturate a pair of products in 16 bits, and halve the weights beside a signed input.
+bool needs_vnni(const Problem& problem) {
+  return is_quantised(problem) &&
+         (quantised_of(problem.op)->weight_bits > 7 || problem.input(0)->type != DType::u8);
+}
+
+/// A processor with VNNI is offered the older kernels too, so each is judged by its own instruction set.
+bool is_exact(const Problem& problem, const std::string& implementation) {
+  const auto uses = [&](const char* instructions) { return mentions(implementation, instructions); };
+  return !needs_vnni(problem) ||
+         std::ranges::any_of(std::array{"vnni", "bf16", "fp16", "amx", "avx10"}, uses);
+}
+
 /// Why oneDNN can take no form of `problem`, or null.
 const char* obstacle(const Problem& problem) {
+  const bool quantised = is_quantised(problem);
+  const bool pools = std::holds_alternative<Pool>(problem.op);
   for (const std::optional<Operand>& input : problem.inputs) {
-    if (input && !computes_in_f32(input->type)) return "it takes only f32, f16 and bf16";
+    if (input && !quantised && !computes_in_f32(input->type) && !(pools && is_8_bit(input->type))) {
+      return "it takes only f32, f16 and bf16, and quantised layers";
+    }
     if (input && element_count(input->shape) == 0) return "an input is empty";
+  }
+  if (needs_vnni(problem) && !onednn_has_vnni()) {
+    return "without VNNI it is exact only for a u8 input and 7-bit weights";
   }
   return nullptr;
 }
@@ -105,7 +126,7 @@ class Search {
       // Its reference loops are no quicker than our generic kernel. A tactic names the first of equal names.
       if (mentions(name, "ref") || std::ranges::find(seen, name) != seen.end()) continue;
       seen.push_back(name);
-      if (staging + primitive_workspace(recipe) <= workspace_limit_)
+      if (is_exact(problem_, name) && staging + primitive_workspace(recipe) <= workspace_limit_)
         found_.push_back({form, std::move(name)});
     } while (next_implementation(recipe));
   }
@@ -144,8 +165,10 @@ class Search {
   std::vector<Found> found_;
 };
 
-/// The knob that gives `op` to the other provider, if it does.
-const Knob* knob_against(const Op& op, const LayerKnobs& knobs) {
+/// The knob that gives `problem` to the other provider, if it does.
+const Knob* knob_against(const Problem& problem, const LayerKnobs& knobs) {
+  const Op& op = problem.op;
+  if (!is_float(problem.outputs[0].type)) return nullptr;
   const Knob* knob = std::holds_alternative<Softmax>(op) ? &knobs::cpu_softmax_provider
                      : std::holds_alternative<Pool>(op)  ? &knobs::cpu_pool_provider
                                                          : nullptr;
@@ -161,7 +184,7 @@ class OneDnnProvider final : public Provider {
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
     if (const char* reason = obstacle(problem)) return Offer::decline(reason);
-    if (const Knob* knob = knob_against(problem.op, knobs)) {
+    if (const Knob* knob = knob_against(problem, knobs)) {
       return Offer::decline(fmt::format("the route has -{}={}", knob->name, knobs.get(*knob)));
     }
     Offer offer;
@@ -191,7 +214,8 @@ class OneDnnProvider final : public Provider {
     const ThreadScope scope(threads);
     const Recipe recipe = obstacle(problem) == nullptr ? recipe_of(problem, form) : Recipe{};
     for (bool more = recipe.desc != nullptr; more; more = next_implementation(recipe)) {
-      if (implementation_id(implementation_name(recipe.desc)) == tactic.get("impl")) {
+      const std::string name = implementation_name(recipe.desc);
+      if (implementation_id(name) == tactic.get("impl") && is_exact(problem, name)) {
         return staged(problem, recipe.wanted, make_primitive(recipe, threads), threads);
       }
     }
@@ -218,10 +242,18 @@ std::string onednn_version() {
 
 bool onednn_has_bf16() { return has_instructions(dnnl_cpu_isa_avx512_core_bf16); }
 
+bool onednn_has_vnni() {
+  // With AVX-512 it runs those kernels, whatever AVX2 has.
+  return has_instructions(has_instructions(dnnl_cpu_isa_avx512_core) ? dnnl_cpu_isa_avx512_core_vnni
+                                                                     : dnnl_cpu_isa_avx2_vnni);
+}
+
 int64_t onednn_channel_block() {
   return has_instructions(dnnl_cpu_isa_avx512_core) ? 16 : has_instructions(dnnl_cpu_isa_sse41) ? 8 : 0;
 }
 
-DType native_type(DType type) { return type == DType::bf16 && onednn_has_bf16() ? type : DType::f32; }
+DType native_type(DType type) {
+  return !is_float(type) || (type == DType::bf16 && onednn_has_bf16()) ? type : DType::f32;
+}
 
 }  // namespace ridgeline::cpu

@@ -50,6 +50,7 @@ bool is_pointwise(const Conv& op, const Shape& weights) {
 
 /// Each pixel of a channels-last 1x1 convolution is a row of a matmul.
 Recipe conv_as_matmul(const Conv& op, const Problem& wanted) {
+  if (wanted.input(Conv::input_zero) != nullptr) return {wanted};
   Problem product = wanted;
   const auto flatten = [](Operand& image) {
     image.shape = {element_count(image.shape) / image.shape[1], image.shape[1]};
@@ -61,7 +62,7 @@ Recipe conv_as_matmul(const Conv& op, const Problem& wanted) {
   Operand& weights = *product.inputs[Conv::w];
   weights.shape = {weights.shape[1], weights.shape[0]};
   weights.layout = {{1, weights.shape[0]}};
-  Recipe recipe = matmul_recipe(MatMul{op.activation}, product, {.packed = weights.constant});
+  Recipe recipe = matmul_recipe(MatMul{op.activation, op.quantised}, product, {.packed = weights.constant});
   recipe.wanted = wanted;
   return recipe;
 }
@@ -71,8 +72,8 @@ Recipe conv_as_matmul(const Conv& op, const Problem& wanted) {
 Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
   Recipe recipe{problem};
   Problem& wanted = recipe.wanted;
-  const DType type = native_type(problem.outputs[0].type);
   const auto want_image = [&](Operand& image) {
+    const DType type = native_type(image.type);
     if (form.staged || image.type != type) want(image, type, Layout::channels_last(image.shape));
   };
   Operand& x = *wanted.inputs[Conv::x];
@@ -82,11 +83,11 @@ Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
   const Operand* residual = wanted.input(Conv::residual);
   want_image(x);
   want_image(output);
-  want_row_major(weights, type);
+  want_row_major(weights, native_type(weights.type));
   if (bias != nullptr) want_row_major(*wanted.inputs[Conv::bias], DType::f32);
   if (residual != nullptr) want_image(*wanted.inputs[Conv::residual]);
 
-  if (form.preloaded && (residual == nullptr || form.matmul)) return recipe;
+  if (form.preloaded && (residual == nullptr || residual->type != output.type || form.matmul)) return recipe;
   std::optional<Order> x_order = shared_order({&x, &output, residual});
   std::optional<Order> output_order = x_order;
   if (form.matmul) {
@@ -108,17 +109,18 @@ Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
   const MemoryDesc output_desc = image_desc(output, *output_order);
   const MemoryDesc bias_desc = bias != nullptr ? row_major_desc(DType::f32, bias->shape) : nullptr;
   recipe.inputs = {{DNNL_ARG_SRC, Conv::x, x_desc},
-                   {DNNL_ARG_WEIGHTS, Conv::w, row_major_desc(type, grouped)}};
+                   {DNNL_ARG_WEIGHTS, Conv::w, row_major_desc(weights.type, grouped)}};
   if (bias != nullptr) recipe.inputs.push_back({DNNL_ARG_BIAS, Conv::bias, bias_desc});
-  if (residual != nullptr) {
-    recipe.inputs.push_back({form.preloaded ? DNNL_ARG_DST : residual_argument, Conv::residual, output_desc});
-  }
-  recipe.desc = try_create(
-      dnnl_primitive_desc_destroy, dnnl_convolution_forward_primitive_desc_create, engine(),
-      dnnl_forward_inference, dnnl_convolution_direct, x_desc.get(),
-      tagged_desc(type, grouped, dnnl_format_tag_any).get(), bias_desc.get(), output_desc.get(),
-      op.strides.data(), gaps_of(op.dilations).data(), op.pads_begin.data(), op.pads_end.data(),
-      make_attributes(op.activation, residual != nullptr ? output_desc : nullptr, form.preloaded).get());
+  Shape channels(output.shape.size(), 1);
+  channels[1] = output.shape[1];
+  const Attributes attributes = add_epilogue(
+      recipe, {op.activation, channels, op.groups > 1 ? 0b11 : 0b1,
+               residual != nullptr ? image_desc(*residual, *output_order) : nullptr, form.preloaded});
+  recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_convolution_forward_primitive_desc_create,
+                           engine(), dnnl_forward_inference, dnnl_convolution_direct, x_desc.get(),
+                           tagged_desc(weights.type, grouped, dnnl_format_tag_any).get(), bias_desc.get(),
+                           output_desc.get(), op.strides.data(), gaps_of(op.dilations).data(),
+                           op.pads_begin.data(), op.pads_end.data(), attributes.get());
   return recipe;
 }
 
@@ -126,7 +128,7 @@ Recipe pool_recipe(const Pool& op, const Problem& problem) {
   Recipe recipe{problem};
   const Operand& x = *problem.inputs[0];
   const Operand& output = problem.outputs[0];
-  if (op.kind != Pool::Kind::average) return recipe;
+  if (op.kind != (is_float(x.type) ? Pool::Kind::average : Pool::Kind::max)) return recipe;
   const std::optional<Order> order = shared_order({&x, &output});
   if (!order || x.type != output.type || x.type != native_type(x.type) || x.shape.size() > 5) return recipe;
 
@@ -138,8 +140,9 @@ Recipe pool_recipe(const Pool& op, const Problem& problem) {
     // oneDNN would count the part of a window that hangs over the padding.
     if (op.count_padding && pads_end[i] > op.pads_end[i]) return recipe;
   }
-  const dnnl_alg_kind_t algorithm =
-      op.count_padding ? dnnl_pooling_avg_include_padding : dnnl_pooling_avg_exclude_padding;
+  const dnnl_alg_kind_t algorithm = op.kind == Pool::Kind::max ? dnnl_pooling_max
+                                    : op.count_padding         ? dnnl_pooling_avg_include_padding
+                                                               : dnnl_pooling_avg_exclude_padding;
   recipe.inputs = {{DNNL_ARG_SRC, 0, image_desc(x, *order)}};
   recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_pooling_forward_primitive_desc_create, engine(),
                            dnnl_forward_inference, algorithm, recipe.inputs[0].desc.get(),

@@ -18,6 +18,7 @@ namespace {
 constexpr hn::Rebind<hwy::bfloat16_t, Floats> bfloats;
 constexpr hn::Rebind<hwy::float16_t, Floats> halves;
 constexpr hn::Rebind<uint8_t, Floats> bytes;
+constexpr hn::Rebind<int8_t, Floats> signed_bytes;
 
 template <class Function>
 void apply(void* out, const void* a, const void* b, const void* c, int64_t count) {
@@ -111,8 +112,14 @@ Map map_of(Fn fn) {
   return nullptr;
 }
 
+HWY_INLINE V saturated(V value, float low, float high) {
+  return hn::IfThenZeroElse(hn::IsNaN(value), hn::Trunc(hn::Min(hn::Max(value, all(low)), all(high))));
+}
+
 Map cast_of(DType to) {
   // clang-format off
+  if (to == DType::u8) RIDGELINE_MAP(saturated(a, 0, 255))
+  if (to == DType::i8) RIDGELINE_MAP(saturated(a, -128, 127))
   if (to == DType::bf16) RIDGELINE_MAP(hn::PromoteTo(floats, hn::DemoteTo(bfloats, a)))
   if (to == DType::f16) RIDGELINE_MAP_BY_LANE(Half(a))
   RIDGELINE_MAP(truth(hn::Not(a == all(0))))
@@ -128,6 +135,12 @@ HWY_INLINE V widen(const BFloat16* from) {
 }
 HWY_INLINE V widen(const uint8_t* from) {
   return hn::ConvertTo(floats, hn::PromoteTo(integers, hn::LoadU(bytes, from)));
+}
+HWY_INLINE V widen(const int8_t* from) {
+  return hn::ConvertTo(floats, hn::PromoteTo(integers, hn::LoadU(signed_bytes, from)));
+}
+HWY_INLINE void narrow(int8_t* to, V value) {
+  hn::StoreU(hn::DemoteTo(signed_bytes, hn::ConvertInRangeTo(integers, value)), signed_bytes, to);
 }
 HWY_INLINE void narrow(float* to, V value) { put(to, value); }
 HWY_INLINE void narrow(BFloat16* to, V value) {
@@ -238,6 +251,7 @@ void load(float* to, const void* from, DType type, const Tile& tile) {
     case DType::f32: return load_tile(to, static_cast<const float*>(from), tile);
     case DType::f16: return load_tile(to, static_cast<const Half*>(from), tile);
     case DType::bf16: return load_tile(to, static_cast<const BFloat16*>(from), tile);
+    case DType::i8: return load_tile(to, static_cast<const int8_t*>(from), tile);
     default: return load_tile(to, static_cast<const uint8_t*>(from), tile);
   }
 }
@@ -247,6 +261,7 @@ void store(void* to, const float* from, DType type, const Tile& tile) {
     case DType::f32: return store_tile(static_cast<float*>(to), from, tile);
     case DType::f16: return store_tile(static_cast<Half*>(to), from, tile);
     case DType::bf16: return store_tile(static_cast<BFloat16*>(to), from, tile);
+    case DType::i8: return store_tile(static_cast<int8_t*>(to), from, tile);
     default: return store_tile(static_cast<uint8_t*>(to), from, tile);
   }
 }

@@ -32,11 +32,11 @@ struct Tile {
 /// `out` may be one of the operands.
 using Map = void (*)(void* out, const void* a, const void* b, const void* c, int64_t count);
 
-/// These hold f32, f16, bf16 and boolean elements as floats. A boolean is 0 or 1.
+/// These hold f32, f16, bf16, 8-bit and boolean elements as floats. A boolean is 0 or 1.
 struct ElementRoutines {
   /// Not for `input`, `constant` or `cast`.
   Map (*map)(Fn fn);
-  /// The cast to f16, bf16 or boolean.
+  /// The cast to f16, bf16, an 8-bit integer or boolean.
   Map (*cast)(DType to);
   /// From `tile` in memory to dense rows of floats.
   void (*load)(float* to, const void* from, DType type, const Tile& tile);

@@ -1,0 +1,169 @@
+#!/usr/bin/env python3
+"""Tunes pretrained models at several tolerances, and checks each engine on samples that the tuner never saw.
+
+On the CPU, ONNX Runtime in FP32 and in static INT8 stand beside them. All are timed in turn.
+The exit code is 1 if an engine passed its tolerance on an unseen sample.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+from onnxruntime import quantization
+
+from measure import library_path
+from pretrained import MODELS, Sample
+from processes import run
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+SAMPLES = 64
+ROUNDS = 7
+TURN_S = 0.4
+
+
+@dataclass
+class Entry:
+    """A row of the table. `turn` times it once, in milliseconds."""
+
+    name: str
+    outputs: list[np.ndarray]
+    turn: Callable[[], float]
+    detail: str = ""
+    tolerance: float = np.inf
+    times: list[float] = field(default_factory=list)
+
+
+class Reader:
+    """Samples, as ONNX Runtime's calibration takes them."""
+
+    def __init__(self, samples: Sequence[Sample]) -> None:
+        self.left: Iterator[Sample] = iter(samples)
+
+    def get_next(self) -> Sample | None:
+        return next(self.left, None)
+
+
+class Frontier:
+    def __init__(self, name: str, args: argparse.Namespace) -> None:
+        self.args, self.folder = args, args.work / name
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.model = self.folder / "model.onnx"
+        samples = MODELS[name](self.model, 2 * SAMPLES)
+        self.tuning, self.unseen = samples[:SAMPLES], samples[SAMPLES:]
+        for part, chosen in (("tuning", self.tuning), ("unseen", self.unseen)):
+            (self.folder / part).mkdir(exist_ok=True)
+            for k, sample in enumerate(chosen):
+                np.savez(self.folder / part / f"{k:02}.npz", allow_pickle=False, **sample)
+
+    def call(self, *args: object) -> str:
+        command = [self.args.ridgeline, *args, "--json"]
+        env = {"LD_LIBRARY_PATH": library_path()}
+        return run(command, self.folder / f"{args[0]}.log", env, self.args.budget + 90).stdout
+
+    def ours(self, tolerance: float | None) -> Entry:
+        """Without a tolerance, a plain `build`."""
+        engine, unseen, out = self.folder / f"{tolerance}.engine", self.folder / "unseen", self.folder / "out"
+        flags = [self.model, "-o", engine, "--data", self.folder / "tuning", "--device", self.args.device]
+        if tolerance is None:
+            self.call("build", *flags)
+        else:
+            self.call("tune", *flags, "--tolerance", tolerance, "--budget", self.args.budget)
+        self.call("run", engine, "--data", unseen, "--out", out)
+        layers = json.loads(self.call("inspect", engine))["layers"]
+        used = [layer["precision"] for layer in layers if layer["op"] in ("conv", "matmul", "attention")]
+
+        def turn() -> float:
+            return float(
+                json.loads(self.call("bench", engine, "--data", unseen, "--seconds", TURN_S))["latency_ms"][
+                    "median"
+                ]
+            )
+
+        return Entry(
+            "Default route" if tolerance is None else f"Tolerance {tolerance}",
+            [np.load(out / f"{k:02}/output_0.npy") for k in range(SAMPLES)],
+            turn,
+            ", ".join(f"{used.count(precision)} {precision}" for precision in sorted(set(used))),
+            np.inf if tolerance is None else tolerance,
+        )
+
+    def peer(self, name: str, model: Path) -> Entry:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = len(os.sched_getaffinity(0))
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle during the others' turns
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+        def turn() -> float:
+            times: list[float] = []
+            while sum(times) < 1.25 * TURN_S:
+                start = time.perf_counter()
+                session.run(None, self.unseen[0])
+                times.append(time.perf_counter() - start)
+            return 1000 * statistics.median(times[len(times) // 5 :])
+
+        return Entry(f"ONNX Runtime {name}", [session.run(None, sample)[0] for sample in self.unseen], turn)
+
+    def static_int8(self, method: str) -> Entry:
+        """As its guide advises for x86: Q/DQ, unsigned activations and signed weights, a scale for each channel."""
+        prepared, model = self.folder / "prepared.onnx", self.folder / f"int8_{method}.onnx"
+        if not model.exists():
+            quantization.quant_pre_process(self.model.resolve(), prepared, skip_symbolic_shape=True)
+            quantization.quantize_static(
+                prepared,
+                model,
+                Reader(self.tuning),
+                per_channel=True,
+                activation_type=quantization.QuantType.QUInt8,
+                calibrate_method=quantization.CalibrationMethod[method],
+                op_types_to_quantize=None if "image" in self.tuning[0] else ["MatMul"],
+            )
+        return self.peer(f"INT8, {method}", model)
+
+    def report(self) -> bool:
+        """Prints the table, and returns whether every tolerance held."""
+        reference = self.peer("FP32", self.model)
+        entries = [self.ours(tolerance) for tolerance in (None, *self.args.tolerances)]
+        if self.args.device == "cpu":
+            entries += [reference, self.static_int8("MinMax"), self.static_int8("Percentile")]
+        for _ in range(ROUNDS):
+            for entry in entries:
+                entry.times.append(entry.turn())
+
+        print(
+            f"\n| {self.folder.name} | Latency, ms | Speed-up | Worst loss | Mean loss | Products |\n{'|---' * 6}|"
+        )
+        held = True
+        for entry in entries:
+            pairs = zip(entry.outputs, reference.outputs, strict=True)
+            losses = [np.linalg.norm(y - r) / np.linalg.norm(r) for y, r in pairs]
+            speedup = statistics.median(np.divide(entries[0].times, entry.times))
+            figures = f"{statistics.median(entry.times):.3g} | {speedup:.2f}x | {np.max(losses):.2g} | {np.mean(losses):.2g}"
+            print(f"| {entry.name} | {figures} | {entry.detail} |", flush=True)
+            held = held and bool(np.max(losses) <= entry.tolerance)
+        return held
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    add("--tolerances", nargs="+", type=float, default=[0.001, 0.01, 0.05, 0.1])
+    add("--budget", type=float, default=60.0, metavar="SECONDS", help="for each tune (default: 60)")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
+    add("--work", type=Path, default=BUILD / "frontier", metavar="DIR", help="for models, engines and logs")
+    args = parser.parse_args()
+    held = [Frontier(name, args).report() for name in args.models]
+    return 0 if all(held) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "accuracy/metric.h"
+
+// Scales, and a choice of layers, that were fitted to the samples flatter them. So some samples are kept out
+// of the fit, and a fitted plan is judged with a margin for the spread between samples.
+
+namespace ridgeline {
+
+/// In standard deviations of the samples' losses.
+constexpr double default_margin = 2;
+/// With fewer samples than this, those held out tell little of new data.
+constexpr size_t enough_samples = 16;
+
+/// Every fourth sample is.
+constexpr bool is_held_out(size_t index) { return index % 4 == 3; }
+constexpr size_t held_out_count(size_t samples) { return samples / 4; }
+
+/// One output's losses over the samples, in constant memory.
+class SampleLosses {
+ public:
+  explicit SampleLosses(Closeness closeness = {}) : closeness_(closeness) {}
+
+  /// The samples are added in their order.
+  void add(const Tensor& output, const Tensor& reference);
+
+  /// As a LossMeter gives it, on all the samples or on those held out.
+  double loss(Metric metric) const { return all_.loss(metric); }
+  double held_out_loss(Metric metric) const { return held_out_.loss(metric); }
+  /// The higher of the two, plus `margin` standard deviations of the samples' losses. `top1` is a share over
+  /// all samples, so there it is that many standard errors.
+  double loss_with_margin(Metric metric, double margin) const;
+
+ private:
+  struct Spread {
+    double mean = 0;
+    double squares = 0;
+  };
+
+  Closeness closeness_;
+  LossMeter all_{Metric::rel_l2};
+  LossMeter held_out_{Metric::rel_l2};
+  std::array<Spread, metric_count> spreads_{};
+  size_t count_ = 0;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+
+#include "builder/clipping.h"
+#include "builder/safe_lowering.h"
+
+namespace ridgeline {
+
+/// What the samples put into each convolution and matmul that could run in INT8. It is measured once, at the
+/// model's own precision, and names ONNX nodes, so it serves every route.
+class Calibration {
+ public:
+  Calibration(Builder& builder, const SampleSource& samples);
+
+  /// The scales of the layers for which `route` asks INT8, by its calibration knobs. A layer whose input was
+  /// not finite, or was all zeros, has none.
+  std::vector<InputScale> scales(const Route& route, const DeviceInfo& device);
+
+ private:
+  struct Reader {
+    std::vector<std::string> sources;
+    Constant weights;
+    int64_t groups;
+  };
+  /// One tensor, as some layers see its channels.
+  struct Input {
+    Distribution distribution;
+    std::vector<Reader> readers;
+    /// Made when first needed: its ranges by method, and the largest weight that meets each channel.
+    std::map<std::string, LevelRange> ranges;
+    std::vector<float> weight_peaks;
+  };
+
+  static std::optional<InputScale> scale_of(Input& input, const Reader& reader, const Route& route);
+  static std::vector<float> smoothing_factors(Input& input, const LevelRange& range, double strength);
+
+  std::vector<Input> inputs_;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <memory>
+
+#include "builder/layer_costs.h"
+
+namespace ridgeline {
+
+class Calibration;
+
+/// Fits routes to the samples: INT8 scales, and which layers an error budget lowers. It never sees the
+/// samples that are held out (see accuracy/held_out.h). What it measures carries over from route to route.
+class Fitter {
+ public:
+  struct Source {
+    size_t count = 0;
+    std::function<std::vector<Tensor>(size_t index)> inputs;
+    /// Called between steps, as a sign of life.
+    std::function<void(const std::string& activity)> report = [](const std::string&) {};
+    /// Calibration stops after this long once it has seen a few samples, and layers are measured in groups so
+    /// as to take no longer. Nothing means no limit.
+    std::optional<std::chrono::duration<double>> time_limit;
+  };
+
+  /// It refers to `builder`.
+  Fitter(Builder& builder, Source source);
+  ~Fitter();
+
+  /// `fragile` is the route's, from safe_lowering.h.
+  Findings fit(const Route& route, std::vector<KeptWide> fragile);
+
+ private:
+  std::optional<std::chrono::steady_clock::time_point> deadline() const;
+  Calibration& calibration();
+  const std::vector<LayerCost>& costs(const Route& route, const Findings& findings);
+
+  Builder& builder_;
+  Source source_;
+  /// The samples that it may see.
+  std::vector<size_t> indices_;
+  std::unique_ptr<Calibration> calibration_;
+  /// By the settings that they depend on.
+  std::map<std::string, std::vector<LayerCost>> costs_;
+};
+
+/// Whether `route` can be built only with samples.
+bool needs_samples(const Route& route);
+
+}  // namespace ridgeline

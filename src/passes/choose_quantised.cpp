@@ -1,0 +1,133 @@
+#include "passes/choose_quantised.h"
+
+#include <cmath>
+
+#include "knobs/fitting_knobs.h"
+#include "passes/hazards.h"
+
+namespace ridgeline::passes {
+namespace {
+
+/// The most products of a u8 and an i8 whose sum always fits 32 bits.
+constexpr int64_t deepest_sum = ((int64_t{1} << 31) - 1) / (int64_t{255} * 128);
+
+std::optional<Encoding> encoding_of(const Graph& graph, const Node& node, DType levels) {
+  const auto scalar = [&](size_t index) -> std::optional<double> {
+    const std::optional<Constant>& constant = graph[node.inputs[index]].constant;
+    if (!constant || element_count(constant->shape()) != 1) return std::nullopt;
+    return constant->load().real_at(0);
+  };
+  const auto step = scalar(1), zero = scalar(2);
+  const bool broadcasts = graph[node.inputs[0]].shape != graph[node.outputs[0]].shape;
+  if (!is_8_bit(levels) || broadcasts || !step || !zero || !std::isnormal(static_cast<float>(*step)) ||
+      *step < 0) {
+    return std::nullopt;
+  }
+  return Encoding{levels, static_cast<float>(*step), static_cast<int>(*zero)};
+}
+
+bool is_program(const Node& node, const Pointwise& program) {
+  const auto* pointwise = std::get_if<Pointwise>(&node.op);
+  return pointwise != nullptr && *pointwise == program;
+}
+
+class Chooser {
+ public:
+  Chooser(const Graph& graph, const Target& target, const std::vector<InputScale>& scales, WideReport& report)
+      : graph_(graph), target_(target), report_(report) {
+    for (const InputScale& scale : scales) scales_[scale.node] = &scale;
+  }
+
+  std::map<ValueId, QuantisedChoice> run() {
+    std::map<ValueId, QuantisedChoice> choices;
+    for (const Node& node : graph_.nodes) {
+      if (const auto encoding = own_dequantise(graph_, node)) dequantised_[node.outputs[0]] = *encoding;
+      if (is_view(node.op) && dequantised_.contains(node.inputs[0])) {
+        dequantised_[node.outputs[0]] = dequantised_[node.inputs[0]];
+      }
+      if (quantised_of(node.op) == nullptr || !computes_in_f32(graph_[node.outputs[0]].type)) continue;
+      if (auto choice = choose(node)) choices.emplace(node.outputs[0], *std::move(choice));
+    }
+    return choices;
+  }
+
+ private:
+  std::optional<QuantisedChoice> choose(const Node& layer) {
+    const Target::Asked asked = target_.asked_precision(layer.sources);
+    const bool is_asked = asked.precision == Precision::int8;
+    const auto own = dequantised_.find(layer.inputs[0]);
+    const bool is_own = own != dequantised_.end();
+    if (!is_asked && (!is_own || asked.by_name || !target_.on(knobs::fuse_qdq, layer))) return std::nullopt;
+    const auto decline = [&](const std::string& reason) {
+      if (is_asked) report_.add(layer, reason);
+      return std::nullopt;
+    };
+
+    const std::optional<Constant> weights = quantisable_weights(graph_, layer);
+    if (!weights) return decline("int8 takes only layers with one set of constant weights");
+    const WeightMap map(weights->shape(), groups_of(layer));
+    if (map.depth > deepest_sum) return decline("its sums could overflow 32 bits");
+    WeightOptions options{groups_of(layer), target_.device.weight_bits,
+                          target_.get(knobs::weight_scales, layer) == "channel"};
+    Encoding input;
+    if (is_own) {
+      input = own->second;
+      // Without VNNI, oneDNN halves the weights that meet a signed input.
+      if (input.type == DType::i8 && options.bits < 8)
+        return decline("this processor takes only unsigned inputs");
+    } else {
+      if (const Hazard hazard = hazard_of(layer); hazard != Hazard::none)
+        return decline(explain(hazard, Precision::int8));
+      const auto found = scales_.find(layer.sources[0]);
+      if (found == scales_.end()) return decline("the samples give its input no finite range");
+      const InputScale& scale = *found->second;
+      const auto fits = [&](const std::vector<float>& values) {
+        return values.empty() || std::ssize(values) == map.inputs;
+      };
+      if (!fits(scale.factors)) return decline("its scales were measured for other channels");
+      input = {DType::u8, scale.step, scale.zero, scale.factors};
+      options.factors = scale.factors;
+      if (fits(scale.means)) options.means = scale.means;
+    }
+    const QuantisedWeights& quantised = quantise_weights(*weights, options);
+    if (!quantised.finite) return decline("its weights are not finite");
+    if (!is_asked && !quantised.exact) return std::nullopt;
+    return QuantisedChoice{std::move(input), &quantised};
+  }
+
+  /// Scales take care of the range, so the hazards are those of a type that has FP32's.
+  Hazard hazard_of(const Node& layer) {
+    if (hazards_.empty()) hazards_ = find_hazards(graph_, DType::bf16, false);
+    return hazards_[layer.outputs[0]];
+  }
+
+  const Graph& graph_;
+  const Target& target_;
+  WideReport& report_;
+  std::map<std::string_view, const InputScale*> scales_;
+  /// The floats that the model makes of 8-bit levels, and their views.
+  std::map<ValueId, Encoding> dequantised_;
+  std::vector<Hazard> hazards_;
+};
+
+}  // namespace
+
+std::optional<Encoding> own_quantise(const Graph& graph, const Node& node) {
+  if (node.inputs.size() != 3 || !std::holds_alternative<Pointwise>(node.op)) return std::nullopt;
+  const DType from = graph[node.inputs[0]].type, to = graph[node.outputs[0]].type;
+  return is_program(node, Pointwise::quantise(from, to)) ? encoding_of(graph, node, to) : std::nullopt;
+}
+
+std::optional<Encoding> own_dequantise(const Graph& graph, const Node& node) {
+  if (node.inputs.size() != 3 || !std::holds_alternative<Pointwise>(node.op)) return std::nullopt;
+  const DType from = graph[node.inputs[0]].type, to = graph[node.outputs[0]].type;
+  return is_program(node, Pointwise::dequantise(from, to)) ? encoding_of(graph, node, from) : std::nullopt;
+}
+
+std::map<ValueId, QuantisedChoice> choose_quantised(const Graph& graph, const Target& target,
+                                                    const std::vector<InputScale>& scales,
+                                                    WideReport& report) {
+  return Chooser(graph, target, scales, report).run();
+}
+
+}  // namespace ridgeline::passes

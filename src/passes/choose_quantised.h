@@ -1,0 +1,28 @@
+#pragma once
+
+#include <map>
+
+#include "passes/quantised_layer.h"
+#include "passes/target.h"
+#include "passes/wide_report.h"
+
+namespace ridgeline::passes {
+
+/// The encoding of one of the model's own QuantizeLinear or DequantizeLinear nodes, if it is 8-bit and has
+/// one constant scale.
+std::optional<Encoding> own_quantise(const Graph& graph, const Node& node);
+std::optional<Encoding> own_dequantise(const Graph& graph, const Node& node);
+
+/// A layer that will run in INT8.
+struct QuantisedChoice {
+  Encoding input;
+  const QuantisedWeights* weights;
+};
+
+/// The layers that run in INT8, by their output: those that the model quantises itself, and those for which
+/// the route asks and `scales` has an entry. It reports the others for which the route asks.
+std::map<ValueId, QuantisedChoice> choose_quantised(const Graph& graph, const Target& target,
+                                                    const std::vector<InputScale>& scales,
+                                                    WideReport& report);
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,146 @@
+#include "tuner/mix_search.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "accuracy/metric.h"
+#include "knobs/fitting_knobs.h"
+#include "knobs/graph_knobs.h"
+#include "knobs/route_text.h"
+#include "tuner/space.h"
+
+namespace ridgeline {
+namespace {
+
+/// The share of the remaining time that a trial may spend on measuring tactics.
+constexpr double tactics_share = 0.125;
+/// Repairs cost speed, so they are tried only on a route that takes at most this share of the incumbent's
+/// time.
+constexpr double worth_repair = 0.93;
+/// A change is kept if it leaves at most this share of the loss.
+constexpr double worth_keeping = 0.97;
+/// A budget aims at this share of the tolerance, and the search ends once one is admitted above the second.
+constexpr double aim = 0.96;
+constexpr double near_enough = 0.9;
+constexpr int most_budgets = 6;
+
+struct Repair {
+  const Knob* knob;
+  const char* value;
+};
+/// The likeliest to help come first.
+const std::array repairs{Repair{&knobs::bias_correction, "on"},     Repair{&knobs::smoothing, "0.5"},
+                         Repair{&knobs::smoothing, "0.8"},          Repair{&knobs::calibration, "max"},
+                         Repair{&knobs::calibration, "percentile"}, Repair{&knobs::calibration, "entropy"},
+                         Repair{&knobs::narrow_activations, "off"}, Repair{&knobs::narrow_residuals, "off"},
+                         Repair{&knobs::narrow_tables, "off"}};
+
+/// The highest `rel-l2` of the trial's outputs, which is what error budgets are in.
+double relative_error(const Trial& trial) {
+  double worst = trial.all_losses.empty() ? std::ranges::max(trial.losses) : 0;
+  for (size_t i = 0; i < trial.all_losses.size(); i += metric_count)
+    worst = std::max(worst, trial.all_losses[i]);
+  return worst;
+}
+
+class Mixer {
+ public:
+  Mixer(const Expression& space, Explorer& explorer) : space_(space), explorer_(explorer) {}
+
+  void run(const Trial& trial) {
+    const Trial& repaired = repair(trial);
+    if (explorer_.admitted(repaired) || !is_worth_it(repaired)) return;
+    const Route route = parse_route(repaired.route);
+    const auto precisions = names_of(Precision{});
+    const auto own = std::ranges::find(precisions, route.get(knobs::precision));
+    // The narrowest fallback first, as it is the fastest if it is exact enough.
+    for (auto wider = own; wider-- != precisions.begin();) {
+      const std::optional<Route> base =
+          wider == precisions.begin() ? route : changed(route, knobs::fallback, *wider);
+      if (base && is_worth_it(repaired) && is_exact_enough(*wider)) try_budgets(*base, repaired);
+    }
+  }
+
+ private:
+  std::optional<Route> changed(const Route& route, const Knob& knob, std::string_view value) const {
+    const Axis* axis = model_axis(space_, knob);
+    if (axis == nullptr || !lists(*axis, value)) return std::nullopt;
+    return varied(space_, route, *axis, std::string(value));
+  }
+
+  bool is_worth_it(const Trial& trial) const {
+    const Comparison comparison = explorer_.compare(trial, explorer_.incumbent());
+    return !explorer_.admitted(explorer_.incumbent()) ||
+           (comparison.faster() && comparison.ratio <= worth_repair);
+  }
+
+  /// False if every trial so far that has `precision` throughout lost too much.
+  bool is_exact_enough(std::string_view precision) const {
+    bool tried = false;
+    for (const Trial& trial : explorer_.trials()) {
+      const Route route = parse_route(trial.route);
+      if (!trial.measured() || route.get(knobs::precision) != precision ||
+          route.get(knobs::error_budget) != "off")
+        continue;
+      if (explorer_.excess(trial) <= 1) return true;
+      tried = true;
+    }
+    return !tried;
+  }
+
+  const Trial& repair(const Trial& missed) {
+    const Trial* current = &missed;
+    const bool int8 = asks_for(parse_route(missed.route), Precision::int8);
+    for (const auto& [knob, value] : repairs) {
+      if (explorer_.admitted(*current) || !is_worth_it(*current)) break;
+      const std::optional<Route> route = changed(parse_route(current->route), *knob, value);
+      if (!route || needs_int8(*knob) != int8) continue;
+      const Trial* trial = explorer_.attempt(*route, tactics_share);
+      if (trial == nullptr) break;
+      if (trial->measured() && (explorer_.admitted(*trial) ||
+                                explorer_.excess(*trial) < worth_keeping * explorer_.excess(*current))) {
+        current = trial;
+      }
+    }
+    return *current;
+  }
+
+  void try_budgets(const Route& base, const Trial& whole) {
+    // The largest budget that was admitted, and the smallest that was not.
+    double low = 0, high = INFINITY;
+    double budget = aim * relative_error(whole) / explorer_.excess(whole);
+    // A loss that is infinite, or any beside a tolerance of 0, gives no proportion.
+    if (!std::isnormal(budget)) budget = std::min(relative_error(whole), 0.1) / 4;
+    for (int step = 0; step < most_budgets; ++step) {
+      const std::optional<Route> route = changed(base, knobs::error_budget, fmt::format("{:.3g}", budget));
+      const Trial* trial = route ? explorer_.attempt(*route, tactics_share) : nullptr;
+      if (trial == nullptr || !trial->measured()) return;
+      const double excess = explorer_.excess(*trial);
+      // A smaller budget is slower still.
+      if (excess > 1 ? !explorer_.compare(*trial, explorer_.incumbent()).faster() : excess >= near_enough)
+        return;
+      (excess > 1 ? high : low) = budget;
+      budget *= std::clamp(aim / excess, 0.25, 2.0);
+      if (low > 0 && std::isfinite(high)) {
+        if (high < 1.05 * low) return;
+        budget = std::clamp(budget, low * std::pow(high / low, 0.3), low * std::pow(high / low, 0.7));
+      } else if (excess > 1) {
+        budget = std::min(budget, 0.85 * high);
+      }
+    }
+  }
+
+  const Expression& space_;
+  Explorer& explorer_;
+};
+
+}  // namespace
+
+void mix_precisions(const Expression& space, Explorer& explorer, const Trial& trial) {
+  Mixer(space, explorer).run(trial);
+}
+
+}  // namespace ridgeline

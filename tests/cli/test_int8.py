@@ -1,0 +1,272 @@
+"""INT8 on the CPU: calibration, the choice of layers, held-out samples and a model's own Q/DQ nodes."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+from onnxruntime import quantization
+
+from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
+from test_cases import ACCEPTED, FOLDER, compile_case
+
+WITHOUT_VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+
+
+class Example:
+    """A model, with 16 samples to fit it to and four that it never sees."""
+
+    def __init__(self, folder, nodes, weights, make_input):
+        rng = np.random.default_rng(1)
+        samples = [{"x": make_input(rng).astype(np.float32)} for _ in range(20)]
+        self.folder, self.samples, self.unseen = folder, samples[:16], samples[16:]
+        weights = {name: w.astype(np.float32) for name, w in weights.items()}
+        self.model = save_model(folder / "model.onnx", nodes, samples[0], ["y"], weights)
+        self.data = save_samples(folder / "data", self.samples)
+        self.engine, self.plan = folder / "engine", folder / "plan.json"
+        save_samples(folder / "unseen", self.unseen)
+
+    def compile(self, ridgeline, command, *flags, **options):
+        files = ["-o", self.engine, "--data", self.data, "--save-plan", self.plan]
+        return ridgeline(command, self.model, *files, "--device", "cpu", "--json", *flags, **options)
+
+    def build(self, ridgeline, route="", **options):
+        return self.compile(ridgeline, "build", "--precision", "int8", f"--route={route}", **options)
+
+    def loss(self, ridgeline, **options):
+        ridgeline(
+            "run", self.engine, "--data", self.folder / "unseen", "--out", self.folder / "out", **options
+        )
+        return max(
+            rel_l2(load_outputs(self.folder / "out", f"sample_{k}")[0], reference_outputs(self.model, x)[0])
+            for k, x in enumerate(self.unseen)
+        )
+
+    def products(self, ridgeline):
+        layers = ridgeline("inspect", self.engine, "--json").json["layers"]
+        return {layer["name"]: layer for layer in layers if layer["op"] in ("conv", "matmul")}
+
+    def scales(self):
+        return json.loads(self.plan.read_text())["scales"]
+
+
+def residual_net(folder):
+    rng = np.random.default_rng(0)
+    shapes = {"w0": (16, 3, 3, 3), "b0": (16,), "w1": (16, 1, 3, 3), "w2": (16, 16, 3, 3), "w3": (10, 16)}
+    pads = [1, 1, 1, 1]
+    nodes = [
+        helper.make_node("Conv", ["x", "w0", "b0"], ["a"], "stem", pads=pads),
+        helper.make_node("Relu", ["a"], ["b"]),
+        helper.make_node("MaxPool", ["b"], ["c"], kernel_shape=[2, 2], strides=[2, 2]),
+        helper.make_node("Conv", ["c", "w1"], ["d"], "depthwise", pads=pads, group=16),
+        helper.make_node("Conv", ["d", "w2"], ["e"], "mix", pads=pads),
+        helper.make_node("Add", ["e", "c"], ["f"]),
+        helper.make_node("Relu", ["f"], ["g"]),
+        helper.make_node("GlobalAveragePool", ["g"], ["h"]),
+        helper.make_node("Flatten", ["h"], ["i"]),
+        helper.make_node("Gemm", ["i", "w3"], ["y"], "head", transB=1),
+    ]
+    weights = {name: rng.normal(0, 0.2, shape) for name, shape in shapes.items()}
+    return Example(folder, nodes, weights, lambda rng: rng.normal(size=(2, 3, 16, 16)))
+
+
+def one_matmul(folder, weights, make_input):
+    return Example(
+        folder, [helper.make_node("MatMul", ["x", "w"], ["y"], "layer")], {"w": weights}, make_input
+    )
+
+
+def chain_with_an_outlier(folder):
+    """Six wide layers. One input channel of the fourth is 1000 times the rest, and its weights undo that."""
+    rng = np.random.default_rng(0)
+    weights = {f"w{i}": np.linalg.qr(rng.normal(size=(384, 384)))[0] for i in range(6)}
+    weights["w2"][:, 0] *= 1000
+    weights["w3"][0] /= 1000
+    names = ["x", *"abcde", "y"]
+    nodes = [helper.make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]], f"layer{i}") for i in range(6)]
+    return Example(folder, nodes, weights, lambda rng: rng.normal(size=(256, 384)))
+
+
+@pytest.mark.parametrize("env", [{}, WITHOUT_VNNI], ids=["native", "without_vnni"])
+def test_every_layer_runs_in_real_int8_and_the_plan_rebuilds_it(ridgeline, env, tmp_path):
+    net = residual_net(tmp_path)
+    net.build(ridgeline, env=env)
+    layers = net.products(ridgeline)
+    assert list(layers) == ["stem", "depthwise", "mix", "head"]
+    for layer in layers.values():
+        assert (layer["precision"], layer["inputs"][0]["type"], layer["inputs"][1]["type"]) == (
+            "int8",
+            "u8",
+            "i8",
+        )
+        assert layer["tactic"].startswith("onednn")
+    assert 1e-4 < net.loss(ridgeline, env=env) < 0.03
+    ridgeline("build", net.model, "-o", tmp_path / "again", "--plan", net.plan, env=env)
+    assert (tmp_path / "again").read_bytes() == net.engine.read_bytes()
+
+
+def test_weights_that_need_vnni_are_refused_without_it(ridgeline, tmp_path):
+    net = residual_net(tmp_path)
+    if net.build(ridgeline).json["device"].get("weight_bits") == 7:
+        pytest.skip("this processor has no VNNI")
+    assert "VNNI" in ridgeline("bench", net.engine, env=WITHOUT_VNNI, expect=2).stderr
+
+
+def test_int8_needs_real_samples(ridgeline, tmp_path):
+    net = residual_net(tmp_path)
+    common = [net.model, "-o", net.engine, "--device", "cpu"]
+    for command in (["build"], ["tune", "--tolerance", "1"]):
+        assert "--data" in ridgeline(*command, *common, "--precision", "int8", expect=2).stderr
+    routes = ridgeline("tune", *common, "--dry-run", "--search", "fast", "--json").json["routes"]
+    assert not any("int8" in route for route in routes)
+
+
+def test_each_way_of_calibrating_gives_its_own_scale(ridgeline, tmp_path):
+    net = one_matmul(tmp_path, np.eye(64), lambda rng: rng.standard_t(5, (256, 64)))
+    steps = {}
+    for method in (
+        "max",
+        "entropy",
+        "mse",
+        "percentile",
+        "percentile -percentile=99.9",
+        "percentile -percentile=99.999",
+    ):
+        net.build(ridgeline, f"-calibration={method}")
+        steps[method] = net.scales()[0]["step"]
+    fitted = np.stack([x["x"] for k, x in enumerate(net.samples) if k % 4 != 3])
+    assert steps["max"] == pytest.approx(np.ptp(fitted) / 255)
+    assert steps["percentile -percentile=99.9"] == pytest.approx(
+        2 * np.percentile(abs(fitted), 99.9) / 255, rel=0.02
+    )
+    assert len(set(steps.values())) == len(steps)
+
+
+@pytest.mark.parametrize(
+    ("worse", "better", "rows", "columns", "mean"),
+    [
+        ("", "-smoothing=0.5", [100, 1, 1, 1], [1], 0),
+        ("", "-smoothing=0.8", [100, 1, 1, 1], [1], 0),
+        ("-weight_scales=tensor", "", [1], [40] + [1] * 63, 0),
+        ("-weight_scales=tensor", "-weight_scales=tensor -bias_correction=on", [1], [40] + [1] * 63, 10),
+    ],
+)
+def test_a_calibration_knob_lowers_the_loss_that_it_is_for(
+    ridgeline, worse, better, rows, columns, mean, tmp_path
+):
+    """`rows` scales the input channels, and `columns` the output channels."""
+    rows, columns = np.resize(rows, 64), np.resize(columns, 64)
+    weights = np.random.default_rng(0).normal(size=(64, 64)) / rows[:, None] * columns
+    net = one_matmul(tmp_path, weights, lambda rng: rng.normal(mean, 1, (64, 64)) * rows)
+    losses = []
+    for route in (worse, better):
+        net.build(ridgeline, route)
+        losses.append(net.loss(ridgeline))
+    assert losses[1] < losses[0] / 2
+
+
+def test_scales_do_not_depend_on_the_batch_size(ridgeline, tmp_path):
+    rows = np.random.default_rng(0).laplace(size=(96, 32)).astype(np.float32)
+    scales = []
+    for count in (1, 3):
+        folder = tmp_path / str(count)
+        net = one_matmul(folder, np.eye(32), lambda _, count=count: rows[: 96 // count])
+        net.data = save_samples(folder / "batches", [{"x": x} for x in np.split(rows, count)])
+        net.build(ridgeline, "-smoothing=0.5 -bias_correction=on")
+        scales.append(net.scales())
+    assert scales[0] == scales[1]
+
+
+def test_held_out_samples_stay_out_of_the_fit_and_must_pass(ridgeline, tmp_path):
+    net = one_matmul(tmp_path, np.eye(32), lambda rng: rng.uniform(-1, 1, (32, 32)))
+    samples = [net.samples[0], net.samples[1], net.samples[2], {"x": 4 * net.samples[3]["x"]}]
+    net.data = save_samples(tmp_path / "four", samples)
+    result = net.build(ridgeline)
+    assert net.scales()[0]["step"] < 2.01 / 255
+    assert "too few" in result.stderr
+
+    def int8_loss(*flags):
+        trials = net.compile(ridgeline, "tune", "--tolerance", 0.1, "--routes=-precision=int8", *flags).json[
+            "trials"
+        ]
+        assert trials[1]["status"] == "over_tolerance"
+        return trials[1]["losses"][0]
+
+    bare, usual = int8_loss("--margin", 0), int8_loss()
+    assert bare["loss"] == bare["held_out_loss"] == usual["held_out_loss"] > 0.5
+    assert usual["loss"] == pytest.approx(
+        2 * bare["loss"], rel=0.02
+    )  # the deviation of (0, 0, 0, L) is L / 2
+    between = 1.5 * bare["loss"]
+    picked = ridgeline(
+        "pick", f"{net.engine}.study", "--tolerance", between, "-o", tmp_path / "picked", "--json"
+    ).json
+    assert picked["trials"][1]["status"] == "over_tolerance"
+
+
+def test_an_error_budget_spares_the_layer_that_costs_most(ridgeline, tmp_path):
+    net = chain_with_an_outlier(tmp_path)
+    net.build(ridgeline)
+    assert net.loss(ridgeline) > 0.3
+    net.build(ridgeline, "-error_budget=0.1")
+    culprit = net.products(ridgeline)["layer3"]
+    assert (culprit["precision"], culprit["precision_cause"]) == ("fp32", "spared")
+    assert net.loss(ridgeline) < 0.05
+    ridgeline("build", net.model, "-o", tmp_path / "again", "--plan", net.plan)
+    assert (tmp_path / "again").read_bytes() == net.engine.read_bytes()
+
+
+def test_tune_mixes_layers_within_the_tolerance_and_keeps_a_pin(ridgeline, tmp_path):
+    net = chain_with_an_outlier(tmp_path)
+    routes = "--routes=-precision=[fp32|int8] -error_budget=[off|inf] -precision@layer0=fp32"
+    trials = net.compile(ridgeline, "tune", "--tolerance", 0.05, "--budget", 20, routes).json["trials"]
+    # Whether INT8 is faster is the machine's affair. If it is, a mix must have been found.
+    whole = next(trial for trial in trials if "int8" in trial["route"])
+    assert whole["status"] == "over_tolerance"
+    if whole["speedup"] > 1.5:
+        assert any("error_budget" in trial["route"] and trial["status"] == "eligible" for trial in trials)
+    layers = net.products(ridgeline)
+    assert layers["layer0"]["precision"] == layers["layer3"]["precision"] == "fp32"
+    assert net.loss(ridgeline) <= 0.05
+
+
+@pytest.mark.parametrize("name", ACCEPTED)
+@pytest.mark.parametrize("precision", ["int8", "bf16"])
+def test_forced_case_stays_finite_and_keeps_its_integers(ridgeline, precision, name, tmp_path):
+    result = compile_case(ridgeline, "build", name, "cpu", tmp_path, "--precision", precision, expect=None)
+    if "has no bf16" in result.stderr:
+        pytest.skip("this processor has no BF16")
+    assert result.code == 0, result.stderr
+    ridgeline("run", tmp_path / "engine", "--data", FOLDER / name, "--out", tmp_path / "out")
+    for sample in sorted((FOLDER / name).glob("test_data_set_*")):
+        for i, got in enumerate(load_outputs(tmp_path / "out", sample.name)):
+            want = onnx.numpy_helper.to_array(onnx.load_tensor(sample / f"output_{i}.pb"))
+            assert np.isfinite(got).all() if want.dtype.kind == "f" else np.array_equal(got, want)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
+def test_a_model_with_qdq_nodes_keeps_its_own_scales(ridgeline, activations, per_channel, tmp_path):
+    net = residual_net(tmp_path)
+
+    class Reader:
+        samples = iter(net.samples)
+
+        def get_next(self):
+            return next(self.samples, None)
+
+    quantised = tmp_path / "quantised.onnx"
+    kind = quantization.QuantType[activations]
+    quantization.quantize_static(
+        net.model, quantised, Reader(), per_channel=per_channel, activation_type=kind
+    )
+    net.model = quantised
+    # Sums in another order tip a few values by one level. Other scales would move all of them.
+    one_level_in_ten = 0.004
+    for route, precision in (("", "int8"), ("-precision=int8", "int8"), ("-fuse_qdq=off", "fp32")):
+        has_vnni = net.compile(ridgeline, "build", f"--route={route}").json["device"].get("weight_bits") != 7
+        if has_vnni:
+            assert {layer["precision"] for layer in net.products(ridgeline).values()} == {precision}
+        if has_vnni or "int8" not in route:
+            assert net.loss(ridgeline) < one_level_in_ten

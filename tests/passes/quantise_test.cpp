@@ -1,0 +1,130 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "check.h"
+#include "passes/quantise_weights.h"
+
+namespace ridgeline::test {
+namespace {
+
+using ::testing::HasSubstr;
+
+DeviceInfo device() {
+  DeviceInfo info = cpu();
+  info.precisions = {Precision::fp32, Precision::bf16, Precision::int8};
+  return info;
+}
+
+/// Each layer as its operator and the types of its first input and output: "conv:u8>f32".
+std::string flow_of(const Graph& graph) {
+  std::string text;
+  for (const Node& node : graph.nodes) {
+    if (is_view(node.op)) continue;
+    text += std::string(text.empty() ? "" : " ") + std::string(op_name(node.op)) + ":" +
+            std::string(name_of(graph[node.inputs[0]].type)) + ">" +
+            std::string(name_of(graph[node.outputs[0]].type));
+  }
+  return text;
+}
+
+std::string flow(const Net& net, const std::string& route = "", Findings findings = {}) {
+  if (findings.scales.empty()) findings.scales = scales_of(net);
+  return flow_of(lowered(net, "-precision=int8 " + route, device(), findings).graph);
+}
+
+Net residual_net() {
+  Net net;
+  const V x = max_pool(relu(conv(net.input({1, 3, 8, 8}), 8)));
+  net.output(mean(relu(conv(relu(conv(x, 8)), 8) + x), {2, 3}));
+  return net;
+}
+
+Net perceptron() {
+  Net net;
+  net.output(linear(reshape(spelled_gelu(linear(linear(net.input({4, 16}), 16), 16)), {2, 32}), 8));
+  return net;
+}
+
+TEST(Quantise, ValuesStayInEightBitsThroughPoolsResidualsAndViews) {
+  EXPECT_EQ(flow(residual_net()),
+            "pointwise:f32>u8 conv:u8>u8 pool:u8>u8 conv:u8>u8 conv:u8>f32 reduce:f32>f32");
+  EXPECT_EQ(flow(perceptron()), "pointwise:f32>u8 matmul:u8>u8 matmul:u8>u8 matmul:u8>f32");
+}
+
+TEST(Quantise, RequantisingCanBeUnfused) {
+  EXPECT_EQ(flow(perceptron(), "-fuse_requantise@matmul1=off"),
+            "pointwise:f32>u8 matmul:u8>f32 pointwise:f32>u8 matmul:u8>u8 matmul:u8>f32");
+}
+
+TEST(Quantise, APinHoldsThroughFusionAndItsInputsStayFloats) {
+  EXPECT_EQ(
+      flow(residual_net(), "-precision@relu3=fp32"),
+      "pointwise:f32>u8 conv:u8>f32 pool:f32>f32 pointwise:f32>u8 conv:u8>f32 conv:f32>f32 reduce:f32>f32");
+}
+
+TEST(Quantise, ASparedLayerTakesTheFallback) {
+  const Findings findings{.spared = {{{"matmul2"}}}};
+  EXPECT_EQ(flow(perceptron(), "", findings),
+            "pointwise:f32>u8 matmul:u8>f32 matmul:f32>f32 pointwise:f32>u8 matmul:u8>f32");
+  EXPECT_EQ(flow(perceptron(), "-fallback=bf16", findings),
+            "pointwise:f32>u8 matmul:u8>bf16 matmul:bf16>bf16 pointwise:bf16>u8 matmul:u8>f32");
+}
+
+TEST(Quantise, ChannelFactorsFoldIntoTheLayersOnBothSides) {
+  for (const Net& net : {residual_net(), perceptron()}) {
+    const std::string plain = flow(net);
+    Findings findings{.scales = scales_of(net)};
+    InputScale& scale = findings.scales[1];
+    for (size_t c = 0; c < (plain.find("conv") == std::string::npos ? 16 : 8); ++c)
+      scale.factors.push_back(1 + c % 3 * 0.25F);
+    EXPECT_EQ(flow(net, "", findings), plain);
+  }
+}
+
+TEST(Quantise, WhatItCannotTakeIsNamedWithTheReason) {
+  const auto reason = [](const Net& net, const Findings& findings) {
+    const Lowered result = lowered(net, "-precision=int8", device(), findings);
+    EXPECT_EQ(std::ranges::count(result.graph.nodes, Precision::int8, &Node::precision), 0);
+    return result.kept_wide.at(0).reason;
+  };
+  Net square;
+  const V x = square.input({4, 4});
+  square.output(matmul(x, x));
+  EXPECT_THAT(reason(square, {.scales = scales_of(square)}), HasSubstr("constant weights"));
+  EXPECT_THAT(reason(perceptron(), {}), HasSubstr("no finite range"));
+
+  Net counted;
+  counted.output(cast(linear(counted.input({4, 8}), 4) * 1000.0, DType::i64));
+  EXPECT_THAT(reason(counted, {.scales = scales_of(counted)}), HasSubstr("become integers"));
+
+  Net deep;
+  deep.output(linear(deep.input({1, 70000}), 1));
+  EXPECT_THAT(reason(deep, {.scales = scales_of(deep)}), HasSubstr("overflow"));
+}
+
+TEST(QuantiseWeights, LevelsKeepToTheirBitsAndScales) {
+  Net net;
+  const Constant weights = *net.graph[(net.weights({64, 2}) * net.constant({2}, {1, 0.125})).id].constant;
+  const auto peaks = [&](const passes::WeightOptions& options) {
+    const std::vector<int64_t> levels = passes::quantise_weights(weights, options).levels.load().integers();
+    std::vector<int64_t> largest(2);
+    for (size_t i = 0; i < levels.size(); ++i) largest[i % 2] = std::max(largest[i % 2], std::abs(levels[i]));
+    return largest;
+  };
+  EXPECT_THAT(peaks({}), ::testing::ElementsAre(127, 127));
+  EXPECT_THAT(peaks({.bits = 7}), ::testing::ElementsAre(63, 63));
+  EXPECT_THAT(peaks({.per_channel = false}), ::testing::ElementsAre(127, ::testing::Le(17)));
+  EXPECT_FALSE(passes::quantise_weights(weights, {}).exact);
+}
+
+TEST(QuantiseWeights, ThoseQuantisedBeforeLoseNothing) {
+  const Constant weights(Tensor::of_reals(DType::f32, {4, 1}, {0.013 * -128, 0.013 * 77, 0, 0.013 * 127}));
+  EXPECT_TRUE(passes::quantise_weights(weights, {}).exact);
+  EXPECT_THAT(passes::quantise_weights(weights, {}).levels.load().integers(),
+              ::testing::ElementsAre(-128, 77, 0, 127));
+  EXPECT_FALSE(passes::quantise_weights(weights, {.bits = 7}).exact);
+}
+
+}  // namespace
+}  // namespace ridgeline::test
