@@ -6,6 +6,7 @@ The exit code is 1 if an engine passed its tolerance on an unseen sample.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import statistics
@@ -16,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnxruntime import quantization
 
@@ -27,6 +29,7 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 SAMPLES = 64
 ROUNDS = 7
 TURN_S = 0.4
+OPSET = 20
 
 
 @dataclass
@@ -81,11 +84,8 @@ class Frontier:
         used = [layer["precision"] for layer in layers if layer["op"] in ("conv", "matmul", "attention")]
 
         def turn() -> float:
-            return float(
-                json.loads(self.call("bench", engine, "--data", unseen, "--seconds", TURN_S))["latency_ms"][
-                    "median"
-                ]
-            )
+            timing = json.loads(self.call("bench", engine, "--data", unseen, "--seconds", TURN_S))
+            return float(timing["latency_ms"]["median"])
 
         return Entry(
             "Default route" if tolerance is None else f"Tolerance {tolerance}",
@@ -112,10 +112,12 @@ class Frontier:
         return Entry(f"ONNX Runtime {name}", [session.run(None, sample)[0] for sample in self.unseen], turn)
 
     def static_int8(self, method: str) -> Entry:
-        """As its guide advises for x86: Q/DQ, unsigned activations and signed weights, a scale for each channel."""
+        """Q/DQ, with unsigned activations, and signed weights that have a scale for each channel."""
         prepared, model = self.folder / "prepared.onnx", self.folder / f"int8_{method}.onnx"
-        if not model.exists():
-            quantization.quant_pre_process(self.model.resolve(), prepared, skip_symbolic_shape=True)
+        # DequantizeLinear has had an axis since opset 13.
+        onnx.save(onnx.version_converter.convert_version(onnx.load(self.model), OPSET), prepared)
+        with contextlib.redirect_stdout(sys.stderr):
+            quantization.quant_pre_process(prepared, prepared, skip_symbolic_shape=True)
             quantization.quantize_static(
                 prepared,
                 model,
@@ -137,16 +139,16 @@ class Frontier:
             for entry in entries:
                 entry.times.append(entry.turn())
 
-        print(
-            f"\n| {self.folder.name} | Latency, ms | Speed-up | Worst loss | Mean loss | Products |\n{'|---' * 6}|"
-        )
+        print(f"\n| {self.folder.name} | Latency, ms | Speed-up | Worst loss | Mean loss | Products |")
+        print("|---" * 6 + "|")
         held = True
         for entry in entries:
             pairs = zip(entry.outputs, reference.outputs, strict=True)
             losses = [np.linalg.norm(y - r) / np.linalg.norm(r) for y, r in pairs]
             speedup = statistics.median(np.divide(entries[0].times, entry.times))
-            figures = f"{statistics.median(entry.times):.3g} | {speedup:.2f}x | {np.max(losses):.2g} | {np.mean(losses):.2g}"
-            print(f"| {entry.name} | {figures} | {entry.detail} |", flush=True)
+            speed = f"{statistics.median(entry.times):.3g} | {speedup:.2f}x"
+            error = f"{np.max(losses):.2g} | {np.mean(losses):.2g}"
+            print(f"| {entry.name} | {speed} | {error} | {entry.detail} |", flush=True)
             held = held and bool(np.max(losses) <= entry.tolerance)
         return held
 
