@@ -1,4 +1,4 @@
-"""Takes one workload through Ridgeline, and times ONNX Runtime beside it."""
+"""Takes one workload through Ridgeline, and times the CPU's peers beside it."""
 
 import filecmp
 import importlib.util
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from cpu_peers import CPU_PEERS, Peer
 from exports import Workload
 from processes import Finished, run
 
@@ -95,23 +96,17 @@ class Measurement:
         engine.unlink()
         return row
 
-    def against_onnxruntime(self) -> Row:
-        """Times both in turn, so that a change in the machine's load falls on both."""
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self.threads
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle during our turn
-        session = onnxruntime.InferenceSession(self.workload.model, options, ["CPUExecutionProvider"])
+    def against_cpu_peers(self) -> Row:
+        """Times all in turn, so that a change in the machine's load falls on all."""
         inputs = self.workload.held_out_tensors("input")
-        (output,) = session.run(None, inputs)
+        peers = {name: load(self.workload.model, self.threads or 0) for name, load in CPU_PEERS.items()}
 
-        def peer() -> dict[str, float]:
-            session.run(None, inputs)
+        def turn(peer: Peer) -> dict[str, float]:
+            peer.run(inputs)
             times: list[float] = []
             while len(times) < 3 or sum(times) < 1000:
                 start = time.perf_counter()
-                session.run(None, inputs)
+                peer.run(inputs)
                 times.append(1000 * (time.perf_counter() - start))
             return {"median": statistics.median(times), "min": min(times)}
 
@@ -119,9 +114,8 @@ class Measurement:
             medians, minima = ([times[name] for times in rounds] for name in ("median", "min"))
             return {"ms": round(statistics.median(medians), 4), "min_ms": round(min(minima), 4)}
 
-        ours, theirs = zip(*((self.latency(), peer()) for _ in range(ROUNDS)), strict=True)
-        error = self.workload.loss(output)
-        return {
-            "ridgeline": overall(ours),
-            "onnxruntime_fp32": {**overall(theirs), "error": error, "version": onnxruntime.__version__},
-        }
+        ours, *theirs = zip(*([self.latency(), *map(turn, peers.values())] for _ in range(ROUNDS)), strict=True)
+        row = {"ridgeline": overall(ours)}
+        for (name, peer), rounds in zip(peers.items(), theirs, strict=True):
+            row[name] = {**overall(rounds), "error": self.workload.loss(peer.run(inputs)), "version": peer.version}
+        return row

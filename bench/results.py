@@ -13,6 +13,7 @@ PEERS = {
     "eager_fp16": "Eager FP16",
     "compiled_fp16": "Compiled FP16",
     "onnxruntime_fp32": "ONNX Runtime FP32",
+    "openvino_fp32": "OpenVINO FP32",
 }
 
 

@@ -2,8 +2,8 @@
 """Tunes the workloads with Ridgeline and times the peers beside them.
 
 Each workload is built, tuned on four samples from empty caches, checked on a fifth, timed, and
-rebuilt from its plan. The peers are PyTorch on cuda and ONNX Runtime on cpu. Each finished phase adds a
-line to the results file, and the same command again goes on with the workloads that are left.
+rebuilt from its plan. The peers are PyTorch on cuda and ONNX Runtime and OpenVINO on cpu. Each
+finished phase adds a line to the results file, and the same command again goes on with the workloads that are left.
 
 The exit code is 1 if a step failed, a held-out loss passed the tolerance or a plan did not rebuild.
 """
@@ -141,7 +141,7 @@ class Benchmark:
         if self.record(name, "tune", lambda: steps.tune(args.tolerance, args.budget, args.tune_args)):
             self.record(name, "rebuild", steps.rebuild)
             if with_peer:
-                self.record(name, "peers", steps.against_onnxruntime)
+                self.record(name, "peers", steps.against_cpu_peers)
             # A tuner that ends early says nothing about the next, which may use all of its budget.
             unused = max(0, args.budget - self.results.get(name, "tune")["wall_s"])
             self.durations.append(time.monotonic() - start + unused)

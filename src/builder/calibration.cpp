@@ -8,6 +8,7 @@
 #include "builder/activations.h"
 #include "knobs/fitting_knobs.h"
 #include "ops/evaluate.h"
+#include "passes/fuse_blocks.h"
 #include "passes/quantised_layer.h"
 #include "passes/strides.h"
 #include "passes/target.h"
@@ -35,7 +36,8 @@ Tensor rows_of(const Tensor& memory, const Value& value, int64_t axis) {
 
 Calibration::Calibration(Builder& builder, const SampleSource& samples) {
   // Every layer that some route could have is then a layer of its own, on floats.
-  const Route route = Route().with(knobs::merge_matmuls, "off").with(knobs::fuse_qdq, "off");
+  const Route route =
+      passes::without_blocks(Route().with(knobs::merge_matmuls, "off").with(knobs::fuse_qdq, "off"));
   const std::shared_ptr<const Engine> engine = builder.load(builder.plan(route));
   const Graph& graph = engine->graph();
 

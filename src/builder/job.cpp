@@ -8,6 +8,7 @@
 
 #include "builder/checker.h"
 #include "runtime/schedule.h"
+#include "tactics/work.h"
 
 namespace ridgeline {
 namespace {
@@ -16,20 +17,8 @@ namespace {
 double cost_of(const Problem& problem) {
   constexpr double launch_bytes = 1e5;
   constexpr double products_per_byte = 20;
-  double bytes = launch_bytes;
-  for (const std::optional<Operand>& input : problem.inputs) {
-    if (input && !(input->constant && std::holds_alternative<Gather>(problem.op))) bytes += input->bytes();
-  }
-  for (const Operand& output : problem.outputs) bytes += output.bytes();
-  const auto shape = [&](size_t input) -> const Shape& { return problem.inputs[input]->shape; };
-  const int64_t products_per_output =
-      std::visit(Overloaded{[&](const Conv&) { return element_count(shape(Conv::w)) / shape(Conv::w)[0]; },
-                            [&](const MatMul&) { return shape(MatMul::a).back(); },
-                            [&](const Attention&) { return 2 * shape(Attention::k)[2]; },
-                            [](const auto&) { return int64_t{0}; }},
-                 problem.op);
-  return bytes + static_cast<double>(element_count(problem.outputs[0].shape)) * products_per_output /
-                     products_per_byte;
+  const Work work = work_of(problem);
+  return launch_bytes + work.bytes + work.products / products_per_byte;
 }
 
 /// Whether the route lets this layer's kernels be less exact than its precision alone would. Only a back

@@ -9,6 +9,7 @@
 
 #include "accuracy/metric.h"
 #include "knobs/fitting_knobs.h"
+#include "passes/fuse_blocks.h"
 #include "passes/match.h"
 #include "passes/target.h"
 
@@ -99,14 +100,15 @@ double mean_squared_loss(const std::vector<Tensors>& outputs, const std::vector<
   return sum / static_cast<double>(outputs.size());
 }
 
-/// The route's arithmetic with the default's kernels, which need no measuring.
+/// The route's arithmetic with the default's kernels, which need no measuring, and a layer for each
+/// convolution.
 Route arithmetic_of(const Route& route) {
   Route result;
   for (const Route::Setting& setting : route.settings()) {
     if (setting.knob->stage == Knob::Stage::precision)
       result = result.with(*setting.knob, setting.value, setting.glob);
   }
-  return result;
+  return passes::without_blocks(result);
 }
 
 }  // namespace

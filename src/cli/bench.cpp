@@ -9,6 +9,7 @@
 #include "cli/options.h"
 #include "runtime/devices.h"
 #include "runtime/timing.h"
+#include "tactics/work.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -33,15 +34,22 @@ std::vector<double> time_bursts(Context& context, int burst, double seconds, siz
   return times;
 }
 
+Work layer_work(const Engine& engine, size_t layer) {
+  return work_of(problem_of(engine.graph(), engine.graph().nodes[engine.layers()[layer].node]));
+}
+
 json profile_json(const Engine& engine, const std::vector<double>& times) {
   json layers = json::array();
   for (const Schedule::Step& step : engine.schedule().steps) {
     const Plan::Layer& layer = engine.plan().layers[step.layer];
+    const Work work = layer_work(engine, step.layer);
     layers.push_back({{"name", layer.name},
                       {"op", layer.op},
                       {"precision", name_of(layer.precision)},
                       {"tactic", layer.tactic.id()},
                       {"nodes", engine.graph().nodes[engine.layers()[step.layer].node].sources},
+                      {"bytes", work.bytes},
+                      {"flops", 2 * work.products},
                       {"ms", times[step.layer]}});
   }
   return layers;
@@ -50,7 +58,8 @@ json profile_json(const Engine& engine, const std::vector<double>& times) {
 void print_profile(const Engine& engine, const std::vector<double>& times) {
   constexpr size_t shown_nodes = 4;
   const double total = std::accumulate(times.begin(), times.end(), 0.0);
-  std::vector<std::vector<std::string>> rows{{"ms", "share", "op", "layer", "tactic", "ONNX nodes"}};
+  std::vector<std::vector<std::string>> rows{
+      {"ms", "share", "GB/s", "GFLOP/s", "op", "layer", "tactic", "ONNX nodes"}};
   for (const Schedule::Step& step : engine.schedule().steps) {
     const Plan::Layer& layer = engine.plan().layers[step.layer];
     std::vector<std::string> nodes = engine.graph().nodes[engine.layers()[step.layer].node].sources;
@@ -58,11 +67,16 @@ void print_profile(const Engine& engine, const std::vector<double>& times) {
       nodes.resize(shown_nodes);
       nodes.back() = fmt::format("and {} more", count - shown_nodes + 1);
     }
+    const Work work = layer_work(engine, step.layer);
+    const auto rate = [&](double amount) {
+      return amount > 0 ? fmt::format("{:.0f}", amount / times[step.layer] / 1e6) : "";
+    };
     rows.push_back({fmt::format("{:.4f}", times[step.layer]),
-                    fmt::format("{:4.1f}%", 100 * times[step.layer] / total), layer.op, layer.name,
-                    layer.tactic.id(), fmt::format("{}", fmt::join(nodes, ", "))});
+                    fmt::format("{:4.1f}%", 100 * times[step.layer] / total), rate(work.bytes),
+                    rate(2 * work.products), layer.op, layer.name, layer.tactic.id(),
+                    fmt::format("{}", fmt::join(nodes, ", "))});
   }
-  Output::line(fmt::format("\nEach layer alone, {:.4g} ms in all", total));
+  Output::line(fmt::format("\nThe layers take {:.4g} ms in all", total));
   Output::table(rows);
 }
 

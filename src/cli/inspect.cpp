@@ -81,20 +81,27 @@ void inspect_plan(const std::string& path, const Output& output) {
 }
 
 /// Null, with a warning, if the engine cannot be loaded here. It can still be read.
-std::unique_ptr<const Engine> try_loading(const StoredEngine& stored, const std::string& path) {
+std::shared_ptr<const Engine> try_loading(const StoredEngine& stored, const std::string& path) {
   try {
     const int threads = stored.plan.device.kind == DeviceKind::cuda ? 0 : stored.plan.device.processors;
-    return std::make_unique<const Engine>(
+    return std::make_shared<const Engine>(
         std::make_shared<Runtime>(open_device_for(stored.plan, path, "", threads)), stored.graph,
         stored.plan);
   } catch (const UserError& error) {
-    log::warning(fmt::format("launches and memory are unknown: {}", error.what()));
+    log::warning(fmt::format("launches, memory and times are unknown: {}", error.what()));
     return nullptr;
   }
 }
 
+std::vector<double> layer_times(const std::shared_ptr<const Engine>& engine) {
+  Context context(engine);
+  context.set_inputs(Samples::random(engine->graph(), 1, 0).load(0).inputs);
+  return context.profile();
+}
+
 /// In the order in which they run. Without `engine`, in the graph's, and without what only kernels can tell.
-json layers_json(const StoredEngine& stored, const Engine* engine) {
+json layers_json(const StoredEngine& stored, const std::shared_ptr<const Engine>& engine) {
+  const std::vector<double> times = engine ? layer_times(engine) : std::vector<double>();
   const std::vector<size_t> nodes = layer_nodes(stored.graph);
   json layers = json::array();
   for (size_t step = 0; step < nodes.size(); ++step) {
@@ -107,7 +114,8 @@ json layers_json(const StoredEngine& stored, const Engine* engine) {
     layer.update({{"precision_cause", reason.cause}, {"precision_reason", reason.text}});
     if (engine != nullptr) {
       const Kernel& kernel = *engine->layers()[index].kernel;
-      layer.update({{"launches", kernel.launch_count()},
+      layer.update({{"ms", times[index]},
+                    {"launches", kernel.launch_count()},
                     {"workspace", kernel.workspace_bytes()},
                     {"stream", engine->schedule().steps[step].stream}});
       for (size_t i = 0; i < node.outputs.size(); ++i) {
@@ -121,7 +129,7 @@ json layers_json(const StoredEngine& stored, const Engine* engine) {
 
 void inspect_engine(const std::string& path, const Output& output) {
   const StoredEngine stored = read_engine(path);
-  const std::unique_ptr<const Engine> engine = try_loading(stored, path);
+  const std::shared_ptr<const Engine> engine = try_loading(stored, path);
   json document = summary_json(stored.plan);
   document.update({{"kind", "engine"},
                    {"file_bytes", std::filesystem::file_size(path)},
@@ -129,7 +137,7 @@ void inspect_engine(const std::string& path, const Output& output) {
                    {"outputs", ports_json(declared_ports(stored.graph, stored.graph.outputs))},
                    {"launches", engine ? json(engine->launch_count()) : json()},
                    {"memory", nullptr},
-                   {"layers", layers_json(stored, engine.get())}});
+                   {"layers", layers_json(stored, engine)}});
   const Engine::Memory memory = engine ? engine->memory() : Engine::Memory{};
   if (engine)
     document["memory"] = {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}};
@@ -144,10 +152,11 @@ void inspect_engine(const std::string& path, const Output& output) {
                   engine ? fmt::format(", {} launches, {} of weights, {} of arena", engine->launch_count(),
                                        size_text(memory.weights), size_text(memory.arena))
                          : ""));
-  Rows rows{{"layer", "op", "precision", "tactic", "types", "why this precision"}};
+  Rows rows{{"layer", "op", "precision", "ms", "tactic", "types", "why this precision"}};
   for (const json& layer : document["layers"]) {
-    rows.push_back({layer["name"], layer["op"], layer["precision"], layer["tactic"], layer["signature"],
-                    layer["precision_reason"]});
+    rows.push_back({layer["name"], layer["op"], layer["precision"],
+                    engine ? fmt::format("{:.4f}", layer["ms"].get<double>()) : "", layer["tactic"],
+                    layer["signature"], layer["precision_reason"]});
   }
   Output::table(rows);
 }

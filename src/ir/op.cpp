@@ -1,5 +1,7 @@
 #include "ir/op.h"
 
+#include <algorithm>
+
 namespace ridgeline {
 
 std::string_view op_name(const Op& op) {
@@ -15,6 +17,19 @@ const Quantised* quantised_of(const Op& op) {
   if (const auto* conv = std::get_if<Conv>(&op)) return &conv->quantised;
   const auto* matmul = std::get_if<MatMul>(&op);
   return matmul != nullptr ? &matmul->quantised : nullptr;
+}
+
+bool is_1x1(const Conv& op, const Shape& weights) {
+  return op.groups == 1 && element_count(weights) == weights[0] * weights[1] &&
+         std::ranges::max(op.pads_begin) == 0 && std::ranges::max(op.pads_end) == 0;
+}
+
+Conv plain_1x1(const Activation& activation) { return {{1, 1}, {1, 1}, {0, 0}, {0, 0}, 1, activation}; }
+
+bool suits_depthwise_block(const Conv& op, const Shape& weights) {
+  return weights.size() == 4 && weights[0] == op.groups && weights[1] == 1 && op.groups >= 16 &&
+         (weights[3] == 3 || weights[3] == 5 || weights[3] == 7) &&
+         (op.strides[1] == 1 || (op.strides[1] == 2 && op.dilations[1] == 1));
 }
 
 #define RIDGELINE_NAMES(Enum, ...)                             \

@@ -59,6 +59,35 @@ struct Conv {
   }
 };
 
+// The next two are what the last fusions make for the CPU, of f32 and with the channels last. No GPU has
+// them.
+
+/// `conv`, which is depthwise and has the first four inputs. With [expansion_w] it reads not x but
+/// expansion(conv(x, expansion_w) + [expansion_bias]), a plain 1x1 convolution. With `keep_means`, a second
+/// output N,C,1,1 is the mean of each of the first's channels.
+struct DepthwiseBlock {
+  static constexpr std::string_view name = "depthwise_block";
+  enum Input : uint8_t { x, w, bias, residual, expansion_w, expansion_bias };
+  Conv conv;
+  Activation expansion;
+  bool keep_means = false;
+
+  bool operator==(const DepthwiseBlock&) const = default;
+  void fields(auto&& field) {
+    field("conv", conv), field("expansion", expansion), field("keep_means", keep_means);
+  }
+};
+
+/// A plain 1x1 Conv of x * gate, in two dimensions. The gate is N,C,1,1.
+struct GatedConv {
+  static constexpr std::string_view name = "gated_conv";
+  enum Input : uint8_t { x, w, bias, residual, gate };
+  Activation activation;
+
+  bool operator==(const GatedConv&) const = default;
+  void fields(auto&& field) { field("activation", activation); }
+};
+
 /// activation(a @ b + [bias] + [residual]). a is ...,M,K and b is ...,K,N, both of rank 2 or more, with
 /// batch dimensions that broadcast. bias is N, and the residual broadcasts to the output. a, b, the residual
 /// and the output have one type, which may be an integer; bias is f32 beside f16 and bf16.
@@ -262,12 +291,18 @@ struct Expand {
 };
 
 using Op = std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad,
-                        Gather, CumSum, Reshape, Transpose, Slice, Expand>;
+                        Gather, CumSum, DepthwiseBlock, GatedConv, Reshape, Transpose, Slice, Expand>;
 
 std::string_view op_name(const Op& op);
 bool is_view(const Op& op);
 /// Those of a Conv or MatMul, else null.
 const Quantised* quantised_of(const Op& op);
+/// Whether it is ungrouped, unpadded and has one tap. It may have strides.
+bool is_1x1(const Conv& op, const Shape& weights);
+/// In two dimensions, with no strides.
+Conv plain_1x1(const Activation& activation);
+/// Whether it is a depthwise convolution of the kinds that the CPU has a fast DepthwiseBlock for.
+bool suits_depthwise_block(const Conv& op, const Shape& weights);
 
 std::span<const std::string_view> names_of(Norm::Kind);
 std::span<const std::string_view> names_of(Reduce::Kind);

@@ -26,6 +26,7 @@ Tensor compute(const Op& op, const OptionalTensors& inputs, const TensorType& ou
   return std::visit(
       Overloaded{
           [&](const Conv& conv) { return ops::conv(conv, inputs, shape, nullptr); },
+          [&](const GatedConv& conv) { return ops::gated_conv(conv, inputs, shape, nullptr); },
           [&](const MatMul& matmul) { return ops::matmul(matmul, inputs, shape, nullptr); },
           [&](const Attention& attention) { return ops::attention(attention, inputs, shape, nullptr); },
           [&](const Softmax& softmax) { return ops::softmax(softmax, x); },
@@ -41,6 +42,7 @@ Tensor compute(const Op& op, const OptionalTensors& inputs, const TensorType& ou
           [&](const Slice& slice) { return ops::slice(slice, x); },
           [&](const Expand&) { return ops::strided_part(x, shape, ops::strides_within(x.shape(), shape)); },
           [](const Pointwise&) -> Tensor { throw InternalError("a pointwise has several outputs"); },
+          [](const DepthwiseBlock&) -> Tensor { throw InternalError("a block has several outputs"); },
           [](const Norm&) -> Tensor { throw InternalError("a norm has several outputs"); }},
       op);
 }
@@ -119,6 +121,8 @@ std::vector<Tensor> evaluate(const Op& op, const OptionalTensors& inputs,
     results = ops::pointwise(*pointwise, inputs, outputs);
   } else if (const auto* norm = std::get_if<Norm>(&op)) {
     results = ops::norm(*norm, inputs);
+  } else if (const auto* block = std::get_if<DepthwiseBlock>(&op)) {
+    results = ops::depthwise_block(*block, inputs);
   } else {
     results = {compute(op, inputs, outputs[0])};
   }
@@ -140,6 +144,10 @@ std::vector<double> evaluate_elements(const Op& op, const OptionalTensors& input
   Tensor picked;
   if (const auto* conv = std::get_if<Conv>(&op)) {
     picked = ops::conv(*conv, inputs, shape, &indices);
+  } else if (const auto* block = std::get_if<DepthwiseBlock>(&op)) {
+    picked = ops::depthwise_block(*block, inputs, output, shape, indices);
+  } else if (const auto* gated = std::get_if<GatedConv>(&op)) {
+    picked = ops::gated_conv(*gated, inputs, shape, &indices);
   } else if (const auto* matmul = std::get_if<MatMul>(&op)) {
     picked = ops::matmul(*matmul, inputs, shape, &indices);
   } else if (const auto* attention = std::get_if<Attention>(&op)) {

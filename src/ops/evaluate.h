@@ -14,7 +14,7 @@ using OptionalTensors = std::vector<std::optional<Tensor>>;
 std::vector<Tensor> evaluate(const Op& op, const OptionalTensors& inputs,
                              const std::vector<DType>& output_types = {});
 
-/// The elements of output `output` at the row-major `indices`. For Conv, MatMul and Attention it costs only
+/// The elements of output `output` at the row-major `indices`. For products and attention it costs only
 /// what those elements need, so that a large layer can be spot-checked.
 std::vector<double> evaluate_elements(const Op& op, const OptionalTensors& inputs, size_t output,
                                       const std::vector<int64_t>& indices);

@@ -21,6 +21,13 @@ Tensor conv(const Conv& op, const OptionalTensors& inputs, const Shape& shape, W
 Tensor matmul(const MatMul& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted);
 Tensor attention(const Attention& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted);
 
+// evaluate_blocks.cpp
+std::vector<Tensor> depthwise_block(const DepthwiseBlock& op, const OptionalTensors& inputs);
+/// Only the channels that hold the wanted elements are computed. `shape` is that of output `output`.
+Tensor depthwise_block(const DepthwiseBlock& op, const OptionalTensors& inputs, size_t output,
+                       const Shape& shape, const std::vector<int64_t>& wanted);
+Tensor gated_conv(const GatedConv& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted);
+
 // evaluate_lines.cpp
 std::vector<Tensor> norm(const Norm& op, const OptionalTensors& inputs);
 Tensor softmax(const Softmax& op, const Tensor& x);

@@ -127,6 +127,34 @@ class Inference {
     return {output};
   }
 
+  Outputs operator()(const DepthwiseBlock& op) const {
+    first_of(2, 6);
+    OptionalTypes own = inputs_;
+    own.resize(DepthwiseBlock::expansion_bias + 1);
+    if (const auto& weights = own[DepthwiseBlock::expansion_w]) {
+      require(weights->shape.size() == 4 && is_1x1(plain_1x1({}), weights->shape),
+              "its expansion is not 1x1");
+      own[0] = infer_outputs(plain_1x1(op.expansion), {own[0], own[DepthwiseBlock::expansion_w],
+                                                       own[DepthwiseBlock::expansion_bias]})[0];
+    }
+    own.resize(DepthwiseBlock::expansion_w);
+    Outputs outputs = infer_outputs(op.conv, own);
+    const Shape shape = outputs[0].shape;
+    require(shape.size() == 4 && shape[1] == op.conv.groups && own[0]->shape[1] == op.conv.groups,
+            "its convolution is not depthwise in two dimensions");
+    if (op.keep_means) outputs.push_back({outputs[0].type, {shape[0], shape[1], 1, 1}});
+    return outputs;
+  }
+
+  Outputs operator()(const GatedConv& op) const {
+    const TensorType& x = first_of(2, 5);
+    require(optional(GatedConv::gate) != nullptr, "the gate is missing");
+    Outputs outputs = infer_outputs(plain_1x1(op.activation), {inputs_.begin(), inputs_.end() - 1});
+    check_like("the weight", optional(GatedConv::w), {x.type, {outputs[0].shape[1], x.shape[1], 1, 1}});
+    check_like("the gate", optional(GatedConv::gate), {x.type, {x.shape[0], x.shape[1], 1, 1}});
+    return outputs;
+  }
+
   Outputs operator()(const MatMul& op) const {
     if (optional(MatMul::scales) != nullptr) return infer_quantised(op, inputs_);
     const TensorType& a = first_of(2, 4);

@@ -39,7 +39,8 @@ bool is_copy(const Node& node) {
 
 bool is_matrix_op(const Op& op) {
   return std::holds_alternative<Conv>(op) || std::holds_alternative<MatMul>(op) ||
-         std::holds_alternative<Attention>(op);
+         std::holds_alternative<Attention>(op) || std::holds_alternative<DepthwiseBlock>(op) ||
+         std::holds_alternative<GatedConv>(op);
 }
 
 std::optional<double> scalar_of(const Rewriter& graph, ValueId id) {

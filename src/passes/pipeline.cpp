@@ -3,6 +3,7 @@
 #include "passes/assign_layouts.h"
 #include "passes/assign_precision.h"
 #include "passes/finish.h"
+#include "passes/fuse_blocks.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fuse_norm_residuals.h"
 #include "passes/fuse_pointwise.h"
@@ -51,6 +52,7 @@ Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const F
   quantise(graph, target, findings.scales, report);
   assign_precision(graph, target, findings.fragile, report);
   assign_layouts(graph, target);
+  fuse_blocks(graph, target);
   fuse_pointwise(graph, target);
   finish(graph);
   return {std::move(graph), report.entries()};

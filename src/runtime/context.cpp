@@ -104,6 +104,19 @@ void Context::step_through(const std::function<void(size_t, const Launch&)>& vis
 }
 
 std::vector<double> Context::profile() {
+  if (replay_->time_each().empty()) return profile_alone();
+  std::vector<std::vector<double>> runs;
+  for (int i = 0; i < profile_samples; ++i) runs.push_back(replay_->time_each());
+  std::vector<double> result(engine_->layers().size());
+  for (size_t step = 0; step < result.size(); ++step) {
+    std::vector<double> times;
+    for (const std::vector<double>& run : runs) times.push_back(run[step]);
+    result[engine_->schedule().steps[step].layer] = latency_of(std::move(times)).median;
+  }
+  return result;
+}
+
+std::vector<double> Context::profile_alone() {
   Device& device = engine_->runtime().device();
   std::vector<double> result(engine_->layers().size());
   step_through([&](size_t layer, const Launch& launch) {

@@ -26,8 +26,8 @@ class Context {
   /// The three above in turn.
   std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
 
-  /// The milliseconds that each of the plan's layers takes alone, on the data that reaches it from the
-  /// current inputs.
+  /// The milliseconds that each of the plan's layers takes on the current inputs: within whole runs where the
+  /// device can tell, as a CPU can, and otherwise alone.
   std::vector<double> profile();
 
   /// Where a value lies on the device. Its memory may serve another once its last reader has run.
@@ -39,6 +39,8 @@ class Context {
   /// Calls `visit` with each layer's index and a launch that may be repeated, in the schedule's order and
   /// with the layer's inputs in place. `visit` must run the launch.
   void step_through(const std::function<void(size_t, const Launch&)>& visit);
+
+  std::vector<double> profile_alone();
 
   std::shared_ptr<const Engine> engine_;
   std::shared_ptr<std::byte> arena_;

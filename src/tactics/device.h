@@ -26,6 +26,9 @@ class Replay {
   /// Runs the launches `times` times over, waits for them, and returns the milliseconds that each time took.
   /// A kernel shorter than a few microseconds is timed truly only if it is listed many times in one Replay.
   virtual double run(int times = 1) = 0;
+  /// Runs the launches once, and returns the milliseconds that each took. A device whose clock would disturb
+  /// them runs nothing, and returns none.
+  virtual std::vector<double> time_each() { return {}; }
 };
 
 /// How two runs of elements differ. Where both are NaN, or the same infinity, they agree.

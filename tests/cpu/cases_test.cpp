@@ -20,8 +20,7 @@ void run_held_to(int64_t target, const std::string& architecture) {
   // f16 is not among the device's precisions, but a model may be stored in it.
   for (const KernelCase& row :
        kernel_cases({.precisions = {Precision::fp32, Precision::bf16, Precision::fp16}})) {
-    if (std::holds_alternative<Conv>(row.problem.op) || std::holds_alternative<MatMul>(row.problem.op))
-      continue;
+    if (quantised_of(row.problem.op) != nullptr && row.problem.precision != Precision::fp32) continue;
     EXPECT_THAT(run_case(*cpu_device(), row).failures, ::testing::IsEmpty()) << row.name;
   }
   hwy::DisableTargets(0);

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -52,11 +53,47 @@ class CpuRandom : public ::testing::Test {
   }
 
   void check(Op op, const std::vector<Slot>& inputs, std::vector<Slot> outputs) {
-    CaseTable table(one_in(3) ? Precision::bf16 : Precision::fp32, 0);
+    check_in(one_in(3) ? Precision::bf16 : Precision::fp32, std::move(op), inputs, std::move(outputs));
+  }
+
+  /// A convolution in two dimensions whose padding may be wider than its window, and the shapes that it maps.
+  struct Window {
+    Conv op;
+    Shape x, y;
+  };
+  Window some_window(const Shape& w, int64_t groups, int64_t most_stride, int64_t most_pad) {
+    Window window{{.groups = groups, .activation = some_activation()}, {between(1, 3), w[1] * groups}};
+    auto& [op, x, y] = window;
+    y = {x[0], w[0]};
+    for (const int64_t taps : {w[2], w[3]}) {
+      op.strides.push_back(between(1, most_stride));
+      op.dilations.push_back(op.strides.back() == 1 ? one_of({1, 1, 2, 5}) : 1);
+      op.pads_begin.push_back(between(0, most_pad));
+      op.pads_end.push_back(between(0, most_pad));
+      const int64_t reach = (taps - 1) * op.dilations.back() + 1 - op.pads_begin.back() - op.pads_end.back();
+      x.push_back(std::max<int64_t>(reach, 1) + one_of({0, 1, 4, 11, 18}));
+      y.push_back((x.back() - reach) / op.strides.back() + 1);
+    }
+    return window;
+  }
+  Activation some_activation() {
+    return {static_cast<Activation::Kind>(between(0, std::ssize(names_of(Activation::Kind{})) - 1)), 0.25,
+            0.75};
+  }
+  static Slot filters(const Shape& w) {
+    return in(w).of(normal(0, 1 / std::sqrt(w[1] * w[2] * w[3]))).constant();
+  }
+  Slot maybe(const Slot& slot) { return one_in(3) ? absent() : slot; }
+
+  /// One of `own`'s tactics must be among those that run.
+  void check_in(Precision precision, Op op, const std::vector<Slot>& inputs, std::vector<Slot> outputs,
+                const std::string& own = "generic") {
+    CaseTable table(precision, 0);
     const KernelCase& row = table.add("random", std::move(op), inputs, std::move(outputs));
     const CaseReport report = run_case(*cpu_device(), row);
     EXPECT_THAT(report.failures, ::testing::IsEmpty()) << row.problem.key();
     EXPECT_THAT(report.unbuilt, ::testing::IsEmpty()) << row.problem.key();
+    EXPECT_TRUE(report.providers.contains(own)) << row.problem.key();
     EXPECT_NE(first_pick(row.problem).provider->name(), "generic") << row.problem.key();
   }
 
@@ -159,6 +196,45 @@ TEST_F(CpuRandom, Conv) {
           {image(x), one_in(4) ? in(w) : in(w).constant(),
            one_in(3) ? absent() : in({outputs}).as(DType::f32).constant(), one_in(2) ? absent() : image(y)},
           {fast ? out().channels_last() : some_output(y.size())});
+  }
+}
+
+TEST_F(CpuRandom, Winograd) {
+  for (int i = 0; i < 30; ++i) {
+    const Shape w{one_of({1, 16, 35, 72}), one_of({16, 21, 48}), 3, 3};
+    const auto [op, x, y] = some_window(w, 1, 1, 4);
+    check_in(
+        Precision::fp32, op,
+        {in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})), maybe(in(y).channels_last())},
+        {out().channels_last()}, "winograd");
+  }
+}
+
+TEST_F(CpuRandom, Panels) {
+  for (int i = 0; i < 40; ++i) {
+    const Shape w{one_of({1, 9, 32, 40, 70, 150}), one_of({1, 5, 48, 530}), 1, 1};
+    const bool gated = one_in(3);
+    const auto [op, x, y] = some_window(w, 1, gated ? 1 : 3, 0);
+    std::vector inputs{in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})),
+                       maybe(in(y).channels_last())};
+    if (gated) inputs.push_back(in({x[0], x[1], 1, 1}));
+    check_in(Precision::fp32, gated ? Op(GatedConv{op.activation}) : op, inputs, {out().channels_last()},
+             "panels");
+  }
+}
+
+TEST_F(CpuRandom, DepthwiseBlocks) {
+  for (int i = 0; i < 80; ++i) {
+    const int64_t channels = one_of({16, 19, 67, 200});
+    const Shape w{channels, 1, between(1, 7), one_of({3, 5, 7})};
+    auto [op, x, y] = some_window(w, channels, 2, 8);
+    const bool expands = !one_in(4);
+    if (expands) x[1] = one_of({1, 7, 24});
+    std::vector inputs{in(x).channels_last().misaligned(), filters(w), maybe(in({channels})),
+                       maybe(in(y).channels_last())};
+    if (expands) inputs.insert(inputs.end(), {filters({channels, x[1], 1, 1}), maybe(in({channels}))});
+    check_in(Precision::fp32, DepthwiseBlock{op, some_activation(), one_in(2)}, inputs,
+             {out().channels_last()}, "depthwise");
   }
 }
 

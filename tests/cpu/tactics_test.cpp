@@ -21,7 +21,19 @@ Problem conv(int64_t kernel) {
                       {in({1, 64, 14, 14}).channels_last(), in({64, 64, kernel, kernel}).constant()},
                       {out().channels_last()});
 }
-Problem matmul() { return problem_with(MatMul{}, {in({64, 256}), in({256, 256}).constant()}); }
+Problem wide_conv(int64_t channels, int64_t side) {
+  return problem_with(
+      Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}},
+      {in({1, channels, side, side}).channels_last(), in({channels, channels, 3, 3}).constant()},
+      {out().channels_last()});
+}
+Problem depthwise(bool expanded) {
+  const Conv op{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 64};
+  std::vector inputs{in({1, 64, 56, 56}).channels_last(), in({64, 1, 3, 3}).constant()};
+  if (expanded) inputs.insert(inputs.end(), {absent(), absent(), in({64, 64, 1, 1}).constant()});
+  return problem_with(expanded ? Op(DepthwiseBlock{op}) : op, inputs, {out().channels_last()});
+}
+Problem matmul() { return problem_with(MatMul{}, {in({512, 256}), in({256, 256}).constant()}); }
 Problem relu(int64_t count) { return problem_with(Pointwise::apply(Fn::relu, {DType::f32}), {in({count})}); }
 Problem softmax() { return problem_with(Softmax{.axis = 1}, {in({64, 256})}); }
 Problem attention() {
@@ -39,12 +51,23 @@ struct KnobCase {
   std::vector<Problem> layers;
   /// Values that are let off, since what they come to depends on the processor.
   std::set<std::string> unchecked;
+  Route common;
 };
+
+Route onednn_only() {
+  return Route().with(knobs::cpu_winograd, "off").with(knobs::cpu_matmul_provider, "onednn");
+}
 
 std::vector<KnobCase> knob_cases() {
   return {
-      {&knobs::cpu_conv_kernel, {conv(1), conv(3)}, {"auto"}},
-      {&knobs::cpu_pack_weights, {matmul()}},
+      {&knobs::cpu_winograd, {wide_conv(64, 56), wide_conv(512, 3)}},
+      {&knobs::cpu_winograd_batch, {wide_conv(64, 56)}},
+      {&knobs::cpu_matmul_provider, {matmul()}},
+      {&knobs::cpu_matmul_rows, {matmul()}},
+      {&knobs::cpu_depthwise_provider, {depthwise(false)}},
+      {&knobs::cpu_strip, {depthwise(true)}},
+      {&knobs::cpu_conv_kernel, {conv(1), conv(3)}, {"auto"}, onednn_only()},
+      {&knobs::cpu_pack_weights, {matmul()}, {}, onednn_only()},
       {&knobs::cpu_softmax_provider, {softmax()}},
       {&knobs::cpu_pool_provider, {pool()}},
       {&knobs::cpu_pointwise_tile, {relu(100000)}},
@@ -55,12 +78,12 @@ std::vector<KnobCase> knob_cases() {
 }
 
 TEST(CpuKnobs, EachValueGivesOtherKernels) {
-  for (const auto& [knob, layers, unchecked] : knob_cases()) {
+  for (const auto& [knob, layers, unchecked, common] : knob_cases()) {
     std::set<std::string> plans;
     for (const std::string& value : knob->values()) {
       std::string plan;
       for (const Problem& layer : layers) {
-        const Pick pick = first_pick(layer, Route().with(*knob, value));
+        const Pick pick = first_pick(layer, common.with(*knob, value));
         EXPECT_NE(pick.provider->name(), "generic");
         EXPECT_NE(pick.provider->compile(layer, pick.candidate.tactic), nullptr);
         plan += pick.candidate.tactic.id() + " ";
@@ -85,8 +108,9 @@ std::shared_ptr<const Kernel> first_kernel(const Problem& problem, const Route& 
 }
 
 TEST(CpuKnobs, PackingChangesHowWeightsAreStored) {
-  EXPECT_NE(first_kernel(matmul())->packing(MatMul::b), "");
-  EXPECT_EQ(first_kernel(matmul(), Route().with(knobs::cpu_pack_weights, "off"))->packing(MatMul::b), "");
+  EXPECT_NE(first_kernel(matmul(), onednn_only())->packing(MatMul::b), "");
+  EXPECT_EQ(first_kernel(matmul(), onednn_only().with(knobs::cpu_pack_weights, "off"))->packing(MatMul::b),
+            "");
 }
 
 TEST(CpuKnobs, AttentionBlocksChangeTheWorkspace) {
@@ -126,8 +150,11 @@ TEST(CpuTactics, ThoseThatDoNotFitAreRefused) {
   EXPECT_THROW(compile(attention(), "highway:queries=7"), UserError);
   EXPECT_THROW(compile(attention(), "highway:keys=0"), UserError);
   EXPECT_THROW(compile(matmul(), "highway"), UserError);
+  for (const char* id : {"winograd:tile=5", "winograd:batch=0", "winograd:rows=8", "panels", "depthwise"})
+    EXPECT_THROW(compile(conv(3), id), UserError) << id;
+  EXPECT_THROW(compile(conv(1), "winograd"), UserError);
   EXPECT_THROW(compile(matmul(), "onednn:impl=1"), UserError);
-  const std::string of_conv = first_pick(conv(3)).candidate.tactic.id();
+  const std::string of_conv = first_pick(conv(3), onednn_only()).candidate.tactic.id();
   EXPECT_THROW(compile(conv(3), of_conv + ",matmul=1"), UserError);
   EXPECT_THROW(compile(conv(3), of_conv + ",packed=1"), UserError);
 }

@@ -49,6 +49,13 @@ Net cnn() {
   });
 }
 
+Net mobile_block() {
+  return on_input({2, 8, 5, 5}, [](V x) {
+    x = conv(conv(x, 16, {.kernel = 1}), 16, {.groups = 16});
+    return conv(x * sigmoid(mean(x, {2, 3})), 8, {.kernel = 1});
+  });
+}
+
 Net patches() {
   return on_input({1, 3, 8, 8}, [](V x) { return conv(x, 8, {.kernel = 4, .stride = 4, .pad = 0}); });
 }
@@ -107,6 +114,9 @@ const std::vector<Case> cases{
     {&knobs::pointwise_recompute, chain},
     {&knobs::pointwise_multi_output, chain},
     {&knobs::inline_scalars, chain},
+    {&knobs::fuse_expansion, mobile_block, "", {}, cpu},
+    {&knobs::fuse_means, mobile_block, "", {}, cpu},
+    {&knobs::fuse_gate, mobile_block, "", {}, cpu},
     {&knobs::trim_taps, cnn},
     {&knobs::conv_layout, cnn, "", {"channels_last"}, cpu},
     {&knobs::views, transformer},

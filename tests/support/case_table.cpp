@@ -87,6 +87,7 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_conv_cases(table);
       add_matmul_cases(table);
       add_attention_cases(table);
+      if (table.once() && info.kind != DeviceKind::cuda) add_block_cases(table);
     }
     if (precision != Precision::tf32 && precision != Precision::int8) {  // They change only products.
       add_pointwise_cases(table);

@@ -74,6 +74,8 @@ class CaseTable {
 };
 
 void add_conv_cases(CaseTable& table);
+/// The operators that no GPU has.
+void add_block_cases(CaseTable& table);
 void add_matmul_cases(CaseTable& table);
 void add_attention_cases(CaseTable& table);
 /// Quantised layers whose weights have `weight_bits`, and what goes between them.

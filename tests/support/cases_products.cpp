@@ -138,6 +138,25 @@ void add_conv_cases(CaseTable& t) {
         {in({1, 3, 6, 5}).as(f64), filters({4, 3, 3, 3}).as(f64), bias(4).as(f64)});
 }
 
+void add_block_cases(CaseTable& t) {
+  const Slot to_last = out().channels_last();
+  t.add(
+      "expands_stride_2_means", DepthwiseBlock{conv2d(2, 1, silu, 96), silu, true},
+      {last({2, 16, 29, 30}), filters({96, 1, 3, 3}), bias(96), absent(), filters({96, 16, 1, 1}), bias(96)},
+      {to_last});
+  t.add("expands_dilated_narrow_last_panel", DepthwiseBlock{conv2d(1, 4, {Kind::hard_swish}, 200, 2), relu6},
+        {last({1, 21, 13, 17}), filters({200, 1, 5, 5}), absent(), absent(), filters({200, 21, 1, 1})},
+        {to_last});
+  t.add("means_of_residual_odd_channels", DepthwiseBlock{conv2d(1, 3, relu, 19), {}, true},
+        {last({3, 19, 7, 9}), filters({19, 1, 7, 7}), bias(19), last({3, 19, 7, 9})}, {to_last});
+  t.add("residual", GatedConv{},
+        {last({3, 72, 5, 7}), filters({24, 72, 1, 1}), bias(24), last({3, 24, 5, 7}), in({3, 72, 1, 1})},
+        {to_last});
+  t.add("deep_odd_channels", GatedConv{silu},
+        {last({1, 601, 13, 15}), filters({83, 601, 1, 1}), absent(), absent(), in({1, 601, 1, 1})},
+        {to_last});
+}
+
 void add_matmul_cases(CaseTable& t) {
   t.add("linear", MatMul{}, {in({2, 37, 96}), matrix(96, 136), bias(136)});
   t.add("linear_residual", MatMul{}, {in({130, 64}), matrix(64, 48), bias(48), in({130, 48})});

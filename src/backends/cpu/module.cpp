@@ -2,6 +2,7 @@
 
 #include "backends/cpu/kernels/provider.h"
 #include "backends/cpu/onednn/provider.h"
+#include "backends/cpu/products/provider.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/host/host_device.h"
 #include "base/parallel.h"
@@ -20,7 +21,6 @@ std::string processor_name() {
 
 }  // namespace
 
-/// The CPU back end: oneDNN for convolution, matmul and average pooling, and our own kernels for the rest.
 extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
   const int threads = options.threads > 0 ? options.threads : available_threads();
   DeviceInfo info{.kind = DeviceKind::cpu,
@@ -32,7 +32,7 @@ extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
   if (cpu::onednn_has_bf16()) info.precisions.push_back(Precision::bf16);
   if (info.channel_block != 0) info.precisions.push_back(Precision::int8);
   info.weight_bits = cpu::onednn_has_vnni() ? 8 : 7;
-  std::vector<std::unique_ptr<Provider>> providers;
+  std::vector<std::unique_ptr<Provider>> providers = cpu::make_product_providers(threads);
   providers.push_back(cpu::make_onednn_provider(threads));
   providers.push_back(cpu::make_highway_provider(threads));
   return new HostDevice(std::move(info), std::move(providers));

@@ -1,6 +1,7 @@
 #include "backends/cpu/threads.h"
 
 #include "knobs/cpu_knobs.h"
+#include "tactics/work.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -9,31 +10,21 @@ namespace {
 constexpr double products_per_element = 16;
 
 /// The size of an elementwise pass that takes as long as `problem`.
-double work_of(const Problem& problem) {
+double size_of_pass(const Problem& problem) {
   const auto outputs = static_cast<double>(element_count(problem.outputs[0].shape));
   if (std::holds_alternative<Gather>(problem.op) || problem.input(0) == nullptr) return outputs;
-  const Shape& first = problem.input(0)->shape;
-  double depth = 0;
-  if (std::holds_alternative<MatMul>(problem.op)) {
-    depth = first.back();
-  } else if (std::holds_alternative<Conv>(problem.op)) {
-    const Shape& weights = problem.input(Conv::w)->shape;
-    depth = element_count(weights) / weights[0];  // NOLINT(bugprone-integer-division): it is exact.
-  } else if (std::holds_alternative<Attention>(problem.op)) {
-    depth = 2.0 * problem.input(Attention::k)->shape[2];
-  }
   double elements = outputs;
   for (const std::optional<Operand>& input : problem.inputs) {
     if (input) elements = std::max(elements, static_cast<double>(element_count(input->shape)));
   }
-  return std::max(elements, outputs * depth / products_per_element);
+  return std::max(elements, work_of(problem).products / products_per_element);
 }
 
 }  // namespace
 
 std::vector<int64_t> threading_choices(const Problem& problem, const LayerKnobs& knobs, Depth depth,
                                        int threads) {
-  const double work = work_of(problem);
+  const double work = size_of_pass(problem);
   const auto threshold = static_cast<double>(*knobs.number(knobs::cpu_thread_threshold));
   const bool threaded = work >= threshold;
   const bool doubtful = threaded ? work < 8 * threshold : depth == Depth::all || 8 * work > threshold;

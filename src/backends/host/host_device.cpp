@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
+#include <utility>
 
 #include "backends/host/generic.h"
 
@@ -29,6 +30,17 @@ class HostReplay final : public Replay {
     }
     const std::chrono::duration<double, std::milli> taken = std::chrono::steady_clock::now() - start;
     return taken.count() / times;
+  }
+
+  std::vector<double> time_each() override {
+    std::vector<double> times(steps_.size());
+    auto last = std::chrono::steady_clock::now();
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      steps_[i]();
+      const auto start = std::exchange(last, std::chrono::steady_clock::now());
+      times[i] = std::chrono::duration<double, std::milli>(last - start).count();
+    }
+    return times;
   }
 
  private:

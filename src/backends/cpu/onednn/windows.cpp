@@ -43,9 +43,7 @@ Shape gaps_of(Shape dilations) {
 }
 
 bool is_pointwise(const Conv& op, const Shape& weights) {
-  return op.groups == 1 && element_count(weights) == weights[0] * weights[1] &&
-         element_count(op.strides) == 1 && std::ranges::max(op.pads_begin) == 0 &&
-         std::ranges::max(op.pads_end) == 0;
+  return is_1x1(op, weights) && element_count(op.strides) == 1;
 }
 
 /// Each pixel of a channels-last 1x1 convolution is a row of a matmul.

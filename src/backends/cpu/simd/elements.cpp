@@ -92,7 +92,7 @@ Map map_of(Fn fn) {
     case Fn::leaky_relu: RIDGELINE_MAP(hn::IfThenElse(a < all(0), a * b, a))
     case Fn::sigmoid: RIDGELINE_MAP(sigmoid(a))
     case Fn::hard_sigmoid: RIDGELINE_MAP(held_to(hn::MulAdd(a, b, c), 0, 1))
-    case Fn::silu: RIDGELINE_MAP(a / (all(1) + exp(hn::Neg(a))))
+    case Fn::silu: RIDGELINE_MAP(silu(a))
     case Fn::hard_swish: RIDGELINE_MAP(a * held_to(hn::MulAdd(a, all(1.F / 6), all(0.5F)), 0, 1))
     case Fn::gelu: RIDGELINE_MAP(gelu(a))
     case Fn::gelu_tanh: RIDGELINE_MAP(gelu_tanh(a))

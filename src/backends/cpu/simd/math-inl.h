@@ -46,6 +46,10 @@ HWY_INLINE V held_to(V x, float low, float high) {
   return hn::IfThenElse(x < all(low), all(low), hn::IfThenElse(x > all(high), all(high), x));
 }
 
+/// The same in two instructions. NaN passes through on x86, whose minimum and maximum give their second
+/// operand.
+HWY_INLINE V between(V x, float low, float high) { return hn::Min(all(high), hn::Max(all(low), x)); }
+
 /// e^x / 2^n, for the whole number n that is nearest to x / ln 2.
 HWY_INLINE V exp_fraction(V x, V n) {
   // ln 2 in two parts, of which the first is short enough for its product with n to be exact.
@@ -113,6 +117,20 @@ HWY_INLINE V tanh(V x) {
 }
 
 HWY_INLINE V sigmoid(V x) { return all(1) / (all(1) + exp(hn::Neg(x))); }
+
+/// x / (1 + 2^t). It needs no subnormal power, and the 1 hides the rounding of t wherever the result is not
+/// tiny.
+HWY_INLINE V silu(V x) {
+  // Adding this rounds to a whole number, and leaves that number's biased exponent in the lowest bits.
+  const V rounder = all(0x1.8p23F + 127);
+  const V t = between(x * all(-std::numbers::log2e_v<float>), -126, 128);
+  const V rounded = t + rounder;
+  const V power = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(integers, rounded)));
+  const V fraction = polynomial(t - (rounded - rounder), 1.F, 0.693147004F, 0.240222424F, 0.0555073358F,
+                                0.00967151299F, 0.00132647273F);
+  return x / hn::MulAdd(fraction, power, all(1));
+}
+
 HWY_INLINE V relu(V x) { return hn::IfThenZeroElse(x < all(0), x); }
 HWY_INLINE V softplus(V x) { return relu(x) + log_near_one(exp(hn::Neg(hn::Abs(x)))); }
 

@@ -29,7 +29,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
         } else if constexpr (requires { recipe_of(op, request); }) {
           return recipe_of(op, request);
         } else {
-          refuse(tactic, "a view runs no kernel");
+          refuse(tactic, "the operator has no kernel for the GPU");
         }
       },
       problem.op);

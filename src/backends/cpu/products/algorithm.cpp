@@ -1,0 +1,50 @@
+#include "backends/cpu/products/algorithm.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace ridgeline::cpu {
+
+void require_plain_floats(const Problem& problem) {
+  for (const std::optional<Operand>& input : problem.inputs) {
+    if (!input) continue;
+    if (input->type != DType::f32 || problem.outputs[0].type != DType::f32)
+      throw UserError("it takes only f32");
+    if (element_count(input->shape) == 0) throw UserError("an input is empty");
+    if (input->shape.size() == 1 && !is_row_major(input->shape, input->layout))
+      throw UserError("its bias is strided");
+  }
+  if (!problem.input(Conv::w)->constant) throw UserError("it takes only constant weights");
+}
+
+void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs) {
+  const auto suits = [](const Operand* image) {
+    return image == nullptr || is_channels_last(image->shape, image->layout);
+  };
+  if (!suits(problem.outputs.data()) ||
+      !std::ranges::all_of(inputs, [&](size_t index) { return suits(problem.input(index)); })) {
+    throw UserError("it takes only images with the channels last");
+  }
+}
+
+void require_chosen(const LayerKnobs& knobs, const Knob& provider_knob, Depth depth) {
+  if (depth == Depth::likely && knobs.get(provider_knob) == "onednn")
+    throw UserError("the route has -{}=onednn", provider_knob.name);
+}
+
+Tensor zero_floats(int64_t count) {
+  Tensor zeros(DType::f32, {count});
+  std::ranges::fill(zeros.elements<float>(), 0.F);
+  return zeros;
+}
+
+std::vector<Settings> distinct(Settings first, const std::vector<Settings>& others) {
+  std::vector all{std::move(first)};
+  for (const Settings& other : others) {
+    if (std::ranges::count(all, other) == 0) all.push_back(other);
+  }
+  return all;
+}
+
+}  // namespace ridgeline::cpu

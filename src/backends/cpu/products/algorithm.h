@@ -1,0 +1,49 @@
+#pragma once
+
+#include "backends/cpu/staging.h"
+
+// Our own convolutions and matmuls. They take FP32, constant weights, and images with the channels last.
+
+namespace ridgeline::cpu {
+
+using Settings = decltype(Tactic::settings);
+
+/// A provider, but for what all of these share: the setting `threaded`, and the workspace limit.
+struct Algorithm {
+  std::string_view name;
+  /// For people.
+  const char* description;
+  /// The other settings that are worth offering, the likely fastest first. These throw UserError, with the
+  /// reason, for a problem that they cannot take.
+  std::vector<Settings> (*settings)(const Problem& problem, const LayerKnobs& knobs, Depth depth);
+  KernelPointer (*make)(const Problem& problem, const Tactic& tactic, int threads);
+};
+
+extern const Algorithm winograd_algorithm;
+extern const Algorithm panels_algorithm;
+extern const Algorithm depthwise_algorithm;
+
+/// Throws UserError unless all operands are f32 and not empty, input 1 is constant, and any bias is dense.
+void require_plain_floats(const Problem& problem);
+/// Throws UserError unless the output and those of `inputs` that are there have their channels last.
+void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs);
+/// Throws UserError if the route gives the layer to oneDNN. `Depth::all` takes no heed, so that a pin still
+/// holds.
+void require_chosen(const LayerKnobs& knobs, const Knob& provider_knob, Depth depth);
+
+/// For packed weights, whose padding must be finite.
+Tensor zero_floats(int64_t count);
+
+/// Null for an input that is left out.
+inline const float* floats_of(const Arguments& arguments, size_t input) {
+  return input < arguments.inputs.size() ? static_cast<const float*>(arguments.inputs[input]) : nullptr;
+}
+/// Null stays null.
+inline const float* shifted(const float* first, int64_t count) {
+  return first != nullptr ? first + count : nullptr;
+}
+
+/// `first`, and then those of `others` that differ from all before.
+std::vector<Settings> distinct(Settings first, const std::vector<Settings>& others);
+
+}  // namespace ridgeline::cpu

@@ -1,0 +1,210 @@
+// Matmuls by a constant matrix, and 1x1 convolutions, whose pixels are the rows of one.
+
+#include <cmath>
+
+#include "backends/cpu/products/algorithm.h"
+#include "backends/cpu/products/panels.h"
+#include "backends/cpu/settings.h"
+#include "backends/cpu/threads.h"
+#include "base/error.h"
+#include "knobs/cpu_knobs.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+/// Rows of a that lie evenly, in runs: a strided convolution has one for each row of its output.
+struct Geometry {
+  int64_t rows = 0, depth = 0, columns = 0;
+  int64_t a_stride = 0;
+  int64_t run_rows = 0, run_stride = 0;
+  /// The runs that make up an item of the batch, and the distance between those.
+  int64_t item_runs = 1, item_stride = 0;
+  /// Whether the weights hold each column together.
+  bool transposed = false;
+  bool gated = false;
+  Activation activation;
+};
+
+Geometry matmul_geometry(const MatMul& op, const Problem& problem) {
+  const Operand& a = *problem.input(MatMul::a);
+  const Operand& c = problem.outputs[0];
+  const Operand* residual = problem.input(MatMul::residual);
+  if (problem.input(MatMul::b)->shape.size() != 2) throw UserError("it takes only one matrix of weights");
+  if (!is_row_major(c.shape, c.layout) ||
+      (residual != nullptr && (residual->shape != c.shape || !is_row_major(c.shape, residual->layout)))) {
+    throw UserError("it takes only a row-major output, and a residual like it");
+  }
+  Geometry geometry{
+      .rows = 1, .depth = a.shape.back(), .columns = c.shape.back(), .activation = op.activation};
+  bool even = geometry.depth == 1 || a.layout.strides.back() == 1;
+  for (size_t axis = a.shape.size() - 1; axis-- > 0;) {
+    if (a.shape[axis] == 1) continue;
+    if (geometry.rows == 1) geometry.a_stride = a.layout.strides[axis];
+    even = even && a.layout.strides[axis] == geometry.rows * geometry.a_stride;
+    geometry.rows *= a.shape[axis];
+  }
+  if (!even) throw UserError("it takes only dense rows that lie evenly");
+  geometry.run_rows = geometry.rows;
+  return geometry;
+}
+
+Geometry image_geometry(const Problem& problem, const Activation& activation, const Shape& strides) {
+  const Shape& x = problem.input(Conv::x)->shape;
+  const Shape& y = problem.outputs[0].shape;
+  const int64_t rows = element_count(y) / y[1];
+  Geometry geometry{rows, x[1], y[1], x[1], rows};
+  geometry.transposed = true;
+  geometry.activation = activation;
+  geometry.item_stride = element_count(x) / x[0];
+  if (element_count(strides) > 1) {
+    if (x.size() != 4) throw UserError("it takes strides only in two dimensions");
+    geometry.a_stride = strides[1] * x[1];
+    geometry.run_rows = y[3];
+    geometry.run_stride = strides[0] * x[3] * x[1];
+    geometry.item_runs = y[2];
+  }
+  require_channels_last(problem, {Conv::x, Conv::residual});
+  return geometry;
+}
+
+Geometry geometry_of(const Problem& problem) {
+  const auto* conv = std::get_if<Conv>(&problem.op);
+  const auto* matmul = std::get_if<MatMul>(&problem.op);
+  const auto* gated = std::get_if<GatedConv>(&problem.op);
+  if (matmul == nullptr && gated == nullptr &&
+      (conv == nullptr || !is_1x1(*conv, problem.input(Conv::w)->shape))) {
+    throw UserError("it takes only matmuls and 1x1 convolutions");
+  }
+  require_plain_floats(problem);
+  if (matmul != nullptr) return matmul_geometry(*matmul, problem);
+  if (conv != nullptr) return image_geometry(problem, conv->activation, conv->strides);
+  require_channels_last(problem, {GatedConv::gate});
+  Geometry geometry = image_geometry(problem, gated->activation, {});
+  geometry.run_rows /= problem.outputs[0].shape[0];
+  geometry.gated = true;
+  return geometry;
+}
+
+class PanelKernel final : public HostKernel {
+ public:
+  PanelKernel(const Geometry& geometry, int64_t chunk, bool by_rows, int threads)
+      : geometry_(geometry),
+        panels_(geometry.depth, geometry.columns),
+        chunk_(ceil_div(geometry.run_rows, ceil_div(geometry.run_rows, chunk))),
+        threads_(threads),
+        column_teams_(by_rows ? 1 : best_column_teams()) {}
+
+  int64_t workspace_bytes() const override { return threads_ * scratch_floats() * int64_t{sizeof(float)}; }
+
+  std::string packing(size_t input) const override {
+    return input == Conv::w ? panels_.name() + (geometry_.transposed ? " from columns" : "") : "";
+  }
+  Tensor pack(size_t /*input*/, const Tensor& constant) const override {
+    Tensor packed = zero_floats(panels_.floats());
+    panels_.pack(packed.elements<float>().data(), constant.elements<float>().data(),
+                 geometry_.transposed ? 1 : geometry_.columns, geometry_.transposed ? geometry_.depth : 1);
+    return packed;
+  }
+
+  void run(const Arguments& arguments) const override {
+    const int64_t row_teams = threads_ / column_teams_;
+    parallel_ranges(threads_, threads_, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t task = begin; task < end; ++task) {
+        const auto share = [](int64_t count, int64_t team, int64_t teams) {
+          return Range{count * team / teams, count * (team + 1) / teams};
+        };
+        multiply(arguments, share(geometry_.rows, task / column_teams_, row_teams),
+                 share(panels_.count(), task % column_teams_, column_teams_),
+                 static_cast<float*>(arguments.workspace) + thread * scratch_floats());
+      }
+    });
+  }
+
+ private:
+  struct Range {
+    int64_t begin, end;
+  };
+
+  int64_t scratch_floats() const { return geometry_.gated ? round_up(chunk_ * geometry_.depth, 16) : 0; }
+
+  /// Threads that split the rows each fetch all the weights, and those that split the columns all of a.
+  int64_t best_column_teams() const {
+    // A fetch costs about as much as this many multiplications.
+    constexpr double fetch = 16;
+    int64_t best = 1;
+    double least = INFINITY;
+    for (int64_t teams = 1; teams <= threads_; ++teams) {
+      if (threads_ % teams != 0) continue;
+      const double rows = ceil_div(geometry_.rows, threads_ / teams);
+      const double columns = std::min(geometry_.columns, ceil_div(panels_.count(), teams) * panels_.width());
+      if (const double cost = rows * columns + fetch * (rows + columns); cost < least) {
+        least = cost;
+        best = teams;
+      }
+    }
+    return best;
+  }
+
+  void multiply(const Arguments& arguments, Range rows, Range panels, float* scratch) const {
+    if (panels.begin == panels.end) return;
+    const Geometry& g = geometry_;
+    const int64_t column = panels_.first_column(panels.begin);
+    for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
+      const int64_t run = row / g.run_rows, item = run / g.item_runs;
+      const int64_t left = std::min(rows.end, (run + 1) * g.run_rows) - row;
+      count = ceil_div(left, ceil_div(left, chunk_));
+      const float* a = floats_of(arguments, Conv::x) + item * g.item_stride +
+                       run % g.item_runs * g.run_stride + row % g.run_rows * g.a_stride;
+      if (g.gated) {
+        routines_.scale_rows(scratch, a, floats_of(arguments, GatedConv::gate) + item * g.depth, count,
+                             g.depth);
+        a = scratch;
+      }
+      const int64_t corner = row * g.columns + column;
+      panels_.multiply({.c = static_cast<float*>(arguments.outputs[0]) + corner,
+                        .a = a,
+                        .panel = floats_of(arguments, Conv::w),
+                        .rows = count,
+                        .c_stride = g.columns,
+                        .a_stride = g.a_stride,
+                        .bias = shifted(floats_of(arguments, Conv::bias), column),
+                        .addend = shifted(floats_of(arguments, Conv::residual), corner),
+                        .activation = g.activation},
+                       panels.begin, panels.end);
+    }
+  }
+
+  const PanelRoutines& routines_ = panel_routines();
+  Geometry geometry_;
+  Panels panels_;
+  /// The most rows that meet all the weights together.
+  int64_t chunk_;
+  int threads_;
+  int64_t column_teams_;
+};
+
+std::vector<Settings> settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
+  const Geometry geometry = geometry_of(problem);
+  if (!geometry.gated) require_chosen(knobs, knobs::cpu_matmul_provider, depth);
+  const auto with = [&](int64_t rows, bool by_rows = false) {
+    Settings result{{"rows", std::min(rows, geometry.run_rows)}};
+    if (by_rows) result["by_rows"] = 1;
+    return result;
+  };
+  const int64_t rows = *knobs.number(knobs::cpu_matmul_rows);
+  std::vector others{with(rows, geometry.rows > 1), with(48)};
+  if (depth == Depth::all) others.insert(others.end(), {with(12), with(144), with(384)});
+  return distinct(with(rows), others);
+}
+
+KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
+  check_setting_names(tactic, {"threaded", "rows", "by_rows"});
+  return std::make_shared<PanelKernel>(geometry_of(problem), checked_setting(tactic, "rows", 144, 1, 4096),
+                                       checked_flag(tactic, "by_rows"), threads);
+}
+
+}  // namespace
+
+const Algorithm panels_algorithm{"panels", "register blocks on packed, prefetched weights", settings, make};
+
+}  // namespace ridgeline::cpu

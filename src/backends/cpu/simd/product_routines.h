@@ -1,0 +1,74 @@
+#pragma once
+
+#include "ir/pointwise.h"
+
+// The inner loops of the kernels in ../products. Images have their channels last, and strides count floats.
+
+namespace ridgeline::cpu {
+
+/// c = activation(a @ panel + [bias] + [addend]). The addend has c's stride, and may be c.
+struct PanelProduct {
+  float* c;
+  const float* a;
+  /// `depth` rows, each of `columns` rounded up to whole vectors. What follows it is prefetched.
+  const float* panel;
+  int64_t rows, columns, depth, c_stride, a_stride;
+  const float* bias = nullptr;
+  const float* addend = nullptr;
+  Activation activation;
+};
+
+struct PanelRoutines {
+  /// The floats in a vector, and the vectors in the widest panel.
+  int64_t vector_floats, panel_vectors;
+  void (*multiply)(const PanelProduct& product);
+  /// Dense rows, each multiplied by `factors`.
+  void (*scale_rows)(float* to, const float* from, const float* factors, int64_t rows, int64_t columns);
+};
+const PanelRoutines& panel_routines();
+
+inline constexpr int smallest_tile = 2;
+inline constexpr int largest_tile = 4;
+
+/// Where a tile's outputs go.
+struct TileOutput {
+  float* out;
+  const float* residual;
+  const float* bias;
+  /// Of each pixel in `out` and `residual`, row by row. It is negative past the image's edge.
+  const int64_t* offsets;
+  int64_t channels;
+  Activation activation;
+};
+
+/// Winograd's transforms for one size of tile. A transformed tile has one row of channels in each plane.
+struct TileRoutines {
+  /// `pixels` has the tile's inputs, row by row. There are at least `lanes` channels.
+  void (*spread)(float* planes, int64_t plane_stride, const float* const* pixels, int64_t channels);
+  /// It reads whole vectors from the planes.
+  void (*gather)(const float* planes, int64_t plane_stride, const TileOutput& output);
+};
+const TileRoutines& tile_routines(int64_t tile);
+
+/// One output row of a depthwise convolution, for at least `lanes` channels.
+struct DepthwiseRow {
+  float* out;
+  /// These may be null. The residual lies as the output does. The outputs of each channel are added to
+  /// `totals`.
+  const float* residual;
+  const float* bias;
+  float* totals;
+  /// Of the first of the `tap_rows` rows of taps that lie inside the image. Weights lie as the pixels of an
+  /// output.
+  const float* x;
+  const float* weights;
+  int64_t tap_rows, tap_row_stride;
+  int64_t channels, x_stride, out_stride;
+  int64_t input_width, output_width, pad, dilation;
+  Activation activation;
+};
+using DepthwiseRoutine = void (*)(const DepthwiseRow& row);
+/// Null unless `taps` is 3, 5 or 7 and `stride` 1 or 2. With a stride of 2 it takes no dilation.
+DepthwiseRoutine depthwise_routine(int64_t taps, int64_t stride);
+
+}  // namespace ridgeline::cpu
