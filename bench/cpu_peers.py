@@ -32,9 +32,15 @@ def openvino_fp32(model: Path, threads: int) -> Peer:
     import openvino
 
     # Left to itself it computes in BF16 where the processor has that.
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads}
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+    }
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
-    return Peer(lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0], openvino.__version__)
+    return Peer(
+        lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0], openvino.__version__
+    )
 
 
 CPU_PEERS = {"onnxruntime_fp32": onnxruntime_fp32, "openvino_fp32": openvino_fp32}

@@ -114,8 +114,14 @@ class Measurement:
             medians, minima = ([times[name] for times in rounds] for name in ("median", "min"))
             return {"ms": round(statistics.median(medians), 4), "min_ms": round(min(minima), 4)}
 
-        ours, *theirs = zip(*([self.latency(), *map(turn, peers.values())] for _ in range(ROUNDS)), strict=True)
+        ours, *theirs = zip(
+            *([self.latency(), *map(turn, peers.values())] for _ in range(ROUNDS)), strict=True
+        )
         row = {"ridgeline": overall(ours)}
         for (name, peer), rounds in zip(peers.items(), theirs, strict=True):
-            row[name] = {**overall(rounds), "error": self.workload.loss(peer.run(inputs)), "version": peer.version}
+            row[name] = {
+                **overall(rounds),
+                "error": self.workload.loss(peer.run(inputs)),
+                "version": peer.version,
+            }
         return row

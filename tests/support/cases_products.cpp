@@ -152,6 +152,8 @@ void add_block_cases(CaseTable& t) {
   t.add("residual", GatedConv{},
         {last({3, 72, 5, 7}), filters({24, 72, 1, 1}), bias(24), last({3, 24, 5, 7}), in({3, 72, 1, 1})},
         {to_last});
+  t.add("many_pixels", GatedConv{relu},
+        {last({3, 530, 9, 8}), filters({21, 530, 1, 1}), bias(21), absent(), in({3, 530, 1, 1})}, {to_last});
   t.add("deep_odd_channels", GatedConv{silu},
         {last({1, 601, 13, 15}), filters({83, 601, 1, 1}), absent(), absent(), in({1, 601, 1, 1})},
         {to_last});

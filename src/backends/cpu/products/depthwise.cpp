@@ -197,7 +197,9 @@ class DepthwiseKernel final : public HostKernel {
                    .output_width = g_.y[3],
                    .pad = conv.pads_begin[1],
                    .dilation = conv.dilations[1],
-                   .activation = conv.activation});
+                   .activation = conv.activation,
+                   .x_ahead = g_.expands ? 0 : conv.strides[0] * row_floats,
+                   .out_ahead = g_.y[3] * channels_});
     }
   }
 

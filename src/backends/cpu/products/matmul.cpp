@@ -5,6 +5,7 @@
 #include "backends/cpu/products/algorithm.h"
 #include "backends/cpu/products/panels.h"
 #include "backends/cpu/settings.h"
+#include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
 #include "knobs/cpu_knobs.h"
@@ -125,7 +126,15 @@ class PanelKernel final : public HostKernel {
     int64_t begin, end;
   };
 
-  int64_t scratch_floats() const { return geometry_.gated ? round_up(chunk_ * geometry_.depth, 16) : 0; }
+  /// A gate multiplies whichever is much the smaller: a thread's rows of an item, or the weights.
+  bool gates_weights() const {
+    return geometry_.gated &&
+           std::min(geometry_.run_rows, geometry_.rows / threads_) >= 2 * geometry_.columns;
+  }
+  int64_t scratch_floats() const {
+    return geometry_.gated ? round_up(gates_weights() ? panels_.floats() : chunk_ * geometry_.depth, lanes)
+                           : 0;
+  }
 
   /// Threads that split the rows each fetch all the weights, and those that split the columns all of a.
   int64_t best_column_teams() const {
@@ -155,15 +164,18 @@ class PanelKernel final : public HostKernel {
       count = ceil_div(left, ceil_div(left, chunk_));
       const float* a = floats_of(arguments, Conv::x) + item * g.item_stride +
                        run % g.item_runs * g.run_stride + row % g.run_rows * g.a_stride;
-      if (g.gated) {
-        routines_.scale_rows(scratch, a, floats_of(arguments, GatedConv::gate) + item * g.depth, count,
-                             g.depth);
+      const float* gate = shifted(floats_of(arguments, GatedConv::gate), item * g.depth);
+      if (gates_weights()) {
+        if (row == rows.begin || row % g.run_rows == 0)
+          panels_.scale(scratch, floats_of(arguments, Conv::w), gate);
+      } else if (g.gated) {
+        routines_.scale_columns(scratch, a, gate, count, g.depth);
         a = scratch;
       }
       const int64_t corner = row * g.columns + column;
       panels_.multiply({.c = static_cast<float*>(arguments.outputs[0]) + corner,
                         .a = a,
-                        .panel = floats_of(arguments, Conv::w),
+                        .panel = gates_weights() ? scratch : floats_of(arguments, Conv::w),
                         .rows = count,
                         .c_stride = g.columns,
                         .a_stride = g.a_stride,

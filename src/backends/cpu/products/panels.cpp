@@ -6,6 +6,7 @@ namespace ridgeline::cpu {
 namespace {
 
 constexpr int64_t deepest_part = 512;
+constexpr int64_t cached_floats = 16384;
 
 /// The size of the fewest equal parts of `whole` that are each at most `most`.
 int64_t even_part(int64_t whole, int64_t most) { return ceil_div(whole, ceil_div(whole, most)); }
@@ -36,6 +37,15 @@ void Panels::pack(float* to, const float* from, int64_t depth_stride, int64_t co
   }
 }
 
+void Panels::scale(float* to, const float* from, const float* factors) const {
+  for (int64_t top = 0, done = 0; top < depth_; top += part_) {
+    const int64_t rows = std::min(part_, depth_ - top);
+    for (int64_t panel = 0; panel < count(); done += rows * padded_columns_of(panel++)) {
+      routines_.scale_rows(to + done, from + done, factors + top, rows, padded_columns_of(panel));
+    }
+  }
+}
+
 void Panels::multiply(const PanelProduct& whole, int64_t begin, int64_t end) const {
   const int64_t padded_columns = floats() / depth_;
   PanelProduct part = whole;
@@ -50,6 +60,13 @@ void Panels::multiply(const PanelProduct& whole, int64_t begin, int64_t end) con
       part.columns = columns_of(panel);
       part.bias = top == 0 && whole.bias != nullptr ? whole.bias + column : nullptr;
       part.addend = top > 0 ? part.c : whole.addend != nullptr ? whole.addend + column : nullptr;
+      if (floats() <= cached_floats) {
+        part.ahead_floats = whole.rows * whole.a_stride / (end - begin);
+        part.ahead = whole.a + whole.rows * whole.a_stride + (panel - begin) * part.ahead_floats;
+      } else {
+        part.ahead_floats = part.depth * padded_columns_of(panel);
+        part.ahead = part.panel + part.ahead_floats;
+      }
       routines_.multiply(part);
     }
   }

@@ -32,8 +32,12 @@ class Panels {
   /// `to` holds zeros, and element (k, n) is from[k * depth_stride + n * column_stride].
   void pack(float* to, const float* from, int64_t depth_stride, int64_t column_stride) const;
 
+  /// The packed matrix `from`, with row k multiplied by factors[k].
+  void scale(float* to, const float* from, const float* factors) const;
+
   /// `whole` for the panels from `begin` to `end`. Its `panel` is the packed matrix, its other pointers are
-  /// at the first of those panels' columns, and its `columns` and `depth` are not read.
+  /// at the first of those panels' columns, and its `columns` and `depth` are not read. It prefetches the
+  /// rows that follow a's, or if the weights are too large to stay in the cache, each next panel.
   void multiply(const PanelProduct& whole, int64_t begin, int64_t end) const;
 
  private:

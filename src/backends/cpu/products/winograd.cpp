@@ -203,9 +203,17 @@ class WinogradKernel final : public HostKernel {
     const auto& [items, inputs, outputs, down, across, activation] = geometry_;
     const int64_t column = panels_.first_column(panel), width = panels_.padded_columns_of(panel);
     const float* weights = floats_of(arguments, Conv::w) + column * inputs * planes_;
-    for (int64_t plane = 0; plane < planes_; ++plane) {
-      routines_.multiply({products + plane * product_plane(), spread_inputs + plane * input_plane(),
-                          weights + plane * inputs * width, count, width, inputs, width, row_floats_});
+    for (int64_t plane = 0; plane < planes_; ++plane, weights += inputs * width) {
+      routines_.multiply({.c = products + plane * product_plane(),
+                          .a = spread_inputs + plane * input_plane(),
+                          .panel = weights,
+                          .rows = count,
+                          .columns = width,
+                          .depth = inputs,
+                          .c_stride = width,
+                          .a_stride = row_floats_,
+                          .ahead = weights + inputs * width,
+                          .ahead_floats = inputs * width});
     }
     int64_t offsets[most_planes];
     const TileOutput output{static_cast<float*>(arguments.outputs[0]) + column,
@@ -246,7 +254,7 @@ class WinogradKernel final : public HostKernel {
 /// In multiplications for each pair of an input and an output channel. A tile of 0 is the direct algorithm.
 /// In a whole model the weights come from memory, which timing the layer alone does not show.
 double cost_of(const Geometry& geometry, int64_t tile) {
-  constexpr double weight_fetch = 18, transform = 20;
+  constexpr double weight_fetch = 14, transform = 24;
   if (tile == 0) {
     const auto products = static_cast<double>(geometry.items * geometry.down.taps() * geometry.across.taps());
     return std::hypot(products, 9 * weight_fetch);

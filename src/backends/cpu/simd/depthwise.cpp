@@ -42,6 +42,7 @@ HWY_NOINLINE void convolve_pixels(const DepthwiseRow& given, int64_t first, int6
       for (int i = 0; i < span; ++i, offset += x_step) {
         if (HWY_UNLIKELY((inside >> i & 1) == 0)) continue;
         const V x = get(row.x + offset);
+        if (i < pixels * stride) __builtin_prefetch(row.x + offset + row.x_ahead, 0, 2);
 #pragma GCC unroll 8
         for (int p = 0; p < pixels; ++p) {
           const int t = i - p * stride;
@@ -54,6 +55,7 @@ HWY_NOINLINE void convolve_pixels(const DepthwiseRow& given, int64_t first, int6
     for (int p = 0; p < pixels; ++p, offset += out_step) {
       if (HWY_UNLIKELY(p >= count)) break;
       if (row.residual != nullptr) sums[p] += get(row.residual + offset);
+      __builtin_prefetch(row.out + offset + row.out_ahead, 1, 2);
       put(row.out + offset, clamp.applies ? clamp(sums[p]) : sums[p]);
     }
   }

@@ -81,9 +81,7 @@ void multiply_rows(const PanelProduct& product, std::integer_sequence<int, heigh
   static constexpr std::array by_height{multiply_block<heights + 1, vectors>...};
   const int64_t blocks = ceil_div(product.rows, tallest(vectors));
   const int64_t shortest = product.rows / blocks, taller = product.rows % blocks;
-  // Weights that come from memory arrive while the panel before them is in use.
-  Ahead ahead{product.panel + product.depth * vectors * width,
-              std::min(line_floats, ceil_div(vectors * width, blocks))};
+  Ahead ahead{product.ahead, std::min(line_floats, ceil_div(product.ahead_floats, blocks * product.depth))};
   const bool own_pass = needs_own_pass(product.activation);
   for (int64_t block = 0, row = 0; block < blocks; ++block, ahead.next += ahead.pace * product.depth) {
     const int64_t rows = shortest + (block < taller ? 1 : 0);
@@ -104,7 +102,7 @@ void multiply(const PanelProduct& product) {
   multiply_rows<vectors>(product, std::make_integer_sequence<int, tallest(vectors)>());
 }
 
-void scale_rows(float* to, const float* from, const float* factors, int64_t rows, int64_t columns) {
+void scale_columns(float* to, const float* from, const float* factors, int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; ++r, to += columns, from += columns) {
     for (int64_t c = 0; c < columns; c += width) {
       put_some(to + c, get_some(from + c, columns - c) * get_some(factors + c, columns - c), columns - c);
@@ -112,8 +110,15 @@ void scale_rows(float* to, const float* from, const float* factors, int64_t rows
   }
 }
 
+void scale_rows(float* to, const float* from, const float* factors, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r, to += columns, from += columns) {
+    for (int64_t c = 0; c < columns; c += width)
+      put_some(to + c, get_some(from + c, columns - c) * all(factors[r]), columns - c);
+  }
+}
+
 const PanelRoutines* routines() {
-  static constexpr PanelRoutines table{width, widest, multiply<>, scale_rows};
+  static constexpr PanelRoutines table{width, widest, multiply<>, scale_columns, scale_rows};
   return &table;
 }
 

@@ -10,19 +10,23 @@ namespace ridgeline::cpu {
 struct PanelProduct {
   float* c;
   const float* a;
-  /// `depth` rows, each of `columns` rounded up to whole vectors. What follows it is prefetched.
+  /// `depth` rows, each of `columns` rounded up to whole vectors.
   const float* panel;
   int64_t rows, columns, depth, c_stride, a_stride;
   const float* bias = nullptr;
   const float* addend = nullptr;
   Activation activation;
+  /// What will be read next. It is prefetched meanwhile, a line for each step of the depth at most.
+  const float* ahead = nullptr;
+  int64_t ahead_floats = 0;
 };
 
 struct PanelRoutines {
   /// The floats in a vector, and the vectors in the widest panel.
   int64_t vector_floats, panel_vectors;
   void (*multiply)(const PanelProduct& product);
-  /// Dense rows, each multiplied by `factors`.
+  /// These multiply a dense matrix by a factor for each column, and for each row.
+  void (*scale_columns)(float* to, const float* from, const float* factors, int64_t rows, int64_t columns);
   void (*scale_rows)(float* to, const float* from, const float* factors, int64_t rows, int64_t columns);
 };
 const PanelRoutines& panel_routines();
@@ -66,6 +70,8 @@ struct DepthwiseRow {
   int64_t channels, x_stride, out_stride;
   int64_t input_width, output_width, pad, dilation;
   Activation activation;
+  /// How far after this row's last inputs, and its outputs, lie those that are to be prefetched.
+  int64_t x_ahead, out_ahead;
 };
 using DepthwiseRoutine = void (*)(const DepthwiseRow& row);
 /// Null unless `taps` is 3, 5 or 7 and `stride` 1 or 2. With a stride of 2 it takes no dilation.
