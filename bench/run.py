@@ -3,7 +3,8 @@
 
 Each workload is built, tuned on four samples from empty caches, checked on a fifth, timed, and
 rebuilt from its plan. The peers are PyTorch on cuda and ONNX Runtime and OpenVINO on cpu. Each
-finished phase adds a line to the results file, and the same command again goes on with the workloads that are left.
+finished phase adds a line to the results file, and the same command again goes on with the workloads
+that are left.
 
 The exit code is 1 if a step failed, a held-out loss passed the tolerance or a plan did not rebuild.
 """

@@ -193,7 +193,8 @@ def test_random_inputs_are_warned_of(job, ridgeline):
 
 
 def test_what_libraries_print_stays_out_of_the_results(job, ridgeline):
-    result = ridgeline(*job.arguments(ONE, "--json"), env={"ONEDNN_VERBOSE": "profile_create"})
+    through_onednn = "--routes=-cpu_matmul_provider=onednn"
+    result = ridgeline(*job.arguments(through_onednn, "--json"), env={"ONEDNN_VERBOSE": "profile_create"})
     assert "onednn_verbose" in result.stderr
     assert result.json["excluded"] == {}
 
