@@ -16,18 +16,9 @@ SIDE = 224
 TOKENS = 64
 
 
-def resnet18(model: Path, count: int) -> list[Sample]:
-    """timm's ResNet-18, and seeded square crops of photographs."""
-    import torch
-    import torchvision
-    from huggingface_hub import hf_hub_download
+def crops(count: int) -> list[Sample]:
+    """Seeded square crops of photographs."""
     from PIL import Image
-    from safetensors.torch import load_file
-
-    if not model.exists():
-        net = torchvision.models.resnet18().eval()
-        net.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-        torch.onnx.export(net, (torch.zeros(1, 3, SIDE, SIDE),), model, input_names=["image"], dynamo=False)
 
     photographs = [
         Image.open(str(resources.files("skimage") / "data" / name)).convert("RGB") for name in PHOTOGRAPHS
@@ -44,8 +35,29 @@ def resnet18(model: Path, count: int) -> list[Sample]:
     return samples
 
 
+def sentences(count: int) -> list[str]:
+    """A seeded choice from the language reference that comes with Python."""
+    text = " ".join(" ".join(topics.values()).split())
+    found = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z ,]{40,250}\.(?= )", text)))
+    return [str(sentence) for sentence in np.random.default_rng(0).choice(found, count, replace=False)]
+
+
+def resnet18(model: Path, count: int) -> list[Sample]:
+    """timm's ResNet-18."""
+    import torch
+    import torchvision
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    if not model.exists():
+        net = torchvision.models.resnet18().eval()
+        net.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
+        torch.onnx.export(net, (torch.zeros(1, 3, SIDE, SIDE),), model, input_names=["image"], dynamo=False)
+    return crops(count)
+
+
 def minilm(model: Path, count: int) -> list[Sample]:
-    """all-MiniLM-L6-v2, and sentences from the language reference that comes with Python."""
+    """all-MiniLM-L6-v2."""
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
@@ -55,16 +67,13 @@ def minilm(model: Path, count: int) -> list[Sample]:
     tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
     tokenizer.enable_truncation(TOKENS)
     tokenizer.enable_padding(length=TOKENS)
-    text = " ".join(" ".join(topics.values()).split())
-    sentences = sorted(set(re.findall(r"(?<=\. )[A-Z][a-z ,]{40,250}\.(?= )", text)))
-    chosen = np.random.default_rng(0).choice(sentences, count, replace=False)
     return [
         {
             "input_ids": np.array([tokens.ids], np.int64),
             "attention_mask": np.array([tokens.attention_mask], np.int64),
             "token_type_ids": np.array([tokens.type_ids], np.int64),
         }
-        for tokens in tokenizer.encode_batch([str(sentence) for sentence in chosen])
+        for tokens in tokenizer.encode_batch(sentences(count))
     ]
 
 

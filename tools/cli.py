@@ -20,6 +20,14 @@ To bundle an existing build as it is, installing and compiling nothing:
     ./dev bundle --build build --toolchain PREFIX --without-cpu --tests --out DIR
 """
 
+# The commands that run a script of bench/, and the pins that each needs.
+SCRIPTS = {
+    "bench": ("run.py", "bench"),
+    "frontier": ("frontier.py", "bench"),
+    "models": ("models.py", "bench"),
+    "conformance": ("conformance.py", "python"),
+}
+
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
@@ -63,6 +71,9 @@ def make_parser() -> argparse.ArgumentParser:
     details = "Builds, installs PyTorch, and runs bench/run.py with all other arguments. See its --help."
     add("bench", "tune the benchmark workloads and time the peers", details)
     add("frontier", "tune pretrained models at several tolerances", details.replace("run.py", "frontier.py"))
+    add("models", "build, check and tune real models", details.replace("run.py", "models.py"))
+    details = "Builds, and runs bench/conformance.py with all other arguments. See its --help."
+    add("conformance", "run ONNX's own node tests", details)
     return parser
 
 
@@ -89,17 +100,17 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
             say(build.describe_back_ends())
             flags = ["--budget", args.budget, *(["--device", args.device] if args.device else [])]
             return subprocess.call([deps.python(), "-m", "tools.demo", *flags], cwd=ROOT)
-        case "bench" | "frontier":
+        case _:
             build.build(replace(options, tests=False))
-            script = "run.py" if args.command == "bench" else "frontier.py"
-            return subprocess.call([deps.python("bench"), ROOT / "bench" / script, *others])
+            script, packages = SCRIPTS[args.command]
+            return subprocess.call([deps.python(packages), ROOT / "bench" / script, *others])
     return 0
 
 
 def main() -> int:
     parser = make_parser()
     args, others = parser.parse_known_args()
-    if others and args.command not in ("bench", "frontier"):
+    if others and args.command not in SCRIPTS:
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     if args.command == "bundle" and args.toolchain and not args.build:
         parser.error("--toolchain needs --build")

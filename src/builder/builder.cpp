@@ -87,10 +87,14 @@ struct Builder::State {
   }
 };
 
-Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options) {
-  TimingCache cache(options.timing_cache, device->info());
-  state_ = std::make_unique<State>(std::make_shared<Runtime>(std::move(device), options.threads),
-                                   std::move(graph), model, options.constraints, std::move(cache));
+Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options)
+    : Builder(std::make_shared<Runtime>(std::move(device), options.threads), std::move(graph), model,
+              options) {}
+
+Builder::Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuildOptions& options) {
+  TimingCache cache(options.timing_cache, runtime->device().info());
+  state_ = std::make_unique<State>(std::move(runtime), std::move(graph), model, options.constraints,
+                                   std::move(cache));
 }
 
 Builder::Builder(Builder&&) noexcept = default;
@@ -183,8 +187,10 @@ Plan Builder::adopt(const Plan& plan) {
   return adopted;
 }
 
+Graph lowered_graph(const Graph& graph, const Plan& plan) { return lower_for(graph, plan).graph; }
+
 void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan) {
-  write_engine(file, lower_for(graph, plan).graph, plan);
+  write_engine(file, lowered_graph(graph, plan), plan);
 }
 
 void check_glob(const Graph& graph, std::string_view glob) {

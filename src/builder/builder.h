@@ -23,6 +23,8 @@ class Builder {
  public:
   /// `graph` is as imported, and `model` is the hash of the model that it came from.
   Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options = {});
+  /// It shares the runtime's kernels and weights with the other builders on it.
+  Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuildOptions& options);
   Builder(Builder&&) noexcept;
   ~Builder();
 
@@ -52,6 +54,9 @@ class Builder {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// The graph that `plan` runs, from the imported one. It needs no device.
+Graph lowered_graph(const Graph& graph, const Plan& plan);
 
 /// Writes the engine file of `plan`, which was made for the imported graph `graph`. It needs no device, and
 /// the bytes depend on nothing else. The caller commits `file`.

@@ -5,6 +5,7 @@
 #include "accuracy/held_out.h"
 #include "builder/calibration.h"
 #include "knobs/fitting_knobs.h"
+#include "knobs/graph_knobs.h"
 
 namespace ridgeline {
 namespace {
@@ -47,10 +48,11 @@ Calibration& Fitter::calibration() {
 }
 
 const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& findings) {
-  std::string key;
+  // A knob that changes nothing in this model leaves the fingerprint as it is.
+  std::string key = builder_.fingerprint(builder_.plan(arithmetic_of(route), {}, findings)).hex();
   for (const Route::Setting& setting : route.settings()) {
-    if (setting.knob->stage != Knob::Stage::precision || setting.knob == &knobs::error_budget) continue;
-    key += fmt::format("{}@{}={}\n", setting.knob->name, setting.glob, setting.value);
+    if (setting.knob != &knobs::fallback && setting.knob != &knobs::precision) continue;
+    key += fmt::format("\n{}@{}={}", setting.knob->name, setting.glob, setting.value);
   }
   if (const auto found = costs_.find(key); found != costs_.end()) return found->second;
   std::vector<std::vector<Tensor>> samples;

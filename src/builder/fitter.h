@@ -41,7 +41,7 @@ class Fitter {
   /// The samples that it may see.
   std::vector<size_t> indices_;
   std::unique_ptr<Calibration> calibration_;
-  /// By the settings that they depend on.
+  /// By the engine in which all are lowered, and the precisions that the route names.
   std::map<std::string, std::vector<LayerCost>> costs_;
 };
 

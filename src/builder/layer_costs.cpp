@@ -100,8 +100,8 @@ double mean_squared_loss(const std::vector<Tensors>& outputs, const std::vector<
   return sum / static_cast<double>(outputs.size());
 }
 
-/// The route's arithmetic with the default's kernels, which need no measuring, and a layer for each
-/// convolution.
+}  // namespace
+
 Route arithmetic_of(const Route& route) {
   Route result;
   for (const Route::Setting& setting : route.settings()) {
@@ -110,8 +110,6 @@ Route arithmetic_of(const Route& route) {
   }
   return passes::without_blocks(result);
 }
-
-}  // namespace
 
 std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route, const Findings& findings,
                                            const std::vector<Tensors>& samples, const Pacing& pacing) {

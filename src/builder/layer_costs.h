@@ -16,6 +16,10 @@ struct LayerCost {
   double saved_ms = 0;
 };
 
+/// The route's arithmetic with the default's kernels, which need no measuring, and a layer for each
+/// convolution.
+Route arithmetic_of(const Route& route);
+
 /// Measures every layer that `route` lowers and no glob pins, on real engines and the inputs `samples`. If
 /// the deadline leaves no time for an engine each, layers of one shape are measured in groups. `findings`
 /// spare no layer.

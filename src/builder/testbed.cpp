@@ -12,10 +12,10 @@ constexpr int64_t pool_size = 65521;
 constexpr int64_t guard_bytes = 256;
 constexpr std::byte poison_byte{0xff};
 
-bool needs_positive_inputs(const Op& op) {
+bool calls_any(const Op& op, std::initializer_list<Fn> functions) {
   const auto* pointwise = std::get_if<Pointwise>(&op);
-  return pointwise != nullptr && std::ranges::any_of(pointwise->program, [](const Instruction& step) {
-           return step.fn == Fn::sqrt || step.fn == Fn::log || step.fn == Fn::pow;
+  return pointwise != nullptr && std::ranges::any_of(pointwise->program, [&](const Instruction& step) {
+           return std::ranges::count(functions, step.fn) > 0;
          });
 }
 
@@ -39,13 +39,20 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
     if (const auto* gather = std::get_if<Gather>(&problem.op); gather != nullptr && input == 1) {
       largest = std::max<int64_t>(problem.inputs[0]->shape[gather->axis] - 1, 0);
     }
+    if (const auto* scatter = std::get_if<Scatter>(&problem.op); scatter != nullptr && input == 1) {
+      largest = std::max<int64_t>(problem.inputs[0]->shape[scatter->axis] - 1, 0);
+    }
     return draw(std::uniform_int_distribution<int64_t>(0, largest));
   }
   if (const auto* reduce = std::get_if<Reduce>(&problem.op);
       reduce != nullptr && reduce->kind == Reduce::Kind::prod) {
     return draw(std::normal_distribution<float>(1, 0.01F));
   }
-  if (needs_positive_inputs(problem.op)) return draw(std::uniform_real_distribution<float>(0.25F, 2));
+  if (calls_any(problem.op, {Fn::asin, Fn::acos, Fn::atanh}))
+    return draw(std::uniform_real_distribution<float>(0.25F, 0.75F));
+  if (calls_any(problem.op, {Fn::acosh})) return draw(std::uniform_real_distribution<float>(1.5F, 3));
+  if (calls_any(problem.op, {Fn::sqrt, Fn::log, Fn::pow}))
+    return draw(std::uniform_real_distribution<float>(0.25F, 2));
   // The mean is off zero so that long sums do not cancel.
   return draw(
       std::normal_distribution<float>(0.05F, std::holds_alternative<Attention>(problem.op) ? 0.5F : 1));

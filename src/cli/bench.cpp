@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
-#include "cli/options.h"
+#include "cli/open_engine.h"
 #include "runtime/devices.h"
 #include "runtime/timing.h"
 #include "tactics/work.h"
@@ -25,11 +25,12 @@ constexpr size_t fewest_times = 10;
 constexpr size_t most_times = 100'000;
 
 /// Times bursts for `seconds`, and at least `fewest` of them.
-std::vector<double> time_bursts(Context& context, int burst, double seconds, size_t fewest) {
+std::vector<double> time_bursts(const std::function<double(int)>& run, int burst, double seconds,
+                                size_t fewest) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   std::vector<double> times;
   while (times.size() < fewest || (times.size() < most_times && std::chrono::steady_clock::now() < end)) {
-    times.push_back(context.run(burst));
+    times.push_back(run(burst));
   }
   return times;
 }
@@ -38,8 +39,7 @@ Work layer_work(const Engine& engine, size_t layer) {
   return work_of(problem_of(engine.graph(), engine.graph().nodes[engine.layers()[layer].node]));
 }
 
-json profile_json(const Engine& engine, const std::vector<double>& times) {
-  json layers = json::array();
+void add_profile(json& layers, const Engine& engine, const std::vector<double>& times) {
   for (const Schedule::Step& step : engine.schedule().steps) {
     const Plan::Layer& layer = engine.plan().layers[step.layer];
     const Work work = layer_work(engine, step.layer);
@@ -52,7 +52,6 @@ json profile_json(const Engine& engine, const std::vector<double>& times) {
                       {"flops", 2 * work.products},
                       {"ms", times[step.layer]}});
   }
-  return layers;
 }
 
 void print_profile(const Engine& engine, const std::vector<double>& times) {
@@ -85,6 +84,10 @@ class Bench : public Command {
   void declare(Parser& parser) override {
     flags_.declare(parser);
     parser.add("--data", data_, "DIR", "Runs on the first of these samples (default: seeded random inputs)");
+    parser
+        .add("--shape", shapes_, "NAME:1x3x224x224",
+             "The shape of a random input, for an engine with a range")
+        .excludes("--data");
     parser.flag("--profile", profile_, "Times each layer as well");
     parser.add("--seconds", seconds_, "S", "How long to time for (default: 1)").within(0, 3600);
     parser.add("--burst", burst_, "N", "Runs timed together (default: 1 on a CPU, up to 10 on a GPU)")
@@ -92,24 +95,36 @@ class Bench : public Command {
   }
 
   Exit run(const Output& output) override {
-    Context context(flags_.load());
-    const Engine& engine = context.engine();
-    const DeviceInfo& device = engine.runtime().device().info();
-    const Samples samples =
-        data_.empty() ? Samples::random(engine.graph(), 1, 0) : samples_for(engine.graph(), data_);
-    context.set_inputs(samples.load(0).inputs);
+    OpenEngine engine(flags_);
+    const DeviceInfo& device = engine.device();
+    const std::vector<Tensor> inputs = data_.empty() ? engine.random_inputs(parse_shapes(shapes_))
+                                                     : engine.load(engine.samples(data_), 0).inputs;
+    engine.infer(inputs);
+    const std::vector<Context*> contexts = engine.last_contexts();
+    const auto run = [&](int times) {
+      if (contexts.size() == 1 && !engine.staged()) return contexts.front()->run(times);
+      const auto start = std::chrono::steady_clock::now();
+      for (int i = 0; i < times; ++i) engine.infer(inputs);
+      return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() /
+             times;
+    };
 
-    const double rough_ms = std::ranges::min(time_bursts(context, 1, warm_up_share * seconds_, 3));
+    const double rough_ms = std::ranges::min(time_bursts(run, 1, warm_up_share * seconds_, 3));
     if (burst_ == 0) {
       const double runs =
           device.kind == DeviceKind::cuda ? std::ceil(burst_ms / std::max(rough_ms, 1e-6)) : 1;
       burst_ = static_cast<int>(std::min(runs, longest_burst));
     }
-    const std::vector<double> times = time_bursts(context, burst_, seconds_, fewest_times);
+    const std::vector<double> times = time_bursts(run, burst_, seconds_, fewest_times);
     const Latency latency = latency_of(times);
-    const std::vector<double> layer_times = profile_ ? context.profile() : std::vector<double>();
 
-    const Engine::Memory memory = engine.memory();
+    Engine::Memory memory;
+    int64_t launches = 0;
+    for (const Context* context : contexts) {
+      memory.weights += context->engine().memory().weights;
+      memory.arena += context->engine().memory().arena;
+      launches += context->engine().launch_count();
+    }
     if (output.json) {
       json document{
           {"device", device_to_json(device)},
@@ -121,9 +136,12 @@ class Bench : public Command {
             {"min", latency.min}}},
           {"runs", times.size() * burst_},
           {"burst", burst_},
-          {"launches", engine.launch_count()},
+          {"launches", launches},
           {"memory", {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}}}};
-      if (profile_) document["layers"] = profile_json(engine, layer_times);
+      if (profile_) {
+        json& layers = document["layers"] = json::array();
+        for (Context* context : contexts) add_profile(layers, context->engine(), context->profile());
+      }
       Output::document(document);
       return Exit::done;
     }
@@ -131,16 +149,19 @@ class Bench : public Command {
     Output::table(
         {{"latency", fmt::format("min {:.4g}, mean {:.4g}, p90 {:.4g}, p99 {:.4g} ms, over {} runs",
                                  latency.min, latency.mean, latency.p90, latency.p99, times.size() * burst_)},
-         {"launches", std::to_string(engine.launch_count())},
+         {"launches", std::to_string(launches)},
          {"memory",
           fmt::format("{} of weights, {} of arena", size_text(memory.weights), size_text(memory.arena))}});
-    if (profile_) print_profile(engine, layer_times);
+    for (Context* context : contexts) {
+      if (profile_) print_profile(context->engine(), context->profile());
+    }
     return Exit::done;
   }
 
  private:
   EngineFlags flags_;
   std::string data_;
+  std::vector<std::string> shapes_;
   bool profile_ = false;
   double seconds_ = 1;
   int burst_ = 0;

@@ -53,6 +53,22 @@ void add_evidence(std::vector<std::vector<std::string>>& rows, const Evidence& e
   }
 }
 
+void add_flexibility(std::vector<std::vector<std::string>>& rows, const StoredFlexible& engine) {
+  const ShapeRange& range = engine.range;
+  if (range.least != range.most) {
+    rows.push_back({"shapes", fmt::format("{} to {}", shapes_text(range.least), shapes_text(range.most))});
+    for (const Plan& plan : engine.plans) {
+      rows.push_back({"", fmt::format("{} has a plan, whose loss was {}checked", shapes_text(plan.shapes),
+                                      plan.evidence ? "" : "not ")});
+    }
+    rows.push_back({"", "others are planned when they come, and their loss is not checked"});
+  }
+  if (engine.staged)
+    rows.push_back({"stages", "its work depends on the values of its inputs, so it is planned as it runs"});
+  for (const auto& [node, type] : engine.model->host_nodes())
+    rows.push_back({"on the host", fmt::format("{} ({})", node, type)});
+}
+
 }  // namespace
 
 std::string layout_name(const Value& value) {
@@ -99,7 +115,21 @@ json summary_json(const Plan& plan) {
   return summary;
 }
 
-void print_summary(const Plan& plan) {
+json flexible_json(const StoredFlexible& engine) {
+  json plans = json::array();
+  for (const Plan& plan : engine.plans) {
+    const json summary = summary_json(plan);
+    plans.push_back(
+        {{"shapes", plan.shapes}, {"route", summary["route"]}, {"evidence", summary["evidence"]}});
+  }
+  return {{"min_shapes", engine.range.least},
+          {"max_shapes", engine.range.most},
+          {"plans", plans},
+          {"staged", engine.staged},
+          {"host_nodes", engine.model->host_nodes()}};
+}
+
+void print_summary(const Plan& plan, const StoredFlexible* flexible) {
   const std::string route = route_text(plan.route);
   std::vector<std::vector<std::string>> rows{{"device", device_text(plan.device)},
                                              {"route", route.empty() ? "the default" : route}};
@@ -108,6 +138,7 @@ void print_summary(const Plan& plan) {
                                                plan.constraints.deterministic ? ", deterministic" : "")});
   }
   if (plan.evidence) add_evidence(rows, *plan.evidence);
+  if (flexible != nullptr) add_flexibility(rows, *flexible);
   for (const KeptWide& wide : plan.kept_wide) {
     rows.push_back({"kept wide", wide.reason + ':'});
     for (const std::string& node : wide.sources) rows.push_back({"", "  " + node});

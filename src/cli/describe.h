@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
-#include "runtime/plan.h"
+#include "flexible/flexible_file.h"
 
 // How several commands show the same things.
 
@@ -23,7 +22,9 @@ nlohmann::json layer_json(const Graph& graph, const Node& node);
 
 /// A plan file's JSON with `route` as text and every knob in `knobs`, and without `layers`.
 nlohmann::json summary_json(const Plan& plan);
-/// Prints the device, route, evidence and what was kept wide.
-void print_summary(const Plan& plan);
+/// The range, the shapes that have a plan and those that were checked, and what runs on the host.
+nlohmann::json flexible_json(const StoredFlexible& engine);
+/// Prints the device, route, evidence and what was kept wide, and all that of a flexible engine.
+void print_summary(const Plan& plan, const StoredFlexible* flexible = nullptr);
 
 }  // namespace ridgeline::cli

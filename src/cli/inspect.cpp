@@ -10,7 +10,7 @@
 #include "cli/precision_reason.h"
 #include "cli/study_output.h"
 #include "runtime/devices.h"
-#include "runtime/engine_file.h"
+#include "runtime/validate.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -127,9 +127,19 @@ json layers_json(const StoredEngine& stored, const std::shared_ptr<const Engine>
   return layers;
 }
 
+/// Without a graph, if its layers are not known before it runs.
+StoredEngine first_plan_of(const StoredFlexible& flexible) {
+  const Plan& plan = flexible.plans.front();
+  Graph graph = flexible.staged ? Graph() : lowered_graph(flexible.model->import(plan.shapes), plan);
+  return {has_layers_of(plan, graph) ? std::move(graph) : Graph(), plan};
+}
+
 void inspect_engine(const std::string& path, const Output& output) {
-  const StoredEngine stored = read_engine(path);
-  const std::shared_ptr<const Engine> engine = try_loading(stored, path);
+  const std::variant<StoredEngine, StoredFlexible> file = read_any_engine(path);
+  const auto* flexible = std::get_if<StoredFlexible>(&file);
+  const StoredEngine stored = flexible != nullptr ? first_plan_of(*flexible) : std::get<StoredEngine>(file);
+  const bool has_graph = !stored.graph.outputs.empty();
+  const std::shared_ptr<const Engine> engine = has_graph ? try_loading(stored, path) : nullptr;
   json document = summary_json(stored.plan);
   document.update({{"kind", "engine"},
                    {"file_bytes", std::filesystem::file_size(path)},
@@ -138,15 +148,21 @@ void inspect_engine(const std::string& path, const Output& output) {
                    {"launches", engine ? json(engine->launch_count()) : json()},
                    {"memory", nullptr},
                    {"layers", layers_json(stored, engine)}});
+  if (flexible != nullptr) {
+    document.update({{"inputs", ports_json(flexible->model->inputs())},
+                     {"outputs", ports_json(flexible->model->outputs())},
+                     {"flexible", flexible_json(*flexible)}});
+  }
   const Engine::Memory memory = engine ? engine->memory() : Engine::Memory{};
   if (engine)
     document["memory"] = {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}};
   if (output.json) return Output::document(document);
 
   Output::line(fmt::format("Engine of Ridgeline {} for model {}", stored.plan.release, stored.plan.model));
-  print_summary(stored.plan);
+  print_summary(stored.plan, flexible);
   Output::line();
   print_ports(document);
+  if (!has_graph) return;
   Output::line(
       fmt::format("\n{} layers{}", stored.plan.layers.size(),
                   engine ? fmt::format(", {} launches, {} of weights, {} of arena", engine->launch_count(),

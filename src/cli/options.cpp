@@ -10,7 +10,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "runtime/engine_file.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -65,11 +64,20 @@ void EngineFlags::declare(Parser& parser) {
   device.declare(parser);
 }
 
-std::shared_ptr<const Engine> EngineFlags::load() const {
-  StoredEngine stored = read_engine(engine);
-  auto runtime = std::make_shared<Runtime>(open_device_for(stored.plan, engine, device.name, device.threads),
-                                           device.threads);
-  return std::make_shared<const Engine>(std::move(runtime), std::move(stored.graph), std::move(stored.plan));
+void RangeFlags::declare(Parser& parser) {
+  parser.add("--min-shape", least, "NAME:1x8", "An input's least shape (default: 1 for each open size)");
+  parser.add("--max-shape", most, "NAME:32x512",
+             "An input's largest shape. The engine then takes any up to it");
+}
+
+std::optional<ShapeRange> RangeFlags::range(const OnnxModel& onnx) const {
+  if (least.empty() && most.empty()) return std::nullopt;
+  if (most.empty()) throw UserError("--min-shape needs a --max-shape");
+  try {
+    return ShapeRange::of(onnx, parse_shapes(least), parse_shapes(most));
+  } catch (const UserError& error) {
+    throw UserError("in --min-shape and --max-shape: {}", error.what());
+  }
 }
 
 Samples samples_for(const Graph& graph, const std::string& folder) {
@@ -95,7 +103,15 @@ BuildOptions ModelFlags::build_options() const {
 
 std::optional<Samples> ModelFlags::samples(const OnnxModel& onnx) const {
   if (data.empty()) return std::nullopt;
-  return Samples(data, onnx.inputs(), onnx.outputs());
+  // With its batch fixed by --shape, an input that has more rows is a stack of samples.
+  std::vector<DeclaredPort> inputs = onnx.inputs();
+  const InputShapes given = parse_shapes(shapes);
+  for (DeclaredPort& input : inputs) {
+    const auto found = given.find(input.name);
+    if (found != given.end() && input.shape.size() > 1 && input.admits(found->second))
+      input.shape[0] = found->second[0];
+  }
+  return Samples(data, std::move(inputs), onnx.outputs());
 }
 
 InputShapes ModelFlags::input_shapes(const std::optional<Samples>& samples) const {

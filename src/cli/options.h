@@ -7,6 +7,7 @@
 #include "builder/builder.h"
 #include "cli/command.h"
 #include "data/samples.h"
+#include "flexible/shape_range.h"
 
 namespace ridgeline::cli {
 
@@ -25,7 +26,15 @@ struct EngineFlags {
   DeviceFlags device;
 
   void declare(Parser& parser);
-  std::shared_ptr<const Engine> load() const;
+};
+
+/// --min-shape and --max-shape.
+struct RangeFlags {
+  std::vector<std::string> least, most;
+
+  void declare(Parser& parser);
+  /// Nothing without them.
+  std::optional<ShapeRange> range(const OnnxModel& onnx) const;
 };
 
 /// The samples in `folder`, which must have exactly the types and shapes of `graph`'s ports.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "cli/engine_writer.h"
 #include "cli/tune_flags.h"
 #include "cli/winner.h"
 #include "tuner/verdict.h"
@@ -30,6 +31,7 @@ class Pick : public Command {
                "Exclude routes that need more device memory (default: the study's; inf lifts it)");
     parser.add("--model", model_, "MODEL.onnx", "The study's model, if it has moved");
     parser.add("--save-plan", files_.plan, "FILE", "Write the winner's plan as well");
+    range_.declare(parser);
     device_.declare(parser);
   }
 
@@ -52,8 +54,8 @@ class Pick : public Command {
     }
     const std::string model = model_path(run);
     check_outputs({files_.engine, files_.plan}, {files_.study, model});
-    const OnnxModel onnx(model);
-    if (onnx.hash().hex() != run.model) {
+    const auto onnx = std::make_shared<const OnnxModel>(model);
+    if (onnx->hash().hex() != run.model) {
       throw UserError(
           "the study '{}' is for another model than '{}', or for other weights. Give --model with the one "
           "that was "
@@ -107,12 +109,14 @@ class Pick : public Command {
                     files_.study, run.model_path);
   }
 
-  void build(const OnnxModel& onnx, const Plan& plan) const {
-    check_outputs({files_.engine, files_.plan}, onnx.weight_files());
+  void build(const std::shared_ptr<const OnnxModel>& onnx, const Plan& plan) const {
+    check_outputs({files_.engine, files_.plan}, onnx->weight_files());
+    const std::optional<ShapeRange> range = range_.range(*onnx);
+    if (range) range->check(plan.shapes);
     std::shared_ptr<Device> device = open_device_for(plan, files_.study, device_.name, device_.threads);
-    Builder builder(std::move(device), onnx.import(plan.shapes), onnx.hash(),
+    Builder builder(std::move(device), onnx->import(plan.shapes), onnx->hash(),
                     {.constraints = plan.constraints, .threads = device_.threads});
-    write_winner(builder.graph(), builder.adopt(plan), files_);
+    EngineWriter{files_.engine, files_.plan}.write(onnx, range, builder.graph(), builder.adopt(plan));
   }
 
   TuneFiles files_;
@@ -121,6 +125,7 @@ class Pick : public Command {
   std::optional<std::string> metric_;
   std::optional<double> max_latency_ms_;
   std::optional<std::string> max_memory_;
+  RangeFlags range_;
   DeviceFlags device_;
 };
 

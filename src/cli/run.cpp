@@ -5,7 +5,7 @@
 
 #include "accuracy/metric.h"
 #include "base/error.h"
-#include "cli/options.h"
+#include "cli/open_engine.h"
 #include "data/npy.h"
 #include "runtime/devices.h"
 
@@ -19,13 +19,13 @@ constexpr std::string_view index_file = "outputs.json";
 std::string output_file(size_t index) { return fmt::format("output_{}.npy", index); }
 
 /// Reads every sample, so that a bad one stops the command before anything is written.
-void check_samples(const Samples& samples) {
+void check_samples(const OpenEngine& engine, const Samples& samples) {
   for (size_t i = 0; i < samples.size(); ++i) {
     const std::string& name = samples.name(i);
     if (name.empty() || name == "." || name == ".." || name == index_file) {
       throw UserError("a sample named '{}' cannot have a folder of that name. Rename its file", name);
     }
-    samples.load(i);
+    engine.load(samples, i);
   }
 }
 
@@ -39,19 +39,20 @@ class Run : public Command {
   }
 
   Exit run(const Output& output) override {
-    Context context(flags_.load());
-    const Graph& graph = context.engine().graph();
-    const Samples samples = samples_for(graph, data_);
-    check_samples(samples);
+    OpenEngine engine(flags_);
+    const std::vector<DeclaredPort>& ports = engine.outputs();
+    const Samples samples = engine.samples(data_);
+    check_samples(engine, samples);
     const std::filesystem::path out = out_;
     std::filesystem::create_directories(out);
     AtomicFile index(out / index_file);
 
-    std::vector<std::optional<LossMeter>> meters(graph.outputs.size());
+    std::vector<std::optional<LossMeter>> meters(ports.size());
+    std::vector<Tensor> outputs;
     json names = json::array();
     for (size_t s = 0; s < samples.size(); ++s) {
       const Sample sample = samples.load(s);
-      const std::vector<Tensor> outputs = context.infer(sample.inputs);
+      outputs = engine.infer(sample.inputs);
       std::filesystem::create_directory(out / samples.name(s));
       for (size_t i = 0; i < outputs.size(); ++i) {
         write_npy(out / samples.name(s) / output_file(i), outputs[i]);
@@ -63,21 +64,22 @@ class Run : public Command {
     }
 
     json files = json::object();
-    for (size_t i = 0; i < graph.outputs.size(); ++i) files[output_file(i)] = graph.outputs[i].name;
+    for (size_t i = 0; i < ports.size(); ++i) files[output_file(i)] = ports[i].name;
     index.write(files.dump(2, ' ', false, json::error_handler_t::replace) + '\n');
     index.commit();
-    report(context.engine(), names, meters, output);
+    report(engine, outputs, names, meters, output);
     return Exit::done;
   }
 
  private:
-  void report(const Engine& engine, const json& samples, const std::vector<std::optional<LossMeter>>& meters,
-              const Output& output) const {
+  /// Shapes are those of the `last` sample.
+  void report(const OpenEngine& engine, const std::vector<Tensor>& last, const json& samples,
+              const std::vector<std::optional<LossMeter>>& meters, const Output& output) const {
     json outputs = json::array();
     std::vector<std::vector<std::string>> rows;
     for (size_t i = 0; i < meters.size(); ++i) {
-      const Port& port = engine.graph().outputs[i];
-      const Value& value = engine.graph()[port.value];
+      const DeclaredPort& port = engine.outputs()[i];
+      const TensorType value{last[i].type(), last[i].shape()};
       outputs.push_back({{"file", output_file(i)},
                          {"name", port.name},
                          {"type", name_of(value.type)},
@@ -88,7 +90,7 @@ class Run : public Command {
       outputs.back()["rel_l2"] = std::isinf(loss) ? json("inf") : json(loss);
       rows.back().push_back(fmt::format("rel-l2 {:.3g} against the samples' own", loss));
     }
-    const DeviceInfo& device = engine.runtime().device().info();
+    const DeviceInfo& device = engine.device();
     if (output.json) {
       Output::document(
           {{"out", out_}, {"device", device_to_json(device)}, {"samples", samples}, {"outputs", outputs}});

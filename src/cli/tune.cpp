@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "cli/engine_writer.h"
 #include "cli/study_output.h"
 #include "cli/tune_flags.h"
 #include "cli/tune_progress.h"
@@ -184,12 +185,12 @@ class Tune : public Command {
             .search = flags_.search(),
             .budget_seconds = flags_.budget_seconds,
             .seed = static_cast<uint64_t>(flags_.seed)};
-    const Subject subject = [&] {
-      const OnnxModel onnx(flags_.model.model);
-      check_outputs({flags_.engine, flags_.save_plan, flags_.study_path()}, onnx.weight_files());
-      run.gate = flags_.gate(onnx);
-      return open_subject(onnx);
-    }();
+    const auto onnx = std::make_shared<const OnnxModel>(flags_.model.model);
+    check_outputs({flags_.engine, flags_.save_plan, flags_.study_path()}, onnx->weight_files());
+    run.gate = flags_.gate(*onnx);
+    const std::optional<ShapeRange> range = flags_.range.range(*onnx);
+    if (range) range->check(all_shapes(*onnx, flags_.model.input_shapes(flags_.model.samples(*onnx))));
+    const Subject subject = open_subject(*onnx);
     const DeviceInfo device = runner->device();
     const Expression space = flags_.space(expression, &device);
     check_space(subject.graph, space);
@@ -213,7 +214,8 @@ class Tune : public Command {
     TuneFiles files{run.winner == 0 && slot.replaces() ? slot.failed_path().string() : flags_.study_path()};
     if (run.winner != 0) {
       files = {files.study, flags_.engine, flags_.save_plan};
-      write_winner(subject.graph, winning_plan(standings, *slot.study(), files.study), files);
+      EngineWriter{files.engine, files.plan}.write(onnx, range, subject.graph,
+                                                   winning_plan(standings, *slot.study(), files.study));
     }
     if (run.winner != 0 || !slot.replaces()) slot.commit();
     run.seconds = progress.seconds();

@@ -17,6 +17,7 @@ void TuneFlags::declare(Parser& parser) {
   constexpr double huge = 1e9;
   const auto searches = names_of(Search{});
   model.declare(parser);
+  range.declare(parser);
   parser.add("-o,--output", engine, "ENGINE", "Where to write the winner's engine");
   parser.add(
       "--tolerance", tolerances, "X",

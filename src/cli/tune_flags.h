@@ -15,6 +15,7 @@ double parse_max_memory(const std::string& text);
 /// The arguments of `tune`, and what follows from them. Every mistake is a UserError.
 struct TuneFlags {
   ModelFlags model;
+  RangeFlags range;
   std::string engine;
   std::string save_plan;
   std::string study;

@@ -7,8 +7,41 @@
 
 #include "accuracy/held_out.h"
 #include "base/log.h"
+#include "flexible/flexible_engine.h"
 
 namespace ridgeline::cli {
+namespace {
+
+using Infer = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
+
+Verification compare(const Infer& route, const Infer& default_route, const std::vector<DeclaredPort>& ports,
+                     bool fitted, const Samples& samples) {
+  Verification result{{.samples = static_cast<int64_t>(samples.size())}};
+  std::vector<SampleLosses> meters(ports.size());
+  for (size_t index = 0; index < samples.size(); ++index) {
+    Sample sample = samples.load(index);
+    const std::vector<Tensor> outputs = route(sample.inputs);
+    std::vector<Tensor> defaults;
+    if (!std::ranges::all_of(sample.outputs, &std::optional<Tensor>::has_value)) {
+      defaults = default_route(sample.inputs);
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor& reference = sample.outputs[i] ? *sample.outputs[i] : defaults[i];
+      meters[i].add(outputs[i], reference);
+      // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
+      if (!result.fault && std::isinf(meters[i].loss(Metric::linf))) result.fault = {index, ports[i].name};
+    }
+  }
+  for (size_t i = 0; i < ports.size(); ++i) {
+    Evidence::Loss& loss =
+        result.evidence.losses.emplace_back(ports[i].name, std::string(name_of(Metric::rel_l2)));
+    loss.loss = meters[i].loss_with_margin(Metric::rel_l2, fitted ? default_margin : 0);
+    if (fitted && held_out_count(samples.size()) > 0) loss.held_out = meters[i].held_out_loss(Metric::rel_l2);
+  }
+  return result;
+}
+
+}  // namespace
 
 bool changes_numerics(const Route& route) {
   return std::ranges::any_of(route.settings(), [](const Route::Setting& setting) {
@@ -18,33 +51,22 @@ bool changes_numerics(const Route& route) {
 
 Verification verify(Builder& builder, const Plan& plan, const Samples& samples) {
   Context context(builder.load(plan));
-  std::optional<Context> default_route;
-  Verification result{{.samples = static_cast<int64_t>(samples.size())}};
-  const std::vector<Port>& ports = builder.graph().outputs;
-  std::vector<SampleLosses> meters(ports.size());
-  for (size_t index = 0; index < samples.size(); ++index) {
-    Sample sample = samples.load(index);
-    const std::vector<Tensor> outputs = context.infer(sample.inputs);
-    std::vector<Tensor> defaults;
-    if (!std::ranges::all_of(sample.outputs, &std::optional<Tensor>::has_value)) {
-      if (!default_route) default_route.emplace(builder.load(builder.plan({})));
-      defaults = default_route->infer(sample.inputs);
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor& reference = sample.outputs[i] ? *sample.outputs[i] : defaults[i];
-      meters[i].add(outputs[i], reference);
-      // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
-      if (!result.fault && std::isinf(meters[i].loss(Metric::linf))) result.fault = {index, ports[i].name};
-    }
-  }
-  const bool fitted = plan.findings.fitted();
-  for (size_t i = 0; i < ports.size(); ++i) {
-    Evidence::Loss& loss =
-        result.evidence.losses.emplace_back(ports[i].name, std::string(name_of(Metric::rel_l2)));
-    loss.loss = meters[i].loss_with_margin(Metric::rel_l2, fitted ? default_margin : 0);
-    if (fitted && held_out_count(samples.size()) > 0) loss.held_out = meters[i].held_out_loss(Metric::rel_l2);
-  }
-  return result;
+  std::optional<Context> plain;
+  const auto default_route = [&](const std::vector<Tensor>& inputs) {
+    if (!plain) plain.emplace(builder.load(builder.plan({})));
+    return plain->infer(inputs);
+  };
+  return compare(std::bind_front(&Context::infer, &context), default_route,
+                 declared_ports(builder.graph(), builder.graph().outputs), plan.findings.fitted(), samples);
+}
+
+Verification verify(const StoredFlexible& engine, const std::shared_ptr<Device>& device,
+                    const Samples& samples) {
+  StoredFlexible unchanged = engine;
+  unchanged.plans.front().route = {};
+  FlexibleEngine routed(engine, device), plain(unchanged, device);
+  return compare(std::bind_front(&FlexibleEngine::infer, &routed),
+                 std::bind_front(&FlexibleEngine::infer, &plain), engine.model->outputs(), false, samples);
 }
 
 void warn_of_few_samples(const Plan& plan) {

@@ -4,6 +4,7 @@
 
 #include "builder/builder.h"
 #include "data/samples.h"
+#include "flexible/flexible_file.h"
 
 namespace ridgeline::cli {
 
@@ -22,6 +23,9 @@ struct Verification {
   std::optional<Fault> fault;
 };
 Verification verify(Builder& builder, const Plan& plan, const Samples& samples);
+/// The same for an engine that runs in stages.
+Verification verify(const StoredFlexible& engine, const std::shared_ptr<Device>& device,
+                    const Samples& samples);
 
 /// Warns if the plan was fitted, and its evidence rests on too few samples to tell of new data.
 void warn_of_few_samples(const Plan& plan);

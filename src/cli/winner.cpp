@@ -2,7 +2,6 @@
 
 #include <charconv>
 
-#include "builder/builder.h"
 #include "cli/verify.h"
 
 namespace ridgeline::cli {
@@ -25,13 +24,6 @@ Plan winning_plan(const Standings& standings, const Study& study, std::string_vi
   evidence.latency_ms = standings.latency_ms(winner);
   evidence.default_latency_ms = standings.latency_ms(*standings.default_trial());
   return plan;
-}
-
-void write_winner(const Graph& graph, const Plan& plan, const TuneFiles& files) {
-  AtomicFile engine(files.engine);
-  save_engine(engine, graph, plan);
-  if (!files.plan.empty()) write_file(files.plan, plan_text(plan));
-  engine.commit();
 }
 
 }  // namespace ridgeline::cli

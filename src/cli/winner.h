@@ -1,7 +1,6 @@
 #pragma once
 
 #include "cli/study_output.h"
-#include "ir/graph.h"
 #include "runtime/plan.h"
 #include "tuner/study.h"
 
@@ -11,8 +10,5 @@ namespace ridgeline::cli {
 
 /// The winner's plan, with what was measured of it as evidence. `origin` names the study.
 Plan winning_plan(const Standings& standings, const Study& study, std::string_view origin);
-
-/// Writes `files.engine`, and `files.plan` if it is named. Both are whole before either appears.
-void write_winner(const Graph& graph, const Plan& plan, const TuneFiles& files);
 
 }  // namespace ridgeline::cli

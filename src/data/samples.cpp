@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "data/random_inputs.h"
-#include "data/sample_files.h"
+#include "data/stacks.h"
 
 namespace ridgeline {
 namespace {
@@ -29,11 +29,37 @@ std::optional<int64_t> first_misfit(const Tensor& given, const Tensor& converted
 /// Reads the samples of one folder, and fits them to the model's ports.
 class FolderReader {
  public:
-  FolderReader(std::vector<DeclaredPort> inputs, std::vector<DeclaredPort> outputs)
-      : inputs_(std::move(inputs)), outputs_(std::move(outputs)) {}
+  /// Only if the first file is a stack are the others read now, to count what they hold.
+  FolderReader(const std::filesystem::path& folder, std::vector<DeclaredPort> inputs,
+               std::vector<DeclaredPort> outputs)
+      : inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
+    bool stacks = true;
+    for (const SampleFile& file : find_samples(folder, inputs_.size())) {
+      const std::optional<int64_t> count =
+          stacks ? stacked_count(read_sample(file, inputs_, outputs_), inputs_) : std::nullopt;
+      if (entries_.empty()) stacks = count.has_value();
+      if (entries_.empty() && count)
+        log::note(fmt::format("'{}' is read as a stack of {} samples", file.path.string(), *count));
+      if (!count) entries_.push_back({file, file.name});
+      for (int64_t i = 0; i < count.value_or(0); ++i)
+        entries_.push_back({file, fmt::format("{}_{}", file.name, i), i, *count});
+    }
+    std::set<std::string_view> names;
+    for (const Entry& entry : entries_) {
+      if (names.insert(entry.name).second) continue;
+      throw UserError("two samples in '{}' would be called '{}'. Rename '{}'", folder.string(), entry.name,
+                      entry.file.path.string());
+    }
+  }
 
-  Sample read(const SampleFile& file) {
-    const FoundTensors found = read_sample(file, inputs_, outputs_);
+  std::vector<std::string> names() const {
+    std::vector<std::string> all;
+    for (const Entry& entry : entries_) all.push_back(entry.name);
+    return all;
+  }
+
+  Sample read(size_t index) {
+    const FoundTensors found = tensors_of(entries_.at(index));
     Sample sample;
     for (size_t i = 0; i < inputs_.size(); ++i) {
       sample.inputs.push_back(fitted(*found.inputs[i], inputs_[i], "input"));
@@ -48,9 +74,36 @@ class FolderReader {
   }
 
  private:
+  struct Entry {
+    SampleFile file;
+    std::string name;
+    /// Its place in a stack of `count`, if that is not 0.
+    int64_t index = 0, count = 0;
+  };
+
+  FoundTensors tensors_of(const Entry& entry) {
+    if (entry.count == 0) return read_sample(entry.file, inputs_, outputs_);
+    const std::scoped_lock lock(mutex_);
+    if (stack_path_ != entry.file.path) stack_ = read_sample(entry.file, inputs_, outputs_);
+    stack_path_ = entry.file.path;
+    return unstacked(stack_, inputs_, outputs_, entry.index, entry.count);
+  }
+
+  /// The user is told once for each port and topic.
+  void note(const DeclaredPort& port, std::string_view topic, const std::string& text) {
+    const std::scoped_lock lock(mutex_);
+    if (noted_.emplace(port.name, topic).second) log::note(text);
+  }
+
   Tensor fitted(const FoundTensor& found, const DeclaredPort& port, std::string_view role) {
-    const Tensor& given = found.tensor;
+    Tensor given = found.tensor;
     const std::string what = fmt::format("{} '{}' in '{}'", role, port.name, found.origin);
+    Shape batched = given.shape();
+    batched.insert(batched.begin(), 1);
+    if (port.has_rank && port.admits(batched)) {
+      note(port, "batch", fmt::format("{} has no batch axis; adding one of size 1", what));
+      given = given.reshaped(batched);
+    }
     if (!port.admits(given.shape())) {
       throw UserError("{} has shape {}, but {} is expected. Give samples of that shape, or build for theirs",
                       what, shape_text(given.shape()), port.shape_text());
@@ -65,18 +118,19 @@ class FolderReader {
       throw UserError("{} holds {}, which does not fit the model's type, {}. Check the sample", what,
                       given.real_at(*place), name_of(port.type));
     }
-    const std::scoped_lock lock(mutex_);
-    if (noted_.insert(port.name).second) {
-      log::note(fmt::format("{} is {}; converting it to the model's {}", what, name_of(given.type()),
-                            name_of(port.type)));
-    }
+    note(port, "type",
+         fmt::format("{} is {}; converting it to the model's {}", what, name_of(given.type()),
+                     name_of(port.type)));
     return converted;
   }
 
   std::vector<DeclaredPort> inputs_, outputs_;
+  std::vector<Entry> entries_;
   std::mutex mutex_;
-  /// The ports whose conversion the user has been told of.
-  std::set<std::string> noted_;
+  std::set<std::pair<std::string, std::string_view>> noted_;
+  /// The stack that was read last.
+  std::filesystem::path stack_path_;
+  FoundTensors stack_;
 };
 
 }  // namespace
@@ -91,12 +145,11 @@ Samples::Samples(std::shared_ptr<const State> state) : state_(std::move(state)) 
 
 Samples::Samples(const std::filesystem::path& folder, std::vector<DeclaredPort> inputs,
                  std::vector<DeclaredPort> outputs) {
-  const std::vector<SampleFile> files = find_samples(folder, inputs.size());
   auto state = std::make_shared<State>();
   for (const DeclaredPort& input : inputs) state->input_names.push_back(input.name);
-  for (const SampleFile& file : files) state->names.push_back(file.name);
-  state->load = [files, reader = std::make_shared<FolderReader>(std::move(inputs), std::move(outputs))](
-                    size_t index) { return reader->read(files.at(index)); };
+  const auto reader = std::make_shared<FolderReader>(folder, std::move(inputs), std::move(outputs));
+  state->names = reader->names();
+  state->load = [reader](size_t index) { return reader->read(index); };
   state_ = std::move(state);
 }
 

@@ -46,5 +46,6 @@ RIDGELINE_NAMES(Resize::Coordinates, "half_pixel", "pytorch_half_pixel", "half_p
                 "align_corners", "asymmetric")
 RIDGELINE_NAMES(Resize::Rounding, "round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 RIDGELINE_NAMES(Pad::Mode, "constant", "edge", "reflect", "wrap")
+RIDGELINE_NAMES(Scatter::Reduction, "none", "add", "mul", "max", "min")
 
 }  // namespace ridgeline

@@ -201,12 +201,13 @@ struct Resize {
   std::vector<double> scales;
   double cubic_a = -0.75;
   bool exclude_outside = false;
+  bool antialias = false;
 
   bool operator==(const Resize&) const = default;
   void fields(auto&& field) {
     field("mode", mode), field("coordinates", coordinates), field("rounding", rounding),
         field("sizes", sizes), field("scales", scales), field("cubic_a", cubic_a),
-        field("exclude_outside", exclude_outside);
+        field("exclude_outside", exclude_outside), field("antialias", antialias);
   }
 };
 
@@ -241,6 +242,31 @@ struct Gather {
 
   bool operator==(const Gather&) const = default;
   void fields(auto&& field) { field("axis", axis), field("elements", elements); }
+};
+
+/// ONNX's ScatterElements of (data, indices, updates), applied in the order of the updates. A negative index
+/// counts from the end. One that is still out of range writes nothing.
+struct Scatter {
+  static constexpr std::string_view name = "scatter";
+  enum Input : uint8_t { data, indices, updates };
+  enum class Reduction : uint8_t { none, add, mul, max, min };
+  int64_t axis = 0;
+  Reduction reduction = Reduction::none;
+
+  bool operator==(const Scatter&) const = default;
+  void fields(auto&& field) { field("axis", axis), field("reduction", reduction); }
+};
+
+/// As i64, the indices of the `count` largest or smallest elements along `axis`, best first. Of equal ones
+/// the earlier comes first, and NaN is larger than any number.
+struct Top {
+  static constexpr std::string_view name = "top";
+  int64_t axis = 0;
+  int64_t count = 1;
+  bool largest = true;
+
+  bool operator==(const Top&) const = default;
+  void fields(auto&& field) { field("axis", axis), field("count", count), field("largest", largest); }
 };
 
 struct CumSum {
@@ -290,8 +316,9 @@ struct Expand {
   void fields(auto&& field) { field("shape", shape); }
 };
 
-using Op = std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad,
-                        Gather, CumSum, DepthwiseBlock, GatedConv, Reshape, Transpose, Slice, Expand>;
+using Op =
+    std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad, Gather,
+                 Scatter, Top, CumSum, DepthwiseBlock, GatedConv, Reshape, Transpose, Slice, Expand>;
 
 std::string_view op_name(const Op& op);
 bool is_view(const Op& op);
@@ -311,6 +338,7 @@ std::span<const std::string_view> names_of(Resize::Mode);
 std::span<const std::string_view> names_of(Resize::Coordinates);
 std::span<const std::string_view> names_of(Resize::Rounding);
 std::span<const std::string_view> names_of(Pad::Mode);
+std::span<const std::string_view> names_of(Scatter::Reduction);
 
 /// For std::visit: one callable made of several.
 template <class... Cases>

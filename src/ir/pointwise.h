@@ -28,7 +28,9 @@ namespace ridgeline {
   X(relu, 1) X(leaky_relu, 2) X(sigmoid, 1) X(hard_sigmoid, 3) X(silu, 1) X(hard_swish, 1)                \
   X(gelu, 1) X(gelu_tanh, 1) X(softplus, 1)                                                               \
   X(equal, 2) X(less, 2) X(less_equal, 2) X(is_nan, 1)                                                    \
-  X(logical_not, 1) X(logical_and, 2) X(logical_or, 2) X(logical_xor, 2) X(select, 3)
+  X(logical_not, 1) X(logical_and, 2) X(logical_or, 2) X(logical_xor, 2) X(select, 3)                     \
+  X(asin, 1) X(acos, 1) X(atan, 1) X(asinh, 1) X(acosh, 1) X(atanh, 1)                                    \
+  X(bit_and, 2) X(bit_or, 2) X(bit_xor, 2)
 // clang-format on
 
 enum class Fn : uint8_t {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "onnx/converters.h"
+
 namespace ridgeline::importer {
 namespace {
 
@@ -19,10 +21,54 @@ Call::Call(Graph& graph, const NodeRecord& node, Site site)
       used_inputs_(node.inputs.size()),
       outputs_(node.outputs.size(), no_value) {}
 
-ValueId Call::input(size_t index) {
+std::vector<ValueId> Call::convert(Graph& graph, const NodeRecord& node, Site site) {
+  Call call(graph, node, std::move(site));
+  call.set_output(0, find_converter(node.type)(call));
+  return call.finish();
+}
+
+ValueId Call::as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes) {
+  NodeRecord node{
+      .name = node_.name, .type = std::string(type), .outputs = {""}, .attributes = std::move(attributes)};
+  for (const ValueId x : inputs) node.inputs.push_back(x < 0 ? "" : graph()[x].name);
+  Site site = site_;
+  site.opset = 23;
+  site.inputs = std::move(inputs);
+  site.wanted = {true};
+  return convert(graph(), node, std::move(site)).front();
+}
+
+Attributes Call::other_attributes() {
+  Attributes others;
+  for (const auto& [name, attribute] : node_.attributes) {
+    if (std::ranges::count(used_attributes_, &attribute) == 0) others.emplace(name, *use(name));
+  }
+  return others;
+}
+
+ValueId Call::any_input(size_t index) {
   if (!has_input(index)) throw UserError("input {} is missing. Export the model again", index);
   used_inputs_[index] = true;
   return site_.inputs[index];
+}
+
+ValueId Call::input(size_t index) {
+  const ValueId x = any_input(index);
+  if (x < 0)
+    throw UserError("input '{}' is a sequence or an empty optional, but must be a tensor",
+                    node_.inputs[index]);
+  return x;
+}
+
+std::vector<ValueId> Call::sequence_input(size_t index) {
+  const ValueId id = any_input(index);
+  if (id >= 0) throw UserError("input '{}' is a tensor, but must be a sequence", node_.inputs[index]);
+  return site_.sequences[no_value - 1 - id];
+}
+
+ValueId Call::sequence_of(std::vector<ValueId> items) {
+  site_.sequences.push_back(std::move(items));
+  return no_value - static_cast<ValueId>(site_.sequences.size());
 }
 
 ValueId Call::input(size_t index, int64_t least_rank) {
@@ -49,19 +95,41 @@ ValueId Call::scalar_input(size_t index) {
   return reshape(x, {});
 }
 
+void Call::require_stages(std::string_view reason) const {
+  if (site_.stager.can_run()) return;
+  throw DependsOnValues(
+      "{} the values of the model's inputs, and is not known at build time. Only 'ridgeline build' takes "
+      "such a "
+      "model. For the other commands, cut the model before this node, or export it with constants or shapes "
+      "here",
+      reason);
+}
+
+Tensor Call::value_of(ValueId x, std::string_view role, const std::vector<ValueId>& also) {
+  if (element_count(shape(x)) > most_known_elements) {
+    throw UserError("its {} has shape {}, which is past the limit of {} elements", role, shape_text(shape(x)),
+                    most_known_elements);
+  }
+  if (const std::optional<Constant> value = constant_of(x)) return value->load();
+  require_stages(fmt::format("its {} depends on", role));
+  return site_.stager.reveal(x, also, node_.name);
+}
+
+std::vector<ValueId> Call::on_host(const std::vector<ValueId>& inputs, HostFunction host) {
+  if (!std::ranges::all_of(inputs, [&](ValueId x) { return constant_of(x).has_value(); })) {
+    require_stages("it runs on the host, so the rest of the model depends on");
+    return site_.stager.on_host(inputs, std::move(host), node_.name);
+  }
+  std::vector<Tensor> tensors;
+  for (const ValueId x : inputs) tensors.push_back(value_of(x, "input"));
+  std::vector<ValueId> results;
+  for (const Tensor& result : host(tensors)) results.push_back(constant(Constant(result)));
+  return results;
+}
+
 Tensor Call::known(size_t index, std::string_view role) {
-  const std::optional<Constant> value = constant_of(input(index));
-  if (!value) {
-    throw UserError(
-        "its {} input, '{}', depends on the values of the model's inputs, but must be known at build time. "
-        "Export the model with it as a constant, or computed from shapes alone",
-        role, node_.inputs[index]);
-  }
-  if (element_count(value->shape()) > most_known_elements) {
-    throw UserError("its {} input, '{}', has shape {}, which is past the limit of {} elements", role,
-                    node_.inputs[index], shape_text(value->shape()), most_known_elements);
-  }
-  return value->load();
+  const ValueId x = input(index);
+  return value_of(x, fmt::format("{} input, '{}',", role, node_.inputs[index]));
 }
 
 Shape Call::known_integers(size_t index, std::string_view role) {

@@ -5,8 +5,13 @@
 #include "base/error.h"
 #include "onnx/composer.h"
 #include "onnx/records.h"
+#include "onnx/stager.h"
 
 namespace ridgeline::importer {
+
+/// Loops are unrolled, so a sequence is only a list of values. Its id is below `no_value`. An optional tensor
+/// is that tensor, or else the empty sequence.
+using Sequences = std::vector<std::vector<ValueId>>;
 
 /// One ONNX node, as its converter sees it. It notes which inputs and attributes the converter asks for, and
 /// `finish` refuses the others, so that nothing in a model is silently ignored.
@@ -17,18 +22,34 @@ class Call : public Composer {
     std::vector<ValueId> inputs;
     /// For each output, whether anything reads it.
     std::vector<bool> wanted;
-    /// Converts a graph within this node's scope, and gives its outputs.
-    std::function<std::vector<ValueId>(const GraphRecord&)> run;
+    /// Converts a graph within this node's scope, from its inputs to its outputs.
+    std::function<std::vector<ValueId>(const GraphRecord&, const std::vector<ValueId>&)> run;
+    Stager& stager;
+    Sequences& sequences;
+    bool from_pytorch = false;
   };
-  Call(Graph& graph, const NodeRecord& node, Site site);
+  /// Runs the node's converter, and gives a value for each output. One that is not wanted may be `no_value`.
+  static std::vector<ValueId> convert(Graph& graph, const NodeRecord& node, Site site);
 
   int64_t opset() const { return site_.opset; }
-  std::vector<ValueId> run(const GraphRecord& graph) const { return site_.run(graph); }
+  bool from_pytorch() const { return site_.from_pytorch; }
+  std::vector<ValueId> run(const GraphRecord& graph, const std::vector<ValueId>& inputs = {}) const {
+    return site_.run(graph, inputs);
+  }
+  /// Emits another ONNX operator, as opset 23 defines it, and gives its first output.
+  ValueId as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes = {});
+  /// The attributes that have not been asked for, to pass on.
+  Attributes other_attributes();
 
   bool has_input(size_t index) const {
     return index < site_.inputs.size() && site_.inputs[index] != no_value;
   }
+  size_t input_count() const { return site_.inputs.size(); }
   ValueId input(size_t index);
+  /// A tensor or a sequence.
+  ValueId any_input(size_t index);
+  std::vector<ValueId> sequence_input(size_t index);
+  ValueId sequence_of(std::vector<ValueId> items);
   /// One that must have at least `least_rank` dimensions.
   ValueId input(size_t index, int64_t least_rank);
   /// `no_value` if it is left out.
@@ -38,7 +59,12 @@ class Call : public Composer {
   /// An input that holds a single element, with rank 0.
   ValueId scalar_input(size_t index);
 
-  /// These give an input that must be known at build time. `role` names it in the refusal.
+  /// The elements of `x`. Unless it is constant, this ends a stage, which computes `also` too. `role` names
+  /// it where there can be no stages.
+  Tensor value_of(ValueId x, std::string_view role, const std::vector<ValueId>& also = {});
+  /// The results of `host`. Unless the inputs are constant, this ends a stage.
+  std::vector<ValueId> on_host(const std::vector<ValueId>& inputs, HostFunction host);
+  /// These give an input's elements, as `value_of` does.
   Tensor known(size_t index, std::string_view role);
   Shape known_integers(size_t index, std::string_view role);
   int64_t known_integer(size_t index, std::string_view role);
@@ -71,10 +97,11 @@ class Call : public Composer {
   bool wants(size_t index) const { return index < outputs_.size() && site_.wanted[index]; }
   /// One that the node does not list is dropped.
   void set_output(size_t index, ValueId value);
-  /// A value for each output. One that is not wanted may be `no_value`.
-  std::vector<ValueId> finish() const;
 
  private:
+  Call(Graph& graph, const NodeRecord& node, Site site);
+  std::vector<ValueId> finish() const;
+  void require_stages(std::string_view reason) const;
   const Attribute* use(std::string_view name);
 
   const NodeRecord& node_;

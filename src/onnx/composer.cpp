@@ -27,6 +27,8 @@ ValueId Composer::scalar(double value, ValueId like) {
   return add_scalar(graph_, value, type(like));
 }
 
+ValueId Composer::scalar(double value, DType type) { return add_scalar(graph_, value, type); }
+
 ValueId Composer::iota(int64_t count) {
   check_size({count}, "its result");
   return constant(Constant(DType::i64, {count}, hash_of(fmt::format("iota {}", count)), [count] {
@@ -55,6 +57,16 @@ ValueId Composer::apply(Fn fn, const std::vector<ValueId>& inputs) {
 }
 
 ValueId Composer::scaled(ValueId x, double factor) { return factor == 1 ? x : mul(x, scalar(factor, x)); }
+
+ValueId Composer::clamped(ValueId x, double low, double high) {
+  x = apply(Fn::max, {x, scalar(low, x)});
+  return apply(Fn::min, {x, scalar(high, x)});
+}
+
+ValueId Composer::between(ValueId x, double low, double high) {
+  const ValueId above = apply(Fn::less_equal, {scalar(low, x), x});
+  return both(above, apply(Fn::less_equal, {x, scalar(high, x)}));
+}
 
 ValueId Composer::cast(ValueId x, DType to) {
   return type(x) == to ? x : emit(Pointwise::cast(type(x), to), {x});
@@ -94,6 +106,40 @@ ValueId Composer::squeeze(ValueId x, const Shape& axes) {
   Shape sizes = shape(x);
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) sizes.erase(sizes.begin() + *axis);
   return reshape(x, sizes);
+}
+
+ValueId Composer::unsqueeze(ValueId x, int64_t axis) {
+  Shape sizes = shape(x);
+  sizes.insert(sizes.begin() + axis, 1);
+  return reshape(x, sizes);
+}
+
+ValueId Composer::moved(ValueId x, int64_t from, int64_t to) {
+  Shape order = axis_range(0, rank(x));
+  std::erase(order, from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
+ValueId Composer::concat(std::vector<ValueId> parts, int64_t axis) {
+  // A kernel takes each part as an argument, and a GPU allows only so many.
+  constexpr int64_t most_parts = 128;
+  if (parts.size() == 1) return parts.front();
+  if (std::ssize(parts) <= most_parts) return emit(Concat{axis}, std::move(parts));
+  std::vector<ValueId> groups;
+  for (int64_t first = 0; first < std::ssize(parts); first += most_parts) {
+    groups.push_back(concat(
+        {parts.begin() + first, parts.begin() + std::min(first + most_parts, std::ssize(parts))}, axis));
+  }
+  return concat(std::move(groups), axis);
+}
+
+ValueId Composer::stack(std::vector<ValueId> parts, int64_t axis) {
+  for (ValueId& part : parts) {
+    checked_axis(axis, rank(part) + 1);
+    part = unsqueeze(part, axis);
+  }
+  return concat(std::move(parts), axis);
 }
 
 ValueId Composer::along(ValueId vector, int64_t axis, int64_t rank) {

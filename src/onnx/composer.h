@@ -21,6 +21,8 @@ class Composer {
   ValueId integer_list(const Shape& values);
   /// Of rank 0, in the type of `like`.
   ValueId scalar(double value, ValueId like);
+  ValueId scalar(double value, DType type);
+  ValueId filled(const Shape& shape, double value, DType type) { return expand(scalar(value, type), shape); }
   /// 0, 1 ... count - 1, as i64.
   ValueId iota(int64_t count);
 
@@ -33,6 +35,11 @@ class Composer {
   ValueId less(ValueId a, ValueId b) { return apply(Fn::less, {a, b}); }
   ValueId select(ValueId condition, ValueId a, ValueId b) { return apply(Fn::select, {condition, a, b}); }
   ValueId scaled(ValueId x, double factor);
+  ValueId shifted(ValueId x, double amount) { return amount == 0 ? x : add(x, scalar(amount, x)); }
+  ValueId clamped(ValueId x, double low, double high);
+  /// Whether `x` lies from `low` to `high`.
+  ValueId between(ValueId x, double low, double high);
+  ValueId both(ValueId a, ValueId b) { return apply(Fn::logical_and, {a, b}); }
   ValueId cast(ValueId x, DType to);
   /// FP16 and BF16 as FP32, for steps whose intermediate values need the range.
   ValueId widened(ValueId x);
@@ -44,9 +51,24 @@ class Composer {
   ValueId reversed(ValueId x, int64_t axis);
   /// Drops `axes`, which ascend and have size 1.
   ValueId squeeze(ValueId x, const Shape& axes);
+  /// Adds a dimension of size 1.
+  ValueId unsqueeze(ValueId x, int64_t axis);
+  /// Takes dimension `from` out, and puts it where it is dimension `to`.
+  ValueId moved(ValueId x, int64_t from, int64_t to);
+  /// The slice at `index`, without `axis`.
+  ValueId item(ValueId x, int64_t axis, int64_t index) { return squeeze(slice(x, axis, index, 1), {axis}); }
+  /// At least one part.
+  ValueId concat(std::vector<ValueId> parts, int64_t axis);
+  /// Likewise, along a new axis.
+  ValueId stack(std::vector<ValueId> parts, int64_t axis);
+  ValueId gather(ValueId x, ValueId indices, int64_t axis = 0) { return emit(Gather{axis}, {x, indices}); }
+  ValueId matmul(ValueId a, ValueId b) { return emit(MatMul{}, {a, b}); }
   /// A vector as a tensor of rank `rank` that varies along `axis`.
   ValueId along(ValueId vector, int64_t axis, int64_t rank);
   ValueId reduce(Reduce::Kind kind, ValueId x, const Shape& axes);
+
+ protected:
+  Graph& graph() const { return graph_; }
 
  private:
   Graph& graph_;

@@ -1,5 +1,6 @@
 // The transformer operators of opset 23.
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -77,6 +78,17 @@ ValueId positional_mask(Call& c, ValueId mask, int64_t queries, int64_t keys, in
   return mask;
 }
 
+/// The scores, and what they are after the cap, after the mask and after the softmax.
+std::array<ValueId, 4> score_steps(Call& c, ValueId q, ValueId k, ValueId mask, double scale, double cap) {
+  const ValueId scores = c.scaled(c.matmul(c.widened(q), c.widened(c.moved(k, 3, 2))), scale);
+  const ValueId capped = cap > 0 ? c.scaled(c.apply(Fn::tanh, {c.scaled(scores, 1 / cap)}), cap) : scores;
+  if (mask == no_value) return {scores, capped, capped, c.emit(Softmax{3}, {capped})};
+  const ValueId masked = c.add(capped, c.cast(mask, c.type(scores)));
+  const ValueId blind =
+      c.apply(Fn::equal, {c.reduce(Reduce::Kind::max, masked, {3}), c.scalar(hidden, masked)});
+  return {scores, capped, masked, c.select(blind, c.scalar(0, masked), c.emit(Softmax{3}, {masked}))};
+}
+
 ValueId attention(Call& c) {
   const ValueId q = by_head(c, 0, "q_num_heads");
   ValueId k = by_head(c, 1, "kv_num_heads"), v = by_head(c, 2, "kv_num_heads");
@@ -86,25 +98,29 @@ ValueId attention(Call& c) {
   }
   c.set_output(1, k);
   c.set_output(2, v);
-  if (c.real("softcap", 0) > 0)
-    throw UserError("softcap is not supported. Export the model at opset 22 or lower");
   if (element_type(c.integer("softmax_precision", 1), "its softmax") == DType::f64 &&
       c.type(q) != DType::f64) {
     c.expect("softmax_precision", 1);
   }
-  // It selects only the fourth output, which is refused.
-  c.irrelevant("qk_matmul_output_mode");
+  const int64_t shown = c.integer("qk_matmul_output_mode", 0);
+  const double cap = c.real("softcap", 0);
 
   const Shape shape = c.shape(q);
   const int64_t keys = c.shape(k)[2];
-  const bool causal = c.flag("is_causal"), offset = c.has_input(4) || c.has_input(6);
+  const bool in_steps = cap > 0 || c.wants(3);
+  const bool causal = c.flag("is_causal"), offset = c.has_input(4) || c.has_input(6) || in_steps;
   const int64_t behind = c.integer("left_window_size", -1), ahead = c.integer("right_window_size", -1);
   ValueId mask = given_mask(c, keys);
   mask = positional_mask(c, mask, shape[2], keys, behind, causal && offset ? 0 : ahead);
   const Attention op{.scale = c.find<double>("scale").value_or(1 / std::sqrt(static_cast<double>(shape[3]))),
                      .causal = causal && !offset,
                      .zero_masked_rows = mask != no_value};
-  return like_first_input(c, c.emit(op, {q, with_heads(c, k, shape[1]), with_heads(c, v, shape[1]), mask}));
+  k = with_heads(c, k, shape[1]), v = with_heads(c, v, shape[1]);
+  if (!in_steps) return like_first_input(c, c.emit(op, {q, k, v, mask}));
+  const std::array<ValueId, 4> steps = score_steps(c, q, k, mask, op.scale, cap);
+  if (shown < 0 || shown >= std::ssize(steps)) c.expect("qk_matmul_output_mode", 0);
+  c.set_output(3, c.cast(steps[shown], c.type(q)));
+  return like_first_input(c, c.matmul(c.cast(steps.back(), c.type(v)), v));
 }
 
 ValueId rotary_embedding(Call& c) {

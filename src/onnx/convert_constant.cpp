@@ -1,4 +1,4 @@
-// Operators whose result, or whose choice of work, is known at build time.
+// Operators whose result, or whose mask, is known at build time.
 
 #include <algorithm>
 #include <cmath>
@@ -85,22 +85,10 @@ ValueId triangle(Call& c) {
   return c.select(kept, x, c.scalar(0, x));
 }
 
-ValueId branch(Call& c) {
-  const auto yes = c.required<Subgraph>("then_branch"), no = c.required<Subgraph>("else_branch");
-  const std::vector<ValueId> results = c.run(c.known_integer(0, "condition") != 0 ? *yes : *no);
-  if (results.size() != c.output_count()) {
-    throw UserError("it has {} outputs, but its branch has {}. Export the model again", c.output_count(),
-                    results.size());
-  }
-  for (size_t i = 1; i < results.size(); ++i) c.set_output(i, results[i]);
-  return results.front();
-}
-
 constexpr Converter table[] = {
     {"Constant", constant},
     {"ConstantOfShape", constant_of_shape},
     {"EyeLike", eye_like},
-    {"If", branch},
     {"Range", range},
     {"Shape", shape_of},
     {"Size", [](Call& c) { return integer_scalar(c, element_count(c.shape(c.input(0)))); }},

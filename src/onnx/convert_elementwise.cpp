@@ -61,6 +61,11 @@ ValueId reciprocal(Call& c) {
 
 ValueId clip(Call& c) {
   ValueId x = c.input(0);
+  if (c.opset() < 11) {
+    if (const auto low = c.find<double>("min")) x = c.apply(Fn::max, {x, c.scalar(*low, x)});
+    if (const auto high = c.find<double>("max")) x = c.apply(Fn::min, {x, c.scalar(*high, x)});
+    return x;
+  }
   if (c.has_input(1)) x = c.apply(Fn::max, {x, c.scalar_input(1)});
   if (c.has_input(2)) x = c.apply(Fn::min, {x, c.scalar_input(2)});
   return x;
@@ -160,20 +165,45 @@ ValueId dropout(Call& c) {
   c.irrelevant("seed");
   c.irrelevant("ratio");
   c.optional_input(1);
-  if (c.has_input(2) && c.known_integer(2, "training_mode") != 0) {
+  if (c.has_input(2) && c.known_integer(2, "training_mode") != 0 &&
+      (!c.has_input(1) || c.known(1, "ratio").reals() != std::vector{0.0})) {
     throw UserError("it is in training mode. Export the model for inference, after model.eval()");
   }
   const ValueId x = c.input(0);
-  if (c.wants(1)) {
-    c.set_output(1, c.expand(c.constant(Constant(Tensor::of_integers(DType::boolean, {}, {1}))), c.shape(x)));
-  }
+  if (c.wants(1)) c.set_output(1, c.filled(c.shape(x), 1, c.opset() < 10 ? c.type(x) : DType::boolean));
   return x;
+}
+
+ValueId bitwise_not(Call& c) {
+  const ValueId x = c.input(0);
+  return c.apply(Fn::bit_xor, {x, c.apply(Fn::neg, {c.scalar(1, x)})});
+}
+
+/// A power of two that is too large wraps to 0, and so does the product or quotient.
+ValueId bit_shift(Call& c) {
+  const ValueId x = c.input(0);
+  if (is_float(c.type(x)) || is_signed_integer(c.type(x)))
+    throw UserError("it shifts {}, but takes only unsigned integers", name_of(c.type(x)));
+  c.required<std::string>("direction");
+  const ValueId factor = c.apply(Fn::pow, {c.scalar(2, x), c.input(1)});
+  return c.choice("direction", {"LEFT", "RIGHT"}) == 0 ? c.mul(x, factor) : c.div(x, factor);
 }
 
 constexpr Converter table[] = {
     {"Abs", direct<Fn::abs>},
+    {"Acos", direct<Fn::acos>},
+    {"Acosh", direct<Fn::acosh>},
     {"Add", direct<Fn::add>},
     {"And", direct<Fn::logical_and>},
+    {"Asin", direct<Fn::asin>},
+    {"Asinh", direct<Fn::asinh>},
+    {"Atan", direct<Fn::atan>},
+    {"Atanh", direct<Fn::atanh>},
+    {"BitShift", bit_shift},
+    {"BitwiseAnd", direct<Fn::bit_and>},
+    {"BitwiseNot", bitwise_not},
+    {"BitwiseOr", direct<Fn::bit_or>},
+    {"BitwiseXor", direct<Fn::bit_xor>},
     {"Cast", [](Call& c) { return cast_to(c, element_type(c.required<int64_t>("to"), "its result")); }},
     {"CastLike", [](Call& c) { return cast_to(c, c.type(c.input(1))); }},
     {"Ceil", direct<Fn::ceil>},
@@ -193,7 +223,7 @@ constexpr Converter table[] = {
     {"GreaterOrEqual", swapped<Fn::less_equal>},
     {"HardSigmoid", hard_sigmoid},
     {"HardSwish", direct<Fn::hard_swish>},
-    {"Identity", [](Call& c) { return c.input(0); }},
+    {"Identity", [](Call& c) { return c.any_input(0); }},
     {"IsInf", is_infinite},
     {"IsNaN", direct<Fn::is_nan>},
     {"LeakyRelu", leaky_relu},

@@ -8,7 +8,7 @@
 namespace ridgeline::importer {
 namespace {
 
-/// Of the index tables that import builds or scans.
+/// Of the index tables that import scans.
 constexpr int64_t most_indices = int64_t{1} << 24;
 
 /// Indices that are known at build time are refused there if they are out of range.
@@ -78,28 +78,6 @@ ValueId gather_nd(Call& c) {
   return c.emit(Gather{}, {as_rows(c, data, batch + c.shape(indices).back()), places});
 }
 
-/// With known indices, as an assignment to a slice exports, each row comes from the data or from the updates.
-ValueId scatter_nd(Call& c) {
-  c.choice("reduction", {"none"});
-  const ValueId data = c.input(0, 1), indices = c.input(1, 1), updates = c.input(2, c.rank(indices) - 1);
-  c.known(1, "indices");
-  const Shape places = c.constant_of(flat_places(c, c.shape(data), indices, 0))->load().integers();
-  const ValueId old_rows = as_rows(c, data, c.shape(indices).back());
-  const ValueId new_rows = as_rows(c, updates, c.rank(indices) - 1);
-  const int64_t rows = c.shape(old_rows).front();
-  if (c.shape(new_rows).front() != std::ssize(places)) {
-    throw UserError("updates of shape {} do not fit indices of shape {}", shape_text(c.shape(updates)),
-                    shape_text(c.shape(indices)));
-  }
-  if (std::max(rows, std::ssize(places)) > most_indices) {
-    throw UserError("it indexes over {} rows, which is the limit", most_indices);
-  }
-  Shape sources = axis_range(0, rows);
-  for (int64_t i = 0; i < std::ssize(places); ++i) sources[places[i]] = rows + i;
-  return c.reshape(c.emit(Gather{}, {c.emit(Concat{}, {old_rows, new_rows}), c.integer_list(sources)}),
-                   c.shape(data));
-}
-
 ValueId one_hot(Call& c) {
   const ValueId given = c.cast(c.input(0), DType::i64), values = c.reshape(c.input(2), {2});
   c.scalar_input(1);
@@ -107,16 +85,80 @@ ValueId one_hot(Call& c) {
   const int64_t axis = checked_axis(c.integer("axis", -1), rank);
   const ValueId classes = c.along(c.iota(depth), axis, rank);
   const ValueId wrapped = c.add(given, c.scalar(static_cast<double>(depth), given));
-  const ValueId index = c.select(c.less(given, c.scalar(0, given)), wrapped, given);
+  const ValueId index = c.opset() < 11 ? given : c.select(c.less(given, c.scalar(0, given)), wrapped, given);
   Shape shape = c.shape(given);
   shape.insert(shape.begin() + axis, 1);
   return c.apply(Fn::select, {c.apply(Fn::equal, {c.reshape(index, shape), classes}),
                               c.slice(values, 0, 1, 1), c.slice(values, 0, 0, 1)});
 }
 
+Scatter::Reduction read_reduction(Call& c) {
+  return static_cast<Scatter::Reduction>(c.choice("reduction", {"none", "add", "mul", "max", "min"}));
+}
+
+ValueId scatter_elements(Call& c) {
+  const ValueId data = c.input(0), indices = c.input(1);
+  const int64_t axis = checked_axis(c.integer("axis", 0), c.rank(data));
+  check_known_indices(c, indices, c.shape(data)[axis]);
+  return c.emit(Scatter{axis, read_reduction(c)}, {data, indices, c.input(2)});
+}
+
+ValueId scatter_nd(Call& c) {
+  const Scatter::Reduction reduction = read_reduction(c);
+  const ValueId data = c.input(0, 1), indices = c.input(1, 1), updates = c.input(2, c.rank(indices) - 1);
+  const ValueId places = flat_places(c, c.shape(data), indices, 0);
+  const ValueId old_rows = as_rows(c, data, c.shape(indices).back());
+  const ValueId new_rows = as_rows(c, updates, c.rank(indices) - 1);
+  const int64_t rows = c.shape(old_rows).front(), count = element_count(c.shape(places));
+  Shape fitting = c.shape(old_rows);
+  fitting.front() = count;
+  if (c.shape(new_rows) != fitting) {
+    throw UserError("updates of shape {} do not fit indices of shape {}", shape_text(c.shape(updates)),
+                    shape_text(c.shape(indices)));
+  }
+  const std::optional<Constant> known = c.constant_of(places);
+  if (!known || reduction != Scatter::Reduction::none || std::max(rows, count) > most_indices) {
+    const ValueId each = c.expand(c.along(places, 0, std::ssize(fitting)), fitting);
+    return c.reshape(c.emit(Scatter{0, reduction}, {old_rows, each, new_rows}), c.shape(data));
+  }
+  // An assignment to a slice exports so. Each row is then known to come from the data or from the updates.
+  const Shape targets = known->load().integers();
+  Shape sources = axis_range(0, rows);
+  for (int64_t i = 0; i < count; ++i) sources[targets[i]] = rows + i;
+  return c.reshape(c.gather(c.concat({old_rows, new_rows}, 0), c.integer_list(sources)), c.shape(data));
+}
+
+ValueId tensor_scatter(Call& c) {
+  const ValueId cache = c.input(0, 2), update = c.input(1, c.rank(cache));
+  const int64_t rank = c.rank(cache), axis = checked_axis(c.integer("axis", -2), rank);
+  ValueId places = c.along(c.iota(c.shape(update)[axis]), axis, rank);
+  if (c.has_input(2)) places = c.add(places, c.along(c.input(2), 0, rank));
+  if (c.choice("mode", {"linear", "circular"}) == 1) {
+    places = c.apply(Fn::mod, {places, c.scalar(static_cast<double>(c.shape(cache)[axis]), places)});
+  }
+  return c.emit(Scatter{axis}, {cache, c.expand(places, c.shape(update)), update});
+}
+
+ValueId reverse_sequence(Call& c) {
+  const ValueId x = c.input(0, 2);
+  const int64_t rank = c.rank(x), time = checked_axis(c.integer("time_axis", 0), rank);
+  const ValueId lengths = c.along(c.input(1), checked_axis(c.integer("batch_axis", 1), rank), rank);
+  const ValueId steps = c.along(c.iota(c.shape(x)[time]), time, rank);
+  const ValueId mirrored = c.sub(c.shifted(lengths, -1), steps);
+  return c.emit(Gather{time, true},
+                {x, c.expand(c.select(c.less(steps, lengths), mirrored, steps), c.shape(x))});
+}
+
 constexpr Converter table[] = {
-    {"Gather", gather<false>}, {"GatherElements", gather<true>}, {"GatherND", gather_nd},
-    {"OneHot", one_hot},       {"ScatterND", scatter_nd},
+    {"Gather", gather<false>},
+    {"GatherElements", gather<true>},
+    {"GatherND", gather_nd},
+    {"OneHot", one_hot},
+    {"ReverseSequence", reverse_sequence},
+    {"Scatter", scatter_elements},
+    {"ScatterElements", scatter_elements},
+    {"ScatterND", scatter_nd},
+    {"TensorScatter", tensor_scatter},
 };
 
 }  // namespace

@@ -25,6 +25,7 @@ ValueId batch_norm(Call& c) {
     throw UserError("it is in training mode. Export the model for inference, after model.eval()");
   }
   c.irrelevant("momentum");
+  if (c.opset() < 9) c.expect("spatial", 1);
   const ValueId x = c.input(0, 1);
   const DType type = c.type(x) == DType::f64 ? DType::f64 : DType::f32;
   const auto parameter = [&](size_t index) {

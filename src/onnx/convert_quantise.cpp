@@ -1,7 +1,11 @@
-// Q/DQ nodes become the arithmetic that they stand for. The passes recognise it, and run it in INT8.
+// Q/DQ nodes become the arithmetic that they stand for, and quantised operators become the float ones between
+// such nodes. The passes recognise that, and run it in INT8.
+
+#include <algorithm>
 
 #include "onnx/call.h"
 #include "onnx/converters.h"
+#include "onnx/limits.h"
 #include "onnx/protos.h"
 
 namespace ridgeline::importer {
@@ -9,19 +13,24 @@ namespace {
 
 /// The scale or the zero point as f32, shaped to broadcast over `x`.
 ValueId parameter(Call& c, ValueId given, ValueId x) {
-  const int64_t axis = c.integer("axis", 1);
+  const int64_t axis = c.integer("axis", 1), block = c.integer("block_size", 0);
   given = c.cast(given, DType::f32);
   if (element_count(c.shape(given)) == 1) return c.reshape(given, {});
   const int64_t along = checked_axis(axis, c.rank(x));
-  if (c.shape(given) != Shape{c.shape(x)[along]}) {
+  Shape fitting{c.shape(x)[along]};
+  if (block > 0) {
+    fitting = c.shape(x);
+    fitting[along] = ceil_div(fitting[along], std::min(block, most_elements));
+  }
+  if (c.shape(given) != fitting) {
     throw UserError("its scale or zero point has shape {}, which does not fit axis {} of {}",
                     shape_text(c.shape(given)), along, shape_text(c.shape(x)));
   }
-  return c.along(given, along, c.rank(x));
+  if (block <= 0) return c.along(given, along, c.rank(x));
+  return c.gather(given, c.div(c.iota(c.shape(x)[along]), c.scalar(block, DType::i64)), along);
 }
 
 ValueId convert(Call& c, Pointwise program) {
-  c.expect("block_size", 0);
   const ValueId x = c.input(0);
   const ValueId step = parameter(c, c.input(1), x);
   const ValueId zero = c.has_input(2) ? parameter(c, c.input(2), x) : c.scalar(0, step);
@@ -47,9 +56,166 @@ ValueId dequantize_linear(Call& c) {
   return convert(c, Pointwise::dequantise(c.type(c.input(0)), output_type(c, c.type(c.input(1)))));
 }
 
+/// The step and zero point that take the range of `x`, and 0, onto 0 to 255.
+std::pair<ValueId, ValueId> dynamic_scale(Call& c, ValueId x) {
+  const auto extreme = [&](Reduce::Kind kind, Fn fn) {
+    return c.apply(fn, {c.reshape(c.reduce(kind, x, axis_range(0, c.rank(x))), {}), c.scalar(0, x)});
+  };
+  const ValueId low = extreme(Reduce::Kind::min, Fn::min), high = extreme(Reduce::Kind::max, Fn::max);
+  const ValueId step = c.select(c.less(low, high), c.div(c.sub(high, low), c.scalar(255, x)), c.scalar(1, x));
+  return {step, c.cast(c.apply(Fn::round, {c.div(c.apply(Fn::neg, {low}), step)}), DType::u8)};
+}
+
+ValueId dynamic_quantize_linear(Call& c) {
+  const auto [step, zero] = dynamic_scale(c, c.input(0));
+  c.set_output(1, step);
+  c.set_output(2, zero);
+  return c.as("QuantizeLinear", {c.input(0), step, zero});
+}
+
+/// Input `index` as f32, by the inputs `step` and `zero`, which may run along `axis`.
+ValueId dequantised(Call& c, size_t index, size_t step, size_t zero, int64_t axis) {
+  return c.as("DequantizeLinear", {c.input(index), c.cast(c.input(step), DType::f32), c.optional_input(zero)},
+              {{"axis", axis}});
+}
+/// Likewise, by the two inputs that follow it.
+ValueId dequantised(Call& c, size_t index, int64_t axis = 1) {
+  return dequantised(c, index, index + 1, index + 2, axis);
+}
+
+/// `y` by input `step` and the zero point after it. Without that it has the type of input 0.
+ValueId quantised(Call& c, ValueId y, size_t step) {
+  return c.as("QuantizeLinear",
+              {y, c.input(step), c.has_input(step + 1) ? c.input(step + 1) : c.scalar(0, c.input(0))});
+}
+
+/// An i32 bias, whose step is the product of inputs 1 and 4.
+ValueId dequantised_bias(Call& c, size_t index, double factor = 1) {
+  if (!c.has_input(index)) return no_value;
+  const ValueId step = c.mul(c.cast(c.input(1), DType::f32), c.cast(c.input(4), DType::f32));
+  return c.mul(c.cast(c.input(index), DType::f32), c.scaled(step, factor));
+}
+
+ValueId linear_conv(Call& c) {
+  return quantised(
+      c,
+      c.as("Conv", {dequantised(c, 0), dequantised(c, 3, 0), dequantised_bias(c, 8)}, c.other_attributes()),
+      6);
+}
+
+ValueId linear_matmul(Call& c) {
+  return quantised(c, c.as("MatMul", {dequantised(c, 0, -2), dequantised(c, 3, -1)}), 6);
+}
+
+ValueId linear_gemm(Call& c) {
+  const bool transposed = c.flag("transB");
+  const double alpha = c.real("alpha", 1);
+  const ValueId y =
+      c.as("Gemm", {dequantised(c, 0), dequantised(c, 3, transposed ? 0 : 1), dequantised_bias(c, 6, alpha)},
+           {{"transA", c.integer("transA", 0)}, {"transB", int64_t{transposed}}, {"alpha", alpha}});
+  return c.has_input(7) ? quantised(c, y, 7) : y;
+}
+
+template <Fn fn>
+ValueId linear_binary(Call& c) {
+  return quantised(c, c.apply(fn, {dequantised(c, 0), dequantised(c, 3)}), 6);
+}
+
+ValueId linear_unary(Call& c, std::string_view type) {
+  ValueId x = dequantised(c, 0);
+  const int64_t channels = c.flag("channels_last") && c.rank(x) > 2 ? c.rank(x) - 1 : 0;
+  if (channels > 0) x = c.moved(x, channels, 1);
+  const ValueId y = c.as(type, {x}, c.other_attributes());
+  return quantised(c, channels > 0 ? c.moved(y, 1, channels) : y, 3);
+}
+
+ValueId linear_concat(Call& c) {
+  std::vector<ValueId> parts;
+  for (size_t i = 2; i < c.input_count(); i += 3) parts.push_back(dequantised(c, i));
+  return c.as("QuantizeLinear", {c.as("Concat", parts, c.other_attributes()), c.input(0), c.input(1)});
+}
+
+/// A double holds its sums exactly.
+ValueId conv_integer(Call& c) {
+  const auto centred = [&](size_t index) {
+    const ValueId x = c.cast(c.input(index, 3), DType::f64);
+    return c.has_input(index + 2) ? c.sub(x, c.along(c.cast(c.input(index + 2), DType::f64), 0, c.rank(x)))
+                                  : x;
+  };
+  return c.cast(c.apply(Fn::round, {c.as("Conv", {centred(0), centred(1)}, c.other_attributes())}),
+                DType::i32);
+}
+
+ValueId product_with_bias(Call& c, ValueId a, ValueId b, size_t bias) {
+  const ValueId y = c.as("MatMul", {a, b});
+  return c.has_input(bias) ? c.add(y, c.input(bias)) : y;
+}
+
+ValueId matmul_integer_to_float(Call& c) {
+  return c.cast(product_with_bias(c, dequantised(c, 0, 2, 4, -2), dequantised(c, 1, 3, 5, -1), 6),
+                c.type(c.input(2)));
+}
+
+ValueId dynamic_quantize_matmul(Call& c) {
+  const auto [step, zero] = dynamic_scale(c, c.input(0));
+  const ValueId a = c.as("DequantizeLinear", {c.as("QuantizeLinear", {c.input(0), step, zero}), step, zero});
+  return product_with_bias(c, a, dequantised(c, 1, -1), 4);
+}
+
+/// The weights are widened once, at build time.
+ValueId matmul_n_bits(Call& c) {
+  const auto depth = c.required<int64_t>("K"), columns = c.required<int64_t>("N"),
+             block = c.required<int64_t>("block_size");
+  const int64_t bits = c.integer("bits", 4);
+  c.irrelevant("accuracy_level");  // It permits less accuracy, and never asks for it.
+  c.expect("weight_prepacked", 0);
+  check_size({depth, columns, block}, "its weights");
+  if ((bits != 2 && bits != 4 && bits != 8) || block < 1 || columns < 1)
+    throw UserError("it takes 2, 4 or 8 bits, in blocks");
+  const int64_t blocks = ceil_div(depth, block);
+  // The first `count` numbers of each column. The first lies in a byte's lowest bits.
+  const auto unpacked = [&](ValueId packed, int64_t count) {
+    const int64_t bytes = element_count(c.shape(packed)) / columns;
+    const ValueId units =
+        c.apply(Fn::pow, {c.scalar(1 << bits, DType::i32), c.cast(c.iota(8 / bits), DType::i32)});
+    const ValueId shifted = c.div(c.cast(c.reshape(packed, {columns, bytes, 1}), DType::i32), units);
+    const ValueId all = c.reshape(c.apply(Fn::bit_and, {shifted, c.scalar((1 << bits) - 1, DType::i32)}),
+                                  {columns, bytes * 8 / bits});
+    return c.slice(all, 1, 0, count);
+  };
+  const auto by_block = [&](ValueId x, int64_t each) {
+    return c.reshape(c.cast(x, DType::f32), {columns, blocks, each});
+  };
+  ValueId zero = c.scalar(1 << (bits - 1), DType::f32);
+  if (c.has_input(3))
+    zero = by_block(is_float(c.type(c.input(3))) ? c.input(3) : unpacked(c.input(3), blocks), 1);
+  const ValueId weights =
+      c.mul(c.sub(by_block(unpacked(c.input(1), blocks * block), block), zero), by_block(c.input(2), 1));
+  const ValueId matrix =
+      c.transpose(c.slice(c.reshape(weights, {columns, blocks * block}), 1, 0, depth), {1, 0});
+  return product_with_bias(c, c.input(0), c.cast(matrix, c.type(c.input(0))), 5);
+}
+
 constexpr Converter table[] = {
+    {"ConvInteger", conv_integer},
     {"DequantizeLinear", dequantize_linear},
+    {"DynamicQuantizeLinear", dynamic_quantize_linear},
+    {"QLinearConv", linear_conv},
+    {"QLinearMatMul", linear_matmul},
     {"QuantizeLinear", quantize_linear},
+    {"com.microsoft.DequantizeLinear", dequantize_linear},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
+    {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
+    {"com.microsoft.MatMulNBits", matmul_n_bits},
+    {"com.microsoft.QGemm", linear_gemm},
+    {"com.microsoft.QLinearAdd", linear_binary<Fn::add>},
+    {"com.microsoft.QLinearAveragePool", [](Call& c) { return linear_unary(c, "AveragePool"); }},
+    {"com.microsoft.QLinearConcat", linear_concat},
+    {"com.microsoft.QLinearGlobalAveragePool", [](Call& c) { return linear_unary(c, "GlobalAveragePool"); }},
+    {"com.microsoft.QLinearLeakyRelu", [](Call& c) { return linear_unary(c, "LeakyRelu"); }},
+    {"com.microsoft.QLinearMul", linear_binary<Fn::mul>},
+    {"com.microsoft.QLinearSigmoid", [](Call& c) { return linear_unary(c, "Sigmoid"); }},
+    {"com.microsoft.QuantizeLinear", quantize_linear},
 };
 
 }  // namespace

@@ -73,10 +73,51 @@ ValueId cumulative_sum(Call& c) {
   return c.emit(CumSum{axis, c.flag("exclusive"), c.flag("reverse")}, {x});
 }
 
+/// Each round doubles the number of elements that a product spans.
+ValueId cumulative_product(Call& c) {
+  ValueId x = c.widened(c.input(0));
+  const int64_t axis = checked_axis(c.known_integer(1, "axis"), c.rank(x)), length = c.shape(x)[axis];
+  const bool reverse = c.flag("reverse");
+  const auto delayed = [&](int64_t by) {
+    Pad ones{.begin = Shape(c.rank(x), 0), .end = Shape(c.rank(x), 0), .value = 1};
+    (reverse ? ones.end : ones.begin)[axis] = by;
+    return c.slice(c.emit(ones, {x}), axis, reverse ? by : 0, length);
+  };
+  if (c.flag("exclusive")) x = delayed(1);
+  for (int64_t span = 1; span < length; span *= 2) x = c.mul(x, delayed(span));
+  return c.cast(x, c.type(c.input(0)));
+}
+
+ValueId top_k(Call& c) {
+  const ValueId x = c.input(0);
+  const int64_t axis = checked_axis(c.integer("axis", -1), c.rank(x));
+  c.irrelevant("sorted");  // Any order will do if it is not set.
+  const int64_t count = c.opset() < 10 ? c.required<int64_t>("k") : c.known_integer(1, "K");
+  const ValueId indices = c.emit(Top{axis, count, c.flag("largest", true)}, {x});
+  c.set_output(1, indices);
+  return c.emit(Gather{axis, true}, {x, indices});
+}
+
+ValueId hardmax(Call& c) {
+  const ValueId x = c.input(0);
+  const int64_t axis = checked_axis(c.integer("axis", c.opset() < 13 ? 1 : -1), c.rank(x));
+  // Before opset 13 it runs over all the dimensions from `axis` on, as one.
+  Shape shape = c.shape(x);
+  if (c.opset() < 13) {
+    shape[axis] = count_between(shape, axis, c.rank(x));
+    shape.resize(axis + 1);
+  }
+  const ValueId best = c.reduce(Kind::arg_max, c.reshape(x, shape), {axis});
+  const ValueId places = c.along(c.iota(shape[axis]), axis, std::ssize(shape));
+  return c.reshape(c.cast(c.apply(Fn::equal, {places, best}), c.type(x)), c.shape(x));
+}
+
 constexpr Converter table[] = {
     {"ArgMax", best_index<Kind::arg_max>},
     {"ArgMin", best_index<Kind::arg_min>},
+    {"CumProd", cumulative_product},
     {"CumSum", cumulative_sum},
+    {"Hardmax", hardmax},
     {"ReduceL1", reduction<sum_of_sizes>},
     {"ReduceL2", reduction<length>},
     {"ReduceLogSum", reduction<log_sum>},
@@ -87,6 +128,7 @@ constexpr Converter table[] = {
     {"ReduceProd", reduction<plain<Kind::prod>>},
     {"ReduceSum", reduction<plain<Kind::sum>, 13>},
     {"ReduceSumSquare", reduction<sum_of_squares>},
+    {"TopK", top_k},
 };
 
 }  // namespace

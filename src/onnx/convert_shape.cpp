@@ -115,7 +115,7 @@ ValueId concat(Call& c) {
   const auto is_empty = [&](ValueId part) { return element_count(c.shape(part)) == 0; };
   if (!std::ranges::all_of(parts, is_empty)) std::erase_if(parts, is_empty);
   const int64_t axis = checked_axis(c.required<int64_t>("axis"), c.rank(parts.front()));
-  return c.cast(parts.size() == 1 ? parts.front() : c.emit(Concat{axis}, parts), c.type(first));
+  return c.cast(c.concat(parts, axis), c.type(first));
 }
 
 ValueId split(Call& c) {
@@ -147,9 +147,12 @@ ValueId sliced(Call& c, ValueId x, const Slice& slice) {
 
 ValueId slice(Call& c) {
   const ValueId x = c.input(0);
-  const Shape starts = c.known_integers(1, "starts"), ends = c.known_integers(2, "ends");
+  const auto bounds = [&](std::string_view name, size_t index) {
+    return c.opset() < 10 ? c.required<Shape>(name) : c.known_integers(index, name);
+  };
+  const Shape starts = bounds("starts", 1), ends = bounds("ends", 2);
   const Shape axes = checked_axes(
-      c.has_input(3) ? c.known_integers(3, "axes") : axis_range(0, std::ssize(starts)), c.rank(x));
+      c.attribute_then_input("axes", 10, 3).value_or(axis_range(0, std::ssize(starts))), c.rank(x));
   const Shape steps = c.has_input(4) ? c.known_integers(4, "steps") : Shape(starts.size(), 1);
   check_length(ends, starts.size(), "ends");
   check_length(axes, starts.size(), "axes");
@@ -187,7 +190,7 @@ ValueId pad_with_value(Call& c, ValueId x, Pad pad, ValueId value) {
 ValueId pad(Call& c) {
   ValueId x = c.input(0);
   const int64_t rank = c.rank(x);
-  const Shape pads = c.known_integers(1, "pads");
+  const Shape pads = c.opset() < 11 ? c.required<Shape>("pads") : c.known_integers(1, "pads");
   const Shape axes = c.has_input(3) ? checked_axes(c.known_integers(3, "axes"), rank) : axis_range(0, rank);
   check_length(pads, 2 * axes.size(), "pads");
   Pad pad{.mode = static_cast<Pad::Mode>(c.choice("mode", {"constant", "edge", "reflect", "wrap"})),
@@ -207,6 +210,7 @@ ValueId pad(Call& c) {
   }
   x = sliced(c, x, crop);
   const ValueId value = c.optional_input(2);
+  if (c.opset() < 11) pad.value = c.real("value", 0);
   if (pad.begin == Shape(rank, 0) && pad.end == pad.begin) return x;
   if (pad.mode != Pad::Mode::constant || value == no_value || element_count(c.shape(value)) == 0) {
     return c.emit(pad, {x});

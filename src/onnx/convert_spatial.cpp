@@ -1,83 +1,14 @@
-// Convolutions, pools and Resize.
-
-#include <fmt/ranges.h>
+// Convolutions and pools, and their inverses.
 
 #include <algorithm>
-#include <cmath>
 
 #include "onnx/call.h"
 #include "onnx/converters.h"
 #include "onnx/limits.h"
+#include "onnx/window.h"
 
 namespace ridgeline::importer {
 namespace {
-
-/// Of a stride, a dilation, a pad or a window's side, so that products of two cannot overflow.
-constexpr int64_t largest_setting = int64_t{1} << 24;
-
-/// An attribute with `length` entries, each `least` or more. That is also the default.
-Shape settings(Call& c, std::string_view name, size_t length, int64_t least) {
-  Shape values = c.find<Shape>(name).value_or(Shape());
-  if (values.empty()) values.assign(length, least);
-  if (values.size() != length ||
-      std::ranges::any_of(values, [&](int64_t value) { return value < least || value > largest_setting; })) {
-    throw UserError("'{}' is [{}], but needs {} values from {} to {}", name, fmt::join(values, ", "), length,
-                    least, largest_setting);
-  }
-  return values;
-}
-
-Shape spatial_sizes(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
-
-enum class AutoPad : uint8_t { none, valid, same_upper, same_lower };
-
-struct Window {
-  Shape kernel, strides, dilations, begin, end;
-  AutoPad auto_pad = AutoPad::none;
-
-  int64_t reach(size_t axis) const { return (kernel[axis] - 1) * dilations[axis] + 1; }
-  bool pads_to_same() const { return auto_pad >= AutoPad::same_upper; }
-  void share_padding(size_t axis, int64_t total) {
-    begin[axis] = auto_pad == AutoPad::same_upper ? total >> 1 : total - (total >> 1);
-    end[axis] = total - begin[axis];
-  }
-};
-
-/// Leaves the SAME modes of auto_pad for the caller to resolve.
-Window read_window(Call& c, const Shape& kernel) {
-  const size_t rank = kernel.size();
-  const Shape pads = settings(c, "pads", 2 * rank, 0);
-  Window window{kernel,
-                settings(c, "strides", rank, 1),
-                settings(c, "dilations", rank, 1),
-                {pads.begin(), pads.begin() + std::ssize(kernel)},
-                {pads.begin() + std::ssize(kernel), pads.end()},
-                static_cast<AutoPad>(c.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}))};
-  if (window.auto_pad != AutoPad::none) window.begin = window.end = Shape(rank, 0);
-  return window;
-}
-
-Window sliding_window(Call& c, ValueId x, const Shape& kernel) {
-  Window window = read_window(c, kernel);
-  const Shape sizes = spatial_sizes(c.shape(x));
-  for (size_t i = 0; window.pads_to_same() && i < sizes.size(); ++i) {
-    const int64_t covered = (ceil_div(sizes[i], window.strides[i]) - 1) * window.strides[i] + window.reach(i);
-    window.share_padding(i, std::max<int64_t>(covered - sizes[i], 0));
-  }
-  return window;
-}
-
-Shape kernel_of(Call& c, ValueId x, ValueId w) {
-  if (c.rank(x) > 5 || c.rank(w) != c.rank(x)) {
-    throw UserError("its input is {} and its weights are {}, but both need the same rank, from 3 to 5",
-                    shape_text(c.shape(x)), shape_text(c.shape(w)));
-  }
-  const Shape kernel = spatial_sizes(c.shape(w));
-  if (c.find<Shape>("kernel_shape").value_or(kernel) != kernel) {
-    throw UserError("'kernel_shape' does not match its weights, which are {}", shape_text(c.shape(w)));
-  }
-  return kernel;
-}
 
 ValueId conv_bias(Call& c) { return c.has_input(2) ? c.widened(c.input(2)) : no_value; }
 
@@ -170,6 +101,12 @@ ValueId conv_transpose(Call& c) {
   return c.emit(conv, {x, mirrored_weights(c, w, groups), conv_bias(c)});
 }
 
+template <Reduce::Kind kind>
+ValueId global_pool(Call& c) {
+  const ValueId x = c.input(0, 2);
+  return c.reduce(kind, x, axis_range(2, c.rank(x)));
+}
+
 Pool read_pool(Call& c, ValueId x, Pool::Kind kind) {
   c.required<Shape>("kernel_shape");
   const Window window = sliding_window(c, x, settings(c, "kernel_shape", c.rank(x) - 2, 1));
@@ -178,11 +115,34 @@ Pool read_pool(Call& c, ValueId x, Pool::Kind kind) {
   return pool;
 }
 
+/// The place in `x` of the first element of each window that equals its maximum, `y`.
+ValueId places_of_maxima(Call& c, const Pool& pool, ValueId x, ValueId y, bool column_major) {
+  const Shape sizes = spatial_sizes(c.shape(x)), outputs = spatial_sizes(c.shape(y));
+  const int64_t planes = count_between(c.shape(x), 0, 2), pixels = element_count(sizes);
+  const std::vector<ValueId> coordinates =
+      tap_coordinates(c, {pool.kernel, pool.strides, pool.dilations, pool.pads_begin}, outputs);
+  ValueId places = tap_places(c, coordinates, sizes, row_major_strides(sizes));
+  const ValueId taps = c.gather(c.reshape(x, {planes, pixels}), c.clamped(places, 0, pixels - 1), 1);
+  ValueId wins = c.apply(Fn::equal, {taps, c.reshape(y, {planes, 1, element_count(outputs)})});
+  if (is_float(c.type(x))) wins = c.apply(Fn::logical_or, {wins, c.apply(Fn::is_nan, {taps})});
+  wins = c.cast(c.both(wins, c.between(places, 0, pixels - 1)), DType::i32);
+  if (column_major) {
+    Shape order = axis_range(0, std::ssize(sizes));
+    std::ranges::reverse(order);
+    places = tap_places(c, coordinates, sizes, strides_in_order(sizes, order));
+  }
+  const ValueId first = c.squeeze(c.reduce(Reduce::Kind::arg_max, wins, {1}), {1});
+  const ValueId starts = c.along(c.scaled(c.iota(planes), pixels), 0, 2);
+  return c.reshape(c.add(c.emit(Gather{0, true}, {places, first}), starts), c.shape(y));
+}
+
 ValueId max_pool(Call& c) {
   const ValueId x = c.input(0, 3);
-  // It orders only the second output, which is refused.
-  c.irrelevant("storage_order");
-  return c.emit(read_pool(c, x, Pool::Kind::max), {x});
+  const Pool pool = read_pool(c, x, Pool::Kind::max);
+  const ValueId y = c.emit(pool, {x});
+  const bool column_major = c.flag("storage_order");
+  if (c.wants(1)) c.set_output(1, places_of_maxima(c, pool, x, y, column_major));
+  return y;
 }
 
 ValueId average_pool(Call& c) {
@@ -192,82 +152,91 @@ ValueId average_pool(Call& c) {
   return c.emit(pool, {x});
 }
 
-template <Reduce::Kind kind>
-ValueId global_pool(Call& c) {
-  const ValueId x = c.input(0, 2);
-  return c.reduce(kind, x, axis_range(2, c.rank(x)));
+/// The p-norm, given how to sum the powers.
+ValueId lp_norm_by(Call& c, const auto& sum) {
+  const ValueId x = c.widened(c.input(0, 3));
+  const auto p = static_cast<double>(c.integer("p", 2));
+  const ValueId total = sum(c.apply(Fn::pow, {c.apply(Fn::abs, {x}), c.scalar(p, x)}));
+  return c.cast(c.apply(Fn::pow, {total, c.scalar(1 / p, x)}), c.type(c.input(0)));
 }
 
-/// A scale for each of `axes`, given their `sizes`, which a policy of keeping the aspect ratio then adjusts.
-std::vector<double> scales_for_sizes(Call& c, const Shape& from, Shape& sizes) {
-  std::vector<double> scales;
-  for (size_t i = 0; i < from.size(); ++i) {
-    scales.push_back(from[i] == 0 ? 1 : static_cast<float>(sizes[i]) / static_cast<float>(from[i]));
-  }
-  const size_t policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (policy == 0) return scales;
-  const double common = policy == 1 ? std::ranges::min(scales) : std::ranges::max(scales);
-  for (size_t i = 0; i < from.size(); ++i) sizes[i] = std::llround(static_cast<float>(common * from[i]));
-  scales.assign(from.size(), common);
-  return scales;
+ValueId lp_pool(Call& c) {
+  return lp_norm_by(c, [&](ValueId powers) {
+    // With the overhang of `ceil_mode` as padding, every window is divided by the same count.
+    Pool pool = read_pool(c, powers, Pool::Kind::average);
+    const Shape outputs = spatial_sizes(c.shape(c.emit(pool, {powers}))),
+                sizes = spatial_sizes(c.shape(powers));
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      const int64_t reach = (outputs[i] - 1) * pool.strides[i] + (pool.kernel[i] - 1) * pool.dilations[i] + 1;
+      pool.pads_end[i] = std::max<int64_t>(reach - pool.pads_begin[i] - sizes[i], 0);
+    }
+    pool.ceil_mode = false;
+    pool.count_padding = true;
+    return c.scaled(c.emit(pool, {powers}), element_count(pool.kernel));
+  });
 }
 
-Shape sizes_for_scales(Call& c, const Shape& from, const std::vector<double>& scales) {
-  c.irrelevant("keep_aspect_ratio_policy");
-  Shape sizes;
-  for (size_t i = 0; i < from.size(); ++i) {
-    const float size = static_cast<float>(scales[i]) * static_cast<float>(from[i]);
-    if (!(scales[i] > 0 && size <= most_elements)) throw UserError("the scale {} is out of range", scales[i]);
-    sizes.push_back(scales[i] == 1 ? from[i] : static_cast<int64_t>(size));
-  }
-  return sizes;
+ValueId global_lp_pool(Call& c) {
+  return lp_norm_by(
+      c, [&](ValueId powers) { return c.reduce(Reduce::Kind::sum, powers, axis_range(2, c.rank(powers))); });
 }
 
-ValueId resize(Call& c) {
-  const ValueId x = c.input(0, 1);
-  Resize resize{
-      .mode = static_cast<Resize::Mode>(c.choice("mode", {"nearest", "linear", "cubic"})),
-      .coordinates = static_cast<Resize::Coordinates>(c.choice(
-          "coordinate_transformation_mode",
-          {"half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"})),
-      .rounding = static_cast<Resize::Rounding>(
-          c.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"})),
-      .sizes = c.shape(x),
-      .scales = std::vector<double>(c.rank(x), 1),
-      .cubic_a = c.real("cubic_coeff_a", -0.75F),
-      .exclude_outside = c.flag("exclude_outside")};
-  c.expect("antialias", 0);
-  // The region and this value act only under tf_crop_and_resize, which is refused.
-  c.optional_input(1);
-  c.irrelevant("extrapolation_value");
+ValueId max_unpool(Call& c) {
+  const ValueId x = c.input(0, 3);
+  c.required<Shape>("kernel_shape");
+  const Window window = read_window(c, settings(c, "kernel_shape", c.rank(x) - 2, 1));
+  Shape shape = c.shape(x);
+  for (size_t i = 0; i < window.kernel.size(); ++i) {
+    shape[i + 2] =
+        (shape[i + 2] - 1) * window.strides[i] + window.kernel[i] - window.begin[i] - window.end[i];
+  }
+  if (c.has_input(2) && c.known_integers(2, "output_shape") != shape) {
+    throw UserError(
+        "its output_shape is not {}, and ONNX and its runtimes then disagree on what the indices mean. "
+        "Export it as ScatterElements",
+        shape_text(shape));
+  }
+  check_size(shape, "its result");
+  const Shape flat{element_count(c.shape(x))};
+  return c.reshape(c.emit(Scatter{}, {c.filled({element_count(shape)}, 0, c.type(x)),
+                                      c.reshape(c.input(1), flat), c.reshape(x, flat)}),
+                   shape);
+}
 
-  const Shape axes = checked_axes(c.find<Shape>("axes").value_or(axis_range(0, c.rank(x))), c.rank(x));
-  const Shape from = permuted(c.shape(x), axes);
-  std::vector<double> scales = c.has_input(2) ? c.known(2, "scales").reals() : std::vector<double>();
-  Shape sizes = c.has_input(3) ? c.known_integers(3, "sizes") : Shape();
-  if (scales.empty() == sizes.empty() || scales.size() + sizes.size() != axes.size()) {
-    throw UserError("it needs either {0} scales or {0} sizes, but has {1} and {2}", axes.size(),
-                    scales.size(), sizes.size());
+ValueId columns_to_image(Call& c) {
+  const ValueId x = c.input(0, 3);
+  const Shape sizes = c.known_integers(1, "image_shape"), block = c.known_integers(2, "block_shape");
+  check_size(sizes, "its image");
+  check_size(block, "its block");
+  const int64_t taps = element_count(block), pixels = element_count(sizes);
+  if (block.size() != sizes.size() || taps == 0) {
+    throw UserError("blocks of {} do not fit an image of {}", shape_text(block), shape_text(sizes));
   }
-  check_size(sizes, "its result");
-  if (scales.empty()) {
-    scales = scales_for_sizes(c, from, sizes);
-  } else {
-    sizes = sizes_for_scales(c, from, scales);
+  const Window window = read_window(c, block);
+  Shape outputs, shape{c.shape(x)[0], c.shape(x)[1] / taps};
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    outputs.push_back((sizes[i] + window.begin[i] + window.end[i] - window.reach(i)) / window.strides[i] + 1);
   }
-  for (size_t i = 0; i < axes.size(); ++i)
-    resize.sizes[axes[i]] = sizes[i], resize.scales[axes[i]] = scales[i];
-  return c.emit(resize, {x});
+  const ValueId places = tap_places(c, tap_coordinates(c, window, outputs), sizes, row_major_strides(sizes));
+  const Shape rows{element_count(shape), element_count(c.shape(places))};
+  const ValueId image = c.emit(
+      Scatter{1, Scatter::Reduction::add},
+      {c.filled({rows[0], pixels}, 0, c.type(x)), c.expand(c.along(places, 1, 2), rows), c.reshape(x, rows)});
+  shape.insert(shape.end(), sizes.begin(), sizes.end());
+  return c.reshape(image, shape);
 }
 
 constexpr Converter table[] = {
     {"AveragePool", average_pool},
+    {"Col2Im", columns_to_image},
     {"Conv", conv},
     {"ConvTranspose", conv_transpose},
     {"GlobalAveragePool", global_pool<Reduce::Kind::mean>},
+    {"GlobalLpPool", global_lp_pool},
     {"GlobalMaxPool", global_pool<Reduce::Kind::max>},
+    {"LpPool", lp_pool},
     {"MaxPool", max_pool},
-    {"Resize", resize},
+    {"MaxUnpool", max_unpool},
 };
 
 }  // namespace

@@ -24,13 +24,22 @@ Convert find_converter(std::string_view type);
 /// The table of each family, from convert_FAMILY.cpp.
 std::span<const Converter> attention_converters();
 std::span<const Converter> constant_converters();
+std::span<const Converter> control_converters();
 std::span<const Converter> elementwise_converters();
+std::span<const Converter> fused_converters();
+std::span<const Converter> fused_attention_converters();
+std::span<const Converter> host_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> matmul_converters();
 std::span<const Converter> norm_converters();
 std::span<const Converter> quantise_converters();
+std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduce_converters();
+std::span<const Converter> resize_converters();
+std::span<const Converter> sampling_converters();
+std::span<const Converter> sequence_converters();
 std::span<const Converter> shape_converters();
+std::span<const Converter> signal_converters();
 std::span<const Converter> spatial_converters();
 
 }  // namespace ridgeline::importer

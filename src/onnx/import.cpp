@@ -1,7 +1,10 @@
 #include "onnx/import.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "onnx/bind_shapes.h"
+#include "onnx/converters.h"
 #include "onnx/records.h"
 #include "onnx/translate.h"
 
@@ -14,6 +17,8 @@ struct OnnxModel::State {
 
 OnnxModel::OnnxModel(const std::filesystem::path& path)
     : state_(std::make_unique<State>(path.string(), importer::read_model(path))) {}
+OnnxModel::OnnxModel(const ModelParts& parts, const std::string& origin)
+    : state_(std::make_unique<State>(origin, importer::read_model(parts, origin))) {}
 OnnxModel::OnnxModel(OnnxModel&&) noexcept = default;
 OnnxModel::~OnnxModel() = default;
 
@@ -30,12 +35,29 @@ std::map<std::string, int64_t> OnnxModel::operator_counts() const {
   return counts;
 }
 
+std::map<std::string, std::string> OnnxModel::host_nodes() const {
+  std::map<std::string, std::string> nodes;
+  importer::for_each_node(state_->model.graph, [&](const importer::NodeRecord& node) {
+    if (std::ranges::count(importer::host_converters(), node.type, &importer::Converter::type) > 0)
+      nodes[node.name] = node.type;
+  });
+  return nodes;
+}
+
+const ModelParts& OnnxModel::parts() const { return state_->model.parts; }
+
+std::vector<Shape> OnnxModel::bind(const InputShapes& shapes) const {
+  return importer::within(state_->path, [&] { return importer::bind_shapes(inputs(), shapes); });
+}
+
 Graph OnnxModel::import(const InputShapes& shapes) const {
-  try {
-    return importer::translate(state_->model, importer::bind_shapes(inputs(), shapes));
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", state_->path, error.what());
-  }
+  const std::vector<Shape> bound = bind(shapes);
+  return importer::within(state_->path, [&] { return importer::translate(state_->model, bound); });
+}
+
+void OnnxModel::trace(const InputShapes& shapes, const StageRunner& runner) const {
+  const std::vector<Shape> bound = bind(shapes);
+  importer::within(state_->path, [&] { importer::trace(state_->model, bound, runner); });
 }
 
 }  // namespace ridgeline

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "onnx/stage.h"
 
 namespace ridgeline {
 
@@ -28,11 +28,21 @@ struct DeclaredPort {
 
 using InputShapes = std::map<std::string, Shape>;
 
+/// A model in the form that an engine keeps it.
+struct ModelParts {
+  /// An ONNX model whose tensors are all external. Each one's location is its index in `weights`.
+  std::string structure;
+  /// Only their bytes count.
+  std::vector<Tensor> weights;
+};
+
 /// An ONNX file, read and checked. All that is wrong with the model is a UserError.
 class OnnxModel {
  public:
   /// Fails, before it reads any external weights, with the names of all the operators that are unsupported.
   explicit OnnxModel(const std::filesystem::path& path);
+  /// `origin` names it in errors.
+  OnnxModel(const ModelParts& parts, const std::string& origin);
   OnnxModel(OnnxModel&&) noexcept;
   ~OnnxModel();
 
@@ -47,10 +57,19 @@ class OnnxModel {
   /// How many nodes it has of each ONNX operator.
   std::map<std::string, int64_t> operator_counts() const;
 
+  /// The operator of each node, by name, that runs on the host unless its inputs are constant.
+  std::map<std::string, std::string> host_nodes() const;
+  const ModelParts& parts() const;
+
+  /// A shape for each input, as `import` settles them.
+  std::vector<Shape> bind(const InputShapes& shapes) const;
   /// The graph for `shapes`, with constants and shape arithmetic folded and no dead nodes. An input needs an
   /// entry only if the model, and the symbols that it shares with other entries, leave its shape open.
   /// Weights are shared with this object rather than copied, and outlive it.
+  /// Throws DependsOnValues if there is no one graph.
   Graph import(const InputShapes& shapes) const;
+  /// Imports it a stage at a time, for inputs that `runner` holds.
+  void trace(const InputShapes& shapes, const StageRunner& runner) const;
 
  private:
   struct State;

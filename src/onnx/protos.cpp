@@ -19,6 +19,19 @@ namespace {
 namespace fs = std::filesystem;
 using onnx::TensorProto;
 
+struct ElementCode {
+  int code;
+  DType type;
+};
+constexpr ElementCode element_codes[]{
+    {TensorProto::FLOAT, DType::f32},     {TensorProto::FLOAT16, DType::f16},
+    {TensorProto::BFLOAT16, DType::bf16}, {TensorProto::DOUBLE, DType::f64},
+    {TensorProto::INT8, DType::i8},       {TensorProto::INT16, DType::i16},
+    {TensorProto::INT32, DType::i32},     {TensorProto::INT64, DType::i64},
+    {TensorProto::UINT8, DType::u8},      {TensorProto::UINT16, DType::u16},
+    {TensorProto::UINT32, DType::u32},    {TensorProto::UINT64, DType::u64},
+    {TensorProto::BOOL, DType::boolean}};
+
 struct OpenFile {
   std::ifstream stream;
   uint64_t size = 0;
@@ -153,28 +166,17 @@ bool parse_file(const fs::path& path, google::protobuf::MessageLite& message) {
 }
 
 DType element_type(int64_t code, std::string_view what) {
-  switch (code) {
-    case TensorProto::FLOAT: return DType::f32;
-    case TensorProto::FLOAT16: return DType::f16;
-    case TensorProto::BFLOAT16: return DType::bf16;
-    case TensorProto::DOUBLE: return DType::f64;
-    case TensorProto::INT8: return DType::i8;
-    case TensorProto::INT16: return DType::i16;
-    case TensorProto::INT32: return DType::i32;
-    case TensorProto::INT64: return DType::i64;
-    case TensorProto::UINT8: return DType::u8;
-    case TensorProto::UINT16: return DType::u16;
-    case TensorProto::UINT32: return DType::u32;
-    case TensorProto::UINT64: return DType::u64;
-    case TensorProto::BOOL: return DType::boolean;
-    default: break;
-  }
+  if (const auto* found = std::ranges::find(element_codes, code, &ElementCode::code);
+      found != std::end(element_codes))
+    return found->type;
   const bool named = code >= 0 && code <= TensorProto::DataType_MAX;
   throw UserError(
       "{} has element type {}, which is not supported. Use floats of 16 to 64 bits, integers of 8 to 64 bits "
       "or booleans",
       what, named ? TensorProto::DataType_Name(static_cast<int>(code)) : std::to_string(code));
 }
+
+int element_code(DType type) { return std::ranges::find(element_codes, type, &ElementCode::type)->code; }
 
 Tensor take_tensor(TensorProto& proto, const fs::path& folder, std::string_view what) {
   const DType type = element_type(proto.data_type(), what);

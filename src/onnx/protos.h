@@ -20,6 +20,9 @@ bool parse_file(const std::filesystem::path& path, google::protobuf::MessageLite
 /// The type that TensorProto.DataType `code` stands for. `what` names its holder in the error.
 DType element_type(int64_t code, std::string_view what);
 
+/// The reverse.
+int element_code(DType type);
+
 /// Moves the elements out of `proto`, or reads them from the file in `folder` that it names.
 Tensor take_tensor(onnx::TensorProto& proto, const std::filesystem::path& folder, std::string_view what);
 

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "onnx/converters.h"
+#include "onnx/functions.h"
+#include "onnx/graph_reader.h"
 #include "onnx/limits.h"
 #include "onnx/protos.h"
 #include "onnx/records.h"
@@ -13,13 +15,15 @@
 namespace ridgeline::importer {
 namespace {
 
-bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
-
-void collect_nodes(onnx::GraphProto& graph, std::vector<onnx::NodeProto*>& nodes) {
+void collect_nodes(onnx::GraphProto& graph, std::vector<onnx::NodeProto*>& nodes, int depth = 0) {
+  if (depth > deepest_nesting)
+    throw UserError("its graphs nest over {} deep, which is the limit", deepest_nesting);
+  if (nodes.size() + graph.node_size() > most_nodes)
+    throw UserError("it has over {} nodes, which is the limit", most_nodes);
   for (onnx::NodeProto& node : *graph.mutable_node()) {
     nodes.push_back(&node);
     for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (attribute.has_g()) collect_nodes(*attribute.mutable_g(), nodes);
+      if (attribute.has_g()) collect_nodes(*attribute.mutable_g(), nodes, depth + 1);
     }
   }
 }
@@ -54,14 +58,12 @@ int64_t checked_opset(const onnx::ModelProto& model) {
   return 0;
 }
 
-void check_operators(const std::vector<onnx::NodeProto*>& nodes) {
+void check_operators(const std::vector<onnx::NodeProto*>& nodes, const ModelRecord& model) {
   std::map<std::string, std::vector<std::string_view>> users;
   for (const onnx::NodeProto* node : nodes) {
-    if (!is_default_domain(node->domain())) {
-      users[node->domain() + "." + node->op_type()].emplace_back(node->name());
-    } else if (find_converter(node->op_type()) == nullptr) {
-      users[node->op_type()].emplace_back(node->name());
-    }
+    const std::string type = type_of(*node);
+    if (find_converter(type) == nullptr && !has_definition(*node, model))
+      users[type].emplace_back(node->name());
   }
   if (users.empty()) return;
   std::vector<std::string> entries;
@@ -90,54 +92,6 @@ DeclaredPort read_port(const onnx::ValueInfoProto& info, std::string_view role) 
     port.symbols.push_back(dimension.dim_param() == "?" ? "" : dimension.dim_param());
   }
   return port;
-}
-
-GraphRecord take_graph(onnx::GraphProto& proto, const std::filesystem::path& folder);
-
-Attribute take_attribute(onnx::AttributeProto& proto, const std::string& node,
-                         const std::filesystem::path& folder) {
-  using Kind = onnx::AttributeProto;
-  switch (proto.type()) {
-    case Kind::INT: return proto.i();
-    case Kind::FLOAT: return double{proto.f()};
-    case Kind::STRING: return proto.s();
-    case Kind::INTS: return Shape(proto.ints().begin(), proto.ints().end());
-    case Kind::FLOATS: return std::vector<double>(proto.floats().begin(), proto.floats().end());
-    case Kind::TENSOR:
-      return Constant(take_tensor(*proto.mutable_t(), folder, fmt::format("the tensor of node '{}'", node)));
-    case Kind::GRAPH: return std::make_shared<const GraphRecord>(take_graph(*proto.mutable_g(), folder));
-    default: return std::monostate();
-  }
-}
-
-GraphRecord take_graph(onnx::GraphProto& proto, const std::filesystem::path& folder) {
-  if (proto.sparse_initializer_size() > 0) {
-    throw UserError("initializer '{}' is sparse. Export the model with dense weights",
-                    proto.sparse_initializer(0).values().name());
-  }
-  GraphRecord graph;
-  for (onnx::TensorProto& tensor : *proto.mutable_initializer()) {
-    const Constant constant(take_tensor(tensor, folder, fmt::format("tensor '{}'", tensor.name())));
-    if (!graph.initializers.emplace(tensor.name(), constant).second) {
-      throw UserError("two initializers are called '{}'. Give each its own name", tensor.name());
-    }
-  }
-  for (onnx::NodeProto& node : *proto.mutable_node()) {
-    NodeRecord record{.name = node.name(),
-                      .type = node.op_type(),
-                      .inputs = {node.input().begin(), node.input().end()},
-                      .outputs = {node.output().begin(), node.output().end()}};
-    for (onnx::AttributeProto& attribute : *node.mutable_attribute()) {
-      if (!record.attributes.emplace(attribute.name(), take_attribute(attribute, node.name(), folder))
-               .second) {
-        throw UserError("node '{}' has attribute '{}' twice. Export the model again", node.name(),
-                        attribute.name());
-      }
-    }
-    graph.nodes.push_back(std::move(record));
-  }
-  for (const onnx::ValueInfoProto& output : proto.output()) graph.outputs.push_back(output.name());
-  return graph;
 }
 
 void inline_functions(onnx::ModelProto& model) {
@@ -169,19 +123,42 @@ std::vector<std::string> weight_files(const onnx::GraphProto& graph,
   return {files.begin(), files.end()};
 }
 
-ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& folder) {
+void refer_to_weight(onnx::TensorProto& tensor, size_t index) {
+  onnx::TensorProto reference;
+  reference.set_name(tensor.name());
+  reference.set_data_type(tensor.data_type());
+  *reference.mutable_dims() = tensor.dims();
+  reference.set_data_location(onnx::TensorProto::EXTERNAL);
+  onnx::StringStringEntryProto& location = *reference.add_external_data();
+  location.set_key("location");
+  location.set_value(std::to_string(index));
+  tensor = std::move(reference);
+}
+
+ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& folder,
+                       const TensorSource& source) {
   inline_functions(proto);
-  ModelRecord model{.opset = checked_opset(proto)};
+  ModelRecord model{.opset = checked_opset(proto), .from_pytorch = proto.producer_name() == "pytorch"};
+  for (const onnx::OperatorSetIdProto& opset : proto.opset_import()) {
+    if (!is_default_domain(opset.domain())) model.domains[opset.domain()] = opset.version();
+  }
   std::vector<onnx::NodeProto*> nodes;
   collect_nodes(*proto.mutable_graph(), nodes);
   name_nodes(nodes);
-  check_operators(nodes);
+  check_operators(nodes, model);
   if (model.opset == 0)
     throw UserError("the model names no ONNX opset, so it may be cut short. Export it again");
   if (proto.graph().output_size() == 0) throw UserError("the model has no outputs. Export it again");
 
   model.weight_files = weight_files(proto.graph(), nodes, folder);
-  model.graph = take_graph(*proto.mutable_graph(), folder);
+  model.graph = take_graph(*proto.mutable_graph(), [&](onnx::TensorProto& tensor, std::string_view what) {
+    model.parts.weights.push_back(source(tensor, what));
+    refer_to_weight(tensor, model.parts.weights.size() - 1);
+    return model.parts.weights.back();
+  });
+  model.graph.inputs.clear();
+  proto.mutable_graph()->clear_value_info();
+  model.parts.structure = proto.SerializeAsString();
   for (const onnx::ValueInfoProto& input : proto.graph().input()) {
     if (!model.graph.initializers.contains(input.name())) model.inputs.push_back(read_port(input, "input"));
   }
@@ -200,11 +177,19 @@ ModelRecord read_model(const std::filesystem::path& path) {
     throw UserError("'{}' is damaged, cut short or not an ONNX model. Export or download it again",
                     path.string());
   }
-  try {
-    return take_model(proto, path.parent_path());
-  } catch (const UserError& error) {
-    throw UserError("{}: {}", path.string(), error.what());
-  }
+  const auto source = [&](onnx::TensorProto& tensor, std::string_view what) {
+    return take_tensor(tensor, path.parent_path(), what);
+  };
+  return within(path.string(), [&] { return take_model(proto, path.parent_path(), source); });
+}
+
+ModelRecord read_model(const ModelParts& parts, const std::string& origin) {
+  onnx::ModelProto proto;
+  if (!proto.ParseFromString(parts.structure))
+    throw UserError("the model in '{}' is damaged. Build it again", origin);
+  ModelRecord model = within(origin, [&] { return take_model(proto, {}, parts_source(parts.weights)); });
+  model.weight_files.clear();
+  return model;
 }
 
 }  // namespace ridgeline::importer

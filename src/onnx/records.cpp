@@ -28,6 +28,7 @@ using Names = std::unordered_set<std::string_view>;
 
 /// `written` holds the names from the enclosing graphs.
 void check_order(const GraphRecord& graph, Names written) {
+  written.insert(graph.inputs.begin(), graph.inputs.end());
   for (const auto& [name, constant] : graph.initializers) written.insert(name);
   for (const NodeRecord& node : graph.nodes) {
     for (const std::string& name : node.inputs) {
@@ -73,7 +74,10 @@ class Hasher {
   void add(const NodeRecord& node) {
     add_each(node.name, node.type, node.inputs, node.outputs, node.attributes);
   }
-  void add(const GraphRecord& graph) { add_each(graph.initializers, graph.nodes, graph.outputs); }
+  void add(const GraphRecord& graph) {
+    add_each(graph.initializers, graph.nodes, graph.outputs);
+    if (!graph.inputs.empty()) add(graph.inputs);
+  }
   template <class Value>
   void add(const std::pair<const std::string, Value>& entry) {
     add_each(entry.first, entry.second);

@@ -15,21 +15,27 @@ using Subgraph = std::shared_ptr<const GraphRecord>;
 
 /// `monostate` is a kind of attribute that no converter takes.
 using Attribute = std::variant<std::monostate, int64_t, double, std::string, Shape, std::vector<double>,
-                               Constant, Subgraph>;
+                               Constant, Subgraph, std::vector<std::string>>;
+using Attributes = std::map<std::string, Attribute, std::less<>>;
 
 struct NodeRecord {
   /// Never empty, and unique within the model.
   std::string name;
+  /// Outside the default domain, as in "com.microsoft.Gelu".
   std::string type;
   /// "" is an optional one that is left out.
   std::vector<std::string> inputs, outputs;
-  std::map<std::string, Attribute, std::less<>> attributes;
+  Attributes attributes;
+  /// For an operator that has no converter, and is expanded from ONNX's own definition: the node's proto.
+  std::string proto;
 };
 
 struct GraphRecord {
   std::map<std::string, Constant> initializers;
   std::vector<NodeRecord> nodes;
   std::vector<std::string> outputs;
+  /// The model's own are its ports, and are not listed here.
+  std::vector<std::string> inputs;
 };
 
 struct ModelRecord {
@@ -37,10 +43,26 @@ struct ModelRecord {
   std::vector<DeclaredPort> inputs, outputs;
   GraphRecord graph;
   std::vector<std::string> weight_files;
+  /// The opset of each other domain.
+  std::map<std::string, int64_t> domains;
+  bool from_pytorch = false;
+  ModelParts parts;
 };
 
-/// Reads the model and its weights, with its local functions inlined. Every operator in it has a converter.
+/// Reads the model and its weights, with its local functions inlined. Every operator in it is supported.
 ModelRecord read_model(const std::filesystem::path& path);
+ModelRecord read_model(const ModelParts& parts, const std::string& origin);
+
+/// Calls `work`, and puts `place` before the message of a UserError from it.
+auto within(std::string_view place, const auto& work) {
+  try {
+    return work();
+  } catch (const DependsOnValues& error) {
+    throw DependsOnValues("{}: {}", place, error.what());
+  } catch (const UserError& error) {
+    throw UserError("{}: {}", place, error.what());
+  }
+}
 
 /// Checks that each tensor is written once, before it is read.
 void check_order(const ModelRecord& model);

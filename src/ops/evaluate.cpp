@@ -36,6 +36,8 @@ Tensor compute(const Op& op, const OptionalTensors& inputs, const TensorType& ou
           [&](const Concat& concat) { return ops::concat(concat, inputs, output); },
           [&](const Pad& pad) { return ops::pad(pad, x.converted(output.type)); },
           [&](const Gather& gather) { return ops::gather(gather, x, *inputs[1], shape); },
+          [&](const Scatter& scatter) { return ops::scatter(scatter, x, *inputs[1], *inputs[2]); },
+          [&](const Top& top) { return ops::top(top, x, shape); },
           [&](const CumSum& cumsum) { return ops::cumsum(cumsum, x); },
           [&](const Reshape&) { return x.reshaped(shape); },
           [&](const Transpose& transpose) { return ops::transpose(x, transpose.order); },
@@ -53,6 +55,7 @@ bool is_batch_axis(const Op& op, int64_t axis, const Shape& shape) {
       Overloaded{
           [&](const Norm& norm) { return axis < norm.axis; },
           [&](const Softmax& softmax) { return axis != softmax.axis; },
+          [&](const Top& top) { return axis != top.axis; },
           [&](const CumSum& cumsum) { return axis != cumsum.axis; },
           [&](const Reduce& reduce) { return !std::ranges::binary_search(reduce.axes, axis); },
           [&](const Pool&) { return axis < 2; },

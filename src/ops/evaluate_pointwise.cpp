@@ -80,6 +80,12 @@ Tensor real_call(Fn fn, const Operands<double>& operands) {
     case Fn::erf: return operands.map([](R x) { return std::erf(x); });
     case Fn::sin: return operands.map([](R x) { return std::sin(x); });
     case Fn::cos: return operands.map([](R x) { return std::cos(x); });
+    case Fn::asin: return operands.map([](R x) { return std::asin(x); });
+    case Fn::acos: return operands.map([](R x) { return std::acos(x); });
+    case Fn::atan: return operands.map([](R x) { return std::atan(x); });
+    case Fn::asinh: return operands.map([](R x) { return std::asinh(x); });
+    case Fn::acosh: return operands.map([](R x) { return std::acosh(x); });
+    case Fn::atanh: return operands.map([](R x) { return std::atanh(x); });
     case Fn::tanh: return operands.map([](R x) { return std::tanh(x); });
     case Fn::relu: return operands.map([](R x) { return x < 0 ? 0 : x; });
     case Fn::leaky_relu: return operands.map([](R x, R a) { return x < 0 ? a * x : x; });
@@ -152,8 +158,11 @@ Tensor integer_call(Fn fn, const Operands<uint64_t>& operands, Integers n) {
     case Fn::less: return operands.map([n](U a, U b) { return n.less(a, b); });
     case Fn::less_equal: return operands.map([n](U a, U b) { return !n.less(b, a); });
     case Fn::logical_not: return operands.map([](U x) { return x == 0; });
+    case Fn::bit_and:
     case Fn::logical_and: return operands.map([](U a, U b) { return a & b; });
+    case Fn::bit_or:
     case Fn::logical_or: return operands.map([](U a, U b) { return a | b; });
+    case Fn::bit_xor:
     case Fn::logical_xor: return operands.map([](U a, U b) { return a ^ b; });
     case Fn::select: return operands.map([](U c, U a, U b) { return c != 0 ? a : b; });
     default: throw InternalError("{} is not defined for integers", name_of(fn));

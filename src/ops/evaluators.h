@@ -35,6 +35,10 @@ Tensor reduce(const Reduce& op, const Tensor& x, const Shape& shape);
 Tensor cumsum(const CumSum& op, const Tensor& x);
 Tensor pool(const Pool& op, const Tensor& x, const Shape& shape);
 
+// evaluate_picks.cpp
+Tensor scatter(const Scatter& op, const Tensor& data, const Tensor& indices, const Tensor& updates);
+Tensor top(const Top& op, const Tensor& x, const Shape& shape);
+
 // evaluate_moves.cpp
 Tensor resize(const Resize& op, Tensor x);
 Tensor concat(const Concat& op, const OptionalTensors& inputs, const TensorType& output);

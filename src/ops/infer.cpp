@@ -308,6 +308,28 @@ class Inference {
     return {{data.type, shape}};
   }
 
+  Outputs operator()(const Scatter& op) const {
+    const TensorType& data = first_of(3, 3);
+    const TensorType& updates = *inputs_[Scatter::updates];
+    check_type("the update", updates, data.type);
+    if (op.reduction != Scatter::Reduction::none) check_number(data);
+    const Shape places = infer_outputs(Gather{op.axis, true}, {data, inputs_[Scatter::indices]})[0].shape;
+    require(updates.shape == places, "updates of shape {} do not fit indices of shape {}",
+            shape_text(updates.shape), shape_text(places));
+    return {data};
+  }
+
+  Outputs operator()(const Top& op) const {
+    const TensorType& x = first_of(1, 1);
+    check_number(x);
+    check_axis(op.axis, x.shape);
+    require(op.count >= 0 && op.count <= x.shape[op.axis], "it cannot take {} of {} elements", op.count,
+            x.shape[op.axis]);
+    Shape shape = x.shape;
+    shape[op.axis] = op.count;
+    return {{DType::i64, shape}};
+  }
+
   Outputs operator()(const CumSum& op) const {
     const TensorType& x = first_of(1, 1);
     check_number(x);

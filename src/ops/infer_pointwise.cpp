@@ -15,6 +15,9 @@ bool takes(Fn fn, DType type) {
     case Fn::logical_and:
     case Fn::logical_or:
     case Fn::logical_xor: return type == DType::boolean;
+    case Fn::bit_and:
+    case Fn::bit_or:
+    case Fn::bit_xor: return !is_float(type) && type != DType::boolean;
     case Fn::add:
     case Fn::sub:
     case Fn::mul:

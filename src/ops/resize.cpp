@@ -32,7 +32,8 @@ float nearest(Resize::Rounding rounding, float position) {
 }
 
 double filter_weight(const Resize& resize, double distance) {
-  if (resize.mode == Resize::Mode::linear) return 1 - distance;
+  if (resize.mode == Resize::Mode::linear) return std::max(1 - distance, 0.0);
+  if (distance >= 2) return 0;
   const double a = resize.cubic_a;
   if (distance <= 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
   return a * (((distance - 5) * distance + 8) * distance - 4);
@@ -53,8 +54,11 @@ ResizeTaps resize_taps(const Resize& resize, size_t axis, int64_t input_size) {
   const auto scale = static_cast<float>(resize.scales[axis]);
   const bool unchanged = scale == 1 && output_size == input_size;
   ResizeTaps taps;
-  if (!unchanged && resize.mode != Resize::Mode::nearest)
-    taps.count = resize.mode == Resize::Mode::linear ? 2 : 4;
+  // Antialiasing stretches the filter over all the pixels that shrink into one.
+  const double narrowing = resize.antialias ? std::min<double>(scale, 1) : 1;
+  if (!unchanged && output_size > 0 && resize.mode != Resize::Mode::nearest)
+    taps.count =
+        2 * static_cast<int64_t>(std::ceil((resize.mode == Resize::Mode::linear ? 1 : 2) / narrowing));
   const auto clamped = [&](int64_t index) { return std::clamp<int64_t>(index, 0, input_size - 1); };
   for (int64_t i = 0; i < output_size; ++i) {
     const float position = source_position(resize.coordinates, i, scale, input_size, output_size);
@@ -69,7 +73,8 @@ ResizeTaps resize_taps(const Resize& resize, size_t axis, int64_t input_size) {
     double total = 0;
     for (int64_t index = first; index < first + taps.count; ++index) {
       const bool dropped = resize.exclude_outside && index != clamped(index);
-      weights.push_back(dropped ? 0 : filter_weight(resize, std::abs(position - static_cast<double>(index))));
+      weights.push_back(
+          dropped ? 0 : filter_weight(resize, narrowing * std::abs(position - static_cast<double>(index))));
       total += weights.back();
       taps.indices.push_back(clamped(index));
     }

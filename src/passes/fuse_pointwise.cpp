@@ -29,6 +29,12 @@ bool is_cheap(Fn fn) {
     case Fn::sin:
     case Fn::cos:
     case Fn::tanh:
+    case Fn::asin:
+    case Fn::acos:
+    case Fn::atan:
+    case Fn::asinh:
+    case Fn::acosh:
+    case Fn::atanh:
     case Fn::sigmoid:
     case Fn::silu:
     case Fn::gelu:

@@ -173,7 +173,10 @@ class Finder {
     if (goes.integer) return stronger(mark, Hazard::to_integers);
     const bool grows = is(Fn::exp) || is(Fn::pow) || (is(Fn::mul) && call->operands[0] == call->operands[1]);
     const auto* reduce = std::get_if<Reduce>(&node.op);
+    const auto* scatter = std::get_if<Scatter>(&node.op);
     if ((grows && goes.sum) || std::holds_alternative<CumSum>(node.op) ||
+        (scatter &&
+         (scatter->reduction == Scatter::Reduction::add || scatter->reduction == Scatter::Reduction::mul)) ||
         (reduce && (reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::prod))) {
       return stronger(mark, Hazard::sum);
     }

@@ -107,7 +107,7 @@ void ContainerWriter::finish() {
   file_.write(bytes_of(Footer{directory_.size() / sizeof(Entry), hash_of(directory_)}));
 }
 
-std::map<std::string, Section> read_container(const std::filesystem::path& path) {
+Sections read_container(const std::filesystem::path& path) {
   const Section whole = map_file(path);
   const std::span<const std::byte> bytes(whole.data.get(), whole.size);
   if (bytes.size() < sizeof(Header) + sizeof(Footer)) fail_damaged(path, "it is cut short");
@@ -128,7 +128,7 @@ std::map<std::string, Section> read_container(const std::filesystem::path& path)
     fail_damaged(path, "it is cut short, or its directory fails its checksum");
   }
 
-  std::map<std::string, Section> sections;
+  Sections sections;
   size_t position = sizeof(Header);
   for (size_t at = directory; at < directory_end; at += sizeof(Entry)) {
     const auto entry = record_at<Entry>(bytes, at);

@@ -38,8 +38,10 @@ struct Section {
   std::string_view text() const { return {reinterpret_cast<const char*>(data.get()), size}; }
 };
 
+using Sections = std::map<std::string, Section>;
+
 /// Maps the file and checks every byte of it. All that is wrong with it is a UserError.
-std::map<std::string, Section> read_container(const std::filesystem::path& path);
+Sections read_container(const std::filesystem::path& path);
 
 /// Whether the file starts as a container does.
 bool has_container_magic(const std::filesystem::path& path);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "ir/op_json.h"
-#include "runtime/container.h"
 #include "runtime/stored_json.h"
 #include "runtime/validate.h"
 
@@ -11,7 +10,6 @@ namespace ridgeline {
 namespace {
 
 using nlohmann::json;
-using Sections = std::map<std::string, Section>;
 
 json ports_to_json(const std::vector<Port>& ports) {
   json list = json::array();
@@ -119,7 +117,10 @@ void write_engine(AtomicFile& file, const Graph& lowered, const Plan& plan) {
 }
 
 StoredEngine read_engine(const std::filesystem::path& path) {
-  const Sections sections = read_container(path);
+  return read_engine(read_container(path), path);
+}
+
+StoredEngine read_engine(const Sections& sections, const std::filesystem::path& path) {
   if (!sections.contains("plan")) fail_damaged(path, "it has no plan");
   StoredEngine engine{.plan = parse_plan(sections.at("plan").text(), path.string())};
   try {

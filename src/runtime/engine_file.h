@@ -4,6 +4,7 @@
 
 #include "base/files.h"
 #include "ir/graph.h"
+#include "runtime/container.h"
 #include "runtime/plan.h"
 
 namespace ridgeline {
@@ -20,6 +21,8 @@ void write_engine(AtomicFile& file, const Graph& lowered, const Plan& plan);
 
 /// A file that is no engine, is damaged or has a newer format is a UserError.
 StoredEngine read_engine(const std::filesystem::path& path);
+/// From the sections of that file.
+StoredEngine read_engine(const Sections& sections, const std::filesystem::path& path);
 
 /// Whether the file starts as an engine does.
 bool is_engine_file(const std::filesystem::path& path);

@@ -94,9 +94,10 @@ def save_model(
         [numpy_helper.from_array(np.asarray(w), name) for name, w in (weights or {}).items()],
     )
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+    model.opset_import.extend(helper.make_opsetid(domain, 1) for domain in {n.domain for n in nodes} - {""})
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     del model.graph.value_info[:]
-    for output in model.graph.output:  # some releases of onnx infer nothing for GroupNormalization
+    for output in model.graph.output:  # onnx infers nothing for other domains, nor always for its own
         output.type.tensor_type.elem_type = output.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)

@@ -134,3 +134,45 @@ def test_samples_bind_symbolic_dimensions(ridgeline, tmp_path, data, out):
     ridgeline(*command, "--data", save_samples(data, [{"x": X}]))
     ridgeline("run", tmp_path / "engine", "--data", data, "--out", out)
     np.testing.assert_array_equal(load_outputs(out)[0], -X)
+
+
+@pytest.fixture
+def scaling(tmp_path):
+    """Its batch is open, and its second input has none."""
+    inputs = [
+        helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", 3]),
+        helper.make_tensor_value_info("k", TensorProto.FLOAT, []),
+    ]
+    return save_model(tmp_path / "model.onnx", [helper.make_node("Mul", ["x", "k"], ["y"])], inputs, ["y"])
+
+
+@pytest.mark.parametrize(
+    ("x", "k", "names"),
+    [
+        (X, 2, ["all_0", "all_1"]),
+        (X[:, None], 2, ["all_0", "all_1"]),
+        (X, [2, 5], ["all_0", "all_1"]),
+        (X[0], 2, ["all"]),
+    ],
+)
+def test_stacks_and_a_missing_batch_axis(ridgeline, scaling, data, out, tmp_path, x, k, names):
+    k = np.array(k, np.float32)
+    right = x * k.reshape(k.shape + (1,) * k.ndim)
+    np.savez(data / "all.npz", x=x, k=k, y=right)
+    ridgeline(
+        "build", scaling, "-o", tmp_path / "engine", "--data", data, "--shape", "x:1x3", "--device", "cpu"
+    )
+    result = ridgeline("run", tmp_path / "engine", "--data", data, "--out", out, "--json")
+    assert result.json["samples"] == names and result.json["outputs"][0]["rel_l2"] == 0
+    assert ("stack of 2" if len(names) > 1 else "no batch axis") in result.stderr
+    for name, row in zip(names, right.reshape(-1, 1, 3), strict=True):
+        np.testing.assert_array_equal(load_outputs(out, name)[0], row, strict=True)
+
+
+def test_stacks_that_disagree_or_collide_are_refused(ridgeline, scaling, data, tmp_path):
+    build = ["build", scaling, "-o", tmp_path / "engine", "--data", data, "--shape", "x:1x3"]
+    np.savez(data / "all.npz", x=X, k=np.ones(3, np.float32))
+    assert "3 samples of input 'k', but 2 of 'x'" in ridgeline(*build, expect=2).stderr
+    np.savez(data / "all.npz", x=X, k=np.float32(1))
+    np.savez(data / "all_1.npz", x=X[:1], k=np.float32(1))
+    assert "'all_1'" in ridgeline(*build, expect=2).stderr

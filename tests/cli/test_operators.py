@@ -1,67 +1,8 @@
-"""Every ONNX operator, in each of its opsets' forms, against ONNX Runtime on each device.
+"""Every ONNX operator, in each of its opsets' forms, against ONNX Runtime on each device."""
 
-A row is a model in ONNX's text form. It may read the tensors in INPUTS and WEIGHTS, and `$LITERAL` stands for
-an int64 or float32 constant. Whatever no node reads is an output.
-"""
-
-import ast
-import re
-
-import numpy as np
-import onnx
 import pytest
 
-from harness import load_outputs, reference_outputs, save_model, save_samples
-
-RANDOM = np.random.default_rng(0)
-
-
-def normal(*shape):
-    return RANDOM.standard_normal(shape).astype(np.float32)
-
-
-INPUTS = {
-    "x": 2 * normal(2, 3, 4),
-    "z": normal(3, 1),
-    "positive": np.abs(normal(2, 3, 4)) + 0.5,
-    "special": np.array([np.nan, np.inf, -np.inf, 0, -2.5, 2.5], np.float32),
-    "half": normal(2, 3, 4).astype(np.float16),
-    "line": normal(2, 4, 9),
-    "image": normal(2, 4, 7, 6),
-    "volume": normal(1, 4, 4, 5, 3),
-    "square": normal(4, 4),
-    "vector": normal(4),
-    "value": np.array(1.5, np.float32),
-    "ints": RANDOM.integers(-20, 20, (2, 3, 4)),
-    "ties": RANDOM.integers(0, 2, (3, 8)).astype(np.float32),
-    "ids": RANDOM.integers(-3, 3, (2, 2, 4)),
-    "pairs": RANDOM.integers(-2, 2, (2, 3, 2)),
-    "truth": RANDOM.random((2, 3, 4)) < 0.5,
-    "bytes": RANDOM.integers(0, 256, (3, 8)).astype(np.uint8),
-    "query": normal(2, 4, 5, 8),
-    "key": normal(2, 2, 5, 8),
-    "past": normal(2, 2, 3, 8),
-    "packed": normal(2, 5, 16),
-    "visible": np.array([[1, 1, 0, 1, 0]] * 5, bool),
-}
-WEIGHTS = {
-    "w1": normal(6, 4, 3),
-    "w2": normal(6, 4, 3, 2),
-    "w3": normal(2, 4, 2, 3, 2),
-    "grouped": normal(6, 2, 3, 3),
-    "up": normal(4, 3, 3, 3),
-    "tiles": normal(4, 6, 2, 3),
-    "matrix": normal(6, 4),
-    "b4": normal(4),
-    "b6": normal(6),
-    "variance": np.abs(normal(4)),
-    "plane": normal(3, 4),
-    "codes": RANDOM.integers(0, 256, (8, 5)).astype(np.uint8),
-    "zero_point": np.array(9, np.uint8),
-    "zero_points": RANDOM.integers(0, 256, 5).astype(np.uint8),
-    "angles": normal(9, 4),
-    "nothing": np.zeros(0, np.float32),
-}
+from text_models import check
 
 # name: (opsets, body)
 MODELS = {
@@ -188,50 +129,149 @@ MODELS = {
         g = RotaryEmbedding(query, angles, angles, $[[0, 1, 2, 3, 4], [8, 7, 6, 5, 4]])
         h = RotaryEmbedding<interleaved=1, num_heads=2>
             (packed, angles, angles, $[[0, 1, 2, 3, 4], [1, 1, 1, 1, 1]])"""),
+    "inverse_functions": ((9, 22), """
+        a = Asin(small) b = Acos(small) c = Atan(x) d = Asinh(x) e = Atanh(small)
+        big = Add(positive, $1.0) f = Acosh(big)"""),
+    "bits": ((18,), """
+        a = BitwiseAnd(ints, $-6) b = BitwiseOr(ints, $9) c = BitwiseXor(bytes, zero_point)
+        d = BitwiseNot(ints) e = BitwiseNot(bytes) by = Cast<to=2>(three)
+        f = BitShift<direction="LEFT">(bytes, by) g = BitShift<direction="RIGHT">(bytes, by)"""),
+    "early_opsets": ((7, 8), """
+        a = Clip<min=-1.0, max=0.5>(x) b = Pad<pads=[0, 1, 2, 1, 0, 0], value=3.0>(x)
+        c = Slice<starts=[1, -3], ends=[1000, -1], axes=[0, 2]>(x) d, e = TopK<k=2>(x)
+        f = Upsample<scales=[1.0, 1.0, 2.0, 3.0]>(image) g = Hardmax(x) h = Gemm(square, square, vector)
+        i = Upsample<mode="linear", scales=[1.0, 1.0, 2.0, 1.5]>(image)
+        j = BatchNormalization<spatial=1>(image, b4, b4, b4, variance)"""),
+    "opset_10": ((10,), """
+        a = Resize(image, $[1.0, 1.0, 0.6, 2.0]) b = Resize<mode="linear">(image, $[1.0, 1.0, 0.6, 1.7])
+        c = Slice(x, $[1], $[3], $[2]) few = Slice(positive, $[0], $[2], $[1])
+        first = Abs(ids) d = Scatter<axis=2>(x, first, few)"""),
+    "picks": ((18,), """
+        a, b = TopK<axis=1>(ties, $[5]) c, d = TopK<largest=0, axis=0>(ints, $[2]) e = Hardmax<axis=1>(x)
+        few = Slice(positive, $[0], $[2], $[1]) f = ScatterElements<axis=1, reduction="add">(x, ids, few)
+        g = ScatterElements<axis=2, reduction="max">(x, ids, few)
+        h = ScatterND<reduction="mul">(x, pairs, positive) cut = Cast<to=7>(lengths)
+        i = ReverseSequence(steps, cut)"""),
+    "pool_places": ((18,), """
+        a, b = MaxPool<kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1]>(image)
+        c, d = MaxPool<kernel_shape=[2, 2], dilations=[2, 1], storage_order=1>(image)
+        low, at = MaxPool<kernel_shape=[3], strides=[3]>(line)
+        e = MaxUnpool<kernel_shape=[3], strides=[3]>(low, at)
+        f = LpPool<kernel_shape=[2, 3], strides=[2, 2], p=3, pads=[1, 0, 0, 1]>(image) g = GlobalLpPool(image)
+        h = Col2Im<pads=[1, 0, 0, 1]>(line, $[3, 3], $[2, 2])"""),
+    "resize_filters": ((19,), """
+        a = Resize<mode="linear", antialias=1>(image, , , $[2, 4, 3, 2])
+        b = Resize<mode="cubic", antialias=1, exclude_outside=1>(image, , , $[2, 4, 2, 9])
+        c = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize",
+                   extrapolation_value=9.0>
+            (image, $[0.0, 0.0, 0.2, -0.3, 1.0, 1.0, 0.9, 0.8], , $[2, 4, 5, 4])"""),
+    "resize_for_nearest": ((11,), """
+        a = Resize<coordinate_transformation_mode="tf_half_pixel_for_nn", nearest_mode="floor">
+            (image, nothing, nothing, $[2, 4, 10, 4])"""),
+    "sampling": ((20,), """
+        a = GridSample(image, grid) b = GridSample<padding_mode="border", align_corners=1>(image, grid)
+        c = GridSample<padding_mode="reflection", mode="nearest">(image, grid)
+        d = GridSample<mode="cubic">(image, grid) e = GridSample<padding_mode="reflection">(volume, grid3)
+        f = GridSample<padding_mode="reflection", align_corners=1>(image, grid)"""),
+    "regions": ((10, 16), """
+        a = RoiAlign<output_height=2, output_width=3, sampling_ratio=2>(image, rois, $[0, 1, 1, 0])
+        b = RoiAlign<output_height=2, output_width=2, spatial_scale=0.8>(image, rois, $[1, 0, 1, 0])
+        c = RoiAlign<mode="max", output_height=3>(image, rois, $[0, 1, 1, 0])"""),
+    "recurrent": ((14,), """
+        a, b = RNN<direction="bidirectional", hidden_size=3>(steps, gates1, back1, shift1, lengths, state)
+        c, d = GRU<direction="bidirectional", hidden_size=3>(steps, gates3, back3, shift3, lengths)
+        e, f = GRU<direction="bidirectional", hidden_size=3, linear_before_reset=1, clip=0.7>
+            (steps, gates3, back3, shift3, , state)
+        g, h, i = LSTM<direction="bidirectional", hidden_size=3>
+            (steps, gates4, back4, shift4, lengths, state, state, peepholes)
+        j = LSTM<direction="bidirectional", hidden_size=3, clip=0.5, input_forget=1,
+                 activations=["HardSigmoid", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Softsign"],
+                 activation_alpha=[0.3, 0.1], activation_beta=[0.4]>(steps, gates4, back4, , , , state)"""),
+    "loops": ((16,), """
+        a, b = Loop<body=g1 (int64 i, bool go, float[2,3,4] s) => (bool on, float[2,3,4] t, float[3,4] u) {
+            on = Identity(go) f = Cast<to=1>(i) m = Mul(s, z) t = Add(m, f) u = Gather(t, $1) }>($4, , x)
+        c, d = Scan<num_scan_inputs=1, scan_input_axes=[2], scan_input_directions=[1], scan_output_axes=[1],
+            body=g2 (float s, float[2,3] item) => (float t, float[2,3] u) {
+                u = Mul(item, s) t = ReduceMean<keepdims=0>(item) }>(value, x)"""),
+    "sequences": ((17,), """
+        rows = SplitToSequence<axis=1, keepdims=0>(x) last = SequenceAt(rows, $-1) twice = Add(last, last)
+        more = SequenceInsert(rows, twice, $1) fewer = SequenceErase(more, $0) a = SequenceLength(more)
+        b = ConcatFromSequence<axis=-1, new_axis=1>(fewer) parts = SplitToSequence<axis=2>(x, $3)
+        c = ConcatFromSequence<axis=2>(parts)"""),
+    "decided_by_values": ((18,), """
+        a = Reshape(x, sizes) b = Range($0, three, $1) c = NonZero(truth) kept = Greater(vector, $0.0)
+        d = Compress<axis=2>(x, kept) e, f, g, h = Unique<sorted=0>(ints) i = Unique<axis=1>(ties)
+        j = NonMaxSuppression(boxes, scores, $[6], $[0.3], $[0.2]) k = Det(square) few = Less(value, $2.0)
+        l = If<then_branch=g1 () => (float[2,3,4] p) { p = Exp(x) },
+               else_branch=g2 () => (float[2,3,4] q) { q = Neg(x) }>(few)
+        m, n = Loop<body=g3 (int64 t, bool go, float s) => (bool on, float more, float seen) {
+            more = Mul(s, value) on = Less(more, $9.0) seen = Identity(s) }>(, few, value)"""),
+    "definitions": ((20,), """
+        a = MeanVarianceNormalization(image) b = CenterCropPad<axes=[2, 3]>(image, $[4, 9])
+        c = HannWindow($7) ordered = Transpose<perm=[0, 2, 1]>(x)
+        d = SoftmaxCrossEntropyLoss<reduction="none">(ordered, $[[0, 3, 1], [2, 2, 0]])"""),
+    "signals": ((17,), """
+        a = DFT(grid) b = DFT<axis=2, inverse=1>(grid, $4) real = Reshape(x, $[2, 12, 1])
+        c = DFT<onesided=1>(real) d = STFT(real, $3, b4)"""),
+    "quantised": ((21,), """
+        a = QLinearConv<pads=[1, 0, 1, 1]>(pixels, $0.02, middle, filters, step6, zero6, $0.11, middle, sums6)
+        b = QLinearMatMul(bytes, $0.02, middle, levels, step6, zero6, $0.03, middle)
+        unsigned = Cast<to=2>(filters) c = ConvInteger<strides=[2, 1]>(pixels, unsigned, middle, zero_point)
+        d, e, f = DynamicQuantizeLinear(x) rows = Transpose(levels)
+        g = DequantizeLinear<block_size=4>(rows, nibble_steps)"""),
+    "capped_attention": ((23,), """
+        a = Attention<softcap=1.5, is_causal=1>(query, key, key)
+        b, keys, values, c = Attention<qk_matmul_output_mode=3>(query, key, key, , past, past)"""),
+    # ONNX Runtime's own operators.
+    "fused": ((17,), """
+        a = com.microsoft.Gelu(x) b = com.microsoft.BiasGelu(x, b4) c = com.microsoft.FastGelu(x, b4)
+        d = com.microsoft.QuickGelu(x) e = SimplifiedLayerNormalization(x, b4)
+        f, , , g = com.microsoft.SkipLayerNormalization<epsilon=0.01>(x, positive, b4, vector, variance)
+        h = com.microsoft.SkipSimplifiedLayerNormalization(x, positive, b4, vector)
+        i = com.microsoft.FusedMatMul<transB=1, alpha=0.5>(x, matrix)
+        j = com.microsoft.FusedConv<activation="Clip", activation_params=[-1.0, 2.0]>(image, w2, b6)
+        k = com.microsoft.FusedGemm<activation="LeakyRelu", activation_alpha=0.2>(square, square, vector)
+        l, count = com.microsoft.EmbedLayerNormalization
+            (tokens, padding, table, table, table, b16, b16, padding)
+        m = Cast<to=1>(count)"""),
+    "fused_attention": ((17,), """
+        a = com.microsoft.Attention<num_heads=2>(packed, qkv, b48, padding)
+        b = com.microsoft.Attention<num_heads=2, scale=0.2>(packed, qkv, b48, ends, , bias5)
+        both = Unsqueeze(past, $[0]) earlier = Concat<axis=0>(both, both)
+        c, d = com.microsoft.Attention<num_heads=2, unidirectional=1>(packed, qkv, b48, , earlier)
+        e = com.microsoft.MultiHeadAttention<num_heads=2>(packed, packed, packed, b48, padding, bias5)
+        f, g, h = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>
+            (packed, packed, packed, , , , past, past)
+        i = com.microsoft.MultiHeadAttention<num_heads=2>(packed, past, past)
+        j = com.microsoft.RotaryEmbedding(packed, $[2], angles, angles)
+        k = com.microsoft.RotaryEmbedding<interleaved=1>
+            (query, $[[0, 1, 2, 3, 4], [8, 7, 6, 5, 4]], angles, angles)"""),
+    "grouped_attention": ((17,), """
+        total = Cast<to=6>($8) first = Cast<to=6>($5) all = Cast<to=6>($[4, 4]) one = Cast<to=6>($[7])
+        a, b, c = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>
+            (wide, packed, packed, , , all, first, turns, turns)
+        q = Slice(wide, $[0], $[1]) kv = Slice(packed, $[0], $[1]) old = Slice(past, $[0], $[1])
+        d, e, f = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, local_window_size=3>
+            (q, kv, kv, old, old, one, total)"""),
+    "fused_quantised": ((17,), """
+        sum = com.microsoft.QLinearAdd(bytes, $0.02, middle, bytes, $0.013, zero_point, $0.041, zero_point)
+        a = Cast<to=1>(sum) bent = com.microsoft.QLinearSigmoid(bytes, $0.02, middle, $0.004, zero_point)
+        b = Cast<to=1>(bent) c = com.microsoft.QGemm(bytes, $0.02, middle, levels, step6, zero6, sums6)
+        mean = com.microsoft.QLinearGlobalAveragePool(pixels, $0.02, middle, $0.0071, middle)
+        d = Cast<to=1>(mean) e = com.microsoft.DynamicQuantizeMatMul(query, levels, step6, zero6, b6)
+        f = com.microsoft.MatMulIntegerToFloat(bytes, levels, $0.02, step6, middle, zero6, b6)
+        g = com.microsoft.MatMulNBits<K=32, N=6, bits=4, block_size=16>(wide, nibbles, nibble_steps)
+        h = com.microsoft.MatMulNBits<K=32, N=6, bits=4, block_size=16>
+            (wide, nibbles, nibble_steps, nibble_zeros, , b6)"""),
 }  # fmt: skip
 CASES = [(name, opset) for name, (opsets, _) in MODELS.items() for opset in opsets]
 
 
-def write_model(path, body, opset):
-    """Returns the inputs that the model reads, and the names of its outputs."""
-    weights = dict(WEIGHTS)
-
-    def name_literal(match):
-        value = np.array(ast.literal_eval(match[1]))
-        name = f"literal_{len(weights)}"
-        weights[name] = value.astype(np.float32) if value.dtype.kind == "f" else value
-        return name
-
-    body = re.sub(r"\$(\[\[.*?\]\]|\[.*?\]|[-\d.]+)", name_literal, body)
-    nodes = onnx.parser.parse_graph(f"g () => () {{ {body} }}").node
-    read = {name for node in nodes for name in node.input}
-    inputs = {name: value for name, value in INPUTS.items() if name in read}
-    outputs = [name for node in nodes for name in node.output if name not in read]
-    save_model(path, nodes, inputs, outputs, {name: weights[name] for name in weights if name in read}, opset)
-    return inputs, outputs
-
-
-def check(ridgeline, folder, device, name, opset):
-    model = folder / "model.onnx"
-    inputs, outputs = write_model(model, MODELS[name][1], opset)
-    ridgeline("build", model, "-o", folder / "engine", "--device", device)
-    data = save_samples(folder / "data", [inputs])
-    ridgeline("run", folder / "engine", "--data", data, "--out", folder / "out")
-    wanted = reference_outputs(model, inputs)
-    for output, got, want in zip(outputs, load_outputs(folder / "out"), wanted, strict=True):
-        assert (got.dtype, got.shape) == (want.dtype, want.shape), output
-        if want.dtype.kind == "f":
-            tolerance = 2e-3 if want.dtype == np.float16 else 2e-5
-            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, err_msg=output)
-        else:
-            np.testing.assert_array_equal(got, want, err_msg=output)
-
-
 @pytest.mark.parametrize(("name", "opset"), CASES)
 def test_reference_agrees_with_onnx_runtime(ridgeline, tmp_path, name, opset):
-    check(ridgeline, tmp_path, "reference", name, opset)
+    check(ridgeline, tmp_path, "reference", MODELS[name][1], opset)
 
 
 @pytest.mark.parametrize(("name", "opset"), CASES)
 def test_device_agrees_with_onnx_runtime(ridgeline, tmp_path, device, name, opset):
-    check(ridgeline, tmp_path, device, name, opset)
+    check(ridgeline, tmp_path, device, MODELS[name][1], opset)

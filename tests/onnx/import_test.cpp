@@ -71,14 +71,16 @@ TEST(Conversion, RefusesWhatItDoesNotImplement) {
       {"y = ReduceSum<axes=[1]>(x)", {"attribute 'axes'", "opset 13"}, 13},
       {"y = ReduceMean(x, one)", {"input 1", "opset 17"}},
       {"y = ReduceMean<axes=[1,-3]>(x)", {"twice"}},
-      {"a, i = MaxPool<kernel_shape=[2,2]>(x) y = Cast<to=1>(i)", {"output 1", "'i'"}},
+      {"a, y = Relu(x)", {"output 1", "'y'"}},
       {"y = MaxPool<kernel_shape=[2,2], strides=[0,1]>(x)", {"'strides'"}},
-      {"y = Resize<antialias=1>(x, , twice)", {"antialias"}, 18},
-      {R"(y = Resize<coordinate_transformation_mode="tf_crop_and_resize">(x, , twice))",
-       {"tf_crop_and_resize"}},
+      {R"(y = Resize<coordinate_transformation_mode="sideways">(x, , twice))", {"sideways"}},
+      {"s = SequenceConstruct(x) y = Relu(s)", {"'s'", "sequence"}},
+      {"s = SequenceConstruct(x) y = SequenceAt(s, one)", {"position 1"}},
+      {"y = SequenceConstruct(x)", {"output 'y'", "sequence"}},
+      {"y, i = TopK(m, huge)", {"single value"}},
       {"y = BatchNormalization<training_mode=1>(x, v, v, v, v)", {"training"}},
       {"y, a, b, c, d = BatchNormalization(x, v, v, v, v)", {"training"}, 11},
-      {"y = Dropout(x, lo, yes)", {"training"}},
+      {"y = Dropout(x, hi, yes)", {"training"}},
       {"a = Cast<to=17>(x) y = Cast<to=1>(a)", {"FLOAT8E4M3FN"}, 19},
       {"y = Reshape(x, pair)", {"1x2x4x4", "[3, -1]"}},
       {"y = Reshape(x, huge)", {"limit"}},
@@ -114,7 +116,7 @@ TEST(Conversion, NamesAllUnsupportedOperatorsAtOnce) {
 }
 
 TEST(Conversion, TakesOnlyKnownOpsets) {
-  EXPECT_TRUE(refuses([] { import_body("y = Relu(x)", 10); }, {"opset 10", "version_converter"}));
+  EXPECT_TRUE(refuses([] { import_body("y = Relu(x)", 6); }, {"opset 6", "version_converter"}));
   EXPECT_TRUE(refuses([] { import_body("y = Relu(x)", 99); }, {"opset 99"}));
 }
 

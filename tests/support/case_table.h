@@ -83,7 +83,7 @@ void add_quantised_cases(CaseTable& table, int64_t weight_bits);
 void add_pointwise_cases(CaseTable& table);
 /// Norm, Softmax, Reduce and CumSum.
 void add_line_cases(CaseTable& table);
-/// Pool, Resize, Concat, Pad and Gather.
+/// Pool, Resize, Concat, Pad, Gather, Scatter and Top.
 void add_move_cases(CaseTable& table);
 
 }  // namespace ridgeline::testing

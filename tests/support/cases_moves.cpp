@@ -38,6 +38,12 @@ void add_pool_cases(CaseTable& t) {
 }
 
 void add_resize_cases(CaseTable& t) {
+  t.add("antialiased",
+        Resize{.mode = Resize::Mode::cubic,
+               .sizes = {1, 5, 4, 7},
+               .scales = {1, 1, 4.0 / 13, 0.7},
+               .antialias = true},
+        {in({1, 5, 13, 10}).channels_last()}, {out().channels_last()});
   using enum Resize::Mode;
   using enum Resize::Coordinates;
   using enum Resize::Rounding;
@@ -107,12 +113,43 @@ void add_copy_cases(CaseTable& t) {
   for (size_t i = first; i < t.cases.size(); ++i) t.cases[i].exact = true;
 }
 
+void add_pick_cases(CaseTable& t) {
+  using enum Scatter::Reduction;
+  const auto indices = [](Shape shape, int64_t least, int64_t most, DType type = i64) {
+    return in(std::move(shape)).as(type).of(whole_numbers(least, most));
+  };
+  t.add("last_update_wins", Scatter{1},
+        {in({4, 9, 6}), indices({3, 14, 5}, -11, 10).nested({2, 1, 0}), in({3, 14, 5})},
+        {out().nested({0, 2, 1})})
+      .exact = true;
+  t.add("whole_rows", Scatter{0},
+        {in({50, 33}).constant(), indices({7, 33}, 0, 49, i32).strided({1, 0}), in({7, 33})})
+      .exact = true;
+  // Small whole numbers add and multiply exactly in every type.
+  for (const Scatter::Reduction reduction : {add, mul, max, min}) {
+    const Fill small = whole_numbers(-2, 2);
+    t.add(std::string(name_of(reduction)), Scatter{0, reduction},
+          {in({5, 37}).of(small), indices({6, 37}, -5, 4), in({6, 37}).of(small)});
+  }
+  t.add("largest_with_ties", Top{1, 5},
+        {in({3, 301}).of(sprinkled(whole_numbers(-50, 50), 200, {NAN, INFINITY}))});
+  t.add("smallest_of_a_view", Top{0, 7, false}, {in({7, 4, 3}).strided({-30, 1, 8})},
+        {out().nested({2, 0, 1})});
+  if (!t.once()) return;
+  const Slot longs = in({6, 5}).as(i64).of(whole_numbers(INT64_MIN, INT64_MAX));
+  t.add("i64", Scatter{1, max}, {longs, indices({6, 5}, 0, 4), longs});
+  t.add("bool", Scatter{0}, {in({9}).as(boolean), indices({4}, 0, 8), in({4}).as(boolean)});
+  t.add("i64", Top{1, 3}, {longs});
+  t.add("u8", Top{0, 40, false}, {in({40}).as(u8)});
+}
+
 }  // namespace
 
 void add_move_cases(CaseTable& t) {
   add_pool_cases(t);
   add_resize_cases(t);
   add_copy_cases(t);
+  add_pick_cases(t);
 }
 
 }  // namespace ridgeline::testing

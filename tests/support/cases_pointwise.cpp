@@ -50,6 +50,10 @@ void add_function_cases(CaseTable& t, DType type, const std::string& suffix) {
       .exact = true;
   t.add("of_positives" + suffix, each_of({Fn::sqrt, Fn::log, Fn::pow}, type), {x.of(uniform(0.05, 9)), x});
   t.add("transcendental" + suffix, each_of({Fn::exp, Fn::sin, Fn::cos}, type), {x.of(uniform(-30, 10))});
+  t.add("inverses_within_one" + suffix, each_of({Fn::asin, Fn::acos, Fn::atanh}, type),
+        {x.of(uniform(-0.99, 0.99))});
+  t.add("inverses_anywhere" + suffix, each_of({Fn::atan, Fn::asinh}, type), {wide});
+  t.add("acosh" + suffix, each_of({Fn::acosh}, type), {x.of(uniform(1, 50))});
   t.add("activations" + suffix,
         each_of(
             {Fn::erf, Fn::tanh, Fn::sigmoid, Fn::silu, Fn::hard_swish, Fn::gelu, Fn::gelu_tanh, Fn::softplus},
@@ -97,6 +101,8 @@ void add_integer_cases(CaseTable& t) {
     const Slot row = in({std::ssize(values)}).as(type).of(integers(values));
     t.add(std::string(name_of(type)),
           each_of({Fn::add, Fn::sub, Fn::mul, Fn::div, Fn::mod, Fn::fmod, Fn::min, Fn::max, Fn::less}, type),
+          {column, row});
+    t.add("bits_of_" + std::string(name_of(type)), each_of({Fn::bit_and, Fn::bit_or, Fn::bit_xor}, type),
           {column, row});
   };
   pairs(i64, {0, 1, -1, 7, -3, (1LL << 53) + 1, INT64_MAX, INT64_MIN});

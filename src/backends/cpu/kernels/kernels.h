@@ -28,7 +28,11 @@ KernelPointer make_kernel(const Resize& op, const Problem& problem, const Schedu
 KernelPointer make_kernel(const Concat& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Pad& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Gather& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Scatter& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Top& op, const Problem& problem, const Schedule& schedule);
 
+/// The type in which plain loops work on `type`: f32 or i64. Throws UserError if neither holds it.
+DType working_type(DType type);
 /// Throws UserError unless the first input is f32, f16 or bf16.
 void require_floats(const Problem& problem);
 

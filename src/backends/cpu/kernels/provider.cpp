@@ -55,6 +55,8 @@ const char* algorithm_of(const Op& op) {
                         [](const Resize&) { return "one pass for each axis"; },
                         [](const Reduce&) { return "one pass along the lines"; },
                         [](const CumSum&) { return "one pass along the lines"; },
+                        [](const Scatter&) { return "a copy, then the updates in order"; },
+                        [](const Top&) { return "a heap for each line"; },
                         [](const auto&) { return "strided copies"; },
                     },
                     op);
@@ -123,6 +125,11 @@ class HighwayProvider final : public Provider {
 };
 
 }  // namespace
+
+DType working_type(DType type) {
+  if (type == DType::f64 || type == DType::u64) throw UserError("it does not compute in {}", name_of(type));
+  return is_float(type) ? DType::f32 : DType::i64;
+}
 
 void require_floats(const Problem& problem) {
   const DType type = problem.input(0)->type;

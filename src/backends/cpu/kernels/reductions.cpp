@@ -14,12 +14,6 @@ namespace {
 
 using Kind = Reduce::Kind;
 
-/// The type in which plain loops work on `type`.
-DType working_type(DType type) {
-  if (type == DType::f64 || type == DType::u64) throw UserError("it does not compute in {}", name_of(type));
-  return is_float(type) ? DType::f32 : DType::i64;
-}
-
 bool is_reduced(const Reduce& op, int64_t axis) { return std::ranges::find(op.axes, axis) != op.axes.end(); }
 
 /// `x`, which is dense, as lines along its reduced dimensions. Nothing if those are not adjacent in memory.

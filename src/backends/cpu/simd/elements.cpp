@@ -87,6 +87,12 @@ Map map_of(Fn fn) {
     case Fn::erf: RIDGELINE_MAP(erf(a))
     case Fn::sin: RIDGELINE_MAP_BY_LANE(std::sin(a))
     case Fn::cos: RIDGELINE_MAP_BY_LANE(std::cos(a))
+    case Fn::asin: RIDGELINE_MAP_BY_LANE(std::asin(a))
+    case Fn::acos: RIDGELINE_MAP_BY_LANE(std::acos(a))
+    case Fn::atan: RIDGELINE_MAP_BY_LANE(std::atan(a))
+    case Fn::asinh: RIDGELINE_MAP_BY_LANE(std::asinh(a))
+    case Fn::acosh: RIDGELINE_MAP_BY_LANE(std::acosh(a))
+    case Fn::atanh: RIDGELINE_MAP_BY_LANE(std::atanh(a))
     case Fn::tanh: RIDGELINE_MAP(tanh(a))
     case Fn::relu: RIDGELINE_MAP(relu(a))
     case Fn::leaky_relu: RIDGELINE_MAP(hn::IfThenElse(a < all(0), a * b, a))
@@ -104,6 +110,9 @@ Map map_of(Fn fn) {
     case Fn::logical_not: RIDGELINE_MAP(all(1) - a)
     case Fn::logical_xor: RIDGELINE_MAP(hn::Abs(a - b))
     case Fn::select: RIDGELINE_MAP(hn::IfThenElse(a == all(0), c, b))
+    case Fn::bit_and:
+    case Fn::bit_or:
+    case Fn::bit_xor:
     case Fn::input:
     case Fn::constant:
     case Fn::cast: break;

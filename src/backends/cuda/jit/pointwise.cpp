@@ -80,7 +80,8 @@ Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnob
   const int64_t likely = likely_vector(problem, target);
   const bool serial = std::holds_alternative<Conv>(problem.op) ||
                       std::holds_alternative<MatMul>(problem.op) ||
-                      std::holds_alternative<CumSum>(problem.op);
+                      std::holds_alternative<Scatter>(problem.op) ||
+                      std::holds_alternative<Top>(problem.op) || std::holds_alternative<CumSum>(problem.op);
   const Shape vectors =
       serial ? Shape{1} : choices(knobs.number(knobs::vector_width), {likely, likely < 8 ? 8 : 4});
   const Shape blocks = choices(knobs.number(knobs::block_size), serial ? Shape{128} : Shape{128, 256});

@@ -21,6 +21,8 @@ Stage stage_of(const Pointwise& op, const Request& request);
 Stage stage_of(const Concat& op, const Request& request);
 Stage stage_of(const Pad& op, const Request& request);
 Stage stage_of(const Gather& op, const Request& request);
+Recipe recipe_of(const Scatter& op, const Request& request);
+Stage stage_of(const Top& op, const Request& request);
 Stage stage_of(const CumSum& op, const Request& request);
 Stage stage_of(const Resize& op, const Request& request);
 Stage stage_of(const Pool& op, const Request& request);

@@ -111,6 +111,12 @@ OF_REAL(fn_erf, erf(x))
 OF_REAL(fn_sin, sin(x))
 OF_REAL(fn_cos, cos(x))
 OF_REAL(fn_tanh, tanh(x))
+OF_REAL(fn_asin, asin(x))
+OF_REAL(fn_acos, acos(x))
+OF_REAL(fn_atan, atan(x))
+OF_REAL(fn_asinh, asinh(x))
+OF_REAL(fn_acosh, acosh(x))
+OF_REAL(fn_atanh, atanh(x))
 OF_REAL(fn_sigmoid, 1 / (1 + exp(-x)))
 OF_REAL(fn_silu, x / (1 + exp(-x)))
 OF_REAL(fn_hard_swish, x* fn_hard_sigmoid(x, R(1.0 / 6), R(0.5)))
@@ -153,4 +159,7 @@ PREDICATE fn_logical_not(T x) { return !x; }
 PREDICATE fn_logical_and(T a, T b) { return a && b; }
 PREDICATE fn_logical_or(T a, T b) { return a || b; }
 PREDICATE fn_logical_xor(T a, T b) { return !a != !b; }
+FUNCTION fn_bit_and(T a, T b) { return T(a & b); }
+FUNCTION fn_bit_or(T a, T b) { return T(a | b); }
+FUNCTION fn_bit_xor(T a, T b) { return T(a ^ b); }
 FUNCTION fn_select(bool condition, T a, T b) { return condition ? a : b; }

@@ -1,0 +1,99 @@
+#!/usr/bin/env python3
+"""Runs the node tests of the onnx package: `build` with no --data, then `run`.
+
+A test passes within a rel-l2 of 2e-3, or is refused with exit 2. The exit code is 1 if any ends another way.
+"""
+
+import argparse
+import fnmatch
+import os
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+# The last release that ships the tests as files.
+PACKAGE = "onnx==1.22.0"
+TOLERANCE = 2e-3
+TIME_LIMIT_S = 120
+
+
+def installed_tests() -> Path:
+    target = BUILD / "conformance"
+    if not target.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
+        subprocess.run([*pip, "--target", target, PACKAGE], check=True)
+    return target / "onnx/backend/test/data/node"
+
+
+def fault(got: np.ndarray, want: np.ndarray) -> str | None:
+    if got.shape != want.shape:
+        return f"shape {got.shape}, not {want.shape}"
+    if want.dtype.kind in "biu":
+        return None if got.dtype == want.dtype and np.array_equal(got, want) else "other integers"
+    got, want = got.astype(np.float64), want.astype(np.float64)
+    finite = np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        return "other infinities or NaNs"
+    error, size = np.linalg.norm(got[finite] - want[finite]), np.linalg.norm(want[finite])
+    return None if error <= TOLERANCE * size else f"an error of {error:.3g} beside {size:.3g}"
+
+
+def outcome(test: Path, args: argparse.Namespace) -> tuple[str, str]:
+    """A verdict, and what explains it."""
+    with tempfile.TemporaryDirectory() as folder:
+        engine, out = Path(folder, "engine"), Path(folder, "out")
+        commands: list[list[str | Path]] = [
+            ["build", test / "model.onnx", "-o", engine, "--device", args.device],
+            ["run", engine, "--data", test, "--out", out],
+        ]
+        for command in commands:
+            try:
+                done = subprocess.run(
+                    [args.ridgeline, *command, "--threads", "1"],
+                    capture_output=True,
+                    errors="replace",
+                    timeout=TIME_LIMIT_S,
+                )
+            except subprocess.TimeoutExpired:
+                return "hung", str(command[0])
+            if done.returncode != 0:
+                message = done.stderr.strip().rpartition("model.onnx: ")[2]
+                return ("refused", message) if done.returncode == 2 else ("crashed", message)
+        for file in sorted(test.glob("*/output_*.pb")):
+            got = np.load(out / file.parent.name / f"{file.stem}.npy")
+            if found := fault(got, onnx.numpy_helper.to_array(onnx.load_tensor(file))):
+                return "wrong", f"{file.stem} has {found}"
+    return "passed", ""
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("glob", nargs="?", default="*", help="runs only the tests whose names match")
+    add("--device", default="cpu")
+    add("--tests", type=Path, metavar="DIR", help=f"the node tests (default: those of {PACKAGE}, from PyPI)")
+    add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
+    add("--verbose", action="store_true", help="lists the refusals too")
+    args = parser.parse_args()
+    tests = sorted(
+        t for t in (args.tests or installed_tests()).iterdir() if fnmatch.fnmatch(t.name, args.glob)
+    )
+    counts: Counter[str] = Counter()
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for test, (verdict, detail) in zip(tests, pool.map(lambda t: outcome(t, args), tests), strict=True):
+            counts[verdict] += 1
+            if verdict != "passed" and (args.verbose or verdict != "refused"):
+                print(f"{verdict}: {test.name}: {detail}", flush=True)
+    print(f"Of {len(tests)} tests: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.most_common()))
+    return 0 if counts.keys() <= {"passed", "refused"} else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

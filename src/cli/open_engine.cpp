@@ -1,0 +1,69 @@
+#include "cli/open_engine.h"
+
+namespace ridgeline::cli {
+
+OpenEngine::OpenEngine(const EngineFlags& flags) {
+  const auto open_for = [&](const Plan& plan) {
+    return open_device_for(plan, flags.engine, flags.device.name, flags.device.threads);
+  };
+  std::visit(Overloaded{[&](StoredEngine stored) {
+                          inputs_ = declared_ports(stored.graph, stored.graph.inputs);
+                          outputs_ = declared_ports(stored.graph, stored.graph.outputs);
+                          auto runtime =
+                              std::make_shared<Runtime>(open_for(stored.plan), flags.device.threads);
+                          fixed_.emplace(std::make_shared<const Engine>(runtime, std::move(stored.graph),
+                                                                        std::move(stored.plan)));
+                        },
+                        [&](const StoredFlexible& stored) {
+                          inputs_ = stored.model->inputs();
+                          outputs_ = stored.model->outputs();
+                          // Exporters declare the sizes that their example happened to give.
+                          for (DeclaredPort& output : outputs_) output.has_rank = false;
+                          flexible_.emplace(stored, open_for(stored.plans.front()), flags.device.threads);
+                          for (const Plan& plan : std::span(stored.plans).subspan(1))
+                            check_plan_on_device(plan, device(), flags.engine);
+                          warn_of_host_nodes(stored, device());
+                        }},
+             read_any_engine(flags.engine));
+}
+
+const DeviceInfo& OpenEngine::device() const {
+  return fixed_ ? fixed_->engine().runtime().device().info() : flexible_->device();
+}
+
+Sample OpenEngine::load(const Samples& samples, size_t index) const {
+  Sample sample = samples.load(index);
+  try {
+    if (flexible_) flexible_->checked_shapes(sample.inputs);
+  } catch (const UserError& error) {
+    throw UserError("in sample '{}': {}", samples.name(index), error.what());
+  }
+  return sample;
+}
+
+std::vector<Tensor> OpenEngine::random_inputs(const InputShapes& shapes) const {
+  if (fixed_) {
+    for (const auto& [name, shape] : shapes) {
+      const InputShapes& own = fixed_->engine().plan().shapes;
+      if (own.contains(name) && own.at(name) == shape) continue;
+      throw UserError("the engine takes only {}. Leave out --shape, or build it with --max-shape",
+                      shapes_text(own));
+    }
+    return Samples::random(fixed_->engine().graph(), 1, 0).load(0).inputs;
+  }
+  const StoredFlexible& stored = flexible_->stored();
+  if (stored.staged) throw UserError("this engine's work depends on the values of its inputs. Give --data");
+  const InputShapes all = shapes.empty() ? stored.plans.front().shapes : all_shapes(*stored.model, shapes);
+  stored.range.check(all);
+  return Samples::random(stored.model->import(all), 1, 0).load(0).inputs;
+}
+
+std::vector<Tensor> OpenEngine::infer(const std::vector<Tensor>& inputs) {
+  return fixed_ ? fixed_->infer(inputs) : flexible_->infer(inputs);
+}
+
+std::vector<Context*> OpenEngine::last_contexts() {
+  return fixed_ ? std::vector{&*fixed_} : flexible_->last_contexts();
+}
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cli/options.h"
+#include "flexible/flexible_engine.h"
+
+namespace ridgeline::cli {
+
+/// An engine of either kind, ready to run.
+class OpenEngine {
+ public:
+  explicit OpenEngine(const EngineFlags& flags);
+
+  const DeviceInfo& device() const;
+  const std::vector<DeclaredPort>& outputs() const { return outputs_; }
+
+  Samples samples(const std::string& folder) const { return {folder, inputs_, outputs_}; }
+  /// Loads a sample, and refuses it by name unless the engine takes its shapes.
+  Sample load(const Samples& samples, size_t index) const;
+  /// Seeded inputs, of the engine's first plan's shapes unless `shapes` gives others.
+  std::vector<Tensor> random_inputs(const InputShapes& shapes) const;
+
+  std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
+  /// Those that the last `infer` ran, with their inputs in place.
+  std::vector<Context*> last_contexts();
+  /// Whether the host has work to do between those.
+  bool staged() const { return flexible_ && flexible_->stored().staged; }
+
+ private:
+  /// One of the two is set.
+  std::optional<Context> fixed_;
+  std::optional<FlexibleEngine> flexible_;
+  std::vector<DeclaredPort> inputs_, outputs_;
+};
+
+}  // namespace ridgeline::cli

@@ -1,0 +1,66 @@
+#include "data/stacks.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+
+namespace ridgeline {
+namespace {
+
+bool has_extra_axis(const Shape& shape, const DeclaredPort& port) {
+  return port.has_rank && !shape.empty() && port.admits({shape.begin() + 1, shape.end()});
+}
+
+/// 0 if it is no stack.
+int64_t count_of(Shape shape, const DeclaredPort& port) {
+  if (has_extra_axis(shape, port)) return shape[0];
+  if (port.admits(shape) || port.shape.size() < 2 || shape.empty() || port.shape[0] < 1) return 0;
+  const int64_t rows = std::exchange(shape[0], port.shape[0]);
+  return port.admits(shape) && rows % shape[0] == 0 ? rows / shape[0] : 0;
+}
+
+Tensor part_of(const Tensor& stack, const DeclaredPort& port, int64_t index, int64_t count) {
+  Shape shape = stack.shape();
+  const bool is_whole = port.has_rank && port.admits(shape) && (shape.empty() || port.shape[0] >= 0);
+  if (is_whole || shape.empty() || shape[0] % count != 0) return stack;
+  shape[0] /= count;
+  if (shape[0] == 1 && has_extra_axis(shape, port)) shape.erase(shape.begin());
+  const Tensor part(stack.type(), shape);
+  std::ranges::copy(stack.bytes().subspan(index * part.bytes().size(), part.bytes().size()),
+                    part.bytes().begin());
+  return part;
+}
+
+}  // namespace
+
+std::optional<int64_t> stacked_count(const FoundTensors& found, const std::vector<DeclaredPort>& inputs) {
+  std::optional<int64_t> count;
+  std::string_view witness;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const int64_t own = count_of(found.inputs[i]->tensor.shape(), inputs[i]);
+    if (own == 0) continue;
+    if (count && own != count) {
+      throw UserError("'{}' stacks {} samples of input '{}', but {} of '{}'. Give each input as many",
+                      found.inputs[i]->origin, own, inputs[i].name, *count, witness);
+    }
+    count = own;
+    witness = inputs[i].name;
+  }
+  return count;
+}
+
+FoundTensors unstacked(FoundTensors found, const std::vector<DeclaredPort>& inputs,
+                       const std::vector<DeclaredPort>& outputs, int64_t index, int64_t count) {
+  const auto split = [&](std::vector<std::optional<FoundTensor>>& slots,
+                         const std::vector<DeclaredPort>& ports) {
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (slots[i]) slots[i]->tensor = part_of(slots[i]->tensor, ports[i], index, count);
+    }
+  };
+  split(found.inputs, inputs);
+  split(found.outputs, outputs);
+  return found;
+}
+
+}  // namespace ridgeline

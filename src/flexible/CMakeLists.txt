@@ -1,0 +1,1 @@
+ridgeline_library(flexible PUBLIC ridgeline_builder ridgeline_onnx)

@@ -1,0 +1,195 @@
+#include "flexible/flexible_engine.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+#include <utility>
+
+#include "base/log.h"
+#include "knobs/builder_knobs.h"
+
+namespace ridgeline {
+namespace {
+
+const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes) {
+  return *std::ranges::min_element(plans, {}, [&](const Plan& plan) {
+    double distance = 0;
+    for (const auto& [name, shape] : shapes) {
+      for (size_t i = 0; i < shape.size(); ++i)
+        distance += std::abs(std::log((shape[i] + 1.0) / (plan.shapes.at(name)[i] + 1.0)));
+    }
+    return distance;
+  });
+}
+
+/// Without what times tactics or fixes them, which holds only for the shapes that it was chosen on.
+Route for_any_shape(const Route& route) {
+  Route result;
+  for (const Route::Setting& setting : route.settings()) {
+    if (setting.knob != &knobs::select && setting.knob != &knobs::tactic)
+      result = result.with(*setting.knob, setting.value, setting.glob);
+  }
+  return result;
+}
+
+/// The whole of a model that needs no stages.
+Stage only_stage(Graph graph) {
+  Stage stage;
+  Stage::Place next = 0;
+  for (size_t i = 0; i < graph.inputs.size(); ++i) stage.inputs.push_back(next++);
+  for (size_t i = 0; i < graph.outputs.size(); ++i) stage.outputs.push_back(next++);
+  stage.read = stage.outputs;
+  stage.graph = std::move(graph);
+  return stage;
+}
+
+}  // namespace
+
+struct FlexibleEngine::Compiled {
+  /// Without its graph.
+  Stage stage;
+  std::unique_ptr<Context> context;
+};
+
+/// One call of `infer`, as far as it has come.
+class FlexibleEngine::Run {
+ public:
+  Run(InputShapes shapes, const std::vector<Tensor>& inputs) : trace{std::move(shapes)} {
+    for (Stage::Place place = 0; place < std::ssize(inputs); ++place) table_[place] = inputs[place];
+  }
+
+  void execute(const std::shared_ptr<Compiled>& compiled) {
+    const Stage& stage = compiled->stage;
+    for (const auto& [place, tensor] : stage.constants) table_[place] = tensor;
+    if (compiled->context) {
+      const std::vector<Tensor> outputs = compiled->context->infer(at(stage.inputs));
+      for (size_t i = 0; i < outputs.size(); ++i) table_[stage.outputs[i]] = outputs[i];
+    }
+    const std::vector<Tensor>& found =
+        results.emplace_back(stage.host ? stage.host(at(stage.read)) : at(stage.read));
+    Hash decision;
+    for (Stage::Place i = 0; i < std::ssize(found) && !stage.node.empty(); ++i) {
+      decision =
+          combine(decision, stage.host ? hash_of(shape_text(found[i].shape())) : Constant(found[i]).id());
+      if (stage.host) table_[stage.first_result + i] = found[i];
+    }
+    trace.steps.push_back({compiled, decision});
+  }
+  bool finished() const { return !trace.steps.empty() && trace.steps.back().compiled->stage.node.empty(); }
+
+  Trace trace;
+  /// Of each step.
+  std::vector<std::vector<Tensor>> results;
+
+ private:
+  std::vector<Tensor> at(const std::vector<Stage::Place>& places) const {
+    std::vector<Tensor> tensors;
+    for (const Stage::Place place : places) tensors.push_back(table_.at(place));
+    return tensors;
+  }
+
+  std::unordered_map<Stage::Place, Tensor> table_;
+};
+
+FlexibleEngine::FlexibleEngine(StoredFlexible stored, std::shared_ptr<Device> device, int threads)
+    : stored_(std::move(stored)), runtime_(std::make_shared<Runtime>(std::move(device), threads)) {}
+
+InputShapes FlexibleEngine::checked_shapes(const std::vector<Tensor>& inputs) const {
+  const std::vector<DeclaredPort>& ports = stored_.model->inputs();
+  if (inputs.size() != ports.size())
+    throw UserError("the engine takes {} inputs, but is given {}", ports.size(), inputs.size());
+  InputShapes shapes;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (inputs[i].type() != ports[i].type) {
+      throw UserError("input '{}' is {}, but the engine takes {}", ports[i].name, name_of(inputs[i].type()),
+                      name_of(ports[i].type));
+    }
+    shapes[ports[i].name] = inputs[i].shape();
+  }
+  stored_.range.check(shapes);
+  return all_shapes(*stored_.model, shapes);
+}
+
+std::vector<Tensor> FlexibleEngine::infer(const std::vector<Tensor>& inputs) {
+  Run run(checked_shapes(inputs), inputs);
+  std::vector<std::list<Trace>::iterator> fitting;
+  for (auto trace = traces_.begin(); trace != traces_.end(); ++trace) {
+    if (trace->shapes == run.trace.shapes) fitting.push_back(trace);
+  }
+  for (size_t step = 0; !fitting.empty() && !run.finished(); ++step) {
+    run.execute(fitting.front()->steps[step].compiled);
+    std::erase_if(fitting, [&](const auto& trace) {
+      return trace->steps[step].decision != run.trace.steps[step].decision;
+    });
+  }
+  if (run.finished()) {
+    traces_.splice(traces_.begin(), traces_, fitting.front());
+  } else {
+    plan_rest(run);
+    remember(std::move(run.trace));
+  }
+  return run.results.back();
+}
+
+void FlexibleEngine::plan_rest(Run& run) {
+  const InputShapes shapes = run.trace.shapes;
+  if (!stored_.staged && std::ranges::count(stored_.plans, shapes, &Plan::shapes) > 0) {
+    return run.execute(compile(only_stage(stored_.model->import(shapes)), shapes));
+  }
+  // The import starts over, and is told what the stages that have run found.
+  size_t step = 0;
+  stored_.model->trace(shapes, [&](Stage stage) {
+    if (step == run.results.size()) run.execute(compile(std::move(stage), shapes));
+    return run.results[step++];
+  });
+}
+
+std::shared_ptr<FlexibleEngine::Compiled> FlexibleEngine::compile(Stage stage, const InputShapes& shapes) {
+  Graph graph = std::exchange(stage.graph, {});
+  auto compiled = std::make_shared<Compiled>(std::move(stage));
+  if (graph.outputs.empty()) return compiled;
+  const Plan& near = nearest_plan(stored_.plans, shapes);
+  if (near.evidence && near.shapes != shapes && !std::exchange(warned_, true)) {
+    log::note(fmt::format(
+        "The loss was not checked for shapes such as {}. They take the route that was checked for {}",
+        shapes_text(shapes), shapes_text(near.shapes)));
+  }
+  Builder builder(runtime_, std::move(graph), {}, {.constraints = near.constraints});
+  const bool stored = !stored_.staged && near.shapes == shapes;
+  compiled->context = std::make_unique<Context>(builder.load(
+      stored ? builder.adopt(near) : builder.plan(for_any_shape(near.route), {}, near.findings)));
+  return compiled;
+}
+
+void FlexibleEngine::remember(Trace trace) {
+  traces_.push_front(std::move(trace));
+  int64_t bytes = 0;
+  size_t count = 0;
+  for (const Trace& kept : traces_) {
+    for (const Step& step : kept.steps)
+      bytes += step.compiled->context ? step.compiled->context->engine().memory().arena : 0;
+    if (count > 0 && (count == most_cached || bytes > most_cached_bytes)) break;
+    ++count;
+  }
+  traces_.resize(count);
+  runtime_->trim();
+}
+
+std::vector<Context*> FlexibleEngine::last_contexts() const {
+  std::vector<Context*> contexts;
+  for (const Step& step : traces_.front().steps) {
+    if (step.compiled->context) contexts.push_back(step.compiled->context.get());
+  }
+  return contexts;
+}
+
+void warn_of_host_nodes(const StoredFlexible& engine, const DeviceInfo& device) {
+  if (device.kind != DeviceKind::cuda) return;
+  for (const auto& [node, type] : engine.model->host_nodes()) {
+    log::warning(fmt::format("node '{}' ({}) runs on the host, and the GPU waits for it", node, type));
+  }
+}
+
+}  // namespace ridgeline

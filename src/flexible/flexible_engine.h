@@ -1,0 +1,62 @@
+#pragma once
+
+#include <list>
+
+#include "builder/builder.h"
+#include "flexible/flexible_file.h"
+
+namespace ridgeline {
+
+/// Runs a model on any shapes within a range, and on any values where those decide its shapes or branches.
+///
+/// What it has not met before is imported, lowered and planned by heuristic, under the route of the nearest
+/// stored plan. Plans share their weights. One thread at a time uses it.
+class FlexibleEngine {
+ public:
+  /// The plans that were used last are kept, within both of these.
+  static constexpr size_t most_cached = 16;
+  static constexpr int64_t most_cached_bytes = int64_t{1} << 30;
+
+  /// `device` has passed `check_plan_on_device`.
+  FlexibleEngine(StoredFlexible stored, std::shared_ptr<Device> device, int threads = 0);
+
+  const StoredFlexible& stored() const { return stored_; }
+  const DeviceInfo& device() const { return runtime_->device().info(); }
+
+  /// A UserError if the inputs have the wrong types, lie outside the range or disagree on a symbol.
+  InputShapes checked_shapes(const std::vector<Tensor>& inputs) const;
+  /// It stays usable after a failure.
+  std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
+  /// Those that the last `infer` ran, in order and with their inputs in place.
+  std::vector<Context*> last_contexts() const;
+
+ private:
+  struct Compiled;
+  struct Step {
+    std::shared_ptr<Compiled> compiled;
+    /// A hash of what the stage found, on which the next one depends.
+    Hash decision;
+  };
+  /// The stages of one run. Two that have the same shapes share their steps up to the first different
+  /// decision.
+  struct Trace {
+    InputShapes shapes;
+    std::vector<Step> steps;
+  };
+  class Run;
+
+  void plan_rest(Run& run);
+  std::shared_ptr<Compiled> compile(Stage stage, const InputShapes& shapes);
+  void remember(Trace trace);
+
+  StoredFlexible stored_;
+  std::shared_ptr<Runtime> runtime_;
+  /// The one used last comes first.
+  std::list<Trace> traces_;
+  bool warned_ = false;
+};
+
+/// Warns of each node that would leave `device` for the host.
+void warn_of_host_nodes(const StoredFlexible& engine, const DeviceInfo& device);
+
+}  // namespace ridgeline

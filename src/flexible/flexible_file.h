@@ -1,0 +1,26 @@
+#pragma once
+
+#include <variant>
+
+#include "flexible/shape_range.h"
+#include "runtime/engine_file.h"
+
+namespace ridgeline {
+
+/// What the file of a flexible engine holds. It keeps the model itself, from which each plan is lowered.
+struct StoredFlexible {
+  std::shared_ptr<const OnnxModel> model;
+  ShapeRange range;
+  /// At least one, each for other shapes.
+  std::vector<Plan> plans;
+  /// Whether the model depends on its inputs' values. Its one plan then has no layers.
+  bool staged = false;
+};
+
+/// Writes the same bytes for the same contents. The caller commits `file`.
+void write_engine(AtomicFile& file, const StoredFlexible& engine);
+
+/// As `read_engine`, for an engine of either kind.
+std::variant<StoredEngine, StoredFlexible> read_any_engine(const std::filesystem::path& path);
+
+}  // namespace ridgeline

@@ -1,0 +1,92 @@
+#include "onnx/functions.h"
+
+#include <onnx/defs/schema.h>
+
+#include <algorithm>
+
+#include "onnx/graph_reader.h"
+#include "onnx/protos.h"
+
+namespace ridgeline::importer {
+namespace {
+
+/// Null if the operator has no definition.
+const onnx::OpSchema* schema_of(const onnx::NodeProto& node, int64_t opset, const ModelRecord& model) {
+  const bool usual = is_default_domain(node.domain());
+  if (!usual && !model.domains.contains(node.domain())) return nullptr;
+  const auto version = static_cast<int>(usual ? opset : model.domains.at(node.domain()));
+  const onnx::OpSchema* schema =
+      onnx::OpSchemaRegistry::Schema(node.op_type(), version, usual ? "" : node.domain());
+  if (schema == nullptr || node.op_type() == "Bernoulli")
+    return nullptr;  // Its definition draws random numbers.
+  return schema->HasFunction() || schema->HasContextDependentFunction() ? schema : nullptr;
+}
+
+onnx::FunctionProto function_for(const onnx::OpSchema& schema, const onnx::NodeProto& node,
+                                 const std::vector<std::optional<TensorType>>& inputs) {
+  std::vector<onnx::TypeProto> types(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i]) continue;
+    types[i].mutable_tensor_type()->set_elem_type(element_code(inputs[i]->type));
+    onnx::TensorShapeProto& shape = *types[i].mutable_tensor_type()->mutable_shape();
+    for (const int64_t size : inputs[i]->shape) shape.add_dim()->set_dim_value(size);
+  }
+  onnx::FunctionProto function;
+  try {
+    schema.Verify(node);
+    if (schema.HasFunction()) return *schema.GetFunction();
+    if (schema.BuildContextDependentFunction(onnx::FunctionBodyBuildContextImpl(node, types), function))
+      return function;
+  } catch (const std::exception& error) {
+    throw UserError("{}. Export the model again", error.what());
+  }
+  throw UserError(
+      "ONNX has no definition of it for these inputs and attributes. Export the model without it");
+}
+
+/// Names the nodes after `caller`, and gives them those of its attributes that they refer to.
+void bind_to(onnx::GraphProto& graph, const onnx::NodeProto& caller, const onnx::OpSchema& schema) {
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    node.set_name(caller.name());
+    google::protobuf::RepeatedPtrField<onnx::AttributeProto> attributes;
+    attributes.Swap(node.mutable_attribute());
+    for (onnx::AttributeProto& attribute : attributes) {
+      if (attribute.has_g()) bind_to(*attribute.mutable_g(), caller, schema);
+      const onnx::AttributeProto* value = &attribute;
+      if (const std::string& outer = attribute.ref_attr_name(); !outer.empty()) {
+        const auto given = std::ranges::find(caller.attribute(), outer, &onnx::AttributeProto::name);
+        value = given != caller.attribute().end() ? &*given : &schema.attributes().at(outer).default_value;
+      }
+      if (value->type() == onnx::AttributeProto::UNDEFINED) continue;
+      (*node.add_attribute() = *value).set_name(attribute.name());
+    }
+  }
+}
+
+}  // namespace
+
+bool has_definition(const onnx::NodeProto& node, const ModelRecord& model) {
+  return schema_of(node, model.opset, model) != nullptr;
+}
+
+Definition definition_of(const NodeRecord& node, int64_t opset, const ModelRecord& model,
+                         const std::vector<std::optional<TensorType>>& inputs) {
+  onnx::NodeProto caller;
+  const onnx::OpSchema* schema =
+      caller.ParseFromString(node.proto) ? schema_of(caller, opset, model) : nullptr;
+  if (schema == nullptr) throw UserError("this operator is not supported. Export the model without it");
+  const onnx::FunctionProto function = function_for(*schema, caller, inputs);
+  onnx::GraphProto graph;
+  *graph.mutable_node() = function.node();
+  bind_to(graph, caller, *schema);
+
+  Definition definition{take_graph(graph, parts_source(model.parts.weights)), opset};
+  definition.graph.inputs.assign(function.input().begin(), function.input().end());
+  definition.graph.outputs.assign(function.output().begin(), function.output().end());
+  for (const onnx::OperatorSetIdProto& used : function.opset_import()) {
+    if (is_default_domain(used.domain())) definition.opset = used.version();
+  }
+  return definition;
+}
+
+}  // namespace ridgeline::importer

@@ -1,0 +1,206 @@
+"""Engines that take a range of shapes, and those whose work depends on their inputs' values."""
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
+
+RANDOM = np.random.default_rng(0)
+RANGE = ["--min-shape", "x:1x2x16", "--max-shape", "x:4x40x16"]
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape).astype(np.float32)
+
+
+def text_model(path, text, inputs, outputs, weights=None):
+    nodes = onnx.parser.parse_graph(f"g () => () {{ {text} }}").node
+    return save_model(path, nodes, inputs, outputs, weights)
+
+
+@pytest.fixture
+def model(tmp_path):
+    """Its reshape is computed from the input's shape, and its two inputs share their symbols."""
+    inputs = [
+        helper.make_tensor_value_info("x", TensorProto.FLOAT, ["batch", "length", 16]),
+        helper.make_tensor_value_info("weight", TensorProto.FLOAT, ["batch", "length", 1]),
+    ]
+    text = """h = MatMul(x, w) r = Relu(h) s = Softmax<axis=1>(r) m = Mul(s, weight)
+        batch = Shape<end=1>(x) to = Concat<axis=0>(batch, rest) y = Reshape(m, to)"""
+    return text_model(
+        tmp_path / "model.onnx", text, inputs, ["y"], {"w": normal(16, 24), "rest": np.array([-1])}
+    )
+
+
+def sample(batch, length):
+    return {"x": normal(batch, length, 16), "weight": normal(batch, length, 1)}
+
+
+def losses(ridgeline, engine, model, samples):
+    """Runs the samples in one process, and gives each one's worst loss."""
+    folder = engine.parent
+    ridgeline("run", engine, "--data", save_samples(folder / "run", samples), "--out", folder / "out")
+    return [
+        max(map(rel_l2, load_outputs(folder / "out", f"sample_{k}"), reference_outputs(model, inputs)))
+        for k, inputs in enumerate(samples)
+    ]
+
+
+def test_one_engine_serves_its_whole_range(ridgeline, device, model, tmp_path):
+    ridgeline("build", model, "-o", tmp_path / "engine", "--device", device, *RANGE)
+    moved = model.rename(tmp_path / "elsewhere.onnx")
+    # More shapes than are cached, and each again after it has been dropped.
+    shapes = [(1, 2), (4, 40), *((1 + k % 4, 3 + k) for k in range(18)), (1, 2), (1, 2), (4, 40)]
+    assert max(losses(ridgeline, tmp_path / "engine", moved, [sample(*shape) for shape in shapes])) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("inputs", "phrases"),
+    [
+        (sample(5, 8), ["dimension 0", "1 to 4"]),
+        (sample(2, 1), ["dimension 1", "2 to 40"]),
+        ({**sample(2, 8), "weight": normal(2, 9, 1)}, ["'length'", "'x'", "'weight'"]),
+    ],
+)
+def test_a_shape_that_does_not_fit_is_named(ridgeline, model, tmp_path, inputs, phrases):
+    ridgeline("build", model, "-o", tmp_path / "engine", "--device", "cpu", *RANGE)
+    data = save_samples(tmp_path / "data", [sample(2, 8), inputs])
+    error = ridgeline("run", tmp_path / "engine", "--data", data, "--out", tmp_path / "out", expect=2).stderr
+    assert all(phrase in error for phrase in ["sample_1", *phrases]), error
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "phrase"),
+    [
+        (["--min-shape", "x:1x2x16"], "needs a --max-shape"),
+        (["--min-shape", "x:8x2x16", "--max-shape", "x:4x40x16"], "does not fit within"),
+        (["--max-shape", "x:4x40x17"], "declares"),
+        (["--max-shape", "z:4"], "not an input"),
+        ([*RANGE, "--shape", "x:9x9x16"], "1 to 4"),
+    ],
+)
+def test_a_wrong_range_is_refused(ridgeline, model, tmp_path, flags, phrase):
+    assert phrase in ridgeline("build", model, "-o", tmp_path / "engine", *flags, expect=2).stderr
+
+
+def test_plans_tuned_for_several_shapes_make_one_engine(ridgeline, device, model, tmp_path):
+    plans = []
+    for name, shape in (("short", (1, 4)), ("long", (4, 32))):
+        data = save_samples(tmp_path / name, [sample(*shape) for _ in range(2)])
+        flags = [
+            "--data",
+            data,
+            "--tolerance",
+            1e-4,
+            "--routes=-fuse_matmul_activation=*",
+            "--device",
+            device,
+        ]
+        plans += ["--plan", tmp_path / f"{name}.json"]
+        tuned = ridgeline(
+            "tune", model, "-o", tmp_path / f"{name}.engine", "--save-plan", plans[-1], *flags, *RANGE
+        )
+        assert "checked only for" in tuned.stderr
+    ridgeline("build", model, "-o", tmp_path / "again", *plans[:2], *RANGE)
+    ridgeline("pick", tmp_path / "short.engine.study", "-o", tmp_path / "picked", *RANGE)
+    assert (
+        (tmp_path / "again").read_bytes()
+        == (tmp_path / "short.engine").read_bytes()
+        == (tmp_path / "picked").read_bytes()
+    )
+
+    engine = tmp_path / "engine"
+    assert "--max-shape" in ridgeline("build", model, "-o", engine, *plans, expect=2).stderr
+    assert (
+        "one plan for each"
+        in ridgeline("build", model, "-o", engine, *plans, *plans[:2], *RANGE, expect=2).stderr
+    )
+    ridgeline("build", model, "-o", engine, *plans, *RANGE)
+    shown = ridgeline("inspect", engine, "--json").json
+    assert [plan["shapes"]["x"] for plan in shown["flexible"]["plans"]] == [[1, 4, 16], [4, 32, 16]]
+    assert all(plan["evidence"] for plan in shown["flexible"]["plans"]) and shown["layers"]
+    assert shown["flexible"]["max_shapes"]["weight"] == [4, 40, 1]
+    assert max(losses(ridgeline, engine, model, [sample(1, 4), sample(3, 7), sample(4, 32)])) < 1e-4
+    small, large = (
+        ridgeline("bench", engine, "--shape", s, "--seconds", 0, "--json").json for s in RANGE[1::2]
+    )
+    assert small["memory"]["arena"] < large["memory"]["arena"]
+
+
+def test_a_calibrated_route_carries_over_to_other_shapes(ridgeline, model, tmp_path):
+    data = save_samples(tmp_path / "data", [sample(4, 32) for _ in range(4)])
+    engine = tmp_path / "engine"
+    ridgeline("build", model, "-o", engine, "--device", "cpu", "--precision", "int8", "--data", data, *RANGE)
+    layers = ridgeline("bench", engine, "--shape", "x:2x9x16", "--profile", "--seconds", 0, "--json").json[
+        "layers"
+    ]
+    assert "int8" in [layer["precision"] for layer in layers]
+    assert 1e-4 < losses(ridgeline, engine, model, [sample(2, 9)])[0] < 0.1
+
+
+@pytest.fixture
+def staged(tmp_path):
+    """It picks the rows that pass a test, and then branches on their sum."""
+    text = """h = MatMul(x, w) best = ReduceMax<axes=[1], keepdims=0>(h) passes = Greater(best, limit)
+        [pick] rows = Compress<axis=0>(h, passes) sum = ReduceSum<keepdims=0>(rows) up = Greater(sum, zero)
+        y = If<then_branch=a () => (float[] p) { p = MatMul(rows, w) },
+               else_branch=b () => (float[] q) { q = Neg(rows) }>(up)
+        z = Tanh(h)"""
+    inputs = {"x": normal(6, 8), "limit": np.float32(0)}
+    return text_model(
+        tmp_path / "staged.onnx", text, inputs, ["y", "z"], {"w": normal(8, 8), "zero": np.float32(0)}
+    )
+
+
+def staged_samples(count):
+    return [
+        {"x": normal(6, 8), "limit": np.array(limit, np.float32)}
+        for limit in [99, *RANDOM.uniform(0, 6, count - 1)]
+    ]
+
+
+def test_each_run_takes_the_way_that_its_own_values_decide(ridgeline, device, staged, tmp_path):
+    ridgeline("build", staged, "-o", tmp_path / "engine", "--device", device)
+    samples = staged_samples(40)
+    assert len({reference_outputs(staged, inputs)[0].shape for inputs in samples}) > 4
+    assert max(losses(ridgeline, tmp_path / "engine", staged, samples)) < 1e-5
+
+
+def test_a_staged_engine_is_described_timed_and_rebuilt(ridgeline, device, staged, tmp_path):
+    engine, plan = tmp_path / "engine", tmp_path / "plan.json"
+    built = ridgeline("build", staged, "-o", engine, "--device", device, "--save-plan", plan)
+    assert ("'pick' (Compress) runs on the host" in built.stderr) == (device == "cuda")
+    shown = ridgeline("inspect", engine, "--json").json["flexible"]
+    assert shown["staged"] and shown["host_nodes"] == {"pick": "Compress"}
+    assert "on the host" in ridgeline("inspect", engine).stdout
+    assert "--data" in ridgeline("bench", engine, expect=2).stderr
+    data = save_samples(tmp_path / "data", staged_samples(2))
+    timed = ridgeline("bench", engine, "--data", data, "--profile", "--seconds", 0, "--json").json
+    # The product is kept from the first stage for the last.
+    assert [layer["op"] for layer in timed["layers"]].count("matmul") == 1
+    ridgeline("build", staged, "-o", tmp_path / "again", "--plan", plan)
+    assert (tmp_path / "again").read_bytes() == engine.read_bytes()
+
+
+def test_what_a_staged_model_cannot_have_is_refused(ridgeline, staged, tmp_path):
+    flags = [
+        "-o",
+        tmp_path / "engine",
+        "--device",
+        "cpu",
+        "--data",
+        save_samples(tmp_path / "data", staged_samples(2)),
+    ]
+    error = ridgeline("tune", staged, *flags, "--tolerance", 0.1, expect=2).stderr
+    assert "'pick'" in error and "ridgeline build" in error
+    assert "calibrated" in ridgeline("build", staged, *flags, "--precision", "int8", expect=2).stderr
+
+
+def test_a_loop_that_never_ends_is_refused(ridgeline, tmp_path):
+    text = """y = Loop<body=b (int64 i, bool go, float[2] s) => (bool on, float[2] t) {
+        on = Identity(go) t = Neg(s) }>(, yes, x)"""
+    model = text_model(tmp_path / "model.onnx", text, {"x": normal(2)}, ["y"], {"yes": np.array(True)})
+    assert "loops end" in ridgeline("build", model, "-o", tmp_path / "engine", expect=2, timeout=60).stderr
