@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
 
 option(RIDGELINE_TESTS "Build the tests" ON)
+option(RIDGELINE_SANITIZE "Build with ASan and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -13,6 +14,12 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-sign-compare)
+if(RIDGELINE_SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -D_GLIBCXX_ASSERTIONS")
+  # The instrumented code draws false warnings.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -Wno-error)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 # A linker with a sysroot looks only inside it for the libraries that ours depend on.
 foreach(prefix IN LISTS CMAKE_PREFIX_PATH)

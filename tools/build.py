@@ -13,6 +13,7 @@ TRIPLE = "x86_64-conda-linux-gnu"
 BACK_ENDS = ["reference", "cpu", "cuda"]
 EXECUTABLE = BUILD / "bin/ridgeline"
 CONFIGURE_LOG = BUILD / "configure.log"
+SANITIZED_TESTS = ("operators", "flexible", "random", "data", "cases", "stored_files")
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,11 @@ class Options:
     jobs: int
     cuda: bool
     tests: bool = True
+    sanitized: bool = False
+
+    @property
+    def folder(self) -> Path:
+        return BUILD / "sanitized" if self.sanitized else BUILD
 
 
 def environment(toolchain: Path) -> dict[str, str]:
@@ -38,7 +44,7 @@ def configure(options: Options) -> Path:
     """Writes the build files and compile_commands.json, and returns the toolchain."""
     toolchain = deps.toolchain()
     cmake, env = toolchain / "bin/cmake", environment(toolchain)
-    stamp = BUILD / "dependencies.txt"
+    stamp = options.folder / "dependencies.txt"
     wanted = "\n".join([str(toolchain), *deps.pins("toolchain")])
     stale = not stamp.exists() or stamp.read_text() != wanted
     settings = {
@@ -47,14 +53,16 @@ def configure(options: Options) -> Path:
         "CMAKE_CXX_COMPILER_LAUNCHER": toolchain / "bin/ccache",
         "CMAKE_PREFIX_PATH": toolchain,
         "RIDGELINE_CUDA": "ON" if options.cuda else "OFF",
+        "RIDGELINE_SANITIZE": "ON" if options.sanitized else "OFF",
         "RIDGELINE_TESTS": "ON" if options.tests else "OFF",
     }
     flags = [f"-D{name}={value}" for name, value in settings.items()]
     flags += ["--fresh"] if stale else []
-    CONFIGURE_LOG.write_text(output([cmake, "-S", ROOT, "-B", BUILD, "-G", "Ninja", *flags], env))
+    log = output([cmake, "-S", ROOT, "-B", options.folder, "-G", "Ninja", *flags], env)
+    (options.folder / CONFIGURE_LOG.name).write_text(log)
     if stale:
         # A package's headers keep the date of their release, so Ninja would not see them change.
-        output([cmake, "--build", BUILD, "--target", "clean"], env)
+        output([cmake, "--build", options.folder, "--target", "clean"], env)
         stamp.write_text(wanted)
     return toolchain
 
@@ -74,7 +82,7 @@ def build(options: Options, targets: Sequence[str] = ()) -> Path:
     """Builds the targets, or everything, and returns the toolchain."""
     toolchain = configure(options)
     ninja = toolchain / "bin/ninja"
-    run([ninja, "-C", BUILD, f"-j{options.jobs}", "-k0", *targets], environment(toolchain))
+    run([ninja, "-C", options.folder, f"-j{options.jobs}", "-k0", *targets], environment(toolchain))
     return toolchain
 
 
@@ -89,3 +97,14 @@ def test(options: Options) -> None:
             "pytest": succeeds([deps.python(), "-m", "pytest"]),
         }
     )
+
+
+def sanitize(jobs: int, pytest_arguments: Sequence[str]) -> None:
+    """Runs end-to-end tests on an executable of its own, which has ASan, UBSan and libstdc++'s assertions."""
+    options = Options(jobs, cuda=False, tests=False, sanitized=True)
+    build(options)
+    chosen = pytest_arguments or [f"tests/cli/test_{name}.py" for name in SANITIZED_TESTS]
+    command = [deps.python(), "-m", "pytest", *chosen, f"--ridgeline={options.folder / 'bin/ridgeline'}"]
+    # Protobuf's headers and its library would disagree on a container's bounds.
+    asan = "detect_container_overflow=0:detect_leaks=0:allocator_may_return_null=1"
+    require_all({"pytest": succeeds(command, {"ASAN_OPTIONS": asan})})

@@ -54,6 +54,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     add("test", "build, then run the C++ tests and the end-to-end tests")
 
+    details = "Builds build/sanitized, without CUDA, and runs pytest on it with all other arguments."
+    add("sanitize", "run end-to-end tests under ASan and UBSan", details)
+
     command = add("build", "build build/bin/ridgeline and the test programs")
     command.add_argument("targets", nargs="*", metavar="TARGET", help="build only these CMake targets")
 
@@ -87,6 +90,8 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
             say(build.describe_back_ends())
         case "test":
             build.test(options)
+        case "sanitize":
+            build.sanitize(args.jobs, others)
         case "lint":
             lint(args.paths, args.fix, options)
         case "bundle":
@@ -110,7 +115,7 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
 def main() -> int:
     parser = make_parser()
     args, others = parser.parse_known_args()
-    if others and args.command not in SCRIPTS:
+    if others and args.command not in ("sanitize", *SCRIPTS):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     if args.command == "bundle" and args.toolchain and not args.build:
         parser.error("--toolchain needs --build")

@@ -72,7 +72,8 @@ void check_operators(const std::vector<onnx::NodeProto*>& nodes, const ModelReco
                                   names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : ""));
   }
   throw UserError(
-      "unsupported operators: {}. Export the model without them, or cut it where they begin; docs/models.md "
+      "unsupported operators: {}. Export the model without them, or cut it where they begin; "
+      "docs/operators.md "
       "lists the supported ones",
       fmt::join(entries, ", "));
 }

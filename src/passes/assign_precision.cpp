@@ -41,6 +41,30 @@ std::optional<DType> required_type(const Node& node, size_t index) {
   return index == wide ? DType::f32 : storage_type(node.precision);
 }
 
+/// For each node that reaches a spared product, or is reached from one, through no other product: that
+/// product. Those nodes take its precision, so that no error is left once all products are spared.
+std::vector<const Node*> spared_neighbours(const Graph& graph, const Target& target) {
+  std::vector<const Node*> found(graph.nodes.size());
+  const auto spread = [&](auto order, auto from, auto to) {
+    std::map<ValueId, const Node*> reached;
+    for (const size_t index : order) {
+      const Node& node = graph.nodes[index];
+      const Node* product =
+          is_matrix_op(node.op) && target.spared.contains(node.sources[0]) ? &node : nullptr;
+      for (const ValueId id : node.*from) {
+        if (!is_matrix_op(node.op) && reached.contains(id)) found[index] = product = reached[id];
+      }
+      for (const ValueId id : node.*to) {
+        if (product != nullptr && id != no_value) reached[id] = product;
+      }
+    }
+  };
+  const auto all = std::views::iota(size_t{0}, graph.nodes.size());
+  spread(all, &Node::inputs, &Node::outputs);
+  spread(all | std::views::reverse, &Node::outputs, &Node::inputs);
+  return found;
+}
+
 class Assigner {
  public:
   Assigner(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile, WideReport& report)
@@ -51,7 +75,8 @@ class Assigner {
   }
 
   void run() {
-    for (Node& node : graph_.nodes) choose_precision(node);
+    const std::vector<const Node*> spared = spared_neighbours(graph_, target_);
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) choose_precision(graph_.nodes[i], spared[i]);
     find_readers();
     std::vector<DType> port_types;
     for (const Port& port : graph_.outputs) port_types.push_back(graph_[port.value].type);
@@ -66,11 +91,16 @@ class Assigner {
  private:
   bool is_narrowable(ValueId id) const { return id != no_value && computes_in_f32(graph_[id].type); }
 
-  void choose_precision(Node& node) {
+  void choose_precision(Node& node, const Node* spared) {
     if (is_view(node.op) || node.precision == Precision::int8 || !is_narrowable(node.outputs[0])) return;
     const DType own = graph_[node.outputs[0]].type;
     node.precision = target_.precision(node.sources, own);
     const Target::Asked asked = target_.asked_precision(node.sources);
+    if (spared != nullptr && !asked.by_name && is_16_bit(node.precision)) {
+      node.precision = target_.precision(spared->sources, own);
+      if (!is_16_bit(node.precision))
+        report_.add(node, "it feeds or follows a layer that the error budget left out");
+    }
     if (!target_.has(asked.precision) && is_matrix_op(node.op) && !is_16_bit(node.precision)) {
       report_.add(node, fmt::format("the device has no {} arithmetic", name_of(asked.precision)));
     }

@@ -97,12 +97,13 @@ class AutoSearch {
       if (trial != nullptr && trial->measured()) results.emplace_back(change, trial);
     }
     std::vector<Change> close;
-    // A wider precision is mended first, since a narrower one may fall back on it.
+    std::vector<const Trial*> widest_first;
     for (const std::string_view name : names_of(Precision{})) {
       for (const auto& [change, trial] : results) {
-        if (change.value == name) mix_precisions(space_, explorer_, *trial);
+        if (change.value == name) widest_first.push_back(trial);
       }
     }
+    mix_precisions(space_, explorer_, widest_first);
     for (const auto& [change, trial] : results) {
       const bool near = explorer_.compare(*trial, explorer_.incumbent()).ratio <= close_precision;
       if (near && explorer_.admitted(*trial)) close.push_back(change);

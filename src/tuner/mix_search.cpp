@@ -26,6 +26,11 @@ constexpr double worth_keeping = 0.97;
 constexpr double aim = 0.96;
 constexpr double near_enough = 0.9;
 constexpr int most_budgets = 6;
+/// No further repair of a route starts once they have taken this share of the budget.
+constexpr double repairs_share = 0.12;
+/// A precision that passes its tolerance by at most this factor may be repaired, and be a narrower one's
+/// fallback.
+constexpr double reparable = 2;
 
 struct Repair {
   const Knob* knob;
@@ -94,8 +99,10 @@ class Mixer {
   const Trial& repair(const Trial& missed) {
     const Trial* current = &missed;
     const bool int8 = asks_for(parse_route(missed.route), Precision::int8);
+    const double last_start = explorer_.budget_left() - repairs_share;
     for (const auto& [knob, value] : repairs) {
-      if (explorer_.admitted(*current) || !is_worth_it(*current)) break;
+      if (explorer_.admitted(*current) || !is_worth_it(*current) || explorer_.budget_left() < last_start)
+        break;
       const std::optional<Route> route = changed(parse_route(current->route), *knob, value);
       if (!route || needs_int8(*knob) != int8) continue;
       const Trial* trial = explorer_.attempt(*route, tactics_share);
@@ -139,8 +146,15 @@ class Mixer {
 
 }  // namespace
 
-void mix_precisions(const Expression& space, Explorer& explorer, const Trial& trial) {
-  Mixer(space, explorer).run(trial);
+void mix_precisions(const Expression& space, Explorer& explorer, std::vector<const Trial*> trials) {
+  // Errors add as squares do, so 1 / excess^2 of the layers fit, and bring that share of the gain.
+  const auto promise = [&](const Trial* trial) -> double {
+    const double excess = explorer.excess(*trial);
+    if (excess <= reparable) return INFINITY;
+    return (1 - explorer.compare(*trial, explorer.incumbent()).ratio) / (excess * excess);
+  };
+  std::ranges::stable_sort(trials, std::greater<>(), promise);
+  for (const Trial* trial : trials) Mixer(space, explorer).run(*trial);
 }
 
 }  // namespace ridgeline

@@ -13,6 +13,12 @@ BUILT = Path(__file__).resolve().parents[2] / "build/bin/ridgeline"
 
 def pytest_addoption(parser):
     parser.addoption("--ridgeline", type=Path, default=BUILT, metavar="PATH", help="the executable to test")
+    parser.addoption("--effort", type=int, default=1, metavar="N", help="multiplies the seeded random tests")
+
+
+@pytest.fixture(scope="session")
+def effort(pytestconfig):
+    return pytestconfig.getoption("--effort")
 
 
 @pytest.fixture(scope="session")

@@ -71,6 +71,19 @@ TEST(Quantise, ASparedLayerTakesTheFallback) {
             "pointwise:f32>u8 matmul:u8>bf16 matmul:bf16>bf16 pointwise:bf16>u8 matmul:u8>f32");
 }
 
+TEST(Quantise, TheLayersBesideASparedOneStayAsWide) {
+  Net net;
+  const V first = linear(softmax(net.input({4, 16})), 16);
+  net.output(softmax(softmax(linear(softmax(softmax(first)), 16))));
+  const auto narrow_tensors = [&](const Findings& findings) {
+    return std::ranges::count(lowered(net, "-precision=bf16", device(), findings).graph.values, DType::bf16,
+                              &Value::type);
+  };
+  EXPECT_EQ(narrow_tensors({.spared = {{{"matmul1"}}, {{"matmul2"}}}}), 0);
+  // The second product's input, weights and output, and the softmax after it.
+  EXPECT_EQ(narrow_tensors({.spared = {{{"matmul1"}}}}), 4);
+}
+
 TEST(Quantise, ChannelFactorsFoldIntoTheLayersOnBothSides) {
   for (const Net& net : {residual_net(), perceptron()}) {
     const std::string plain = flow(net);

@@ -1,0 +1,162 @@
+"""Seeded searches for faults that nobody thought of. `--effort N` makes each N times as long."""
+
+import os
+import re
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+
+from harness import load_outputs, reference_outputs, save_model, save_samples
+from random_graphs import OPSET, RandomGraph
+from test_operators import CASES, MODELS
+from text_models import write_model
+
+
+def assert_no_faults(search, count, folder):
+    """`search(seed, folder)` gives a fault's description or None. Only a fault keeps its folder."""
+
+    def attempt(seed):
+        own = folder / str(seed)
+        own.mkdir()
+        if fault := search(seed, own):
+            return f"{own}: {fault}"
+        shutil.rmtree(own)
+        return None
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        faults = [fault for fault in pool.map(attempt, range(count)) if fault]
+    assert not faults, f"{len(faults)} of {count}:\n" + "\n".join(faults)
+
+
+def distance(a, b):
+    return np.linalg.norm(a.astype(np.float64) - b) if a.shape == b.shape else np.inf
+
+
+def test_random_graphs_under_random_routes(ridgeline, device, effort, tmp_path):
+    knobs = ridgeline("knobs", "--json").json["knobs"]
+    exact = [
+        k for k in knobs if not k["changes_numerics"] and k["values"] and k["devices"] in ("all", device)
+    ]
+    exact = [knob for knob in exact if knob["name"] != "select"]
+
+    def search(seed, folder):
+        graph = RandomGraph(seed)
+        model = save_model(
+            folder / "model.onnx", graph.nodes, graph.inputs, graph.outputs, graph.weights, OPSET
+        )
+        chosen = {
+            knob["name"]: graph.pick(*knob["values"])
+            for knob in exact
+            if graph.random.random() < seed % 4 / 8
+        }
+        route = "--route=" + " ".join(f"-{name}={value}" for name, value in chosen.items())
+        data, engine = save_samples(folder / "data", [graph.inputs]), folder / "engine"
+        for command in (
+            ["build", model, "-o", engine, route, "--device", device],
+            ["run", engine, "--data", data, "--out", folder],
+        ):
+            result = ridgeline(
+                *command, "--threads", 1 + seed % 3, expect=None, env={"OMP_WAIT_POLICY": "passive"}
+            )
+            if result.code != 0:
+                return f"{route}: exit {result.code}: {result.stderr}"
+        for i, (got, want) in enumerate(
+            zip(load_outputs(folder), reference_outputs(model, graph.inputs), strict=True)
+        ):
+            # The floor is for outputs that cancel to nearly nothing.
+            if not distance(got, want) <= 1e-4 * np.linalg.norm(want) + 1e-5 * np.sqrt(want.size):
+                return f"{route}: output {i} is off by {distance(got, want)} beside {np.linalg.norm(want)}"
+        return None
+
+    assert_no_faults(search, 100 * effort, tmp_path)
+
+
+def mutate(model, random):
+    """Makes one change that still parses: to an attribute, an input, an operator, a shape or an integer constant."""
+
+    def pick(choices):
+        return choices[random.integers(len(choices))]
+
+    graph, number = model.graph, pick([0, 0, 1, -1, 2, 3, -7, 1000, 2**31, 2**63 - 1, -(2**63)])
+    node, names = pick(graph.node), [port.name for port in [*graph.input, *graph.initializer]]
+    attribute = pick(node.attribute) if node.attribute else onnx.AttributeProto()
+    tensor = pick(graph.initializer) if graph.initializer else onnx.TensorProto()
+    match random.integers(8):
+        case 0 | 1 if attribute.ints:
+            attribute.ints[random.integers(len(attribute.ints))] = number
+        case 0 | 1 if attribute.type == attribute.INT:
+            attribute.i = number
+        case 2 if node.input:
+            del node.input[random.integers(len(node.input))]
+        case 3:
+            other = pick(graph.node)
+            node.op_type, node.domain = other.op_type, other.domain
+        case 4 if graph.input and (sizes := pick(graph.input).type.tensor_type.shape.dim):
+            pick(sizes).dim_value = pick([0, 1, 2, 3, 50])
+        case 5 if tensor.data_type == tensor.INT64 and tensor.raw_data:
+            values = onnx.numpy_helper.to_array(tensor).copy()
+            values.flat[random.integers(values.size)] = number
+            tensor.raw_data = values.tobytes()
+        case _ if node.input:
+            node.input[random.integers(len(node.input))] = pick(names)
+
+
+def test_damaged_models_are_built_or_refused(ridgeline, effort, tmp_path):
+    originals = []
+    for name, opset in CASES:
+        write_model(tmp_path / "original.onnx", MODELS[name][1], opset)
+        originals.append((tmp_path / "original.onnx").read_bytes())
+
+    def search(seed, folder):
+        random, model = np.random.default_rng(seed), onnx.load_from_string(originals[seed % len(originals)])
+        for _ in range(1 + seed % 2):
+            mutate(model, random)
+        onnx.save(model, folder / "model.onnx")
+        result = ridgeline(
+            "build", folder / "model.onnx", "-o", folder / "engine", "--device", "reference", expect=None
+        )
+        return None if result.code in (0, 2) else f"exit {result.code}: {result.stderr[:2000]}"
+
+    assert_no_faults(search, 200 * effort, tmp_path)
+
+
+def test_a_kill_at_any_moment_damages_nothing_and_loses_no_trial(ridgeline, effort, tmp_path):
+    random = np.random.default_rng(0)
+    x, w = random.standard_normal((8, 512), np.float32), random.standard_normal((512, 4096), np.float32)
+    nodes = [onnx.helper.make_node("MatMul", ["x", "w"], ["h"]), onnx.helper.make_node("Relu", ["h"], ["y"])]
+    model = save_model(tmp_path / "model.onnx", nodes, {"x": x}, ["y"], {"w": w})
+    engine, study = tmp_path / "engine", tmp_path / "engine.study"
+    build = [
+        "build",
+        model,
+        "-o",
+        engine,
+        "--device",
+        "cpu",
+        "--data",
+        save_samples(tmp_path / "data", [{"x": x}]),
+    ]
+    routes = "--routes=-fuse_matmul_activation=* -cpu_matmul_provider=* -cpu_matmul_rows=*"
+    tune = ["tune", *build[1:], "--tolerance", 0.01, "--search", "full", routes, "--resume"]
+    durations = []
+    for command in (build, tune):
+        start = time.monotonic()
+        ridgeline(*command)
+        durations.append(time.monotonic() - start)
+
+    for kill in range(4 * effort):
+        study.unlink(missing_ok=True)
+        with ridgeline.start(*(build, tune)[kill % 2]) as process:
+            time.sleep(random.uniform(0, durations[kill % 2]))
+            process.kill()
+            announced = set(map(int, re.findall(r"\] trial (\d+):", process.stderr.read())))
+        ridgeline("bench", engine, "--seconds", 0)
+        if announced:
+            assert announced <= {
+                trial["id"] for trial in ridgeline("inspect", study, "--json").json["trials"]
+            }
+        if kill % 2:
+            ridgeline(*tune)
