@@ -124,7 +124,7 @@ def whisper(decoder: bool) -> Subject:
     ]
 
     def decode(ids: Any, encoded: Any) -> Any:
-        return net.proj_out(net.model.decoder(ids, encoder_hidden_states=encoded, use_cache=False)[0])
+        return net.proj_out(net.model.decoder(ids, torch.ones_like(ids), encoded, use_cache=False)[0])
 
     return Subject(net, decode, samples)
 

@@ -104,7 +104,13 @@ def sanitize(jobs: int, pytest_arguments: Sequence[str]) -> None:
     options = Options(jobs, cuda=False, tests=False, sanitized=True)
     build(options)
     chosen = pytest_arguments or [f"tests/cli/test_{name}.py" for name in SANITIZED_TESTS]
-    command = [deps.python(), "-m", "pytest", *chosen, f"--ridgeline={options.folder / 'bin/ridgeline'}"]
+    command: list[str | Path] = [
+        deps.python(),
+        "-m",
+        "pytest",
+        *chosen,
+        f"--ridgeline={options.folder / 'bin/ridgeline'}",
+    ]
     # Protobuf's headers and its library would disagree on a container's bounds.
     asan = "detect_container_overflow=0:detect_leaks=0:allocator_may_return_null=1"
     require_all({"pytest": succeeds(command, {"ASAN_OPTIONS": asan})})

@@ -1,4 +1,4 @@
-"""Seeded random ONNX graphs, made of the patterns that the passes look for and of those that get in their way."""
+"""Seeded random ONNX graphs, of the patterns that the passes look for and those that get in their way."""
 
 import math
 

@@ -75,7 +75,7 @@ def test_random_graphs_under_random_routes(ridgeline, device, effort, tmp_path):
 
 
 def mutate(model, random):
-    """Makes one change that still parses: to an attribute, an input, an operator, a shape or an integer constant."""
+    """Changes an attribute, an input, an operator, a shape or an integer constant."""
 
     def pick(choices):
         return choices[random.integers(len(choices))]
