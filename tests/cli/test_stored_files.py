@@ -49,3 +49,11 @@ def test_int8_engine_and_plan_v1(ridgeline, tmp_path):
         assert "int8" in [
             layer["precision"] for layer in ridgeline("inspect", engine, "--json").json["layers"]
         ]
+
+
+def test_flexible_engine_v1(ridgeline, tmp_path):
+    """It takes up to eight x, and gives those of 2x + 1 that are positive."""
+    samples = [{"x": np.array(x, np.float32)} for x in ([1, -2, 3], [-1, 0, 4, 5, -6])]
+    data = save_samples(tmp_path / "data", samples)
+    ridgeline("run", FIXTURES / "engine/v1/flexible.engine", "--data", data, "--out", tmp_path)
+    assert [load_outputs(tmp_path, f"sample_{k}")[0].tolist() for k in range(2)] == [[3, 7], [1, 9, 11]]
