@@ -37,7 +37,8 @@ Tensor scatter(const Scatter& op, const Tensor& data, const Tensor& indices, con
   Shape strides = row_major_strides(data.shape());
   const int64_t step = std::exchange(strides[op.axis], 0);
   return with_wide_type(data.type(), [&]<class T>(T /*sample*/, DType wide) {
-    const Tensor result(wide, data.shape()), values = updates.converted(wide);
+    Tensor result(wide, data.shape());
+    const Tensor values = updates.converted(wide);
     std::ranges::copy(data.converted(wide).bytes(), result.bytes().begin());
     const std::span<T> out = result.elements<T>(), given = values.elements<T>();
     for (size_t i = 0; i < places.size(); ++i) {
@@ -52,7 +53,8 @@ Tensor scatter(const Scatter& op, const Tensor& data, const Tensor& indices, con
 
 Tensor top(const Top& op, const Tensor& x, const Shape& shape) {
   return with_wide_type(x.type(), [&]<class T>(T /*sample*/, DType wide) {
-    const Tensor result(DType::i64, shape), values = x.converted(wide);
+    Tensor result(DType::i64, shape);
+    const Tensor values = x.converted(wide);
     const std::span<int64_t> out = result.elements<int64_t>();
     const Lines from(x.shape(), op.axis), to(shape, op.axis);
     const auto above = [](T a, T b) { return a > b || (std::isnan(a) && !std::isnan(b)); };
