@@ -25,8 +25,12 @@ constexpr double worth_keeping = 0.97;
 /// A budget aims at this share of the tolerance, and the search ends once one is admitted above the second.
 constexpr double aim = 0.96;
 constexpr double near_enough = 0.9;
+/// With less than the first share of the time left there may be no second try, so the first aims at the
+/// second.
+constexpr double short_of_time = 0.75;
+constexpr double safe_aim = 0.8;
 constexpr int most_budgets = 6;
-/// No further repair of a route starts once they have taken this share of the budget.
+/// The repairs of a route, after the first, must fit in this share of the budget.
 constexpr double repairs_share = 0.12;
 /// A precision that passes its tolerance by at most this factor may be repaired, and be a narrower one's
 /// fallback.
@@ -99,14 +103,16 @@ class Mixer {
   const Trial& repair(const Trial& missed) {
     const Trial* current = &missed;
     const bool int8 = asks_for(parse_route(missed.route), Precision::int8);
-    const double last_start = explorer_.budget_left() - repairs_share;
+    const double start = explorer_.budget_left();
+    int tried = 0;
     for (const auto& [knob, value] : repairs) {
-      if (explorer_.admitted(*current) || !is_worth_it(*current) || explorer_.budget_left() < last_start)
-        break;
+      const double with_next = (start - explorer_.budget_left()) * (tried + 1) / std::max(tried, 1);
+      if (explorer_.admitted(*current) || !is_worth_it(*current) || with_next > repairs_share) break;
       const std::optional<Route> route = changed(parse_route(current->route), *knob, value);
       if (!route || needs_int8(*knob) != int8) continue;
       const Trial* trial = explorer_.attempt(*route, tactics_share);
       if (trial == nullptr) break;
+      ++tried;
       if (trial->measured() && (explorer_.admitted(*trial) ||
                                 explorer_.excess(*trial) < worth_keeping * explorer_.excess(*current))) {
         current = trial;
@@ -118,7 +124,8 @@ class Mixer {
   void try_budgets(const Route& base, const Trial& whole) {
     // The largest budget that was admitted, and the smallest that was not.
     double low = 0, high = INFINITY;
-    double budget = aim * relative_error(whole) / explorer_.excess(whole);
+    const double first_aim = explorer_.budget_left() < short_of_time ? safe_aim : aim;
+    double budget = first_aim * relative_error(whole) / explorer_.excess(whole);
     // A loss that is infinite, or any beside a tolerance of 0, gives no proportion.
     if (!std::isnormal(budget)) budget = std::min(relative_error(whole), 0.1) / 4;
     for (int step = 0; step < most_budgets; ++step) {
