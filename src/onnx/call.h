@@ -54,6 +54,8 @@ class Call : public Composer {
   ValueId input(size_t index, int64_t least_rank);
   /// `no_value` if it is left out.
   ValueId optional_input(size_t index) { return has_input(index) ? input(index) : no_value; }
+  /// `x`, plus that input unless it is left out.
+  ValueId plus_input(ValueId x, size_t index) { return has_input(index) ? add(x, input(index)) : x; }
   /// At least one.
   std::vector<ValueId> inputs();
   /// An input that holds a single element, with rank 0.

@@ -56,6 +56,12 @@ ValueId Composer::apply(Fn fn, const std::vector<ValueId>& inputs) {
   return emit(Pointwise::apply(fn, types), inputs);
 }
 
+ValueId Composer::folded(Fn fn, const std::vector<ValueId>& terms) {
+  ValueId result = terms.front();
+  for (size_t i = 1; i < terms.size(); ++i) result = apply(fn, {result, terms[i]});
+  return result;
+}
+
 ValueId Composer::scaled(ValueId x, double factor) { return factor == 1 ? x : mul(x, scalar(factor, x)); }
 
 ValueId Composer::clamped(ValueId x, double low, double high) {
@@ -121,6 +127,16 @@ ValueId Composer::moved(ValueId x, int64_t from, int64_t to) {
   return transpose(x, order);
 }
 
+ValueId Composer::split_heads(ValueId x, int64_t heads) {
+  const Shape sizes = shape(x);
+  return moved(reshape(x, {sizes[0], sizes[1], heads, sizes[2] / heads}), 2, 1);
+}
+
+ValueId Composer::merge_heads(ValueId x) {
+  const Shape sizes = shape(x);
+  return reshape(moved(x, 1, 2), {sizes[0], sizes[2], sizes[1] * sizes[3]});
+}
+
 ValueId Composer::concat(std::vector<ValueId> parts, int64_t axis) {
   // A kernel takes each part as an argument, and a GPU allows only so many.
   constexpr int64_t most_parts = 128;
@@ -160,6 +176,12 @@ Shape axis_range(int64_t first, int64_t last) {
 
 int64_t count_between(const Shape& shape, int64_t first, int64_t last) {
   return element_count({shape.begin() + first, shape.begin() + last});
+}
+
+void check_length(const Shape& values, size_t length, std::string_view name) {
+  if (values.size() != length) {
+    throw UserError("it needs {} values of '{}', but has {}", length, name, values.size());
+  }
 }
 
 int64_t checked_axis(int64_t axis, int64_t rank) {

@@ -28,6 +28,8 @@ class Composer {
 
   ValueId emit(Op op, std::vector<ValueId> inputs);
   ValueId apply(Fn fn, const std::vector<ValueId>& inputs);
+  /// At least one term, joined by `fn`.
+  ValueId folded(Fn fn, const std::vector<ValueId>& terms);
   ValueId add(ValueId a, ValueId b) { return apply(Fn::add, {a, b}); }
   ValueId sub(ValueId a, ValueId b) { return apply(Fn::sub, {a, b}); }
   ValueId mul(ValueId a, ValueId b) { return apply(Fn::mul, {a, b}); }
@@ -57,6 +59,9 @@ class Composer {
   ValueId moved(ValueId x, int64_t from, int64_t to);
   /// The slice at `index`, without `axis`.
   ValueId item(ValueId x, int64_t axis, int64_t index) { return squeeze(slice(x, axis, index, 1), {axis}); }
+  /// B,S,H*D as B,H,S,D, and the reverse. The caller checks the shape.
+  ValueId split_heads(ValueId x, int64_t heads);
+  ValueId merge_heads(ValueId x);
   /// At least one part.
   ValueId concat(std::vector<ValueId> parts, int64_t axis);
   /// Likewise, along a new axis.
@@ -79,6 +84,8 @@ class Composer {
 Shape axis_range(int64_t first, int64_t last);
 /// The product of the sizes from `first` up to `last`.
 int64_t count_between(const Shape& shape, int64_t first, int64_t last);
+/// A UserError unless the list `name` has `length` values.
+void check_length(const Shape& values, size_t length, std::string_view name);
 /// An ONNX axis, which may count from the end, as an index below `rank`.
 int64_t checked_axis(int64_t axis, int64_t rank);
 /// Likewise, in the order given. None may repeat.

@@ -23,15 +23,11 @@ ValueId by_head(Call& c, size_t index, std::string_view heads_name) {
     throw UserError("input {} has shape {}, which does not fit {} = {}", index, shape_text(shape), heads_name,
                     heads);
   }
-  return c.transpose(c.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}), {0, 2, 1, 3});
+  return c.split_heads(x, heads);
 }
 
 /// B,H,S,D in the form that input 0 has.
-ValueId like_first_input(Call& c, ValueId y) {
-  if (c.rank(c.input(0)) == 4) return y;
-  const Shape shape = c.shape(y);
-  return c.reshape(c.transpose(y, {0, 2, 1, 3}), {shape[0], shape[2], shape[1] * shape[3]});
-}
+ValueId like_first_input(Call& c, ValueId y) { return c.rank(c.input(0)) == 4 ? y : c.merge_heads(y); }
 
 /// Repeats each head of keys or values for the query heads that share it.
 ValueId with_heads(Call& c, ValueId x, int64_t heads) {
@@ -47,7 +43,7 @@ ValueId with_heads(Call& c, ValueId x, int64_t heads) {
 
 /// An additive FP32 `mask`, which may be `no_value`, that also hides where `visible` is false.
 ValueId restricted(Call& c, ValueId mask, ValueId visible) {
-  if (mask == no_value) mask = c.constant(Constant(Tensor::of_reals(DType::f32, {}, {0})));
+  if (mask == no_value) mask = c.scalar(0, DType::f32);
   return c.select(visible, mask, c.scalar(hidden, mask));
 }
 

@@ -20,7 +20,7 @@ ValueId constant(Call& c) {
   if (const auto value = c.find<int64_t>("value_int")) return integer_scalar(c, *value);
   if (const auto values = c.find<Shape>("value_ints")) return c.integer_list(*values);
   if (const auto value = c.find<double>("value_float")) {
-    return c.constant(Constant(Tensor::of_reals(DType::f32, {}, {*value})));
+    return c.scalar(*value, DType::f32);
   }
   if (const auto values = c.find<std::vector<double>>("value_floats")) {
     return c.constant(Constant(Tensor::of_reals(DType::f32, {std::ssize(*values)}, *values)));

@@ -116,8 +116,7 @@ ValueId loop(Call& c) {
 
 Shape list_of(Call& c, std::string_view name, size_t count) {
   const Shape values = c.find<Shape>(name).value_or(Shape(count, 0));
-  if (values.size() != count)
-    throw UserError("it needs {} values of '{}', but has {}", count, name, values.size());
+  check_length(values, count, name);
   return values;
 }
 

@@ -21,10 +21,7 @@ ValueId swapped(Call& c) {
 
 template <Fn fn>
 ValueId variadic(Call& c) {
-  const std::vector<ValueId> inputs = c.inputs();
-  ValueId result = inputs.front();
-  for (size_t i = 1; i < inputs.size(); ++i) result = c.apply(fn, {result, inputs[i]});
-  return result;
+  return c.folded(fn, c.inputs());
 }
 
 /// For an operator of several steps on its first input: they run in FP32, and only the result is rounded.

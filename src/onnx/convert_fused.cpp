@@ -7,13 +7,9 @@
 namespace ridgeline::importer {
 namespace {
 
-ValueId plus_input(Call& c, ValueId x, size_t index) {
-  return c.has_input(index) ? c.add(x, c.input(index)) : x;
-}
-
 template <Fn fn>
 ValueId biased(Call& c) {
-  return c.apply(fn, {plus_input(c, c.input(0), 1)});
+  return c.apply(fn, {c.plus_input(c.input(0), 1)});
 }
 
 ValueId quick_gelu(Call& c) { return c.as("Swish", {c.input(0)}, {{"alpha", c.real("alpha", 1.702F)}}); }
@@ -25,7 +21,7 @@ ValueId normalised(Call& c, Norm::Kind kind, ValueId x, ValueId scale, ValueId b
 template <Norm::Kind kind>
 ValueId skip_norm(Call& c) {
   const bool shifts = kind == Norm::Kind::layer;
-  const ValueId sum = c.add(plus_input(c, c.input(0, 1), shifts ? 4 : 3), c.input(1));
+  const ValueId sum = c.add(c.plus_input(c.input(0, 1), shifts ? 4 : 3), c.input(1));
   c.set_output(3, sum);
   return normalised(c, kind, sum, c.input(2), shifts ? c.optional_input(3) : no_value);
 }
@@ -69,7 +65,7 @@ ValueId fused_conv(Call& c) {
   const std::string type = c.find<std::string>("activation").value_or("");
   const auto parameters = c.find<std::vector<double>>("activation_params").value_or(std::vector<double>());
   const ValueId y = c.as("Conv", {c.input(0), c.input(1), c.optional_input(2)}, c.other_attributes());
-  return activated(c, plus_input(c, y, 3), type, parameters);
+  return activated(c, c.plus_input(y, 3), type, parameters);
 }
 
 ValueId fused_gemm(Call& c) {

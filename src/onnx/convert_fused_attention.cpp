@@ -18,12 +18,7 @@ ValueId by_head(Call& c, ValueId x, int64_t heads) {
   const Shape shape = c.shape(x);
   if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0)
     throw UserError("a tensor of {} does not split into {} heads", shape_text(shape), heads);
-  return c.moved(c.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}), 2, 1);
-}
-
-ValueId heads_merged(Call& c, ValueId y) {
-  const Shape shape = c.shape(y);
-  return c.reshape(c.moved(y, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
+  return c.split_heads(x, heads);
 }
 
 /// Which of `keys` each query may see, by a mask of ones, by lengths, or by ends and then starts.
@@ -63,16 +58,15 @@ ValueId attend(Call& c, ValueId q, ValueId k, ValueId v, int64_t past, size_t ma
     mask = c.select(seen, mask == no_value ? zero : mask, c.scalar(hidden, zero));
   }
   const double scale = c.real("scale", 0);
-  return heads_merged(c, c.emit(Attention{scale != 0 ? scale : 1 / std::sqrt(shape[3]), causal && past == 0},
-                                {q, k, v, mask}));
+  return c.merge_heads(
+      c.emit(Attention{scale != 0 ? scale : 1 / std::sqrt(shape[3]), causal && past == 0}, {q, k, v, mask}));
 }
 
 ValueId packed_attention(Call& c) {
   const auto heads = c.required<int64_t>("num_heads");
   c.expect("do_rotary", 0);
   c.expect("past_present_share_buffer", 0);
-  ValueId all = c.matmul(c.input(0, 3), c.input(1, 2));
-  if (c.has_input(2)) all = c.add(all, c.input(2));
+  const ValueId all = c.plus_input(c.matmul(c.input(0, 3), c.input(1, 2)), 2);
   const Shape widths = c.find<Shape>("qkv_hidden_sizes").value_or(Shape(3, c.shape(all)[2] / 3));
   if (widths.size() != 3) throw UserError("it needs three qkv_hidden_sizes");
   check_size(widths, "its qkv_hidden_sizes");
@@ -168,7 +162,7 @@ ValueId group_query_attention(Call& c) {
   const ValueId seen = c.between(c.sub(positions, c.iota(length)), 0, window > 0 ? window - 1 : length);
   Attributes attributes{{"softcap", c.real("softcap", 0)}};
   if (const double scale = c.real("scale", 0); scale != 0) attributes["scale"] = scale;
-  return heads_merged(c, c.as("Attention", {q, keys, values, seen}, attributes));
+  return c.merge_heads(c.as("Attention", {q, keys, values, seen}, attributes));
 }
 
 constexpr Converter table[] = {

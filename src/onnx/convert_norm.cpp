@@ -135,28 +135,40 @@ ValueId local_response_norm(Call& c) {
   return c.cast(c.div(x, c.apply(Fn::pow, {base, c.scalar(c.real("beta", 0.75F), x)})), c.type(c.input(0)));
 }
 
-template <bool log>
-ValueId softmax(Call& c) {
+/// Applies `steps` along the node's axis. Before opset 13 that is all the dimensions from it on, as one.
+template <ValueId (*steps)(Call&, ValueId, int64_t)>
+ValueId along_axis(Call& c) {
   const ValueId x = c.input(0);
   const int64_t axis = checked_axis(c.integer("axis", c.opset() < 13 ? 1 : -1), c.rank(x));
-  if (c.opset() >= 13) return c.emit(Softmax{axis, log}, {x});
-  // Before opset 13 it runs over all the dimensions from `axis` on, as one.
+  if (c.opset() >= 13) return steps(c, x, axis);
   Shape merged = c.shape(x);
   merged[axis] = count_between(merged, axis, c.rank(x));
   merged.resize(axis + 1);
-  return c.reshape(c.emit(Softmax{axis, log}, {c.reshape(x, merged)}), c.shape(x));
+  return c.reshape(steps(c, c.reshape(x, merged), axis), c.shape(x));
+}
+
+template <bool log>
+ValueId softmax(Call& c, ValueId x, int64_t axis) {
+  return c.emit(Softmax{axis, log}, {x});
+}
+
+ValueId hardmax(Call& c, ValueId x, int64_t axis) {
+  const ValueId best = c.reduce(Reduce::Kind::arg_max, x, {axis});
+  const ValueId places = c.along(c.iota(c.shape(x)[axis]), axis, c.rank(x));
+  return c.cast(c.apply(Fn::equal, {places, best}), c.type(x));
 }
 
 constexpr Converter table[] = {
     {"BatchNormalization", batch_norm},
     {"GroupNormalization", group_norm},
+    {"Hardmax", along_axis<hardmax>},
     {"InstanceNormalization", instance_norm},
     {"LRN", local_response_norm},
     {"LayerNormalization", layer_norm},
-    {"LogSoftmax", softmax<true>},
+    {"LogSoftmax", along_axis<softmax<true>>},
     {"LpNormalization", lp_norm},
     {"RMSNormalization", rms_norm},
-    {"Softmax", softmax<false>},
+    {"Softmax", along_axis<softmax<false>>},
 };
 
 }  // namespace

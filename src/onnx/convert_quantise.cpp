@@ -147,8 +147,7 @@ ValueId conv_integer(Call& c) {
 }
 
 ValueId product_with_bias(Call& c, ValueId a, ValueId b, size_t bias) {
-  const ValueId y = c.as("MatMul", {a, b});
-  return c.has_input(bias) ? c.add(y, c.input(bias)) : y;
+  return c.plus_input(c.as("MatMul", {a, b}), bias);
 }
 
 ValueId matmul_integer_to_float(Call& c) {

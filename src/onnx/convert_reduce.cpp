@@ -98,26 +98,11 @@ ValueId top_k(Call& c) {
   return c.emit(Gather{axis, true}, {x, indices});
 }
 
-ValueId hardmax(Call& c) {
-  const ValueId x = c.input(0);
-  const int64_t axis = checked_axis(c.integer("axis", c.opset() < 13 ? 1 : -1), c.rank(x));
-  // Before opset 13 it runs over all the dimensions from `axis` on, as one.
-  Shape shape = c.shape(x);
-  if (c.opset() < 13) {
-    shape[axis] = count_between(shape, axis, c.rank(x));
-    shape.resize(axis + 1);
-  }
-  const ValueId best = c.reduce(Kind::arg_max, c.reshape(x, shape), {axis});
-  const ValueId places = c.along(c.iota(shape[axis]), axis, std::ssize(shape));
-  return c.reshape(c.cast(c.apply(Fn::equal, {places, best}), c.type(x)), c.shape(x));
-}
-
 constexpr Converter table[] = {
     {"ArgMax", best_index<Kind::arg_max>},
     {"ArgMin", best_index<Kind::arg_min>},
     {"CumProd", cumulative_product},
     {"CumSum", cumulative_sum},
-    {"Hardmax", hardmax},
     {"ReduceL1", reduction<sum_of_sizes>},
     {"ReduceL2", reduction<length>},
     {"ReduceLogSum", reduction<log_sum>},

@@ -105,8 +105,8 @@ ValueId resampled(Call& c, const Resize& resize, ValueId x, int64_t axis, ValueI
     weights.push_back(c.cast(c.along(weight, axis, c.rank(x)), c.type(x)));
     terms.push_back(c.mul(c.gather(x, held_index(c, tap, size), axis), weights.back()));
   }
-  const ValueId sum = folded(c, Fn::add, terms);
-  return resize.exclude_outside ? c.div(sum, folded(c, Fn::add, weights)) : sum;
+  const ValueId sum = c.folded(Fn::add, terms);
+  return resize.exclude_outside ? c.div(sum, c.folded(Fn::add, weights)) : sum;
 }
 
 /// tf_crop_and_resize, whose region may arrive at run time.

@@ -45,7 +45,7 @@ ValueId grid_sample(Call& c) {
   }
   const ValueId items = c.along(c.iota(c.shape(x)[0]), 0, rank + 1);
   const ValueId image = is_float(c.type(x)) ? c.widened(x) : c.cast(x, DType::f64);
-  return c.cast(c.moved(folded(c, Fn::add, weighted_pixels(c, image, items, axes)), rank + 1, 1), c.type(x));
+  return c.cast(c.moved(c.folded(Fn::add, weighted_pixels(c, image, items, axes)), rank + 1, 1), c.type(x));
 }
 
 /// Works on tensors of regions, output rows, samples down, output columns, samples across, and channels.
@@ -89,7 +89,7 @@ ValueId roi_align(Call& c) {
   const std::vector<ValueId> terms =
       weighted_pixels(c, x, c.along(c.cast(c.input(2), DType::i64), 0, 5), axes);
   count = c.reshape(count, {element_count(c.shape(count)), 1, 1, 1, 1, 1});
-  ValueId y = folded(c, averages ? Fn::add : Fn::max, terms);
+  ValueId y = c.folded(averages ? Fn::add : Fn::max, terms);
   if (averages) {
     y = c.div(c.reduce(Reduce::Kind::sum, y, {2, 4}), count);
   } else {
@@ -122,7 +122,7 @@ ValueId deform_conv(Call& c) {
     axes.push_back(with_zero_padding(c, linear_taps(c, position), shape[axis + 2]));
   }
   ValueId columns =
-      folded(c, Fn::add, weighted_pixels(c, c.reshape(x, split), c.along(c.iota(split[0]), 0, 3), axes));
+      c.folded(Fn::add, weighted_pixels(c, c.reshape(x, split), c.along(c.iota(split[0]), 0, 3), axes));
   if (c.has_input(4)) columns = c.mul(columns, c.reshape(c.input(4), {split[0], taps, pixels, 1}));
   const int64_t depth = shape[1] / groups * taps;
   columns = c.reshape(c.moved(columns, 3, 1), {shape[0], groups, depth, pixels});

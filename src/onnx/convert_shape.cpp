@@ -12,12 +12,6 @@
 namespace ridgeline::importer {
 namespace {
 
-void check_length(const Shape& values, size_t length, std::string_view name) {
-  if (values.size() != length) {
-    throw UserError("it needs {} values of '{}', but has {}", length, name, values.size());
-  }
-}
-
 ValueId reshape(Call& c) {
   const ValueId x = c.input(0);
   const Shape from = c.shape(x), asked = c.known_integers(1, "shape");
@@ -183,7 +177,7 @@ ValueId pad_with_value(Call& c, ValueId x, Pad pad, ValueId value) {
   }
   // A value that arrives at run time, or that a double cannot hold, is selected in afterwards.
   pad.value = 0;
-  const ValueId yes = c.constant(Constant(Tensor::of_integers(DType::boolean, {}, {1})));
+  const ValueId yes = c.scalar(1, DType::boolean);
   return c.apply(Fn::select, {c.emit(pad, {c.expand(yes, c.shape(x))}), c.emit(pad, {x}), value});
 }
 

@@ -69,10 +69,4 @@ std::vector<ValueId> weighted_pixels(Call& c, ValueId image, ValueId item, const
   return terms;
 }
 
-ValueId folded(Call& c, Fn fn, const std::vector<ValueId>& terms) {
-  ValueId result = terms.front();
-  for (size_t i = 1; i < terms.size(); ++i) result = c.apply(fn, {result, terms[i]});
-  return result;
-}
-
 }  // namespace ridgeline::importer

@@ -27,7 +27,5 @@ ValueId held_index(Call& c, const Tap& tap, int64_t size);
 /// The weighted pixels of `image`, N,C,spatial..., for each combination of one tap from every axis. `item`,
 /// which is i64, picks from the batch. Each has the shape that `item` and the taps broadcast to, and then C.
 std::vector<ValueId> weighted_pixels(Call& c, ValueId image, ValueId item, const std::vector<Taps>& axes);
-/// At least one term, joined by `fn`.
-ValueId folded(Call& c, Fn fn, const std::vector<ValueId>& terms);
 
 }  // namespace ridgeline::importer

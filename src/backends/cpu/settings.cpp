@@ -26,4 +26,12 @@ int64_t checked_setting(const Tactic& tactic, std::string_view name, int64_t fal
   return value;
 }
 
+std::vector<Settings> distinct(Settings first, const std::vector<Settings>& others) {
+  std::vector all{std::move(first)};
+  for (const Settings& other : others) {
+    if (std::ranges::count(all, other) == 0) all.push_back(other);
+  }
+  return all;
+}
+
 }  // namespace ridgeline::cpu

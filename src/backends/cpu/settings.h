@@ -1,6 +1,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <vector>
 
 #include "tactics/tactic.h"
 
@@ -16,5 +17,10 @@ int64_t checked_setting(const Tactic& tactic, std::string_view name, int64_t fal
 inline bool checked_flag(const Tactic& tactic, std::string_view name) {
   return checked_setting(tactic, name, 0, 0, 1) != 0;
 }
+
+using Settings = decltype(Tactic::settings);
+
+/// `first`, and then those of `others` that differ from all before.
+std::vector<Settings> distinct(Settings first, const std::vector<Settings>& others);
 
 }  // namespace ridgeline::cpu

@@ -12,8 +12,6 @@
 namespace ridgeline::cpu {
 namespace {
 
-using Settings = decltype(Tactic::settings);
-
 /// The settings other than `threaded` that are worth offering, those that the knobs name first.
 std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
   if (std::holds_alternative<Pointwise>(problem.op)) {
@@ -33,14 +31,11 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
       return Settings{{"queries", std::min(queries, round_up(problem.outputs[0].shape[2], lanes))},
                       {"keys", std::clamp<int64_t>(problem.input(Attention::k)->shape[2], 1, keys)}};
     };
-    std::vector choices{
-        blocks(*knobs.number(knobs::cpu_attention_queries), *knobs.number(knobs::cpu_attention_keys))};
     std::vector others{blocks(64, 64), blocks(64, 256)};
     if (depth == Depth::all) others.insert(others.end(), {blocks(32, 128), blocks(128, 128), blocks(16, 32)});
-    for (const Settings& other : others) {
-      if (std::ranges::find(choices, other) == choices.end()) choices.push_back(other);
-    }
-    return choices;
+    return distinct(
+        blocks(*knobs.number(knobs::cpu_attention_queries), *knobs.number(knobs::cpu_attention_keys)),
+        others);
   }
   return {{}};
 }

@@ -39,12 +39,4 @@ Tensor zero_floats(int64_t count) {
   return zeros;
 }
 
-std::vector<Settings> distinct(Settings first, const std::vector<Settings>& others) {
-  std::vector all{std::move(first)};
-  for (const Settings& other : others) {
-    if (std::ranges::count(all, other) == 0) all.push_back(other);
-  }
-  return all;
-}
-
 }  // namespace ridgeline::cpu

@@ -1,12 +1,11 @@
 #pragma once
 
+#include "backends/cpu/settings.h"
 #include "backends/cpu/staging.h"
 
 // Our own convolutions and matmuls. They take FP32, constant weights, and images with the channels last.
 
 namespace ridgeline::cpu {
-
-using Settings = decltype(Tactic::settings);
 
 /// A provider, but for what all of these share: the setting `threaded`, and the workspace limit.
 struct Algorithm {
@@ -42,8 +41,5 @@ inline const float* floats_of(const Arguments& arguments, size_t input) {
 inline const float* shifted(const float* first, int64_t count) {
   return first != nullptr ? first + count : nullptr;
 }
-
-/// `first`, and then those of `others` that differ from all before.
-std::vector<Settings> distinct(Settings first, const std::vector<Settings>& others);
 
 }  // namespace ridgeline::cpu
