@@ -4,7 +4,7 @@ namespace ridgeline {
 
 std::span<const std::string_view> names_of(DType) {
   static constexpr std::string_view names[] = {"f32", "f16", "bf16", "f64", "i8",  "i16", "i32",
-                                               "i64", "u8",  "u16",  "u32", "u64", "bool"};
+                                               "i64", "u8",  "u16",  "u32", "u64", "bool", "f8"};
   return names;
 }
 
@@ -13,7 +13,7 @@ size_t size_of(DType type) {
 }
 
 std::span<const std::string_view> names_of(Precision) {
-  static constexpr std::string_view names[] = {"fp32", "tf32", "fp16", "bf16", "int8"};
+  static constexpr std::string_view names[] = {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
   return names;
 }
 

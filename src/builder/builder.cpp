@@ -220,9 +220,6 @@ Precision parse_precision(std::string_view name, const DeviceInfo* device) {
   }
   const auto found = std::ranges::find(names, name);
   if (std::ranges::count(available, name) > 0) return static_cast<Precision>(found - names.begin());
-  if (name == "fp8") {
-    throw UserError("precision {} is not supported yet. Choose from {}", name, fmt::join(available, ", "));
-  }
   if (found == names.end())
     throw UserError("there is no precision '{}'. Choose from {}", name, fmt::join(available, ", "));
   throw UserError("{} has no {}. Choose from {}", device_text(*device), name, fmt::join(available, ", "));

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/parallel.h"
 #include "builder/activations.h"
 #include "knobs/fitting_knobs.h"
 #include "ops/evaluate.h"
@@ -21,12 +22,22 @@ constexpr double smallest_step = 1e-30;
 /// Smoothing enlarges no channel by more than this beside the largest, lest new data overflow it.
 constexpr double widest_smoothing = 4096;
 
+/// FP8 loses nothing by leaving this much room above the samples' largest value.
+constexpr double fp8_headroom = 2;
+/// Activations are studied side by side, about this many bytes of them at a time.
+constexpr size_t batch_bytes = size_t{256} << 20;
+/// A GPU pads or folds an input of fewer channels, which leaves no place for a factor of each.
+constexpr size_t stem_channels = 8;
+
 /// The elements of `value`, whose storage is `memory`, as floats with the dimension `axis` innermost.
 Tensor rows_of(const Tensor& memory, const Value& value, int64_t axis) {
   Shape order = passes::identity_order(value.shape.size());
   std::erase(order, axis);
   order.push_back(axis);
   const std::byte* first = memory.bytes().data() + value.offset * size_of(value.type);
+  const bool as_stored = value.bytes() == std::ssize(memory.bytes()) &&
+                         is_row_major(permuted(value.shape, order), {permuted(value.layout.strides, order)});
+  if (as_stored) return memory.converted(DType::f32);
   return gather_elements(first, {value.type, permuted(value.shape, order)},
                          {permuted(value.layout.strides, order)})
       .converted(DType::f32);
@@ -51,20 +62,33 @@ Calibration::Calibration(Builder& builder, const SampleSource& samples) {
     const auto [entry, fresh] = watched[graph.storage_of(x)].try_emplace({x, axis}, inputs_.size());
     if (fresh) inputs_.push_back({Distribution(graph[x].shape[axis])});
     inputs_[entry->second].readers.push_back({node.sources, *weights, passes::groups_of(node)});
+    inputs_[entry->second].padded |= passes::has_padding(node);
   }
   if (inputs_.empty()) return;
 
+  std::vector<std::pair<ValueId, Tensor>> batch;
+  size_t bytes = 0;
+  const auto study_batch = [&] {
+    parallel_for(batch.size(), engine->runtime().threads(), [&](size_t i) {
+      for (const auto& [seen, input] : watched.at(batch[i].first)) {
+        const Tensor rows = rows_of(batch[i].second, graph[seen.first], seen.second);
+        inputs_[input].distribution.add(rows.elements<float>());
+      }
+    });
+    batch.clear();
+    bytes = 0;
+  };
   ActivationStream stream(engine);
   for (size_t index = 0; const auto sample = samples(index); ++index) {
     stream.run(*sample, [&](ValueId id, const ActivationStream::Elements& elements) {
-      const auto found = watched.find(id);
-      if (found == watched.end()) return;
+      if (!watched.contains(id)) return;
       const Tensor memory(elements.type, {elements.count});
       engine->runtime().device().download(memory.bytes(), elements.first);
-      for (const auto& [seen, input] : found->second) {
-        inputs_[input].distribution.add(rows_of(memory, graph[seen.first], seen.second).elements<float>());
-      }
+      batch.emplace_back(id, memory);
+      bytes += memory.bytes().size();
+      if (bytes >= batch_bytes) study_batch();
     });
+    study_batch();
   }
 }
 
@@ -99,10 +123,12 @@ std::vector<float> Calibration::smoothing_factors(Input& input, const LevelRange
   return factors;
 }
 
-std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& reader, const Route& route) {
+std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& reader, const passes::Target& target) {
   if (!input.distribution.finite()) return std::nullopt;
-  const LayerKnobs settings{route, reader.sources};
-  const std::string_view method = settings.get(knobs::calibration);
+  const LayerKnobs settings{target.route, reader.sources};
+  const bool fp8 = target.asked_precision(reader.sources).precision == Precision::fp8;
+  // FP8's error is relative, so clipping gains it nothing.
+  const std::string_view method = fp8 ? "max" : settings.get(knobs::calibration);
   const std::string percentile(method == "percentile" ? settings.get(knobs::percentile) : "0");
   const auto [entry, fresh] = input.ranges.try_emplace(fmt::format("{} {}", method, percentile));
   if (fresh) entry->second = clipped_range(input.distribution, method, std::stod(percentile));
@@ -111,7 +137,8 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
 
   InputScale scale{reader.sources[0]};
   const std::vector<Distribution::Channel>& channels = input.distribution.channels();
-  if (const std::string strength(settings.get(knobs::smoothing)); strength != "off") {
+  const std::string strength(settings.get(knobs::smoothing));
+  if (strength != "off" && (!target.is_gpu() || channels.size() >= stem_channels)) {
     scale.factors = smoothing_factors(input, range, std::stod(strength));
     LevelRange smoothed;
     for (size_t c = 0; c < channels.size(); ++c) {
@@ -124,6 +151,15 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
   if (range.step() < smallest_step || range.step() > 1 / smallest_step) return std::nullopt;
   scale.step = static_cast<float>(range.step());
   scale.zero = static_cast<int>(std::lround(-range.low / range.step()));
+  const double peak = std::max(-range.low, range.high);
+  if (fp8) {
+    scale.step = static_cast<float>(peak * fp8_headroom / Float8::largest);
+    scale.zero = 0;
+  } else if (target.is_gpu() && input.padded && scale.zero != 0) {
+    // A GPU pads with level 0, so that must stand for 0.
+    scale.step = static_cast<float>(peak / (passes::middle_level - 1));
+    scale.zero = passes::middle_level;
+  }
   for (size_t c = 0; settings.on(knobs::bias_correction) && c < channels.size(); ++c) {
     scale.means.push_back(static_cast<float>(input.distribution.mean(c)));
   }
@@ -137,8 +173,8 @@ std::vector<InputScale> Calibration::scales(const Route& route, const DeviceInfo
   for (Input& input : inputs_) {
     for (const Reader& reader : input.readers) {
       ++layers_named[reader.sources[0]];
-      if (target.asked_precision(reader.sources).precision != Precision::int8) continue;
-      if (auto scale = scale_of(input, reader, route)) scales.push_back(*std::move(scale));
+      if (!is_8_bit(target.asked_precision(reader.sources).precision)) continue;
+      if (auto scale = scale_of(input, reader, target)) scales.push_back(*std::move(scale));
     }
   }
   // A node that the importer spells with several products gives no way to tell them apart.

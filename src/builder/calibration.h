@@ -4,16 +4,17 @@
 
 #include "builder/clipping.h"
 #include "builder/safe_lowering.h"
+#include "passes/target.h"
 
 namespace ridgeline {
 
-/// What the samples put into each convolution and matmul that could run in INT8. It is measured once, at the
+/// What the samples put into each convolution and matmul that could run in 8 bits. It is measured once, at the
 /// model's own precision, and names ONNX nodes, so it serves every route.
 class Calibration {
  public:
   Calibration(Builder& builder, const SampleSource& samples);
 
-  /// The scales of the layers for which `route` asks INT8, by its calibration knobs. A layer whose input was
+  /// The scales of the layers for which `route` asks 8 bits, by its calibration knobs. A layer whose input was
   /// not finite, or was all zeros, has none.
   std::vector<InputScale> scales(const Route& route, const DeviceInfo& device);
 
@@ -27,12 +28,14 @@ class Calibration {
   struct Input {
     Distribution distribution;
     std::vector<Reader> readers;
+    /// Whether any of them pads it.
+    bool padded = false;
     /// Made when first needed: its ranges by method, and the largest weight that meets each channel.
     std::map<std::string, LevelRange> ranges;
     std::vector<float> weight_peaks;
   };
 
-  static std::optional<InputScale> scale_of(Input& input, const Reader& reader, const Route& route);
+  static std::optional<InputScale> scale_of(Input& input, const Reader& reader, const passes::Target& target);
   static std::vector<float> smoothing_factors(Input& input, const LevelRange& range, double strength);
 
   std::vector<Input> inputs_;

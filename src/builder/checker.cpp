@@ -19,6 +19,11 @@ constexpr double bf16_tolerance = 3e-2;
 constexpr double element_slack = 10;
 /// The share of rounded elements that may be a level off. A kernel that truncates has a half.
 constexpr double tipped_share = 0.02;
+/// The size of a typical level, by which floats' relative error becomes one in levels.
+constexpr double typical_level = 50;
+/// The largest step between two f8 numbers, relative to the smaller, and the smallest step.
+constexpr double f8_step = 0.125;
+constexpr double smallest_f8 = 0x1p-9;
 constexpr int random_spots = 64;
 constexpr size_t most_corners = 32;
 
@@ -58,7 +63,7 @@ double distance(double a, double b) {
 bool is_rounded(const Problem& problem, size_t output) {
   if (!is_8_bit(problem.outputs[output].type)) return false;
   const auto* pointwise = std::get_if<Pointwise>(&problem.op);
-  if (pointwise == nullptr) return problem.precision == Precision::int8;
+  if (pointwise == nullptr) return problem.writes_levels();
   const Instruction& result = pointwise->program[pointwise->results[output]];
   return result.fn == Fn::cast && is_float(pointwise->program[result.operands[0]].type);
 }
@@ -78,8 +83,8 @@ class OutputJudge {
         output_(output),
         operand_(testbed.problem().outputs[output]),
         count_(element_count(operand_.shape)),
-        tolerance_(is_float(operand_.type) ? tolerance : 0),
         rounded_(is_rounded(testbed.problem(), output)),
+        tolerance_(is_float(operand_.type) || rounded_ ? tolerance : 0),
         trusted_(testbed.allocate(operand_.bytes())),
         spots_(spots_of(operand_.shape)),
         expected_(testbed.expected(output, spots_)) {}
@@ -136,12 +141,16 @@ class OutputJudge {
 
   /// The most that the squared errors of `count` elements, whose squares sum to `norm`, may sum to.
   double allowed_error(double norm, int64_t count) const {
-    return rounded_ ? 1 + tipped_share * static_cast<double>(count) : tolerance_ * tolerance_ * norm;
+    const auto elements = static_cast<double>(count);
+    if (!rounded_) return tolerance_ * tolerance_ * norm;
+    if (operand_.type != DType::f8) return 1 + (tipped_share + std::pow(tolerance_ * typical_level, 2)) * elements;
+    return (tolerance_ * tolerance_ + f8_step * f8_step * (tipped_share + 8 / elements)) * norm;
   }
 
   double element_bound(double value) const {
-    if (rounded_) return 1;
-    return element_slack * tolerance_ * (scale_ + (std::isfinite(value) ? std::abs(value) : 0));
+    const double size = std::isfinite(value) ? std::abs(value) : 0;
+    if (rounded_ && operand_.type != DType::f8) return 1 + std::floor(element_slack * tolerance_ * typical_level);
+    return element_slack * tolerance_ * (scale_ + size) + (rounded_ ? f8_step * size + smallest_f8 : 0);
   }
 
   std::string fault_text(int64_t index, double got, double expected) const {
@@ -154,8 +163,8 @@ class OutputJudge {
   size_t output_;
   const Operand& operand_;
   int64_t count_;
-  double tolerance_;
   bool rounded_;
+  double tolerance_;
   std::byte* trusted_;
   std::vector<int64_t> spots_;
   std::vector<double> expected_;
@@ -169,6 +178,8 @@ double check_tolerance(const Problem& problem, bool approximate) {
   double tolerance = tolerance_of(storage_type(problem.precision));
   const auto admit = [&](DType type) { tolerance = std::max(tolerance, tolerance_of(type)); };
   if (approximate || problem.precision == Precision::tf32) admit(DType::f16);
+  // Hopper's tensor cores add FP8 products with about as many digits as BF16 has, and a few to spare.
+  if (problem.precision == Precision::fp8) admit(DType::bf16);
   for (const std::optional<Operand>& input : problem.inputs) {
     if (input) admit(input->type);
   }

@@ -19,7 +19,7 @@ constexpr size_t probe_samples = 3;
 }  // namespace
 
 bool needs_samples(const Route& route) {
-  return asks_for(route, Precision::int8) || parse_error_budget(route.get(knobs::error_budget));
+  return asks_for_8_bits(route) || parse_error_budget(route.get(knobs::error_budget));
 }
 
 Fitter::Fitter(Builder& builder, Source source) : builder_(builder), source_(std::move(source)) {
@@ -67,7 +67,7 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
 Findings Fitter::fit(const Route& route, std::vector<KeptWide> fragile) {
   check_precisions(route, builder_.device());
   Findings findings{.fragile = std::move(fragile)};
-  if (asks_for(route, Precision::int8)) findings.scales = calibration().scales(route, builder_.device());
+  if (asks_for_8_bits(route)) findings.scales = calibration().scales(route, builder_.device());
   if (const std::optional<double> budget = parse_error_budget(route.get(knobs::error_budget))) {
     findings.spared = spare_layers(costs(route, findings), *budget);
   }

@@ -28,7 +28,7 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
     for (double& value : values) value = static_cast<double>(distribution(random));
     return Tensor::of_reals(type, {count}, values);
   };
-  if (is_8_bit(type) && problem.precision == Precision::int8) {
+  if (is_8_bit(type) && is_8_bit(problem.precision)) {
     // Most levels are small, so that not all results saturate, and a few are at the ends of the range.
     return draw([levels = std::normal_distribution<float>(0, 96), type](auto& source) mutable {
       return type == DType::u8 ? std::abs(levels(source)) : levels(source) / 2;

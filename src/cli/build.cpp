@@ -137,7 +137,7 @@ class Build : public Command {
     if (stored_.empty()) {
       require_samples_for(route, builder.device(), samples.has_value());
       const Plan plan =
-          samples ? verified_plan(builder, route, *samples) : builder.plan(route, logged_progress());
+          samples ? verified_plan(builder, route_.route(builder.device()), *samples) : builder.plan(route, logged_progress());
       return {plan, plan};
     }
     const Plan plan = builder.adopt(stored_.front());

@@ -39,13 +39,15 @@ std::vector<std::string> reasons_kept_wide(const Plan& plan, const Node& node) {
 PrecisionReason precision_reason(const Plan& plan, const Graph& graph, const Node& node) {
   if (passes::is_copy(node)) return {"copy", "a copy, in the type that its readers take"};
   const Precision asked = passes::Target(plan.route, plan.device).asked_precision(node.sources).precision;
-  const bool int8 = node.precision == Precision::int8;
-  if (int8 && asked != Precision::int8) return {"model", "the model's own Q/DQ nodes"};
+  const bool in_8_bits = is_8_bit(node.precision);
+  if (in_8_bits && node.precision != asked) return {"model", "the model's own Q/DQ nodes"};
   if (std::holds_alternative<Pointwise>(node.op) && is_8_bit(graph[node.outputs[0]].type) &&
-      asked == Precision::int8) {
-    return {"copy", "it quantises what an int8 layer reads"};
+      is_8_bit(asked)) {
+    return {"copy", fmt::format("it quantises what an {} layer reads", name_of(asked))};
   }
-  if (!int8 && asked != Precision::int8 &&
+  const std::optional<size_t> scales = output_scales_index(node.op);
+  const bool writes_levels = scales && node.input(*scales) != no_value;
+  if (!in_8_bits && !is_8_bit(asked) && !writes_levels &&
       std::ranges::none_of(node.outputs, [&](ValueId id) { return computes_in_f32(graph[id].type); })) {
     return {"exact",
             fmt::format("it gives {}, which is never narrowed", name_of(graph[node.outputs[0]].type))};
@@ -55,14 +57,14 @@ PrecisionReason precision_reason(const Plan& plan, const Graph& graph, const Nod
       return {"spared", layer.reason};
   }
   if (const auto reasons = reasons_kept_wide(plan, node);
-      !reasons.empty() && (node.precision == Precision::fp32 || (asked == Precision::int8 && !int8))) {
+      !reasons.empty() && (node.precision == Precision::fp32 || (is_8_bit(asked) && !in_8_bits))) {
     return {"kept_wide", fmt::format("kept wide: {}", fmt::join(reasons, "; "))};
   }
   if (const Route::Setting* pin = pin_of(plan.route, node, asked);
       pin != nullptr && node.precision == asked) {
     return {"pinned", fmt::format("pinned by -precision@{}={}", pin->glob, pin->value)};
   }
-  if (asked == Precision::int8 && !int8) return {"route", "int8 is only for convolutions and matmuls"};
+  if (is_8_bit(asked) && !in_8_bits) return {"route", fmt::format("{} is only for convolutions and matmuls", name_of(asked))};
   if (asked == Precision::fp32 || (passes::is_16_bit(node.precision) && node.precision != asked)) {
     return {"model", "the model's own type"};
   }

@@ -25,7 +25,7 @@ Route with_shorthand(const Route& route, const Knob& knob, const std::string& va
 
 void RouteFlags::declare(Parser& parser) {
   parser.add("--route", text, "\"-KNOB=VALUE ...\"", "Knobs to set. 'ridgeline knobs' lists them");
-  parser.add("--precision", precision, "fp32|tf32|fp16|bf16|int8",
+  parser.add("--precision", precision, "fp32|tf32|fp16|bf16|int8|fp8",
              "Lowers what can safely be lowered (default: the model's own)");
 }
 
@@ -33,6 +33,13 @@ Route RouteFlags::route() const {
   if (!precision.empty()) parse_precision(precision);
   return with_shorthand(with_shorthand(parse_route(text), knobs::precision, precision), knobs::select,
                         select);
+}
+
+Route RouteFlags::route(const DeviceInfo& device) const {
+  const Route given = route();
+  const bool narrows = device.kind == DeviceKind::cuda && !precision.empty() &&
+                       is_8_bit(parse_precision(precision)) && text.find("-fallback=") == std::string::npos;
+  return narrows ? given.with(knobs::fallback, "fp16") : given;
 }
 
 void warn_if_idle(const Knob& knob, DeviceKind device) {
@@ -44,7 +51,7 @@ void require_samples_for(const Route& route, const DeviceInfo& device, bool has_
   check_precisions(route, device);
   if (has_samples || !needs_samples(route)) return;
   throw UserError("{} needs real samples to be fitted to. Give --data DIR",
-                  asks_for(route, Precision::int8) ? "int8" : "-error_budget");
+                  asks_for(route, Precision::int8) ? "int8" : asks_for(route, Precision::fp8) ? "fp8" : "-error_budget");
 }
 
 }  // namespace ridgeline::cli

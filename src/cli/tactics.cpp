@@ -18,7 +18,7 @@ using nlohmann::json;
 json survey_json(const Graph& graph, const LayerSurvey& survey) {
   json layer = layer_json(graph, *survey.node);
   layer.update(
-      {{"heuristic", survey.first_choice.id()}, {"candidates", json::array()}, {"declined", json::array()}});
+      {{"problem", problem_of(graph, *survey.node).key()}, {"heuristic", survey.first_choice.id()}, {"candidates", json::array()}, {"declined", json::array()}});
   if (survey.measured_choice) layer["fastest"] = survey.measured_choice->id();
   for (const LayerSurvey::Entry& entry : survey.entries) {
     json candidate{{"tactic", entry.candidate.tactic.id()},
@@ -26,6 +26,7 @@ json survey_json(const Graph& graph, const LayerSurvey& survey) {
                    {"algorithm", entry.candidate.algorithm},
                    {"deterministic", entry.candidate.deterministic},
                    {"last_resort", entry.last_resort}};
+    if (entry.candidate.predicted_ms > 0) candidate["predicted_ms"] = entry.candidate.predicted_ms;
     if (entry.measurement) {
       const bool passed = entry.measurement->fault.empty();
       candidate.update(passed ? json{{"passed", true}, {"ms", entry.measurement->ms}}
@@ -79,7 +80,7 @@ class Tactics : public Command {
 
   Exit run(const Output& output) override {
     check_outputs({flags_.timing_cache}, {flags_.model});
-    const Route route = route_.route();
+    Route route = route_.route();
     options_.constraints = flags_.build_options().constraints;
     options_.depth = all_ ? Depth::all : Depth::likely;
     const OnnxModel onnx(flags_.model);
@@ -89,6 +90,7 @@ class Tactics : public Command {
 
     const std::shared_ptr<Device> opened = open_device(flags_.device.name, flags_.device.threads);
     const DeviceInfo& device = opened->info();
+    route = route_.route(device);
     require_samples_for(route, device, samples.has_value());
     Findings findings;
     if (needs_samples(route)) {

@@ -122,7 +122,8 @@ Tensor parse_npy(std::string_view bytes, std::string_view origin) {
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
-  const Tensor stored = tensor.type() == DType::bf16 ? tensor.converted(DType::f32) : tensor;
+  const bool numpy_lacks = tensor.type() == DType::bf16 || tensor.type() == DType::f8;
+  const Tensor stored = numpy_lacks ? tensor.converted(DType::f32) : tensor;
   std::string header = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
                                    size_of(stored.type()) == 1 ? '|' : '<',
                                    std::ranges::find(type_codes, stored.type(), &TypeCode::type)->code,

@@ -19,6 +19,15 @@ const Quantised* quantised_of(const Op& op) {
   return matmul != nullptr ? &matmul->quantised : nullptr;
 }
 
+std::optional<size_t> output_scales_index(const Op& op) {
+  return std::visit(
+      []<class T>(const T&) -> std::optional<size_t> {
+        if constexpr (requires { T::output_scales; }) return T::output_scales;
+        return std::nullopt;
+      },
+      op);
+}
+
 bool is_1x1(const Conv& op, const Shape& weights) {
   return op.groups == 1 && element_count(weights) == weights[0] * weights[1] &&
          std::ranges::max(op.pads_begin) == 0 && std::ranges::max(op.pads_end) == 0;

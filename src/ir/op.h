@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <variant>
 
 #include "base/shape.h"
@@ -19,15 +20,18 @@
 
 namespace ridgeline {
 
-/// A Conv or MatMul that is given `scales` is quantised. Its first input is u8 or i8, its weights are i8, and
-/// it computes
+/// A Conv or MatMul that is given `scales` is quantised. Its first input is u8 or i8 and its weights are i8,
+/// or both are f8. It computes
 ///
 ///     activation(scales * product(x - [input_zero], w) + [bias] + [residual]) * [output_scales] +
 ///     [output_zero]
 ///
-/// Padding adds nothing to the product, which is exact. `input_zero` is one i32, and the three others are f32
+/// Padding adds nothing to the product, which is exact for integers. `input_zero` is one i32, and the three others are f32
 /// and are shaped like the bias. The residual and the output are each a float or 8-bit. An 8-bit output is
 /// rounded to nearest and saturates. All numbers are inputs, so that layers of one shape are one problem.
+///
+/// On a GPU, a layer of floats may write levels too: a Conv, MatMul, Attention or Norm that is given
+/// `output_scales` ends in the same way, and its output is 8-bit.
 struct Quantised {
   /// An 8-bit type, or f32 for any float.
   DType output = DType::f32;
@@ -109,16 +113,19 @@ struct MatMul {
 /// Fast: q, k, v and the output have stride 1 in their last dimension.
 struct Attention {
   static constexpr std::string_view name = "attention";
-  enum Input : uint8_t { q, k, v, mask };
+  /// The last two are H,1,E.
+  enum Input : uint8_t { q, k, v, mask, output_scales, output_zero };
   double scale = 1;
   /// Query s sees only the keys up to s.
   bool causal = false;
   /// A row whose scores are all -inf gives zeros rather than NaN.
   bool zero_masked_rows = false;
+  /// As Quantised::output.
+  DType output = DType::f32;
 
   bool operator==(const Attention&) const = default;
   void fields(auto&& field) {
-    field("scale", scale), field("causal", causal), field("zero_masked_rows", zero_masked_rows);
+    field("scale", scale), field("causal", causal), field("zero_masked_rows", zero_masked_rows), field("output", output);
   }
 };
 
@@ -127,17 +134,22 @@ struct Attention {
 /// Fast: all are row-major.
 struct Norm {
   static constexpr std::string_view name = "norm";
-  enum Input : uint8_t { x, scale, bias, residual };
+  /// The last two are shaped like the scale.
+  enum Input : uint8_t { x, scale, bias, residual, output_scales, output_zero };
   /// `layer` is (x - mean) / sqrt(variance + epsilon); `rms` is x / sqrt(mean(x^2) + epsilon).
   enum class Kind : uint8_t { layer, rms };
   Kind kind = Kind::layer;
   int64_t axis = 0;
   double epsilon = 0;
   bool keep_sum = false;
+  /// As Quantised::output.
+  DType output = DType::f32;
+  /// Whether a last output holds the result as floats, beside the first one's levels.
+  bool keep_floats = false;
 
   bool operator==(const Norm&) const = default;
   void fields(auto&& field) {
-    field("kind", kind), field("axis", axis), field("epsilon", epsilon), field("keep_sum", keep_sum);
+    field("kind", kind), field("axis", axis), field("epsilon", epsilon), field("keep_sum", keep_sum), field("output", output), field("keep_floats", keep_floats);
   }
 };
 
@@ -324,6 +336,8 @@ std::string_view op_name(const Op& op);
 bool is_view(const Op& op);
 /// Those of a Conv or MatMul, else null.
 const Quantised* quantised_of(const Op& op);
+/// Which input `output_scales` is, if the operator takes them. `output_zero` is the next.
+std::optional<size_t> output_scales_index(const Op& op);
 /// Whether it is ungrouped, unpadded and has one tap. It may have strides.
 bool is_1x1(const Conv& op, const Shape& weights);
 /// In two dimensions, with no strides.

@@ -45,7 +45,8 @@ Pointwise Pointwise::copy(DType type) {
 Pointwise Pointwise::quantise(DType from, DType to) {
   Pointwise made;
   const int64_t steps = made.call(Fn::div, {made.input(0, from), made.input(1, DType::f32)});
-  const int64_t level = made.call(Fn::add, {made.call(Fn::round, {steps}), made.input(2, DType::f32)});
+  const int64_t rounded = to == DType::f8 ? steps : made.call(Fn::round, {steps});
+  const int64_t level = made.call(Fn::add, {rounded, made.input(2, DType::f32)});
   made.results = {made.convert(level, to)};
   return made;
 }

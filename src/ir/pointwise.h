@@ -75,6 +75,7 @@ struct Pointwise {
   static Pointwise cast(DType from, DType to);
   static Pointwise copy(DType type);
   /// round(x / step) + zero, and (x - zero) * step. Their inputs are x, then the step and the zero as f32.
+  /// To f8, the cast alone rounds.
   static Pointwise quantise(DType from, DType to);
   static Pointwise dequantise(DType from, DType to);
 

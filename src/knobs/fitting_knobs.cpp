@@ -23,7 +23,16 @@ bool asks_for(const Route& route, Precision precision) {
   });
 }
 
-bool needs_int8(const Knob& knob) {
+bool asks_for_8_bits(const Route& route) {
+  return asks_for(route, Precision::int8) || asks_for(route, Precision::fp8);
+}
+
+bool steers_levels(const Knob& knob) {
+  return &knob == &knobs::fuse_requantise || &knob == &knobs::quantise_in_norms ||
+         &knob == &knobs::quantise_in_attention || &knob == &knobs::quantise_in_products;
+}
+
+bool steers_scales(const Knob& knob) {
   return &knob == &knobs::calibration || &knob == &knobs::percentile || &knob == &knobs::smoothing ||
          &knob == &knobs::bias_correction || &knob == &knobs::weight_scales;
 }

@@ -16,7 +16,11 @@ std::optional<double> parse_error_budget(std::string_view value);
 /// Whether the route asks for `precision` anywhere.
 bool asks_for(const Route& route, Precision precision);
 
-/// Whether the knob acts only on layers that a route lowers to INT8.
-bool needs_int8(const Knob& knob);
+bool asks_for_8_bits(const Route& route);
+
+/// Whether the knob steers the scales of the layers that a route lowers to 8 bits.
+bool steers_scales(const Knob& knob);
+/// Whether the knob steers who writes the levels that 8-bit layers read.
+bool steers_levels(const Knob& knob);
 
 }  // namespace ridgeline

@@ -20,4 +20,7 @@ std::vector<TensorType> infer_pointwise(const Pointwise& op, const OptionalTypes
 /// For a Conv or MatMul that has its `scales`.
 std::vector<TensorType> infer_quantised(const Op& op, const OptionalTypes& inputs);
 
+/// For an operator on floats that has its `output_scales`.
+std::vector<TensorType> infer_with_levels(const Op& op, const OptionalTypes& inputs);
+
 }  // namespace ridgeline::ops

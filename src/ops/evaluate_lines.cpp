@@ -158,6 +158,8 @@ std::vector<Tensor> norm(const Norm& op, const OptionalTensors& inputs) {
     double* out = results[0].elements<double>().data() + first;
     for (int64_t i = 0; i < width; ++i) out[i] = (line[i] - mean) / deviation * scale[i] + bias[i];
   }
+  if (op.keep_floats) results.push_back(results[0]);
+  results[0] = as_levels(op, op.output, results[0], inputs, x.shape(), nullptr);
   return results;
 }
 

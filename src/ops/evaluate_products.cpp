@@ -152,7 +152,7 @@ Tensor finish(const Product& op, const Tensor& sums, const OptionalTensors& give
   total = op.activation.append_to(program, total);
   apply(Fn::mul, Product::output_scales);
   apply(Fn::add, Product::output_zero);
-  program.results = {quantised && is_8_bit(op.quantised.output) ? program.call(Fn::round, {total}) : total};
+  program.results = {is_float(op.quantised.output) ? total : program.call(Fn::round, {total})};
   return pointwise(program, inputs, {{type, sums.shape()}})[0];
 }
 
@@ -220,6 +220,23 @@ class Heads {
 
 }  // namespace
 
+Tensor as_levels(const Op& op, DType type, const Tensor& result, const OptionalTensors& inputs,
+                 const Shape& shape, Wanted wanted) {
+  const size_t first = *output_scales_index(op);
+  if (optional_input(inputs, first) == nullptr) return result;
+  Pointwise program;
+  OptionalTensors operands{result};
+  int64_t level = program.input(0, DType::f64);
+  for (const auto& [fn, index] : {std::pair{Fn::mul, first}, std::pair{Fn::add, first + 1}}) {
+    const Tensor* operand = optional_input(inputs, index);
+    if (operand == nullptr) continue;
+    level = program.call(fn, {level, program.input(std::ssize(operands), DType::f64)});
+    operands.emplace_back((wanted ? pick(*operand, shape, *wanted) : *operand).converted(DType::f64));
+  }
+  program.results = {is_float(type) ? level : program.call(Fn::round, {level})};
+  return pointwise(program, operands, {{type, result.shape()}})[0];
+}
+
 Tensor conv(const Conv& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted) {
   Tensor x = *inputs[Conv::x];
   if (const Tensor* zero = optional_input(inputs, Conv::input_zero)) {
@@ -258,7 +275,7 @@ Tensor attention(const Attention& op, const OptionalTensors& inputs, const Shape
       heads.attend(row, out.subspan(row * width, width));
     }
   }
-  return result;
+  return as_levels(op, op.output, result, inputs, shape, wanted);
 }
 
 }  // namespace ridgeline::ops

@@ -401,7 +401,11 @@ std::vector<TensorType> infer_outputs(const Op& op, const std::vector<std::optio
   for (const std::optional<TensorType>& input : inputs) {
     if (input) ops::check_size(input->shape);
   }
-  std::vector<TensorType> outputs = std::visit(ops::Inference(inputs), op);
+  const auto has = [&](size_t index) { return index < inputs.size() && inputs[index]; };
+  const std::optional<size_t> scales = output_scales_index(op);
+  const bool writes_levels = scales && has(*scales) && (quantised_of(op) == nullptr || !has(Conv::scales));
+  std::vector<TensorType> outputs =
+      writes_levels ? ops::infer_with_levels(op, inputs) : std::visit(ops::Inference(inputs), op);
   for (const TensorType& output : outputs) ops::check_size(output.shape);
   return outputs;
 }

@@ -179,6 +179,8 @@ class Assigner {
     const Shape output = graph_[node.outputs[0]].shape;
     const Shape batch(output.begin(), output.end() - 2);
     const bool shares_b = rank(node.inputs[MatMul::b]) == 2;
+    // Tensor cores take 8-bit operands only along their rows.
+    if (target_.is_gpu() && is_8_bit(node.precision)) require_row_major(node.inputs[MatMul::a]);
     for (const size_t side : {MatMul::a, MatMul::b}) {
       ValueId& id = node.inputs[side];
       const Shape own = graph_[id].shape;

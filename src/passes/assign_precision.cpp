@@ -33,7 +33,7 @@ std::optional<DType> required_type(const Node& node, size_t index) {
     return index == Norm::scale || index == Norm::bias ? std::optional(DType::f32) : std::nullopt;
   }
   if (!is_matrix_op(node.op)) return std::nullopt;
-  if (node.precision == Precision::int8)
+  if (is_8_bit(node.precision))
     return index == Conv::residual ? std::nullopt : std::optional(DType::f32);
   const size_t wide =
       std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : size_t{Conv::bias};
@@ -76,7 +76,19 @@ class Assigner {
 
   void run() {
     const std::vector<const Node*> spared = spared_neighbours(graph_, target_);
-    for (size_t i = 0; i < graph_.nodes.size(); ++i) choose_precision(graph_.nodes[i], spared[i]);
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      Node& node = graph_.nodes[i];
+      if (is_view(node.op) || !is_narrowable(node.outputs[0])) continue;
+      if (!is_8_bit(node.precision)) {
+        choose_precision(node, spared[i], report_);
+      } else if (target_.is_gpu()) {
+        // It stores its floats as the same layer would in its fallback, since it is bound by that traffic.
+        Node on_floats = node;
+        WideReport unheard;
+        choose_precision(on_floats, nullptr, unheard);
+        stored_in_[node.outputs[0]] = on_floats.precision;
+      }
+    }
     find_readers();
     std::vector<DType> port_types;
     for (const Port& port : graph_.outputs) port_types.push_back(graph_[port.value].type);
@@ -91,18 +103,17 @@ class Assigner {
  private:
   bool is_narrowable(ValueId id) const { return id != no_value && computes_in_f32(graph_[id].type); }
 
-  void choose_precision(Node& node, const Node* spared) {
-    if (is_view(node.op) || node.precision == Precision::int8 || !is_narrowable(node.outputs[0])) return;
+  void choose_precision(Node& node, const Node* spared, WideReport& report) {
     const DType own = graph_[node.outputs[0]].type;
     node.precision = target_.precision(node.sources, own);
     const Target::Asked asked = target_.asked_precision(node.sources);
     if (spared != nullptr && !asked.by_name && is_16_bit(node.precision)) {
       node.precision = target_.precision(spared->sources, own);
       if (!is_16_bit(node.precision))
-        report_.add(node, "it feeds or follows a layer that the error budget left out");
+        report.add(node, "it feeds or follows a layer that the error budget left out");
     }
     if (!target_.has(asked.precision) && is_matrix_op(node.op) && !is_16_bit(node.precision)) {
-      report_.add(node, fmt::format("the device has no {} arithmetic", name_of(asked.precision)));
+      report.add(node, fmt::format("the device has no {} arithmetic", name_of(asked.precision)));
     }
     if (asked.by_name && !is_16_bit(asked.precision)) wide_.insert(node.outputs.begin(), node.outputs.end());
 
@@ -113,7 +124,7 @@ class Assigner {
         std::ranges::find_if(node.sources, [&](const std::string& name) { return fragile_.contains(name); });
     if (measured && fragile != node.sources.end()) {
       wide_.insert(node.outputs.begin(), node.outputs.end());
-      report_.add(node, fragile_.at(*fragile));
+      report.add(node, fragile_.at(*fragile));
       node.precision = Precision::fp32;
     }
     std::vector<Hazard>& hazards = hazards_[narrow];
@@ -121,7 +132,7 @@ class Assigner {
     for (const ValueId id : node.outputs) {
       if (hazards[id] == Hazard::none) continue;
       wide_.insert(id);
-      report_.add(node, explain(hazards[id], precision_of(narrow)));
+      report.add(node, explain(hazards[id], precision_of(narrow)));
       if (id == node.outputs[0]) node.precision = Precision::fp32;
     }
   }
@@ -149,7 +160,7 @@ class Assigner {
 
   DType output_type(const Node& node, size_t index) const {
     if (is_view(node.op)) return graph_[node.inputs[0]].type;
-    if (is_matrix_op(node.op) && node.precision != Precision::int8) return storage_type(node.precision);
+    if (is_matrix_op(node.op) && !is_8_bit(node.precision)) return storage_type(node.precision);
     const ValueId id = node.outputs[index];
     const Readers& readers = readers_[id];
     if (wide_.contains(id) || readers.insist.contains(DType::f32)) return DType::f32;
@@ -158,7 +169,8 @@ class Assigner {
     const bool is_running_sum = std::holds_alternative<Norm>(node.op) && index == 1;
     const bool narrows = target_.on(knobs::narrow_activations, node) &&
                          (!is_running_sum || target_.on(knobs::narrow_residuals, node));
-    return narrows ? storage_type(node.precision) : DType::f32;
+    const auto stored = stored_in_.find(id);
+    return narrows ? storage_type(stored != stored_in_.end() ? stored->second : node.precision) : DType::f32;
   }
 
   /// The type for a constant that `node` takes in any.
@@ -235,6 +247,8 @@ class Assigner {
   std::map<DType, std::vector<Hazard>> hazards_;
   /// The values that must be FP32.
   std::set<ValueId> wide_;
+  /// The precision whose type the float output of an 8-bit layer takes.
+  std::map<ValueId, Precision> stored_in_;
   std::vector<Readers> readers_;
   std::map<ValueId, size_t> producers_;
   std::map<std::pair<ValueId, DType>, ValueId> conversions_;

@@ -1,7 +1,10 @@
 #include "passes/choose_quantised.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 
+#include "base/parallel.h"
 #include "knobs/fitting_knobs.h"
 #include "passes/hazards.h"
 
@@ -19,7 +22,7 @@ std::optional<Encoding> encoding_of(const Graph& graph, const Node& node, DType 
   };
   const auto step = scalar(1), zero = scalar(2);
   const bool broadcasts = graph[node.inputs[0]].shape != graph[node.outputs[0]].shape;
-  if (!is_8_bit(levels) || broadcasts || !step || !zero || !std::isnormal(static_cast<float>(*step)) ||
+  if (!is_8_bit(levels) || is_float(levels) || broadcasts || !step || !zero || !std::isnormal(static_cast<float>(*step)) ||
       *step < 0) {
     return std::nullopt;
   }
@@ -39,22 +42,42 @@ class Chooser {
   }
 
   std::map<ValueId, QuantisedChoice> run() {
-    std::map<ValueId, QuantisedChoice> choices;
+    std::vector<Nominee> nominees;
     for (const Node& node : graph_.nodes) {
       if (const auto encoding = own_dequantise(graph_, node)) dequantised_[node.outputs[0]] = *encoding;
       if (is_view(node.op) && dequantised_.contains(node.inputs[0])) {
         dequantised_[node.outputs[0]] = dequantised_[node.inputs[0]];
       }
       if (quantised_of(node.op) == nullptr || !computes_in_f32(graph_[node.outputs[0]].type)) continue;
-      if (auto choice = choose(node)) choices.emplace(node.outputs[0], *std::move(choice));
+      if (auto nominee = nominate(node)) nominees.push_back(*std::move(nominee));
+    }
+    parallel_for(nominees.size(), target_.is_gpu() ? available_threads() : target_.device.processors,
+                 [&](size_t i) {
+                   nominees[i].choice.weights = &quantise_weights(nominees[i].weights, nominees[i].options);
+                 });
+    std::map<ValueId, QuantisedChoice> choices;
+    for (Nominee& nominee : nominees) {
+      const QuantisedWeights& weights = *nominee.choice.weights;
+      if (!weights.finite && nominee.is_asked) report_.add(*nominee.layer, "its weights are not finite");
+      if (weights.finite && (nominee.is_asked || weights.exact))
+        choices.emplace(nominee.layer->outputs[0], std::move(nominee.choice));
     }
     return choices;
   }
 
  private:
-  std::optional<QuantisedChoice> choose(const Node& layer) {
+  /// A layer that only its weights can still rule out.
+  struct Nominee {
+    const Node* layer;
+    bool is_asked;
+    Constant weights;
+    WeightOptions options;
+    QuantisedChoice choice;
+  };
+
+  std::optional<Nominee> nominate(const Node& layer) {
     const Target::Asked asked = target_.asked_precision(layer.sources);
-    const bool is_asked = asked.precision == Precision::int8;
+    const bool is_asked = is_8_bit(asked.precision) && target_.has(asked.precision);
     const auto own = dequantised_.find(layer.inputs[0]);
     const bool is_own = own != dequantised_.end();
     if (!is_asked && (!is_own || asked.by_name || !target_.on(knobs::fuse_qdq, layer))) return std::nullopt;
@@ -64,11 +87,17 @@ class Chooser {
     };
 
     const std::optional<Constant> weights = quantisable_weights(graph_, layer);
-    if (!weights) return decline("int8 takes only layers with one set of constant weights");
+    if (!weights)
+      return decline(fmt::format("{} takes only layers with one set of constant weights", name_of(asked.precision)));
+    if (target_.is_gpu() && !suits_tensor_cores(graph_, layer))
+      return decline("the GPU's 8-bit kernels take ungrouped layers of up to two dimensions, with a multiple of 4 inputs");
     const WeightMap map(weights->shape(), groups_of(layer));
-    if (map.depth > deepest_sum) return decline("its sums could overflow 32 bits");
-    WeightOptions options{groups_of(layer), target_.device.weight_bits,
-                          target_.get(knobs::weight_scales, layer) == "channel"};
+    const bool fp8 = !is_own && asked.precision == Precision::fp8;
+    if (!fp8 && map.depth > deepest_sum) return decline("its sums could overflow 32 bits");
+    WeightOptions options{.groups = groups_of(layer),
+                          .bits = target_.device.weight_bits,
+                          .per_channel = target_.get(knobs::weight_scales, layer) == "channel",
+                          .type = fp8 ? DType::f8 : DType::i8};
     Encoding input;
     if (is_own) {
       input = own->second;
@@ -77,7 +106,7 @@ class Chooser {
         return decline("this processor takes only unsigned inputs");
     } else {
       if (const Hazard hazard = hazard_of(layer); hazard != Hazard::none)
-        return decline(explain(hazard, Precision::int8));
+        return decline(explain(hazard, asked.precision));
       const auto found = scales_.find(layer.sources[0]);
       if (found == scales_.end()) return decline("the samples give its input no finite range");
       const InputScale& scale = *found->second;
@@ -85,14 +114,14 @@ class Chooser {
         return values.empty() || std::ssize(values) == map.inputs;
       };
       if (!fits(scale.factors)) return decline("its scales were measured for other channels");
-      input = {DType::u8, scale.step, scale.zero, scale.factors};
+      input = {fp8 ? DType::f8 : DType::u8, scale.step, scale.zero, scale.factors};
+      if (target_.is_gpu() && scale.zero == middle_level) input.type = DType::i8, input.zero = 0;
       options.factors = scale.factors;
       if (fits(scale.means)) options.means = scale.means;
     }
-    const QuantisedWeights& quantised = quantise_weights(*weights, options);
-    if (!quantised.finite) return decline("its weights are not finite");
-    if (!is_asked && !quantised.exact) return std::nullopt;
-    return QuantisedChoice{std::move(input), &quantised};
+    if (target_.is_gpu() && input.zero != 0 && has_padding(layer))
+      return decline("the GPU pads with level 0, which does not stand for 0 in its input");
+    return Nominee{&layer, is_asked, *weights, std::move(options), {std::move(input), nullptr}};
   }
 
   /// Scales take care of the range, so the hazards are those of a type that has FP32's.

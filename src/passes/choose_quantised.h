@@ -13,13 +13,13 @@ namespace ridgeline::passes {
 std::optional<Encoding> own_quantise(const Graph& graph, const Node& node);
 std::optional<Encoding> own_dequantise(const Graph& graph, const Node& node);
 
-/// A layer that will run in INT8.
+/// A layer that will run in 8 bits.
 struct QuantisedChoice {
   Encoding input;
   const QuantisedWeights* weights;
 };
 
-/// The layers that run in INT8, by their output: those that the model quantises itself, and those for which
+/// The layers that run in 8 bits, by their output: those that the model quantises itself, and those for which
 /// the route asks and `scales` has an entry. It reports the others for which the route asks.
 std::map<ValueId, QuantisedChoice> choose_quantised(const Graph& graph, const Target& target,
                                                     const std::vector<InputScale>& scales,

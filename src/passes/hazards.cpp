@@ -41,6 +41,7 @@ bool has_bounded_result(Fn fn) {
          fn == Fn::cos || fn == Fn::sign;
 }
 
+bool holds_floats(DType type) { return is_float(type) && !is_8_bit(type); }
 bool is_whole_number(DType type) { return !is_float(type) && type != DType::boolean; }
 
 /// Whether the node has a cast between such types.
@@ -65,7 +66,7 @@ std::vector<Destinations> find_destinations(const Graph& graph) {
     } else if (std::holds_alternative<Attention>(node.op)) {
       if (const ValueId mask = node.input(Attention::mask); mask != no_value) all[mask].attention_mask = true;
     } else if (!is_matrix_op(node.op) && !std::holds_alternative<Norm>(node.op)) {
-      if (is_float(graph[node.outputs[0]].type)) passed = all[node.outputs[0]];
+      if (holds_floats(graph[node.outputs[0]].type)) passed = all[node.outputs[0]];
       passed.integer |= casts(node, is_float, is_whole_number) && !quantises(graph, node);
       const auto* reduce = std::get_if<Reduce>(&node.op);
       passed.sum = reduce ? reduce->kind <= Reduce::Kind::mean : passed.sum && is_view(node.op);
@@ -108,7 +109,7 @@ class Finder {
  private:
   /// The largest finite magnitude of a float constant, else 0.
   double magnitude(ValueId id) const {
-    if (id == no_value || !graph_[id].constant || !is_float(graph_[id].type)) return 0;
+    if (id == no_value || !graph_[id].constant || !holds_floats(graph_[id].type)) return 0;
     return graph_[id].constant->largest_finite();
   }
   bool is_large(ValueId id) const { return magnitude(id) > largest_of(narrow_); }
@@ -190,7 +191,7 @@ class Finder {
   Mark inherited(const Node& node) const {
     std::optional<Mark> weakest;
     for (const ValueId id : node.inputs) {
-      if (id == no_value || graph_[id].constant || !is_float(graph_[id].type)) continue;
+      if (id == no_value || graph_[id].constant || !holds_floats(graph_[id].type)) continue;
       const Mark mark = passed_on(id);
       if (mark.dominates) return mark;
       if (!weakest || mark.hazard == Hazard::none || (weakest->widens_reader && !mark.widens_reader)) {

@@ -85,7 +85,7 @@ ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const T
   const Shape& y = graph[conv.outputs[0]].shape;
   // Integer dot products take several channels at a time, so those must be adjacent.
   const std::string_view choice =
-      conv.precision == Precision::int8 ? "channels_last" : target.get(knobs::conv_layout, conv);
+      is_8_bit(conv.precision) ? "channels_last" : target.get(knobs::conv_layout, conv);
   if (choice == "row_major") return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
   const Arrangement channels_last{channels_last_order(x.size())};
   const int64_t block = target.device.channel_block;

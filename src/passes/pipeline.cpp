@@ -7,6 +7,7 @@
 #include "passes/fuse_epilogues.h"
 #include "passes/fuse_norm_residuals.h"
 #include "passes/fuse_pointwise.h"
+#include "passes/fuse_quantisation.h"
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
 #include "passes/pad_outputs.h"
@@ -53,6 +54,7 @@ Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const F
   assign_precision(graph, target, findings.fragile, report);
   assign_layouts(graph, target);
   fuse_blocks(graph, target);
+  fuse_quantisation(graph, target);
   fuse_pointwise(graph, target);
   finish(graph);
   return {std::move(graph), report.entries()};

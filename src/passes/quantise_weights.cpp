@@ -20,6 +20,13 @@ float rounded(float level) {
   return static_cast<float>(static_cast<int>(level + std::copysign(0.5F, level)));
 }
 
+/// The nearest level of type T.
+template <class T>
+T level_of(float steps) {
+  if constexpr (std::is_integral_v<T>) return static_cast<T>(rounded(steps));
+  return T(steps);
+}
+
 Tensor scaled_weights(const Constant& weights, const WeightOptions& options) {
   Tensor given = weights.load().converted(DType::f32);
   if (options.factors.empty()) return given;
@@ -58,12 +65,12 @@ void choose_steps(QuantisedWeights& result, const Tensor& weights, const WeightO
   });
   if (!result.finite) return;
   const int limit = 1 << (options.bits - 1);
-  const auto top = static_cast<float>(limit - 1);
+  const float top = options.type == DType::f8 ? Float8::largest : static_cast<float>(limit - 1);
   const float overall = std::ranges::max(peaks);
   for (int64_t out = 0; out < map.outputs; ++out) {
     const float peak = peaks[out];
     float step = peak == 0 ? 1 : 0;
-    if (peak >= smallest_step * top) {
+    if (peak >= smallest_step * top && options.type == DType::i8) {
       step = options.groups == 0 ? own_step(w + out, map.outputs, map.depth, peak, limit)
                                  : own_step(w + out * map.depth, 1, map.depth, peak, limit);
     }
@@ -73,6 +80,7 @@ void choose_steps(QuantisedWeights& result, const Tensor& weights, const WeightO
   }
 }
 
+template <class T>
 QuantisedWeights study(const Constant& weights, const WeightOptions& options, Hash levels_id) {
   QuantisedWeights result{weights};
   const Tensor scaled = scaled_weights(weights, options);
@@ -87,19 +95,19 @@ QuantisedWeights study(const Constant& weights, const WeightOptions& options, Ha
   result.drifts.resize(map.outputs);
   const float* w = scaled.elements<float>().data();
   map.for_each([&](int64_t index, int64_t in, int64_t out) {
-    const float level = rounded(w[index] / result.steps[out]);
+    const auto level = static_cast<float>(level_of<T>(w[index] / result.steps[out]));
     result.level_sums[out] += level;
     result.drifts[out] += means[in] * (w[index] - level * result.steps[out]);
   });
 
   result.levels =
-      Constant(DType::i8, weights.shape(), levels_id, [weights, options, map, steps = result.steps] {
+      Constant(options.type, weights.shape(), levels_id, [weights, options, map, steps = result.steps] {
         const Tensor from = scaled_weights(weights, options);
-        Tensor levels(DType::i8, from.shape());
+        Tensor levels(options.type, from.shape());
         const float* values = from.elements<float>().data();
-        int8_t* to = levels.elements<int8_t>().data();
+        T* to = levels.elements<T>().data();
         map.for_each([&](int64_t index, int64_t, int64_t out) {
-          to[index] = static_cast<int8_t>(rounded(values[index] / steps[out]));
+          to[index] = level_of<T>(values[index] / steps[out]);
         });
         return levels;
       });
@@ -118,15 +126,23 @@ WeightMap::WeightMap(const Shape& shape, int64_t groups)
 
 const QuantisedWeights& quantise_weights(const Constant& weights, const WeightOptions& options) {
   static std::mutex mutex;
-  static std::map<Hash, QuantisedWeights> known;
+  struct Entry {
+    std::once_flag once;
+    std::optional<QuantisedWeights> weights;
+  };
+  static std::map<Hash, Entry> known;
+  const bool integers = options.type == DType::i8;
   const Hash form =
-      hash_of(fmt::format("levels {} {} {}", options.groups, options.bits, options.per_channel));
+      hash_of(fmt::format("{} {} {} {}", integers ? "levels" : "f8", options.groups, options.bits, options.per_channel));
   const Hash levels_id = combine(combine(weights.id(), form), hash_of_floats(options.factors));
   const Hash key = combine(levels_id, hash_of_floats(options.means));
-  const std::scoped_lock lock(mutex);
-  const auto found = known.find(key);
-  return found != known.end() ? found->second
-                              : known.emplace(key, study(weights, options, levels_id)).first->second;
+  std::unique_lock lock(mutex);
+  Entry& entry = known[key];
+  lock.unlock();
+  std::call_once(entry.once, [&] {
+    entry.weights = (integers ? study<int8_t> : study<Float8>)(weights, options, levels_id);
+  });
+  return *entry.weights;
 }
 
 }  // namespace ridgeline::passes

@@ -44,9 +44,11 @@ struct WeightOptions {
   bool per_channel = true;
   /// For each input channel, or empty: what its weights are multiplied by first, and its mean value.
   std::vector<float> factors, means;
+  /// i8 or f8.
+  DType type = DType::i8;
 };
 
-/// Weights as i8 levels, with one number of each kind for every output channel.
+/// Weights as levels, with one number of each kind for every output channel.
 struct QuantisedWeights {
   Constant levels;
   /// What one level stands for.
@@ -59,7 +61,8 @@ struct QuantisedWeights {
   bool exact = true;
 };
 
-/// The elements are loaded once for each id and options, so that later trials do not pay for them.
+/// The elements are loaded once for each id and options, so that later trials do not pay for them. Any
+/// thread may call it.
 const QuantisedWeights& quantise_weights(const Constant& weights, const WeightOptions& options);
 
 }  // namespace ridgeline::passes

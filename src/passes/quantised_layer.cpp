@@ -17,11 +17,6 @@ bool passes_scales(const Activation& activation) {
          activation.kind == Kind::leaky_relu;
 }
 
-bool has_padding(const Node& layer) {
-  const auto* conv = std::get_if<Conv>(&layer.op);
-  return conv != nullptr && (std::ranges::max(conv->pads_begin) > 0 || std::ranges::max(conv->pads_end) > 0);
-}
-
 ValueId add_vector(Graph& graph, const std::vector<double>& values, DType type = DType::f32) {
   return graph.add_constant(Constant(Tensor::of_reals(type, {std::ssize(values)}, values)));
 }
@@ -29,7 +24,7 @@ ValueId add_vector(Graph& graph, const std::vector<double>& values, DType type =
 }  // namespace
 
 std::optional<Constant> quantisable_weights(const Graph& graph, const Node& node) {
-  if (quantised_of(node.op) == nullptr || node.precision == Precision::int8) return std::nullopt;
+  if (quantised_of(node.op) == nullptr || is_8_bit(node.precision)) return std::nullopt;
   const Value& x = graph[node.inputs[Conv::x]];
   const Value& w = graph[node.inputs[Conv::w]];
   const ValueId bias = node.input(Conv::bias);
@@ -46,6 +41,18 @@ int64_t groups_of(const Node& layer) {
 
 int64_t channel_axis(const Node& layer, const Shape& shape) {
   return std::holds_alternative<Conv>(layer.op) ? 1 : std::ssize(shape) - 1;
+}
+
+bool has_padding(const Node& layer) {
+  const auto* conv = std::get_if<Conv>(&layer.op);
+  return conv != nullptr && (std::ranges::max(conv->pads_begin) > 0 || std::ranges::max(conv->pads_end) > 0);
+}
+
+bool suits_tensor_cores(const Graph& graph, const Node& layer) {
+  const Shape& x = graph[layer.inputs[Conv::x]].shape;
+  const ValueId residual = layer.input(Conv::residual);
+  return groups_of(layer) <= 1 && (groups_of(layer) == 0 || x.size() <= 4) && x[channel_axis(layer, x)] % 4 == 0 &&
+         (residual == no_value || graph[residual].shape == graph[layer.outputs[0]].shape);
 }
 
 bool takes_8_bit_residual(const Graph& graph, const Node& layer) {
@@ -102,7 +109,7 @@ Node quantised_layer(Graph& graph, Node layer, const Levels& input, const Quanti
     std::get<MatMul>(layer.op).quantised = quantised;
   }
   if (output != nullptr) layer.outputs = {output->id};
-  layer.precision = Precision::int8;
+  layer.precision = input.encoding.type == DType::f8 ? Precision::fp8 : Precision::int8;
   return layer;
 }
 

@@ -17,6 +17,9 @@ struct Encoding {
   bool operator==(const Encoding&) const = default;
 };
 
+/// The zero of an InputScale whose range is symmetric. A GPU holds those levels as i8, less this.
+inline constexpr int middle_level = 128;
+
 /// A value that holds levels.
 struct Levels {
   ValueId id;
@@ -30,6 +33,9 @@ std::optional<Constant> quantisable_weights(const Graph& graph, const Node& node
 int64_t groups_of(const Node& layer);
 /// The axis of the channels in `shape`, which is that of the layer's input or output.
 int64_t channel_axis(const Node& layer, const Shape& shape);
+bool has_padding(const Node& layer);
+/// Whether a GPU's own tensor core kernels take the shapes of this Conv or MatMul by one matrix.
+bool suits_tensor_cores(const Graph& graph, const Node& layer);
 /// Whether the layer can add a residual that is held in 8 bits.
 bool takes_8_bit_residual(const Graph& graph, const Node& layer);
 

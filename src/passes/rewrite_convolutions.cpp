@@ -153,7 +153,8 @@ ValueId widen_stem(Rewriter& graph, const Node& node, const Conv& conv, const Ta
   const std::string_view choice = target.get(knobs::stem, node);
   if (!target.is_gpu() || choice == "plain" || conv.groups != 1 || channels >= stem_channels ||
       all_are(spatial(graph.shape(x)), 1) || !graph.is_constant(node.inputs[Conv::w]) ||
-      !is_16_bit(target.precision(node.sources, graph.type(x))) ||
+      !(is_16_bit(target.precision(node.sources, graph.type(x))) ||
+        is_8_bit(target.asked_precision(node.sources).precision)) ||
       target.get(knobs::conv_layout, node) == "row_major") {
     return no_value;
   }

@@ -44,7 +44,7 @@ Target::Asked Target::asked_precision(Route::Layer layer) const {
 Precision Target::precision(Route::Layer layer, DType type) const {
   if (!computes_in_f32(type)) return Precision::fp32;
   Asked asked = asked_precision(layer);
-  if (asked.precision == Precision::int8) asked = {precision_named(route.get(knobs::fallback, layer)), false};
+  if (is_8_bit(asked.precision)) asked = {precision_named(route.get(knobs::fallback, layer)), false};
   const bool keeps_own = type != DType::f32 && !is_16_bit(asked.precision) && !asked.by_name;
   const Precision wanted = keeps_own ? precision_of(type) : asked.precision;
   return has(wanted) ? wanted : Precision::fp32;

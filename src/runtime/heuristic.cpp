@@ -2,7 +2,9 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -52,16 +54,25 @@ std::optional<Choice> first_usable(Runtime& runtime, const Query& query, Depth d
     return std::nullopt;
   };
   std::vector<Offer> last_resorts;
+  Offer predicted;
+  const auto best_predicted = [&] {
+    std::ranges::stable_sort(predicted.candidates, {}, &Candidate::predicted_ms);
+    return first_of(std::exchange(predicted, {}));
+  };
   for (const std::unique_ptr<Provider>& provider : runtime.device().providers()) {
     Offer offer = admissible_offer(*provider, query, depth);
     if (offer.candidates.empty()) {
       failures.push_back(fmt::format("{}: {}", provider->name(), offer.reason));
     } else if (offer.last_resort) {
       last_resorts.push_back(std::move(offer));
-    } else if (std::optional<Choice> choice = first_of(offer)) {
-      return choice;
+    } else if (offer.candidates[0].predicted_ms > 0) {
+      std::ranges::move(offer.candidates, std::back_inserter(predicted.candidates));
+    } else {
+      if (std::optional<Choice> choice = best_predicted()) return choice;
+      if (std::optional<Choice> choice = first_of(offer)) return choice;
     }
   }
+  if (std::optional<Choice> choice = best_predicted()) return choice;
   for (const Offer& offer : last_resorts) {
     if (std::optional<Choice> choice = first_of(offer)) return choice;
   }

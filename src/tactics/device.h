@@ -26,8 +26,8 @@ class Replay {
   /// Runs the launches `times` times over, waits for them, and returns the milliseconds that each time took.
   /// A kernel shorter than a few microseconds is timed truly only if it is listed many times in one Replay.
   virtual double run(int times = 1) = 0;
-  /// Runs the launches once, and returns the milliseconds that each took. A device whose clock would disturb
-  /// them runs nothing, and returns none.
+  /// Runs the launches in order, and returns the milliseconds that each took among the others. A device that
+  /// cannot tell runs nothing, and returns none.
   virtual std::vector<double> time_each() { return {}; }
 };
 
@@ -49,7 +49,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceInfo& info() const = 0;
-  /// The heuristic takes the first candidate of the first that offers one. The last takes every problem.
+  /// The heuristic takes the first candidate of the first that offers one. Neighbours that predict their times
+  /// count as one provider. The last takes every problem.
   virtual std::span<const std::unique_ptr<Provider>> providers() const = 0;
 
   /// On a 256-byte boundary. Throws std::bad_alloc if the device is full.

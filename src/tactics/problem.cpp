@@ -22,6 +22,11 @@ std::string operand_text(const Operand& operand) {
 
 }  // namespace
 
+bool Problem::writes_levels() const {
+  const std::optional<size_t> scales = output_scales_index(op);
+  return scales && is_8_bit(outputs[0].type) && (is_8_bit(precision) || input(*scales) != nullptr);
+}
+
 std::string Problem::key() const {
   std::string text = fmt::format("{} {}", op_text(op), name_of(precision));
   for (const std::optional<Operand>& operand : inputs) text += operand ? operand_text(*operand) : " none";

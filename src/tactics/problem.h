@@ -32,6 +32,8 @@ struct Problem {
   const Operand* input(size_t index) const {
     return index < inputs.size() && inputs[index] ? &*inputs[index] : nullptr;
   }
+  /// Whether its first output holds floats that were rounded to levels.
+  bool writes_levels() const;
   /// Readable, and equal only for equal problems.
   std::string key() const;
 };

@@ -43,6 +43,8 @@ struct Candidate {
   std::string algorithm;
   /// Whether it gives the same bits on every run.
   bool deterministic = true;
+  /// By the provider's own model, or 0 if it has none.
+  double predicted_ms = 0;
 };
 
 /// A provider's answer to a problem.

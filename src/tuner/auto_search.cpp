@@ -30,7 +30,7 @@ constexpr int most_idle_guesses = 8;
 /// A space of at most this many routes is tried whole in the end, which finds knobs that only gain together.
 constexpr uint64_t small_space = 64;
 
-constexpr std::array likeliest_precisions{"fp16", "bf16", "int8", "tf32", "fp32"};
+constexpr std::array likeliest_precisions{"fp16", "bf16", "int8", "fp8", "tf32", "fp32"};
 /// Cheaper arithmetic nearly always gains. What code generation can gain, measuring tactics has mostly found.
 constexpr std::array stage_order{Knob::Stage::precision, Knob::Stage::layout, Knob::Stage::schedule,
                                  Knob::Stage::fusion, Knob::Stage::codegen};
@@ -66,14 +66,20 @@ class AutoSearch {
 
   void run() {
     explorer_.attempt(first_, measure_share);
-    const std::vector<Change> close = try_precisions();
+    const std::vector<Route> close = try_precisions();
     select("measure", measure_share);
+    // Measured tactics may reverse the order of 8 bits and floats, which decides most of what follows.
+    const auto rival = std::ranges::find_if(close, [&](const Route& route) {
+      return asks_for_8_bits(route) != asks_for_8_bits(best());
+    });
+    if (rival != close.end() && offers(select_, "measure"))
+      explorer_.attempt(changed(*rival, {select_, "measure"}), measure_share);
     sweep(choices_, 0);
     const bool settled = climb(exhaustive_reserve);
     select("exhaustive", exhaustive_share);
     if (!settled) climb(0);
-    for (const Change& change : close) {
-      if (best().get(knobs::error_budget) == "off") explorer_.attempt(changed(best(), change), measure_share);
+    for (const Route& route : close) {
+      if (best().get(knobs::error_budget) == "off") explorer_.attempt(at_precision_of(route, best()), measure_share);
     }
     guess();
     if (combination_count(space_) <= small_space) {
@@ -87,16 +93,26 @@ class AutoSearch {
     return varied(space_, route, *change.axis, change.value);
   }
 
-  /// Returns those that came close to the best.
-  std::vector<Change> try_precisions() {
+  Route at_precision_of(const Route& model, const Route& route) const {
+    const Route result = changed(route, {precision_, std::string(model.get(knobs::precision))});
+    const std::string fallback(model.get(knobs::fallback));
+    return asks_for_8_bits(model) && offers(fallback_, fallback) ? changed(result, {fallback_, fallback}) : result;
+  }
+
+  /// Returns the routes that came close to the best, the fastest first.
+  std::vector<Route> try_precisions() {
     std::vector<std::pair<Change, const Trial*>> results;
+    bool fp16_holds = false;
     for (const char* name : likeliest_precisions) {
       if (!offers(precision_, name)) continue;
       const Change change{precision_, name};
-      const Trial* trial = explorer_.attempt(changed(first_, change), knob_share);
-      if (trial != nullptr && trial->measured()) results.emplace_back(change, trial);
+      Route route = changed(first_, change);
+      if (fp16_holds && asks_for_8_bits(route) && offers(fallback_, "fp16")) route = changed(route, {fallback_, "fp16"});
+      const Trial* trial = explorer_.attempt(route, knob_share);
+      if (trial == nullptr || !trial->measured()) continue;
+      results.emplace_back(change, trial);
+      fp16_holds |= change.value == "fp16" && explorer_.admitted(*trial);
     }
-    std::vector<Change> close;
     std::vector<const Trial*> widest_first;
     for (const std::string_view name : names_of(Precision{})) {
       for (const auto& [change, trial] : results) {
@@ -104,9 +120,12 @@ class AutoSearch {
       }
     }
     mix_precisions(space_, explorer_, widest_first);
-    for (const auto& [change, trial] : results) {
-      const bool near = explorer_.compare(*trial, explorer_.incumbent()).ratio <= close_precision;
-      if (near && explorer_.admitted(*trial)) close.push_back(change);
+    const auto ratio = [&](const Trial* trial) { return explorer_.compare(*trial, explorer_.incumbent()).ratio; };
+    std::ranges::stable_sort(widest_first, {}, ratio);
+    std::vector<Route> close;
+    for (const Trial* trial : widest_first) {
+      if (ratio(trial) <= close_precision && explorer_.admitted(*trial))
+        close.push_back(moved_into(space_, parse_route(trial->route)));
     }
     return close;
   }
@@ -133,12 +152,12 @@ class AutoSearch {
   bool may_gain(const Change& change) const {
     const Route route = best();
     const Knob& knob = *change.axis->knob;
-    const bool int8 = asks_for(route, Precision::int8);
+    const bool in_8_bits = asks_for_8_bits(route);
     const bool has_budget = route.get(knobs::error_budget) != "off";
     if (!explorer_.admitted(explorer_.incumbent()) || combination_count(space_) <= small_space) return true;
-    if (needs_int8(knob)) return false;
-    if (&knob == &knobs::error_budget || &knob == &knobs::fallback) return int8 && !has_budget;
-    return &knob != &knobs::fuse_requantise || int8;
+    if (steers_scales(knob)) return false;
+    if (&knob == &knobs::error_budget || &knob == &knobs::fallback) return in_8_bits && !has_budget;
+    return !steers_levels(knob) || in_8_bits;
   }
 
   /// While the incumbent has tactics left to measure, any trial that measured would gain from those rather
@@ -207,6 +226,7 @@ class AutoSearch {
   std::mt19937_64 random_;
   const Route first_ = moved_into(space_, {});
   const Axis* precision_ = model_axis(space_, knobs::precision);
+  const Axis* fallback_ = model_axis(space_, knobs::fallback);
   const Axis* select_ = model_axis(space_, knobs::select);
   /// The changes that pick another way of doing something, and those that switch off what is on by default.
   std::vector<Change> choices_;

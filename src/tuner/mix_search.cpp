@@ -68,7 +68,7 @@ class Mixer {
     // The narrowest fallback first, as it is the fastest if it is exact enough.
     for (auto wider = own; wider-- != precisions.begin();) {
       const std::optional<Route> base =
-          wider == precisions.begin() ? route : changed(route, knobs::fallback, *wider);
+          route.get(knobs::fallback) == *wider ? route : changed(route, knobs::fallback, *wider);
       if (base && is_worth_it(repaired) && is_exact_enough(*wider)) try_budgets(*base, repaired);
     }
   }
@@ -102,14 +102,17 @@ class Mixer {
 
   const Trial& repair(const Trial& missed) {
     const Trial* current = &missed;
-    const bool int8 = asks_for(parse_route(missed.route), Precision::int8);
+    const bool in_8_bits = asks_for_8_bits(parse_route(missed.route));
+    const bool fp8 = asks_for(parse_route(missed.route), Precision::fp8);
     const double start = explorer_.budget_left();
     int tried = 0;
     for (const auto& [knob, value] : repairs) {
       const double with_next = (start - explorer_.budget_left()) * (tried + 1) / std::max(tried, 1);
       if (explorer_.admitted(*current) || !is_worth_it(*current) || with_next > repairs_share) break;
       const std::optional<Route> route = changed(parse_route(current->route), *knob, value);
-      if (!route || needs_int8(*knob) != int8) continue;
+      if (!route || steers_scales(*knob) != in_8_bits) continue;
+      // FP8 is never clipped, and its steps already follow each channel's size.
+      if (fp8 && knob != &knobs::bias_correction) continue;
       const Trial* trial = explorer_.attempt(*route, tactics_share);
       if (trial == nullptr) break;
       ++tried;

@@ -16,7 +16,11 @@ bool sets(const Route::Setting& setting, const Axis& axis) {
 }
 
 bool is_of_8_bits(const Knob& knob) {
-  return needs_int8(knob) || &knob == &knobs::fuse_requantise || &knob == &knobs::fuse_qdq;
+  return steers_scales(knob) || steers_levels(knob) || &knob == &knobs::fuse_qdq;
+}
+
+void drop_8_bits(Axis& axis) {
+  for (const Precision precision : {Precision::int8, Precision::fp8}) std::erase(axis.values, name_of(precision));
 }
 
 Axis precision_axis(const std::vector<Precision>& precisions) {
@@ -54,7 +58,7 @@ Expression device_space(const DeviceInfo& device) {
       space.push_back(precisions);
     } else if (knob == &knobs::fallback) {
       space.push_back({knob, "", precisions.values});
-      std::erase(space.back().values, name_of(Precision::int8));
+      drop_8_bits(space.back());
     } else if (knob == &knobs::error_budget) {
       space.push_back({knob, "", {"off", "inf"}});
     } else if (knob->acts_on(device.kind) && !knob->value_list.empty() &&
@@ -85,9 +89,9 @@ Expression with_precisions(Expression space, const std::vector<Precision>& allow
 Expression without_8_bits(Expression space) {
   for (Axis& axis : space) {
     if (axis.knob != &knobs::precision) continue;
-    std::erase(axis.values, name_of(Precision::int8));
-    if (axis.values.empty())
-      throw UserError("int8 needs real samples to take its scales from. Give --data DIR");
+    const std::string first = axis.values[0];
+    drop_8_bits(axis);
+    if (axis.values.empty()) throw UserError("{} needs real samples to take its scales from. Give --data DIR", first);
   }
   return space;
 }
@@ -150,7 +154,7 @@ Route precision_only(const Route& route) {
   for (const Route::Setting& setting : route.settings()) {
     const Knob& knob = *setting.knob;
     if (&knob == &knobs::precision || &knob == &knobs::fallback || &knob == &knobs::error_budget ||
-        needs_int8(knob)) {
+        steers_scales(knob)) {
       result = result.with(knob, setting.value, setting.glob);
     }
   }

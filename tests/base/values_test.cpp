@@ -108,5 +108,21 @@ TEST(Parallel, PassesOnAnException) {
   EXPECT_THROW(parallel_for(100, 4, body), UserError);
 }
 
+TEST(Float8, RoundsToTheNearestWithTiesToEvenAndSaturates) {
+  const auto of_bits = [](int bits) { return static_cast<float>(std::bit_cast<Float8>(static_cast<uint8_t>(bits))); };
+  EXPECT_EQ(of_bits(1), 0x1p-9F);
+  EXPECT_EQ(of_bits(0x38), 1);
+  EXPECT_EQ(of_bits(0xfe), -448);
+  for (int bits = 0; bits < 0x7e; ++bits) {
+    const float middle = (of_bits(bits) + of_bits(bits + 1)) / 2;
+    EXPECT_EQ(Float8(-of_bits(bits)).bits, bits | 0x80);
+    EXPECT_EQ(Float8(std::nextafter(middle, 0.0F)).bits, bits);
+    EXPECT_EQ(Float8(middle).bits, bits + bits % 2);
+    EXPECT_EQ(Float8(std::nextafter(middle, 500.0F)).bits, bits + 1);
+  }
+  EXPECT_EQ(static_cast<float>(Float8(INFINITY)), 448);
+  EXPECT_TRUE(std::isnan(static_cast<float>(Float8(NAN))));
+}
+
 }  // namespace
 }  // namespace ridgeline

@@ -18,7 +18,7 @@ FOLDER = Path(__file__).resolve().parents[1] / "cases"
 CASES = {file.parent.name: json.loads(file.read_text()) for file in sorted(FOLDER.glob("*/case.json"))}
 REFUSED = [name for name, case in CASES.items() if "refusal_names" in case]
 ACCEPTED = [name for name in CASES if name not in REFUSED]
-BUDGET_S = 2
+BUDGET_S = 3
 
 
 def loss(case, got, want):

@@ -1,4 +1,4 @@
-"""INT8 on the CPU: calibration, the choice of layers, held-out samples and a model's own Q/DQ nodes."""
+"""INT8: calibration, the choice of layers, held-out samples and a model's own Q/DQ nodes."""
 
 import json
 
@@ -24,12 +24,13 @@ class Example:
         weights = {name: w.astype(np.float32) for name, w in weights.items()}
         self.model = save_model(folder / "model.onnx", nodes, samples[0], ["y"], weights)
         self.data = save_samples(folder / "data", self.samples)
+        self.device = "cpu"
         self.engine, self.plan = folder / "engine", folder / "plan.json"
         save_samples(folder / "unseen", self.unseen)
 
     def compile(self, ridgeline, command, *flags, **options):
         files = ["-o", self.engine, "--data", self.data, "--save-plan", self.plan]
-        return ridgeline(command, self.model, *files, "--device", "cpu", "--json", *flags, **options)
+        return ridgeline(command, self.model, *files, "--device", self.device, "--json", *flags, **options)
 
     def build(self, ridgeline, route="", **options):
         return self.compile(ridgeline, "build", "--precision", "int8", f"--route={route}", **options)
@@ -232,11 +233,11 @@ def test_tune_mixes_layers_within_the_tolerance_and_keeps_a_pin(ridgeline, tmp_p
 
 
 @pytest.mark.parametrize("name", ACCEPTED)
-@pytest.mark.parametrize("precision", ["int8", "bf16"])
-def test_forced_case_stays_finite_and_keeps_its_integers(ridgeline, precision, name, tmp_path):
-    result = compile_case(ridgeline, "build", name, "cpu", tmp_path, "--precision", precision, expect=None)
-    if "has no bf16" in result.stderr:
-        pytest.skip("this processor has no BF16")
+@pytest.mark.parametrize("precision", ["int8", "fp8", "bf16"])
+def test_forced_case_stays_finite_and_keeps_its_integers(ridgeline, device, precision, name, tmp_path):
+    result = compile_case(ridgeline, "build", name, device, tmp_path, "--precision", precision, expect=None)
+    if precision != "int8" and f"has no {precision}" in result.stderr:
+        pytest.skip(f"this device has no {precision}")
     assert result.code == 0, result.stderr
     ridgeline("run", tmp_path / "engine", "--data", FOLDER / name, "--out", tmp_path / "out")
     for sample in sorted((FOLDER / name).glob("test_data_set_*")):
@@ -247,8 +248,9 @@ def test_forced_case_stays_finite_and_keeps_its_integers(ridgeline, precision, n
 
 @pytest.mark.parametrize("per_channel", [False, True])
 @pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
-def test_a_model_with_qdq_nodes_keeps_its_own_scales(ridgeline, activations, per_channel, tmp_path):
+def test_a_model_with_qdq_nodes_keeps_its_own_scales(ridgeline, device, activations, per_channel, tmp_path):
     net = residual_net(tmp_path)
+    net.device = device
 
     class Reader:
         samples = iter(net.samples)
@@ -267,6 +269,8 @@ def test_a_model_with_qdq_nodes_keeps_its_own_scales(ridgeline, activations, per
     for route, precision in (("", "int8"), ("-precision=int8", "int8"), ("-fuse_qdq=off", "fp32")):
         has_vnni = net.compile(ridgeline, "build", f"--route={route}").json["device"].get("weight_bits") != 7
         if has_vnni:
-            assert {layer["precision"] for layer in net.products(ridgeline).values()} == {precision}
+            # A GPU computes the convolutions here on floats, as they pad levels whose zero is not 0.
+            layers = net.products(ridgeline)
+            assert {layers[name]["precision"] for name in (layers if device == "cpu" else ["head"])} == {precision}
         if has_vnni or "int8" not in route:
             assert net.loss(ridgeline) < one_level_in_ten

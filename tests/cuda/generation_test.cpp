@@ -9,12 +9,13 @@
 #include "backends/cuda/jit/nvrtc.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "knobs/cuda_knobs.h"
 #include "support/kernel_cases.h"
 
 namespace ridgeline::cuda {
 namespace {
 
-const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &wgmma_generator,
+const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &tma_generator, &wgmma_generator, &mma_generator,
                                        &flash_generator, &generic_generator};
 const Route default_route;
 const Target ampere{.capability = 86, .multiprocessors = 82, .shared_bytes = 99 * 1024};
@@ -42,10 +43,10 @@ void expect_to_compile(const std::vector<Problem>& problems, const Target& targe
   });
 }
 
-TEST(Generation, EveryCaseCompilesForHopper) { expect_to_compile(problems_in({Precision::fp16}), Target{}); }
+TEST(Generation, EveryCaseCompilesForHopper) { expect_to_compile(problems_in({Precision::fp16, Precision::int8, Precision::fp8}), Target{}); }
 
 TEST(Generation, EveryKindOfKernelCompilesForAmpere) {
-  std::vector<Problem> problems = problems_in({Precision::fp32, Precision::bf16});
+  std::vector<Problem> problems = problems_in({Precision::fp32, Precision::bf16, Precision::int8});
   std::set<std::tuple<size_t, DType, const Generator*>> kinds;
   std::erase_if(problems, [&](const Problem& problem) {
     const auto takes = [&](const Generator* one) {
@@ -60,7 +61,7 @@ TEST(Generation, EveryKindOfKernelCompilesForAmpere) {
 }
 
 TEST(Generation, EveryOfferedTacticFitsItsProblemAndTheDevice) {
-  for (const Problem& problem : problems_in({Precision::fp32, Precision::fp16})) {
+  for (const Problem& problem : problems_in({Precision::fp32, Precision::fp16, Precision::int8})) {
     for (const Generator* generator : generators) {
       for (const Candidate& candidate : generator->offer(problem, {default_route}, ampere).candidates) {
         for (const Stage& stage : generator->generate(problem, candidate.tactic, ampere).stages) {
@@ -71,6 +72,23 @@ TEST(Generation, EveryOfferedTacticFitsItsProblemAndTheDevice) {
         }
       }
     }
+  }
+}
+
+TEST(Generation, TheCasesReachEveryFormOfThePersistentKernel) {
+  for (const Precision precision : {Precision::fp16, Precision::int8, Precision::fp8}) {
+    std::set<Shape> forms;
+    for (const Problem& problem : problems_in({precision})) {
+      for (const std::string& rows : knobs::tma_tile.values()) {
+        const Route route = Route().with(knobs::tma_tile, rows);
+        for (const auto& candidate : tma_generator.offer(problem, {route}, {}).candidates) {
+          const Tactic& tactic = candidate.tactic;
+          forms.insert({tactic.get("m"), tactic.get("teams"), tactic.get("pair")});
+          EXPECT_LE(tma_generator.generate(problem, tactic, {}).stages[0].shared_bytes, Target().shared_bytes);
+        }
+      }
+    }
+    EXPECT_EQ(forms.size(), 3 * 2 * 2) << name_of(precision);
   }
 }
 

@@ -44,14 +44,22 @@ struct Case {
 std::vector<Case> generated_cases() {
   const Problem sigmoid = layer(Pointwise::apply(Fn::sigmoid, {DType::f16}), {tensor({512, 1024})});
   const Problem linear = layer(MatMul{}, {tensor({4096, 512}), weights({512, 512})});
+  const Problem unaligned = layer(MatMul{}, {tensor({4096, 516}), weights({516, 512})});
   const Operand heads = tensor({8, 12, 128, 64});
   const Problem attention = layer(Attention{}, {heads, heads, heads});
   return {{&knobs::vector_width, "2", sigmoid},
           {&knobs::block_size, "512", sigmoid},
           {&knobs::dependent_launch, "off", sigmoid},
           {&knobs::fast_math, "off", sigmoid},
-          {&knobs::wgmma, "off", linear},
-          {&knobs::wgmma_split, "4", linear},
+          {&knobs::wgmma, "off", unaligned},
+          {&knobs::wgmma_split, "4", unaligned},
+          {&knobs::wgmma_tile, "64", unaligned},
+          {&knobs::tma, "off", linear},
+          {&knobs::tma_tile, "64", linear},
+          {&knobs::tma_teams, "2", linear},
+          {&knobs::tma_pairs, "off", linear},
+          {&knobs::tma_stages, "3", linear},
+          {&knobs::weight_prefetch, "off", linear},
           {&knobs::row_threads, "512", layer(Norm{.axis = 1}, {tensor({4096, 768})})},
           {&knobs::reduce_split, "8", layer(Reduce{.axes = {2, 3}}, {image({8, 1152, 7, 7})})},
           {&knobs::depthwise_tile, "2", layer(conv(1, 96), {image({8, 96, 56, 56}), weights({96, 1, 3, 3})})},
@@ -72,7 +80,7 @@ std::vector<Case> library_cases() {
 /// The source of the kernels that the heuristic picks.
 std::string generated_source(const Problem& problem, const Route& route) {
   for (const Generator* generator :
-       {&depthwise_generator, &skinny_generator, &wgmma_generator, &flash_generator, &generic_generator}) {
+       {&depthwise_generator, &skinny_generator, &tma_generator, &wgmma_generator, &mma_generator, &flash_generator, &generic_generator}) {
     const Offer offer = generator->offer(problem, {route}, {});
     if (offer.candidates.empty()) continue;
     std::string source;

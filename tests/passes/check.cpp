@@ -81,6 +81,7 @@ double tolerance_of(const Graph& original, const Graph& result, const std::strin
   if (route.find("int8") != std::string::npos &&
       std::ranges::count(result.nodes, Precision::int8, &Node::precision) > 0)
     tolerance = 4e-2;
+  if (std::ranges::count(result.nodes, Precision::fp8, &Node::precision) > 0) tolerance = 0.12;
   for (const Graph* graph : {&original, &result}) {
     for (const Value& value : graph->values) {
       tolerance = std::max(tolerance, value.type == DType::bf16 ? 8e-2 : value.type == DType::f16 ? 1e-2 : 0);

@@ -86,7 +86,7 @@ struct Case {
 const std::string fp16 = "-precision=fp16";
 
 const std::vector<Case> cases{
-    {&knobs::precision, transformer, "", {"int8"}},  // It needs scales: see quantise_test.cpp.
+    {&knobs::precision, transformer, "", {"int8", "fp8"}},  // They need scales: see quantise_test.cpp.
     {&knobs::gelu, transformer},
     {&knobs::weak_masks, weakly_masked_attention},
     {&knobs::narrow_activations, transformer, fp16},

@@ -116,6 +116,60 @@ TEST(Quantise, WhatItCannotTakeIsNamedWithTheReason) {
   EXPECT_THAT(reason(deep, {.scales = scales_of(deep)}), HasSubstr("overflow"));
 }
 
+std::string gpu_flow(const Net& net, const std::string& route, Findings findings = {}) {
+  DeviceInfo info = gpu();
+  info.precisions.insert(info.precisions.end(), {Precision::int8, Precision::fp8});
+  if (findings.scales.empty()) findings.scales = scales_of(net);
+  const bool fp8 = route == "-precision=fp8";
+  for (InputScale& scale : findings.scales) scale.zero = fp8 ? 0 : scale.zero;
+  return flow_of(lowered(net, (fp8 ? "" : "-precision=int8 ") + route + " -fallback=fp16", info, findings).graph);
+}
+
+Net transformer_block() {
+  Net net;
+  const V x = layer_norm(net.input({2, 6, 16}));
+  net.output(linear(layer_norm(self_attention(x, 2) + x), 8));
+  return net;
+}
+
+TEST(QuantiseOnGpu, NormsAndAttentionWriteTheLevels) {
+  const Net net = transformer_block();
+  EXPECT_EQ(gpu_flow(net, ""), "norm:f32>u8 matmul:u8>f16 attention:f16>u8 matmul:u8>f16 norm:f16>u8 matmul:u8>f32");
+  EXPECT_EQ(gpu_flow(net, "-precision=fp8"),
+            "norm:f32>f8 matmul:f8>f16 attention:f16>f8 matmul:f8>f16 norm:f16>f8 matmul:f8>f32");
+  EXPECT_THAT(gpu_flow(net, "-quantise_in_norms=off"), HasSubstr("norm:f16>f16 pointwise:f16>u8"));
+  EXPECT_THAT(gpu_flow(net, "-quantise_in_attention=off"), HasSubstr("attention:f16>f16 pointwise:f16>u8"));
+}
+
+TEST(QuantiseOnGpu, ChannelFactorsFoldIntoNormsAndAttention) {
+  const Net net = transformer_block();
+  Findings findings{.scales = scales_of(net)};
+  for (InputScale& scale : findings.scales) {
+    for (size_t c = 0; c < 16; ++c) scale.factors.push_back(1 + c % 3 * 0.5F);
+  }
+  EXPECT_EQ(gpu_flow(net, "", findings), gpu_flow(net, ""));
+}
+
+TEST(QuantiseOnGpu, ALayerOfFloatsWritesTheLevelsThatItAloneFeeds) {
+  const Findings findings{.spared = {{{"matmul2"}}}};
+  EXPECT_EQ(gpu_flow(perceptron(), "", findings), "pointwise:f32>u8 matmul:u8>f16 matmul:f16>u8 matmul:u8>f32");
+  EXPECT_THAT(gpu_flow(perceptron(), "-quantise_in_products=off", findings), HasSubstr("matmul:f16>f16 pointwise:f16>u8"));
+
+  Net mobile;
+  const V wide = relu(conv(mobile.input({1, 16, 6, 6}), 16, {.groups = 16}));
+  mobile.output(mean(conv(wide, 8, {.kernel = 1}), {2, 3}));
+  EXPECT_EQ(gpu_flow(mobile, ""), "pointwise:f32>f16 conv:f16>u8 conv:u8>f16 reduce:f16>f32");
+  EXPECT_THAT(gpu_flow(mobile.output(mean(wide, {2, 3})), ""), HasSubstr("conv:f16>f16 pointwise:f16>u8"));
+}
+
+TEST(QuantiseOnGpu, PaddingMeetsOnlyLevelsWhoseZeroIsZero) {
+  Net net;
+  net.output(conv(net.input({1, 8, 6, 6}), 8));
+  const auto flow_with = [&](int zero) { return gpu_flow(net, "", {.scales = {{"conv1", 0.01F, zero}}}); };
+  EXPECT_THAT(flow_with(128), HasSubstr("conv:i8"));
+  EXPECT_THAT(flow_with(120), HasSubstr("conv:f16"));
+}
+
 TEST(QuantiseWeights, LevelsKeepToTheirBitsAndScales) {
   Net net;
   const Constant weights = *net.graph[(net.weights({64, 2}) * net.constant({2}, {1, 0.125})).id].constant;

@@ -119,7 +119,7 @@ class Checker {
   /// `wide` is the input that is f32.
   void check_one_type(const Node& node, size_t wide) {
     const DType type = graph_[node.outputs[0]].type;
-    if (!computes_in_f32(type) || node.precision == Precision::int8) return;
+    if (!computes_in_f32(type) || is_8_bit(node.precision)) return;
     expect(type == storage_type(node.precision), "stores its precision's type");
     expect(std::ranges::count(device_.precisions, node.precision) == 1, "has a precision of the device");
     for (size_t i = 0; i < node.inputs.size(); ++i) {

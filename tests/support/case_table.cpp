@@ -83,13 +83,17 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
     CaseTable table(precision, info.channel_block);
     if (precision == Precision::int8) {
       add_quantised_cases(table, info.weight_bits);
+    } else if (precision == Precision::fp8) {
+      add_fp8_cases(table);
     } else {
       add_conv_cases(table);
       add_matmul_cases(table);
       add_attention_cases(table);
       if (table.once() && info.kind != DeviceKind::cuda) add_block_cases(table);
     }
-    if (precision != Precision::tf32 && precision != Precision::int8) {  // They change only products.
+    if (info.kind == DeviceKind::cuda && (precision == Precision::fp16 || is_8_bit(precision))) add_tile_cases(table);
+    if (info.kind == DeviceKind::cuda && precision == Precision::fp16) add_level_cases(table);
+    if (precision != Precision::tf32 && !is_8_bit(precision)) {  // They change only products.
       add_pointwise_cases(table);
       add_line_cases(table);
       add_move_cases(table);

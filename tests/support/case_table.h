@@ -19,6 +19,8 @@ struct KernelCase {
   bool exact = false;
   /// Multiplies the error allowed to arithmetic, for inputs that are ill-conditioned on purpose.
   double conditioning = 1;
+  /// The first output is inexact floats that were rounded to levels, so a few may fall on the next level.
+  bool tips = false;
 
   OptionalTensors make_inputs() const;
 };
@@ -80,6 +82,11 @@ void add_matmul_cases(CaseTable& table);
 void add_attention_cases(CaseTable& table);
 /// Quantised layers whose weights have `weight_bits`, and what goes between them.
 void add_quantised_cases(CaseTable& table, int64_t weight_bits);
+void add_fp8_cases(CaseTable& table);
+/// Products of more tiles than a GPU has multiprocessors, and in every form of window.
+void add_tile_cases(CaseTable& table);
+/// Layers on floats that write levels, which only a GPU has.
+void add_level_cases(CaseTable& table);
 void add_pointwise_cases(CaseTable& table);
 /// Norm, Softmax, Reduce and CumSum.
 void add_line_cases(CaseTable& table);

@@ -84,10 +84,30 @@ std::string integer_mismatch(const Tensor& actual, const Tensor& expected) {
   return wrong.empty() ? "" : wrong_elements(wrong, expected.shape(), got, wanted);
 }
 
+/// The place of a level among those of its type, in order of size.
+std::vector<int64_t> ranks_of(const Tensor& levels) {
+  if (levels.type() != DType::f8) return levels.integers();
+  std::vector<int64_t> ranks;
+  for (const uint8_t bits : levels.elements<uint8_t>()) ranks.push_back(bits < 128 ? bits : 128 - bits);
+  return ranks;
+}
+
+/// FP16's error moves a level of 100 by up to a twentieth. Truncating would move half of them.
+std::string tipped_mismatch(const Tensor& actual, const Tensor& expected) {
+  const std::vector<int64_t> got = ranks_of(actual), wanted = ranks_of(expected);
+  std::vector<int64_t> tipped, wrong;
+  for (int64_t i = 0; i < std::ssize(got); ++i) {
+    if (got[i] != wanted[i]) (std::abs(got[i] - wanted[i]) == 1 ? tipped : wrong).push_back(i);
+  }
+  if (wrong.empty() && tipped.size() <= got.size() / 20) return "";
+  return wrong_elements(wrong.empty() ? tipped : wrong, expected.shape(), got, wanted);
+}
+
 }  // namespace
 
 std::string describe_mismatch(const KernelCase& row, const Tensor& actual, const Tensor& expected) {
   if (std::memcmp(actual.bytes().data(), expected.bytes().data(), expected.bytes().size()) == 0) return "";
+  if (row.tips && is_8_bit(expected.type())) return tipped_mismatch(actual, expected);
   if (!is_float(expected.type())) return integer_mismatch(actual, expected);
 
   const Tolerance tolerance = tolerance_of(row, expected.type());

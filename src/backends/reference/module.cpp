@@ -8,7 +8,7 @@ extern "C" Device* ridgeline_open_device(const DeviceOptions& /*options*/) {
       .kind = DeviceKind::reference,
       .name = "Reference",
       .architecture = "host",
-      .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16, Precision::int8}};
+      .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16, Precision::int8, Precision::fp8}};
   return new HostDevice(info, {});
 }
 

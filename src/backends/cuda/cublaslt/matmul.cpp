@@ -57,7 +57,7 @@ void check(cublasStatus_t status) {
 }
 
 std::optional<Matmul> Matmul::of(const Problem& problem, bool fused, bool k_innermost) {
-  std::optional<Gemm> gemm = Gemm::of(problem);
+  std::optional<Gemm> gemm = Gemm::of_floats(problem);
   if (!gemm || gemm->batch > std::numeric_limits<int32_t>::max()) return std::nullopt;
   Matmul made;
   gemm->arrange_weights(problem, k_innermost, made.packings_);

@@ -69,7 +69,7 @@ class CublasLtProvider final : public Provider {
 
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
-    if (!Gemm::of(problem))
+    if (!Gemm::of_floats(problem))
       return Offer::decline("it is for float matmuls, and 1x1 convolutions with the channels last");
     if (std::holds_alternative<Conv>(problem.op) && !knobs.on(knobs::cublaslt_conv)) {
       return Offer::decline("knob cublaslt_conv is off");

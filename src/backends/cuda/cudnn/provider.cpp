@@ -138,6 +138,7 @@ class CudnnProvider final : public Provider {
 
  private:
   std::string_view obstacle(const Problem& problem) const {
+    if (problem.writes_levels()) return "it is not asked to write 8 bits";
     if (fused_ && std::holds_alternative<Attention>(problem.op)) return attention_obstacle(problem);
     if (!std::holds_alternative<Conv>(problem.op))
       return fused_ ? "it is for convolutions and attention" : "it is for convolutions";

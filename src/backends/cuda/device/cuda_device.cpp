@@ -12,6 +12,7 @@ namespace ridgeline::cuda {
 namespace {
 
 constexpr int oldest_capability = 80;
+constexpr int oldest_with_fp8 = 89;
 
 cudaDeviceProp properties_of(int index) {
   int count = 0;
@@ -32,11 +33,13 @@ cudaDeviceProp properties_of(int index) {
 DeviceInfo describe(const cudaDeviceProp& properties) {
   int driver = 0;
   check(cudaDriverGetVersion(&driver));
+  std::vector precisions{Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16, Precision::int8};
+  if (properties.major * 10 + properties.minor >= oldest_with_fp8) precisions.push_back(Precision::fp8);
   return {.kind = DeviceKind::cuda,
           .name = properties.name,
           .architecture = fmt::format("sm_{}{}", properties.major, properties.minor),
           .processors = properties.multiProcessorCount,
-          .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16},
+          .precisions = precisions,
           .versions = {{"driver", fmt::format("{}.{}", driver / 1000, driver % 1000 / 10)},
                        {"cudnn", cudnn_version()},
                        {"cublaslt", cublaslt_version()},
@@ -53,10 +56,12 @@ class CudaDevice final : public Device {
     // Narrow specialists come first, since each declines what it is not best at.
     providers_.push_back(generated_provider(gpu_, depthwise_generator));
     providers_.push_back(generated_provider(gpu_, skinny_generator));
+    providers_.push_back(generated_provider(gpu_, tma_generator));
+    providers_.push_back(generated_provider(gpu_, wgmma_generator));
     providers_.push_back(cublaslt_provider(gpu_));
     for (std::unique_ptr<Provider>& provider : cudnn_providers(gpu_))
       providers_.push_back(std::move(provider));
-    providers_.push_back(generated_provider(gpu_, wgmma_generator));
+    providers_.push_back(generated_provider(gpu_, mma_generator));
     providers_.push_back(generated_provider(gpu_, flash_generator));
     providers_.push_back(generated_provider(gpu_, generic_generator));
   }

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "backends/cuda/jit/nvrtc.h"
+#include "backends/cuda/device/tensor_map.h"
 #include "base/error.h"
 
 namespace ridgeline::cuda {
@@ -50,6 +50,11 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
   for (const Slot slot : stage_.parameters) addresses.push_back(slot.address_in(arguments));
   std::vector<void*> parameters;
   for (const void*& address : addresses) parameters.push_back(static_cast<void*>(&address));
+  CUtensorMap map{};
+  if (stage_.map) {
+    map = encode(*stage_.map, stage_.map->slot.address_in(arguments));
+    parameters.push_back(&map);
+  }
   std::vector<cudaLaunchAttribute> attributes;
   if (stage_.overlap) {
     attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization});
@@ -77,7 +82,7 @@ LoadedStage Gpu::load(Stage stage) {
   const std::scoped_lock lock(entry.compiling);
   if (auto code = entry.code.lock()) return {std::move(code), std::move(stage)};
 
-  auto code = std::make_shared<LoadedStage::Code>(compile_cubin(source, target_.capability));
+  auto code = std::make_shared<LoadedStage::Code>(cubins_.get(source, target_.capability));
   select();
   cudaLibrary_t library = nullptr;
   check(cudaLibraryLoadData(&library, code->cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));

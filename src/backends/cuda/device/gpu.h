@@ -7,6 +7,7 @@
 #include <mutex>
 #include <source_location>
 
+#include "backends/cuda/jit/cubin_cache.h"
 #include "backends/cuda/jit/recipe.h"
 #include "base/hash.h"
 
@@ -57,6 +58,7 @@ class Gpu {
 
   int index_;
   Target target_;
+  CubinCache cubins_{CubinCache::usual_folder()};
   std::mutex mutex_;
   std::map<Hash, Entry> loaded_;
 };

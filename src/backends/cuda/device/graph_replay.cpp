@@ -1,6 +1,9 @@
 #include "backends/cuda/device/graph_replay.h"
 
+#include <algorithm>
 #include <set>
+
+#include "backends/cuda/jit/source.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -62,8 +65,8 @@ CapturedGraph capture(Streams& streams, const std::vector<Launch>& launches) {
 
 class GraphReplay final : public Replay {
  public:
-  GraphReplay(const Gpu& gpu, Streams& streams, std::vector<Launch> launches)
-      : gpu_(gpu), stream_(streams[0]), launches_(std::move(launches)) {
+  GraphReplay(Gpu& gpu, Streams& streams, std::vector<Launch> launches)
+      : gpu_(gpu), streams_(streams), stream_(streams[0]), launches_(std::move(launches)) {
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, capture(streams, launches_).get()));
     executable_.reset(executable);
@@ -81,14 +84,55 @@ class GraphReplay final : public Replay {
     return milliseconds / static_cast<double>(times);
   }
 
+  /// A kernel that notes the time follows each launch. What those add is spread evenly, and taken off again.
+  std::vector<double> time_each() override {
+    if (launches_.empty()) return {};
+    if (!stamped_) prepare_stamps();
+    stamped_->run(2);
+    std::vector<int64_t> stamps(launches_.size() + 1);
+    check(cudaMemcpy(stamps.data(), stamps_.get(), stamps.size() * sizeof(int64_t), cudaMemcpyDeviceToHost));
+    const double added = 1e-6 * static_cast<double>(stamps.back() - stamps.front()) - in_order_->run(profile_runs);
+    std::vector<double> times;
+    for (size_t i = 0; i < launches_.size(); ++i) {
+      const double gross = 1e-6 * static_cast<double>(stamps[i + 1] - stamps[i]);
+      times.push_back(std::max(gross - added / static_cast<double>(launches_.size()), shortest_ms));
+    }
+    return times;
+  }
+
  private:
-  const Gpu& gpu_;
+  static constexpr int profile_runs = 8;
+  static constexpr double shortest_ms = 1e-4;
+
+  void prepare_stamps() {
+    const Problem problem{.outputs = {Operand{}}};
+    Source source(problem, {"", {{"overlap", 1}}}, gpu_.target());
+    source.bind("time", Slot::output(0), DType::u64);
+    const auto stamp = std::make_shared<CudaKernel>(gpu_, Recipe{{source.finish(kernel_file("stamp"), 1, 1)}});
+    void* memory = nullptr;
+    check(cudaMalloc(&memory, (launches_.size() + 1) * sizeof(int64_t)));
+    stamps_.reset(static_cast<int64_t*>(memory));
+    std::vector<Launch> in_order;
+    std::vector<Launch> stamped{{stamp, {.outputs = {memory}}}};
+    for (const Launch& launch : launches_) {
+      stamped.push_back(in_order.emplace_back(launch.kernel, launch.arguments));
+      stamped.push_back({stamp, {.outputs = {stamps_.get() + in_order.size()}}});
+    }
+    in_order_ = std::make_unique<GraphReplay>(gpu_, streams_, std::move(in_order));
+    stamped_ = std::make_unique<GraphReplay>(gpu_, streams_, std::move(stamped));
+  }
+
+  Gpu& gpu_;
+  Streams& streams_;
   cudaStream_t stream_;
   /// The graph refers to their code.
   std::vector<Launch> launches_;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
   Event before_ = make_event(cudaEventDefault);
   Event after_ = make_event(cudaEventDefault);
+  /// Made for the first profile: the launches on one stream, without and with stamps.
+  Owned<int64_t*, cudaFree> stamps_;
+  std::unique_ptr<GraphReplay> in_order_, stamped_;
 };
 
 }  // namespace
@@ -102,7 +146,7 @@ cudaStream_t Streams::operator[](size_t index) {
   return streams_[index].get();
 }
 
-std::unique_ptr<Replay> record_graph(const Gpu& gpu, Streams& streams, std::vector<Launch> launches) {
+std::unique_ptr<Replay> record_graph(Gpu& gpu, Streams& streams, std::vector<Launch> launches) {
   gpu.select();
   // Libraries load code and set themselves up on a kernel's first launch, which must not be captured. The
   // values do not matter: no kernel's addresses depend on them, but for Gather's, which are checked.

@@ -15,6 +15,6 @@ class Streams {
 };
 
 /// Captures `launches` as one CUDA graph, which replays on the first of `streams`.
-std::unique_ptr<Replay> record_graph(const Gpu& gpu, Streams& streams, std::vector<Launch> launches);
+std::unique_ptr<Replay> record_graph(Gpu& gpu, Streams& streams, std::vector<Launch> launches);
 
 }  // namespace ridgeline::cuda

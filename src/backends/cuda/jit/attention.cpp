@@ -37,11 +37,15 @@ Source start(const Attention& op, const Request& request) {
                   offset_text(operand.shape, operand.layout.strides,
                               {all.end() - std::ssize(operand.shape), all.end()}));
   };
-  constexpr std::string_view inputs[] = {"q", "k", "v", "mask"};
+  constexpr std::string_view inputs[] = {"q", "k", "v", "mask", "output_scales", "output_zero"};
   for (size_t i = 0; i < std::size(inputs); ++i) {
     source.bind_input(inputs[i], i);
     if (problem.input(i) != nullptr) locate(inputs[i], request.input(i));
   }
+  std::string output = "(value)";
+  if (problem.input(Attention::output_scales) != nullptr) output += " * output_scales[AT_output_scales(0, head, 0, column)]";
+  if (problem.input(Attention::output_zero) != nullptr) output += " + output_zero[AT_output_zero(0, head, 0, column)]";
+  source.define("OUTPUT(value, head, column)", output);
   source.bind_output("y");
   locate("y", request.output());
   return source;
@@ -58,7 +62,8 @@ bool has_aligned_rows(const Operand& operand, int64_t count) {
 std::string_view flash_obstacle(const Problem& problem) {
   if (!std::holds_alternative<Attention>(problem.op)) return "it is for attention";
   const Operand& output = problem.outputs[0];
-  if (output.type != DType::f16 && output.type != DType::bf16) return "it is for FP16 and BF16";
+  const DType type = problem.inputs[Attention::q]->type;
+  if (type != DType::f16 && type != DType::bf16) return "it is for FP16 and BF16";
   const Sizes sizes(problem);
   if (sizes.depth > 128 || sizes.width > 128 || sizes.keys == 0) return "it takes heads of up to 128";
   const auto aligned = [&](size_t index) { return has_aligned_rows(*problem.inputs[index], 8); };

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/source.h"
 #include "knobs/cuda_knobs.h"
@@ -18,13 +19,12 @@ std::string_view obstacle(const Problem& problem) {
   const Operand& w = *problem.inputs[Conv::w];
   const Operand& y = problem.outputs[0];
   if (conv->groups != x.shape[1] || conv->groups != y.shape[1]) return "it is for depthwise convolutions";
-  if (x.shape.size() > 4 || !computes_in_f32(y.type))
-    return "it is for one or two dimensions, in FP32 or narrower";
+  if (x.shape.size() > 4 || !computes_in_f32(x.type))
+    return "it is for one or two dimensions, in FP32 or 16 bits";
   if (!w.constant || w.shape.back() > widest_kernel) return "it needs constant weights, at most 15 wide";
   if (conv->strides.back() * largest_tile + conv->dilations.back() * w.shape.back() > 256)
     return "its taps lie too far apart";
-  const Operand* bias = problem.input(Conv::bias);
-  if (bias != nullptr && !is_row_major(bias->shape, bias->layout)) return "it needs a dense bias";
+  if (!has_constant_vectors(problem)) return "it needs a constant bias";
   const auto fits = [](const Operand* one) {
     return one == nullptr || is_channels_last(one->shape, one->layout);
   };
@@ -48,7 +48,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (knobs.get(knobs::depthwise_tile) == "off") return Offer::decline("knob depthwise_tile is off");
   const Operand& y = problem.outputs[0];
   const int64_t width = y.shape.back();
-  const int64_t widest = y.type == DType::f32 ? 4 : 8;
+  const int64_t widest = problem.inputs[Conv::x]->type == DType::f32 ? 4 : 8;
   const int64_t wide_tile = std::get<Conv>(problem.op).strides.back() > 1 ? 2 : width % 7 == 0 ? 7 : 4;
   // From the most reuse to the most threads. The first guess is the first that still fills the GPU.
   std::vector<std::pair<int64_t, int64_t>> shapes{{4, wide_tile}, {4, 4}, {2, wide_tile},
@@ -98,12 +98,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("C", y[1]);
   source.constant("V", vector);
   source.constant("TILE", tile);
-  source.bind_input("x", Conv::x);
-  source.bind_input("w", Conv::w);
-  source.bind_input("bias", Conv::bias);
-  source.bind_input("residual", Conv::residual);
-  source.bind_output("y");
-  source.activation(conv.activation);
+  bind_product(source, problem);
   const int64_t threads = element_count(y) / y.back() / vector * ceil_div(y.back(), tile);
   return {{source.finish(kernel_file("depthwise"), ceil_div(threads, block), block)},
           {{Conv::w, {flat ? Shape{2, 1, 0} : Shape{2, 3, 1, 0}}}}};

@@ -62,8 +62,7 @@ void settle_unit_dimensions(Gemm::Strides& strides, int64_t rows, int64_t column
 std::optional<Gemm> Gemm::of(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
   const Operand& y = problem.outputs[0];
-  if ((conv == nullptr && !std::holds_alternative<MatMul>(problem.op)) || !is_float(y.type))
-    return std::nullopt;
+  if (quantised_of(problem.op) == nullptr) return std::nullopt;
   const Operand& a = *problem.inputs[0];
   const Operand& b = *problem.inputs[1];
   std::optional<Gemm> gemm = conv != nullptr ? of_conv(*conv, a, b, y) : of_matmul(a, b, y);
@@ -75,6 +74,11 @@ std::optional<Gemm> Gemm::of(const Problem& problem) {
     gemm->residual_like_output = same_places(y.shape, spread, y.layout);
   }
   return gemm;
+}
+
+std::optional<Gemm> Gemm::of_floats(const Problem& problem) {
+  const bool floats = is_float(problem.outputs[0].type) && !is_8_bit(problem.precision) && !problem.writes_levels();
+  return floats ? of(problem) : std::nullopt;
 }
 
 void Gemm::arrange_weights(const Problem& problem, bool k_innermost, Packings& packings) {

@@ -16,8 +16,10 @@ struct Gemm {
   /// Whether there is a residual, and it lies as y does.
   bool residual_like_output = false;
 
-  /// Nothing if `problem` is no such product of floats.
+  /// Nothing if `problem` is no such product.
   static std::optional<Gemm> of(const Problem& problem);
+  /// Nothing either if it reads or writes integers or levels.
+  static std::optional<Gemm> of_floats(const Problem& problem);
 
   /// Makes b, if it is one constant matrix, N x K or K x N in memory, and notes what that takes in
   /// `packings`.

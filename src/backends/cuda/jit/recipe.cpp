@@ -2,17 +2,50 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "ops/evaluate.h"
 
 namespace ridgeline::cuda {
+namespace {
+
+/// A swizzle moves pieces of this size.
+constexpr int64_t piece = 16;
+
+Tensor in_tiles(const Tensor& weights, const PackedTiles& tiles) {
+  const int64_t tap_bytes = tiles.channels * static_cast<int64_t>(size_of(weights.type()));
+  const int64_t taps = weights.count() / (tiles.outputs * tiles.channels);
+  const int64_t spans = ceil_div(tap_bytes, tiles.span);
+  const Tensor packed(DType::u8, {taps * spans, tiles.rows(), tiles.span});
+  std::ranges::fill(packed.bytes(), std::byte{0});
+  const std::byte* from = weights.bytes().data();
+  for (int64_t output = 0; output < tiles.outputs; ++output) {
+    const int64_t thread = output / tiles.run % 4, within = output % tiles.run;
+    const int64_t row = output - output % (4 * tiles.run) + within / 2 * 8 + thread * 2 + within % 2;
+    const int64_t swizzle = row * tiles.span / 128 % (tiles.span / piece) * piece;
+    for (int64_t tap = 0; tap < taps; ++tap, from += tap_bytes) {
+      for (int64_t span = 0; span < spans; ++span) {
+        std::byte* to = packed.bytes().data() + ((tap * spans + span) * tiles.rows() + row) * tiles.span;
+        for (int64_t byte = 0; byte < std::min(tiles.span, tap_bytes - span * tiles.span); byte += piece)
+          std::memcpy(to + (byte ^ swizzle), from + span * tiles.span + byte, piece);
+      }
+    }
+  }
+  return packed;
+}
+
+}  // namespace
 
 std::string Packing::name() const {
-  return fmt::format("order {} as {}", fmt::join(order, ","), type ? name_of(*type) : "it is");
+  return fmt::format("order {} as {}{}", fmt::join(order, ","), type ? name_of(*type) : "it is",
+                     tiles ? fmt::format(" in tiles {},{}", tiles->span, tiles->run) : "");
 }
 
 Tensor Packing::apply(const Tensor& constant) const {
   const Tensor ordered = order.empty() ? constant : evaluate(Transpose{order}, {constant})[0];
-  return ordered.converted(type.value_or(constant.type()));
+  const Tensor typed = ordered.converted(type.value_or(constant.type()));
+  return tiles ? in_tiles(typed, *tiles) : typed;
 }
 
 }  // namespace ridgeline::cuda

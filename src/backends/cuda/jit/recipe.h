@@ -34,8 +34,21 @@ struct Slot {
   }
 };
 
+/// How the tensor memory accelerator reads an input, counted in bytes: `box_rows` rows of `span` at a time.
+struct TensorMap {
+  Slot slot;
+  /// Innermost first. There are two dimensions, or four for a convolution's windows.
+  Shape sizes;
+  /// Of all dimensions but the first.
+  Shape strides;
+  int64_t span, box_rows;
+  /// For windows, each a width and a height: their step, where the first starts, and where the last starts
+  /// counted from the last pixel.
+  Shape steps, first_corner, last_corner;
+};
+
 /// One generated kernel, named `kernel`, and how to launch it. Sizes and strides are compiled in, so its
-/// parameters are all pointers.
+/// parameters are all pointers, but for its map.
 struct Stage {
   std::string source;
   std::vector<Slot> parameters;
@@ -47,6 +60,16 @@ struct Stage {
   bool overlap = false;
   /// Whether the `blocks_y` blocks of one x form a cluster.
   bool clustered = false;
+  std::optional<TensorMap> map;
+};
+
+/// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and each
+/// `span` bytes of its channels, a swizzled matrix with a row for each output. Within each `4 * run` outputs the
+/// rows are so ordered that a thread of the tensor cores gets `run` neighbours. Zeros fill both up.
+struct PackedTiles {
+  int64_t outputs, channels, span, run;
+
+  int64_t rows() const { return round_up(outputs, 4 * run); }
 };
 
 /// A form of a constant input.
@@ -54,6 +77,7 @@ struct Packing {
   /// Its dimensions, outermost first. Empty leaves them row-major.
   Shape order;
   std::optional<DType> type;
+  std::optional<PackedTiles> tiles;
 
   std::string name() const;
   Tensor apply(const Tensor& constant) const;

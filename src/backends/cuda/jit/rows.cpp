@@ -45,15 +45,16 @@ Stage finish_rows(Source& source, const Request& request) {
                   fmt::format("{}{}({} + {}, values)", call, split.access(operand, split.column_axes, vector),
                               name, split.offset(operand)));
   };
-  constexpr std::string_view inputs[] = {"x", "scale", "bias", "residual"};
+  constexpr std::string_view inputs[] = {"x", "scale", "bias", "residual", "output_scales", "output_zero"};
   for (size_t i = 0; i < std::size(inputs); ++i) {
     source.bind_input(inputs[i], i);
     if (problem.input(i) != nullptr) access("LOAD", "load", inputs[i], request.input(i));
   }
-  constexpr std::string_view outputs[] = {"y", "sum"};
+  const auto* norm = std::get_if<Norm>(&problem.op);
+  const std::string_view outputs[] = {"y", norm != nullptr && norm->keep_sum ? "sum" : "floats", "floats"};
   for (size_t i = 0; i < problem.outputs.size(); ++i) {
     source.bind_output(outputs[i], i);
-    access("STORE", "store", outputs[i], problem.outputs[i]);
+    access("STORE", "store_result", outputs[i], problem.outputs[i]);
   }
   return source.finish(kernel_file("rows"), ceil_div(split.rows(), block / threads), block);
 }

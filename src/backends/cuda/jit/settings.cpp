@@ -39,8 +39,8 @@ Tactic generated_tactic(std::string_view provider, const Problem& problem, const
                         const Target& target) {
   Tactic tactic{std::string(provider)};
   if (target.capability >= 90 && knobs.on(knobs::dependent_launch)) tactic.settings["overlap"] = 1;
-  const auto is_narrow = [](const Operand& output) {
-    return output.type == DType::f16 || output.type == DType::bf16;
+  const auto is_narrow = [&](const Operand& output) {
+    return output.type == DType::f16 || output.type == DType::bf16 || problem.writes_levels();
   };
   const bool unseen =
       knobs.get(knobs::fast_math) == "auto" && std::ranges::all_of(problem.outputs, is_narrow);
@@ -58,10 +58,10 @@ int64_t vector_within(int64_t limit, int64_t size) {
 
 void add_candidate(Offer& offer, Tactic base,
                    std::initializer_list<std::pair<std::string_view, int64_t>> settings,
-                   std::string_view algorithm) {
+                   std::string_view algorithm, double predicted_ms) {
   for (const auto& [name, value] : settings) base.settings[std::string(name)] = value;
   if (std::ranges::find(offer.candidates, base, &Candidate::tactic) != offer.candidates.end()) return;
-  offer.candidates.push_back({std::move(base), std::string(algorithm)});
+  offer.candidates.push_back({std::move(base), std::string(algorithm), true, predicted_ms});
 }
 
 int64_t power_setting(const Tactic& tactic, std::string_view name, int64_t lowest, int64_t highest) {

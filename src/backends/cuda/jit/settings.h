@@ -19,7 +19,7 @@ int64_t vector_within(int64_t limit, int64_t size);
 /// Adds `base` with `settings` to `offer`, unless it is there already.
 void add_candidate(Offer& offer, Tactic base,
                    std::initializer_list<std::pair<std::string_view, int64_t>> settings,
-                   std::string_view algorithm);
+                   std::string_view algorithm, double predicted_ms = 0);
 
 /// The tactic's setting `name`, which must be a power of two in [lowest, highest].
 int64_t power_setting(const Tactic& tactic, std::string_view name, int64_t lowest, int64_t highest);

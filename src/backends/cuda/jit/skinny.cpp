@@ -18,7 +18,7 @@ constexpr std::string_view needs =
     "it is for small float matmuls of up to 16 dense rows, with constant weights";
 
 std::optional<Gemm> skinny_gemm(const Problem& problem) {
-  const std::optional<Gemm> gemm = Gemm::of(problem);
+  const std::optional<Gemm> gemm = Gemm::of_floats(problem);
   if (!gemm || gemm->batch != 1 || gemm->m > most_rows || gemm->a.column != 1) return std::nullopt;
   const Operand* bias = problem.input(MatMul::bias);
   const bool fits = problem.inputs[MatMul::b]->constant && computes_in_f32(problem.outputs[0].type) &&

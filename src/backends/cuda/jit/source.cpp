@@ -37,10 +37,11 @@ std::string instruction_text(const Instruction& step, const std::vector<std::str
 
 Source::Source(const Problem& problem, const Tactic& tactic, const Target& target)
     : problem_(problem),
+      working_type_(problem.writes_levels() ? DType::f32 : problem.outputs[0].type),
       overlap_(tactic.get("overlap") != 0 && target.capability >= 90),
       fast_math_(tactic.get("fast") != 0) {
   declarations_ = fmt::format("using idx = i{0};\nusing uidx = u{0};\nusing W = {1};\n",
-                              needs_wide_index(problem) ? 64 : 32, wide_name(problem.outputs[0].type));
+                              needs_wide_index(problem) ? 64 : 32, wide_name(working_type_));
 }
 
 void Source::bind(std::string_view name, Slot slot, DType type) {
@@ -71,7 +72,7 @@ void Source::define(std::string_view name, std::string_view text) {
 
 void Source::activation(const Activation& activation) {
   Pointwise program;
-  const int64_t result = activation.append_to(program, program.input(0, problem_.outputs[0].type));
+  const int64_t result = activation.append_to(program, program.input(0, working_type_));
   append(fmt::format("DEVICE W activate(W x) {{\n{}return t{};\n}}\n", program_text(program, {"x"}), result));
 }
 
@@ -80,17 +81,18 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
     throw UserError("{} blocks are too many for one launch", blocks);
   std::string text = fmt::format(
       "#define OVERLAP {:d}\n#define FAST_MATH {:d}\n{}{}{}constexpr int BLOCK = {};\n"
-      "#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK) kernel({})\n{}",
+      "#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK{}) kernel({}{})\n{}",
       overlap_, fast_math_, kernel_file("prelude"), kernel_file("functions"), declarations_, threads,
-      fmt::join(parameters_, ", "), body);
+      map_ ? ", 1" : "", fmt::join(parameters_, ", "), map_ ? ", const __grid_constant__ TensorMap map" : "", body);
   return {.source = std::move(text),
           .parameters = slots_,
           .blocks = blocks,
           .threads = threads,
-          .overlap = overlap_};
+          .overlap = overlap_,
+ .map = map_};
 }
 
-std::string_view wide_name(DType type) { return name_of(computes_in_f32(type) ? DType::f32 : type); }
+std::string_view wide_name(DType type) { return name_of(computes_in_f32(type) || type == DType::f8 ? DType::f32 : type); }
 
 std::string real_literal(double value) {
   return fmt::format("__longlong_as_double({:#x}ULL) /* {} */", std::bit_cast<uint64_t>(value), value);

@@ -13,7 +13,8 @@ std::string_view kernel_file(std::string_view name);
 /// Builds a kernel's source: the prelude, then what is declared here, then its body. No name from a model
 /// ever enters it.
 ///
-/// The body is `KERNEL { ... }`, and has BLOCK (its threads), W (the widened type of the first output) and
+/// The body is `KERNEL { ... }`, and has BLOCK (its threads), W (the widened type of the first output, or f32 if that
+/// holds levels) and
 /// `idx` and `uidx` (integers that are wide enough for every offset).
 class Source {
  public:
@@ -25,6 +26,10 @@ class Source {
   /// Binds input `index` if the problem has it.
   void bind_input(std::string_view name, size_t index);
   void bind_output(std::string_view name, size_t index = 0);
+
+  /// Adds the last parameter `map`, which describes an input to the tensor memory accelerator. The kernel is then
+  /// compiled to have a multiprocessor's registers to itself.
+  void bind_map(TensorMap map) { map_ = std::move(map); }
 
   void constant(std::string_view name, int64_t value);
   /// A constant of type W.
@@ -39,11 +44,13 @@ class Source {
 
  private:
   const Problem& problem_;
+  DType working_type_;
   bool overlap_;
   bool fast_math_;
   std::string declarations_;
   std::vector<std::string> parameters_;
   std::vector<Slot> slots_;
+  std::optional<TensorMap> map_;
 };
 
 /// The C++ name of the type that elements of `type` are computed in.

@@ -38,21 +38,37 @@ std::string element(std::string_view name, const Operand& operand,
   return fmt::format("widen({}[{}])", name, offset_text(operand.shape, operand.layout.strides, last));
 }
 
-/// The kernel that runs `sum_up`, which adds to `W sum`, and then the epilogue.
+/// The statement that adds the product of two elements to `sum`.
+std::string multiply_add(const Problem& problem, const std::string& a, const std::string& b) {
+  const std::string_view zero = problem.input(Conv::input_zero) != nullptr ? " - *input_zero" : "";
+  return fmt::format("sum = fn_add(sum, fn_mul(Sum({}{}), Sum({})));\n", a, zero, b);
+}
+
+/// The kernel that runs `sum_up`, which adds to `sum`, and then the epilogue.
 Stage finish_product(const Request& request, ElementLoop& loop, std::string_view sum_up, size_t bias_axis) {
   loop.separate_lanes();
-  const Epilogue epilogue = Epilogue::of(request.problem);
-  Source source(request.problem, request.tactic, request.target);
+  const Problem& problem = request.problem;
+  Source source(problem, request.tactic, request.target);
   source.bind_input("a", 0);
   source.bind_input("b", 1);
-  source.bind_input("bias", Conv::bias);
-  source.bind_input("residual", Conv::residual);
-  source.activation(epilogue.activation);
-  std::string body = fmt::format("W sum = 0;\n{}", sum_up);
-  const auto add = [&](const std::string& term) { body += fmt::format("sum = fn_add(sum, W({}));\n", term); };
-  if (epilogue.bias) add(element("bias", request.input(Conv::bias), {loop.coordinates()[bias_axis]}));
-  if (epilogue.residual) add(element("residual", request.input(Conv::residual), loop.coordinates()));
-  return loop.finish(source, body + "r[0] = activate(sum);\n", request.output());
+  source.bind_input("input_zero", Conv::input_zero);
+  source.activation(Epilogue::of(problem).activation);
+  std::string body = fmt::format("using Sum = {};\nSum sum = 0;\n{}r[0] = W(sum);\n",
+                                 problem.precision == Precision::int8 ? "i32" : "W", sum_up);
+  const auto apply = [&](std::string_view fn, std::string_view name, size_t index) {
+    if (problem.input(index) == nullptr) return;
+    source.bind_input(name, index);
+    const std::vector<std::string> at = index == Conv::residual ? loop.coordinates() : std::vector{loop.coordinates()[bias_axis]};
+    body += fmt::format("r[0] = {}(r[0], W({}));\n", fn, element(name, request.input(index), at));
+  };
+  apply("fn_mul", "scales", Conv::scales);
+  apply("fn_add", "bias", Conv::bias);
+  apply("fn_add", "residual", Conv::residual);
+  body += "r[0] = activate(r[0]);\n";
+  apply("fn_mul", "output_scales", Conv::output_scales);
+  apply("fn_add", "output_zero", Conv::output_zero);
+  if (problem.writes_levels() && !is_float(request.output().type)) body += "r[0] = rint(r[0]);\n";
+  return loop.finish(source, body, request.output());
 }
 
 }  // namespace
@@ -90,9 +106,9 @@ Stage stage_of(const Conv& op, const Request& request) {
   for (size_t axis = 1; axis < w.shape.size(); ++axis) tap.push_back(fmt::format("k{}", axis));
   return finish_product(
       request, loop,
-      fmt::format("{}if ({}) for (idx k1 = 0; k1 < {}; ++k1) sum = fn_add(sum, fn_mul({}, {}));\n",
-                  window.loops, window.inside, w.shape[1], element("a", x, window.coordinates),
-                  element("b", w, tap)),
+      fmt::format("{}if ({}) for (idx k1 = 0; k1 < {}; ++k1) {}",
+                  window.loops, window.inside, w.shape[1], multiply_add(request.problem, element("a", x, window.coordinates),
+                  element("b", w, tap))),
       1);
 }
 
@@ -105,8 +121,8 @@ Stage stage_of(const MatMul& /*op*/, const Request& request) {
   const Operand& a = request.input(MatMul::a);
   return finish_product(
       request, loop,
-      fmt::format("for (idx k = 0; k < {}; ++k) sum = fn_add(sum, fn_mul({}, {}));\n", a.shape.back(),
-                  element("a", a, in_a), element("b", request.input(MatMul::b), in_b)),
+      fmt::format("for (idx k = 0; k < {}; ++k) {}", a.shape.back(),
+                  multiply_add(request.problem, element("a", a, in_a), element("b", request.input(MatMul::b), in_b))),
       last);
 }
 

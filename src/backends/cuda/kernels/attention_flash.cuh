@@ -1,6 +1,7 @@
 // Attention on tensor cores, in 16-bit types. Each warp takes 16 queries and walks the keys, KEYS at a time,
 // with a running softmax, while the next keys and values are copied in. Scores and the mask stay in FP32.
 // Given for each operand: AT_name(batch, head, row, column), its offset. Rows are 16-byte aligned.
+// OUTPUT(value, head, column) applies the output scales, if there are any.
 
 constexpr int QUERIES = BLOCK / 2;
 constexpr idx QUERY_TILES = (S + QUERIES - 1) / QUERIES;
@@ -132,8 +133,10 @@ KERNEL {
     const f32 factor = ZERO_MASKED_ROWS && sum == 0 ? 0 : 1 / sum;
     const idx query = my_query + half * 8;
     UNROLL for (int tile = 0; tile < E / 8; ++tile) {
-      const f32 result[2] = {sums[tile][2 * half] * factor, sums[tile][2 * half + 1] * factor};
-      if (query < S) store<2>(y + AT_y(batch, head, query, tile * 8 + my_column), result);
+      const idx column = tile * 8 + my_column;
+      const f32 result[2] = {OUTPUT(sums[tile][2 * half] * factor, head, column),
+                             OUTPUT(sums[tile][2 * half + 1] * factor, head, column + 1)};
+      if (query < S) store_result<2>(y + AT_y(batch, head, query, column), result);
     }
   }
 }

@@ -89,7 +89,9 @@ KERNEL {
     UNROLL for (int c = 0; c < R; ++c) {
       const idx query = first_query + my_row + r, column = first_column + my_column + c;
       const W result = ZERO_MASKED_ROWS && sum == 0 ? 0 : sums[r][c] / sum;
-      if (query < S && column < E) y[AT_y(batch, head, query, column)] = convert<y_t>(result);
+      if (query >= S || column >= E) continue;
+      const W output = OUTPUT(result, head, column);
+      store_result<1>(y + AT_y(batch, head, query, column), &output);
     }
   }
 }

@@ -13,9 +13,7 @@ KERNEL {
   if (image >= N) return;
 
   f32 sums[TILE][V] = {};
-#if HAS_bias
-  UNROLL for (int t = 0; t < TILE; ++t) load<V>(bias + channel, sums[t]);
-#endif
+  const Epilogue<V> epilogue({scales, bias, output_scales, output_zero}, channel);
   await_inputs();
 #pragma unroll(KH <= 3 || TILE * V * KW <= 64 ? KH : 1)
   for (int kh = 0; kh < KH; ++kh) {
@@ -43,12 +41,8 @@ KERNEL {
   UNROLL for (int t = 0; t < TILE; ++t) {
     if (OW % TILE != 0 && left + t >= OW) break;
     const idx place = ((image * OH + row) * OW + left + t) * C + channel;
-#if HAS_residual
-    f32 other[V];
-    load<V>(residual + place, other);
-    UNROLL for (int i = 0; i < V; ++i) sums[t][i] += other[i];
-#endif
-    UNROLL for (int i = 0; i < V; ++i) sums[t][i] = activate(sums[t][i]);
-    store<V>(y + place, sums[t]);
+    Residual<V> other;
+    if (HAS_residual) other.read(residual + place);
+    epilogue.finish(sums[t], other, y + place);
   }
 }

@@ -101,6 +101,10 @@ FUNCTION fn_round(T x) {
     return x;
 }
 FUNCTION fn_relu(T x) { return x < 0 ? T(0) : x; }
+DEVICE f32 fn_relu(f32 x) {
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+}
 FUNCTION fn_leaky_relu(T x, T slope) { return x < 0 ? fn_mul(slope, x) : x; }
 FUNCTION fn_hard_sigmoid(T x, T a, T b) { return fn_min(fn_max(T(a * x + b), T(0)), T(1)); }
 

@@ -20,6 +20,9 @@ struct f16 {
 struct bf16 {
   u16 bits;
 };
+struct f8 {
+  u8 bits;
+};
 
 template <class A, class B>
 constexpr bool same = false;
@@ -37,6 +40,11 @@ DEVICE f32 widen(f16 x) {
   f32 wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
+}
+DEVICE f32 widen(f8 x) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(x.bits)));
+  return widen(f16{u16(pair)});
 }
 /// The type that a stored T is computed in.
 template <class T>
@@ -60,6 +68,12 @@ DEVICE T lowest() {
     return T(-1) < T(0) ? T(-highest<T>() - 1) : T(0);
 }
 
+DEVICE u16 f8_pair(f32 low, f32 high) {
+  u16 pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
 /// As ONNX's Cast. A float becomes an integer by truncation, saturating; NaN becomes 0.
 template <class To, class From>
 DEVICE To convert(From x) {
@@ -71,6 +85,8 @@ DEVICE To convert(From x) {
     bf16 narrow;
     asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(f32(x)));
     return narrow;
+  } else if constexpr (same<To, f8>) {
+    return f8{u8(f8_pair(x, 0))};
   } else if constexpr (is_real<From> && !is_real<To> && !same<To, bool>) {
     if (x != x) return 0;
     if (x >= From(highest<To>())) return highest<To>();
@@ -122,6 +138,37 @@ DEVICE void store(T* to, const W* from) {
     *reinterpret_cast<Pack<T, N>*>(to) = pack;
   } else {
     UNROLL for (int i = 0; i < N; ++i) to[i * STRIDE] = convert<T>(from[i]);
+  }
+}
+
+/// Four floats as the nearest levels of type T, saturating.
+template <class T>
+DEVICE u32 four_levels(const f32* from) {
+  if constexpr (same<T, f8>) return f8_pair(from[0], from[1]) | u32(f8_pair(from[2], from[3])) << 16;
+  u32 word = 0;
+  UNROLL for (int i = 2; i >= 0; i -= 2) {
+    const i32 low = __float2int_rn(from[i]), high = __float2int_rn(from[i + 1]);
+    if constexpr (same<T, u8>)
+      asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+    else
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+  }
+  return word;
+}
+
+/// As `store`, but what goes to an 8-bit type is rounded to the nearest level.
+template <int N, i64 STRIDE = 1, bool PACKED = true, class T, class W>
+DEVICE void store_result(T* to, const W* from) {
+  if constexpr (sizeof(T) > 1 || !is_real<W>) {
+    store<N, STRIDE, PACKED>(to, from);
+  } else if constexpr (PACKED && N % 4 == 0) {
+    Pack<u32, N / 4> words;
+    UNROLL for (int i = 0; i < N / 4; ++i) words.lane[i] = four_levels<T>(from + 4 * i);
+    *reinterpret_cast<Pack<u32, N / 4>*>(to) = words;
+  } else {
+    W rounded[N];
+    UNROLL for (int i = 0; i < N; ++i) rounded[i] = same<T, f8> ? from[i] : rint(from[i]);
+    store<N, STRIDE, PACKED>(to, rounded);
   }
 }
 

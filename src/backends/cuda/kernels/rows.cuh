@@ -103,6 +103,17 @@ KERNEL {
     W result[V];
     UNROLL for (int i = 0; i < V; ++i) result[i] =
         deviation(values[i]) * factor * scales[place][i] + biases[place][i];
+#ifdef STORE_floats
+    if (live) STORE_floats(row, column, result);
+#endif
+#ifdef LOAD_output_scales
+    W factors[V], zeros[V] = {};
+    LOAD_output_scales(row, column, factors);
+#ifdef LOAD_output_zero
+    LOAD_output_zero(row, column, zeros);
+#endif
+    UNROLL for (int i = 0; i < V; ++i) result[i] = result[i] * factors[i] + zeros[i];
+#endif
     if (live) STORE_y(row, column, result);
 #ifdef STORE_sum
     if (live) STORE_sum(row, column, values);

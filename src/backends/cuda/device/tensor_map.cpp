@@ -1,0 +1,48 @@
+#include "backends/cuda/device/tensor_map.h"
+
+#include "backends/cuda/device/gpu.h"
+#include "base/error.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+/// The driver's library is not linked, so that this one loads on a machine without it.
+template <class Function>
+Function* driver_function(const char* name) {
+  void* function = nullptr;
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
+  if (function == nullptr) throw InternalError("the driver has no {}", name);
+  return reinterpret_cast<Function*>(function);
+}
+
+template <class T>
+std::vector<T> as(const Shape& values) {
+  return {values.begin(), values.end()};
+}
+
+}  // namespace
+
+CUtensorMap encode(const TensorMap& map, const void* address) {
+  static const auto tiled = driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
+  static const auto windowed = driver_function<decltype(cuTensorMapEncodeIm2col)>("cuTensorMapEncodeIm2col");
+  const CUtensorMapSwizzle swizzle = map.span == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
+                                     : map.span == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                      : CU_TENSOR_MAP_SWIZZLE_32B;
+  const auto sizes = as<cuuint64_t>(map.sizes), strides = as<cuuint64_t>(map.strides);
+  void* const first = const_cast<void*>(address);
+  CUtensorMap encoded{};
+  const CUresult status =
+      map.steps.empty()
+          ? tiled(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, first, sizes.data(), strides.data(),
+                  as<cuuint32_t>({map.span, map.box_rows}).data(), as<cuuint32_t>({1, 1}).data(),
+                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
+          : windowed(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, first, sizes.data(), strides.data(),
+                     as<int>(map.first_corner).data(), as<int>(map.last_corner).data(), map.span, map.box_rows,
+                     as<cuuint32_t>({1, map.steps[0], map.steps[1], 1}).data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+                     swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) throw InternalError("the driver refuses a tensor map, with error {}", int{status});
+  return encoded;
+}
+
+}  // namespace ridgeline::cuda

@@ -1,0 +1,175 @@
+#include "backends/cuda/jit/product.h"
+
+#include <algorithm>
+
+#include "backends/cuda/jit/gemm.h"
+#include "backends/cuda/jit/stages.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+constexpr size_t vector_inputs[] = {Conv::scales, Conv::bias, Conv::output_scales, Conv::output_zero};
+
+std::optional<Product> convolution_product(const Conv& conv, const Problem& problem) {
+  const Operand& x = *problem.inputs[Conv::x];
+  const Operand& y = problem.outputs[0];
+  const auto last = [](const Operand* one) {
+    return one == nullptr || is_channels_last(one->shape, one->layout);
+  };
+  if (conv.groups != 1 || x.shape.size() > 4 || !last(&x) || !last(&y) ||
+      !last(problem.input(Conv::residual))) {
+    return std::nullopt;
+  }
+  const bool flat = x.shape.size() == 3;
+  const auto plane = [&](const Shape& values, int64_t neutral = 1) {
+    return Shape{flat ? neutral : values.end()[-2], values.back()};
+  };
+  const auto any = [](const Shape& pads) { return std::ranges::max(pads) > 0; };
+  return Product{element_count(y.shape) / y.shape[1],
+                 y.shape[1],
+                 x.shape[1],
+                 x.shape[1],
+                 plane(x.shape),
+                 plane(y.shape),
+                 plane(problem.inputs[Conv::w]->shape),
+                 plane(conv.strides),
+                 plane(conv.dilations),
+                 plane(conv.pads_begin, 0),
+                 any(conv.pads_begin) || any(conv.pads_end),
+                 {{Conv::w, {flat ? Shape{0, 2, 1} : Shape{0, 2, 3, 1}}}}};
+}
+
+std::optional<Product> matmul_product(const Problem& problem) {
+  std::optional<Gemm> gemm = Gemm::of(problem);
+  if (!gemm || gemm->batch != 1 || gemm->a.column != 1) return std::nullopt;
+  if (problem.input(MatMul::residual) != nullptr && !gemm->residual_like_output) return std::nullopt;
+  Product product{gemm->m, gemm->n, gemm->k, gemm->a.row, {1, gemm->m}, {1, gemm->m}};
+  gemm->arrange_weights(problem, true, product.packings);
+  return product;
+}
+
+double instructions_of(const Activation& activation) {
+  using Kind = Activation::Kind;
+  switch (activation.kind) {
+    case Kind::none: return 0;
+    case Kind::relu: return 1;
+    case Kind::clip:
+    case Kind::leaky_relu:
+    case Kind::hard_sigmoid:
+    case Kind::hard_swish: return 6;
+    default: return 16;
+  }
+}
+
+bool sums_integers(const Problem& problem) { return problem.precision == Precision::int8; }
+
+size_t depth_of(const Problem& problem) { return 32 / size_of(problem.inputs[Conv::x]->type); }
+
+/// The types in a tensor core instruction's name: those of the sums and of the two factors.
+std::string type_names(const Problem& problem) {
+  const auto name = [&](size_t index) -> std::string_view {
+    const DType type = problem.inputs[index]->type;
+    return type == DType::i8 ? "s8" : type == DType::f8 ? "e4m3" : name_of(type);
+  };
+  return fmt::format("{}.{}.{}", sums_integers(problem) ? "s32" : "f32", name(Conv::x), name(Conv::w));
+}
+
+/// The operands of an `asm` statement for the first `count` of `sums`.
+std::string sum_operands(const Problem& problem, int64_t count) {
+  std::vector<std::string> operands;
+  for (int64_t i = 0; i < count; ++i)
+    operands.push_back(fmt::format("\"+{}\"(sums[{}])", sums_integers(problem) ? 'r' : 'f', i));
+  return fmt::format("{}", fmt::join(operands, ", "));
+}
+
+}  // namespace
+
+std::optional<Product> Product::of(const Problem& problem) {
+  if (quantised_of(problem.op) == nullptr) return std::nullopt;
+  const DType type = problem.inputs[Conv::x]->type;
+  if (type != DType::f16 && type != DType::bf16 && !is_8_bit(problem.precision)) return std::nullopt;
+  const auto* conv = std::get_if<Conv>(&problem.op);
+  std::optional<Product> product =
+      conv != nullptr ? convolution_product(*conv, problem) : matmul_product(problem);
+  if (!product || product->channels == 0 || product->channels % 4 != 0 || product->pixel_stride % 4 != 0)
+    return std::nullopt;
+  const bool aligned = problem.outputs[0].alignment == 16 && std::ranges::all_of(problem.inputs, [](const auto& input) {
+                         return !input || input->alignment == 16;
+                       });
+  if (!aligned || !problem.inputs[Conv::w]->constant || !has_constant_vectors(problem) ||
+      problem.input(Conv::input_zero) != nullptr) {
+    return std::nullopt;
+  }
+  const Operand* residual = problem.input(Conv::residual);
+  product->size = static_cast<int64_t>(size_of(type));
+  product->output_size = static_cast<int64_t>(size_of(problem.outputs[0].type));
+  product->residual_size = residual != nullptr ? static_cast<int64_t>(size_of(residual->type)) : 0;
+  product->vectors = std::ranges::count_if(vector_inputs, [&](size_t i) { return problem.input(i) != nullptr; });
+  product->finishing = 1 + static_cast<double>(product->vectors) + (residual != nullptr ? 3 : 0) +
+                       instructions_of(Epilogue::of(problem).activation);
+  return product;
+}
+
+Source Product::start(const Problem& problem, const Tactic& tactic, const Target& target) const {
+  Source source(problem, tactic, target);
+  const auto plane = [&](std::string_view name, const Shape& values) {
+    source.constant(fmt::format("{}H", name), values[0]);
+    source.constant(fmt::format("{}W", name), values[1]);
+  };
+  plane("I", input);
+  plane("O", output);
+  plane("K", kernel);
+  plane("STRIDE_", strides);
+  plane("DILATION_", dilations);
+  plane("PAD_", pads);
+  source.constant("M", m);
+  source.constant("N", n);
+  source.constant("C", channels);
+  source.define("sum_t", sums_integers(problem) ? "i32" : "f32");
+  source.append(kernel_file("tensor_core"));
+  source.append(kernel_file("warpgroup"));
+  bind_product(source, problem);
+  return source;
+}
+
+bool has_constant_vectors(const Problem& problem) {
+  return std::ranges::all_of(vector_inputs, [&](size_t index) {
+    const Operand* input = problem.input(index);
+    return input == nullptr || (input->constant && input->type == DType::f32);
+  });
+}
+
+void bind_product(Source& source, const Problem& problem) {
+  constexpr std::string_view names[] = {"x", "w", "bias", "residual", "scales", "output_scales", "output_zero"};
+  for (size_t i = 0; i < std::size(names); ++i) source.bind_input(names[i], i);
+  source.bind_output("y");
+  source.activation(Epilogue::of(problem).activation);
+  source.append(kernel_file("epilogue"));
+}
+
+// wgmma names each of its sums, so its text depends on the tile's width.
+void define_warpgroup_product(Source& source, const Problem& problem, int64_t columns) {
+  const int64_t count = columns / 2;
+  std::vector<std::string> places;
+  for (int64_t i = 0; i < count; ++i) places.push_back(fmt::format("%{}", i));
+  // Floats take a sign for each factor, and 16-bit ones also whether it is transposed.
+  const std::string_view options = sums_integers(problem) ? "" : is_8_bit(problem.precision) ? ", 1, 1" : ", 1, 1, 0, 0";
+  source.define(
+      "MULTIPLY_ADD(sums, a, b, keep)",
+      fmt::format(R"(asm volatile("{{\n.reg .pred p;\nsetp.ne.b32 p, %{}, 0;\n")"
+                  R"( "wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, %{}, %{}, p{};\n}}")"
+                  R"( : {} : "l"(a), "l"(b), "r"(int(keep))))",
+                  count + 2, columns, depth_of(problem), type_names(problem), fmt::join(places, ", "), count, count + 1, options,
+                  sum_operands(problem, count)));
+}
+
+void define_warp_product(Source& source, const Problem& problem) {
+  source.define("MULTIPLY_ADD(sums, a, b)",
+                fmt::format(R"(asm("mma.sync.aligned.m16n8k{}.row.col.{}.{} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, ")"
+                            R"( "{{%8, %9}}, {{%0, %1, %2, %3}};" : {})"
+                            R"( : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])))",
+                            depth_of(problem), type_names(problem), sums_integers(problem) ? "s32" : "f32",
+                            sum_operands(problem, 4)));
+}
+
+}  // namespace ridgeline::cuda

@@ -1,0 +1,193 @@
+#include <algorithm>
+#include <limits>
+
+#include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/product.h"
+#include "backends/cuda/jit/settings.h"
+#include "knobs/cuda_knobs.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+constexpr size_t offered_tilings = 16;
+constexpr int64_t most_stages = 12;
+/// The most bytes of each row that one stage holds.
+constexpr int64_t deepest_stage = 192;
+/// Larger weights would push each other out of the L2 cache before they are used.
+constexpr int64_t most_prefetched = int64_t{16} << 20;
+/// The registers that a thread has for sums and residual: if its block takes them from the fetching warps,
+/// and if not.
+constexpr int64_t most_held = 192, most_held_unshared = 96;
+
+/// A Product with the spans that its channels are fetched in.
+struct Fetched : Product {
+  int64_t span = 128, spans = 0, depth = 1;
+  bool windows = false;
+
+  explicit Fetched(Product product) : Product(std::move(product)) {
+    const int64_t bytes = channels * size;
+    while (span > 32 && 3 * round_up(bytes, span) > 4 * bytes) span /= 2;
+    spans = taps() * ceil_div(bytes, span);
+    for (depth = deepest_stage / span; spans % depth != 0;) --depth;
+    windows = taps() > 1 || padded || element_count(strides) > 1;
+  }
+
+  /// Where the last window starts along an axis, counted from the last pixel.
+  int64_t last_corner(size_t axis) const { return (output[axis] - 1) * strides[axis] - pads[axis] - (input[axis] - 1); }
+
+  bool fits_the_accelerator() const {
+    const auto fits = [&](size_t axis) {
+      return strides[axis] <= 8 && pads[axis] <= 128 && last_corner(axis) >= -128 && last_corner(axis) < 128 &&
+             (kernel[axis] - 1) * dilations[axis] < 256;
+    };
+    return channels * size % 16 == 0 && pixel_stride * size % 16 == 0 && pixel_stride >= channels && n % 2 == 0 &&
+           m < std::numeric_limits<int32_t>::max() / 2 && fits(0) && fits(1);
+  }
+};
+
+std::optional<Fetched> fetched(const Problem& problem, const Target& target) {
+  std::optional<Product> product = target.capability == 90 ? Product::of(problem) : std::nullopt;
+  if (!product) return std::nullopt;
+  Fetched made(*std::move(product));
+  return made.fits_the_accelerator() ? std::optional(std::move(made)) : std::nullopt;
+}
+
+std::string needs() {
+  return fmt::format("it is for Hopper, {}, with pixels of a multiple of 16 bytes and an even number of outputs", Product::needs);
+}
+
+struct Tiling {
+  int64_t m, n, teams, pair, stages;
+
+  int64_t groups() const { return teams == 2 || m > 64 ? 2 : 1; }
+  /// How many sums a thread holds, and how many registers those take with their residual.
+  int64_t sums() const { return m * teams / groups() * n / 128; }
+  int64_t held(const Fetched& product) const { return sums() + sums() * product.residual_size / 4; }
+  int64_t run(const Fetched& product) const {
+    return vector_within(vector_within(16 / product.output_size, product.n), n / 4);
+  }
+  int64_t threads(const Fetched& product) const {
+    return groups() == 2 && held(product) > most_held_unshared ? 384 : groups() * 128 + 64;
+  }
+  /// These two count a pair as one.
+  int64_t tiles(const Fetched& product) const { return ceil_div(product.m, m * pair) * ceil_div(product.n, n); }
+  int64_t blocks(const Fetched& product, const Target& target) const {
+    return std::min(tiles(product), target.multiprocessors / pair);
+  }
+  int64_t stage_bytes(const Fetched& product) const { return (m + n) * product.depth * product.span + 16; }
+  int64_t shared_bytes(const Fetched& product) const {
+    return stages * stage_bytes(product) + 2 * teams * product.vectors * n * 4;
+  }
+
+  /// Nanoseconds.
+  double cost(const Fetched& product, const Target& target) const {
+    const auto turns = static_cast<double>(ceil_div(tiles(product), blocks(product, target)));
+    const auto depth = static_cast<double>(product.spans * product.span);
+    const auto rows = static_cast<double>(m), columns = static_cast<double>(n);
+    const double multiplying = depth * std::max(rows * std::max(columns, 96.0) / 7000, (rows + columns / static_cast<double>(pair)) / 75);
+    const double finishing = 150 + static_cast<double>(sums()) * (product.finishing + 1) * (groups() == teams ? 0.8 : 1.3);
+    const double each = teams == 2 ? std::max(multiplying, (multiplying + finishing) / 2) : multiplying + finishing;
+    return 2200 + (pair > 1 ? 500 : 0) + (turns - 1) * each + multiplying + finishing;
+  }
+};
+
+/// As many stages as fit, or as the block will ever fill.
+void choose_stages(Tiling& tiling, const Fetched& product, const LayerKnobs& knobs, const Target& target) {
+  const int64_t room = (target.shared_bytes - tiling.shared_bytes(product)) / tiling.stage_bytes(product);
+  const int64_t turns = ceil_div(tiling.tiles(product), tiling.blocks(product, target));
+  tiling.stages = std::min({room, knobs.number(knobs::tma_stages).value_or(most_stages),
+                            std::max<int64_t>(turns * product.spans / product.depth, 2)});
+}
+
+std::vector<Tiling> ranked_tilings(const Fetched& product, const LayerKnobs& knobs, const Target& target) {
+  const std::string_view pairs = knobs.get(knobs::tma_pairs);
+  std::vector<Tiling> tilings;
+  for (const int64_t pair : pairs == "auto" ? Shape{1, 2} : Shape{pairs == "on" ? 2 : 1}) {
+    for (const int64_t teams : choices(knobs.number(knobs::tma_teams), {1, 2})) {
+      for (const int64_t m : choices(knobs.number(knobs::tma_tile), {64, 128, 256})) {
+        for (const int64_t n : {32, 64, 96, 128, 192, 256}) {
+          Tiling tiling{m, n, teams, pair, 0};
+          choose_stages(tiling, product, knobs, target);
+          const bool idle_team = teams == 2 && tiling.tiles(product) == tiling.blocks(product, target);
+          if (tiling.stages >= 2 && tiling.held(product) <= most_held && (!idle_team || knobs.number(knobs::tma_teams)))
+            tilings.push_back(tiling);
+          if (n >= product.n) break;
+        }
+        if (m >= product.m) break;
+      }
+    }
+  }
+  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return tiling.cost(product, target); });
+  tilings.resize(std::min(tilings.size(), offered_tilings));
+  return tilings;
+}
+
+Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+  const std::optional<Fetched> product = fetched(problem, target);
+  if (!product) return Offer::decline(needs());
+  if (!knobs.on(knobs::tma)) return Offer::decline("knob tma is off");
+  Tactic base = generated_tactic(tma_generator.name, problem, knobs, target);
+  if (!knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
+  Offer made{.reason = "the knobs leave it no tile that fits"};
+  for (const Tiling& tiling : ranked_tilings(*product, knobs, target)) {
+    add_candidate(made, base,
+                  {{"m", tiling.m}, {"n", tiling.n}, {"teams", tiling.teams}, {"pair", tiling.pair}, {"stages", tiling.stages}},
+                  "persistent implicit GEMM on tensor cores", tiling.cost(*product, target) * 1e-6);
+  }
+  return made;
+}
+
+TensorMap map_of(const Fetched& product, int64_t rows) {
+  const int64_t bytes = product.channels * product.size, pixel = product.pixel_stride * product.size;
+  TensorMap map{Slot::input(Conv::x), {bytes, product.m}, {pixel}, product.span, rows};
+  if (!product.windows) return map;
+  const int64_t height = product.input[0], width = product.input[1];
+  map.sizes = {bytes, width, height, product.m / element_count(product.output)};
+  map.strides = {pixel, width * pixel, height * width * pixel};
+  map.steps = {product.strides[1], product.strides[0]};
+  map.first_corner = {-product.pads[1], -product.pads[0]};
+  map.last_corner = {product.last_corner(1), product.last_corner(0)};
+  return map;
+}
+
+Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
+  std::optional<Fetched> product = fetched(problem, target);
+  if (!product) refuse(tactic, needs());
+  const Tiling tiling{power_setting(tactic, "m", 64, 256), tactic.get("n"), power_setting(tactic, "teams", 1, 2),
+                      power_setting(tactic, "pair", 1, 2), tactic.get("stages")};
+  if (tiling.n < 32 || tiling.n > 256 || tiling.n % 32 != 0) refuse(tactic, "'n' must be a multiple of 32, up to 256");
+  if (tiling.stages < 2 || tiling.stages > most_stages) refuse(tactic, "'stages' must be from 2 to 12");
+  if (tiling.held(*product) > most_held) refuse(tactic, "its tile needs more registers than a thread has");
+  if (tiling.shared_bytes(*product) > target.shared_bytes)
+    refuse(tactic, "it needs more shared memory than the device has");
+
+  const PackedTiles tiles{product->n, product->channels, product->span, tiling.run(*product)};
+  product->packings[Conv::w].tiles = tiles;
+  const bool prefetches = tactic.get("cold") == 0 && tiles.rows() * product->spans * product->span <= most_prefetched;
+  Source source = product->start(problem, tactic, target);
+  source.constant("WINDOWS", product->windows ? 1 : 0);
+  source.constant("SPAN", product->span);
+  source.constant("DEPTH", product->depth);
+  source.constant("PACKED_N", tiles.rows());
+  source.constant("V", tiles.run);
+  source.constant("TILE_M", tiling.m);
+  source.constant("TILE_N", tiling.n);
+  source.constant("TEAMS", tiling.teams);
+  source.constant("PAIR", tiling.pair);
+  source.constant("STAGES", tiling.stages);
+  source.constant("BLOCKS", tiling.blocks(*product, target));
+  source.constant("PREFETCH", prefetches ? 1 : 0);
+  source.bind_map(map_of(*product, tiling.m));
+  define_warpgroup_product(source, problem, tiling.n);
+  Stage stage = source.finish(kernel_file("tma"), tiling.blocks(*product, target), tiling.threads(*product));
+  stage.blocks_y = tiling.pair;
+  stage.clustered = tiling.pair > 1;
+  stage.shared_bytes = tiling.shared_bytes(*product);
+  return {{std::move(stage)}, product->packings};
+}
+
+}  // namespace
+
+const Generator tma_generator{"tma", offer, generate};
+
+}  // namespace ridgeline::cuda
