@@ -8,7 +8,7 @@
 namespace ridgeline {
 
 /// In standard deviations of the samples' losses.
-constexpr double default_margin = 2;
+constexpr double default_margin = 3;
 /// With fewer samples than this, those held out tell little of new data.
 constexpr size_t enough_samples = 16;
 

@@ -143,6 +143,7 @@ Hash Builder::fingerprint(const Plan& plan) {
     const Node& node = graph.nodes[nodes[step.layer]];
     text += fmt::format("\n{} {} {} {} {}", problem_of(graph, node).key(), choices[step.layer].tactic.id(),
                         step.stream, step.after, step.workspace);
+    if (step.backwards) text += " backwards";
     std::ranges::for_each(node.inputs, add);
     std::ranges::for_each(node.outputs, add);
   }

@@ -1,15 +1,14 @@
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
 #include "cli/open_engine.h"
+#include "cli/profile.h"
 #include "runtime/devices.h"
 #include "runtime/timing.h"
-#include "tactics/work.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -33,50 +32,6 @@ std::vector<double> time_bursts(const std::function<double(int)>& run, int burst
     times.push_back(run(burst));
   }
   return times;
-}
-
-Work layer_work(const Engine& engine, size_t layer) {
-  return work_of(problem_of(engine.graph(), engine.graph().nodes[engine.layers()[layer].node]));
-}
-
-void add_profile(json& layers, const Engine& engine, const std::vector<double>& times) {
-  for (const Schedule::Step& step : engine.schedule().steps) {
-    const Plan::Layer& layer = engine.plan().layers[step.layer];
-    const Work work = layer_work(engine, step.layer);
-    layers.push_back({{"name", layer.name},
-                      {"op", layer.op},
-                      {"precision", name_of(layer.precision)},
-                      {"tactic", layer.tactic.id()},
-                      {"nodes", engine.graph().nodes[engine.layers()[step.layer].node].sources},
-                      {"bytes", work.bytes},
-                      {"flops", 2 * work.products},
-                      {"ms", times[step.layer]}});
-  }
-}
-
-void print_profile(const Engine& engine, const std::vector<double>& times) {
-  constexpr size_t shown_nodes = 4;
-  const double total = std::accumulate(times.begin(), times.end(), 0.0);
-  std::vector<std::vector<std::string>> rows{
-      {"ms", "share", "GB/s", "GFLOP/s", "op", "layer", "tactic", "ONNX nodes"}};
-  for (const Schedule::Step& step : engine.schedule().steps) {
-    const Plan::Layer& layer = engine.plan().layers[step.layer];
-    std::vector<std::string> nodes = engine.graph().nodes[engine.layers()[step.layer].node].sources;
-    if (const size_t count = nodes.size(); count > shown_nodes) {
-      nodes.resize(shown_nodes);
-      nodes.back() = fmt::format("and {} more", count - shown_nodes + 1);
-    }
-    const Work work = layer_work(engine, step.layer);
-    const auto rate = [&](double amount) {
-      return amount > 0 ? fmt::format("{:.0f}", amount / times[step.layer] / 1e6) : "";
-    };
-    rows.push_back({fmt::format("{:.4f}", times[step.layer]),
-                    fmt::format("{:4.1f}%", 100 * times[step.layer] / total), rate(work.bytes),
-                    rate(2 * work.products), layer.op, layer.name, layer.tactic.id(),
-                    fmt::format("{}", fmt::join(nodes, ", "))});
-  }
-  Output::line(fmt::format("\nThe layers take {:.4g} ms in all", total));
-  Output::table(rows);
 }
 
 class Bench : public Command {
@@ -115,14 +70,17 @@ class Bench : public Command {
           device.kind == DeviceKind::cuda ? std::ceil(burst_ms / std::max(rough_ms, 1e-6)) : 1;
       burst_ = static_cast<int>(std::min(runs, longest_burst));
     }
+    const auto start = std::chrono::steady_clock::now();
     const std::vector<double> times = time_bursts(run, burst_, seconds_, fewest_times);
+    const std::chrono::duration<double, std::milli> wall = std::chrono::steady_clock::now() - start;
     const Latency latency = latency_of(times);
 
     Engine::Memory memory;
-    int64_t launches = 0;
+    int64_t launches = 0, live = 0;
     for (const Context* context : contexts) {
       memory.weights += context->engine().memory().weights;
       memory.arena += context->engine().memory().arena;
+      live += peak_live_bytes(context->engine().graph(), context->engine().schedule());
       launches += context->engine().launch_count();
     }
     if (output.json) {
@@ -135,13 +93,11 @@ class Bench : public Command {
             {"p99", latency.p99},
             {"min", latency.min}}},
           {"runs", times.size() * burst_},
+          {"wall_ms", wall.count()},
           {"burst", burst_},
           {"launches", launches},
-          {"memory", {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}}}};
-      if (profile_) {
-        json& layers = document["layers"] = json::array();
-        for (Context* context : contexts) add_profile(layers, context->engine(), context->profile());
-      }
+          {"memory", {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}, {"live", live}}}};
+      if (profile_) document["layers"] = profile_json(contexts);
       Output::document(document);
       return Exit::done;
     }
@@ -152,9 +108,7 @@ class Bench : public Command {
          {"launches", std::to_string(launches)},
          {"memory",
           fmt::format("{} of weights, {} of arena", size_text(memory.weights), size_text(memory.arena))}});
-    for (Context* context : contexts) {
-      if (profile_) print_profile(context->engine(), context->profile());
-    }
+    if (profile_) print_profile(contexts);
     return Exit::done;
   }
 

@@ -29,7 +29,7 @@ void TuneFlags::declare(Parser& parser) {
       .within(0, huge);
   parser
       .add("--margin", margin, "K",
-           "A route fitted to the samples must pass by K standard deviations of their losses (2)")
+           "A route fitted to the samples must pass by K standard deviations of their losses (3)")
       .within(0, huge);
   parser.add("--max-latency", max_latency_ms, "MS", "Exclude slower routes")
       .within(0, std::numeric_limits<double>::infinity());

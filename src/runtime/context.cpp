@@ -35,7 +35,7 @@ std::vector<Launch> Context::launches() const {
   for (const Schedule::Step& step : engine_->schedule().steps) {
     const Engine::Layer& layer = engine_->layers()[step.layer];
     const Node& node = engine_->graph().nodes[layer.node];
-    Arguments arguments;
+    Arguments arguments{.backwards = step.backwards};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const bool in_arena = node.inputs[i] != no_value && !layer.weights[i].memory;
       arguments.inputs.push_back(in_arena ? address_of(node.inputs[i]) : layer.weights[i].memory.get());

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "knobs/builder_knobs.h"
 #include "runtime/ordering.h"
@@ -179,6 +180,18 @@ class ArenaPlanner {
   std::vector<int64_t> buffer_of_;
 };
 
+/// Each convolution and matmul goes through its rows against the direction in which they were written.
+void zigzag(const Graph& graph, std::vector<Schedule::Step>& steps) {
+  const std::vector<size_t> nodes = layer_nodes(graph);
+  std::vector<bool> written_backwards(graph.values.size());
+  for (Schedule::Step& step : steps) {
+    const Node& node = graph.nodes[nodes[step.layer]];
+    if (quantised_of(node.op) == nullptr) continue;
+    step.backwards = !written_backwards[graph.storage_of(node.inputs[0])];
+    written_backwards[node.outputs[0]] = step.backwards;
+  }
+}
+
 }  // namespace
 
 std::vector<size_t> layer_nodes(const Graph& graph) {
@@ -193,8 +206,33 @@ std::vector<size_t> layer_nodes(const Graph& graph) {
 Schedule make_schedule(const Graph& graph, const std::vector<int64_t>& workspaces, const Route& route,
                        DeviceKind device) {
   const int streams = knobs::streams.acts_on(device) ? static_cast<int>(*route.number(knobs::streams)) : 1;
-  const Ordering ordering = order_layers(graph, route.get(knobs::node_order), streams);
+  Ordering ordering = order_layers(graph, route.get(knobs::node_order), streams);
+  if (knobs::zigzag.acts_on(device) && route.on(knobs::zigzag)) zigzag(graph, ordering.steps);
   return ArenaPlanner(graph, ordering, route, device).plan(workspaces);
+}
+
+int64_t peak_live_bytes(const Graph& graph, const Schedule& schedule) {
+  const std::vector<size_t> nodes = layer_nodes(graph);
+  // Walking backwards, a value comes alive at its last reader and dies at its writer.
+  std::vector<bool> alive(graph.values.size());
+  int64_t bytes = 0;
+  const auto need = [&](ValueId id) {
+    if (id == no_value) return;
+    const ValueId storage = graph.storage_of(id);
+    if (!alive[storage] && !graph[storage].constant) bytes += graph[storage].bytes();
+    alive[storage] = true;
+  };
+  for (const Port& port : graph.inputs) need(port.value);
+  for (const Port& port : graph.outputs) need(port.value);
+  int64_t peak = bytes;
+  for (const Schedule::Step& step : std::views::reverse(schedule.steps)) {
+    const Node& node = graph.nodes[nodes[step.layer]];
+    std::ranges::for_each(node.inputs, need);
+    std::ranges::for_each(node.outputs, need);
+    peak = std::max(peak, bytes);
+    for (const ValueId id : node.outputs) bytes -= graph[id].bytes();
+  }
+  return peak;
 }
 
 }  // namespace ridgeline

@@ -21,6 +21,8 @@ struct Schedule {
     std::vector<size_t> after;
     /// The offset of its workspace.
     int64_t workspace = 0;
+    /// As Arguments::backwards.
+    bool backwards = false;
 
     bool operator==(const Step&) const = default;
   };
@@ -38,5 +40,9 @@ struct Schedule {
 /// Schedules a lowered graph. `workspaces` has the bytes that each layer's kernel needs.
 Schedule make_schedule(const Graph& graph, const std::vector<int64_t>& workspaces, const Route& route,
                        DeviceKind device);
+
+/// The most bytes of ports and activations that are needed at once, in the order of the steps: what an arena
+/// without gaps, workspaces or overwriting in place would take.
+int64_t peak_live_bytes(const Graph& graph, const Schedule& schedule);
 
 }  // namespace ridgeline

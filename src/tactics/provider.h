@@ -18,6 +18,8 @@ struct Arguments {
   std::vector<void*> outputs;
   /// `workspace_bytes()` of scratch memory, on a 256-byte boundary, holding anything.
   void* workspace = nullptr;
+  /// A hint to start on the last rows, which changes no result.
+  bool backwards = false;
 };
 
 /// A compiled tactic. It holds no weights, so all layers with one problem share it. Each back end derives

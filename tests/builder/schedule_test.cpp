@@ -222,6 +222,28 @@ TEST(Schedule, AChainNeedsOnlyItsLiveTensors) {
   EXPECT_EQ(tensors(tanh, "-in_place=off"), 3);
 }
 
+TEST(Schedule, LiveBytesAreThoseOfThePortsAndTheBusiestStep) {
+  Graph graph;
+  const ValueId x = graph.add_input("x", {DType::f32, {8, 8}});
+  const ValueId twice = emit(graph, Concat{0}, {x, x}, {"twice"});
+  const ValueId soft = emit(graph, Softmax{1}, {twice}, {"soft"});
+  const ValueId half = add_view(graph, Slice{{0, 0}, {1, 1}, {8, 8}}, soft, {8, 1}, 0);
+  graph.outputs.push_back({"y", emit(graph, Softmax{1}, {half}, {"last"})});
+  EXPECT_EQ(peak_live_bytes(graph, schedule_of(graph, {})), 5 * graph[x].bytes());
+}
+
+TEST(Schedule, EachProductRunsAgainstTheLayerThatWroteItsInput) {
+  Graph graph;
+  const ValueId x = graph.add_input("x", {DType::f32, {8, 8}});
+  ValueId value = x;
+  for (const bool product : {true, true, true, false, true})
+    value = product ? emit(graph, MatMul{}, {value, x}, {"n"}) : emit(graph, Softmax{1}, {value}, {"n"});
+  graph.outputs.push_back({"y", value});
+  std::vector<bool> backwards;
+  for (const Schedule::Step& step : schedule_of(graph, {}).steps) backwards.push_back(step.backwards);
+  EXPECT_EQ(backwards, (std::vector{true, false, true, false, true}));
+}
+
 TEST(Schedule, EveryValueOfEveryKnobOfTheBuilderActs) {
   for (const Knob* knob : builder_knobs) {
     if (knob == &knobs::select || knob == &knobs::tactic) continue;  // selection_test.cpp has these

@@ -54,7 +54,9 @@ std::vector<Case> generated_cases() {
           {&knobs::wgmma, "off", unaligned},
           {&knobs::wgmma_split, "4", unaligned},
           {&knobs::wgmma_tile, "64", unaligned},
+          {&knobs::wgmma_stages, "8", unaligned},
           {&knobs::tma, "off", linear},
+          {&knobs::tma_columns, "64", linear},
           {&knobs::tma_tile, "64", linear},
           {&knobs::tma_teams, "2", linear},
           {&knobs::tma_pairs, "off", linear},
@@ -65,6 +67,7 @@ std::vector<Case> generated_cases() {
           {&knobs::depthwise_tile, "2", layer(conv(1, 96), {image({8, 96, 56, 56}), weights({96, 1, 3, 3})})},
           {&knobs::skinny_matmul, "off", layer(MatMul{}, {tensor({1, 512}), weights({512, 1000})})},
           {&knobs::attention_kernel, "plain", attention},
+          {&knobs::attention_keys, "128", attention},
           {&knobs::attention_warps, "1", attention}};
 }
 

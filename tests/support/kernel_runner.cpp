@@ -109,12 +109,14 @@ class Rig {
       arguments.outputs.push_back(outputs_.back().address());
     }
     reset(poisons[0]);
-    replay_ = device.record({{kernel, arguments}});
+    forwards_ = device.record({{kernel, arguments}});
+    arguments.backwards = true;
+    backwards_ = device.record({{kernel, arguments}});
   }
 
   std::vector<Tensor> run(std::byte poison) {
     reset(poison);
-    replay_->run();
+    (poison == poisons[0] ? forwards_ : backwards_)->run();
     std::vector<Tensor> results;
     for (const Buffer& output : outputs_) results.push_back(output.elements());
     return results;
@@ -145,7 +147,7 @@ class Rig {
   Buffer workspace_;
   std::vector<std::optional<Buffer>> inputs_;
   std::vector<Buffer> outputs_;
-  std::unique_ptr<Replay> replay_;
+  std::unique_ptr<Replay> forwards_, backwards_;
 };
 
 /// What is wrong with the kernel, or "".

@@ -51,9 +51,10 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
   std::vector<void*> parameters;
   for (const void*& address : addresses) parameters.push_back(static_cast<void*>(&address));
   CUtensorMap map{};
+  bool backwards = arguments.backwards;
   if (stage_.map) {
     map = encode(*stage_.map, stage_.map->slot.address_in(arguments));
-    parameters.push_back(&map);
+    parameters.insert(parameters.end(), {&map, &backwards});
   }
   std::vector<cudaLaunchAttribute> attributes;
   if (stage_.overlap) {

@@ -87,7 +87,7 @@ Offer offer_flash(const Problem& problem, const LayerKnobs& knobs, const Target&
   const bool small = sizes.heads_in_all * ceil_div(sizes.queries, 64) < target.multiprocessors / 2;
   const Tactic base = generated_tactic(flash_generator.name, problem, knobs, target);
   Offer offer{.reason = "it needs more shared memory than the device has"};
-  for (const int64_t keys : {64, 32}) {
+  for (const int64_t keys : choices(knobs.number(knobs::attention_keys), {64, 32})) {
     for (const int64_t warps :
          choices(knobs.number(knobs::attention_warps), small ? Shape{2, 4} : Shape{4, 8})) {
       if (flash_shared_bytes(sizes, warps, keys) > target.shared_bytes) continue;
@@ -106,6 +106,9 @@ Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target
   source.constant("KEYS", keys);
   if (const Operand* mask = problem.input(Attention::mask))
     source.constant("MASK_V", has_aligned_rows(*mask, 2) ? 2 : 1);
+  const Operand& y = problem.outputs[0];
+  const int64_t run = vector_within(16 / static_cast<int64_t>(size_of(y.type)), sizes.width);
+  source.constant("Y_V", sizes.width <= sizes.depth && has_aligned_rows(y, run) ? run : 2);
   source.append(kernel_file("tensor_core"));
   Stage stage = source.finish(kernel_file("attention_flash"),
                               sizes.heads_in_all * ceil_div(sizes.queries, warps * 16), warps * 32);

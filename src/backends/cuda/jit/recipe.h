@@ -48,7 +48,7 @@ struct TensorMap {
 };
 
 /// One generated kernel, named `kernel`, and how to launch it. Sizes and strides are compiled in, so its
-/// parameters are all pointers, but for its map.
+/// parameters are all pointers, but for those that come with a map.
 struct Stage {
   std::string source;
   std::vector<Slot> parameters;

@@ -83,7 +83,7 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
       "#define OVERLAP {:d}\n#define FAST_MATH {:d}\n{}{}{}constexpr int BLOCK = {};\n"
       "#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK{}) kernel({}{})\n{}",
       overlap_, fast_math_, kernel_file("prelude"), kernel_file("functions"), declarations_, threads,
-      map_ ? ", 1" : "", fmt::join(parameters_, ", "), map_ ? ", const __grid_constant__ TensorMap map" : "", body);
+      map_ ? ", 1" : "", fmt::join(parameters_, ", "), map_ ? ", const __grid_constant__ TensorMap map, bool backwards" : "", body);
   return {.source = std::move(text),
           .parameters = slots_,
           .blocks = blocks,

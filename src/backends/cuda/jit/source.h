@@ -27,8 +27,8 @@ class Source {
   void bind_input(std::string_view name, size_t index);
   void bind_output(std::string_view name, size_t index = 0);
 
-  /// Adds the last parameter `map`, which describes an input to the tensor memory accelerator. The kernel is then
-  /// compiled to have a multiprocessor's registers to itself.
+  /// Makes it a persistent kernel, which has a multiprocessor's registers to itself. Its last parameters are `map`,
+  /// which describes an input to the tensor memory accelerator, and the Arguments' `backwards`.
   void bind_map(TensorMap map) { map_ = std::move(map); }
 
   void constant(std::string_view name, int64_t value);

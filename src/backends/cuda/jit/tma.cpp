@@ -111,7 +111,7 @@ std::vector<Tiling> ranked_tilings(const Fetched& product, const LayerKnobs& kno
           const bool idle_team = teams == 2 && tiling.tiles(product) == tiling.blocks(product, target);
           if (tiling.stages >= 2 && tiling.held(product) <= most_held && (!idle_team || knobs.number(knobs::tma_teams)))
             tilings.push_back(tiling);
-          if (n >= product.n) break;
+          if (n >= knobs.number(knobs::tma_columns).value_or(n + 1) || n >= product.n) break;
         }
         if (m >= product.m) break;
       }

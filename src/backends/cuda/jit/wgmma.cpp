@@ -55,7 +55,7 @@ std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& kno
         // many.
         const bool crowded = tiling.blocks(product) > int64_t{target.multiprocessors} * 2;
         const int64_t room = (target.shared_bytes / (crowded ? 3 : 2) - 1024 - product.vectors * n * 4) / tiling.stage_bytes();
-        tiling.stages = std::min(std::clamp<int64_t>(room, 3, most_stages), tiling.slices(product) + 1);
+        tiling.stages = std::min(knobs.number(knobs::wgmma_stages).value_or(std::clamp<int64_t>(room, 3, most_stages)), tiling.slices(product) + 1);
         if (tiling.shared_bytes(product) <= target.shared_bytes) tilings.push_back(tiling);
         if (n >= product.n) break;
       }

@@ -128,15 +128,35 @@ KERNEL {
     }
   }
 
+  // All output scales are read before any store, which each read would have to wait for.
   UNROLL for (int half = 0; half < 2; ++half) {
     const f32 sum = across_lanes<4>(total[half], [](f32 a, f32 b) { return a + b; });
     const f32 factor = ZERO_MASKED_ROWS && sum == 0 ? 0 : 1 / sum;
-    const idx query = my_query + half * 8;
-    UNROLL for (int tile = 0; tile < E / 8; ++tile) {
-      const idx column = tile * 8 + my_column;
-      const f32 result[2] = {OUTPUT(sums[tile][2 * half] * factor, head, column),
-                             OUTPUT(sums[tile][2 * half + 1] * factor, head, column + 1)};
-      if (query < S) store_result<2>(y + AT_y(batch, head, query, column), result);
+    UNROLL for (int i = 0; i < E / 4; ++i) {
+      f32& result = sums[i / 2][2 * half + i % 2];
+      result = OUTPUT(result * factor, head, i / 2 * 8 + my_column + i % 2);
+    }
+  }
+  // The results take the place of the warp's own queries, from where they are stored Y_V at a time.
+  constexpr int Y_PITCH = D_PITCH * sizeof(q_t) / sizeof(y_t), PIECES = E / Y_V;
+  y_t* const staged = reinterpret_cast<y_t*>(shared.queries[warp * 16]);
+  __syncwarp();
+  UNROLL for (int i = 0; i < E / 4; ++i) {
+    const int down = i % 2 * 8, column = i / 2 * 8 + my_column;
+    if constexpr (Y_V > 2)
+      store_result<2>(staged + (lane / 4 + down) * Y_PITCH + column, &sums[i / 2][i % 2 * 2]);
+    else if (my_query + down < S)
+      store_result<2>(y + AT_y(batch, head, my_query + down, column), &sums[i / 2][i % 2 * 2]);
+  }
+  if constexpr (Y_V > 2) {
+    __syncwarp();
+    UNROLL for (int start = 0; start < 16 * PIECES; start += 32) {
+      const int row = (start + lane) / PIECES, column = (start + lane) % PIECES * Y_V;
+      const idx query = first_query + warp * 16 + row;
+      if (row < 16 && query < S) {
+        *reinterpret_cast<Pack<y_t, Y_V>*>(y + AT_y(batch, head, query, column)) =
+            *reinterpret_cast<const Pack<y_t, Y_V>*>(staged + row * Y_PITCH + column);
+      }
     }
   }
 }

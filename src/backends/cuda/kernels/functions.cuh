@@ -129,10 +129,11 @@ OF_REAL(fn_gelu_tanh, x / (1 + exp(R(-1.5957691216057308) * (x + R(0.044715) * x
 OF_REAL(fn_softplus, fn_relu(x) + log1p(exp(-fabs(x))))
 
 // The hardware's approximations, good to a few parts in a million.
-DEVICE f32 fast_exp(f32 x) {
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.4426950409F));
+DEVICE f32 fast_exp2(f32 x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+DEVICE f32 fast_exp(f32 x) { return fast_exp2(x * 1.4426950409F); }
 DEVICE f32 fast_reciprocal(f32 x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
@@ -144,13 +145,11 @@ DEVICE f32 fn_exp(f32 x) { return fast_exp(x); }
 DEVICE f32 fn_sigmoid(f32 x) { return fast_reciprocal(1 + fast_exp(-x)); }
 DEVICE f32 fn_silu(f32 x) { return x * fn_sigmoid(x); }
 DEVICE f32 fn_gelu_tanh(f32 x) { return x * fn_sigmoid(x * (1.5957691216F + 0.0713548163F * x * x)); }
-/// By the rational form of the normal distribution's tail, which is within 1e-7 of it.
+/// The logarithm of the normal distribution's tail is fitted by a polynomial, which leaves GELU within 1e-6.
 DEVICE f32 fn_gelu(f32 x) {
-  const f32 t = fast_reciprocal(1 + 0.2316419F * fabsf(x));
-  const f32 series =
-      t *
-      (0.127414796F + t * (-0.142248368F + t * (0.7107068705F + t * (-0.7265760135F + t * 0.5307027145F))));
-  const f32 tail = series * fast_exp(-0.5F * x * x);
+  const f32 t = fabsf(x);
+  const f32 high = -0.0520933159F + t * (0.0071794102F + t * -0.000485575001F);
+  const f32 tail = fast_exp2(-1.00000596F + t * (-1.15096629F + t * (-0.459661037F + t * high)));
   return x * (x < 0 ? tail : 1 - tail);
 }
 #endif

@@ -8,7 +8,7 @@
 //
 // w is packed (see PackedTiles in jit/recipe.h): as shared memory wants it, and with its rows so ordered that
 // each thread's sums are runs of V neighbouring columns, which it stores straight from its registers.
-// Given: MULTIPLY_ADD, which is wgmma for this TILE_N, and `map`, which describes x.
+// Given: MULTIPLY_ADD, which is wgmma for this TILE_N; `map`, which describes x; and `backwards`.
 
 constexpr int GROUPS = TEAMS == 2 || TILE_M > 64 ? 2 : 1;
 constexpr int TEAM_THREADS = GROUPS / TEAMS * 128;
@@ -25,9 +25,10 @@ struct Tile {
   idx first_m, first_n;
 
   /// Blocks that run together share the larger operand, so that it is read from memory once.
-  DEVICE explicit Tile(uidx index)
-      : first_m(((N > M ? index % M_TILES : index / N_TILES) * PAIR + (PAIR > 1 ? blockIdx.y : 0)) * TILE_M),
-        first_n((N > M ? index / M_TILES : index % N_TILES) * TILE_N) {}
+  DEVICE Tile(uidx index, bool backwards) : first_n((N > M ? index / M_TILES : index % N_TILES) * TILE_N) {
+    const uidx row = N > M ? index % M_TILES : index / N_TILES;
+    first_m = ((backwards ? M_TILES - 1 - row : row) * PAIR + (PAIR > 1 ? blockIdx.y : 0)) * TILE_M;
+  }
 };
 
 /// A place in the ring. Each stage has a barrier for when it is full, and one for when it is free again.
@@ -69,12 +70,12 @@ DEVICE void release(u32 barrier) {
   }
 }
 
-DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map) {
+DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map, bool backwards) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
   await_inputs();
   for (idx index = blockIdx.x; index < TILES; index += gridDim.x) {
     // The second of a pair may lie past the end. It stores nothing, but takes part all the same.
-    const uidx m = min(Tile(index).first_m, M - 1);
+    const uidx m = min(Tile(index, backwards).first_m, M - 1);
     const i32 left = i32(m % OW) * STRIDE_W - PAD_W, top = i32(m / OW % OH) * STRIDE_H - PAD_H;
     const i32 image = m / (OW * OH);
 #pragma unroll 1
@@ -103,7 +104,7 @@ DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map) {
 /// Weights do not depend on the kernel before, so they start moving while it still runs.
 DEVICE void fetch_weights(Cursor cursor, const u8* packed) {
   for (idx index = blockIdx.x; index < TILES; index += gridDim.x) {
-    const idx first_n = Tile(index).first_n;
+    const idx first_n = Tile(index, false).first_n;
     const u32 bytes = min(TILE_N, PACKED_N - first_n) * SPAN, share = bytes / PAIR;
     const u32 skipped = PAIR > 1 ? blockIdx.y * share : 0;
     const u8* from = packed + i64(first_n) * SPAN + skipped;
@@ -158,7 +159,7 @@ DEVICE void multiply(Cursor& cursor, u32 first_row, sum_t (&sums)[PARTS][TILE_N 
   }
 }
 
-DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& vectors, const residual_t* others, y_t* y) {
+DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& vectors, const residual_t* others, y_t* y, bool backwards) {
   const int team = TEAMS == 2 ? group : 0, first_row = TEAMS == 2 ? 0 : group * PARTS * 64;
   const int my_row = first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, my_column = threadIdx.x % 4 * V;
   const idx step = TEAMS * gridDim.x;
@@ -184,12 +185,12 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
     if (HAS_residual && is_inside(tile, run, r)) other[run][r].read(place_of(others, tile, run, r));
   };
 
-  copy_vectors(Tile(index), team);
+  copy_vectors(Tile(index, backwards), team);
   await_inputs();
-  UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i) read_residual(Tile(index), i / (2 * PARTS), i % (2 * PARTS));
+  UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i) read_residual(Tile(index, backwards), i / (2 * PARTS), i % (2 * PARTS));
 
   for (u32 turn = team; index < TILES; index += step, turn += TEAMS) {
-    const Tile tile(index), next(index + step);
+    const Tile tile(index, backwards), next(index + step, backwards);
     const bool has_next = TILES > TEAMS * BLOCKS && index + step < TILES;
     Cursor cursor{ring, int(turn * SLICES % STAGES), int(turn * SLICES / STAGES % 2)};
     sum_t sums[PARTS][TILE_N / 2];
@@ -240,13 +241,13 @@ KERNEL {
     if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     const auto* packed = reinterpret_cast<const u8*>(w);
     if (PREFETCH && warp == 4 * GROUPS) prefetch_weights(packed);
-    if (threadIdx.x == GROUPS * 128) fetch_pixels({ring}, map);
+    if (threadIdx.x == GROUPS * 128) fetch_pixels({ring}, map, backwards);
     if (threadIdx.x == GROUPS * 128 + 32) fetch_weights({ring}, packed);
     if constexpr (PAIR > 1) leave_cluster();
   } else {
     if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     make_tiles(ring, reinterpret_cast<f32*>(memory + STAGES * (STAGE_BYTES + 16)), warp / 4,
-               {scales, bias, output_scales, output_zero}, residual, y);
+               {scales, bias, output_scales, output_zero}, residual, y, backwards);
     if constexpr (PAIR > 1) leave_cluster();
   }
 }
