@@ -64,9 +64,9 @@ class Measurement:
         self.call("run", "run", engine, "--data", self.workload.held_out, "--out", out, cache=cache)
         return self.workload.loss(np.load(out / "test_data_set_0/output_0.npy"))
 
-    def latency(self) -> dict[str, float]:
+    def bench(self) -> Row:
         done = self.call("bench", "bench", self.tuned, "--data", self.workload.held_out, cache="tune")
-        return dict(json.loads(done.stdout)["latency_ms"])
+        return dict(json.loads(done.stdout))
 
     def build(self) -> Row:
         """A plain `build`: the default route, in the model's own precision."""
@@ -80,11 +80,14 @@ class Measurement:
         flags = ["--data", self.workload.folder, "--tolerance", tolerance, "--budget", budget, *extra]
         flags += ["--save-plan", self.plan]
         done = self.compile("tune", "tune", self.tuned, *flags, timeout=budget + STEP_TIMEOUT_S)
+        bench = self.bench()
         return {
             "wall_s": done.wall_s,
             "peak_memory_bytes": done.peak_bytes,
             "loss": self.loss(self.tuned, "tune"),
-            "latency_ms": self.latency(),
+            "latency_ms": bench["latency_ms"],
+            "wall_ms_a_run": bench["wall_ms"] / bench["runs"],
+            "device_memory": bench["memory"],
             "summary": json.loads(done.stdout),
         }
 
@@ -115,7 +118,7 @@ class Measurement:
             return {"ms": round(statistics.median(medians), 4), "min_ms": round(min(minima), 4)}
 
         ours, *theirs = zip(
-            *([self.latency(), *map(turn, peers.values())] for _ in range(ROUNDS)), strict=True
+            *([self.bench()["latency_ms"], *map(turn, peers.values())] for _ in range(ROUNDS)), strict=True
         )
         row = {"ridgeline": overall(ours)}
         for (name, peer), rounds in zip(peers.items(), theirs, strict=True):

@@ -17,6 +17,10 @@ PEERS = {
 }
 
 
+# An arena may be this many times the activations that are live at once, plus the workspace allowed.
+ARENA_SLACK = 1.2
+
+
 class Results:
     """A line counts only for the settings that its phase was run with, and the latest one wins."""
 
@@ -56,6 +60,10 @@ class Results:
             found.append(f"the held-out loss, {rows['tune']['loss']:.2g}, is not within {tolerance}")
         if not rows["rebuild"].get("same_bytes", True):
             found.append("`build --plan` gave other bytes than `tune`")
+        if memory := rows["tune"].get("device_memory"):
+            allowed = ARENA_SLACK * memory["live"] + rows["tune"]["summary"]["conditions"]["workspace"]
+            if memory["arena"] > allowed:
+                found.append(f"the arena has {memory['arena']} bytes, and {allowed:.0f} are allowed")
         return [f"{workload}: {text}" for text in found]
 
 
@@ -68,6 +76,7 @@ def table(results: Results, workloads: Sequence[str]) -> str:
     peers = [key for key in PEERS if any(key in results.get(name, "peers") for name in workloads)]
     ratios: dict[str, list[float]] = {key: [] for key in peers}
     header = ["Workload", "Ridgeline, ms", *(f"{PEERS[key]}, ms" for key in peers), "Held-out loss"]
+    header += ["Wall clock / latency", "Arena / live"]
     header += ["Tune, s", "Peak memory, GB", "Build, s", "Build's loss", "Plan rebuilds"]
     lines = [header, ["---"] * len(header)]
     for name in workloads:
@@ -82,7 +91,9 @@ def table(results: Results, workloads: Sequence[str]) -> str:
                 ratios[key].append(ms / ours)
                 line[-1] += f" ({ms / ours:.2f}x)"
         memory = tune.get("peak_memory_bytes")
-        line += [cell(tune.get("loss"), ".2g"), cell(tune.get("wall_s"), ".0f")]
+        wall, held = tune.get("wall_ms_a_run"), tune.get("device_memory")
+        line += [cell(tune.get("loss"), ".2g"), cell(wall and wall / tune["latency_ms"]["median"], ".3f")]
+        line += [cell(held and held["arena"] / max(held["live"], 1), ".2f"), cell(tune.get("wall_s"), ".0f")]
         line += [cell(memory and memory / 1e9, ".2f"), cell(build.get("wall_s"), ".1f")]
         line += [
             cell(build.get("loss"), ".2g"),
