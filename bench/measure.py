@@ -88,6 +88,7 @@ class Measurement:
             "latency_ms": bench["latency_ms"],
             "wall_ms_a_run": bench["wall_ms"] / bench["runs"],
             "device_memory": bench["memory"],
+            "workspace": json.loads(self.plan.read_text())["constraints"]["workspace"],
             "summary": json.loads(done.stdout),
         }
 

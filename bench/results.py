@@ -61,7 +61,7 @@ class Results:
         if not rows["rebuild"].get("same_bytes", True):
             found.append("`build --plan` gave other bytes than `tune`")
         if memory := rows["tune"].get("device_memory"):
-            allowed = ARENA_SLACK * memory["live"] + rows["tune"]["summary"]["conditions"]["workspace"]
+            allowed = ARENA_SLACK * memory["live"] + rows["tune"]["workspace"]
             if memory["arena"] > allowed:
                 found.append(f"the arena has {memory['arena']} bytes, and {allowed:.0f} are allowed")
         return [f"{workload}: {text}" for text in found]

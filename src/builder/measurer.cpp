@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/error.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "builder/profiler.h"
@@ -61,8 +62,16 @@ void run_contest(Runtime& runtime, TimingCache& cache, Contest& contest, const s
   }
   if (!any_new) return;
 
-  const std::vector<RaceResult> results =
-      race(runtime, job.problem, job.constants, kernels, job.tolerance, tick);
+  std::vector<RaceResult> results;
+  try {
+    results = race(runtime, job.problem, job.constants, kernels, job.tolerance, tick);
+  } catch (const DeviceBroken& broken) {
+    // The next process that has this cache goes on without it.
+    const auto culprit = std::ranges::find(kernels, broken.culprit, [](const auto& kernel) { return kernel.get(); });
+    const std::string id = entrants[culprit - kernels.begin()]->tactic.id();
+    cache.store(job.key, {{id, {.fault = broken.what()}}});
+    throw InternalError("tactic {} broke the device on layer '{}': {}", id, job.node->name, broken.what());
+  }
   double scale = 1;
   Measurements lasting;
   Measurements passing;

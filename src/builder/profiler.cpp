@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "builder/checker.h"
 #include "runtime/timing.h"
+#include "tactics/health.h"
 
 namespace ridgeline {
 namespace {
@@ -20,6 +21,7 @@ constexpr size_t sure_rounds = 3;
 constexpr double never = std::numeric_limits<double>::infinity();
 
 struct Runner {
+  Device* device;
   Launch launch;
   std::unique_ptr<Replay> once;
   /// Of a Replay of one launch.
@@ -36,6 +38,7 @@ struct Runner {
     try {
       if (fit()) work();
     } catch (const Error& error) {
+      if (!still_works(*device)) throw DeviceBroken(launch.kernel.get(), error.what());
       result = {{.fault = error.what()}, true};
     }
   }
@@ -81,7 +84,8 @@ std::vector<RaceResult> race(Runtime& runtime, const Problem& problem, const Lay
   int64_t workspace = 0;
   for (const auto& kernel : kernels) workspace = std::max(workspace, kernel->workspace_bytes());
   Testbed testbed(runtime, problem, constants, workspace);
-  std::vector<Runner> runners(kernels.size());
+  std::vector<Runner> runners;
+  for (const auto& kernel : kernels) runners.push_back({&runtime.device(), {kernel}});
 
   const std::vector<std::string> faults = check_candidates(testbed, tolerance, kernels.size(), [&](size_t i) {
     Runner& runner = runners[i];

@@ -11,25 +11,13 @@
 #include "cli/worker_session.h"
 #include "knobs/route_text.h"
 #include "runtime/devices.h"
+#include "tactics/health.h"
 #include "tuner/worker_process.h"
 
 namespace ridgeline::cli {
 namespace {
 
 using nlohmann::json;
-
-/// After some faults a GPU context fails every call.
-bool still_works(Device& device) {
-  try {
-    std::byte value{};
-    const auto memory = device.allocate(1);
-    device.fill(memory.get(), std::byte{1}, 1);
-    device.download({&value, 1}, memory.get());
-    return value == std::byte{1};
-  } catch (const std::exception&) {
-    return false;
-  }
-}
 
 json serve(WorkerSession& session, const json& request) {
   const std::string kind = request.at("request");

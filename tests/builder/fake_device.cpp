@@ -25,6 +25,7 @@ class FakeKernel : public HostKernel {
         count_(element_count(problem.outputs[0].shape)) {}
 
   double us() const { return static_cast<double>(tactic_.get("us")); }
+  Flaw flaw() const { return static_cast<Flaw>(tactic_.get("flaw")); }
   int64_t workspace_bytes() const override { return tactic_.get("workspace"); }
 
   void run(const Arguments& arguments) const override {
@@ -32,13 +33,14 @@ class FakeKernel : public HostKernel {
     float& inner = output[count_ / 2 + 3];
     const float before = inner;
     static_cast<const HostKernel&>(*right_).run(arguments);
-    switch (static_cast<Flaw>(tactic_.get("flaw"))) {
+    switch (flaw()) {
       case Flaw::scaled: std::for_each(output, output + count_, [](float& value) { value *= 1.01F; }); break;
       case Flaw::one_element: inner += 0.5F; break;
       case Flaw::hole: inner = before; break;
       case Flaw::overrun: output[count_] = 0; break;
       case Flaw::dirty_workspace: inner += *static_cast<const float*>(arguments.workspace); break;
-      case Flaw::throws_at_launch: throw InternalError("the launch failed");
+      case Flaw::throws_at_launch:
+      case Flaw::breaks_the_device: throw InternalError("the launch failed");
       default: break;
     }
   }
@@ -96,9 +98,10 @@ class FakeReplay : public Replay {
                           launches_[next - 1].arguments.inputs == launch.arguments.inputs &&
                           launches_[next - 1].arguments.outputs == launch.arguments.outputs &&
                           std::ranges::count(launch.arguments.inputs, launch.arguments.outputs[0]) == 0;
+      const auto* fake = dynamic_cast<const FakeKernel*>(launch.kernel.get());
+      device_.broken |= fake != nullptr && fake->flaw() == Flaw::breaks_the_device;
       if (!repeat) static_cast<const HostKernel&>(*launch.kernel).run(launch.arguments);
       if (device_.spoils) *static_cast<float*>(launch.arguments.outputs[0]) = 1e6F;
-      const auto* fake = dynamic_cast<const FakeKernel*>(launch.kernel.get());
       us += fake != nullptr ? fake->us() : generic_us;
       done[next] = true;
     }
@@ -146,6 +149,7 @@ FakeDevice::FakeDevice(const std::vector<FakeTactic>& tactics, DeviceInfo info)
 
 std::shared_ptr<std::byte> FakeDevice::allocate(size_t bytes) {
   const auto size = static_cast<int64_t>(bytes);
+  if (broken) throw InternalError("the device is broken");
   if (size > capacity - allocated) throw std::bad_alloc();
   allocated += size;
   const std::shared_ptr<std::byte> memory = HostDevice::allocate(bytes);

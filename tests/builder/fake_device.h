@@ -24,6 +24,8 @@ enum class Flaw : uint8_t {
   /// It adds what it finds in its workspace.
   dirty_workspace,
   throws_at_launch,
+  /// It throws, and the device fails from then on.
+  breaks_the_device,
   does_not_compile,
 };
 
@@ -56,6 +58,7 @@ class FakeDevice : public HostDevice {
   double slowdown = 1;
   /// Spoils the first element of every kernel's output, the generic ones' too.
   bool spoils = false;
+  bool broken = false;
   int64_t capacity = INT64_MAX;
   std::atomic<int64_t> allocated = 0;
 };

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "builder/testbed.h"
 #include "builder/timing_cache.h"
@@ -91,6 +92,18 @@ TEST(Selection, TheHeuristicAvoidsATacticThatFailedItsCheck) {
   const std::vector<FakeTactic> tactics{{1, Flaw::scaled}, {200}, {100}};
   Rig(tactics, options).plan("-select=measure");
   EXPECT_EQ(Rig(tactics, options).winner(""), id({200}));
+}
+
+TEST(Selection, ATacticThatBreaksTheDeviceIsNamedAndNeverRunAgain) {
+  const BuildOptions options{.timing_cache = scratch_path("cache")};
+  const std::vector<FakeTactic> tactics{{200}, {1, Flaw::breaks_the_device}, {100}};
+  try {
+    Rig(tactics, options).plan("-select=measure");
+    ADD_FAILURE() << "the broken device went unnoticed";
+  } catch (const InternalError& error) {
+    EXPECT_PRED_FORMAT2(IsSubstring, id(tactics[1]) + " broke the device on layer 'mm0'", error.what());
+  }
+  EXPECT_EQ(Rig(tactics, options).winner("-select=measure"), id({100}));
 }
 
 TEST(Selection, DeterministicAdmitsOnlyDeterministicTactics) {

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "support/tolerance.h"
+#include "tactics/health.h"
 
 namespace ridgeline::testing {
 namespace {
@@ -222,15 +223,6 @@ void compile(Entry& entry, const Problem& problem) {
   } catch (const std::exception& error) {
     entry.error = error.what();
     entry.declined = dynamic_cast<const Error*>(&error) != nullptr;
-  }
-}
-
-bool still_works(Device& device) {
-  try {
-    Buffer::of_bytes(device, 1).reset(poisons[0], nullptr);
-    return true;
-  } catch (const std::exception&) {
-    return false;
   }
 }
 
