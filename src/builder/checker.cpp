@@ -34,7 +34,7 @@ double tolerance_of(DType type) {
 
 /// Row-major indices of the corners, where padding and partial tiles are, and of seeded random elements.
 /// Those lie in three items of the batch, so that the rest need not be fetched.
-std::vector<int64_t> spots_of(const Shape& shape) {
+std::vector<int64_t> spots_of(const Shape& shape, size_t batch_axis) {
   const int64_t count = element_count(shape);
   std::vector<int64_t> spots{0};
   const Shape strides = row_major_strides(shape);
@@ -45,10 +45,12 @@ std::vector<int64_t> spots_of(const Shape& shape) {
   }
   spots.push_back(count - 1);
   std::mt19937_64 random(count);
-  const int64_t items = shape.size() >= 3 ? shape[0] : 1;
+  const int64_t items = shape.size() >= 3 ? shape[batch_axis] : 1;
   const int64_t chosen[] = {0, items - 1, static_cast<int64_t>(random() % items)};
   for (int i = 0; i < random_spots; ++i) {
-    spots.push_back(chosen[i % 3] * (count / items) + static_cast<int64_t>(random() % (count / items)));
+    const auto spot = static_cast<int64_t>(random() % count);
+    const int64_t stride = items > 1 ? strides[batch_axis] : 1;
+    spots.push_back(spot + (chosen[i % 3] - spot / stride % items) * stride);
   }
   return spots;
 }
@@ -81,12 +83,12 @@ class OutputJudge {
       : testbed_(testbed),
         device_(testbed.device()),
         output_(output),
-        operand_(testbed.problem().outputs[output]),
+        operand_(testbed.dense_output(output)),
         count_(element_count(operand_.shape)),
         rounded_(is_rounded(testbed.problem(), output)),
         tolerance_(is_float(operand_.type) || rounded_ ? tolerance : 0),
         trusted_(testbed.allocate(operand_.bytes())),
-        spots_(spots_of(operand_.shape)),
+        spots_(spots_of(operand_.shape, std::holds_alternative<Recurrent>(testbed.problem().op) ? 1 : 0)),
         expected_(testbed.expected(output, spots_)) {}
 
   /// The fault that a candidate shows with no other to be compared with.
@@ -199,7 +201,7 @@ std::vector<std::string> check_candidates(Testbed& testbed, double tolerance, si
   for (size_t next = 0; next < count;) {
     const size_t candidate = next++;
     if (!faults[candidate].empty() || !run(candidate)) continue;
-    OutputJudge::Verdict verdict{testbed.guards_intact() ? "" : "it writes outside its output"};
+    OutputJudge::Verdict verdict{testbed.collect() ? "" : "it writes outside its output"};
     for (OutputJudge& judge : judges) {
       if (verdict.fault.empty())
         verdict = trusted ? judge.compare() : OutputJudge::Verdict{judge.spot_check()};

@@ -72,8 +72,14 @@ Testbed::Testbed(Runtime& runtime, const Problem& problem, LayerConstants consta
     loaded_constants_.push_back(constants_[i] ? std::optional(constants_[i]->load()) : std::nullopt);
   }
   for (const Operand& operand : problem.outputs) {
-    outputs_.push_back(runtime.weights().allocate(operand.bytes() + 2 * guard_bytes));
-    arguments_.outputs.push_back(outputs_.back().get() + guard_bytes);
+    const int64_t span = reach_of(operand.shape, operand.layout).end * static_cast<int64_t>(size_of(operand.type));
+    std::byte* first = allocate(span + 3 * guard_bytes) + guard_bytes + operand.alignment % 16;
+    Output& output = outputs_.emplace_back(operand, first, span, first);
+    if (span > operand.bytes()) {
+      output.operand.layout = {strides_in_order(operand.shape, dimension_order(operand.shape, operand.layout))};
+      output.dense = allocate(operand.bytes());
+    }
+    arguments_.outputs.push_back(first);
   }
   arguments_.workspace = allocate(workspace_bytes);
 }
@@ -109,25 +115,32 @@ Launch Testbed::launch_of(const std::shared_ptr<const Kernel>& kernel) {
 }
 
 void Testbed::poison(const Kernel& kernel) {
-  for (size_t i = 0; i < outputs_.size(); ++i) {
-    device().fill(outputs_[i].get(), poison_byte, problem_.outputs[i].bytes() + 2 * guard_bytes);
-  }
+  for (const Output& output : outputs_) device().fill(output.first - guard_bytes, poison_byte, output.span + 2 * guard_bytes);
   if (kernel.workspace_bytes() > 0)
     device().fill(arguments_.workspace, poison_byte, kernel.workspace_bytes());
 }
 
-bool Testbed::guards_intact() const {
+bool Testbed::collect() {
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    for (const std::byte* guard : {outputs_[i].get(), output(i) + problem_.outputs[i].bytes()}) {
+    const auto& [operand, first, span, dense] = outputs_[i];
+    for (const std::byte* guard : {first - guard_bytes, first + span}) {
       std::array<std::byte, guard_bytes> bytes{};
       device().download(bytes, guard);
       if (std::ranges::count(bytes, poison_byte) != guard_bytes) return false;
     }
+    if (dense == first) continue;
+    const Tensor spread(DType::u8, {span});
+    device().download(spread.bytes(), first);
+    const Shape order = dimension_order(operand.shape, operand.layout);
+    const Layout layout{permuted(problem_.outputs[i].layout.strides, order)};
+    const Tensor elements = gather_elements(spread.bytes().data(), {operand.type, permuted(operand.shape, order)}, layout);
+    device().upload(dense, elements.bytes());
+    std::ranges::fill(elements.bytes(), poison_byte);
+    scatter_elements(elements, spread.bytes().data(), layout);
+    if (std::ranges::count(spread.bytes(), poison_byte) != span) return false;
   }
   return true;
 }
-
-std::byte* Testbed::output(size_t index) const { return outputs_[index].get() + guard_bytes; }
 
 const OptionalTensors& Testbed::host_inputs(std::optional<int64_t> item) {
   const auto [entry, fresh] = host_inputs_.try_emplace(item, loaded_constants_);

@@ -31,14 +31,25 @@ class Testbed {
 
   /// Fills the outputs, the guard bytes around them and the workspace with bytes that read as NaN.
   void poison(const Kernel& kernel);
-  /// Whether the bytes around the outputs are still poison.
-  bool guards_intact() const;
+  /// Whether the bytes around the outputs, and in their gaps, are still poison. It brings `output` up to date.
+  bool collect();
 
-  std::byte* output(size_t index) const;
+  /// An output without its gaps, and how it lies there.
+  std::byte* output(size_t index) const { return outputs_[index].dense; }
+  const Operand& dense_output(size_t index) const { return outputs_[index].operand; }
   /// The right values of these elements, rounded to the output's type.
   std::vector<double> expected(size_t output, const std::vector<int64_t>& indices);
 
  private:
+  struct Output {
+    Operand operand;
+    /// Where kernels write it, between guards, and how many bytes that spans.
+    std::byte* first;
+    int64_t span;
+    /// `first`, unless it has gaps.
+    std::byte* dense;
+  };
+
   std::byte* add_input(size_t index);
   /// The inputs on the host: whole, or only `item` of the batch.
   const OptionalTensors& host_inputs(std::optional<int64_t> item);
@@ -48,7 +59,7 @@ class Testbed {
   LayerConstants constants_;
   OptionalTensors loaded_constants_;
   std::vector<std::shared_ptr<std::byte>> memory_;
-  std::vector<std::shared_ptr<std::byte>> outputs_;
+  std::vector<Output> outputs_;
   Arguments arguments_;
   std::map<std::optional<int64_t>, OptionalTensors> host_inputs_;
 };

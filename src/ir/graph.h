@@ -29,8 +29,8 @@ struct Value : TensorType {
   std::optional<Constant> constant;
   /// Row-major until the layout pass.
   Layout layout;
-  /// For a view's output, once layouts are assigned: the value that owns the memory (itself never a view),
-  /// and how many elements into it this one's first lies.
+  /// For a view's output, or a part of a concatenation in place: the value that owns the memory (which has no
+  /// `storage` itself), and how many elements into it this one's first lies.
   ValueId storage = no_value;
   int64_t offset = 0;
 };

@@ -61,6 +61,16 @@ bool is_dense(const Shape& shape, const Layout& layout) {
   return same_places(shape, layout, {strides_in_order(shape, dimension_order(shape, layout))});
 }
 
+std::optional<int64_t> pixel_stride_of(const Shape& shape, const Layout& layout) {
+  if (shape.size() < 3 || layout.block != 0) return std::nullopt;
+  Shape wide = shape;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (axis != 1 && shape[axis] > 1) wide[1] = layout.strides[axis];
+  }
+  const bool fits = wide[1] >= shape[1] && same_places(shape, layout, Layout::channels_last(wide));
+  return fits ? std::optional(wide[1]) : std::nullopt;
+}
+
 Shape dimension_order(const Shape& shape, const Layout& layout) {
   Shape order(shape.size());
   std::iota(order.begin(), order.end(), 0);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "base/shape.h"
 
 namespace ridgeline {
@@ -27,6 +29,8 @@ bool is_row_major(const Shape& shape, const Layout& layout);
 bool is_channels_last(const Shape& shape, const Layout& layout);
 /// Whether the elements fill a run of memory that starts at the first, in any order.
 bool is_dense(const Shape& shape, const Layout& layout);
+/// The distance between an image's pixels, if it has its channels last or is some channels of one that has.
+std::optional<int64_t> pixel_stride_of(const Shape& shape, const Layout& layout);
 /// The dimensions from the largest stride to the smallest. Those of size 1 keep their row-major place.
 Shape dimension_order(const Shape& shape, const Layout& layout);
 

@@ -9,6 +9,7 @@ std::string_view op_name(const Op& op) {
 }
 
 bool is_view(const Op& op) {
+  if (const auto* concat = std::get_if<Concat>(&op)) return concat->in_place;
   return std::holds_alternative<Reshape>(op) || std::holds_alternative<Transpose>(op) ||
          std::holds_alternative<Slice>(op) || std::holds_alternative<Expand>(op);
 }
@@ -47,6 +48,7 @@ bool suits_depthwise_block(const Conv& op, const Shape& weights) {
     return names;                                              \
   }
 
+RIDGELINE_NAMES(Recurrent::Kind, "tanh", "relu", "gru", "lstm")
 RIDGELINE_NAMES(Norm::Kind, "layer", "rms")
 RIDGELINE_NAMES(Reduce::Kind, "sum", "mean", "max", "min", "prod", "arg_max", "arg_min")
 RIDGELINE_NAMES(Pool::Kind, "max", "average")

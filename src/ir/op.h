@@ -16,6 +16,8 @@
 //   - Layouts. An output is dense, in any order of its dimensions. An input has any strides, zero and
 //     negative ones too, and a constant is row-major. Each device's generic kernels take all of these; the
 //     "Fast" notes say what its quick kernels expect, and so what the layout pass arranges.
+//   - On a GPU, a Conv, Pool, Pointwise, Resize or Concat may write some of the channels of a wider image. It
+//     leaves the gaps between its pixels as they are.
 //   - Blocked channels (see Layout) reach only Conv, Pool, Pointwise, Reduce and Resize.
 
 namespace ridgeline {
@@ -63,8 +65,8 @@ struct Conv {
   }
 };
 
-// The next two are what the last fusions make for the CPU, of f32 and with the channels last. No GPU has
-// them.
+// The next two are what the last fusions make, with the channels last. The CPU has them in f32. A GPU has only
+// the first, without its expansion.
 
 /// `conv`, which is depthwise and has the first four inputs. With [expansion_w] it reads not x but
 /// expansion(conv(x, expansion_w) + [expansion_bias]), a plain 1x1 convolution. With `keep_means`, a second
@@ -127,6 +129,29 @@ struct Attention {
   void fields(auto&& field) {
     field("scale", scale), field("causal", causal), field("zero_masked_rows", zero_masked_rows), field("output", output);
   }
+};
+
+/// The steps of an RNN, GRU or LSTM, with ONNX's gates in ONNX's order, for D directions and H units.
+///
+///     x               T,B,D,gates*H: each step's input, which has been through its weights and biases
+///     w               D,gates*H,H: the weights of the hidden state
+///     [lengths]       B, as i32. A row gives zeros past its length, and its last state is zero if that is 0
+///     [hidden] [cell] D,B,H: the first state, or zeros
+///     [reset_bias]    D,H: what a GRU adds to its third gate's product before it resets that
+///
+/// The outputs are T,B,D,H, the last hidden state and, of an LSTM, the last cell state. The state is kept in
+/// FP32. All operands are row-major, and none is f64.
+struct Recurrent {
+  static constexpr std::string_view name = "recurrent";
+  enum Input : uint8_t { x, w, lengths, hidden, cell, reset_bias };
+  enum class Kind : uint8_t { tanh, relu, gru, lstm };
+  Kind kind = Kind::tanh;
+  /// Whether the first direction runs backwards. A second always does.
+  bool reverse = false;
+
+  int64_t gates() const { return kind == Kind::lstm ? 4 : kind == Kind::gru ? 3 : 1; }
+  bool operator==(const Recurrent&) const = default;
+  void fields(auto&& field) { field("kind", kind), field("reverse", reverse); }
 };
 
 /// Normalises x + [residual] over the dimensions from `axis` on, then applies [scale] and [bias], which have
@@ -226,9 +251,11 @@ struct Resize {
 struct Concat {
   static constexpr std::string_view name = "concat";
   int64_t axis = 0;
+  /// Its inputs already lie where they belong in its output, so it is a view and runs no kernel.
+  bool in_place = false;
 
   bool operator==(const Concat&) const = default;
-  void fields(auto&& field) { field("axis", axis); }
+  void fields(auto&& field) { field("axis", axis), field("in_place", in_place); }
 };
 
 /// `begin` and `end` have an entry, never negative, for every dimension.
@@ -330,7 +357,7 @@ struct Expand {
 
 using Op =
     std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad, Gather,
-                 Scatter, Top, CumSum, DepthwiseBlock, GatedConv, Reshape, Transpose, Slice, Expand>;
+                 Scatter, Top, CumSum, DepthwiseBlock, GatedConv, Recurrent, Reshape, Transpose, Slice, Expand>;
 
 std::string_view op_name(const Op& op);
 bool is_view(const Op& op);
@@ -342,9 +369,10 @@ std::optional<size_t> output_scales_index(const Op& op);
 bool is_1x1(const Conv& op, const Shape& weights);
 /// In two dimensions, with no strides.
 Conv plain_1x1(const Activation& activation);
-/// Whether it is a depthwise convolution of the kinds that the CPU has a fast DepthwiseBlock for.
+/// Whether it is a depthwise convolution of the kinds that there is a fast DepthwiseBlock for.
 bool suits_depthwise_block(const Conv& op, const Shape& weights);
 
+std::span<const std::string_view> names_of(Recurrent::Kind);
 std::span<const std::string_view> names_of(Norm::Kind);
 std::span<const std::string_view> names_of(Reduce::Kind);
 std::span<const std::string_view> names_of(Pool::Kind);

@@ -50,6 +50,10 @@ ValueId Composer::emit(Op op, std::vector<ValueId> inputs) {
   return ridgeline::emit(graph_, std::move(op), std::move(inputs), {source_});
 }
 
+std::vector<ValueId> Composer::emit_all(Op op, std::vector<ValueId> inputs) {
+  return ridgeline::emit_all(graph_, std::move(op), std::move(inputs), {source_});
+}
+
 ValueId Composer::apply(Fn fn, const std::vector<ValueId>& inputs) {
   std::vector<DType> types;
   for (const ValueId input : inputs) types.push_back(type(input));

@@ -27,6 +27,7 @@ class Composer {
   ValueId iota(int64_t count);
 
   ValueId emit(Op op, std::vector<ValueId> inputs);
+  std::vector<ValueId> emit_all(Op op, std::vector<ValueId> inputs);
   ValueId apply(Fn fn, const std::vector<ValueId>& inputs);
   /// At least one term, joined by `fn`.
   ValueId folded(Fn fn, const std::vector<ValueId>& terms);

@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM, unrolled. The inputs of all steps go through their weights in one matmul.
+// RNN, GRU and LSTM. The inputs of all steps go through their weights in one matmul. The steps are then one
+// Recurrent, or are unrolled if the node asks for something that this lacks.
 
 #include <algorithm>
 #include <array>
@@ -129,6 +130,7 @@ State lstm_step(const Cell& cell, ValueId x, const State& state) {
 }
 
 struct Kind {
+  Recurrent::Kind whole;
   Step step;
   int64_t gates, states;
   std::vector<std::string> activations;
@@ -156,53 +158,115 @@ ValueId unrolled(const Cell& cell, Step step, ValueId x, bool backwards, State& 
   return c.stack(std::move(outputs), 0);
 }
 
+/// A node's operands, with the steps first.
+struct Layer {
+  ValueId x, w, r;
+  /// D,2,gates*H: those of the input, and of the hidden state.
+  ValueId biases;
+  /// Each is D,B,H, or `no_value` for zeros.
+  std::vector<ValueId> states;
+  bool reverse;
+  int64_t directions, width;
+};
+
+/// The outputs as T,D,B,H, and each last state.
+using Results = std::vector<ValueId>;
+
+Results unrolled_layer(Call& c, const Kind& kind, const Layer& layer) {
+  const int64_t length = c.shape(layer.x)[0];
+  if (length > most_steps) throw UserError("it has {} steps, but with these attributes takes at most {}", length, most_steps);
+  const std::vector<Activate> activations = read_activations(c, kind.activations, layer.directions);
+  std::vector<std::vector<ValueId>> parts(1 + kind.states);
+  for (int64_t d = 0; d < layer.directions; ++d) {
+    const auto matrix = [&](ValueId weights) { return c.transpose(c.item(weights, 0, d), {1, 0}); };
+    const Cell cell{c,
+                    d,
+                    layer.width,
+                    matrix(layer.r),
+                    c.item(c.item(layer.biases, 0, d), 0, 1),
+                    std::span(activations).subspan(d * kind.activations.size()),
+                    c.find<double>("clip")};
+    State state;
+    for (const ValueId first : layer.states) {
+      state.push_back(first != no_value ? c.item(first, 0, d)
+                                        : c.filled({c.shape(layer.x)[1], layer.width}, 0, c.type(layer.x)));
+    }
+    const ValueId projected = c.add(c.matmul(layer.x, matrix(layer.w)), c.item(c.item(layer.biases, 0, d), 0, 0));
+    parts[0].push_back(unrolled(cell, kind.step, projected, layer.reverse || d == 1, state));
+    for (int64_t s = 0; s < kind.states; ++s) parts[1 + s].push_back(state[s]);
+  }
+  Results results;
+  for (const std::vector<ValueId>& part : parts) results.push_back(c.stack(part, results.empty() ? 1 : 0));
+  return results;
+}
+
+/// The IR's operator for the node, unless it asks for something rare.
+std::optional<Recurrent::Kind> whole_kind(Call& c, const Kind& kind, const Layer& layer) {
+  const bool rare = c.find<double>("clip") || c.has_input(7) || (kind.gates == 4 && c.flag("input_forget")) ||
+                    (kind.gates == 3 && !c.flag("linear_before_reset"));
+  if (rare || !computes_in_f32(c.type(layer.x)) || c.shape(layer.x)[1] == 0 || layer.width == 0) return std::nullopt;
+  const std::vector<std::string> names = c.find<std::vector<std::string>>("activations").value_or(kind.activations);
+  const auto repeats = [&](const std::vector<std::string>& usual) {
+    bool same = !names.empty() && names.size() % usual.size() == 0;
+    for (size_t i = 0; i < names.size(); ++i) same = same && names[i] == usual[i % usual.size()];
+    return same;
+  };
+  if (repeats(kind.activations)) return kind.whole;
+  return kind.gates == 1 && repeats({"Relu"}) ? std::optional(Recurrent::Kind::relu) : std::nullopt;
+}
+
+Results whole_layer(Call& c, const Recurrent& op, const Layer& layer) {
+  c.irrelevant("activation_alpha");
+  c.irrelevant("activation_beta");
+  const Shape shape = c.shape(layer.x);
+  const int64_t all = op.gates() * layer.width;
+  std::vector<ValueId> inputs(Recurrent::reset_bias + 1, no_value);
+  ValueId recalled_bias = c.item(layer.biases, 1, 1);
+  if (op.kind == Recurrent::Kind::gru) {
+    inputs[Recurrent::reset_bias] = c.slice(recalled_bias, 1, 2 * layer.width, layer.width);
+    recalled_bias = c.concat({c.slice(recalled_bias, 1, 0, 2 * layer.width),
+                              c.filled({layer.directions, layer.width}, 0, c.type(layer.x))},
+                             1);
+  }
+  const ValueId matrix = c.transpose(c.reshape(layer.w, {layer.directions * all, shape[2]}), {1, 0});
+  const ValueId bias = c.reshape(c.add(c.item(layer.biases, 1, 0), recalled_bias), {layer.directions * all});
+  inputs[Recurrent::x] = c.reshape(c.add(c.matmul(layer.x, matrix), bias), {shape[0], shape[1], layer.directions, all});
+  inputs[Recurrent::w] = layer.r;
+  if (c.has_input(4)) inputs[Recurrent::lengths] = c.cast(c.input(4), DType::i32);
+  std::ranges::copy(layer.states, inputs.begin() + Recurrent::hidden);
+  Results results = c.emit_all(op, std::move(inputs));
+  results[0] = c.moved(results[0], 2, 1);
+  return results;
+}
+
 ValueId recurrent(Call& c, const Kind& kind) {
   const bool batch_first = c.flag("layout");
-  const auto time_first = [&](ValueId x) { return batch_first ? c.moved(x, 1, 0) : x; };
-  const ValueId x = time_first(c.input(0, 3)), w = c.input(1, 3), r = c.input(2, 3);
+  const auto swapped = [&](ValueId x) { return batch_first ? c.moved(x, 1, 0) : x; };
+  const ValueId x = swapped(c.input(0, 3)), w = c.input(1, 3), r = c.input(2, 3);
   const size_t way = c.choice("direction", {"forward", "reverse", "bidirectional"});
-  const int64_t directions = way == 2 ? 2 : 1, width = c.shape(r)[2], all = kind.gates * width,
-                length = c.shape(x)[0];
+  const int64_t directions = way == 2 ? 2 : 1, width = c.shape(r)[2], all = kind.gates * width;
   if (c.rank(x) != 3 || c.shape(w) != Shape{directions, all, c.shape(x)[2]} ||
       c.shape(r) != Shape{directions, all, width} || c.integer("hidden_size", width) != width) {
     throw UserError("weights of {} and {} do not fit its input of {}, its direction and its hidden_size",
                     shape_text(c.shape(w)), shape_text(c.shape(r)), shape_text(c.shape(x)));
   }
-  if (length < 1 || length > most_steps)
-    throw UserError("it has {} steps, but takes 1 to {}", length, most_steps);
-  const std::vector<Activate> activations = read_activations(c, kind.activations, directions);
+  if (c.shape(x)[0] == 0) throw UserError("it has no steps");
   const ValueId biases = c.reshape(
       c.has_input(3) ? c.input(3) : c.filled({directions, 2 * all}, 0, c.type(x)), {directions, 2, all});
+  Layer layer{x, w, r, biases, {}, way == 1, directions, width};
+  for (int64_t s = 0; s < kind.states; ++s)
+    layer.states.push_back(c.has_input(5 + s) ? swapped(c.input(5 + s, 3)) : no_value);
 
-  std::vector<ValueId> outputs;
-  std::vector<State> lasts(kind.states);
-  for (int64_t d = 0; d < directions; ++d) {
-    const auto matrix = [&](ValueId weights) { return c.transpose(c.item(weights, 0, d), {1, 0}); };
-    const Cell cell{c,
-                    d,
-                    width,
-                    matrix(r),
-                    c.item(c.item(biases, 0, d), 0, 1),
-                    std::span(activations).subspan(d * kind.activations.size()),
-                    c.find<double>("clip")};
-    State state;
-    for (int64_t s = 0; s < kind.states; ++s) {
-      state.push_back(c.has_input(5 + s) ? c.item(time_first(c.input(5 + s, 3)), 0, d)
-                                         : c.filled({c.shape(x)[1], width}, 0, c.type(x)));
-    }
-    const ValueId projected = c.add(c.matmul(x, matrix(w)), c.item(c.item(biases, 0, d), 0, 0));
-    outputs.push_back(unrolled(cell, kind.step, projected, way == 1 || d == 1, state));
-    for (int64_t s = 0; s < kind.states; ++s) lasts[s].push_back(state[s]);
-  }
-  for (int64_t s = 0; s < kind.states; ++s) c.set_output(1 + s, c.stack(lasts[s], batch_first ? 1 : 0));
-  const ValueId y = c.stack(outputs, 1);
-  return batch_first ? c.moved(y, 2, 0) : y;
+  const std::optional<Recurrent::Kind> whole = whole_kind(c, kind, layer);
+  const Results results = whole ? whole_layer(c, {*whole, layer.reverse}, layer) : unrolled_layer(c, kind, layer);
+  for (int64_t s = 1; s <= kind.states; ++s) c.set_output(s, swapped(results[s]));
+  return batch_first ? c.moved(results[0], 2, 0) : results[0];
 }
 
 constexpr Converter table[] = {
-    {"GRU", [](Call& c) { return recurrent(c, {gru_step, 3, 1, {"Sigmoid", "Tanh"}}); }},
-    {"LSTM", [](Call& c) { return recurrent(c, {lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}); }},
-    {"RNN", [](Call& c) { return recurrent(c, {rnn_step, 1, 1, {"Tanh"}}); }},
+    {"GRU", [](Call& c) { return recurrent(c, {Recurrent::Kind::gru, gru_step, 3, 1, {"Sigmoid", "Tanh"}}); }},
+    {"LSTM", [](Call& c) { return recurrent(c, {Recurrent::Kind::lstm, lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}); }},
+    {"RNN", [](Call& c) { return recurrent(c, {Recurrent::Kind::tanh, rnn_step, 1, 1, {"Tanh"}}); }},
 };
 
 }  // namespace

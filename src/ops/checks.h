@@ -17,6 +17,7 @@ void require(bool holds, fmt::format_string<Args...> format, Args&&... args) {
 constexpr bool can_mix(DType a, DType b) { return a == b || (computes_in_f32(a) && computes_in_f32(b)); }
 
 std::vector<TensorType> infer_pointwise(const Pointwise& op, const OptionalTypes& inputs);
+std::vector<TensorType> infer_recurrent(const Recurrent& op, const OptionalTypes& inputs);
 /// For a Conv or MatMul that has its `scales`.
 std::vector<TensorType> infer_quantised(const Op& op, const OptionalTypes& inputs);
 

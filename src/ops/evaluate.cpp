@@ -45,6 +45,7 @@ Tensor compute(const Op& op, const OptionalTensors& inputs, const TensorType& ou
           [&](const Expand&) { return ops::strided_part(x, shape, ops::strides_within(x.shape(), shape)); },
           [](const Pointwise&) -> Tensor { throw InternalError("a pointwise has several outputs"); },
           [](const DepthwiseBlock&) -> Tensor { throw InternalError("a block has several outputs"); },
+          [](const Recurrent&) -> Tensor { throw InternalError("a recurrence has several outputs"); },
           [](const Norm&) -> Tensor { throw InternalError("a norm has several outputs"); }},
       op);
 }
@@ -126,6 +127,8 @@ std::vector<Tensor> evaluate(const Op& op, const OptionalTensors& inputs,
     results = ops::norm(*norm, inputs);
   } else if (const auto* block = std::get_if<DepthwiseBlock>(&op)) {
     results = ops::depthwise_block(*block, inputs);
+  } else if (const auto* recurrent = std::get_if<Recurrent>(&op)) {
+    results = ops::recurrent(*recurrent, inputs, outputs);
   } else {
     results = {compute(op, inputs, outputs[0])};
   }
@@ -149,6 +152,8 @@ std::vector<double> evaluate_elements(const Op& op, const OptionalTensors& input
     picked = ops::conv(*conv, inputs, shape, &indices);
   } else if (const auto* block = std::get_if<DepthwiseBlock>(&op)) {
     picked = ops::depthwise_block(*block, inputs, output, shape, indices);
+  } else if (const auto* recurrent = std::get_if<Recurrent>(&op)) {
+    picked = ops::recurrent(*recurrent, inputs, output, indices);
   } else if (const auto* gated = std::get_if<GatedConv>(&op)) {
     picked = ops::gated_conv(*gated, inputs, shape, &indices);
   } else if (const auto* matmul = std::get_if<MatMul>(&op)) {

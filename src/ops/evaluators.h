@@ -32,6 +32,12 @@ Tensor depthwise_block(const DepthwiseBlock& op, const OptionalTensors& inputs, 
                        const Shape& shape, const std::vector<int64_t>& wanted);
 Tensor gated_conv(const GatedConv& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted);
 
+// recurrent.cpp
+std::vector<Tensor> recurrent(const Recurrent& op, const OptionalTensors& inputs,
+                              const std::vector<TensorType>& outputs);
+Tensor recurrent(const Recurrent& op, const OptionalTensors& inputs, size_t output,
+                 const std::vector<int64_t>& wanted);
+
 // evaluate_lines.cpp
 std::vector<Tensor> norm(const Norm& op, const OptionalTensors& inputs);
 Tensor softmax(const Softmax& op, const Tensor& x);

@@ -106,6 +106,7 @@ class Inference {
   explicit Inference(const OptionalTypes& inputs) : inputs_(inputs) {}
 
   Outputs operator()(const Pointwise& op) const { return infer_pointwise(op, inputs_); }
+  Outputs operator()(const Recurrent& op) const { return infer_recurrent(op, inputs_); }
 
   Outputs operator()(const Conv& op) const {
     if (optional(Conv::scales) != nullptr) return infer_quantised(op, inputs_);

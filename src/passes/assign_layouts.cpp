@@ -51,7 +51,9 @@ class Assigner {
         continue;
       }
       const Arrangement arrangement = std::visit([&](const auto& op) { return arrange(node, op); }, node.op);
-      for (const ValueId id : node.outputs) graph_[id].layout = arrangement.layout(graph_[id].shape);
+      for (const ValueId id : node.outputs) {
+        if (rank(id) == rank(node.outputs[0])) graph_[id].layout = arrangement.layout(graph_[id].shape);
+      }
       graph_.nodes.push_back(std::move(node));
     }
     for (Port& port : graph_.outputs) {
@@ -225,6 +227,11 @@ class Assigner {
   }
 
   Arrangement arrange(Node& node, const Norm&) {
+    for (ValueId& id : node.inputs) require_row_major(id);
+    return Arrangement::row_major(rank(node.outputs[0]));
+  }
+
+  Arrangement arrange(Node& node, const Recurrent&) {
     for (ValueId& id : node.inputs) require_row_major(id);
     return Arrangement::row_major(rank(node.outputs[0]));
   }

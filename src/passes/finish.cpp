@@ -17,8 +17,7 @@ void drop_unused_values(Graph& graph) {
     if (id == no_value) return;
     if (moved[id] == no_value) {
       moved[id] = static_cast<ValueId>(kept.size());
-      Value& value = kept.emplace_back(std::move(graph[id]));
-      if (value.storage != no_value) value.storage = moved[value.storage];
+      kept.push_back(std::move(graph[id]));
     }
     id = moved[id];
   };
@@ -28,6 +27,9 @@ void drop_unused_values(Graph& graph) {
     for (ValueId& id : node.outputs) keep(id);
   }
   for (Port& port : graph.outputs) keep(port.value);
+  for (Value& value : kept) {
+    if (value.storage != no_value) value.storage = moved[value.storage];
+  }
   graph.values = std::move(kept);
 }
 

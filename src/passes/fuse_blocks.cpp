@@ -23,25 +23,26 @@ class BlockFuser {
   void run() {
     for (Node& node : graph_.nodes) {
       if (!is_plain(node)) continue;
+      if (std::holds_alternative<Reduce>(node.op)) give_means(node);
+      if (target_.is_gpu()) continue;
       if (is_depthwise(node)) take_expansion(node);
       if (is_plain_1x1(node)) take_gate(node);
-      if (std::holds_alternative<Reduce>(node.op)) give_means(node);
     }
     std::erase_if(graph_.nodes, [](const Node& node) { return node.outputs.empty(); });
     remove_dead_nodes(graph_);
   }
 
  private:
-  /// Whether it is all FP32, and its images have two dimensions and their channels last.
+  /// Whether the device has blocks in its types, and its images have two dimensions and their channels last.
   bool is_plain(const Node& node) const {
     const auto suits = [&](ValueId id) {
       if (id == no_value) return true;
       const Value& value = graph_[id];
       const bool is_weight = value.constant && id == node.input(Conv::w) && quantised_of(node.op) != nullptr;
-      return value.type == DType::f32 && value.bytes() > 0 &&
+      return (target_.is_gpu() ? computes_in_f32(value.type) : value.type == DType::f32) && value.bytes() > 0 &&
              (is_weight || is_channels_last(value.shape, value.layout));
     };
-    return node.precision == Precision::fp32 && graph_[node.outputs[0]].shape.size() == 4 &&
+    return (target_.is_gpu() || node.precision == Precision::fp32) && graph_[node.outputs[0]].shape.size() == 4 &&
            std::ranges::all_of(node.inputs, suits) && std::ranges::all_of(node.outputs, suits);
   }
 
@@ -119,13 +120,14 @@ class BlockFuser {
 }  // namespace
 
 void fuse_blocks(Graph& graph, const Target& target) {
-  if (target.device.kind == DeviceKind::cpu) BlockFuser(graph, target).run();
+  if (target.device.kind != DeviceKind::reference) BlockFuser(graph, target).run();
 }
 
 Route without_blocks(const Route& route) {
   return route.with(knobs::fuse_expansion, "off")
       .with(knobs::fuse_means, "off")
-      .with(knobs::fuse_gate, "off");
+      .with(knobs::fuse_gate, "off")
+      .with(knobs::concat_views, "off");
 }
 
 }  // namespace ridgeline::passes

@@ -28,6 +28,7 @@ std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
                         [&](const MatMul&) -> std::optional<Wish> { return row_major; },
                         [&](const Attention&) -> std::optional<Wish> { return row_major; },
                         [&](const Norm&) -> std::optional<Wish> { return row_major; },
+                        [&](const Recurrent&) -> std::optional<Wish> { return row_major; },
                         [&](const Softmax& softmax) -> std::optional<Wish> {
                           Shape order = output.value_or(row_major).arrangement.order;
                           std::erase(order, softmax.axis);

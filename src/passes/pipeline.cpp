@@ -11,6 +11,7 @@
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
 #include "passes/pad_outputs.h"
+#include "passes/place_concats.h"
 #include "passes/quantise.h"
 #include "passes/recognise_activations.h"
 #include "passes/recognise_attention.h"
@@ -56,6 +57,7 @@ Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const F
   fuse_blocks(graph, target);
   fuse_quantisation(graph, target);
   fuse_pointwise(graph, target);
+  place_concats(graph, target);
   finish(graph);
   return {std::move(graph), report.entries()};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace ridgeline {
 namespace {
@@ -11,15 +12,20 @@ using Producers = std::vector<std::vector<size_t>>;
 
 Producers producers_of(const Graph& graph) {
   const std::vector<size_t> nodes = layer_nodes(graph);
-  std::vector<int64_t> writer(graph.values.size(), -1);
+  // For each value, the layers that write it, or its parts.
+  Producers writers(graph.values.size());
   Producers producers(nodes.size());
-  for (size_t layer = 0; layer < nodes.size(); ++layer) {
-    const Node& node = graph.nodes[nodes[layer]];
+  for (size_t index = 0, layer = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    std::vector<size_t> read;
     for (const ValueId id : node.inputs) {
-      if (id != no_value && writer[graph.storage_of(id)] >= 0)
-        producers[layer].push_back(writer[graph.storage_of(id)]);
+      if (id != no_value) read.insert(read.end(), writers[id].begin(), writers[id].end());
     }
-    for (const ValueId id : node.outputs) writer[id] = static_cast<int64_t>(layer);
+    if (layer < nodes.size() && nodes[layer] == index) {
+      producers[layer] = std::exchange(read, {layer});
+      ++layer;
+    }
+    for (const ValueId id : node.outputs) writers[id] = read;
   }
   return producers;
 }

@@ -16,8 +16,8 @@ namespace {
 /// A run of the arena: a workspace, or a value with those that overwrite it in place.
 struct Buffer {
   int64_t bytes = 0;
-  /// The step that first writes it, or -1 for one of the graph's inputs.
-  int64_t birth = -1;
+  /// The steps that first write its parts. One of the graph's inputs has none.
+  std::vector<size_t> births;
   StreamSteps last_uses = no_steps;
   /// It is a port's, so it must outlast the run.
   bool kept = false;
@@ -47,7 +47,7 @@ class ArenaPlanner {
     std::vector<bool> is_output(graph_.values.size());
     for (const Port& port : graph_.outputs) is_output[graph_.storage_of(port.value)] = true;
     for (const Port& port : graph_.inputs) {
-      buffer_of_[port.value] = add_buffer(graph_[port.value].bytes(), -1);
+      buffer_of_[port.value] = add_buffer(graph_[port.value].bytes());
       buffers_.back().kept = true;
     }
 
@@ -55,29 +55,42 @@ class ArenaPlanner {
     for (size_t step = 0; step < ordering_.steps.size(); ++step) {
       const size_t layer = ordering_.steps[step].layer;
       const Node& node = graph_.nodes[nodes[layer]];
-      for (const ValueId id : node.outputs) {
-        const int64_t overwritten = overwritable_input(node, step);
-        buffer_of_[id] = overwritten >= 0 ? overwritten : add_buffer(graph_[id].bytes(), step);
+      for (const ValueId output : node.outputs) {
+        const ValueId id = graph_.storage_of(output);
+        if (const int64_t overwritten = overwritable_input(node, step); overwritten >= 0) {
+          buffer_of_[id] = overwritten;
+        } else {
+          buffer_of_[id] = written(buffer_of_[id] >= 0 ? buffer_of_[id] : add_buffer(graph_[id].bytes()), step);
+        }
         Buffer& buffer = buffers_[buffer_of_[id]];
         std::ranges::transform(buffer.last_uses, last_reads[id], buffer.last_uses.begin(), std::ranges::max);
         buffer.kept = is_output[id];
       }
-      workspace_buffers.push_back(workspaces[layer] > 0 ? add_buffer(workspaces[layer], step) : -1);
+      workspace_buffers.push_back(workspaces[layer] > 0 ? written(add_buffer(workspaces[layer]), step) : -1);
     }
     place_buffers();
     return result(workspace_buffers);
   }
 
  private:
-  int64_t add_buffer(int64_t bytes, int64_t birth) {
-    Buffer& buffer = buffers_.emplace_back(Buffer{round_up(bytes + stagger_, alignment_), birth});
-    if (birth >= 0) buffer.last_uses[ordering_.steps[birth].stream] = birth;
-    return static_cast<int64_t>(buffers_.size()) - 1;
+  int64_t add_buffer(int64_t bytes) {
+    buffers_.push_back({round_up(bytes + stagger_, alignment_)});
+    return std::ssize(buffers_) - 1;
+  }
+
+  /// Notes that `step` is the first to write some of the buffer, and returns that.
+  int64_t written(int64_t index, size_t step) {
+    Buffer& buffer = buffers_[index];
+    buffer.births.push_back(step);
+    int64_t& last = buffer.last_uses[ordering_.steps[step].stream];
+    last = std::max(last, static_cast<int64_t>(step));
+    return index;
   }
 
   /// The buffer that the node's output may take over, or -1.
   int64_t overwritable_input(const Node& node, size_t step) const {
     if (!std::holds_alternative<Pointwise>(node.op) || node.outputs.size() != 1 ||
+        graph_[node.outputs[0]].storage != no_value ||
         !route_.on(knobs::in_place, node.sources)) {
       return -1;
     }
@@ -104,7 +117,8 @@ class ArenaPlanner {
   }
 
   bool ends_before(const Buffer& first, const Buffer& second) const {
-    return !first.kept && second.birth >= 0 && ordering_.all_before(first.last_uses, second.birth);
+    const auto is_later = [&](size_t birth) { return ordering_.all_before(first.last_uses, birth); };
+    return !first.kept && !second.births.empty() && std::ranges::all_of(second.births, is_later);
   }
 
   /// The tightest gap among `placed`, which are in the order of their offsets, or else the end of them all.
@@ -188,7 +202,7 @@ void zigzag(const Graph& graph, std::vector<Schedule::Step>& steps) {
     const Node& node = graph.nodes[nodes[step.layer]];
     if (quantised_of(node.op) == nullptr) continue;
     step.backwards = !written_backwards[graph.storage_of(node.inputs[0])];
-    written_backwards[node.outputs[0]] = step.backwards;
+    written_backwards[graph.storage_of(node.outputs[0])] = step.backwards;
   }
 }
 
@@ -213,7 +227,7 @@ Schedule make_schedule(const Graph& graph, const std::vector<int64_t>& workspace
 
 int64_t peak_live_bytes(const Graph& graph, const Schedule& schedule) {
   const std::vector<size_t> nodes = layer_nodes(graph);
-  // Walking backwards, a value comes alive at its last reader and dies at its writer.
+  // Walking backwards, a value comes alive at its last reader and dies at its first writer.
   std::vector<bool> alive(graph.values.size());
   int64_t bytes = 0;
   const auto need = [&](ValueId id) {
@@ -224,13 +238,19 @@ int64_t peak_live_bytes(const Graph& graph, const Schedule& schedule) {
   };
   for (const Port& port : graph.inputs) need(port.value);
   for (const Port& port : graph.outputs) need(port.value);
+  std::vector<int> writers(graph.values.size());
+  for (const size_t index : nodes) {
+    for (const ValueId id : graph.nodes[index].outputs) ++writers[graph.storage_of(id)];
+  }
   int64_t peak = bytes;
   for (const Schedule::Step& step : std::views::reverse(schedule.steps)) {
     const Node& node = graph.nodes[nodes[step.layer]];
     std::ranges::for_each(node.inputs, need);
     std::ranges::for_each(node.outputs, need);
     peak = std::max(peak, bytes);
-    for (const ValueId id : node.outputs) bytes -= graph[id].bytes();
+    for (const ValueId id : node.outputs) {
+      if (const ValueId storage = graph.storage_of(id); --writers[storage] == 0) bytes -= graph[storage].bytes();
+    }
   }
   return peak;
 }

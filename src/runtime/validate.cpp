@@ -37,7 +37,7 @@ void validate_node(const Graph& graph, const Node& node, std::vector<bool>& writ
   require(!node.sources.empty(), node.name, "comes from no ONNX node");
   std::vector<std::optional<TensorType>> inputs;
   for (const ValueId id : node.inputs) {
-    require(id == no_value || (in_range(graph, id) && written[id] && written[graph.storage_of(id)]),
+    require(id == no_value || (in_range(graph, id) && written[id]),
             node.name, "reads a value that is not yet written");
     inputs.push_back(id == no_value ? std::nullopt : std::optional<TensorType>(graph[id]));
   }
@@ -48,8 +48,9 @@ void validate_node(const Graph& graph, const Node& node, std::vector<bool>& writ
     const ValueId id = node.outputs[i];
     require(in_range(graph, id) && !written[id], node.name, "writes a value twice");
     require(graph[id].shape == outputs[i].shape, node.name, "has an output of the wrong shape");
-    require(is_view(node.op) == (graph[id].storage != no_value) || graph[id].bytes() == 0, node.name,
-            "has an output in the wrong memory");
+    const ValueId storage = graph.storage_of(id);
+    require(is_view(node.op) ? storage == graph.storage_of(node.inputs[0]) || graph[id].bytes() == 0 : !written[storage],
+            node.name, "has an output in the wrong memory");
     written[id] = true;
   }
 }

@@ -18,6 +18,9 @@ struct Launch {
   std::vector<size_t> after;
 };
 
+/// A caller's CUDA stream. Other devices have none, and have finished whatever they are asked to queue.
+using Stream = void*;
+
 /// Launches that are ready to repeat: on a GPU, one CUDA graph. Running neither allocates nor compiles.
 class Replay {
  public:
@@ -26,6 +29,8 @@ class Replay {
   /// Runs the launches `times` times over, waits for them, and returns the milliseconds that each time took.
   /// A kernel shorter than a few microseconds is timed truly only if it is listed many times in one Replay.
   virtual double run(int times = 1) = 0;
+  /// Queues one run, and does not wait.
+  virtual void queue(Stream /*stream*/) { run(); }
   /// Runs the launches in order, and returns the milliseconds that each took among the others. A device that
   /// cannot tell runs nothing, and returns none.
   virtual std::vector<double> time_each() { return {}; }
@@ -42,8 +47,8 @@ struct Difference {
   int64_t worst = 0;
 };
 
-/// One back end, opened on one device. It outlives all that it makes. One thread uses it at a time, but see
-/// Provider.
+/// One back end, opened on one device. It outlives all that it makes. Several threads may use it at once, but for
+/// `compare`, and each Replay serves one at a time.
 class Device {
  public:
   virtual ~Device() = default;
@@ -64,6 +69,11 @@ class Device {
 
   /// The kernels must be this device's. Preparing may run the launches once.
   virtual std::unique_ptr<Replay> record(std::vector<Launch> launches) = 0;
+
+  /// These queue work, in order, and do not wait. A copy may have either end on the host.
+  virtual void queue(const std::vector<Launch>& launches, Stream /*stream*/) { record(launches)->run(); }
+  virtual void queue_copy(void* to, const void* from, size_t bytes, Stream /*stream*/) { copy(to, from, bytes); }
+  virtual void wait(Stream /*stream*/) {}
 };
 
 struct DeviceOptions {

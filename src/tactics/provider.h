@@ -58,6 +58,8 @@ struct Offer {
   /// Set if these are right but expected to be far slower than any other provider's. `measure` then leaves
   /// them untimed, unless nothing else works.
   bool last_resort = false;
+  /// Set if the providers that follow this one are expected to be faster.
+  bool yields = false;
 
   static Offer decline(std::string reason) { return {{}, std::move(reason)}; }
 };
@@ -72,6 +74,8 @@ class Provider {
   virtual ~Provider() = default;
 
   virtual std::string_view name() const = 0;
+  /// Whether its offers are a library's own ranking.
+  virtual bool is_library() const { return false; }
   /// The same arguments always give the same offer. No candidate is less exact than the problem's precision
   /// and `knobs` allow, or needs more workspace than `workspace_limit`, where that is known before compiling.
   virtual Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,

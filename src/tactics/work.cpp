@@ -22,6 +22,7 @@ double products_of(const Problem& problem) {
                    return convolution() + (expands ? count_of(*problem.input(0)) * output.shape[1] : 0);
                  },
                  [&](const MatMul&) { return count_of(output) * problem.input(MatMul::a)->shape.back(); },
+                 [&](const Recurrent&) { return count_of(*problem.input(Recurrent::x)) * output.shape.back(); },
                  [&](const Attention&) {
                    return (count_of(*problem.input(Attention::q)) + count_of(output)) *
                           problem.input(Attention::k)->shape[2];

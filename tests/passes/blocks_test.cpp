@@ -19,12 +19,16 @@ TEST(Blocks, OneWithSqueezeAndExcitationIsThreeLayers) {
   EXPECT_EQ(layers(image, block, "", cpu()), "copy depthwise_block conv+bias+sigmoid gated_conv copy");
 }
 
-TEST(Blocks, AreOnlyForFp32WithTheChannelsLastOnTheCpu) {
+TEST(Blocks, OnAGpuTakeOnlyTheMeans) {
+  EXPECT_EQ(layers(image, block, "-precision=fp16"),
+            "copy conv+bias+relu depthwise_block conv+bias+sigmoid pointwise(mul) conv+bias+residual copy");
+}
+
+TEST(Blocks, OnTheCpuAreOnlyForFp32WithTheChannelsLast) {
   DeviceInfo with_bf16 = cpu();
   with_bf16.precisions.push_back(Precision::bf16);
   for (const auto& [route, device] :
-       std::vector<std::pair<std::string, DeviceInfo>>{{"", gpu()},
-                                                       {"-conv_layout=row_major", cpu()},
+       std::vector<std::pair<std::string, DeviceInfo>>{{"-conv_layout=row_major", cpu()},
                                                        {"-conv_layout=blocked", cpu()},
                                                        {"-precision=bf16", with_bf16}}) {
     const std::string found = layers(image, block, route, device);

@@ -23,6 +23,7 @@ bool is_unit(const Value& value, size_t axis) {
   return value.shape[axis] == 1 || value.layout.strides[axis] == 1;
 }
 bool is_plain(const Value& value) { return is_row_major(value.shape, value.layout); }
+bool has_pixels(const Value& value) { return pixel_stride_of(value.shape, value.layout).has_value(); }
 
 class Checker {
  public:
@@ -102,16 +103,16 @@ class Checker {
                  (!is_view(node.op) && computes_in_f32(value.type) && computes_in_f32(inferred[i].type)),
              "has a type that it can write");
       check_block(value);
-      if (!is_view(node.op)) {
-        expect(value.storage == no_value && value.offset == 0 && is_dense(value.shape, value.layout),
-               "writes densely");
-        continue;
+      const ValueId storage = graph_.storage_of(id);
+      if (is_view(node.op)) {
+        expect(storage == graph_.storage_of(node.inputs[0]) && !graph_[storage].constant, "views its input's storage");
+      } else {
+        expect(storage == id || !written_[storage], "writes its own memory, or that of a later concatenation");
+        expect(is_dense(value.shape, value.layout) || (storage != id && device_.kind == DeviceKind::cuda), "writes densely");
       }
-      expect(value.storage == graph_.storage_of(node.inputs[0]) && !graph_[value.storage].constant,
-             "views its input's storage");
       const Reach reach = reach_of(value.shape, value.layout);
       expect(value.offset + reach.begin >= 0 &&
-                 value.offset + reach.end <= element_count(graph_[value.storage].shape),
+                 value.offset + reach.end <= element_count(graph_[storage].shape),
              "stays within its storage");
     }
   }
@@ -137,11 +138,11 @@ class Checker {
       expect(x.layout.block == block || (x.shape[1] < block && is_dense(x.shape, x.layout)), "reads blocks");
     } else {
       expect((is_plain(x) && is_plain(y)) ||
-                 (is_channels_last(x.shape, x.layout) && is_channels_last(y.shape, y.layout)),
+                 (has_pixels(x) && has_pixels(y)),
              "reads the layout that it writes");
     }
     if (const ValueId id = node.input(Conv::residual); id != no_value) {
-      expect(same_places(y.shape, y.layout, graph_[id].layout), "has its residual laid out like its output");
+      expect(same_places(y.shape, is_dense(y.shape, y.layout) ? y.layout : Layout::channels_last(y.shape), graph_[id].layout), "has its residual laid out like its output");
     }
   }
 
@@ -191,10 +192,22 @@ class Checker {
   void check(const Node& node, const Pool&) {
     const Value& x = graph_[node.inputs[0]];
     const Value& y = graph_[node.outputs[0]];
-    expect(is_dense(x.shape, x.layout), "reads densely");
+    expect(is_dense(x.shape, x.layout) || (has_pixels(x) && device_.kind == DeviceKind::cuda), "reads densely");
     expect((!is_plain(x) && !is_channels_last(x.shape, x.layout)) || (is_plain(x) && is_plain(y)) ||
-               (is_channels_last(x.shape, x.layout) && is_channels_last(y.shape, y.layout)),
+               (has_pixels(x) && has_pixels(y)),
            "keeps its input's order");
+  }
+
+  void check(const Node& node, const Concat& concat) {
+    const Value& whole = graph_[node.outputs[0]];
+    int64_t offset = whole.offset;
+    for (const ValueId id : concat.in_place ? node.inputs : std::vector<ValueId>()) {
+      const Value& part = graph_[id];
+      expect(part.storage == graph_.storage_of(node.outputs[0]) && part.offset == offset &&
+                 same_places(part.shape, part.layout, whole.layout),
+             "finds each part in its place");
+      offset += part.shape[concat.axis] * whole.layout.strides[concat.axis];
+    }
   }
 
   void check(const Node&, const auto&) {}

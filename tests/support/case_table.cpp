@@ -26,6 +26,13 @@ Slot Slot::constant() const { return with(*this, &Slot::is_constant, true); }
 Slot Slot::misaligned() const { return with(*this, &Slot::is_aligned, false); }
 Slot Slot::channels_last() const { return with(*this, &Slot::layout, Layout::channels_last); }
 
+Slot Slot::within(int64_t channels) const {
+  return with(*this, &Slot::layout, [channels](Shape shape) {
+    shape[1] = channels;
+    return Layout::channels_last(shape);
+  });
+}
+
 Slot Slot::blocked(int64_t block) const {
   return with(*this, &Slot::layout, [block](const Shape& shape) { return Layout::blocked(shape, block); });
 }
@@ -97,6 +104,9 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_pointwise_cases(table);
       add_line_cases(table);
       add_move_cases(table);
+      add_recurrent_cases(table);
+      if (info.kind == DeviceKind::cuda) add_mean_cases(table);
+      if (info.kind == DeviceKind::cuda) add_gap_cases(table);
     }
     for (KernelCase& row : table.cases) all.push_back(std::move(row));
   }

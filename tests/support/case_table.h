@@ -36,6 +36,8 @@ struct Slot {
   Slot of(Fill fill) const;
   Slot constant() const;
   Slot channels_last() const;
+  /// Some of the channels of an image that has `channels`, with the channels last.
+  Slot within(int64_t channels) const;
   Slot blocked(int64_t block) const;
   /// Dense, with the dimensions nested in `order`, outermost first.
   Slot nested(const Shape& order) const;
@@ -76,8 +78,12 @@ class CaseTable {
 };
 
 void add_conv_cases(CaseTable& table);
-/// The operators that no GPU has.
+/// The forms of the fused blocks that the CPU has, and those that a GPU has.
 void add_block_cases(CaseTable& table);
+void add_mean_cases(CaseTable& table);
+void add_recurrent_cases(CaseTable& table);
+/// Layers that read and write some of an image's channels, which only a GPU has.
+void add_gap_cases(CaseTable& table);
 void add_matmul_cases(CaseTable& table);
 void add_attention_cases(CaseTable& table);
 /// Quantised layers whose weights have `weight_bits`, and what goes between them.

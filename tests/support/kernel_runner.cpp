@@ -30,7 +30,6 @@ class Buffer {
     const auto size = static_cast<int64_t>(size_of(operand.type));
     const Reach reach = reach_of(operand.shape, operand.layout);
     first_ = round_up(guard_bytes - reach.begin * size, 256) + (operand.constant ? 0 : operand.alignment);
-    begin_ = first_ + reach.begin * size;
     end_ = first_ + reach.end * size;
     memory_ = device.allocate(end_ + guard_bytes);
   }
@@ -55,25 +54,32 @@ class Buffer {
     return gather_elements(download().bytes().data() + first_, operand_, operand_.layout);
   }
 
-  bool guards_hold() const { return holds(0, begin_) && holds(end_, guard_bytes); }
-
- private:
-  Tensor download() const {
-    const Tensor now(DType::u8, image_.shape());
-    device_->download(now.bytes(), memory_.get());
-    return now;
+  /// Whether nothing but the elements has changed, be it around them or in their gaps.
+  bool guards_hold() const {
+    if (is_dense(operand_.shape, operand_.layout)) return holds(0, first_) && holds(end_, guard_bytes);
+    const Tensor now = download();
+    const Tensor before = gather_elements(image_.bytes().data() + first_, operand_, operand_.layout);
+    scatter_elements(before, now.bytes().data() + first_, operand_.layout);
+    return same_bytes(now, image_);
   }
 
+ private:
   bool holds(int64_t from, int64_t count) const {
     const Tensor now(DType::u8, {count});
     device_->download(now.bytes(), memory_.get() + from);
     return std::memcmp(now.bytes().data(), image_.bytes().data() + from, count) == 0;
   }
 
+  Tensor download() const {
+    const Tensor now(DType::u8, image_.shape());
+    device_->download(now.bytes(), memory_.get());
+    return now;
+  }
+
   Device* device_;
   Operand operand_;
-  /// In bytes from the start of the allocation: the first element, and the span of all.
-  int64_t first_, begin_, end_;
+  /// In bytes from the start of the allocation: the first element, and the end of all.
+  int64_t first_, end_;
   std::shared_ptr<std::byte> memory_;
   /// What `reset` last wrote.
   Tensor image_;

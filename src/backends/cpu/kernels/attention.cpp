@@ -168,6 +168,7 @@ class AttentionKernel final : public HostKernel {
 
 KernelPointer make_kernel(const Attention& op, const Problem& problem, const Schedule& schedule) {
   require_floats(problem);
+  if (schedule.by_query) return make_attention_by_query(op, problem, schedule.threads);
   return std::make_shared<AttentionKernel>(op, problem, schedule);
 }
 

@@ -15,10 +15,13 @@ struct Schedule {
   /// How many queries and keys an Attention does.
   int64_t queries = 64;
   int64_t keys = 128;
+  /// Whether it takes one query at a time instead.
+  bool by_query = false;
 };
 
 KernelPointer make_kernel(const Pointwise& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Attention& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_attention_by_query(const Attention& op, const Problem& problem, int threads);
 KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Softmax& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Reduce& op, const Problem& problem, const Schedule& schedule);

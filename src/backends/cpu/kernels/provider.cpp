@@ -12,6 +12,9 @@
 namespace ridgeline::cpu {
 namespace {
 
+/// Up to this many queries, blocks of them would be mostly padding.
+constexpr int64_t few_queries = 3;
+
 /// The settings other than `threaded` that are worth offering, those that the knobs name first.
 std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
   if (std::holds_alternative<Pointwise>(problem.op)) {
@@ -33,14 +36,19 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
     };
     std::vector others{blocks(64, 64), blocks(64, 256)};
     if (depth == Depth::all) others.insert(others.end(), {blocks(32, 128), blocks(128, 128), blocks(16, 32)});
-    return distinct(
+    std::vector<Settings> choices = distinct(
         blocks(*knobs.number(knobs::cpu_attention_queries), *knobs.number(knobs::cpu_attention_keys)),
         others);
+    const int64_t queries = problem.outputs[0].shape[2];
+    if (queries < lanes || depth == Depth::all)
+      choices.insert(queries <= few_queries ? choices.begin() : choices.end(), {{"by_query", 1}});
+    return choices;
   }
   return {{}};
 }
 
-const char* algorithm_of(const Op& op) {
+const char* algorithm_of(const Op& op, const Tactic& tactic) {
+  if (tactic.get("by_query") != 0) return "dot products for one query at a time";
   return std::visit(Overloaded{
                         [](const Pointwise&) { return "vector program over tiles"; },
                         [](const Attention&) { return "blocked attention with a running softmax"; },
@@ -69,14 +77,14 @@ class HighwayProvider final : public Provider {
     for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
       for (Settings& settings : blockings(problem, knobs, depth)) {
         settings["threaded"] = threaded;
-        Tactic tactic{std::string(name()), std::move(settings)};
+        const Tactic tactic{std::string(name()), std::move(settings)};
         // Nothing is compiled, so making a kernel is the cheapest way to learn whether it can be had.
         try {
           if (compile(problem, tactic)->workspace_bytes() > workspace_limit) continue;
         } catch (const UserError& error) {
           return Offer::decline(error.what());
         }
-        offer.candidates.push_back({std::move(tactic), algorithm_of(problem.op)});
+        offer.candidates.push_back({tactic, algorithm_of(problem.op, tactic)});
       }
     }
     return offer.candidates.empty() ? Offer::decline("it needs more workspace than the limit") : offer;
@@ -84,6 +92,7 @@ class HighwayProvider final : public Provider {
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
     const Schedule schedule = schedule_of(problem.op, tactic);
+    if (problem.writes_levels()) throw UserError("it does not round its results to 8 bits");
     const bool only_moves =
         std::holds_alternative<Concat>(problem.op) || std::holds_alternative<Pad>(problem.op);
     for (const std::optional<Operand>& input : problem.inputs) {
@@ -107,7 +116,8 @@ class HighwayProvider final : public Provider {
       check_setting_names(tactic, {"threaded", "tile"});
       schedule.tile = checked_setting(tactic, "tile", schedule.tile, lanes, 8192, lanes);
     } else if (std::holds_alternative<Attention>(op)) {
-      check_setting_names(tactic, {"threaded", "queries", "keys"});
+      check_setting_names(tactic, {"threaded", "queries", "keys", "by_query"});
+      schedule.by_query = checked_flag(tactic, "by_query");
       schedule.queries = checked_setting(tactic, "queries", schedule.queries, lanes, 1024, lanes);
       schedule.keys = checked_setting(tactic, "keys", schedule.keys, 1, 4096);
     } else {

@@ -58,6 +58,7 @@ Recipe recipe_of(const Problem& problem, Form form) {
                         [&](const MatMul& op) { return matmul_recipe(op, problem, form); },
                         [&](const Pool& op) { return pool_recipe(op, problem); },
                         [&](const Softmax& op) { return softmax_recipe(op, problem); },
+                        [&](const Norm& op) { return norm_recipe(op, problem); },
                         [](const auto&) { return Recipe{}; },
                     },
                     problem.op);
@@ -165,14 +166,13 @@ class Search {
   std::vector<Found> found_;
 };
 
-/// The knob that gives `problem` to the other provider, if it does.
-const Knob* knob_against(const Problem& problem, const LayerKnobs& knobs) {
+/// Whether our own kernel is ranked first.
+bool yields(const Problem& problem, const LayerKnobs& knobs) {
   const Op& op = problem.op;
-  if (!is_float(problem.outputs[0].type)) return nullptr;
-  const Knob* knob = std::holds_alternative<Softmax>(op) ? &knobs::cpu_softmax_provider
-                     : std::holds_alternative<Pool>(op)  ? &knobs::cpu_pool_provider
-                                                         : nullptr;
-  return knob != nullptr && knobs.get(*knob) != "onednn" ? knob : nullptr;
+  if (!is_float(problem.outputs[0].type)) return false;
+  if (std::holds_alternative<Softmax>(op)) return knobs.get(knobs::cpu_softmax_provider) != "onednn";
+  if (std::holds_alternative<Pool>(op)) return knobs.get(knobs::cpu_pool_provider) != "onednn";
+  return std::holds_alternative<Norm>(op);
 }
 
 class OneDnnProvider final : public Provider {
@@ -180,14 +180,12 @@ class OneDnnProvider final : public Provider {
   explicit OneDnnProvider(int threads) : threads_(threads) {}
 
   std::string_view name() const override { return "onednn"; }
+  bool is_library() const override { return true; }
 
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
     if (const char* reason = obstacle(problem)) return Offer::decline(reason);
-    if (const Knob* knob = knob_against(problem, knobs)) {
-      return Offer::decline(fmt::format("the route has -{}={}", knob->name, knobs.get(*knob)));
-    }
-    Offer offer;
+    Offer offer{.yields = yields(problem, knobs)};
     for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
       const ThreadScope scope(threaded != 0 ? threads_ : 1);
       for (Candidate& candidate : Search(problem, knobs, workspace_limit, depth).run()) {

@@ -3,7 +3,7 @@
 #include "backends/cpu/settings.h"
 #include "backends/cpu/staging.h"
 
-// Our own convolutions and matmuls. They take FP32, constant weights, and images with the channels last.
+// Our own convolutions, matmuls and recurrent layers. The first two take FP32, constant weights, and images with the channels last.
 
 namespace ridgeline::cpu {
 
@@ -11,7 +11,7 @@ namespace ridgeline::cpu {
 struct Algorithm {
   std::string_view name;
   /// For people.
-  const char* description;
+  const char* (*description)(const Tactic& tactic);
   /// The other settings that are worth offering, the likely fastest first. These throw UserError, with the
   /// reason, for a problem that they cannot take.
   std::vector<Settings> (*settings)(const Problem& problem, const LayerKnobs& knobs, Depth depth);
@@ -21,6 +21,7 @@ struct Algorithm {
 extern const Algorithm winograd_algorithm;
 extern const Algorithm panels_algorithm;
 extern const Algorithm depthwise_algorithm;
+extern const Algorithm recurrent_algorithm;
 
 /// Throws UserError unless all operands are f32 and not empty, input 1 is constant, and any bias is dense.
 void require_plain_floats(const Problem& problem);

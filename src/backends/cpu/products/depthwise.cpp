@@ -228,7 +228,7 @@ KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
 
 }  // namespace
 
-const Algorithm depthwise_algorithm{"depthwise", "rows of pixels in registers, from strips in the cache",
+const Algorithm depthwise_algorithm{"depthwise", [](const Tactic&) { return "rows of pixels in registers, from strips in the cache"; },
                                     settings, make};
 
 }  // namespace ridgeline::cpu

@@ -24,9 +24,9 @@ class ProductProvider final : public Provider {
       for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
         for (Settings settings : choices) {
           settings["threaded"] = threaded;
-          Tactic tactic{std::string(name()), std::move(settings)};
+          const Tactic tactic{std::string(name()), std::move(settings)};
           if (compile(problem, tactic)->workspace_bytes() > workspace_limit) continue;
-          offer.candidates.push_back({std::move(tactic), algorithm_.description});
+          offer.candidates.push_back({tactic, algorithm_.description(tactic)});
         }
       }
     } catch (const UserError& error) {
@@ -48,7 +48,7 @@ class ProductProvider final : public Provider {
 
 std::vector<std::unique_ptr<Provider>> make_product_providers(int threads) {
   std::vector<std::unique_ptr<Provider>> providers;
-  for (const Algorithm* algorithm : {&winograd_algorithm, &panels_algorithm, &depthwise_algorithm}) {
+  for (const Algorithm* algorithm : {&winograd_algorithm, &panels_algorithm, &depthwise_algorithm, &recurrent_algorithm}) {
     providers.push_back(std::make_unique<ProductProvider>(*algorithm, threads));
   }
   return providers;

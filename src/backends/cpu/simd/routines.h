@@ -71,6 +71,8 @@ struct RowRoutines {
   /// x[offsets[t] + i]. `out` does not overlap x.
   void (*blend)(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,
                 int64_t count);
+  /// out[r] is `factor` times the dot product of x with row r of `tile`, whose column stride is 1.
+  void (*dots)(float* out, const float* x, const float* rows, const Tile& tile, float factor);
 };
 const RowRoutines& row_routines();
 

@@ -170,8 +170,16 @@ void blend(float* out, const float* x, const int64_t* offsets, const float* weig
   }
 }
 
+void dots(float* out, const float* x, const float* rows, const Tile& tile, float factor) {
+  for (int64_t r = 0; r < tile.rows; ++r, rows += tile.row_stride) {
+    V sum = all(0);
+    for_parts(0, tile.columns, [&](auto part) { sum = hn::MulAdd(part.read(x), part.read(rows), sum); });
+    out[r] = factor * hn::ReduceSum(floats, sum);
+  }
+}
+
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{normalise, softmax, fold_row, fold_columns, blend};
+  static constexpr RowRoutines table{normalise, softmax, fold_row, fold_columns, blend, dots};
   return &table;
 }
 

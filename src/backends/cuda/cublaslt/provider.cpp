@@ -66,6 +66,7 @@ class CublasLtProvider final : public Provider {
   explicit CublasLtProvider(Gpu& gpu) : gpu_(gpu) {}
 
   std::string_view name() const override { return "cublaslt"; }
+  bool is_library() const override { return true; }
 
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {

@@ -84,6 +84,7 @@ class CudnnProvider final : public Provider {
       : gpu_(gpu), handles_(std::move(handles)), fused_(fused) {}
 
   std::string_view name() const override { return fused_ ? "cudnn" : "cudnn_unfused"; }
+  bool is_library() const override { return true; }
 
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t /*workspace_limit*/,
               Depth depth) const override {

@@ -52,7 +52,6 @@ class CudaDevice final : public Device {
       : info_(describe(properties)),
         gpu_(index, {properties.major * 10 + properties.minor, properties.multiProcessorCount,
                      static_cast<int64_t>(properties.sharedMemPerBlockOptin)}) {
-    gpu_.select();
     // Narrow specialists come first, since each declines what it is not best at.
     providers_.push_back(generated_provider(gpu_, depthwise_generator));
     providers_.push_back(generated_provider(gpu_, skinny_generator));
@@ -80,9 +79,8 @@ class CudaDevice final : public Device {
   void download(std::span<std::byte> to, const void* from) override { copy(to.data(), from, to.size()); }
 
   void copy(void* to, const void* from, size_t bytes) override {
-    if (bytes == 0) return;
-    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream()));
-    check(cudaStreamSynchronize(stream()));
+    queue_copy(to, from, bytes, stream());
+    wait(stream());
   }
 
   void fill(void* to, std::byte value, size_t bytes) override {
@@ -96,18 +94,33 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Replay> record(std::vector<Launch> launches) override {
-    return record_graph(gpu_, streams_, std::move(launches));
+    return recorder_.record(std::move(launches));
+  }
+
+  void queue(const std::vector<Launch>& launches, Stream stream) override {
+    gpu_.select();
+    for (const Launch& launch : launches) start(launch, static_cast<cudaStream_t>(stream));
+  }
+
+  void queue_copy(void* to, const void* from, size_t bytes, Stream stream) override {
+    gpu_.select();
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)));
+  }
+
+  void wait(Stream stream) override {
+    gpu_.select();
+    check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
   }
 
  private:
   cudaStream_t stream() {
     gpu_.select();
-    return streams_[0];
+    return recorder_.stream();
   }
 
   DeviceInfo info_;
   Gpu gpu_;
-  Streams streams_;
+  Recorder recorder_{gpu_};
   Comparer comparer_{gpu_, *this};
   std::vector<std::unique_ptr<Provider>> providers_;
 };

@@ -56,6 +56,8 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
     map = encode(*stage_.map, stage_.map->slot.address_in(arguments));
     parameters.insert(parameters.end(), {&map, &backwards});
   }
+  int step = 0;
+  if (stage_.steps > 0) parameters.push_back(&step);
   std::vector<cudaLaunchAttribute> attributes;
   if (stage_.overlap) {
     attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization});
@@ -71,7 +73,7 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
                                          .stream = stream,
                                          .attrs = attributes.data(),
                                          .numAttrs = static_cast<unsigned>(attributes.size())};
-  check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
+  for (; step < launch_count(); ++step) check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
 }
 
 LoadedStage Gpu::load(Stage stage) {
@@ -100,6 +102,12 @@ LoadedStage Gpu::load(Stage stage) {
 CudaKernel::CudaKernel(Gpu& gpu, Recipe recipe)
     : packings_(std::move(recipe.packings)), workspace_bytes_(recipe.workspace_bytes) {
   for (Stage& stage : recipe.stages) stages_.push_back(gpu.load(std::move(stage)));
+}
+
+int CudaKernel::launch_count() const {
+  int count = 0;
+  for (const LoadedStage& stage : stages_) count += stage.launch_count();
+  return count;
 }
 
 std::string CudaKernel::packing(size_t input) const {

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -28,6 +29,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<destroy>>
 class LoadedStage {
  public:
   void launch(const Arguments& arguments, cudaStream_t stream) const;
+  int launch_count() const { return std::max(stage_.steps, 1); }
 
  private:
   friend class Gpu;
@@ -69,7 +71,7 @@ class CudaKernel : public Kernel {
   CudaKernel(Gpu& gpu, Recipe recipe);
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
-  int launch_count() const override { return static_cast<int>(stages_.size()); }
+  int launch_count() const override;
   std::string packing(size_t input) const override;
   Tensor pack(size_t input, const Tensor& constant) const override;
 

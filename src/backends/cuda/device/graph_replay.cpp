@@ -23,8 +23,10 @@ Event mark(cudaStream_t stream) {
   return event;
 }
 
-void start(const Launch& launch, cudaStream_t stream) {
-  dynamic_cast<const CudaKernel&>(*launch.kernel).launch(launch.arguments, stream);
+OwnedStream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return OwnedStream(stream);
 }
 
 /// Queues the launches on their streams, which fork from the first and join it again.
@@ -65,10 +67,10 @@ CapturedGraph capture(Streams& streams, const std::vector<Launch>& launches) {
 
 class GraphReplay final : public Replay {
  public:
-  GraphReplay(Gpu& gpu, Streams& streams, std::vector<Launch> launches)
-      : gpu_(gpu), streams_(streams), stream_(streams[0]), launches_(std::move(launches)) {
+  GraphReplay(Gpu& gpu, Recorder& recorder, const CapturedGraph& graph, std::vector<Launch> launches)
+      : gpu_(gpu), recorder_(recorder), stream_(recorder.stream()), launches_(std::move(launches)) {
     cudaGraphExec_t executable = nullptr;
-    check(cudaGraphInstantiate(&executable, capture(streams, launches_).get()));
+    check(cudaGraphInstantiate(&executable, graph.get()));
     executable_.reset(executable);
     check(cudaGraphUpload(executable, stream_));
   }
@@ -82,6 +84,11 @@ class GraphReplay final : public Replay {
     float milliseconds = 0;
     check(cudaEventElapsedTime(&milliseconds, before_.get(), after_.get()));
     return milliseconds / static_cast<double>(times);
+  }
+
+  void queue(Stream stream) override {
+    gpu_.select();
+    check(cudaGraphLaunch(executable_.get(), static_cast<cudaStream_t>(stream)));
   }
 
   /// A kernel that notes the time follows each launch. What those add is spread evenly, and taken off again.
@@ -118,12 +125,12 @@ class GraphReplay final : public Replay {
       stamped.push_back(in_order.emplace_back(launch.kernel, launch.arguments));
       stamped.push_back({stamp, {.outputs = {stamps_.get() + in_order.size()}}});
     }
-    in_order_ = std::make_unique<GraphReplay>(gpu_, streams_, std::move(in_order));
-    stamped_ = std::make_unique<GraphReplay>(gpu_, streams_, std::move(stamped));
+    in_order_ = recorder_.record(std::move(in_order));
+    stamped_ = recorder_.record(std::move(stamped));
   }
 
   Gpu& gpu_;
-  Streams& streams_;
+  Recorder& recorder_;
   cudaStream_t stream_;
   /// The graph refers to their code.
   std::vector<Launch> launches_;
@@ -132,30 +139,37 @@ class GraphReplay final : public Replay {
   Event after_ = make_event(cudaEventDefault);
   /// Made for the first profile: the launches on one stream, without and with stamps.
   Owned<int64_t*, cudaFree> stamps_;
-  std::unique_ptr<GraphReplay> in_order_, stamped_;
+  std::unique_ptr<Replay> in_order_, stamped_;
 };
 
 }  // namespace
 
+void start(const Launch& launch, cudaStream_t stream) {
+  dynamic_cast<const CudaKernel&>(*launch.kernel).launch(launch.arguments, stream);
+}
+
 cudaStream_t Streams::operator[](size_t index) {
-  while (streams_.size() <= index) {
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-    streams_.emplace_back(stream);
-  }
+  while (streams_.size() <= index) streams_.push_back(make_stream());
   return streams_[index].get();
 }
 
-std::unique_ptr<Replay> record_graph(Gpu& gpu, Streams& streams, std::vector<Launch> launches) {
+Recorder::Recorder(Gpu& gpu) : gpu_(gpu) {
   gpu.select();
+  stream_ = make_stream();
+}
+
+std::unique_ptr<Replay> Recorder::record(std::vector<Launch> launches) {
+  gpu_.select();
+  const std::scoped_lock lock(capturing_);
   // Libraries load code and set themselves up on a kernel's first launch, which must not be captured. The
   // values do not matter: no kernel's addresses depend on them, but for Gather's, which are checked.
   std::set<const Kernel*> started;
   for (const Launch& launch : launches) {
-    if (started.insert(launch.kernel.get()).second) start(launch, streams[0]);
+    if (started.insert(launch.kernel.get()).second) start(launch, stream());
   }
-  check(cudaStreamSynchronize(streams[0]));
-  return std::make_unique<GraphReplay>(gpu, streams, std::move(launches));
+  check(cudaStreamSynchronize(stream()));
+  const CapturedGraph graph = capture(captured_, launches);
+  return std::make_unique<GraphReplay>(gpu_, *this, graph, std::move(launches));
 }
 
 }  // namespace ridgeline::cuda

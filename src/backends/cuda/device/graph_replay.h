@@ -5,16 +5,33 @@
 
 namespace ridgeline::cuda {
 
+using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
+
 /// A GPU's streams, made as they are first asked for. None waits for the default stream.
 class Streams {
  public:
   cudaStream_t operator[](size_t index);
 
  private:
-  std::vector<Owned<cudaStream_t, cudaStreamDestroy>> streams_;
+  std::vector<OwnedStream> streams_;
 };
 
-/// Captures `launches` as one CUDA graph, which replays on the first of `streams`.
-std::unique_ptr<Replay> record_graph(Gpu& gpu, Streams& streams, std::vector<Launch> launches);
+/// Makes CUDA graphs. Any thread may use it.
+class Recorder {
+ public:
+  explicit Recorder(Gpu& gpu);
+
+  /// The one on which its replays run. It is never captured.
+  cudaStream_t stream() const { return stream_.get(); }
+  std::unique_ptr<Replay> record(std::vector<Launch> launches);
+
+ private:
+  Gpu& gpu_;
+  OwnedStream stream_;
+  std::mutex capturing_;
+  Streams captured_;
+};
+
+void start(const Launch& launch, cudaStream_t stream);
 
 }  // namespace ridgeline::cuda

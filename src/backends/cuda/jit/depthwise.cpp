@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <bit>
 
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/source.h"
+#include "backends/cuda/jit/stages.h"
 #include "knobs/cuda_knobs.h"
 
 namespace ridgeline::cuda {
@@ -11,6 +13,17 @@ namespace {
 
 constexpr int64_t widest_kernel = 15;
 constexpr int64_t largest_tile = 8;
+/// For blocks that take means.
+constexpr int64_t most_threads = 512, most_split = 64;
+
+/// A DepthwiseBlock's convolution alone. Any other problem is itself.
+Problem without_means(Problem problem) {
+  const auto* block = std::get_if<DepthwiseBlock>(&problem.op);
+  if (block == nullptr || !block->keep_means || problem.input(DepthwiseBlock::expansion_w) != nullptr) return problem;
+  problem.op = Conv(block->conv);
+  problem.outputs.pop_back();
+  return problem;
+}
 
 std::string_view obstacle(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
@@ -42,7 +55,25 @@ int64_t usable_vector(const Problem& problem, int64_t vector) {
   return vector_within(vector, problem.outputs[0].shape[1]);
 }
 
-Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+/// Adds the tactics in which few enough blocks share a plane of `y` to average it.
+void offer_with_means(Offer& made, const Tactic& base, const Operand& y, int64_t vector, int64_t tile, const Target& target) {
+  const int64_t tiles = y.shape[2] * ceil_div(y.shape[3], tile);
+  // Neighbouring threads read at least a whole sector.
+  const int64_t least_across = std::max<int64_t>(32 / (vector * static_cast<int64_t>(size_of(y.type))), 1);
+  const int64_t along = std::min<int64_t>(std::bit_ceil<uint64_t>(tiles), most_threads / least_across);
+  const int64_t across = std::clamp<int64_t>(128 / along, least_across, 32);
+  const int64_t blocks = y.shape[0] * ceil_div(y.shape[1] / vector, across);
+  // A second launch costs about as much as two more tiles for each thread.
+  const int64_t split = std::min<int64_t>(ceil_div(tiles, along), most_split);
+  const bool splits = split > 3 && blocks < target.multiprocessors;
+  for (const int64_t parts : splits ? Shape{split, 1} : Shape{1, split}) {
+    add_candidate(made, base, {{"vector", vector}, {"tile", tile}, {"block", across * along}, {"across", across}, {"split", parts}},
+                  parts == 1 ? "direct, with each block averaging its own channels" : "direct, then the sum of the blocks' means");
+  }
+}
+
+Offer offer(const Problem& whole, const LayerKnobs& knobs, const Target& target) {
+  const Problem problem = without_means(whole);
   if (const std::string_view reason = obstacle(problem); !reason.empty())
     return Offer::decline(std::string(reason));
   if (knobs.get(knobs::depthwise_tile) == "off") return Offer::decline("knob depthwise_tile is off");
@@ -63,16 +94,41 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const Tactic base = generated_tactic(depthwise_generator.name, problem, knobs, target);
   Offer made;
   for (const auto& [vector, tile] : shapes) {
-    add_candidate(made, base,
-                  {{"vector", usable_vector(problem, knobs.number(knobs::vector_width).value_or(vector))},
-                   {"tile", std::min(knobs.number(knobs::depthwise_tile).value_or(tile), width)},
-                   {"block", knobs.number(knobs::block_size).value_or(128)}},
-                  "direct, with a row of pixels in registers");
+    const int64_t channels = usable_vector(problem, knobs.number(knobs::vector_width).value_or(vector));
+    const int64_t pixels = std::min(knobs.number(knobs::depthwise_tile).value_or(tile), width);
+    if (whole.outputs.size() > 1) {
+      offer_with_means(made, base, y, channels, pixels, target);
+    } else {
+      add_candidate(made, base, {{"vector", channels}, {"tile", pixels}, {"block", knobs.number(knobs::block_size).value_or(128)}},
+                    "direct, with a row of pixels in registers");
+    }
   }
   return made;
 }
 
-Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
+/// The stages of a block, from the source of its convolution.
+Recipe finish_with_means(Source& source, const Request& request, int64_t vector, int64_t block) {
+  const Operand& means = request.problem.outputs[1];
+  const int64_t across = power_setting(request.tactic, "across", 1, 32), split = request.tactic.get("split");
+  if (split < 1 || split > most_split) refuse(request.tactic, "'split' must be from 1 to 64");
+  if (!is_row_major(means.shape, means.layout)) refuse(request.tactic, "its means must be row-major");
+  source.constant("ACROSS", across);
+  source.constant("SPLIT", split);
+  source.bind("means", split == 1 ? Slot::output(1) : Slot::workspace(), split == 1 ? means.type : DType::f32);
+  Recipe recipe{{source.finish(kernel_file("depthwise"), means.shape[0] * ceil_div(means.shape[1] / vector, across), block)}};
+  recipe.stages[0].blocks_y = split;
+  if (split == 1) return recipe;
+  const Shape parts{split, means.shape[0], means.shape[1], 1}, flat{1, means.shape[0], means.shape[1], 1};
+  const Problem sum{.op = Reduce{Reduce::Kind::sum, {0}},
+                    .inputs = {Operand{{DType::f32, parts}, Layout::row_major(parts)}},
+                    .outputs = {{{means.type, flat}, Layout::row_major(flat), means.alignment}}};
+  append_step(recipe, sum, {Slot::workspace()}, Slot::output(1), request);
+  recipe.workspace_bytes = sum.inputs[0]->bytes();
+  return recipe;
+}
+
+Recipe generate(const Problem& whole, const Tactic& tactic, const Target& target) {
+  const Problem problem = without_means(whole);
   if (const std::string_view reason = obstacle(problem); !reason.empty()) refuse(tactic, reason);
   const int64_t vector = usable_vector(problem, power_setting(tactic, "vector", 1, 8));
   const int64_t block = power_setting(tactic, "block", 32, 1024);
@@ -100,8 +156,10 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("TILE", tile);
   bind_product(source, problem);
   const int64_t threads = element_count(y) / y.back() / vector * ceil_div(y.back(), tile);
-  return {{source.finish(kernel_file("depthwise"), ceil_div(threads, block), block)},
-          {{Conv::w, {flat ? Shape{2, 1, 0} : Shape{2, 3, 1, 0}}}}};
+  Recipe recipe = whole.outputs.size() > 1 ? finish_with_means(source, {whole, tactic, target}, vector, block)
+                                           : Recipe{{source.finish(kernel_file("depthwise"), ceil_div(threads, block), block)}};
+  recipe.packings[Conv::w] = {flat ? Shape{2, 1, 0} : Shape{2, 3, 1, 0}};
+  return recipe;
 }
 
 }  // namespace

@@ -13,11 +13,11 @@ constexpr size_t vector_inputs[] = {Conv::scales, Conv::bias, Conv::output_scale
 std::optional<Product> convolution_product(const Conv& conv, const Problem& problem) {
   const Operand& x = *problem.inputs[Conv::x];
   const Operand& y = problem.outputs[0];
-  const auto last = [](const Operand* one) {
-    return one == nullptr || is_channels_last(one->shape, one->layout);
-  };
-  if (conv.groups != 1 || x.shape.size() > 4 || !last(&x) || !last(&y) ||
-      !last(problem.input(Conv::residual))) {
+  const Operand* residual = problem.input(Conv::residual);
+  const std::optional<int64_t> x_stride = pixel_stride_of(x.shape, x.layout), y_stride = pixel_stride_of(y.shape, y.layout);
+  if (conv.groups != 1 || x.shape.size() > 4 || !x_stride || !y_stride ||
+      (*y_stride != y.shape[1] && *y_stride * size_of(y.type) % 16 != 0) ||
+      (residual != nullptr && !is_channels_last(residual->shape, residual->layout))) {
     return std::nullopt;
   }
   const bool flat = x.shape.size() == 3;
@@ -28,7 +28,7 @@ std::optional<Product> convolution_product(const Conv& conv, const Problem& prob
   return Product{element_count(y.shape) / y.shape[1],
                  y.shape[1],
                  x.shape[1],
-                 x.shape[1],
+                 *x_stride,
                  plane(x.shape),
                  plane(y.shape),
                  plane(problem.inputs[Conv::w]->shape),
@@ -36,7 +36,8 @@ std::optional<Product> convolution_product(const Conv& conv, const Problem& prob
                  plane(conv.dilations),
                  plane(conv.pads_begin, 0),
                  any(conv.pads_begin) || any(conv.pads_end),
-                 {{Conv::w, {flat ? Shape{0, 2, 1} : Shape{0, 2, 3, 1}}}}};
+                 {{Conv::w, {flat ? Shape{0, 2, 1} : Shape{0, 2, 3, 1}}}},
+ *y_stride};
 }
 
 std::optional<Product> matmul_product(const Problem& problem) {
@@ -44,6 +45,7 @@ std::optional<Product> matmul_product(const Problem& problem) {
   if (!gemm || gemm->batch != 1 || gemm->a.column != 1) return std::nullopt;
   if (problem.input(MatMul::residual) != nullptr && !gemm->residual_like_output) return std::nullopt;
   Product product{gemm->m, gemm->n, gemm->k, gemm->a.row, {1, gemm->m}, {1, gemm->m}};
+  product.output_stride = gemm->n;
   gemm->arrange_weights(problem, true, product.packings);
   return product;
 }
@@ -125,6 +127,7 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   source.constant("M", m);
   source.constant("N", n);
   source.constant("C", channels);
+  source.constant("Y_STRIDE", output_stride);
   source.define("sum_t", sums_integers(problem) ? "i32" : "f32");
   source.append(kernel_file("tensor_core"));
   source.append(kernel_file("warpgroup"));

@@ -13,6 +13,8 @@ struct Product {
   Shape input, output, kernel{1, 1}, strides{1, 1}, dilations{1, 1}, pads{0, 0};
   bool padded = false;
   Packings packings;
+  /// The distance between the rows of y.
+  int64_t output_stride = 0;
   /// The bytes of an element of x and the weights, of y, and of the residual or 0.
   int64_t size = 0, output_size = 0, residual_size = 0;
   /// How many operands have a number for each channel.

@@ -48,7 +48,7 @@ struct TensorMap {
 };
 
 /// One generated kernel, named `kernel`, and how to launch it. Sizes and strides are compiled in, so its
-/// parameters are all pointers, but for those that come with a map.
+/// parameters are all pointers, but for those that come with a map or with steps.
 struct Stage {
   std::string source;
   std::vector<Slot> parameters;
@@ -61,6 +61,8 @@ struct Stage {
   /// Whether the `blocks_y` blocks of one x form a cluster.
   bool clustered = false;
   std::optional<TensorMap> map;
+  /// If not 0, it is launched this many times over, and its last parameter counts those.
+  int steps = 0;
 };
 
 /// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and each

@@ -31,6 +31,9 @@ class Source {
   /// which describes an input to the tensor memory accelerator, and the Arguments' `backwards`.
   void bind_map(TensorMap map) { map_ = std::move(map); }
 
+  /// Makes it a kernel that is launched `steps` times over. Its last parameter is `step`, from 0.
+  void repeat(int steps) { steps_ = steps; }
+
   void constant(std::string_view name, int64_t value);
   /// A constant of type W.
   void real_constant(std::string_view name, double value);
@@ -51,6 +54,7 @@ class Source {
   std::vector<std::string> parameters_;
   std::vector<Slot> slots_;
   std::optional<TensorMap> map_;
+  int steps_ = 0;
 };
 
 /// The C++ name of the type that elements of `type` are computed in.

@@ -25,7 +25,7 @@ Recipe recipe_of(const Scatter& op, const Request& request);
 Stage stage_of(const Top& op, const Request& request);
 Stage stage_of(const CumSum& op, const Request& request);
 Stage stage_of(const Resize& op, const Request& request);
-Stage stage_of(const Pool& op, const Request& request);
+Stage pool_stage(const Pool& op, const Request& request);
 Stage stage_of(const Conv& op, const Request& request);
 Stage stage_of(const MatMul& op, const Request& request);
 Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
@@ -39,6 +39,18 @@ Offer offer_rows(const Problem& problem, const Tactic& base, const LayerKnobs& k
 // Settings: vector, across, along, split.
 Recipe recipe_of(const Reduce& op, const Request& request);
 Offer offer_reduce(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
+
+// Those that are made of other operators' kernels. Settings: vector, block, and for a pool separable.
+Recipe recipe_of(const Pool& op, const Request& request);
+Recipe recipe_of(const DepthwiseBlock& op, const Request& request);
+Offer offer_pool(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
+/// Adds the generic kernel of `step`, which needs no workspace, with its operands in these slots.
+void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& inputs, Slot output,
+                 const Request& request);
+
+// Settings: rows, lanes, block, and for one launch cluster and resident.
+Recipe recipe_of(const Recurrent& op, const Request& request);
+Offer offer_recurrent(const Problem& problem, const Tactic& base, const Target& target);
 
 // No settings.
 Stage stage_of(const Attention& op, const Request& request);

@@ -73,7 +73,7 @@ Stage finish_product(const Request& request, ElementLoop& loop, std::string_view
 
 }  // namespace
 
-Stage stage_of(const Pool& op, const Request& request) {
+Stage pool_stage(const Pool& op, const Request& request) {
   const Operand& x = request.input();
   ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
   if (!loop.is_inner(0) && !loop.is_inner(1)) loop.separate_lanes();

@@ -95,8 +95,9 @@ struct Epilogue {
     if (HAS_output_zero) load<V>(vectors.output_zero + channel, output_zero);
   }
 
+  /// The results are also added to `totals`, if there are any.
   template <class Sum>
-  DEVICE void finish(const Sum* sums, const Residual<V>& other, y_t* to) const {
+  DEVICE void finish(const Sum* sums, const Residual<V>& other, y_t* to, f32* totals = nullptr) const {
     f32 result[V];
     UNROLL for (int i = 0; i < V; ++i) {
       f32 value = f32(sums[i]);
@@ -107,6 +108,7 @@ struct Epilogue {
       if (HAS_output_scales) value *= output_scales[i];
       if (HAS_output_zero) value += output_zero[i];
       result[i] = value;
+      if (totals != nullptr) totals[i] += value;
     }
     store_result<V>(to, result);
   }

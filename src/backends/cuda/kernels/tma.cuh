@@ -126,6 +126,8 @@ DEVICE void fetch_weights(Cursor cursor, const u8* packed) {
       }
     }
   }
+  // The other block's last releases must find this one still there. No barrier of the cluster waits for them.
+  for (int i = 0; PAIR > 1 && i < STAGES; ++i, cursor.advance()) Cursor::await(cursor.free(), cursor.lap ^ 1);
 }
 
 /// Each block asks for its share of all the weights, which are seldom in the cache.
@@ -176,13 +178,13 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
     return (M % (PAIR * TILE_M) == 0 || tile.first_m + my_row + r / 2 * 64 + r % 2 * 8 < M) &&
            (N % TILE_N == 0 || tile.first_n + my_column + run * 4 * V < N);
   };
-  const auto place_of = [&](auto* tensor, const Tile& tile, int run, int r) {
-    return tensor + ((tile.first_m + my_row) * N + tile.first_n + my_column) + ((r / 2 * 64 + r % 2 * 8) * N + run * 4 * V);
+  const auto place_of = [&](auto* tensor, idx stride, const Tile& tile, int run, int r) {
+    return tensor + ((tile.first_m + my_row) * stride + tile.first_n + my_column) + ((r / 2 * 64 + r % 2 * 8) * stride + run * 4 * V);
   };
   // The residual is read a whole tile ahead, into the registers that the last tile's has just left.
   Residual<V> other[RUNS][2 * PARTS];
   const auto read_residual = [&](const Tile& tile, int run, int r) {
-    if (HAS_residual && is_inside(tile, run, r)) other[run][r].read(place_of(others, tile, run, r));
+    if (HAS_residual && is_inside(tile, run, r)) other[run][r].read(place_of(others, N, tile, run, r));
   };
 
   copy_vectors(Tile(index, backwards), team);
@@ -212,7 +214,7 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
       UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
         sum_t mine[V];
         UNROLL for (int i = 0; i < V; ++i) mine[i] = sums[r / 2][run * 2 * V + i / 2 * 4 + r % 2 * 2 + i % 2];
-        if (is_inside(tile, run, r)) epilogue.finish(mine, other[run][r], place_of(y, tile, run, r));
+        if (is_inside(tile, run, r)) epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, tile, run, r));
         if (has_next) read_residual(next, run, r);
       }
     }
@@ -243,11 +245,9 @@ KERNEL {
     if (PREFETCH && warp == 4 * GROUPS) prefetch_weights(packed);
     if (threadIdx.x == GROUPS * 128) fetch_pixels({ring}, map, backwards);
     if (threadIdx.x == GROUPS * 128 + 32) fetch_weights({ring}, packed);
-    if constexpr (PAIR > 1) leave_cluster();
   } else {
     if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     make_tiles(ring, reinterpret_cast<f32*>(memory + STAGES * (STAGE_BYTES + 16)), warp / 4,
                {scales, bias, output_scales, output_zero}, residual, y, backwards);
-    if constexpr (PAIR > 1) leave_cluster();
   }
 }

@@ -176,7 +176,7 @@ KERNEL {
       UNROLL for (int i = 0; i < V; ++i) total[i] += term[i];
     }
     if constexpr (HAS_residual && !EARLY) other[0].read(residual + place);
-    Epilogue<V>(Vectors::packed(vectors, TILE_N), column).finish(total, other[EARLY ? round : 0], y + place);
+    Epilogue<V>(Vectors::packed(vectors, TILE_N), column).finish(total, other[EARLY ? round : 0], y + place + (first_m + row) * (Y_STRIDE - N));
   });
   if constexpr (SPLIT > 1) leave_cluster();
 }

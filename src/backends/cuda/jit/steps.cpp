@@ -1,0 +1,93 @@
+// The generic tactics that run other operators' kernels in turn.
+
+#include <algorithm>
+
+#include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/settings.h"
+#include "backends/cuda/jit/stages.h"
+#include "knobs/cuda_knobs.h"
+
+namespace ridgeline::cuda {
+namespace {
+
+/// A second launch costs about as much as reading this many elements on each multiprocessor.
+constexpr int64_t reads_a_launch = 50'000;
+
+/// Whether it is two pools, each along some of the axes.
+bool is_separable(const Pool& op) {
+  return op.kernel.back() > 1 && element_count(op.kernel) > op.kernel.back();
+}
+
+/// `op` along the axes from `first` up to `last`, and nothing along the others.
+Pool along(Pool op, size_t first, size_t last) {
+  for (size_t i = 0; i < op.kernel.size(); ++i) {
+    if (i >= first && i < last) continue;
+    op.kernel[i] = op.strides[i] = op.dilations[i] = 1;
+    op.pads_begin[i] = op.pads_end[i] = 0;
+  }
+  return op;
+}
+
+/// A pool's input after the pass along the last axis.
+Operand half_pooled(const Problem& problem) {
+  const Operand& x = *problem.inputs[0];
+  Shape shape = x.shape;
+  shape.back() = problem.outputs[0].shape.back();
+  const bool rounds = std::get<Pool>(problem.op).kind == Pool::Kind::average && computes_in_f32(x.type);
+  return {{rounds ? DType::f32 : x.type, shape}, {strides_in_order(shape, dimension_order(x.shape, x.layout))}};
+}
+
+}  // namespace
+
+void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& inputs, Slot output,
+                 const Request& request) {
+  const Route route = Route().with(knobs::reduce_split, "1");
+  const Offer offer = generic_generator.offer(step, {route}, request.target);
+  Tactic tactic = offer.candidates.at(0).tactic;
+  for (const char* name : {"overlap", "fast"}) tactic.settings[name] = request.tactic.get(name);
+  tactic.settings.erase("separable");
+  Stage stage = generic_generator.generate(step, tactic, request.target).stages.at(0);
+  for (Slot& slot : stage.parameters) slot = slot.kind == Slot::Kind::input ? inputs.at(slot.index) : output;
+  recipe.stages.push_back(std::move(stage));
+}
+
+Recipe recipe_of(const DepthwiseBlock& op, const Request& request) {
+  const Problem& problem = request.problem;
+  if (problem.input(DepthwiseBlock::expansion_w) != nullptr) refuse(request.tactic, "a GPU fuses no expansion");
+  Recipe recipe;
+  append_step(recipe, {op.conv, problem.precision, problem.inputs, {request.output()}},
+              {Slot::input(0), Slot::input(1), Slot::input(2), Slot::input(3)}, Slot::output(0), request);
+  if (op.keep_means) {
+    append_step(recipe, {Reduce{Reduce::Kind::mean, {2, 3}}, problem.precision, {request.output()}, {problem.outputs[1]}},
+                {Slot::output(0)}, Slot::output(1), request);
+  }
+  return recipe;
+}
+
+Recipe recipe_of(const Pool& op, const Request& request) {
+  if (request.tactic.get("separable") == 0) return {{pool_stage(op, request)}};
+  if (!is_separable(op)) refuse(request.tactic, "its window has only one dimension");
+  const Problem& problem = request.problem;
+  const Operand between = half_pooled(problem);
+  const size_t last = op.kernel.size() - 1;
+  Recipe recipe{.workspace_bytes = between.bytes()};
+  append_step(recipe, {along(op, last, last + 1), problem.precision, problem.inputs, {between}}, {Slot::input(0)},
+              Slot::workspace(), request);
+  append_step(recipe, {along(op, 0, last), problem.precision, {between}, problem.outputs}, {Slot::workspace()},
+              Slot::output(0), request);
+  return recipe;
+}
+
+Offer offer_pool(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target) {
+  const auto& op = std::get<Pool>(problem.op);
+  Offer offer = offer_elements(problem, base, knobs, target);
+  if (!is_separable(op)) return offer;
+  add_candidate(offer, base, {{"separable", 1}}, "along the rows, and then down the columns");
+  const int64_t outputs = element_count(problem.outputs[0].shape), taps = element_count(op.kernel);
+  const int64_t reads = element_count(half_pooled(problem).shape) * (op.kernel.back() + 2) + outputs * taps / op.kernel.back();
+  if (taps > 64 || outputs * taps - reads > reads_a_launch * target.multiprocessors)
+    std::rotate(offer.candidates.begin(), offer.candidates.end() - 1, offer.candidates.end());
+  return offer;
+}
+
+}  // namespace ridgeline::cuda
