@@ -3,7 +3,7 @@
 namespace ridgeline {
 
 std::span<const std::string_view> names_of(DType) {
-  static constexpr std::string_view names[] = {"f32", "f16", "bf16", "f64", "i8",  "i16", "i32",
+  static constexpr std::string_view names[] = {"f32", "f16", "bf16", "f64", "i8",  "i16",  "i32",
                                                "i64", "u8",  "u16",  "u32", "u64", "bool", "f8"};
   return names;
 }

@@ -88,8 +88,8 @@ struct Builder::State {
 };
 
 Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options)
-    : Builder(std::make_shared<Runtime>(std::move(device), options.threads), std::move(graph), model,
-              options) {}
+    : Builder(std::make_shared<Runtime>(std::move(device), options.threads, options.database),
+              std::move(graph), model, options) {}
 
 Builder::Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuildOptions& options) {
   TimingCache cache(options.timing_cache, runtime->device().info());
@@ -102,6 +102,7 @@ Builder::~Builder() = default;
 
 const DeviceInfo& Builder::device() const { return state_->runtime->device().info(); }
 const Graph& Builder::graph() const { return state_->graph; }
+Runtime& Builder::runtime() const { return *state_->runtime; }
 size_t Builder::unmeasured() const { return state_->unmeasured; }
 
 Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& findings) {

@@ -15,6 +15,8 @@ struct BuildOptions {
   std::filesystem::path timing_cache;
   /// For compiling kernels and packing weights. 0 means every processor available.
   int threads = 0;
+  /// The heuristic's, if not the usual one.
+  std::filesystem::path database;
 };
 
 /// Makes plans and engines for one model on one device. Kernels, timings and device weights carry over from
@@ -30,6 +32,7 @@ class Builder {
 
   const DeviceInfo& device() const;
   const Graph& graph() const;
+  Runtime& runtime() const;
 
   /// Lowers the graph and chooses every layer's tactic. A precision that the device lacks, or a pinned tactic
   /// that does not fit, is a UserError. `findings` come from safe_lowering.h and fitter.h. The fragile

@@ -123,7 +123,8 @@ std::vector<float> Calibration::smoothing_factors(Input& input, const LevelRange
   return factors;
 }
 
-std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& reader, const passes::Target& target) {
+std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& reader,
+                                                const passes::Target& target) {
   if (!input.distribution.finite()) return std::nullopt;
   const LayerKnobs settings{target.route, reader.sources};
   const bool fp8 = target.asked_precision(reader.sources).precision == Precision::fp8;

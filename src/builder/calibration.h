@@ -8,14 +8,14 @@
 
 namespace ridgeline {
 
-/// What the samples put into each convolution and matmul that could run in 8 bits. It is measured once, at the
-/// model's own precision, and names ONNX nodes, so it serves every route.
+/// What the samples put into each convolution and matmul that could run in 8 bits. It is measured once, at
+/// the model's own precision, and names ONNX nodes, so it serves every route.
 class Calibration {
  public:
   Calibration(Builder& builder, const SampleSource& samples);
 
-  /// The scales of the layers for which `route` asks 8 bits, by its calibration knobs. A layer whose input was
-  /// not finite, or was all zeros, has none.
+  /// The scales of the layers for which `route` asks 8 bits, by its calibration knobs. A layer whose input
+  /// was not finite, or was all zeros, has none.
   std::vector<InputScale> scales(const Route& route, const DeviceInfo& device);
 
  private:

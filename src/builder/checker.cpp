@@ -145,13 +145,15 @@ class OutputJudge {
   double allowed_error(double norm, int64_t count) const {
     const auto elements = static_cast<double>(count);
     if (!rounded_) return tolerance_ * tolerance_ * norm;
-    if (operand_.type != DType::f8) return 1 + (tipped_share + std::pow(tolerance_ * typical_level, 2)) * elements;
+    if (operand_.type != DType::f8)
+      return 1 + (tipped_share + std::pow(tolerance_ * typical_level, 2)) * elements;
     return (tolerance_ * tolerance_ + f8_step * f8_step * (tipped_share + 8 / elements)) * norm;
   }
 
   double element_bound(double value) const {
     const double size = std::isfinite(value) ? std::abs(value) : 0;
-    if (rounded_ && operand_.type != DType::f8) return 1 + std::floor(element_slack * tolerance_ * typical_level);
+    if (rounded_ && operand_.type != DType::f8)
+      return 1 + std::floor(element_slack * tolerance_ * typical_level);
     return element_slack * tolerance_ * (scale_ + size) + (rounded_ ? f8_step * size + smallest_f8 : 0);
   }
 

@@ -67,7 +67,8 @@ void run_contest(Runtime& runtime, TimingCache& cache, Contest& contest, const s
     results = race(runtime, job.problem, job.constants, kernels, job.tolerance, tick);
   } catch (const DeviceBroken& broken) {
     // The next process that has this cache goes on without it.
-    const auto culprit = std::ranges::find(kernels, broken.culprit, [](const auto& kernel) { return kernel.get(); });
+    const auto culprit =
+        std::ranges::find(kernels, broken.culprit, [](const auto& kernel) { return kernel.get(); });
     const std::string id = entrants[culprit - kernels.begin()]->tactic.id();
     cache.store(job.key, {{id, {.fault = broken.what()}}});
     throw InternalError("tactic {} broke the device on layer '{}': {}", id, job.node->name, broken.what());

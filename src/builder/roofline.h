@@ -8,8 +8,8 @@
 
 namespace ridgeline {
 
-/// A device's ceilings, as it reaches them on one large copy and, in each precision, one large matmul. Each is
-/// measured when it is first needed.
+/// A device's ceilings, as it reaches them on one large copy and, in each precision, one large matmul. Each
+/// is measured when it is first needed.
 class Roofline {
  public:
   explicit Roofline(Runtime& runtime) : runtime_(runtime) {}

@@ -57,7 +57,8 @@ Route fusions_of(const Route& route) {
 }
 
 std::vector<KeptWide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples) {
-  const std::shared_ptr<const Engine> engine = builder.load(builder.plan(fusions.with(knobs::concat_views, "off")));
+  const std::shared_ptr<const Engine> engine =
+      builder.load(builder.plan(fusions.with(knobs::concat_views, "off")));
   ActivationStream stream(engine);
   const RangeMeter meter(*engine);
   std::vector<Range> ranges(engine->graph().values.size());

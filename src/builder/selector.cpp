@@ -18,6 +18,8 @@ namespace {
 
 /// How many of each provider's candidates `measure` times.
 constexpr size_t best_few = 8;
+/// Of those that a database puts at this many times the first's time, it times only each provider's best.
+constexpr double far_behind = 1.5;
 /// How many tactics of each provider a message lists.
 constexpr size_t listed_tactics = 6;
 
@@ -161,16 +163,16 @@ class Selector {
     if (!decision.listed_in_time) return;
     const bool all = select == "exhaustive";
     decision.candidates = {decision.choice->tactic};
-    for (const std::unique_ptr<Provider>& provider : runtime_.device().providers()) {
-      Offer offer = admissible_offer(*provider, query, all ? Depth::all : Depth::likely);
-      if (!all && offer.candidates.size() > best_few) offer.candidates.resize(best_few);
-      const bool reserve = offer.last_resort && provider->name() != decision.choice->tactic.provider;
-      for (const Candidate& candidate : offer.candidates) {
-        if (!decision.admits(candidate.tactic) ||
-            std::ranges::count(decision.candidates, candidate.tactic) > 0)
-          continue;
-        (reserve ? decision.reserves : decision.candidates).push_back(candidate.tactic);
-      }
+    const Ranking ranking = rank_query(runtime_, query, all ? Depth::all : Depth::likely);
+    std::map<std::string, size_t> counts;
+    for (const Ranked& one : ranking.tactics) {
+      const Tactic& tactic = one.candidate.tactic;
+      if (!decision.admits(tactic)) continue;
+      const bool is_far = one.basis != Ranked::Basis::model && one.ms > far_behind * ranking.tactics[0].ms;
+      if ((++counts[tactic.provider] > (is_far ? 1 : best_few) && !all) || tactic == decision.choice->tactic)
+        continue;
+      const bool reserve = one.last_resort && tactic.provider != decision.choice->tactic.provider;
+      (reserve ? decision.reserves : decision.candidates).push_back(tactic);
     }
   }
 

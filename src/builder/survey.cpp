@@ -13,36 +13,49 @@ namespace {
 
 LayerSurvey list_offers(Runtime& runtime, const Query& query, Depth depth) {
   LayerSurvey survey{.first_choice = heuristic_choice(runtime, query).tactic};
-  for (const std::unique_ptr<Provider>& provider : runtime.device().providers()) {
-    const Offer offer = admissible_offer(*provider, query, depth);
-    if (offer.candidates.empty()) survey.refusals.push_back({std::string(provider->name()), offer.reason});
-    for (const Candidate& candidate : offer.candidates)
-      survey.entries.push_back({candidate, offer.last_resort});
+  const Ranking likely = rank_query(runtime, query, Depth::likely);
+  survey.ranking = likely;
+  if (depth == Depth::likely) return survey;
+  // The heuristic never takes the others, so they follow.
+  Ranking all = rank_query(runtime, query, depth);
+  survey.ranking.refusals = std::move(all.refusals);
+  for (Ranked& one : all.tactics) {
+    const auto is_it = [&](const Ranked& other) { return other.candidate.tactic == one.candidate.tactic; };
+    if (std::ranges::none_of(likely.tactics, is_it)) survey.ranking.tactics.push_back(std::move(one));
   }
   return survey;
 }
 
 Contest contest_of(const Job& job, const LayerSurvey& survey) {
   Contest contest{&job, {survey.first_choice}};
-  for (const LayerSurvey::Entry& entry : survey.entries) {
-    const Tactic& tactic = entry.candidate.tactic;
-    const bool reserve = entry.last_resort && tactic.provider != survey.first_choice.provider;
+  for (const Ranked& one : survey.ranking.tactics) {
+    const Tactic& tactic = one.candidate.tactic;
+    const bool reserve = one.last_resort && tactic.provider != survey.first_choice.provider;
     if (!reserve && tactic != survey.first_choice) contest.tactics.push_back(tactic);
   }
   return contest;
 }
 
-void add_results(LayerSurvey& survey, const Contest& contest, Measurements measurements) {
-  for (const auto& [id, failure] : contest.unusable) measurements[id] = {.fault = "unusable: " + failure};
-  for (LayerSurvey::Entry& entry : survey.entries) {
-    const auto found = measurements.find(entry.candidate.tactic.id());
-    if (found != measurements.end()) entry.measurement = found->second;
+void add_results(LayerSurvey& survey, const Contest& contest, const Measurements& known) {
+  for (const Tactic& tactic : contest.tactics) {
+    if (const auto found = known.find(tactic.id()); found != known.end()) survey.measurements.insert(*found);
   }
-  const std::vector<Tactic> ranked = rank_tactics(contest.tactics, measurements);
+  for (const auto& [id, failure] : contest.unusable)
+    survey.measurements[id] = {.fault = "unusable: " + failure};
+  const std::vector<Tactic> ranked = rank_tactics(contest.tactics, survey.measurements);
   if (!ranked.empty()) survey.measured_choice = ranked.front();
 }
 
 }  // namespace
+
+std::optional<double> LayerSurvey::cost_of_first_choice() const {
+  const auto first = measurements.find(first_choice.id());
+  if (first == measurements.end() || !first->second.fault.empty()) return std::nullopt;
+  double least = first->second.ms;
+  for (const auto& [id, measured] : measurements)
+    least = measured.fault.empty() ? std::min(least, measured.ms) : least;
+  return first->second.ms / least;
+}
 
 std::vector<LayerSurvey> survey_tactics(Runtime& runtime, TimingCache& cache, const Graph& lowered,
                                         const Route& route, const SurveyOptions& options,

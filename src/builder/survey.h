@@ -12,23 +12,16 @@ namespace ridgeline {
 
 /// What every provider has for one layer.
 struct LayerSurvey {
-  struct Entry {
-    Candidate candidate;
-    bool last_resort = false;
-    /// Nothing unless it was asked for. One that does not compile has that as its fault.
-    std::optional<Measurement> measurement;
-  };
-  struct Refusal {
-    std::string provider;
-    std::string reason;
-  };
-
   const Node* node = nullptr;
-  std::vector<Entry> entries;
-  std::vector<Refusal> refusals;
+  Ranking ranking;
+  /// Empty unless they were asked for. A tactic that does not compile has that as its fault.
+  Measurements measurements;
   /// The one that the heuristic takes, and with measurements the one that they favour.
   Tactic first_choice;
   std::optional<Tactic> measured_choice;
+
+  /// The first choice's measured time over the least of all, if it has one.
+  std::optional<double> cost_of_first_choice() const;
 };
 
 struct SurveyOptions {

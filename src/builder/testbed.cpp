@@ -72,11 +72,13 @@ Testbed::Testbed(Runtime& runtime, const Problem& problem, LayerConstants consta
     loaded_constants_.push_back(constants_[i] ? std::optional(constants_[i]->load()) : std::nullopt);
   }
   for (const Operand& operand : problem.outputs) {
-    const int64_t span = reach_of(operand.shape, operand.layout).end * static_cast<int64_t>(size_of(operand.type));
+    const int64_t span =
+        reach_of(operand.shape, operand.layout).end * static_cast<int64_t>(size_of(operand.type));
     std::byte* first = allocate(span + 3 * guard_bytes) + guard_bytes + operand.alignment % 16;
     Output& output = outputs_.emplace_back(operand, first, span, first);
     if (span > operand.bytes()) {
-      output.operand.layout = {strides_in_order(operand.shape, dimension_order(operand.shape, operand.layout))};
+      output.operand.layout = {
+          strides_in_order(operand.shape, dimension_order(operand.shape, operand.layout))};
       output.dense = allocate(operand.bytes());
     }
     arguments_.outputs.push_back(first);
@@ -115,7 +117,8 @@ Launch Testbed::launch_of(const std::shared_ptr<const Kernel>& kernel) {
 }
 
 void Testbed::poison(const Kernel& kernel) {
-  for (const Output& output : outputs_) device().fill(output.first - guard_bytes, poison_byte, output.span + 2 * guard_bytes);
+  for (const Output& output : outputs_)
+    device().fill(output.first - guard_bytes, poison_byte, output.span + 2 * guard_bytes);
   if (kernel.workspace_bytes() > 0)
     device().fill(arguments_.workspace, poison_byte, kernel.workspace_bytes());
 }
@@ -133,7 +136,8 @@ bool Testbed::collect() {
     device().download(spread.bytes(), first);
     const Shape order = dimension_order(operand.shape, operand.layout);
     const Layout layout{permuted(problem_.outputs[i].layout.strides, order)};
-    const Tensor elements = gather_elements(spread.bytes().data(), {operand.type, permuted(operand.shape, order)}, layout);
+    const Tensor elements =
+        gather_elements(spread.bytes().data(), {operand.type, permuted(operand.shape, order)}, layout);
     device().upload(dense, elements.bytes());
     std::ranges::fill(elements.bytes(), poison_byte);
     scatter_elements(elements, spread.bytes().data(), layout);

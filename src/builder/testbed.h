@@ -31,7 +31,8 @@ class Testbed {
 
   /// Fills the outputs, the guard bytes around them and the workspace with bytes that read as NaN.
   void poison(const Kernel& kernel);
-  /// Whether the bytes around the outputs, and in their gaps, are still poison. It brings `output` up to date.
+  /// Whether the bytes around the outputs, and in their gaps, are still poison. It brings `output` up to
+  /// date.
   bool collect();
 
   /// An output without its gaps, and how it lies there.

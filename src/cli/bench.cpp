@@ -84,19 +84,22 @@ class Bench : public Command {
       launches += context->engine().launch_count();
     }
     if (output.json) {
-      json document{
-          {"device", device_to_json(device)},
-          {"latency_ms",
-           {{"median", latency.median},
-            {"mean", latency.mean},
-            {"p90", latency.p90},
-            {"p99", latency.p99},
-            {"min", latency.min}}},
-          {"runs", times.size() * burst_},
-          {"wall_ms", wall.count()},
-          {"burst", burst_},
-          {"launches", launches},
-          {"memory", {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}, {"live", live}}}};
+      json document{{"device", device_to_json(device)},
+                    {"latency_ms",
+                     {{"median", latency.median},
+                      {"mean", latency.mean},
+                      {"p90", latency.p90},
+                      {"p99", latency.p99},
+                      {"min", latency.min}}},
+                    {"runs", times.size() * burst_},
+                    {"wall_ms", wall.count()},
+                    {"burst", burst_},
+                    {"launches", launches},
+                    {"memory",
+                     {{"weights", memory.weights},
+                      {"arena", memory.arena},
+                      {"total", memory.total()},
+                      {"live", live}}}};
       if (profile_) document["layers"] = profile_json(contexts);
       Output::document(document);
       return Exit::done;

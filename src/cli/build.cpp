@@ -136,8 +136,8 @@ class Build : public Command {
     Builder builder(open_for_route(route), graph, onnx.hash(), options_);
     if (stored_.empty()) {
       require_samples_for(route, builder.device(), samples.has_value());
-      const Plan plan =
-          samples ? verified_plan(builder, route_.route(builder.device()), *samples) : builder.plan(route, logged_progress());
+      const Plan plan = samples ? verified_plan(builder, route_.route(builder.device()), *samples)
+                                : builder.plan(route, logged_progress());
       return {plan, plan};
     }
     const Plan plan = builder.adopt(stored_.front());

@@ -92,11 +92,13 @@ void ModelFlags::declare(Parser& parser) {
   parser.flag("--deterministic", deterministic, "Only tactics that give the same bits on every run");
   parser.add("--timing-cache", timing_cache, "FILE",
              "Keeps the times of tactics from one command to the next");
+  parser.add("--database", database, "FILE",
+             "The heuristic's measurements (default: this device's own, else those that ship)");
   device.declare(parser);
 }
 
 BuildOptions ModelFlags::build_options() const {
-  BuildOptions options{{.deterministic = deterministic}, timing_cache, device.threads};
+  BuildOptions options{{.deterministic = deterministic}, timing_cache, device.threads, database};
   if (!workspace.empty()) options.constraints.workspace = parse_size(workspace, "--workspace");
   return options;
 }

@@ -41,7 +41,7 @@ struct RangeFlags {
 Samples samples_for(const Graph& graph, const std::string& folder);
 
 /// What the commands that compile a model share: the model itself, --data, --shape, --workspace,
-/// --deterministic, --timing-cache, --device and --threads.
+/// --deterministic, --timing-cache, --database, --device and --threads.
 struct ModelFlags {
   std::string model;
   std::string data;
@@ -49,6 +49,7 @@ struct ModelFlags {
   std::string workspace;
   bool deterministic = false;
   std::string timing_cache;
+  std::string database;
   DeviceFlags device;
 
   void declare(Parser& parser);

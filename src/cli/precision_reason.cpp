@@ -64,7 +64,8 @@ PrecisionReason precision_reason(const Plan& plan, const Graph& graph, const Nod
       pin != nullptr && node.precision == asked) {
     return {"pinned", fmt::format("pinned by -precision@{}={}", pin->glob, pin->value)};
   }
-  if (is_8_bit(asked) && !in_8_bits) return {"route", fmt::format("{} is only for convolutions and matmuls", name_of(asked))};
+  if (is_8_bit(asked) && !in_8_bits)
+    return {"route", fmt::format("{} is only for convolutions and matmuls", name_of(asked))};
   if (asked == Precision::fp32 || (passes::is_16_bit(node.precision) && node.precision != asked)) {
     return {"model", "the model's own type"};
   }

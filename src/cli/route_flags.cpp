@@ -51,7 +51,9 @@ void require_samples_for(const Route& route, const DeviceInfo& device, bool has_
   check_precisions(route, device);
   if (has_samples || !needs_samples(route)) return;
   throw UserError("{} needs real samples to be fitted to. Give --data DIR",
-                  asks_for(route, Precision::int8) ? "int8" : asks_for(route, Precision::fp8) ? "fp8" : "-error_budget");
+                  asks_for(route, Precision::int8)  ? "int8"
+                  : asks_for(route, Precision::fp8) ? "fp8"
+                                                    : "-error_budget");
 }
 
 }  // namespace ridgeline::cli

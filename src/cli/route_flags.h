@@ -17,7 +17,8 @@ struct RouteFlags {
   void declare(Parser& parser);
   /// A shorthand that contradicts --route is a UserError.
   Route route() const;
-  /// On a GPU, `--precision int8` or `fp8` also means FP16 for the other layers, unless --route has a fallback.
+  /// On a GPU, `--precision int8` or `fp8` also means FP16 for the other layers, unless --route has a
+  /// fallback.
   Route route(const DeviceInfo& device) const;
 };
 

@@ -89,7 +89,8 @@ Expression TuneFlags::space(const std::optional<Expression>& expression, const D
     for (const auto name : std::views::split(list, ',')) {
       allowed.push_back(parse_precision(std::string_view(name.begin(), name.end()), device));
       if (is_8_bit(allowed.back()) && model.data.empty()) {
-        throw UserError("{} needs real samples to take its scales from. Give --data DIR", name_of(allowed.back()));
+        throw UserError("{} needs real samples to take its scales from. Give --data DIR",
+                        name_of(allowed.back()));
       }
     }
   }

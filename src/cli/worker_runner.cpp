@@ -46,6 +46,7 @@ void WorkerRunner::spawn() {
   for (const std::string& shape : flags.shapes) pass("shape", shape);
   pass("workspace", flags.workspace);
   pass("timing-cache", flags.timing_cache);
+  pass("database", flags.database);
   // A later worker must not fall back to the CPU if the GPU is gone.
   pass("device",
        flags.device.name.empty() && device_ ? std::string(name_of(device_->kind)) : flags.device.name);

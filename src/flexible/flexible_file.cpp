@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "runtime/stored_json.h"
+#include "base/stored_json.h"
 
 namespace ridgeline {
 namespace {

@@ -28,9 +28,10 @@ namespace ridgeline {
 ///     activation(scales * product(x - [input_zero], w) + [bias] + [residual]) * [output_scales] +
 ///     [output_zero]
 ///
-/// Padding adds nothing to the product, which is exact for integers. `input_zero` is one i32, and the three others are f32
-/// and are shaped like the bias. The residual and the output are each a float or 8-bit. An 8-bit output is
-/// rounded to nearest and saturates. All numbers are inputs, so that layers of one shape are one problem.
+/// Padding adds nothing to the product, which is exact for integers. `input_zero` is one i32, and the three
+/// others are f32 and are shaped like the bias. The residual and the output are each a float or 8-bit. An
+/// 8-bit output is rounded to nearest and saturates. All numbers are inputs, so that layers of one shape are
+/// one problem.
 ///
 /// On a GPU, a layer of floats may write levels too: a Conv, MatMul, Attention or Norm that is given
 /// `output_scales` ends in the same way, and its output is 8-bit.
@@ -65,8 +66,8 @@ struct Conv {
   }
 };
 
-// The next two are what the last fusions make, with the channels last. The CPU has them in f32. A GPU has only
-// the first, without its expansion.
+// The next two are what the last fusions make, with the channels last. The CPU has them in f32. A GPU has
+// only the first, without its expansion.
 
 /// `conv`, which is depthwise and has the first four inputs. With [expansion_w] it reads not x but
 /// expansion(conv(x, expansion_w) + [expansion_bias]), a plain 1x1 convolution. With `keep_means`, a second
@@ -127,7 +128,8 @@ struct Attention {
 
   bool operator==(const Attention&) const = default;
   void fields(auto&& field) {
-    field("scale", scale), field("causal", causal), field("zero_masked_rows", zero_masked_rows), field("output", output);
+    field("scale", scale), field("causal", causal), field("zero_masked_rows", zero_masked_rows),
+        field("output", output);
   }
 };
 
@@ -174,7 +176,8 @@ struct Norm {
 
   bool operator==(const Norm&) const = default;
   void fields(auto&& field) {
-    field("kind", kind), field("axis", axis), field("epsilon", epsilon), field("keep_sum", keep_sum), field("output", output), field("keep_floats", keep_floats);
+    field("kind", kind), field("axis", axis), field("epsilon", epsilon), field("keep_sum", keep_sum),
+        field("output", output), field("keep_floats", keep_floats);
   }
 };
 
@@ -355,9 +358,9 @@ struct Expand {
   void fields(auto&& field) { field("shape", shape); }
 };
 
-using Op =
-    std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad, Gather,
-                 Scatter, Top, CumSum, DepthwiseBlock, GatedConv, Recurrent, Reshape, Transpose, Slice, Expand>;
+using Op = std::variant<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad,
+                        Gather, Scatter, Top, CumSum, DepthwiseBlock, GatedConv, Recurrent, Reshape,
+                        Transpose, Slice, Expand>;
 
 std::string_view op_name(const Op& op);
 bool is_view(const Op& op);

@@ -174,7 +174,8 @@ using Results = std::vector<ValueId>;
 
 Results unrolled_layer(Call& c, const Kind& kind, const Layer& layer) {
   const int64_t length = c.shape(layer.x)[0];
-  if (length > most_steps) throw UserError("it has {} steps, but with these attributes takes at most {}", length, most_steps);
+  if (length > most_steps)
+    throw UserError("it has {} steps, but with these attributes takes at most {}", length, most_steps);
   const std::vector<Activate> activations = read_activations(c, kind.activations, layer.directions);
   std::vector<std::vector<ValueId>> parts(1 + kind.states);
   for (int64_t d = 0; d < layer.directions; ++d) {
@@ -191,7 +192,8 @@ Results unrolled_layer(Call& c, const Kind& kind, const Layer& layer) {
       state.push_back(first != no_value ? c.item(first, 0, d)
                                         : c.filled({c.shape(layer.x)[1], layer.width}, 0, c.type(layer.x)));
     }
-    const ValueId projected = c.add(c.matmul(layer.x, matrix(layer.w)), c.item(c.item(layer.biases, 0, d), 0, 0));
+    const ValueId projected =
+        c.add(c.matmul(layer.x, matrix(layer.w)), c.item(c.item(layer.biases, 0, d), 0, 0));
     parts[0].push_back(unrolled(cell, kind.step, projected, layer.reverse || d == 1, state));
     for (int64_t s = 0; s < kind.states; ++s) parts[1 + s].push_back(state[s]);
   }
@@ -204,8 +206,10 @@ Results unrolled_layer(Call& c, const Kind& kind, const Layer& layer) {
 std::optional<Recurrent::Kind> whole_kind(Call& c, const Kind& kind, const Layer& layer) {
   const bool rare = c.find<double>("clip") || c.has_input(7) || (kind.gates == 4 && c.flag("input_forget")) ||
                     (kind.gates == 3 && !c.flag("linear_before_reset"));
-  if (rare || !computes_in_f32(c.type(layer.x)) || c.shape(layer.x)[1] == 0 || layer.width == 0) return std::nullopt;
-  const std::vector<std::string> names = c.find<std::vector<std::string>>("activations").value_or(kind.activations);
+  if (rare || !computes_in_f32(c.type(layer.x)) || c.shape(layer.x)[1] == 0 || layer.width == 0)
+    return std::nullopt;
+  const std::vector<std::string> names =
+      c.find<std::vector<std::string>>("activations").value_or(kind.activations);
   const auto repeats = [&](const std::vector<std::string>& usual) {
     bool same = !names.empty() && names.size() % usual.size() == 0;
     for (size_t i = 0; i < names.size(); ++i) same = same && names[i] == usual[i % usual.size()];
@@ -230,7 +234,8 @@ Results whole_layer(Call& c, const Recurrent& op, const Layer& layer) {
   }
   const ValueId matrix = c.transpose(c.reshape(layer.w, {layer.directions * all, shape[2]}), {1, 0});
   const ValueId bias = c.reshape(c.add(c.item(layer.biases, 1, 0), recalled_bias), {layer.directions * all});
-  inputs[Recurrent::x] = c.reshape(c.add(c.matmul(layer.x, matrix), bias), {shape[0], shape[1], layer.directions, all});
+  inputs[Recurrent::x] =
+      c.reshape(c.add(c.matmul(layer.x, matrix), bias), {shape[0], shape[1], layer.directions, all});
   inputs[Recurrent::w] = layer.r;
   if (c.has_input(4)) inputs[Recurrent::lengths] = c.cast(c.input(4), DType::i32);
   std::ranges::copy(layer.states, inputs.begin() + Recurrent::hidden);
@@ -258,14 +263,19 @@ ValueId recurrent(Call& c, const Kind& kind) {
     layer.states.push_back(c.has_input(5 + s) ? swapped(c.input(5 + s, 3)) : no_value);
 
   const std::optional<Recurrent::Kind> whole = whole_kind(c, kind, layer);
-  const Results results = whole ? whole_layer(c, {*whole, layer.reverse}, layer) : unrolled_layer(c, kind, layer);
+  const Results results =
+      whole ? whole_layer(c, {*whole, layer.reverse}, layer) : unrolled_layer(c, kind, layer);
   for (int64_t s = 1; s <= kind.states; ++s) c.set_output(s, swapped(results[s]));
   return batch_first ? c.moved(results[0], 2, 0) : results[0];
 }
 
 constexpr Converter table[] = {
-    {"GRU", [](Call& c) { return recurrent(c, {Recurrent::Kind::gru, gru_step, 3, 1, {"Sigmoid", "Tanh"}}); }},
-    {"LSTM", [](Call& c) { return recurrent(c, {Recurrent::Kind::lstm, lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}}); }},
+    {"GRU",
+     [](Call& c) { return recurrent(c, {Recurrent::Kind::gru, gru_step, 3, 1, {"Sigmoid", "Tanh"}}); }},
+    {"LSTM",
+     [](Call& c) {
+       return recurrent(c, {Recurrent::Kind::lstm, lstm_step, 4, 2, {"Sigmoid", "Tanh", "Tanh"}});
+     }},
     {"RNN", [](Call& c) { return recurrent(c, {Recurrent::Kind::tanh, rnn_step, 1, 1, {"Tanh"}}); }},
 };
 

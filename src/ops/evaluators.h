@@ -17,8 +17,8 @@ std::vector<Tensor> pointwise(const Pointwise& op, const OptionalTensors& inputs
                               const std::vector<TensorType>& outputs);
 
 // evaluate_products.cpp
-/// The f64 `result` of an Attention or Norm, as the levels that its `output_scales` make of it, if it has any.
-/// `shape` is that of the whole output.
+/// The f64 `result` of an Attention or Norm, as the levels that its `output_scales` make of it, if it has
+/// any. `shape` is that of the whole output.
 Tensor as_levels(const Op& op, DType type, const Tensor& result, const OptionalTensors& inputs,
                  const Shape& shape, Wanted wanted);
 Tensor conv(const Conv& op, const OptionalTensors& inputs, const Shape& shape, Wanted wanted);

@@ -47,8 +47,8 @@ std::vector<TensorType> infer_with_levels(const Op& op, const OptionalTypes& inp
     factors.shape = {std::holds_alternative<Conv>(op) ? shape[1] : shape.back()};
     outputs[0].type = quantised_of(op)->output;
   }
-  require(computes_in_f32(floats.type) && is_8_bit(outputs[0].type), "with output scales, it cannot make {} of {}",
-          name_of(outputs[0].type), name_of(floats.type));
+  require(computes_in_f32(floats.type) && is_8_bit(outputs[0].type),
+          "with output scales, it cannot make {} of {}", name_of(outputs[0].type), name_of(floats.type));
   for (size_t i = first; i < inputs.size(); ++i) {
     require(!inputs[i] || *inputs[i] == factors, "input {} must be f32 {}", i, shape_text(factors.shape));
   }

@@ -33,7 +33,8 @@ class Walk {
     outputs.resize(steps * units_);
 
     const Tensor* lengths = optional_input(inputs, Recurrent::lengths);
-    const auto length = std::clamp<int64_t>(lengths != nullptr ? std::llround(lengths->real_at(row)) : steps, 0, steps);
+    const auto length =
+        std::clamp<int64_t>(lengths != nullptr ? std::llround(lengths->real_at(row)) : steps, 0, steps);
     for (int64_t i = 0; i < length; ++i) {
       const int64_t time = op.reverse || direction == 1 ? length - 1 - i : i;
       step(part(Recurrent::x, ((time * shape[1] + row) * shape[2] + direction) * width, width),
@@ -87,7 +88,8 @@ class Walks {
     const int64_t rows = x[1], directions = x[2], units = x[3] / op_.gates();
     const int64_t unit = index % units, rest = index / units;
     if (output == 0)
-      return walk(rest / directions % rows, rest % directions).outputs[rest / directions / rows * units + unit];
+      return walk(rest / directions % rows, rest % directions)
+          .outputs[rest / directions / rows * units + unit];
     const Walk& last = walk(rest % rows, rest / rows);
     return (output == 1 ? last.hidden : last.cell)[unit];
   }
@@ -110,15 +112,15 @@ std::vector<TensorType> infer_recurrent(const Recurrent& op, const OptionalTypes
           "it takes an input, weights and at most four more");
   const auto& [type, x] = *inputs[Recurrent::x];
   require(x.size() == 4 && x[0] > 0 && (x[2] == 1 || x[2] == 2) && x[3] % op.gates() == 0,
-          "the input has shape {}, but needs steps, a batch, one or two directions and {} gates", shape_text(x),
-          op.gates());
+          "the input has shape {}, but needs steps, a batch, one or two directions and {} gates",
+          shape_text(x), op.gates());
   const int64_t units = x[3] / op.gates();
   const Shape state{x[2], x[1], units};
   const Shape shapes[] = {x, {x[2], x[3], units}, {x[1]}, state, state, {x[2], units}};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
-    require(inputs[i]->shape == shapes[i], "input {} has shape {}, but needs {}", i, shape_text(inputs[i]->shape),
-            shape_text(shapes[i]));
+    require(inputs[i]->shape == shapes[i], "input {} has shape {}, but needs {}", i,
+            shape_text(inputs[i]->shape), shape_text(shapes[i]));
     require(i == Recurrent::lengths ? inputs[i]->type == DType::i32 : computes_in_f32(inputs[i]->type),
             "input {} cannot be {}", i, name_of(inputs[i]->type));
   }
@@ -132,7 +134,8 @@ std::vector<Tensor> recurrent(const Recurrent& op, const OptionalTensors& inputs
   Walks walks(op, inputs);
   std::vector<Tensor> results;
   for (size_t output = 0; output < outputs.size(); ++output) {
-    const std::span<double> values = results.emplace_back(DType::f64, outputs[output].shape).elements<double>();
+    const std::span<double> values =
+        results.emplace_back(DType::f64, outputs[output].shape).elements<double>();
     for (int64_t i = 0; i < std::ssize(values); ++i) values[i] = walks.element(output, i);
   }
   return results;

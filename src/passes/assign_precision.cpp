@@ -33,8 +33,7 @@ std::optional<DType> required_type(const Node& node, size_t index) {
     return index == Norm::scale || index == Norm::bias ? std::optional(DType::f32) : std::nullopt;
   }
   if (!is_matrix_op(node.op)) return std::nullopt;
-  if (is_8_bit(node.precision))
-    return index == Conv::residual ? std::nullopt : std::optional(DType::f32);
+  if (is_8_bit(node.precision)) return index == Conv::residual ? std::nullopt : std::optional(DType::f32);
   const size_t wide =
       std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : size_t{Conv::bias};
   static_assert(size_t{Conv::bias} == size_t{MatMul::bias});

@@ -22,8 +22,8 @@ std::optional<Encoding> encoding_of(const Graph& graph, const Node& node, DType 
   };
   const auto step = scalar(1), zero = scalar(2);
   const bool broadcasts = graph[node.inputs[0]].shape != graph[node.outputs[0]].shape;
-  if (!is_8_bit(levels) || is_float(levels) || broadcasts || !step || !zero || !std::isnormal(static_cast<float>(*step)) ||
-      *step < 0) {
+  if (!is_8_bit(levels) || is_float(levels) || broadcasts || !step || !zero ||
+      !std::isnormal(static_cast<float>(*step)) || *step < 0) {
     return std::nullopt;
   }
   return Encoding{levels, static_cast<float>(*step), static_cast<int>(*zero)};
@@ -88,9 +88,12 @@ class Chooser {
 
     const std::optional<Constant> weights = quantisable_weights(graph_, layer);
     if (!weights)
-      return decline(fmt::format("{} takes only layers with one set of constant weights", name_of(asked.precision)));
+      return decline(
+          fmt::format("{} takes only layers with one set of constant weights", name_of(asked.precision)));
     if (target_.is_gpu() && !suits_tensor_cores(graph_, layer))
-      return decline("the GPU's 8-bit kernels take ungrouped layers of up to two dimensions, with a multiple of 4 inputs");
+      return decline(
+          "the GPU's 8-bit kernels take ungrouped layers of up to two dimensions, with a multiple of 4 "
+          "inputs");
     const WeightMap map(weights->shape(), groups_of(layer));
     const bool fp8 = !is_own && asked.precision == Precision::fp8;
     if (!fp8 && map.depth > deepest_sum) return decline("its sums could overflow 32 bits");

@@ -39,11 +39,12 @@ class BlockFuser {
       if (id == no_value) return true;
       const Value& value = graph_[id];
       const bool is_weight = value.constant && id == node.input(Conv::w) && quantised_of(node.op) != nullptr;
-      return (target_.is_gpu() ? computes_in_f32(value.type) : value.type == DType::f32) && value.bytes() > 0 &&
-             (is_weight || is_channels_last(value.shape, value.layout));
+      return (target_.is_gpu() ? computes_in_f32(value.type) : value.type == DType::f32) &&
+             value.bytes() > 0 && (is_weight || is_channels_last(value.shape, value.layout));
     };
-    return (target_.is_gpu() || node.precision == Precision::fp32) && graph_[node.outputs[0]].shape.size() == 4 &&
-           std::ranges::all_of(node.inputs, suits) && std::ranges::all_of(node.outputs, suits);
+    return (target_.is_gpu() || node.precision == Precision::fp32) &&
+           graph_[node.outputs[0]].shape.size() == 4 && std::ranges::all_of(node.inputs, suits) &&
+           std::ranges::all_of(node.outputs, suits);
   }
 
   const Conv* conv_of(const Node& node) const {

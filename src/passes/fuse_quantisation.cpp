@@ -78,7 +78,8 @@ class Fuser {
     if (conv == nullptr)
       return weights.size() == 2 && is_row_major(x.shape, x.layout) && suits_tensor_cores(graph_, product);
     return is_channels_last(x.shape, x.layout) &&
-           (suits_tensor_cores(graph_, product) || (suits_depthwise_block(*conv, weights) && conv->dilations[1] <= 8));
+           (suits_tensor_cores(graph_, product) ||
+            (suits_depthwise_block(*conv, weights) && conv->dilations[1] <= 8));
   }
 
   /// The shape of the `output_scales` that the node may be given, or nothing. They step along the innermost
@@ -103,7 +104,8 @@ class Fuser {
 
   /// The quantiser's constant `index` for each of the `count` innermost elements, or nothing if it varies
   /// in another way.
-  std::optional<std::vector<double>> along_channels(const Node& quantiser, size_t index, int64_t count) const {
+  std::optional<std::vector<double>> along_channels(const Node& quantiser, size_t index,
+                                                    int64_t count) const {
     const Value& from = graph_[quantiser.inputs[0]];
     const Value& constant = graph_[quantiser.inputs[index]];
     const std::vector<double> values = constant.constant->load().reals();
@@ -117,7 +119,8 @@ class Fuser {
   std::vector<Node> fuse(const Node& quantiser) {
     const ValueId floats = graph_.storage_of(quantiser.inputs[0]);
     Node* producer = producers_[floats];
-    if (producer == nullptr || producer->outputs[0] != floats || !computes_in_f32(graph_[floats].type)) return {};
+    if (producer == nullptr || producer->outputs[0] != floats || !computes_in_f32(graph_[floats].type))
+      return {};
     const std::optional<Shape> shape = scales_shape(*producer);
     auto scales = shape ? along_channels(quantiser, 1, element_count(*shape)) : std::nullopt;
     if (!scales) return {};
@@ -152,7 +155,8 @@ class Fuser {
 
   /// The views between the floats and their quantiser, but of `levels`, and ending in the quantiser's output.
   std::vector<Node> views_of(ValueId levels, const Node& quantiser) {
-    std::vector<Node> views{{Reshape{graph_[quantiser.outputs[0]].shape}, {}, quantiser.outputs, quantiser.sources}};
+    std::vector<Node> views{
+        {Reshape{graph_[quantiser.outputs[0]].shape}, {}, quantiser.outputs, quantiser.sources}};
     for (ValueId id = quantiser.inputs[0]; graph_[id].storage != no_value; id = producers_[id]->inputs[0]) {
       views.push_back(*producers_[id]);
       views.back().outputs = {like(id, graph_[levels].type)};

@@ -43,7 +43,8 @@ class Placer {
       concat->in_place = join_parts(node) || move_parts(node);
     }
     for (Node& node : std::exchange(graph_.nodes, {})) {
-      if (const auto copy = copies_.find(node.outputs[0]); copy != copies_.end()) graph_.nodes.push_back(copy->second);
+      if (const auto copy = copies_.find(node.outputs[0]); copy != copies_.end())
+        graph_.nodes.push_back(copy->second);
       graph_.nodes.push_back(std::move(node));
     }
   }
@@ -88,7 +89,8 @@ class Placer {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];
       if (input == no_value) continue;
-      suits &= i == Conv::x || i == Conv::residual ? is_aligned(input, graph_[input].offset) : graph_[input].constant.has_value();
+      suits &= i == Conv::x || i == Conv::residual ? is_aligned(input, graph_[input].offset)
+                                                   : graph_[input].constant.has_value();
     }
     return suits;
   }
@@ -125,7 +127,8 @@ class Placer {
       return part.storage == place.storage && part.offset == place.offset && part.layout == place.layout &&
              !is_view(uses_[id].writer->op);
     };
-    if (!std::ranges::equal(concat.inputs, places, is_there) || !can_move(concat.outputs[0], places[0], concat))
+    if (!std::ranges::equal(concat.inputs, places, is_there) ||
+        !can_move(concat.outputs[0], places[0], concat))
       return false;
     move(concat.outputs[0], places[0]);
     return true;
@@ -144,10 +147,16 @@ class Placer {
       ValueId& part = concat.inputs[copied[0]];
       const Value from = graph_[part];
       const Layout& layout = places[copied[0]].layout;
-      if (places.size() == 1 || from.bytes() == 0 || !(target_.is_gpu() || is_dense(from.shape, layout))) return false;
+      if (places.size() == 1 || from.bytes() == 0 || !(target_.is_gpu() || is_dense(from.shape, layout)))
+        return false;
       const ValueId copy = graph_.add_value({graph_[whole].type, from.shape});
       uses_.emplace_back();
-      copies_[whole] = {Pointwise::copy(from.type), {std::exchange(part, copy)}, {copy}, concat.sources, "", concat.precision};
+      copies_[whole] = {Pointwise::copy(from.type),
+                        {std::exchange(part, copy)},
+                        {copy},
+                        concat.sources,
+                        "",
+                        concat.precision};
     }
     for (size_t i = 0; i < places.size(); ++i) move(concat.inputs[i], places[i]);
     return true;

@@ -132,8 +132,8 @@ const QuantisedWeights& quantise_weights(const Constant& weights, const WeightOp
   };
   static std::map<Hash, Entry> known;
   const bool integers = options.type == DType::i8;
-  const Hash form =
-      hash_of(fmt::format("{} {} {} {}", integers ? "levels" : "f8", options.groups, options.bits, options.per_channel));
+  const Hash form = hash_of(fmt::format("{} {} {} {}", integers ? "levels" : "f8", options.groups,
+                                        options.bits, options.per_channel));
   const Hash levels_id = combine(combine(weights.id(), form), hash_of_floats(options.factors));
   const Hash key = combine(levels_id, hash_of_floats(options.means));
   std::unique_lock lock(mutex);

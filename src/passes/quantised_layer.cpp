@@ -51,7 +51,8 @@ bool has_padding(const Node& layer) {
 bool suits_tensor_cores(const Graph& graph, const Node& layer) {
   const Shape& x = graph[layer.inputs[Conv::x]].shape;
   const ValueId residual = layer.input(Conv::residual);
-  return groups_of(layer) <= 1 && (groups_of(layer) == 0 || x.size() <= 4) && x[channel_axis(layer, x)] % 4 == 0 &&
+  return groups_of(layer) <= 1 && (groups_of(layer) == 0 || x.size() <= 4) &&
+         x[channel_axis(layer, x)] % 4 == 0 &&
          (residual == no_value || graph[residual].shape == graph[layer.outputs[0]].shape);
 }
 

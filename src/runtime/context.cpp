@@ -22,15 +22,16 @@ Context::Context(std::shared_ptr<const Engine> engine) : engine_(std::move(engin
   replay_ = device.record(launches());
 }
 
-std::byte* Context::address_of(ValueId id) const {
+std::byte* Context::address_of(ValueId id, const Moved& moved) const {
   const Graph& graph = engine_->graph();
   const ValueId storage = graph.storage_of(id);
   std::byte* first = graph[storage].constant ? engine_->viewed_constant(storage).memory.get()
                                              : base_ + engine_->schedule().offsets[storage];
+  if (const auto found = moved.find(storage); found != moved.end()) first = found->second;
   return first + graph[id].offset * static_cast<int64_t>(size_of(graph[id].type));
 }
 
-std::vector<Launch> Context::launches() const {
+std::vector<Launch> Context::launches(const Moved& moved) const {
   std::vector<Launch> launches;
   for (const Schedule::Step& step : engine_->schedule().steps) {
     const Engine::Layer& layer = engine_->layers()[step.layer];
@@ -38,9 +39,10 @@ std::vector<Launch> Context::launches() const {
     Arguments arguments{.backwards = step.backwards};
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const bool in_arena = node.inputs[i] != no_value && !layer.weights[i].memory;
-      arguments.inputs.push_back(in_arena ? address_of(node.inputs[i]) : layer.weights[i].memory.get());
+      arguments.inputs.push_back(in_arena ? address_of(node.inputs[i], moved)
+                                          : layer.weights[i].memory.get());
     }
-    for (const ValueId id : node.outputs) arguments.outputs.push_back(address_of(id));
+    for (const ValueId id : node.outputs) arguments.outputs.push_back(address_of(id, moved));
     if (layer.kernel->workspace_bytes() > 0) arguments.workspace = base_ + step.workspace;
     launches.push_back({layer.kernel, std::move(arguments), step.stream, step.after});
   }

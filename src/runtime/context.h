@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -30,10 +31,12 @@ class Context {
   /// device can tell, as a CPU can, and otherwise alone.
   std::vector<double> profile();
 
+  /// Memory outside the arena for some of the values that own theirs.
+  using Moved = std::map<ValueId, std::byte*>;
   /// Where a value lies on the device. Its memory may serve another once its last reader has run.
-  std::byte* address_of(ValueId id) const;
+  std::byte* address_of(ValueId id, const Moved& moved = {}) const;
   /// One for each step of the schedule.
-  std::vector<Launch> launches() const;
+  std::vector<Launch> launches(const Moved& moved = {}) const;
 
  private:
   /// Calls `visit` with each layer's index and a launch that may be repeated, in the schedule's order and

@@ -7,21 +7,15 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/folders.h"
 #include "base/log.h"
 
 namespace ridgeline {
 namespace {
 
-std::filesystem::path module_path(DeviceKind kind) {
-  Dl_info self{};
-  ::dladdr(reinterpret_cast<const void*>(&module_path), &self);
-  return std::filesystem::path(self.dli_fname)
-      .replace_filename(fmt::format("libridgeline_{}.so", name_of(kind)));
-}
-
 /// A module is never closed: the libraries below it keep threads and exit handlers.
 std::shared_ptr<Device> open_kind(DeviceKind kind, const DeviceOptions& options) {
-  const std::filesystem::path path = module_path(kind);
+  const std::filesystem::path path = library_folder() / fmt::format("libridgeline_{}.so", name_of(kind));
   const bool cuda = kind == DeviceKind::cuda;
   if (!std::filesystem::exists(path)) {
     throw UserError("this installation has no {} back end ('{}' is missing). {}", name_of(kind),

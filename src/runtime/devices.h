@@ -1,11 +1,11 @@
 #pragma once
 
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/device_json.h"
 #include "tactics/device.h"
 
 namespace ridgeline {
@@ -27,9 +27,5 @@ std::string device_text(const DeviceInfo& device);
 
 /// In words, each way in which `here` is not the device that something was `made` on.
 std::vector<std::string> device_differences(const DeviceInfo& made, const DeviceInfo& here);
-
-nlohmann::json device_to_json(const DeviceInfo& device);
-/// Throws std::exception if `json` is no device.
-DeviceInfo device_from_json(const nlohmann::json& json);
 
 }  // namespace ridgeline

@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/stored_json.h"
 #include "ir/op_json.h"
-#include "runtime/stored_json.h"
 #include "runtime/validate.h"
 
 namespace ridgeline {

@@ -3,15 +3,48 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "heuristic/ranker.h"
 #include "runtime/schedule.h"
 
 namespace ridgeline {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+/// A GPU's knobs narrow what is offered, but the CPU's only reorder it, which a database would undo. This is
+/// the tactic that the providers put first, if it is the route that makes them.
+std::optional<Tactic> steered_choice(Runtime& runtime, const Query& query, Depth depth,
+                                     const std::vector<Offer>& offers) {
+  const auto steers = [&](const Route::Setting& setting) {
+    return setting.knob->devices == Knob::Devices::cpu && setting.knob->stage != Knob::Stage::fusion &&
+           query.knobs.get(*setting.knob) != setting.knob->default_value;
+  };
+  const DeviceInfo& device = runtime.device().info();
+  if (device.kind != DeviceKind::cpu || std::ranges::none_of(query.knobs.route.settings(), steers))
+    return std::nullopt;
+  const Route plain;
+  std::vector<Offer> usual;
+  for (const std::unique_ptr<Provider>& provider : runtime.device().providers())
+    usual.push_back(admissible_offer(*provider, {query.problem, {plain}, query.constraints}, depth));
+  const Traits traits(query.problem, device);
+  Tactic first = rank_by_model(offers, traits).at(0).candidate.tactic;
+  return first != rank_by_model(std::move(usual), traits).at(0).candidate.tactic
+             ? std::optional(std::move(first))
+             : std::nullopt;
+}
+
+}  // namespace
 
 Offer admissible_offer(const Provider& provider, const Query& query, Depth depth) {
   Offer offer;
@@ -25,6 +58,28 @@ Offer admissible_offer(const Provider& provider, const Query& query, Depth depth
     if (offer.candidates.empty()) offer.reason = "none of its tactics is deterministic";
   }
   return offer;
+}
+
+Ranking rank_query(Runtime& runtime, const Query& query, Depth depth) {
+  const Ranker& ranker = runtime.ranker();
+  const Clock::time_point start = Clock::now();
+  Ranking ranking;
+  std::vector<Offer> offers;
+  for (const std::unique_ptr<Provider>& provider : runtime.device().providers()) {
+    const Clock::time_point asked = Clock::now();
+    Offer& offer = offers.emplace_back(admissible_offer(*provider, query, depth));
+    if (provider->is_library()) ranking.library_ms += milliseconds_since(asked);
+    if (offer.candidates.empty())
+      ranking.refusals.push_back({std::string(provider->name()), std::move(offer.reason)});
+  }
+  const std::optional<Tactic> steered = steered_choice(runtime, query, depth, offers);
+  ranking.tactics = ranker.rank(query.problem, std::move(offers));
+  if (steered)
+    std::ranges::stable_partition(ranking.tactics,
+                                  [&](const Ranked& one) { return one.candidate.tactic == *steered; });
+  ranking.steered = steered.has_value();
+  ranking.own_ms = milliseconds_since(start) - ranking.library_ms;
+  return ranking;
 }
 
 std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query, const Tactic& tactic,
@@ -42,39 +97,16 @@ std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query
 std::optional<Choice> first_usable(Runtime& runtime, const Query& query, Depth depth,
                                    const std::function<bool(const Tactic&)>& allowed,
                                    std::vector<std::string>& failures) {
-  const auto first_of = [&](const Offer& offer) -> std::optional<Choice> {
-    for (const Candidate& candidate : offer.candidates) {
-      if (allowed && !allowed(candidate.tactic)) continue;
-      std::string failure;
-      if (auto kernel = usable_kernel(runtime, query, candidate.tactic, failure)) {
-        return Choice{candidate.tactic, std::move(kernel)};
-      }
-      log::detail(failures.emplace_back(fmt::format("{}: {}", candidate.tactic.id(), failure)));
-    }
-    return std::nullopt;
-  };
-  std::vector<Offer> last_resorts;
-  Offer predicted;
-  const auto best_predicted = [&] {
-    std::ranges::stable_sort(predicted.candidates, {}, &Candidate::predicted_ms);
-    return first_of(std::exchange(predicted, {}));
-  };
-  for (const std::unique_ptr<Provider>& provider : runtime.device().providers()) {
-    Offer offer = admissible_offer(*provider, query, depth);
-    if (offer.candidates.empty()) {
-      failures.push_back(fmt::format("{}: {}", provider->name(), offer.reason));
-    } else if (offer.last_resort) {
-      last_resorts.push_back(std::move(offer));
-    } else if (offer.candidates[0].predicted_ms > 0) {
-      std::ranges::move(offer.candidates, std::back_inserter(predicted.candidates));
-    } else {
-      if (std::optional<Choice> choice = best_predicted()) return choice;
-      if (std::optional<Choice> choice = first_of(offer)) return choice;
-    }
-  }
-  if (std::optional<Choice> choice = best_predicted()) return choice;
-  for (const Offer& offer : last_resorts) {
-    if (std::optional<Choice> choice = first_of(offer)) return choice;
+  const Ranking ranking = rank_query(runtime, query, depth);
+  for (const auto& [provider, reason] : ranking.refusals)
+    failures.push_back(fmt::format("{}: {}", provider, reason));
+  for (const Ranked& ranked : ranking.tactics) {
+    const Tactic& tactic = ranked.candidate.tactic;
+    if (allowed && !allowed(tactic)) continue;
+    std::string failure;
+    if (auto kernel = usable_kernel(runtime, query, tactic, failure))
+      return Choice{tactic, std::move(kernel)};
+    log::detail(failures.emplace_back(fmt::format("{}: {}", tactic.id(), failure)));
   }
   return std::nullopt;
 }

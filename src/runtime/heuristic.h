@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "heuristic/analytic.h"
 #include "runtime/plan.h"
 #include "runtime/runtime.h"
 
@@ -26,12 +27,30 @@ struct Query {
 /// The provider's offer, less the candidates that the constraints rule out. If it throws Error, it declines.
 Offer admissible_offer(const Provider& provider, const Query& query, Depth depth);
 
+/// What all providers have for a query.
+struct Ranking {
+  struct Refusal {
+    std::string provider;
+    std::string reason;
+  };
+
+  /// The likely fastest first.
+  std::vector<Ranked> tactics;
+  std::vector<Refusal> refusals;
+  /// Whether the first has its place because a knob asks for it.
+  bool steered = false;
+  /// How long the libraries took to answer, and all the rest.
+  double library_ms = 0, own_ms = 0;
+};
+/// It compiles and runs nothing.
+Ranking rank_query(Runtime& runtime, const Query& query, Depth depth);
+
 /// The tactic's kernel if it compiles and fits the workspace limit. Else null, and `failure` says why.
 std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query, const Tactic& tactic,
                                             std::string& failure);
 
-/// The first usable candidate of the first provider that has one, with last resorts after all the others.
-/// Candidates that `allowed` refuses are passed over. If there is none, `failures` says why for each.
+/// The first usable candidate of the ranking. Those that `allowed` refuses are passed over. If there is none,
+/// `failures` says why for each.
 std::optional<Choice> first_usable(Runtime& runtime, const Query& query, Depth depth,
                                    const std::function<bool(const Tactic&)>& allowed,
                                    std::vector<std::string>& failures);

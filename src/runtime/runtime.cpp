@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include "base/parallel.h"
+#include "heuristic/ranker.h"
 
 namespace ridgeline {
 namespace {
@@ -16,11 +17,20 @@ int64_t idle_weight_bytes(const Device& device) {
 
 }  // namespace
 
-Runtime::Runtime(std::shared_ptr<Device> device, int threads)
+Runtime::Runtime(std::shared_ptr<Device> device, int threads, const std::filesystem::path& database)
     : device_(std::move(device)),
       threads_(threads > 0 ? threads : available_threads()),
       kernels_(*device_, idle_kernels),
-      weights_(*device_, threads_, idle_weight_bytes(*device_)) {}
+      weights_(*device_, threads_, idle_weight_bytes(*device_)) {
+  if (!database.empty()) ranker_ = std::make_shared<Ranker>(Ranker::open(device_->info(), database));
+}
+
+const Ranker& Runtime::ranker() {
+  std::call_once(ranker_opened_, [this] {
+    if (!ranker_) ranker_ = std::make_shared<Ranker>(Ranker::open(device_->info()));
+  });
+  return *ranker_;
+}
 
 void Runtime::trim() {
   kernels_.trim();

@@ -1,23 +1,31 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
+#include <mutex>
 
 #include "runtime/kernel_cache.h"
 #include "runtime/weight_store.h"
 
 namespace ridgeline {
 
+class Ranker;
+
 /// An open device, with the kernels and weights that all engines on it share. What no engine uses is kept
 /// for the next one, within a bound. One thread at a time uses a runtime and all that is made from it.
 class Runtime {
  public:
-  /// `threads` compile kernels and pack weights. 0 means every processor available.
-  explicit Runtime(std::shared_ptr<Device> device, int threads = 0);
+  /// `threads` compile kernels and pack weights. 0 means every processor available. `database` is as
+  /// `Ranker::open` takes it.
+  explicit Runtime(std::shared_ptr<Device> device, int threads = 0,
+                   const std::filesystem::path& database = {});
 
   Device& device() const { return *device_; }
   int threads() const { return threads_; }
   KernelCache& kernels() { return kernels_; }
   WeightStore& weights() { return weights_; }
+  /// Any thread may ask. Unless a database was named, the first to ask opens it.
+  const Ranker& ranker();
 
   /// Brings what is idle back within its bounds.
   void trim();
@@ -27,6 +35,8 @@ class Runtime {
   int threads_;
   KernelCache kernels_;
   WeightStore weights_;
+  std::once_flag ranker_opened_;
+  std::shared_ptr<const Ranker> ranker_;
 };
 
 }  // namespace ridgeline

@@ -60,7 +60,8 @@ class ArenaPlanner {
         if (const int64_t overwritten = overwritable_input(node, step); overwritten >= 0) {
           buffer_of_[id] = overwritten;
         } else {
-          buffer_of_[id] = written(buffer_of_[id] >= 0 ? buffer_of_[id] : add_buffer(graph_[id].bytes()), step);
+          buffer_of_[id] =
+              written(buffer_of_[id] >= 0 ? buffer_of_[id] : add_buffer(graph_[id].bytes()), step);
         }
         Buffer& buffer = buffers_[buffer_of_[id]];
         std::ranges::transform(buffer.last_uses, last_reads[id], buffer.last_uses.begin(), std::ranges::max);
@@ -90,8 +91,7 @@ class ArenaPlanner {
   /// The buffer that the node's output may take over, or -1.
   int64_t overwritable_input(const Node& node, size_t step) const {
     if (!std::holds_alternative<Pointwise>(node.op) || node.outputs.size() != 1 ||
-        graph_[node.outputs[0]].storage != no_value ||
-        !route_.on(knobs::in_place, node.sources)) {
+        graph_[node.outputs[0]].storage != no_value || !route_.on(knobs::in_place, node.sources)) {
       return -1;
     }
     const Value& output = graph_[node.outputs[0]];
@@ -249,7 +249,8 @@ int64_t peak_live_bytes(const Graph& graph, const Schedule& schedule) {
     std::ranges::for_each(node.outputs, need);
     peak = std::max(peak, bytes);
     for (const ValueId id : node.outputs) {
-      if (const ValueId storage = graph.storage_of(id); --writers[storage] == 0) bytes -= graph[storage].bytes();
+      if (const ValueId storage = graph.storage_of(id); --writers[storage] == 0)
+        bytes -= graph[storage].bytes();
     }
   }
   return peak;

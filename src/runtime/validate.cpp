@@ -37,8 +37,8 @@ void validate_node(const Graph& graph, const Node& node, std::vector<bool>& writ
   require(!node.sources.empty(), node.name, "comes from no ONNX node");
   std::vector<std::optional<TensorType>> inputs;
   for (const ValueId id : node.inputs) {
-    require(id == no_value || (in_range(graph, id) && written[id]),
-            node.name, "reads a value that is not yet written");
+    require(id == no_value || (in_range(graph, id) && written[id]), node.name,
+            "reads a value that is not yet written");
     inputs.push_back(id == no_value ? std::nullopt : std::optional<TensorType>(graph[id]));
   }
   const std::vector<TensorType> outputs = infer_outputs(node.op, inputs);
@@ -49,7 +49,8 @@ void validate_node(const Graph& graph, const Node& node, std::vector<bool>& writ
     require(in_range(graph, id) && !written[id], node.name, "writes a value twice");
     require(graph[id].shape == outputs[i].shape, node.name, "has an output of the wrong shape");
     const ValueId storage = graph.storage_of(id);
-    require(is_view(node.op) ? storage == graph.storage_of(node.inputs[0]) || graph[id].bytes() == 0 : !written[storage],
+    require(is_view(node.op) ? storage == graph.storage_of(node.inputs[0]) || graph[id].bytes() == 0
+                             : !written[storage],
             node.name, "has an output in the wrong memory");
     written[id] = true;
   }

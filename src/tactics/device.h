@@ -47,15 +47,15 @@ struct Difference {
   int64_t worst = 0;
 };
 
-/// One back end, opened on one device. It outlives all that it makes. Several threads may use it at once, but for
-/// `compare`, and each Replay serves one at a time.
+/// One back end, opened on one device. It outlives all that it makes. Several threads may use it at once, but
+/// for `compare`, and each Replay serves one at a time.
 class Device {
  public:
   virtual ~Device() = default;
 
   virtual const DeviceInfo& info() const = 0;
-  /// The heuristic takes the first candidate of the first that offers one. Neighbours that predict their times
-  /// count as one provider. The last takes every problem.
+  /// The heuristic takes the first candidate of the first that offers one. Neighbours that predict their
+  /// times count as one provider. The last takes every problem.
   virtual std::span<const std::unique_ptr<Provider>> providers() const = 0;
 
   /// On a 256-byte boundary. Throws std::bad_alloc if the device is full.
@@ -72,7 +72,9 @@ class Device {
 
   /// These queue work, in order, and do not wait. A copy may have either end on the host.
   virtual void queue(const std::vector<Launch>& launches, Stream /*stream*/) { record(launches)->run(); }
-  virtual void queue_copy(void* to, const void* from, size_t bytes, Stream /*stream*/) { copy(to, from, bytes); }
+  virtual void queue_copy(void* to, const void* from, size_t bytes, Stream /*stream*/) {
+    copy(to, from, bytes);
+  }
   virtual void wait(Stream /*stream*/) {}
 };
 

@@ -16,18 +16,19 @@ double products_of(const Problem& problem) {
   const Operand& output = problem.outputs[0];
   const auto convolution = [&] { return count_of(output) * filter_size(problem.input(Conv::w)); };
   return std::visit(
-      Overloaded{[&](const Conv&) { return convolution(); }, [&](const GatedConv&) { return convolution(); },
-                 [&](const DepthwiseBlock&) {
-                   const bool expands = problem.input(DepthwiseBlock::expansion_w) != nullptr;
-                   return convolution() + (expands ? count_of(*problem.input(0)) * output.shape[1] : 0);
-                 },
-                 [&](const MatMul&) { return count_of(output) * problem.input(MatMul::a)->shape.back(); },
-                 [&](const Recurrent&) { return count_of(*problem.input(Recurrent::x)) * output.shape.back(); },
-                 [&](const Attention&) {
-                   return (count_of(*problem.input(Attention::q)) + count_of(output)) *
-                          problem.input(Attention::k)->shape[2];
-                 },
-                 [](const auto&) { return 0.0; }},
+      Overloaded{
+          [&](const Conv&) { return convolution(); }, [&](const GatedConv&) { return convolution(); },
+          [&](const DepthwiseBlock&) {
+            const bool expands = problem.input(DepthwiseBlock::expansion_w) != nullptr;
+            return convolution() + (expands ? count_of(*problem.input(0)) * output.shape[1] : 0);
+          },
+          [&](const MatMul&) { return count_of(output) * problem.input(MatMul::a)->shape.back(); },
+          [&](const Recurrent&) { return count_of(*problem.input(Recurrent::x)) * output.shape.back(); },
+          [&](const Attention&) {
+            return (count_of(*problem.input(Attention::q)) + count_of(output)) *
+                   problem.input(Attention::k)->shape[2];
+          },
+          [](const auto&) { return 0.0; }},
       problem.op);
 }
 

@@ -69,9 +69,8 @@ class AutoSearch {
     const std::vector<Route> close = try_precisions();
     select("measure", measure_share);
     // Measured tactics may reverse the order of 8 bits and floats, which decides most of what follows.
-    const auto rival = std::ranges::find_if(close, [&](const Route& route) {
-      return asks_for_8_bits(route) != asks_for_8_bits(best());
-    });
+    const auto rival = std::ranges::find_if(
+        close, [&](const Route& route) { return asks_for_8_bits(route) != asks_for_8_bits(best()); });
     if (rival != close.end() && offers(select_, "measure"))
       explorer_.attempt(changed(*rival, {select_, "measure"}), measure_share);
     sweep(choices_, 0);
@@ -79,7 +78,8 @@ class AutoSearch {
     select("exhaustive", exhaustive_share);
     if (!settled) climb(0);
     for (const Route& route : close) {
-      if (best().get(knobs::error_budget) == "off") explorer_.attempt(at_precision_of(route, best()), measure_share);
+      if (best().get(knobs::error_budget) == "off")
+        explorer_.attempt(at_precision_of(route, best()), measure_share);
     }
     guess();
     if (combination_count(space_) <= small_space) {
@@ -96,7 +96,8 @@ class AutoSearch {
   Route at_precision_of(const Route& model, const Route& route) const {
     const Route result = changed(route, {precision_, std::string(model.get(knobs::precision))});
     const std::string fallback(model.get(knobs::fallback));
-    return asks_for_8_bits(model) && offers(fallback_, fallback) ? changed(result, {fallback_, fallback}) : result;
+    return asks_for_8_bits(model) && offers(fallback_, fallback) ? changed(result, {fallback_, fallback})
+                                                                 : result;
   }
 
   /// Returns the routes that came close to the best, the fastest first.
@@ -107,7 +108,8 @@ class AutoSearch {
       if (!offers(precision_, name)) continue;
       const Change change{precision_, name};
       Route route = changed(first_, change);
-      if (fp16_holds && asks_for_8_bits(route) && offers(fallback_, "fp16")) route = changed(route, {fallback_, "fp16"});
+      if (fp16_holds && asks_for_8_bits(route) && offers(fallback_, "fp16"))
+        route = changed(route, {fallback_, "fp16"});
       const Trial* trial = explorer_.attempt(route, knob_share);
       if (trial == nullptr || !trial->measured()) continue;
       results.emplace_back(change, trial);
@@ -120,7 +122,9 @@ class AutoSearch {
       }
     }
     mix_precisions(space_, explorer_, widest_first);
-    const auto ratio = [&](const Trial* trial) { return explorer_.compare(*trial, explorer_.incumbent()).ratio; };
+    const auto ratio = [&](const Trial* trial) {
+      return explorer_.compare(*trial, explorer_.incumbent()).ratio;
+    };
     std::ranges::stable_sort(widest_first, {}, ratio);
     std::vector<Route> close;
     for (const Trial* trial : widest_first) {

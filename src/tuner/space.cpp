@@ -20,7 +20,8 @@ bool is_of_8_bits(const Knob& knob) {
 }
 
 void drop_8_bits(Axis& axis) {
-  for (const Precision precision : {Precision::int8, Precision::fp8}) std::erase(axis.values, name_of(precision));
+  for (const Precision precision : {Precision::int8, Precision::fp8})
+    std::erase(axis.values, name_of(precision));
 }
 
 Axis precision_axis(const std::vector<Precision>& precisions) {
@@ -91,7 +92,8 @@ Expression without_8_bits(Expression space) {
     if (axis.knob != &knobs::precision) continue;
     const std::string first = axis.values[0];
     drop_8_bits(axis);
-    if (axis.values.empty()) throw UserError("{} needs real samples to take its scales from. Give --data DIR", first);
+    if (axis.values.empty())
+      throw UserError("{} needs real samples to take its scales from. Give --data DIR", first);
   }
   return space;
 }

@@ -109,7 +109,9 @@ TEST(Parallel, PassesOnAnException) {
 }
 
 TEST(Float8, RoundsToTheNearestWithTiesToEvenAndSaturates) {
-  const auto of_bits = [](int bits) { return static_cast<float>(std::bit_cast<Float8>(static_cast<uint8_t>(bits))); };
+  const auto of_bits = [](int bits) {
+    return static_cast<float>(std::bit_cast<Float8>(static_cast<uint8_t>(bits)));
+  };
   EXPECT_EQ(of_bits(1), 0x1p-9F);
   EXPECT_EQ(of_bits(0x38), 1);
   EXPECT_EQ(of_bits(0xfe), -448);

@@ -167,7 +167,9 @@ def test_bench_times_the_engine_and_each_layer(ridgeline, build, net):
     # One ceiling holds for all that memory bounds, so their floors are in proportion to their bytes.
     rates = [layer["bytes"] / layer["floor_ms"] for layer in layers if layer["bound"] == "memory"]
     assert min(rates) == pytest.approx(max(rates))
-    assert all(layer["bytes"] / layer["floor_ms"] < rates[0] for layer in layers if layer["bound"] != "memory")
+    assert all(
+        layer["bytes"] / layer["floor_ms"] < rates[0] for layer in layers if layer["bound"] != "memory"
+    )
     assert "stem" in ridgeline("bench", engine, "--seconds", 0, "--profile").stdout
 
 

@@ -271,6 +271,8 @@ def test_a_model_with_qdq_nodes_keeps_its_own_scales(ridgeline, device, activati
         if has_vnni:
             # A GPU computes the convolutions here on floats, as they pad levels whose zero is not 0.
             layers = net.products(ridgeline)
-            assert {layers[name]["precision"] for name in (layers if device == "cpu" else ["head"])} == {precision}
+            assert {layers[name]["precision"] for name in (layers if device == "cpu" else ["head"])} == {
+                precision
+            }
         if has_vnni or "int8" not in route:
             assert net.loss(ridgeline) < one_level_in_ten

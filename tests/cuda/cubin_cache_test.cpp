@@ -35,7 +35,8 @@ TEST(CubinCache, CompilesAgainWhatIsDamagedOrAnothers) {
   const std::string cubin = cache.get(kernel_storing(1), 90);
   const fs::path file = files_in(folder / "kernels").at(0);
   const std::string whole = read_file(file);
-  for (const std::string& damaged : {std::string(), whole.substr(0, 200), whole + "x", read_file(files_in(folder / "other").at(0))}) {
+  for (const std::string& damaged :
+       {std::string(), whole.substr(0, 200), whole + "x", read_file(files_in(folder / "other").at(0))}) {
     write_file(file, damaged);
     EXPECT_EQ(cache.get(kernel_storing(1), 90), cubin);
     EXPECT_EQ(read_file(file), whole);

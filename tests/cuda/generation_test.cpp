@@ -15,8 +15,9 @@
 namespace ridgeline::cuda {
 namespace {
 
-const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &tma_generator, &wgmma_generator, &mma_generator,
-                                       &flash_generator, &generic_generator};
+const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &tma_generator,
+                                       &wgmma_generator,     &mma_generator,    &flash_generator,
+                                       &generic_generator};
 const Route default_route;
 const Target ampere{.capability = 86, .multiprocessors = 82, .shared_bytes = 99 * 1024};
 
@@ -43,7 +44,9 @@ void expect_to_compile(const std::vector<Problem>& problems, const Target& targe
   });
 }
 
-TEST(Generation, EveryCaseCompilesForHopper) { expect_to_compile(problems_in({Precision::fp16, Precision::int8, Precision::fp8}), Target{}); }
+TEST(Generation, EveryCaseCompilesForHopper) {
+  expect_to_compile(problems_in({Precision::fp16, Precision::int8, Precision::fp8}), Target{});
+}
 
 TEST(Generation, EveryKindOfKernelCompilesForAmpere) {
   std::vector<Problem> problems = problems_in({Precision::fp32, Precision::bf16, Precision::int8});
@@ -83,12 +86,13 @@ TEST(Generation, TheCasesReachEveryFormOfThePersistentKernel) {
         const Route route = Route().with(knobs::tma_tile, rows);
         for (const auto& candidate : tma_generator.offer(problem, {route}, {}).candidates) {
           const Tactic& tactic = candidate.tactic;
-          forms.insert({tactic.get("m"), tactic.get("teams"), tactic.get("pair")});
-          EXPECT_LE(tma_generator.generate(problem, tactic, {}).stages[0].shared_bytes, Target().shared_bytes);
+          forms.insert({tactic.get("m"), tactic.get("teams")});
+          EXPECT_LE(tma_generator.generate(problem, tactic, {}).stages[0].shared_bytes,
+                    Target().shared_bytes);
         }
       }
     }
-    EXPECT_EQ(forms.size(), 3 * 2 * 2) << name_of(precision);
+    EXPECT_EQ(forms.size(), 3 * 2) << name_of(precision);
   }
 }
 

@@ -59,7 +59,6 @@ std::vector<Case> generated_cases() {
           {&knobs::tma_columns, "64", linear},
           {&knobs::tma_tile, "64", linear},
           {&knobs::tma_teams, "2", linear},
-          {&knobs::tma_pairs, "off", linear},
           {&knobs::tma_stages, "3", linear},
           {&knobs::weight_prefetch, "off", linear},
           {&knobs::row_threads, "512", layer(Norm{.axis = 1}, {tensor({4096, 768})})},
@@ -83,7 +82,8 @@ std::vector<Case> library_cases() {
 /// The source of the kernels that the heuristic picks.
 std::string generated_source(const Problem& problem, const Route& route) {
   for (const Generator* generator :
-       {&depthwise_generator, &skinny_generator, &tma_generator, &wgmma_generator, &mma_generator, &flash_generator, &generic_generator}) {
+       {&depthwise_generator, &skinny_generator, &tma_generator, &wgmma_generator, &mma_generator,
+        &flash_generator, &generic_generator}) {
     const Offer offer = generator->offer(problem, {route}, {});
     if (offer.candidates.empty()) continue;
     std::string source;

@@ -29,7 +29,8 @@ TEST(Npy, RoundTripsEveryTypeAndRank) {
       const Tensor tensor = Tensor::of_reals(static_cast<DType>(i), shape, values);
       write_npy(folder / "t.npy", tensor);
       const Tensor read = parse_npy(read_file(folder / "t.npy"), "t.npy");
-      EXPECT_EQ(read.type(), tensor.type() == DType::bf16 || tensor.type() == DType::f8 ? DType::f32 : tensor.type());
+      EXPECT_EQ(read.type(),
+                tensor.type() == DType::bf16 || tensor.type() == DType::f8 ? DType::f32 : tensor.type());
       EXPECT_EQ(read.shape(), shape);
       EXPECT_EQ(read.reals(), tensor.reals());
     }

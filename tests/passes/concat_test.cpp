@@ -43,7 +43,8 @@ TEST(Concat, ThoseOfADenseBlockAllLieInTheLast) {
     for (int i = 0; i < 3; ++i) parts.push_back(conv(i == 0 ? parts[0] : concat(1, parts), 8));
     return conv(concat(1, parts), 8);
   };
-  EXPECT_EQ(layers(image, dense, fp16, hopper()), "copy conv+bias conv+bias conv+bias conv+bias conv+bias copy");
+  EXPECT_EQ(layers(image, dense, fp16, hopper()),
+            "copy conv+bias conv+bias conv+bias conv+bias conv+bias copy");
 }
 
 }  // namespace

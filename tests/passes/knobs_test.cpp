@@ -120,7 +120,12 @@ const std::vector<Case> cases{
     {&knobs::trim_taps, cnn},
     {&knobs::conv_layout, cnn, "", {"channels_last"}, cpu},
     {&knobs::views, transformer},
-    {&knobs::concat_views, [] { return on_input({1, 8, 4, 4}, [](V x) { return conv(x.net->op(Concat{1}, {max_pool(conv(x, 8)), relu(max_pool(conv(x, 4)))}), 8); }); }},
+    {&knobs::concat_views,
+     [] {
+       return on_input({1, 8, 4, 4}, [](V x) {
+         return conv(x.net->op(Concat{1}, {max_pool(conv(x, 8)), relu(max_pool(conv(x, 4)))}), 8);
+       });
+     }},
     {&knobs::fuse_means, mobile_block},
     {&knobs::write_layout, joined},
     {&knobs::attention_operands, transformer},

@@ -122,7 +122,8 @@ std::string gpu_flow(const Net& net, const std::string& route, Findings findings
   if (findings.scales.empty()) findings.scales = scales_of(net);
   const bool fp8 = route == "-precision=fp8";
   for (InputScale& scale : findings.scales) scale.zero = fp8 ? 0 : scale.zero;
-  return flow_of(lowered(net, (fp8 ? "" : "-precision=int8 ") + route + " -fallback=fp16", info, findings).graph);
+  return flow_of(
+      lowered(net, (fp8 ? "" : "-precision=int8 ") + route + " -fallback=fp16", info, findings).graph);
 }
 
 Net transformer_block() {
@@ -134,7 +135,8 @@ Net transformer_block() {
 
 TEST(QuantiseOnGpu, NormsAndAttentionWriteTheLevels) {
   const Net net = transformer_block();
-  EXPECT_EQ(gpu_flow(net, ""), "norm:f32>u8 matmul:u8>f16 attention:f16>u8 matmul:u8>f16 norm:f16>u8 matmul:u8>f32");
+  EXPECT_EQ(gpu_flow(net, ""),
+            "norm:f32>u8 matmul:u8>f16 attention:f16>u8 matmul:u8>f16 norm:f16>u8 matmul:u8>f32");
   EXPECT_EQ(gpu_flow(net, "-precision=fp8"),
             "norm:f32>f8 matmul:f8>f16 attention:f16>f8 matmul:f8>f16 norm:f16>f8 matmul:f8>f32");
   EXPECT_THAT(gpu_flow(net, "-quantise_in_norms=off"), HasSubstr("norm:f16>f16 pointwise:f16>u8"));
@@ -152,8 +154,10 @@ TEST(QuantiseOnGpu, ChannelFactorsFoldIntoNormsAndAttention) {
 
 TEST(QuantiseOnGpu, ALayerOfFloatsWritesTheLevelsThatItAloneFeeds) {
   const Findings findings{.spared = {{{"matmul2"}}}};
-  EXPECT_EQ(gpu_flow(perceptron(), "", findings), "pointwise:f32>u8 matmul:u8>f16 matmul:f16>u8 matmul:u8>f32");
-  EXPECT_THAT(gpu_flow(perceptron(), "-quantise_in_products=off", findings), HasSubstr("matmul:f16>f16 pointwise:f16>u8"));
+  EXPECT_EQ(gpu_flow(perceptron(), "", findings),
+            "pointwise:f32>u8 matmul:u8>f16 matmul:f16>u8 matmul:u8>f32");
+  EXPECT_THAT(gpu_flow(perceptron(), "-quantise_in_products=off", findings),
+              HasSubstr("matmul:f16>f16 pointwise:f16>u8"));
 
   Net mobile;
   const V wide = relu(conv(mobile.input({1, 16, 6, 6}), 16, {.groups = 16}));

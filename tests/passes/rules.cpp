@@ -105,15 +105,18 @@ class Checker {
       check_block(value);
       const ValueId storage = graph_.storage_of(id);
       if (is_view(node.op)) {
-        expect(storage == graph_.storage_of(node.inputs[0]) && !graph_[storage].constant, "views its input's storage");
+        expect(storage == graph_.storage_of(node.inputs[0]) && !graph_[storage].constant,
+               "views its input's storage");
       } else {
-        expect(storage == id || !written_[storage], "writes its own memory, or that of a later concatenation");
-        expect(is_dense(value.shape, value.layout) || (storage != id && device_.kind == DeviceKind::cuda), "writes densely");
+        expect(storage == id || !written_[storage],
+               "writes its own memory, or that of a later concatenation");
+        expect(is_dense(value.shape, value.layout) || (storage != id && device_.kind == DeviceKind::cuda),
+               "writes densely");
       }
       const Reach reach = reach_of(value.shape, value.layout);
-      expect(value.offset + reach.begin >= 0 &&
-                 value.offset + reach.end <= element_count(graph_[storage].shape),
-             "stays within its storage");
+      expect(
+          value.offset + reach.begin >= 0 && value.offset + reach.end <= element_count(graph_[storage].shape),
+          "stays within its storage");
     }
   }
 
@@ -137,12 +140,13 @@ class Checker {
     if (block != 0) {
       expect(x.layout.block == block || (x.shape[1] < block && is_dense(x.shape, x.layout)), "reads blocks");
     } else {
-      expect((is_plain(x) && is_plain(y)) ||
-                 (has_pixels(x) && has_pixels(y)),
+      expect((is_plain(x) && is_plain(y)) || (has_pixels(x) && has_pixels(y)),
              "reads the layout that it writes");
     }
     if (const ValueId id = node.input(Conv::residual); id != no_value) {
-      expect(same_places(y.shape, is_dense(y.shape, y.layout) ? y.layout : Layout::channels_last(y.shape), graph_[id].layout), "has its residual laid out like its output");
+      expect(same_places(y.shape, is_dense(y.shape, y.layout) ? y.layout : Layout::channels_last(y.shape),
+                         graph_[id].layout),
+             "has its residual laid out like its output");
     }
   }
 
@@ -192,7 +196,8 @@ class Checker {
   void check(const Node& node, const Pool&) {
     const Value& x = graph_[node.inputs[0]];
     const Value& y = graph_[node.outputs[0]];
-    expect(is_dense(x.shape, x.layout) || (has_pixels(x) && device_.kind == DeviceKind::cuda), "reads densely");
+    expect(is_dense(x.shape, x.layout) || (has_pixels(x) && device_.kind == DeviceKind::cuda),
+           "reads densely");
     expect((!is_plain(x) && !is_channels_last(x.shape, x.layout)) || (is_plain(x) && is_plain(y)) ||
                (has_pixels(x) && has_pixels(y)),
            "keeps its input's order");

@@ -98,7 +98,8 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_attention_cases(table);
       if (table.once() && info.kind != DeviceKind::cuda) add_block_cases(table);
     }
-    if (info.kind == DeviceKind::cuda && (precision == Precision::fp16 || is_8_bit(precision))) add_tile_cases(table);
+    if (info.kind == DeviceKind::cuda && (precision == Precision::fp16 || is_8_bit(precision)))
+      add_tile_cases(table);
     if (info.kind == DeviceKind::cuda && precision == Precision::fp16) add_level_cases(table);
     if (precision != Precision::tf32 && !is_8_bit(precision)) {  // They change only products.
       add_pointwise_cases(table);

@@ -150,12 +150,17 @@ void add_mean_cases(CaseTable& t) {
 
 void add_gap_cases(CaseTable& t) {
   t.add("3x3_between_gaps", conv2d(1, 1, relu),
-        {in({2, 32, 13, 11}).within(80), filters({40, 32, 3, 3}), bias(40), last({2, 40, 13, 11})}, {out().within(104)});
-  t.add("1x1_between_gaps", conv2d(1, 0, silu), {in({3, 24, 9, 9}).within(64), filters({18, 24, 1, 1}), bias(18)}, {out().within(48)});
-  t.add("between_gaps", Pool{Pool::Kind::max, {5, 5}, {1, 1}, {1, 1}, {2, 2}, {2, 2}}, {in({2, 16, 9, 10}).within(64)}, {out().within(64)});
-  t.add("into_gaps", Resize{.sizes = {1, 8, 10, 14}, .scales = {1, 1, 2, 2}}, {last({1, 8, 5, 7})}, {out().within(24)});
+        {in({2, 32, 13, 11}).within(80), filters({40, 32, 3, 3}), bias(40), last({2, 40, 13, 11})},
+        {out().within(104)});
+  t.add("1x1_between_gaps", conv2d(1, 0, silu),
+        {in({3, 24, 9, 9}).within(64), filters({18, 24, 1, 1}), bias(18)}, {out().within(48)});
+  t.add("between_gaps", Pool{Pool::Kind::max, {5, 5}, {1, 1}, {1, 1}, {2, 2}, {2, 2}},
+        {in({2, 16, 9, 10}).within(64)}, {out().within(64)});
+  t.add("into_gaps", Resize{.sizes = {1, 8, 10, 14}, .scales = {1, 1, 2, 2}}, {last({1, 8, 5, 7})},
+        {out().within(24)});
   t.add("into_gaps", Concat{1}, {last({1, 8, 5, 7}), in({1, 3, 5, 7})}, {out().within(24)});
-  t.add("between_gaps", Pointwise::apply(Fn::relu, {t.real}), {in({2, 12, 5, 7}).within(16)}, {out().within(40)});
+  t.add("between_gaps", Pointwise::apply(Fn::relu, {t.real}), {in({2, 12, 5, 7}).within(16)},
+        {out().within(40)});
   t.add("copy_into_odd_gaps", Pointwise::copy(t.real), {in({2, 4, 5, 7})}, {out().within(13).misaligned()});
 }
 

@@ -18,10 +18,13 @@ class Rows {
   explicit Rows(CaseTable& table)
       : t_(table),
         quantised_(is_8_bit(table.precision)),
-        levels_(table.precision == Precision::fp8 ? f8 : quantised_ ? i8 : table.real) {}
+        levels_(table.precision == Precision::fp8 ? f8
+                : quantised_                      ? i8
+                                                  : table.real) {}
 
   /// An `output` of f32 stands for f16.
-  void conv(const std::string& name, Conv op, const Shape& x, const Shape& w, DType output, bool residual) const {
+  void conv(const std::string& name, Conv op, const Shape& x, const Shape& w, DType output,
+            bool residual) const {
     Shape y{x[0], w[0]};
     for (size_t i = 0; i + 2 < x.size(); ++i) {
       const int64_t reach = (w[i + 2] - 1) * op.dilations[i] + 1;
@@ -29,7 +32,8 @@ class Rows {
     }
     if (quantised_) op.quantised.output = output;
     const Slot other = residual ? whole(y).as(stored(output)).channels_last() : absent();
-    t_.add(name, op, inputs(whole(x).channels_last(), w, w[0], other), {out().as(stored(output)).channels_last()});
+    t_.add(name, op, inputs(whole(x).channels_last(), w, w[0], other),
+           {out().as(stored(output)).channels_last()});
   }
 
   void matmul(const std::string& name, const Slot& a, int64_t n, DType output, bool residual) const {
@@ -67,9 +71,12 @@ void add_tile_cases(CaseTable& t) {
   rows.matmul("many_short_tiles", rows.whole({20011, 64}), 208, levels, true);
   rows.matmul("many_deep_tiles", rows.whole({1100, 656}), 4130, f32, false);
   rows.matmul("rows_apart", rows.whole({300, 96}).strided({288, 1}), 136, f32, true);
-  rows.conv("many_tiles_of_windows", {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1, relu}, {11, 64, 57, 59}, {64, 64, 3, 3}, levels, false);
-  rows.conv("uneven_windows", {{2, 1}, {1, 3}, {2, 1}, {0, 4}}, {3, 48, 13, 18}, {40, 48, 3, 2}, levels, true);
-  rows.conv("narrow_windows", {{1, 1}, {1, 1}, {2, 2}, {1, 1}, 1, relu}, {2, 16, 12, 11}, {32, 16, 4, 4}, f32, false);
+  rows.conv("many_tiles_of_windows", {{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1, relu}, {11, 64, 57, 59},
+            {64, 64, 3, 3}, levels, false);
+  rows.conv("uneven_windows", {{2, 1}, {1, 3}, {2, 1}, {0, 4}}, {3, 48, 13, 18}, {40, 48, 3, 2}, levels,
+            true);
+  rows.conv("narrow_windows", {{1, 1}, {1, 1}, {2, 2}, {1, 1}, 1, relu}, {2, 16, 12, 11}, {32, 16, 4, 4}, f32,
+            false);
   rows.conv("windows_in_1d", {{2}, {1}, {1}, {1}}, {2, 80, 61}, {36, 80, 3}, f32, false);
 }
 
@@ -80,8 +87,10 @@ void add_fp8_cases(CaseTable& t) {
   rows.conv("stem", {{2, 2}, {1, 1}, {3, 3}, {3, 3}, 1, relu}, {1, 4, 23, 21}, {32, 4, 7, 7}, f8, false);
 
   const Slot step = in({}).of(reals({0x1p-5})), zero = in({}).of(reals({0}));
-  const Fill awkward = sprinkled(normal(0, 3), 7, {NAN, INFINITY, -INFINITY, 0x1p-15, 3 * 0x1p-15, 17 * 0x1p-5, 1e30});
-  t.add("quantise", Pointwise::quantise(f32, f8), {in({2, 3, 17, 19}).of(awkward), step, zero}, {out().channels_last()})
+  const Fill awkward =
+      sprinkled(normal(0, 3), 7, {NAN, INFINITY, -INFINITY, 0x1p-15, 3 * 0x1p-15, 17 * 0x1p-5, 1e30});
+  t.add("quantise", Pointwise::quantise(f32, f8), {in({2, 3, 17, 19}).of(awkward), step, zero},
+        {out().channels_last()})
       .exact = true;
   t.add("max_of_levels", Pool{Pool::Kind::max, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}},
         {in({2, 40, 11, 12}).as(f8).of(normal(0, 50)).channels_last()}, {out().channels_last()})
@@ -97,16 +106,20 @@ void add_level_cases(CaseTable& t) {
       if (type == u8) inputs.push_back(in(shape).as(f32).of(reals({100})).constant());
       t.add(name + "_to_" + std::string(name_of(type)), op, inputs, std::move(outputs)).tips = true;
     };
-    const auto constant = [](Shape shape, double size) { return in(std::move(shape)).of(normal(0, size)).constant(); };
+    const auto constant = [](Shape shape, double size) {
+      return in(std::move(shape)).of(normal(0, size)).constant();
+    };
     const auto vector = [&](int64_t size) { return constant({size}, 1).as(f32); };
     add("odd_rows", Norm{.axis = 1, .output = type}, {in({37, 75}), vector(75), vector(75)}, {75});
     add("residual_and_floats", Norm{.axis = 2, .keep_sum = type == i8, .output = type, .keep_floats = true},
         {in({3, 21, 768}), vector(768), vector(768), in({3, 21, 768})}, {768});
     const Slot heads = in({2, 3, 70, 40});
-    add("heads", Attention{.scale = 0.2, .output = type}, {heads, heads, heads.of(normal(2, 1))}, {3, 1, 40}, {out().nested({0, 2, 1, 3})});
+    add("heads", Attention{.scale = 0.2, .output = type}, {heads, heads, heads.of(normal(2, 1))}, {3, 1, 40},
+        {out().nested({0, 2, 1, 3})});
     add("gelu", MatMul{{Kind::gelu}, {type}}, {in({70, 72}), constant({72, 80}, 0.1), vector(80)}, {80});
     add("depthwise", Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 24, {Kind::silu}, {type}},
-        {in({2, 24, 9, 10}).channels_last(), constant({24, 1, 3, 3}, 0.3), vector(24)}, {24}, {out().channels_last()});
+        {in({2, 24, 9, 10}).channels_last(), constant({24, 1, 3, 3}, 0.3), vector(24)}, {24},
+        {out().channels_last()});
   }
 }
 

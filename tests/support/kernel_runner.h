@@ -27,9 +27,9 @@ struct CaseReport {
 /// Runs every tactic that `device` offers for `row`, under the default route and under each other value of a
 /// code generation knob that keeps the numerics.
 ///
-/// Each runs forwards and backwards, over two different poisons, at addresses no better aligned than the problem promises. Its
-/// outputs must match the reference, its inputs and the bytes round all its memory must stay as they were,
-/// and if it claims to be deterministic it must repeat its bits.
+/// Each runs forwards and backwards, over two different poisons, at addresses no better aligned than the
+/// problem promises. Its outputs must match the reference, its inputs and the bytes round all its memory must
+/// stay as they were, and if it claims to be deterministic it must repeat its bits.
 CaseReport run_case(Device& device, const KernelCase& row);
 
 }  // namespace ridgeline::testing

@@ -1,5 +1,5 @@
-// Attention for few queries, as in decoding. Vectors run along a head, so none is wasted on absent queries, and
-// a query's scores are all held at once.
+// Attention for few queries, as in decoding. Vectors run along a head, so none is wasted on absent queries,
+// and a query's scores are all held at once.
 
 #include <algorithm>
 #include <cmath>
@@ -29,24 +29,30 @@ class QueryKernel final : public HostKernel {
     for (int64_t key = 0; key < keys_; ++key) value_offsets_.push_back(key * v_[2]);
   }
 
-  int64_t workspace_bytes() const override { return threads_ * round_up(keys_, lanes) * int64_t{sizeof(float)}; }
+  int64_t workspace_bytes() const override {
+    return threads_ * round_up(keys_, lanes) * int64_t{sizeof(float)};
+  }
 
   void run(const Arguments& arguments) const override {
     parallel_ranges(threads_, shape_[0] * shape_[1] * shape_[2], [&](int64_t begin, int64_t end, int thread) {
       float* scores = static_cast<float*>(arguments.workspace) + thread * round_up(keys_, lanes);
       for (int64_t task = begin; task < end; ++task)
-        attend(arguments, task / shape_[2] / shape_[1], task / shape_[2] % shape_[1], task % shape_[2], scores);
+        attend(arguments, task / shape_[2] / shape_[1], task / shape_[2] % shape_[1], task % shape_[2],
+               scores);
     });
   }
 
  private:
   void attend(const Arguments& arguments, int64_t batch, int64_t head, int64_t query, float* scores) const {
-    const auto offset = [&](const Shape& strides, int64_t row) { return batch * strides[0] + head * strides[1] + row * strides[2]; };
+    const auto offset = [&](const Shape& strides, int64_t row) {
+      return batch * strides[0] + head * strides[1] + row * strides[2];
+    };
     const auto input = [&](size_t index, const Shape& strides, int64_t row) {
       return static_cast<const float*>(arguments.inputs[index]) + offset(strides, row);
     };
     const int64_t visible = op_.causal ? std::min(keys_, query + 1) : keys_;
-    rows_.dots(scores, input(Attention::q, q_, query), input(Attention::k, k_, 0), {visible, depth_, k_[2]}, static_cast<float>(op_.scale));
+    rows_.dots(scores, input(Attention::q, q_, query), input(Attention::k, k_, 0), {visible, depth_, k_[2]},
+               static_cast<float>(op_.scale));
     if (!mask_.empty()) {
       const float* mask = input(Attention::mask, mask_, query);
       for (int64_t key = 0; key < visible; ++key) scores[key] += mask[key * mask_[3]];

@@ -140,12 +140,14 @@ Recipe norm_recipe(const Norm& op, const Problem& problem) {
   for (const size_t index : {Norm::scale, Norm::bias}) {
     if (problem.input(index) == nullptr) continue;
     want_row_major(*recipe.wanted.inputs[index], DType::f32);
-    recipe.inputs.push_back({index == Norm::scale ? DNNL_ARG_SCALE : DNNL_ARG_SHIFT, index, row_major_desc(DType::f32, {columns})});
+    recipe.inputs.push_back({index == Norm::scale ? DNNL_ARG_SCALE : DNNL_ARG_SHIFT, index,
+                             row_major_desc(DType::f32, {columns})});
     flags |= index == Norm::scale ? dnnl_use_scale : dnnl_use_shift;
   }
-  recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_layer_normalization_forward_primitive_desc_create, engine(),
-                           dnnl_forward_inference, rows.get(), rows.get(), nullptr, static_cast<float>(op.epsilon), flags,
-                           make_attributes().get());
+  recipe.desc =
+      try_create(dnnl_primitive_desc_destroy, dnnl_layer_normalization_forward_primitive_desc_create,
+                 engine(), dnnl_forward_inference, rows.get(), rows.get(), nullptr,
+                 static_cast<float>(op.epsilon), flags, make_attributes().get());
   return recipe;
 }
 

@@ -3,7 +3,8 @@
 #include "backends/cpu/settings.h"
 #include "backends/cpu/staging.h"
 
-// Our own convolutions, matmuls and recurrent layers. The first two take FP32, constant weights, and images with the channels last.
+// Our own convolutions, matmuls and recurrent layers. The first two take FP32, constant weights, and images
+// with the channels last.
 
 namespace ridgeline::cpu {
 

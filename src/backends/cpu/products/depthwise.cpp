@@ -228,7 +228,8 @@ KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
 
 }  // namespace
 
-const Algorithm depthwise_algorithm{"depthwise", [](const Tactic&) { return "rows of pixels in registers, from strips in the cache"; },
-                                    settings, make};
+const Algorithm depthwise_algorithm{
+    "depthwise", [](const Tactic&) { return "rows of pixels in registers, from strips in the cache"; },
+    settings, make};
 
 }  // namespace ridgeline::cpu

@@ -217,6 +217,7 @@ KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
 
 }  // namespace
 
-const Algorithm panels_algorithm{"panels", [](const Tactic&) { return "register blocks on packed, prefetched weights"; }, settings, make};
+const Algorithm panels_algorithm{
+    "panels", [](const Tactic&) { return "register blocks on packed, prefetched weights"; }, settings, make};
 
 }  // namespace ridgeline::cpu

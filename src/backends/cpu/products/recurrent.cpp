@@ -1,5 +1,6 @@
 // The steps of an RNN, GRU or LSTM. Either each thread takes some rows of the batch through all the steps, or
-// the threads split the units and meet after every step, so that each keeps only its own weights in its cache.
+// the threads split the units and meet after every step, so that each keeps only its own weights in its
+// cache.
 
 #include <fmt/format.h>
 
@@ -32,7 +33,8 @@ class RecurrentKernel final : public HostKernel {
         packed_(problem.input(Recurrent::w)->constant) {}
 
   int64_t workspace_bytes() const override {
-    return (3 * state_floats() + threads_ * scratch_floats() + (packed_ ? 0 : weight_floats())) * int64_t{sizeof(float)};
+    return (3 * state_floats() + threads_ * scratch_floats() + (packed_ ? 0 : weight_floats())) *
+           int64_t{sizeof(float)};
   }
 
   std::string packing(size_t input) const override {
@@ -69,7 +71,8 @@ class RecurrentKernel final : public HostKernel {
       for (int64_t turn = 0; turn < directions_ * steps_; ++turn) {
         parallel_ranges(threads_, shares_, [&](int64_t begin, int64_t end, int thread) {
           const int64_t line = turn / steps_ * batch_;
-          for (int64_t share = begin; share < end; ++share) advance(turn % steps_, share, line, line + batch_, thread);
+          for (int64_t share = begin; share < end; ++share)
+            advance(turn % steps_, share, line, line + batch_, thread);
         });
       }
     }
@@ -146,7 +149,8 @@ class RecurrentKernel final : public HostKernel {
     const float* reset_bias = shifted(floats_of(memory.arguments, Recurrent::reset_bias), direction * units_);
     for (int64_t r = 0; r < rows; ++r) {
       for (int64_t gate = 0; gate < op_.gates(); ++gate)
-        load(memory.scratch + r * width + gate * own_, is_gru && gate == 2 ? reset_bias : input(r, gate), share);
+        load(memory.scratch + r * width + gate * own_, is_gru && gate == 2 ? reset_bias : input(r, gate),
+             share);
     }
     const auto state = [&](int64_t which, int64_t r) {
       return memory.state + which * state_floats() + (first_line + r) * line_floats();
@@ -225,7 +229,8 @@ std::vector<Settings> settings(const Problem& problem, const LayerKnobs& /*knobs
   const int64_t gates = recurrent_of(problem).gates();
   const bool few_lines = y[1] * y[2] < 8 && y[1] * y[2] % 2 == 1;
   const int64_t weights = gates * y[3] * y[3];
-  if (weights >= 16 * products_a_meeting || (few_lines && weights >= 2 * products_a_meeting)) return {{{"by_units", 1}}, {}};
+  if (weights >= 16 * products_a_meeting || (few_lines && weights >= 2 * products_a_meeting))
+    return {{{"by_units", 1}}, {}};
   return {{}, {{"by_units", 1}}};
 }
 
@@ -237,11 +242,14 @@ KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
     if (input) want_row_major(*input, is_float(input->type) ? DType::f32 : input->type);
   }
   for (Operand& output : wanted.outputs) want_row_major(output, DType::f32);
-  return staged(problem, wanted, std::make_shared<RecurrentKernel>(op, wanted, checked_flag(tactic, "by_units"), threads), threads);
+  return staged(problem, wanted,
+                std::make_shared<RecurrentKernel>(op, wanted, checked_flag(tactic, "by_units"), threads),
+                threads);
 }
 
 const char* description(const Tactic& tactic) {
-  return tactic.get("by_units") != 0 ? "step by step, with the units split among the threads" : "row by row, each through all its steps";
+  return tactic.get("by_units") != 0 ? "step by step, with the units split among the threads"
+                                     : "row by row, each through all its steps";
 }
 
 }  // namespace

@@ -302,6 +302,7 @@ KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
 
 }  // namespace
 
-const Algorithm winograd_algorithm{"winograd", [](const Tactic&) { return "Winograd's minimal filtering"; }, settings, make};
+const Algorithm winograd_algorithm{"winograd", [](const Tactic&) { return "Winograd's minimal filtering"; },
+                                   settings, make};
 
 }  // namespace ridgeline::cpu

@@ -104,7 +104,8 @@ class CudaDevice final : public Device {
 
   void queue_copy(void* to, const void* from, size_t bytes, Stream stream) override {
     gpu_.select();
-    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)));
+    if (bytes > 0)
+      check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)));
   }
 
   void wait(Stream stream) override {

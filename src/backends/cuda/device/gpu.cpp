@@ -73,7 +73,8 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
                                          .stream = stream,
                                          .attrs = attributes.data(),
                                          .numAttrs = static_cast<unsigned>(attributes.size())};
-  for (; step < launch_count(); ++step) check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
+  for (; step < launch_count(); ++step)
+    check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
 }
 
 LoadedStage Gpu::load(Stage stage) {

@@ -10,6 +10,7 @@
 
 #include "backends/cuda/jit/cubin_cache.h"
 #include "backends/cuda/jit/recipe.h"
+#include "base/folders.h"
 #include "base/hash.h"
 
 namespace ridgeline::cuda {
@@ -60,7 +61,7 @@ class Gpu {
 
   int index_;
   Target target_;
-  CubinCache cubins_{CubinCache::usual_folder()};
+  CubinCache cubins_{cache_folder("kernels")};
   std::mutex mutex_;
   std::map<Hash, Entry> loaded_;
 };

@@ -98,7 +98,8 @@ class GraphReplay final : public Replay {
     stamped_->run(2);
     std::vector<int64_t> stamps(launches_.size() + 1);
     check(cudaMemcpy(stamps.data(), stamps_.get(), stamps.size() * sizeof(int64_t), cudaMemcpyDeviceToHost));
-    const double added = 1e-6 * static_cast<double>(stamps.back() - stamps.front()) - in_order_->run(profile_runs);
+    const double added =
+        1e-6 * static_cast<double>(stamps.back() - stamps.front()) - in_order_->run(profile_runs);
     std::vector<double> times;
     for (size_t i = 0; i < launches_.size(); ++i) {
       const double gross = 1e-6 * static_cast<double>(stamps[i + 1] - stamps[i]);
@@ -115,7 +116,8 @@ class GraphReplay final : public Replay {
     const Problem problem{.outputs = {Operand{}}};
     Source source(problem, {"", {{"overlap", 1}}}, gpu_.target());
     source.bind("time", Slot::output(0), DType::u64);
-    const auto stamp = std::make_shared<CudaKernel>(gpu_, Recipe{{source.finish(kernel_file("stamp"), 1, 1)}});
+    const auto stamp =
+        std::make_shared<CudaKernel>(gpu_, Recipe{{source.finish(kernel_file("stamp"), 1, 1)}});
     void* memory = nullptr;
     check(cudaMalloc(&memory, (launches_.size() + 1) * sizeof(int64_t)));
     stamps_.reset(static_cast<int64_t*>(memory));

@@ -38,10 +38,12 @@ CUtensorMap encode(const TensorMap& map, const void* address) {
                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
           : windowed(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, first, sizes.data(), strides.data(),
-                     as<int>(map.first_corner).data(), as<int>(map.last_corner).data(), map.span, map.box_rows,
-                     as<cuuint32_t>({1, map.steps[0], map.steps[1], 1}).data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-                     swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-  if (status != CUDA_SUCCESS) throw InternalError("the driver refuses a tensor map, with error {}", int{status});
+                     as<int>(map.first_corner).data(), as<int>(map.last_corner).data(), map.span,
+                     map.box_rows, as<cuuint32_t>({1, map.steps[0], map.steps[1], 1}).data(),
+                     CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                     CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS)
+    throw InternalError("the driver refuses a tensor map, with error {}", int{status});
   return encoded;
 }
 

@@ -43,8 +43,10 @@ Source start(const Attention& op, const Request& request) {
     if (problem.input(i) != nullptr) locate(inputs[i], request.input(i));
   }
   std::string output = "(value)";
-  if (problem.input(Attention::output_scales) != nullptr) output += " * output_scales[AT_output_scales(0, head, 0, column)]";
-  if (problem.input(Attention::output_zero) != nullptr) output += " + output_zero[AT_output_zero(0, head, 0, column)]";
+  if (problem.input(Attention::output_scales) != nullptr)
+    output += " * output_scales[AT_output_scales(0, head, 0, column)]";
+  if (problem.input(Attention::output_zero) != nullptr)
+    output += " + output_zero[AT_output_zero(0, head, 0, column)]";
   source.define("OUTPUT(value, head, column)", output);
   source.bind_output("y");
   locate("y", request.output());

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <vector>
 
 #include "backends/cuda/jit/nvrtc.h"
@@ -15,16 +14,6 @@
 namespace ridgeline::cuda {
 
 namespace fs = std::filesystem;
-
-fs::path CubinCache::usual_folder() {
-  const auto variable = [](const char* name) {
-    const char* value = std::getenv(name);
-    return fs::path(value != nullptr ? value : "");
-  };
-  if (const fs::path cache = variable("XDG_CACHE_HOME"); cache.is_absolute()) return cache / "ridgeline/kernels";
-  const fs::path home = variable("HOME");
-  return home.is_absolute() ? home / ".cache/ridgeline/kernels" : fs::path();
-}
 
 // A file is the digest of its name and code, and then the code.
 std::string CubinCache::get(const std::string& source, int capability) {
@@ -58,7 +47,8 @@ void CubinCache::trim() const {
   std::error_code ignored;
   std::vector<std::pair<fs::file_time_type, fs::path>> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    if (entry.path().extension() == ".cubin") files.emplace_back(entry.last_write_time(ignored), entry.path());
+    if (entry.path().extension() == ".cubin")
+      files.emplace_back(entry.last_write_time(ignored), entry.path());
   }
   std::ranges::sort(files, std::greater<>());
   int64_t bytes = 0;

@@ -15,9 +15,6 @@ class CubinCache {
   explicit CubinCache(std::filesystem::path folder, int64_t most_bytes = int64_t{512} << 20)
       : folder_(std::move(folder)), most_bytes_(most_bytes) {}
 
-  /// ridgeline/kernels in the user's cache folder.
-  static std::filesystem::path usual_folder();
-
   /// As `compile_cubin`.
   std::string get(const std::string& source, int capability);
 

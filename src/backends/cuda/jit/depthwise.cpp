@@ -19,7 +19,8 @@ constexpr int64_t most_threads = 512, most_split = 64;
 /// A DepthwiseBlock's convolution alone. Any other problem is itself.
 Problem without_means(Problem problem) {
   const auto* block = std::get_if<DepthwiseBlock>(&problem.op);
-  if (block == nullptr || !block->keep_means || problem.input(DepthwiseBlock::expansion_w) != nullptr) return problem;
+  if (block == nullptr || !block->keep_means || problem.input(DepthwiseBlock::expansion_w) != nullptr)
+    return problem;
   problem.op = Conv(block->conv);
   problem.outputs.pop_back();
   return problem;
@@ -56,7 +57,8 @@ int64_t usable_vector(const Problem& problem, int64_t vector) {
 }
 
 /// Adds the tactics in which few enough blocks share a plane of `y` to average it.
-void offer_with_means(Offer& made, const Tactic& base, const Operand& y, int64_t vector, int64_t tile, const Target& target) {
+void offer_with_means(Offer& made, const Tactic& base, const Operand& y, int64_t vector, int64_t tile,
+                      const Target& target) {
   const int64_t tiles = y.shape[2] * ceil_div(y.shape[3], tile);
   // Neighbouring threads read at least a whole sector.
   const int64_t least_across = std::max<int64_t>(32 / (vector * static_cast<int64_t>(size_of(y.type))), 1);
@@ -67,8 +69,11 @@ void offer_with_means(Offer& made, const Tactic& base, const Operand& y, int64_t
   const int64_t split = std::min<int64_t>(ceil_div(tiles, along), most_split);
   const bool splits = split > 3 && blocks < target.multiprocessors;
   for (const int64_t parts : splits ? Shape{split, 1} : Shape{1, split}) {
-    add_candidate(made, base, {{"vector", vector}, {"tile", tile}, {"block", across * along}, {"across", across}, {"split", parts}},
-                  parts == 1 ? "direct, with each block averaging its own channels" : "direct, then the sum of the blocks' means");
+    add_candidate(
+        made, base,
+        {{"vector", vector}, {"tile", tile}, {"block", across * along}, {"across", across}, {"split", parts}},
+        parts == 1 ? "direct, with each block averaging its own channels"
+                   : "direct, then the sum of the blocks' means");
   }
 }
 
@@ -99,8 +104,10 @@ Offer offer(const Problem& whole, const LayerKnobs& knobs, const Target& target)
     if (whole.outputs.size() > 1) {
       offer_with_means(made, base, y, channels, pixels, target);
     } else {
-      add_candidate(made, base, {{"vector", channels}, {"tile", pixels}, {"block", knobs.number(knobs::block_size).value_or(128)}},
-                    "direct, with a row of pixels in registers");
+      add_candidate(
+          made, base,
+          {{"vector", channels}, {"tile", pixels}, {"block", knobs.number(knobs::block_size).value_or(128)}},
+          "direct, with a row of pixels in registers");
     }
   }
   return made;
@@ -114,8 +121,10 @@ Recipe finish_with_means(Source& source, const Request& request, int64_t vector,
   if (!is_row_major(means.shape, means.layout)) refuse(request.tactic, "its means must be row-major");
   source.constant("ACROSS", across);
   source.constant("SPLIT", split);
-  source.bind("means", split == 1 ? Slot::output(1) : Slot::workspace(), split == 1 ? means.type : DType::f32);
-  Recipe recipe{{source.finish(kernel_file("depthwise"), means.shape[0] * ceil_div(means.shape[1] / vector, across), block)}};
+  source.bind("means", split == 1 ? Slot::output(1) : Slot::workspace(),
+              split == 1 ? means.type : DType::f32);
+  Recipe recipe{{source.finish(kernel_file("depthwise"),
+                               means.shape[0] * ceil_div(means.shape[1] / vector, across), block)}};
   recipe.stages[0].blocks_y = split;
   if (split == 1) return recipe;
   const Shape parts{split, means.shape[0], means.shape[1], 1}, flat{1, means.shape[0], means.shape[1], 1};
@@ -156,8 +165,9 @@ Recipe generate(const Problem& whole, const Tactic& tactic, const Target& target
   source.constant("TILE", tile);
   bind_product(source, problem);
   const int64_t threads = element_count(y) / y.back() / vector * ceil_div(y.back(), tile);
-  Recipe recipe = whole.outputs.size() > 1 ? finish_with_means(source, {whole, tactic, target}, vector, block)
-                                           : Recipe{{source.finish(kernel_file("depthwise"), ceil_div(threads, block), block)}};
+  Recipe recipe = whole.outputs.size() > 1
+                      ? finish_with_means(source, {whole, tactic, target}, vector, block)
+                      : Recipe{{source.finish(kernel_file("depthwise"), ceil_div(threads, block), block)}};
   recipe.packings[Conv::w] = {flat ? Shape{2, 1, 0} : Shape{2, 3, 1, 0}};
   return recipe;
 }

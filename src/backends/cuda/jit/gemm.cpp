@@ -77,7 +77,8 @@ std::optional<Gemm> Gemm::of(const Problem& problem) {
 }
 
 std::optional<Gemm> Gemm::of_floats(const Problem& problem) {
-  const bool floats = is_float(problem.outputs[0].type) && !is_8_bit(problem.precision) && !problem.writes_levels();
+  const bool floats =
+      is_float(problem.outputs[0].type) && !is_8_bit(problem.precision) && !problem.writes_levels();
   return floats ? of(problem) : std::nullopt;
 }
 

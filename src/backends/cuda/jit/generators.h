@@ -8,8 +8,8 @@ namespace ridgeline::cuda {
 extern const Generator depthwise_generator;
 /// Matmuls and 1x1 convolutions of few rows.
 extern const Generator skinny_generator;
-/// Matmuls and convolutions on tensor cores, with their whole epilogue: a persistent kernel for Hopper, one that
-/// starts sooner, and that one for other GPUs.
+/// Matmuls and convolutions on tensor cores, with their whole epilogue: a persistent kernel for Hopper, one
+/// that starts sooner, and that one for other GPUs.
 extern const Generator tma_generator;
 extern const Generator wgmma_generator;
 extern const Generator mma_generator;

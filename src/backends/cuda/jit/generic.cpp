@@ -17,7 +17,8 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (is_any<Pool>(problem.op)) return offer_pool(problem, base, knobs, target);
   if (is_any<Recurrent>(problem.op)) return offer_recurrent(problem, base, target);
   if (is_any<Attention>(problem.op)) return {{{base, "running softmax in shared memory"}}, "", true};
-  if (is_any<DepthwiseBlock>(problem.op)) return {{{base, "a thread for each output, then the means"}}, "", true};
+  if (is_any<DepthwiseBlock>(problem.op))
+    return {{{base, "a thread for each output, then the means"}}, "", true};
   Offer made = offer_elements(problem, base, knobs, target);
   made.last_resort = is_any<Conv, MatMul>(problem.op);
   return made;

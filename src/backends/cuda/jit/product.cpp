@@ -14,7 +14,8 @@ std::optional<Product> convolution_product(const Conv& conv, const Problem& prob
   const Operand& x = *problem.inputs[Conv::x];
   const Operand& y = problem.outputs[0];
   const Operand* residual = problem.input(Conv::residual);
-  const std::optional<int64_t> x_stride = pixel_stride_of(x.shape, x.layout), y_stride = pixel_stride_of(y.shape, y.layout);
+  const std::optional<int64_t> x_stride = pixel_stride_of(x.shape, x.layout),
+                               y_stride = pixel_stride_of(y.shape, y.layout);
   if (conv.groups != 1 || x.shape.size() > 4 || !x_stride || !y_stride ||
       (*y_stride != y.shape[1] && *y_stride * size_of(y.type) % 16 != 0) ||
       (residual != nullptr && !is_channels_last(residual->shape, residual->layout))) {
@@ -37,7 +38,7 @@ std::optional<Product> convolution_product(const Conv& conv, const Problem& prob
                  plane(conv.pads_begin, 0),
                  any(conv.pads_begin) || any(conv.pads_end),
                  {{Conv::w, {flat ? Shape{0, 2, 1} : Shape{0, 2, 3, 1}}}},
- *y_stride};
+                 *y_stride};
 }
 
 std::optional<Product> matmul_product(const Problem& problem) {
@@ -95,9 +96,9 @@ std::optional<Product> Product::of(const Problem& problem) {
       conv != nullptr ? convolution_product(*conv, problem) : matmul_product(problem);
   if (!product || product->channels == 0 || product->channels % 4 != 0 || product->pixel_stride % 4 != 0)
     return std::nullopt;
-  const bool aligned = problem.outputs[0].alignment == 16 && std::ranges::all_of(problem.inputs, [](const auto& input) {
-                         return !input || input->alignment == 16;
-                       });
+  const bool aligned =
+      problem.outputs[0].alignment == 16 &&
+      std::ranges::all_of(problem.inputs, [](const auto& input) { return !input || input->alignment == 16; });
   if (!aligned || !problem.inputs[Conv::w]->constant || !has_constant_vectors(problem) ||
       problem.input(Conv::input_zero) != nullptr) {
     return std::nullopt;
@@ -106,7 +107,8 @@ std::optional<Product> Product::of(const Problem& problem) {
   product->size = static_cast<int64_t>(size_of(type));
   product->output_size = static_cast<int64_t>(size_of(problem.outputs[0].type));
   product->residual_size = residual != nullptr ? static_cast<int64_t>(size_of(residual->type)) : 0;
-  product->vectors = std::ranges::count_if(vector_inputs, [&](size_t i) { return problem.input(i) != nullptr; });
+  product->vectors =
+      std::ranges::count_if(vector_inputs, [&](size_t i) { return problem.input(i) != nullptr; });
   product->finishing = 1 + static_cast<double>(product->vectors) + (residual != nullptr ? 3 : 0) +
                        instructions_of(Epilogue::of(problem).activation);
   return product;
@@ -143,7 +145,8 @@ bool has_constant_vectors(const Problem& problem) {
 }
 
 void bind_product(Source& source, const Problem& problem) {
-  constexpr std::string_view names[] = {"x", "w", "bias", "residual", "scales", "output_scales", "output_zero"};
+  constexpr std::string_view names[] = {"x",          "w", "bias", "residual", "scales", "output_scales",
+                                        "output_zero"};
   for (size_t i = 0; i < std::size(names); ++i) source.bind_input(names[i], i);
   source.bind_output("y");
   source.activation(Epilogue::of(problem).activation);
@@ -156,23 +159,26 @@ void define_warpgroup_product(Source& source, const Problem& problem, int64_t co
   std::vector<std::string> places;
   for (int64_t i = 0; i < count; ++i) places.push_back(fmt::format("%{}", i));
   // Floats take a sign for each factor, and 16-bit ones also whether it is transposed.
-  const std::string_view options = sums_integers(problem) ? "" : is_8_bit(problem.precision) ? ", 1, 1" : ", 1, 1, 0, 0";
+  const std::string_view options = sums_integers(problem)        ? ""
+                                   : is_8_bit(problem.precision) ? ", 1, 1"
+                                                                 : ", 1, 1, 0, 0";
   source.define(
       "MULTIPLY_ADD(sums, a, b, keep)",
       fmt::format(R"(asm volatile("{{\n.reg .pred p;\nsetp.ne.b32 p, %{}, 0;\n")"
                   R"( "wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, %{}, %{}, p{};\n}}")"
                   R"( : {} : "l"(a), "l"(b), "r"(int(keep))))",
-                  count + 2, columns, depth_of(problem), type_names(problem), fmt::join(places, ", "), count, count + 1, options,
-                  sum_operands(problem, count)));
+                  count + 2, columns, depth_of(problem), type_names(problem), fmt::join(places, ", "), count,
+                  count + 1, options, sum_operands(problem, count)));
 }
 
 void define_warp_product(Source& source, const Problem& problem) {
-  source.define("MULTIPLY_ADD(sums, a, b)",
-                fmt::format(R"(asm("mma.sync.aligned.m16n8k{}.row.col.{}.{} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, ")"
-                            R"( "{{%8, %9}}, {{%0, %1, %2, %3}};" : {})"
-                            R"( : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])))",
-                            depth_of(problem), type_names(problem), sums_integers(problem) ? "s32" : "f32",
-                            sum_operands(problem, 4)));
+  source.define(
+      "MULTIPLY_ADD(sums, a, b)",
+      fmt::format(R"(asm("mma.sync.aligned.m16n8k{}.row.col.{}.{} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, ")"
+                  R"( "{{%8, %9}}, {{%0, %1, %2, %3}};" : {})"
+                  R"( : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])))",
+                  depth_of(problem), type_names(problem), sums_integers(problem) ? "s32" : "f32",
+                  sum_operands(problem, 4)));
 }
 
 }  // namespace ridgeline::cuda

@@ -6,8 +6,8 @@
 
 namespace ridgeline::cuda {
 
-/// A convolution or matmul as the tensor core kernels see it: y[m x n], with a row for each output pixel. Each
-/// Shape is a height and a width.
+/// A convolution or matmul as the tensor core kernels see it: y[m x n], with a row for each output pixel.
+/// Each Shape is a height and a width.
 struct Product {
   int64_t m, n, channels, pixel_stride;
   Shape input, output, kernel{1, 1}, strides{1, 1}, dilations{1, 1}, pads{0, 0};
@@ -23,7 +23,8 @@ struct Product {
   double finishing = 0;
 
   static constexpr std::string_view needs =
-      "16 or 8 bits and constant weights, in a matmul or an ungrouped convolution of up to two dimensions with its "
+      "16 or 8 bits and constant weights, in a matmul or an ungrouped convolution of up to two dimensions "
+      "with its "
       "channels last, aligned and a multiple of 4";
   /// Nothing if `problem` lacks what that says.
   static std::optional<Product> of(const Problem& problem);
@@ -33,15 +34,17 @@ struct Product {
   Source start(const Problem& problem, const Tactic& tactic, const Target& target) const;
 };
 
-/// Whether the bias and the like are constants, which a kernel may read before the one before it has finished.
+/// Whether the bias and the like are constants, which a kernel may read before the one before it has
+/// finished.
 bool has_constant_vectors(const Problem& problem);
 /// Binds the operands of a Conv or MatMul under their names in Conv::Input, and adds kernels/epilogue.cuh.
 void bind_product(Source& source, const Problem& problem);
 
-/// Defines MULTIPLY_ADD(sums, a, b, keep) as wgmma for 64 rows, `columns` and 32 bytes of depth, where a and b
-/// describe shared memory. Unless `keep`, it overwrites the sums.
+/// Defines MULTIPLY_ADD(sums, a, b, keep) as wgmma for 64 rows, `columns` and 32 bytes of depth, where a and
+/// b describe shared memory. Unless `keep`, it overwrites the sums.
 void define_warpgroup_product(Source& source, const Problem& problem, int64_t columns);
-/// Defines MULTIPLY_ADD(sums, a, b) as a warp's mma for 16 rows, 8 columns and 32 bytes of depth, in registers.
+/// Defines MULTIPLY_ADD(sums, a, b) as a warp's mma for 16 rows, 8 columns and 32 bytes of depth, in
+/// registers.
 void define_warp_product(Source& source, const Problem& problem);
 
 }  // namespace ridgeline::cuda

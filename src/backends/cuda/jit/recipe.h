@@ -65,9 +65,10 @@ struct Stage {
   int steps = 0;
 };
 
-/// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and each
-/// `span` bytes of its channels, a swizzled matrix with a row for each output. Within each `4 * run` outputs the
-/// rows are so ordered that a thread of the tensor cores gets `run` neighbours. Zeros fill both up.
+/// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and
+/// each `span` bytes of its channels, a swizzled matrix with a row for each output. Within each `4 * run`
+/// outputs the rows are so ordered that a thread of the tensor cores gets `run` neighbours. Zeros fill both
+/// up.
 struct PackedTiles {
   int64_t outputs, channels, span, run;
 

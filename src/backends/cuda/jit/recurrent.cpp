@@ -31,19 +31,26 @@ struct Tiling {
   bool resident = false;
 
   int64_t groups(const Sizes& sizes) const { return sizes.directions * ceil_div(sizes.batch, rows); }
-  int64_t own_units(const Sizes& sizes) const { return cluster > 0 ? ceil_div(sizes.units, cluster) : block / lanes; }
-  int64_t sharers(const Sizes& sizes) const { return cluster > 0 ? cluster : ceil_div(sizes.units, own_units(sizes)); }
+  int64_t own_units(const Sizes& sizes) const {
+    return cluster > 0 ? ceil_div(sizes.units, cluster) : block / lanes;
+  }
+  int64_t sharers(const Sizes& sizes) const {
+    return cluster > 0 ? cluster : ceil_div(sizes.units, own_units(sizes));
+  }
   int64_t own_weights(const Sizes& sizes) const { return sizes.gates * own_units(sizes) * sizes.units; }
   int64_t state_bytes(const Sizes& sizes) const { return 3 * rows * sizes.units * 4; }
   int64_t shared_bytes(const Sizes& sizes) const {
-    return cluster == 0 ? 0 : round_up(state_bytes(sizes), 16) + (resident ? own_weights(sizes) * sizes.weight_size : 0);
+    return cluster == 0
+               ? 0
+               : round_up(state_bytes(sizes), 16) + (resident ? own_weights(sizes) * sizes.weight_size : 0);
   }
 
   /// Nanoseconds.
   double cost(const Sizes& sizes, const Target& target) const {
     const auto turns = static_cast<double>(ceil_div(groups(sizes) * sharers(sizes), target.multiprocessors));
     const auto weights = static_cast<double>(own_weights(sizes));
-    const double work = weights * (static_cast<double>(sizes.weight_size) / (resident ? 200 : 50) + static_cast<double>(rows) / 120);
+    const double work = weights * (static_cast<double>(sizes.weight_size) / (resident ? 200 : 50) +
+                                   static_cast<double>(rows) / 120);
     const double step = cluster == 0 ? 2200 + turns * work : turns * (work + (cluster > 1 ? 1100 : 600));
     return 2000 + static_cast<double>(sizes.steps) * step;
   }
@@ -62,7 +69,8 @@ Offer offer_recurrent(const Problem& problem, const Tactic& base, const Target& 
       const int64_t own = ceil_div(sizes.units, cluster), lanes = own <= 32 && sizes.units >= 128 ? 16 : 8;
       Tiling tiling{rows, lanes, std::clamp<int64_t>(power_above(own * lanes), 32, 512), cluster, true};
       tiling.resident = tiling.shared_bytes(sizes) <= target.shared_bytes;
-      if (tiling.shared_bytes(sizes) <= target.shared_bytes && (cluster == 1 || own >= 8)) tilings.push_back(tiling);
+      if (tiling.shared_bytes(sizes) <= target.shared_bytes && (cluster == 1 || own >= 8))
+        tilings.push_back(tiling);
     }
   }
   std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return tiling.cost(sizes, target); });
@@ -72,8 +80,13 @@ Offer offer_recurrent(const Problem& problem, const Tactic& base, const Target& 
   for (const Tiling& tiling : tilings) {
     if (left[tiling.cluster > 0 ? 1 : 0]-- <= 0) continue;
     add_candidate(offer, base,
-                  {{"rows", tiling.rows}, {"lanes", tiling.lanes}, {"block", tiling.block}, {"cluster", tiling.cluster}, {"resident", tiling.resident ? 1 : 0}},
-                  tiling.cluster == 0 ? "a launch for each step, across the whole GPU" : "all steps in one launch, with the state in shared memory",
+                  {{"rows", tiling.rows},
+                   {"lanes", tiling.lanes},
+                   {"block", tiling.block},
+                   {"cluster", tiling.cluster},
+                   {"resident", tiling.resident ? 1 : 0}},
+                  tiling.cluster == 0 ? "a launch for each step, across the whole GPU"
+                                      : "all steps in one launch, with the state in shared memory",
                   tiling.cost(sizes, target) * 1e-6);
   }
   return offer;
@@ -82,12 +95,14 @@ Offer offer_recurrent(const Problem& problem, const Tactic& base, const Target& 
 Recipe recipe_of(const Recurrent& op, const Request& request) {
   const auto& [problem, tactic, target] = request;
   const Sizes sizes(problem);
-  Tiling tiling{power_setting(tactic, "rows", 1, most_rows), power_setting(tactic, "lanes", 8, 32), power_setting(tactic, "block", 32, 512)};
+  Tiling tiling{power_setting(tactic, "rows", 1, most_rows), power_setting(tactic, "lanes", 8, 32),
+                power_setting(tactic, "block", 32, 512)};
   if (tactic.get("cluster") != 0) {
     tiling.cluster = power_setting(tactic, "cluster", 1, target.capability >= 90 ? largest_cluster : 1);
     tiling.resident = tactic.get("resident") != 0;
   }
-  if (tiling.shared_bytes(sizes) > target.shared_bytes) refuse(tactic, "it needs more shared memory than the device has");
+  if (tiling.shared_bytes(sizes) > target.shared_bytes)
+    refuse(tactic, "it needs more shared memory than the device has");
 
   Source source(problem, tactic, target);
   source.constant("T", sizes.steps);
@@ -116,7 +131,8 @@ Recipe recipe_of(const Recurrent& op, const Request& request) {
   stage.blocks_y = tiling.sharers(sizes);
   stage.clustered = tiling.cluster > 1;
   stage.shared_bytes = tiling.shared_bytes(sizes);
-  return {.stages = {std::move(stage)}, .workspace_bytes = tiling.cluster == 0 ? tiling.groups(sizes) * tiling.state_bytes(sizes) : 0};
+  return {.stages = {std::move(stage)},
+          .workspace_bytes = tiling.cluster == 0 ? tiling.groups(sizes) * tiling.state_bytes(sizes) : 0};
 }
 
 }  // namespace ridgeline::cuda

@@ -94,7 +94,8 @@ Offer offer_rows(const Problem& problem, const Tactic& base, const LayerKnobs& k
     for (const int64_t threads : choices(knobs.number(knobs::row_threads), spreads)) {
       const int64_t block = std::max(threads, knobs.number(knobs::block_size).value_or(few_rows ? 32 : 128));
       add_candidate(offer, base, {{"vector", vector}, {"threads", threads}, {"block", block}},
-                    threads <= 32 ? "lanes of one warp for each row, which meet by shuffles" : "several warps for each row, which meet in shared memory");
+                    threads <= 32 ? "lanes of one warp for each row, which meet by shuffles"
+                                  : "several warps for each row, which meet in shared memory");
     }
   }
   return offer;

@@ -83,17 +83,23 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
       "#define OVERLAP {:d}\n#define FAST_MATH {:d}\n{}{}{}constexpr int BLOCK = {};\n"
       "#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK{}) kernel({}{})\n{}",
       overlap_, fast_math_, kernel_file("prelude"), kernel_file("functions"), declarations_, threads,
-      map_ ? ", 1" : "", fmt::join(parameters_, ", "), map_ ? ", const __grid_constant__ TensorMap map, bool backwards" : steps_ > 0 ? ", int step" : "", body);
+      map_ ? ", 1" : "", fmt::join(parameters_, ", "),
+      map_         ? ", const __grid_constant__ TensorMap map, bool backwards"
+      : steps_ > 0 ? ", int step"
+                   : "",
+      body);
   return {.source = std::move(text),
           .parameters = slots_,
           .blocks = blocks,
           .threads = threads,
           .overlap = overlap_,
- .map = map_,
- .steps = steps_};
+          .map = map_,
+          .steps = steps_};
 }
 
-std::string_view wide_name(DType type) { return name_of(computes_in_f32(type) || type == DType::f8 ? DType::f32 : type); }
+std::string_view wide_name(DType type) {
+  return name_of(computes_in_f32(type) || type == DType::f8 ? DType::f32 : type);
+}
 
 std::string real_literal(double value) {
   return fmt::format("__longlong_as_double({:#x}ULL) /* {} */", std::bit_cast<uint64_t>(value), value);

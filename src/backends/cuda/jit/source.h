@@ -13,9 +13,8 @@ std::string_view kernel_file(std::string_view name);
 /// Builds a kernel's source: the prelude, then what is declared here, then its body. No name from a model
 /// ever enters it.
 ///
-/// The body is `KERNEL { ... }`, and has BLOCK (its threads), W (the widened type of the first output, or f32 if that
-/// holds levels) and
-/// `idx` and `uidx` (integers that are wide enough for every offset).
+/// The body is `KERNEL { ... }`, and has BLOCK (its threads), W (the widened type of the first output, or f32
+/// if that holds levels) and `idx` and `uidx` (integers that are wide enough for every offset).
 class Source {
  public:
   /// Reads the tactic's `overlap` and `fast` settings.
@@ -27,8 +26,8 @@ class Source {
   void bind_input(std::string_view name, size_t index);
   void bind_output(std::string_view name, size_t index = 0);
 
-  /// Makes it a persistent kernel, which has a multiprocessor's registers to itself. Its last parameters are `map`,
-  /// which describes an input to the tensor memory accelerator, and the Arguments' `backwards`.
+  /// Makes it a persistent kernel, which has a multiprocessor's registers to itself. Its last parameters are
+  /// `map`, which describes an input to the tensor memory accelerator, and the Arguments' `backwards`.
   void bind_map(TensorMap map) { map_ = std::move(map); }
 
   /// Makes it a kernel that is launched `steps` times over. Its last parameter is `step`, from 0.

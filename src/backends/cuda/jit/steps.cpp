@@ -34,7 +34,8 @@ Operand half_pooled(const Problem& problem) {
   Shape shape = x.shape;
   shape.back() = problem.outputs[0].shape.back();
   const bool rounds = std::get<Pool>(problem.op).kind == Pool::Kind::average && computes_in_f32(x.type);
-  return {{rounds ? DType::f32 : x.type, shape}, {strides_in_order(shape, dimension_order(x.shape, x.layout))}};
+  return {{rounds ? DType::f32 : x.type, shape},
+          {strides_in_order(shape, dimension_order(x.shape, x.layout))}};
 }
 
 }  // namespace
@@ -53,13 +54,16 @@ void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& i
 
 Recipe recipe_of(const DepthwiseBlock& op, const Request& request) {
   const Problem& problem = request.problem;
-  if (problem.input(DepthwiseBlock::expansion_w) != nullptr) refuse(request.tactic, "a GPU fuses no expansion");
+  if (problem.input(DepthwiseBlock::expansion_w) != nullptr)
+    refuse(request.tactic, "a GPU fuses no expansion");
   Recipe recipe;
   append_step(recipe, {op.conv, problem.precision, problem.inputs, {request.output()}},
               {Slot::input(0), Slot::input(1), Slot::input(2), Slot::input(3)}, Slot::output(0), request);
   if (op.keep_means) {
-    append_step(recipe, {Reduce{Reduce::Kind::mean, {2, 3}}, problem.precision, {request.output()}, {problem.outputs[1]}},
-                {Slot::output(0)}, Slot::output(1), request);
+    append_step(
+        recipe,
+        {Reduce{Reduce::Kind::mean, {2, 3}}, problem.precision, {request.output()}, {problem.outputs[1]}},
+        {Slot::output(0)}, Slot::output(1), request);
   }
   return recipe;
 }
@@ -71,10 +75,10 @@ Recipe recipe_of(const Pool& op, const Request& request) {
   const Operand between = half_pooled(problem);
   const size_t last = op.kernel.size() - 1;
   Recipe recipe{.workspace_bytes = between.bytes()};
-  append_step(recipe, {along(op, last, last + 1), problem.precision, problem.inputs, {between}}, {Slot::input(0)},
-              Slot::workspace(), request);
-  append_step(recipe, {along(op, 0, last), problem.precision, {between}, problem.outputs}, {Slot::workspace()},
-              Slot::output(0), request);
+  append_step(recipe, {along(op, last, last + 1), problem.precision, problem.inputs, {between}},
+              {Slot::input(0)}, Slot::workspace(), request);
+  append_step(recipe, {along(op, 0, last), problem.precision, {between}, problem.outputs},
+              {Slot::workspace()}, Slot::output(0), request);
   return recipe;
 }
 
@@ -84,7 +88,8 @@ Offer offer_pool(const Problem& problem, const Tactic& base, const LayerKnobs& k
   if (!is_separable(op)) return offer;
   add_candidate(offer, base, {{"separable", 1}}, "along the rows, and then down the columns");
   const int64_t outputs = element_count(problem.outputs[0].shape), taps = element_count(op.kernel);
-  const int64_t reads = element_count(half_pooled(problem).shape) * (op.kernel.back() + 2) + outputs * taps / op.kernel.back();
+  const int64_t reads =
+      element_count(half_pooled(problem).shape) * (op.kernel.back() + 2) + outputs * taps / op.kernel.back();
   if (taps > 64 || outputs * taps - reads > reads_a_launch * target.multiprocessors)
     std::rotate(offer.candidates.begin(), offer.candidates.end() - 1, offer.candidates.end());
   return offer;

@@ -9,7 +9,7 @@
 namespace ridgeline::cuda {
 namespace {
 
-constexpr size_t offered_tilings = 16;
+constexpr size_t offered_tilings = 12;
 constexpr int64_t most_stages = 12;
 /// The most bytes of each row that one stage holds.
 constexpr int64_t deepest_stage = 192;
@@ -33,15 +33,17 @@ struct Fetched : Product {
   }
 
   /// Where the last window starts along an axis, counted from the last pixel.
-  int64_t last_corner(size_t axis) const { return (output[axis] - 1) * strides[axis] - pads[axis] - (input[axis] - 1); }
+  int64_t last_corner(size_t axis) const {
+    return (output[axis] - 1) * strides[axis] - pads[axis] - (input[axis] - 1);
+  }
 
   bool fits_the_accelerator() const {
     const auto fits = [&](size_t axis) {
-      return strides[axis] <= 8 && pads[axis] <= 128 && last_corner(axis) >= -128 && last_corner(axis) < 128 &&
-             (kernel[axis] - 1) * dilations[axis] < 256;
+      return strides[axis] <= 8 && pads[axis] <= 128 && last_corner(axis) >= -128 &&
+             last_corner(axis) < 128 && (kernel[axis] - 1) * dilations[axis] < 256;
     };
-    return channels * size % 16 == 0 && pixel_stride * size % 16 == 0 && pixel_stride >= channels && n % 2 == 0 &&
-           m < std::numeric_limits<int32_t>::max() / 2 && fits(0) && fits(1);
+    return channels * size % 16 == 0 && pixel_stride * size % 16 == 0 && pixel_stride >= channels &&
+           n % 2 == 0 && m < std::numeric_limits<int32_t>::max() / 2 && fits(0) && fits(1);
   }
 };
 
@@ -53,11 +55,13 @@ std::optional<Fetched> fetched(const Problem& problem, const Target& target) {
 }
 
 std::string needs() {
-  return fmt::format("it is for Hopper, {}, with pixels of a multiple of 16 bytes and an even number of outputs", Product::needs);
+  return fmt::format(
+      "it is for Hopper, {}, with pixels of a multiple of 16 bytes and an even number of outputs",
+      Product::needs);
 }
 
 struct Tiling {
-  int64_t m, n, teams, pair, stages;
+  int64_t m, n, teams, stages;
 
   int64_t groups() const { return teams == 2 || m > 64 ? 2 : 1; }
   /// How many sums a thread holds, and how many registers those take with their residual.
@@ -69,25 +73,31 @@ struct Tiling {
   int64_t threads(const Fetched& product) const {
     return groups() == 2 && held(product) > most_held_unshared ? 384 : groups() * 128 + 64;
   }
-  /// These two count a pair as one.
-  int64_t tiles(const Fetched& product) const { return ceil_div(product.m, m * pair) * ceil_div(product.n, n); }
+  int64_t tiles(const Fetched& product) const { return ceil_div(product.m, m) * ceil_div(product.n, n); }
   int64_t blocks(const Fetched& product, const Target& target) const {
-    return std::min(tiles(product), target.multiprocessors / pair);
+    return std::min<int64_t>(tiles(product), target.multiprocessors);
   }
   int64_t stage_bytes(const Fetched& product) const { return (m + n) * product.depth * product.span + 16; }
   int64_t shared_bytes(const Fetched& product) const {
     return stages * stage_bytes(product) + 2 * teams * product.vectors * n * 4;
   }
 
-  /// Nanoseconds.
+  /// Nanoseconds, from a least-squares fit on an H100. A span takes as long as its products, its bytes or the
+  /// accelerator's rows do, whichever is slowest.
   double cost(const Fetched& product, const Target& target) const {
     const auto turns = static_cast<double>(ceil_div(tiles(product), blocks(product, target)));
-    const auto depth = static_cast<double>(product.spans * product.span);
-    const auto rows = static_cast<double>(m), columns = static_cast<double>(n);
-    const double multiplying = depth * std::max(rows * std::max(columns, 96.0) / 7000, (rows + columns / static_cast<double>(pair)) / 75);
-    const double finishing = 150 + static_cast<double>(sums()) * (product.finishing + 1) * (groups() == teams ? 0.8 : 1.3);
-    const double each = teams == 2 ? std::max(multiplying, (multiplying + finishing) / 2) : multiplying + finishing;
-    return 2200 + (pair > 1 ? 500 : 0) + (turns - 1) * each + multiplying + finishing;
+    const auto span = static_cast<double>(product.span), rows = static_cast<double>(m),
+               columns = static_cast<double>(n);
+    const double multiplying =
+        205 + static_cast<double>(product.spans) *
+                  std::max({span * rows * std::max(columns, 92.0) / 5800, span * (rows + columns) / 115,
+                            rows * (product.span == 32 ? 2 : 1.44)});
+    const double finishing =
+        40 + 0.9 * static_cast<double>(sums()) *
+                 (product.finishing + 7.7 * static_cast<double>(product.output_size + product.residual_size));
+    const double each =
+        teams == 2 ? std::max(multiplying, (multiplying + finishing) / 2) : multiplying + finishing;
+    return 800 + (turns - 1) * each + multiplying + finishing;
   }
 };
 
@@ -100,21 +110,19 @@ void choose_stages(Tiling& tiling, const Fetched& product, const LayerKnobs& kno
 }
 
 std::vector<Tiling> ranked_tilings(const Fetched& product, const LayerKnobs& knobs, const Target& target) {
-  const std::string_view pairs = knobs.get(knobs::tma_pairs);
   std::vector<Tiling> tilings;
-  for (const int64_t pair : pairs == "auto" ? Shape{1, 2} : Shape{pairs == "on" ? 2 : 1}) {
-    for (const int64_t teams : choices(knobs.number(knobs::tma_teams), {1, 2})) {
-      for (const int64_t m : choices(knobs.number(knobs::tma_tile), {64, 128, 256})) {
-        for (const int64_t n : {32, 64, 96, 128, 192, 256}) {
-          Tiling tiling{m, n, teams, pair, 0};
-          choose_stages(tiling, product, knobs, target);
-          const bool idle_team = teams == 2 && tiling.tiles(product) == tiling.blocks(product, target);
-          if (tiling.stages >= 2 && tiling.held(product) <= most_held && (!idle_team || knobs.number(knobs::tma_teams)))
-            tilings.push_back(tiling);
-          if (n >= knobs.number(knobs::tma_columns).value_or(n + 1) || n >= product.n) break;
-        }
-        if (m >= product.m) break;
+  for (const int64_t teams : choices(knobs.number(knobs::tma_teams), {1, 2})) {
+    for (const int64_t m : choices(knobs.number(knobs::tma_tile), {64, 128, 256})) {
+      for (const int64_t n : {32, 64, 96, 128, 192, 256}) {
+        Tiling tiling{m, n, teams, 0};
+        choose_stages(tiling, product, knobs, target);
+        const bool idle_team = teams == 2 && tiling.tiles(product) == tiling.blocks(product, target);
+        if (tiling.stages >= 2 && tiling.held(product) <= most_held &&
+            (!idle_team || knobs.number(knobs::tma_teams)))
+          tilings.push_back(tiling);
+        if (n >= knobs.number(knobs::tma_columns).value_or(n + 1) || n >= product.n) break;
       }
+      if (m >= product.m) break;
     }
   }
   std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return tiling.cost(product, target); });
@@ -131,7 +139,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   Offer made{.reason = "the knobs leave it no tile that fits"};
   for (const Tiling& tiling : ranked_tilings(*product, knobs, target)) {
     add_candidate(made, base,
-                  {{"m", tiling.m}, {"n", tiling.n}, {"teams", tiling.teams}, {"pair", tiling.pair}, {"stages", tiling.stages}},
+                  {{"m", tiling.m}, {"n", tiling.n}, {"teams", tiling.teams}, {"stages", tiling.stages}},
                   "persistent implicit GEMM on tensor cores", tiling.cost(*product, target) * 1e-6);
   }
   return made;
@@ -153,9 +161,10 @@ TensorMap map_of(const Fetched& product, int64_t rows) {
 Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
   std::optional<Fetched> product = fetched(problem, target);
   if (!product) refuse(tactic, needs());
-  const Tiling tiling{power_setting(tactic, "m", 64, 256), tactic.get("n"), power_setting(tactic, "teams", 1, 2),
-                      power_setting(tactic, "pair", 1, 2), tactic.get("stages")};
-  if (tiling.n < 32 || tiling.n > 256 || tiling.n % 32 != 0) refuse(tactic, "'n' must be a multiple of 32, up to 256");
+  const Tiling tiling{power_setting(tactic, "m", 64, 256), tactic.get("n"),
+                      power_setting(tactic, "teams", 1, 2), tactic.get("stages")};
+  if (tiling.n < 32 || tiling.n > 256 || tiling.n % 32 != 0)
+    refuse(tactic, "'n' must be a multiple of 32, up to 256");
   if (tiling.stages < 2 || tiling.stages > most_stages) refuse(tactic, "'stages' must be from 2 to 12");
   if (tiling.held(*product) > most_held) refuse(tactic, "its tile needs more registers than a thread has");
   if (tiling.shared_bytes(*product) > target.shared_bytes)
@@ -163,7 +172,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
 
   const PackedTiles tiles{product->n, product->channels, product->span, tiling.run(*product)};
   product->packings[Conv::w].tiles = tiles;
-  const bool prefetches = tactic.get("cold") == 0 && tiles.rows() * product->spans * product->span <= most_prefetched;
+  const bool prefetches =
+      tactic.get("cold") == 0 && tiles.rows() * product->spans * product->span <= most_prefetched;
   Source source = product->start(problem, tactic, target);
   source.constant("WINDOWS", product->windows ? 1 : 0);
   source.constant("SPAN", product->span);
@@ -173,15 +183,12 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("TILE_M", tiling.m);
   source.constant("TILE_N", tiling.n);
   source.constant("TEAMS", tiling.teams);
-  source.constant("PAIR", tiling.pair);
   source.constant("STAGES", tiling.stages);
   source.constant("BLOCKS", tiling.blocks(*product, target));
   source.constant("PREFETCH", prefetches ? 1 : 0);
   source.bind_map(map_of(*product, tiling.m));
   define_warpgroup_product(source, problem, tiling.n);
   Stage stage = source.finish(kernel_file("tma"), tiling.blocks(*product, target), tiling.threads(*product));
-  stage.blocks_y = tiling.pair;
-  stage.clustered = tiling.pair > 1;
   stage.shared_bytes = tiling.shared_bytes(*product);
   return {{std::move(stage)}, product->packings};
 }

@@ -13,7 +13,9 @@ namespace {
 constexpr size_t offered_tilings = 8;
 constexpr int64_t most_stages = 8;
 
-int64_t slices_of(const Product& product) { return ceil_div(product.channels * product.taps() * product.size, 128); }
+int64_t slices_of(const Product& product) {
+  return ceil_div(product.channels * product.taps() * product.size, 128);
+}
 
 struct Tiling {
   int64_t m, n, split, stages;
@@ -30,8 +32,8 @@ struct Tiling {
   int64_t shared_bytes(const Product& product) const { return ring_bytes(product) + product.vectors * n * 4; }
 
   /// Nanoseconds, from a least-squares fit to the layers of common models on an H100. Blocks that share a
-  /// multiprocessor take turns at reading and finishing, and hide each other's waits. Large clusters leave some
-  /// multiprocessors unused.
+  /// multiprocessor take turns at reading and finishing, and hide each other's waits. Large clusters leave
+  /// some multiprocessors unused.
   double cost(const Product& product, const Target& target) const {
     const double busy = 1.23 * static_cast<double>(slices(product) * (m + n)) +
                         (split == 1 ? 0.14 : 0.2) * static_cast<double>(m * n);
@@ -40,11 +42,13 @@ struct Tiling {
     const int64_t turns =
         ceil_div(blocks(product), split <= 2 ? target.multiprocessors : target.multiprocessors * 10 / 11);
     const int64_t resident = std::clamp<int64_t>(target.shared_bytes / shared_bytes(product), 1, 4);
-    return 1500 + static_cast<double>(turns) * busy + static_cast<double>(ceil_div(turns, resident)) * waiting;
+    return 1500 + static_cast<double>(turns) * busy +
+           static_cast<double>(ceil_div(turns, resident)) * waiting;
   }
 };
 
-std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& knobs, const Target& target, bool clusters) {
+std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& knobs, const Target& target,
+                                   bool clusters) {
   std::vector<Tiling> tilings;
   for (const int64_t split : clusters ? choices(knobs.number(knobs::wgmma_split), {1, 2, 4, 8}) : Shape{1}) {
     if (split > 1 && slices_of(product) < 2 * split && !knobs.number(knobs::wgmma_split)) break;
@@ -54,8 +58,11 @@ std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& kno
         // Two blocks fit a multiprocessor, be they of this kernel or of the next; three, if there are that
         // many.
         const bool crowded = tiling.blocks(product) > int64_t{target.multiprocessors} * 2;
-        const int64_t room = (target.shared_bytes / (crowded ? 3 : 2) - 1024 - product.vectors * n * 4) / tiling.stage_bytes();
-        tiling.stages = std::min(knobs.number(knobs::wgmma_stages).value_or(std::clamp<int64_t>(room, 3, most_stages)), tiling.slices(product) + 1);
+        const int64_t room =
+            (target.shared_bytes / (crowded ? 3 : 2) - 1024 - product.vectors * n * 4) / tiling.stage_bytes();
+        tiling.stages =
+            std::min(knobs.number(knobs::wgmma_stages).value_or(std::clamp<int64_t>(room, 3, most_stages)),
+                     tiling.slices(product) + 1);
         if (tiling.shared_bytes(product) <= target.shared_bytes) tilings.push_back(tiling);
         if (n >= product.n) break;
       }
@@ -67,7 +74,9 @@ std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& kno
   return tilings;
 }
 
-std::string needs(bool warpgroups) { return fmt::format("it is for {}{}", warpgroups ? "Hopper, " : "", Product::needs); }
+std::string needs(bool warpgroups) {
+  return fmt::format("it is for {}{}", warpgroups ? "Hopper, " : "", Product::needs);
+}
 
 template <bool warpgroups>
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
@@ -104,7 +113,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   Source source = product->start(problem, tactic, target);
   source.constant("PADDED", product->padded ? 1 : 0);
   source.constant("PIXEL", product->pixel_stride);
-  source.constant("CHUNK", vector_within(vector_within(16 / product->size, product->channels), product->pixel_stride));
+  source.constant("CHUNK",
+                  vector_within(vector_within(16 / product->size, product->channels), product->pixel_stride));
   source.constant("V", vector_within(8, product->n));
   source.constant("TILE_N", tiling.n);
   source.constant("SPLIT", tiling.split);

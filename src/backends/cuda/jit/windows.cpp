@@ -58,7 +58,8 @@ Stage finish_product(const Request& request, ElementLoop& loop, std::string_view
   const auto apply = [&](std::string_view fn, std::string_view name, size_t index) {
     if (problem.input(index) == nullptr) return;
     source.bind_input(name, index);
-    const std::vector<std::string> at = index == Conv::residual ? loop.coordinates() : std::vector{loop.coordinates()[bias_axis]};
+    const std::vector<std::string> at =
+        index == Conv::residual ? loop.coordinates() : std::vector{loop.coordinates()[bias_axis]};
     body += fmt::format("r[0] = {}(r[0], W({}));\n", fn, element(name, request.input(index), at));
   };
   apply("fn_mul", "scales", Conv::scales);
@@ -106,9 +107,8 @@ Stage stage_of(const Conv& op, const Request& request) {
   for (size_t axis = 1; axis < w.shape.size(); ++axis) tap.push_back(fmt::format("k{}", axis));
   return finish_product(
       request, loop,
-      fmt::format("{}if ({}) for (idx k1 = 0; k1 < {}; ++k1) {}",
-                  window.loops, window.inside, w.shape[1], multiply_add(request.problem, element("a", x, window.coordinates),
-                  element("b", w, tap))),
+      fmt::format("{}if ({}) for (idx k1 = 0; k1 < {}; ++k1) {}", window.loops, window.inside, w.shape[1],
+                  multiply_add(request.problem, element("a", x, window.coordinates), element("b", w, tap))),
       1);
 }
 
@@ -119,11 +119,11 @@ Stage stage_of(const MatMul& /*op*/, const Request& request) {
   std::vector<std::string> in_b = loop.coordinates();
   in_a[last] = in_b[last - 1] = "k";
   const Operand& a = request.input(MatMul::a);
-  return finish_product(
-      request, loop,
-      fmt::format("for (idx k = 0; k < {}; ++k) {}", a.shape.back(),
-                  multiply_add(request.problem, element("a", a, in_a), element("b", request.input(MatMul::b), in_b))),
-      last);
+  return finish_product(request, loop,
+                        fmt::format("for (idx k = 0; k < {}; ++k) {}", a.shape.back(),
+                                    multiply_add(request.problem, element("a", a, in_a),
+                                                 element("b", request.input(MatMul::b), in_b))),
+                        last);
 }
 
 }  // namespace ridgeline::cuda

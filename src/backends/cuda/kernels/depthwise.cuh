@@ -7,8 +7,8 @@
 constexpr int SPAN = (TILE - 1) * STRIDE_W + (KW - 1) * DILATION_W + 1;
 constexpr idx TILES = (OW + TILE - 1) / TILE;
 
-DEVICE void convolve(const x_t* x, const w_t* w, const residual_t* residual, y_t* y, const Epilogue<V>& epilogue,
-                     idx image, idx row, idx left, idx channel, f32* totals) {
+DEVICE void convolve(const x_t* x, const w_t* w, const residual_t* residual, y_t* y,
+                     const Epilogue<V>& epilogue, idx image, idx row, idx left, idx channel, f32* totals) {
   f32 sums[TILE][V] = {};
 #pragma unroll(KH <= 3 || TILE * V * KW <= 64 ? KH : 1)
   for (int kh = 0; kh < KH; ++kh) {
@@ -63,12 +63,14 @@ KERNEL {
   f32 totals[V] = {};
   await_inputs();
 #pragma unroll 1
-  for (uidx tile = blockIdx.y * ALONG + threadIdx.x / ACROSS; tile < OH * TILES && channel < C; tile += SPLIT * ALONG)
+  for (uidx tile = blockIdx.y * ALONG + threadIdx.x / ACROSS; tile < OH * TILES && channel < C;
+       tile += SPLIT * ALONG)
     convolve(x, w, residual, y, epilogue, image, tile / TILES, tile % TILES * TILE, channel, totals);
 
   __shared__ f32 of_warp[BLOCK / 32][ACROSS * V];
   UNROLL for (int i = 0; i < V; ++i) {
-    UNROLL for (int step = ACROSS; step < 32; step *= 2) totals[i] += __shfl_xor_sync(0xffffffffU, totals[i], step);
+    UNROLL for (int step = ACROSS; step < 32; step *= 2) totals[i] +=
+        __shfl_xor_sync(0xffffffffU, totals[i], step);
     if (threadIdx.x % 32 < ACROSS) of_warp[threadIdx.x / 32][threadIdx.x % 32 * V + i] = totals[i];
   }
   __syncthreads();

@@ -1,5 +1,5 @@
-// What follows the sums of a convolution or matmul, for V neighbouring channels of one pixel (see Quantised in
-// ir/op.h). Given: activate, y_t, and HAS_name for each of the operands below that the layer has.
+// What follows the sums of a convolution or matmul, for V neighbouring channels of one pixel (see Quantised
+// in ir/op.h). Given: activate, y_t, and HAS_name for each of the operands below that the layer has.
 
 #if !HAS_scales
 constexpr const f32* scales = nullptr;
@@ -39,7 +39,8 @@ struct Vectors {
   DEVICE void copy(f32* to, int thread, idx first, idx count) const {
     const Vectors there = packed(to, LENGTH);
     const auto one = [](const f32* place, const f32* from) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(u32(__cvta_generic_to_shared(place))), "l"(from)
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(u32(__cvta_generic_to_shared(place))),
+                   "l"(from)
                    : "memory");
     };
     UNROLL for (int start = 0; start < LENGTH; start += THREADS) {
@@ -79,7 +80,8 @@ struct Residual {
     } else {
       // A byte in the last place of 2^23 is converted by a subtraction, which is quicker than a conversion.
       const u32 bytes = same<T, i8> ? word ^ 0x80808080U : word;
-      return __uint_as_float(__byte_perm(bytes, 0x4b000000U, 0x7650 + i % 4)) - (same<T, i8> ? 0x1.0001p23F : 0x1p23F);
+      return __uint_as_float(__byte_perm(bytes, 0x4b000000U, 0x7650 + i % 4)) -
+             (same<T, i8> ? 0x1.0001p23F : 0x1p23F);
     }
   }
 };

@@ -1,9 +1,9 @@
 // The T steps of an RNN, GRU or LSTM (see Recurrent in ir/op.h). A block takes ROWS rows of the batch in one
-// direction, and OWN of the H units. LANES threads share a unit's products, and each of the first ROWS of them
-// then finishes one row.
+// direction, and OWN of the H units. LANES threads share a unit's products, and each of the first ROWS of
+// them then finishes one row.
 //
-// With `states`, each step is a launch, after one that sets the first state. Otherwise one launch runs them all:
-// a cluster of CLUSTER blocks keeps the state in shared memory, and if RESIDENT the weights too.
+// With `states`, each step is a launch, after one that sets the first state. Otherwise one launch runs them
+// all: a cluster of CLUSTER blocks keeps the state in shared memory, and if RESIDENT the weights too.
 
 constexpr int AT_ONCE = BLOCK / LANES;
 /// The hidden state before a step and after it, and the cell's, are each this long.
@@ -76,7 +76,8 @@ KERNEL {
 
   const auto set_state = [&](idx first, idx count) {
     for (idx i = threadIdx.x; i < ROWS * count; i += BLOCK) {
-      const idx row = i / count, unit = first + i % count, place = (direction * B + first_row + row) * H + unit;
+      const idx row = i / count, unit = first + i % count,
+                place = (direction * B + first_row + row) * H + unit;
       if (unit >= H) continue;
       const bool exists = first_row + row < B;
       state[row * H + unit] = hidden != nullptr && exists ? widen(hidden[place]) : 0;
@@ -87,13 +88,15 @@ KERNEL {
   const int lane = threadIdx.x % LANES;
   const idx row = min(first_row + lane % ROWS, B - 1), length = lengths != nullptr ? lengths[row] : T;
   const auto take_step = [&](idx count) {
-    const idx time = REVERSE || direction == 1 ? T - 1 - count : count, line = (time * B + row) * D + direction;
+    const idx time = REVERSE || direction == 1 ? T - 1 - count : count,
+              line = (time * B + row) * D + direction;
     const f32* const now = state + count % 2 * STATE;
     for (idx first = 0; first < OWN; first += AT_ONCE) {
       const idx own = first + threadIdx.x / LANES, unit = first_unit + own, place = lane * H + unit;
       const bool exists = own < OWN && unit < H, finishes = exists && lane < ROWS && first_row + lane < B;
       f32 inputs[GATES], recalled[GATES];
-      UNROLL for (int gate = 0; gate < GATES; ++gate) inputs[gate] = finishes ? widen(x[(line * GATES + gate) * H + unit]) : 0;
+      UNROLL for (int gate = 0; gate < GATES; ++gate) inputs[gate] =
+          finishes ? widen(x[(line * GATES + gate) * H + unit]) : 0;
       // The others still take part in the shuffles.
       recall(exists ? weights + own * H : RESIDENT ? weights : w, (RESIDENT ? OWN : H) * H, now, recalled);
       if (!finishes) continue;

@@ -1,10 +1,10 @@
-// Matmul and implicit-GEMM convolution for Hopper, as a persistent kernel: each block makes tile after tile of y,
-// which is M x N.
+// Matmul and implicit-GEMM convolution for Hopper, as a persistent kernel: each block makes tile after tile
+// of y, which is M x N.
 //
-// Two threads keep a ring of STAGES buffers full through the tensor memory accelerator, one with pixels and one
-// with weights. A span is SPAN bytes of the channels of one tap, for all rows of a tile, and a stage holds DEPTH
-// spans. Warpgroups multiply them, in TEAMS that take turns: one multiplies while the other finishes its tile.
-// The PAIR blocks of a cluster make tiles of the same columns, and each fetches half of the weights for both.
+// Two threads keep a ring of STAGES buffers full through the tensor memory accelerator, one with pixels and
+// one with weights. A span is SPAN bytes of the channels of one tap, for all rows of a tile, and a stage
+// holds DEPTH spans. Warpgroups multiply them, in TEAMS that take turns: one multiplies while the other
+// finishes its tile.
 //
 // w is packed (see PackedTiles in jit/recipe.h): as shared memory wants it, and with its rows so ordered that
 // each thread's sums are runs of V neighbouring columns, which it stores straight from its registers.
@@ -17,7 +17,7 @@ constexpr int PARTS = TILE_M * TEAMS / GROUPS / 64, RUNS = TILE_N / (4 * V);
 constexpr int SPANS_A_TAP = (C * sizeof(x_t) + SPAN - 1) / SPAN;
 constexpr int SLICES = KH * KW * SPANS_A_TAP / DEPTH;
 constexpr int PIXEL_BYTES = DEPTH * TILE_M * SPAN, STAGE_BYTES = PIXEL_BYTES + DEPTH * TILE_N * SPAN;
-constexpr idx M_TILES = (M + PAIR * TILE_M - 1) / (PAIR * TILE_M), N_TILES = (N + TILE_N - 1) / TILE_N;
+constexpr idx M_TILES = (M + TILE_M - 1) / TILE_M, N_TILES = (N + TILE_N - 1) / TILE_N;
 constexpr idx TILES = M_TILES * N_TILES;
 constexpr int VECTOR_FLOATS = Vectors::COUNT * TILE_N;
 
@@ -27,7 +27,7 @@ struct Tile {
   /// Blocks that run together share the larger operand, so that it is read from memory once.
   DEVICE Tile(uidx index, bool backwards) : first_n((N > M ? index / M_TILES : index % N_TILES) * TILE_N) {
     const uidx row = N > M ? index % M_TILES : index / N_TILES;
-    first_m = ((backwards ? M_TILES - 1 - row : row) * PAIR + (PAIR > 1 ? blockIdx.y : 0)) * TILE_M;
+    first_m = (backwards ? M_TILES - 1 - row : row) * TILE_M;
   }
 };
 
@@ -46,36 +46,29 @@ struct Cursor {
   static DEVICE void await(u32 barrier, int parity) {
     asm volatile(
         "{\n.reg .pred done;\nAGAIN:\nmbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n@!done bra "
-        "AGAIN;\n}" ::"r"(barrier), "r"(parity)
+        "AGAIN;\n}" ::"r"(barrier),
+        "r"(parity)
         : "memory");
   }
   /// Waits until the stage is free, and announces the bytes that this thread's copies will bring.
   DEVICE void claim(u32 bytes) const {
     await(free(), lap ^ 1);
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes)
+                 : "memory");
   }
 };
 
-/// Tells each block of the cluster that this warp has read a stage.
+/// Says that this warp has read a stage.
 DEVICE void release(u32 barrier) {
-  const u32 lane = threadIdx.x % 32;
-  if (lane >= PAIR) return;
-  if constexpr (PAIR > 1) {
-    asm volatile("mapa.shared::cluster.u32 %0, %0, %1;\nmbarrier.arrive.shared::cluster.b64 _, [%0];"
-                 : "+r"(barrier)
-                 : "r"(lane)
-                 : "memory");
-  } else {
+  if (threadIdx.x % 32 == 0)
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-  }
 }
 
 DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map, bool backwards) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
   await_inputs();
   for (idx index = blockIdx.x; index < TILES; index += gridDim.x) {
-    // The second of a pair may lie past the end. It stores nothing, but takes part all the same.
-    const uidx m = min(Tile(index, backwards).first_m, M - 1);
+    const uidx m = Tile(index, backwards).first_m;
     const i32 left = i32(m % OW) * STRIDE_W - PAD_W, top = i32(m / OW % OH) * STRIDE_H - PAD_H;
     const i32 image = m / (OW * OH);
 #pragma unroll 1
@@ -87,13 +80,15 @@ DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map, bool backwards) {
         if constexpr (WINDOWS) {
           asm volatile(
               "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
-              "[%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to), "l"(&map), "r"(cursor.full()), "r"(byte), "r"(left),
-              "r"(top), "r"(image), "h"(u16(tap % KW * DILATION_W)), "h"(u16(tap / KW * DILATION_H))
+              "[%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+              "l"(&map), "r"(cursor.full()), "r"(byte), "r"(left), "r"(top), "r"(image),
+              "h"(u16(tap % KW * DILATION_W)), "h"(u16(tap / KW * DILATION_H))
               : "memory");
         } else {
           asm volatile(
               "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
-              "[%1, {%3, %4}], [%2];" ::"r"(to), "l"(&map), "r"(cursor.full()), "r"(byte), "r"(u32(m))
+              "[%1, {%3, %4}], [%2];" ::"r"(to),
+              "l"(&map), "r"(cursor.full()), "r"(byte), "r"(u32(m))
               : "memory");
         }
       }
@@ -105,36 +100,27 @@ DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map, bool backwards) {
 DEVICE void fetch_weights(Cursor cursor, const u8* packed) {
   for (idx index = blockIdx.x; index < TILES; index += gridDim.x) {
     const idx first_n = Tile(index, false).first_n;
-    const u32 bytes = min(TILE_N, PACKED_N - first_n) * SPAN, share = bytes / PAIR;
-    const u32 skipped = PAIR > 1 ? blockIdx.y * share : 0;
-    const u8* from = packed + i64(first_n) * SPAN + skipped;
+    const u32 bytes = min(TILE_N, PACKED_N - first_n) * SPAN;
+    const u8* from = packed + i64(first_n) * SPAN;
 #pragma unroll 1
     for (int slice = 0; slice < SLICES; ++slice, cursor.advance()) {
       cursor.claim(DEPTH * bytes);
       UNROLL for (int i = 0; i < DEPTH; ++i, from += i64(PACKED_N) * SPAN) {
-        const u32 to = cursor.buffer() + PIXEL_BYTES + i * TILE_N * SPAN + skipped;
-        if constexpr (PAIR > 1) {
-          asm volatile(
-              "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], "
-              "%2, [%3], %4;" ::"r"(to), "l"(from), "r"(share), "r"(cursor.full()), "h"(u16(3))
-              : "memory");
-        } else {
-          asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
-                       "l"(from), "r"(share), "r"(cursor.full())
-                       : "memory");
-        }
+        const u32 to = cursor.buffer() + PIXEL_BYTES + i * TILE_N * SPAN;
+        asm volatile(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                to),
+            "l"(from), "r"(bytes), "r"(cursor.full())
+            : "memory");
       }
     }
   }
-  // The other block's last releases must find this one still there. No barrier of the cluster waits for them.
-  for (int i = 0; PAIR > 1 && i < STAGES; ++i, cursor.advance()) Cursor::await(cursor.free(), cursor.lap ^ 1);
 }
 
 /// Each block asks for its share of all the weights, which are seldom in the cache.
 DEVICE void prefetch_weights(const u8* packed) {
   constexpr u32 BYTES = u32(SLICES * DEPTH * SPAN) * PACKED_N, PIECE = 4096;
-  const u32 blocks = gridDim.x * PAIR;
-  for (u32 at = (threadIdx.x % 32 * blocks + blockIdx.x * PAIR + blockIdx.y) * PIECE; at < BYTES; at += 32 * blocks * PIECE)
+  for (u32 at = (threadIdx.x % 32 * BLOCKS + blockIdx.x) * PIECE; at < BYTES; at += 32 * BLOCKS * PIECE)
     prefetch_to_l2(packed + at, min(PIECE, BYTES - at));
 }
 
@@ -161,25 +147,31 @@ DEVICE void multiply(Cursor& cursor, u32 first_row, sum_t (&sums)[PARTS][TILE_N 
   }
 }
 
-DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& vectors, const residual_t* others, y_t* y, bool backwards) {
+DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& vectors,
+                       const residual_t* others, y_t* y, bool backwards) {
   const int team = TEAMS == 2 ? group : 0, first_row = TEAMS == 2 ? 0 : group * PARTS * 64;
-  const int my_row = first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4, my_column = threadIdx.x % 4 * V;
+  const int my_row = first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4,
+            my_column = threadIdx.x % 4 * V;
   const idx step = TEAMS * gridDim.x;
   idx index = blockIdx.x + team * gridDim.x;
   if (index >= TILES) return;
 
   // Each team has two buffers of vectors, since one warp may start on a tile while another finishes the last.
-  const auto my_vectors = [&](u32 turn) { return vector_memory + (team * 2 + turn / TEAMS % 2) * VECTOR_FLOATS; };
+  const auto my_vectors = [&](u32 turn) {
+    return vector_memory + (team * 2 + turn / TEAMS % 2) * VECTOR_FLOATS;
+  };
   const auto copy_vectors = [&](const Tile& tile, u32 turn) {
-    vectors.copy<TILE_N, TEAM_THREADS>(my_vectors(turn), threadIdx.x % TEAM_THREADS, tile.first_n, N - tile.first_n);
+    vectors.copy<TILE_N, TEAM_THREADS>(my_vectors(turn), threadIdx.x % TEAM_THREADS, tile.first_n,
+                                       N - tile.first_n);
   };
   // Row r of a thread's rows lies in part r / 2.
   const auto is_inside = [&](const Tile& tile, int run, int r) {
-    return (M % (PAIR * TILE_M) == 0 || tile.first_m + my_row + r / 2 * 64 + r % 2 * 8 < M) &&
+    return (M % TILE_M == 0 || tile.first_m + my_row + r / 2 * 64 + r % 2 * 8 < M) &&
            (N % TILE_N == 0 || tile.first_n + my_column + run * 4 * V < N);
   };
   const auto place_of = [&](auto* tensor, idx stride, const Tile& tile, int run, int r) {
-    return tensor + ((tile.first_m + my_row) * stride + tile.first_n + my_column) + ((r / 2 * 64 + r % 2 * 8) * stride + run * 4 * V);
+    return tensor + ((tile.first_m + my_row) * stride + tile.first_n + my_column) +
+           ((r / 2 * 64 + r % 2 * 8) * stride + run * 4 * V);
   };
   // The residual is read a whole tile ahead, into the registers that the last tile's has just left.
   Residual<V> other[RUNS][2 * PARTS];
@@ -189,7 +181,8 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
 
   copy_vectors(Tile(index, backwards), team);
   await_inputs();
-  UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i) read_residual(Tile(index, backwards), i / (2 * PARTS), i % (2 * PARTS));
+  UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i)
+      read_residual(Tile(index, backwards), i / (2 * PARTS), i % (2 * PARTS));
 
   for (u32 turn = team; index < TILES; index += step, turn += TEAMS) {
     const Tile tile(index, backwards), next(index + step, backwards);
@@ -200,7 +193,8 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
     // A barrier tells only one lap from the next, so a team must not look at the ring before its turn.
     if (TEAMS == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
     multiply(cursor, first_row, sums, last_read);
-    if (TEAMS == 2 && index + gridDim.x < TILES) asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
+    if (TEAMS == 2 && index + gridDim.x < TILES)
+      asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
     if constexpr (Vectors::COUNT > 0) {
       asm volatile("cp.async.wait_all;\nbar.sync %0, %1;" ::"r"(3 + team), "n"(TEAM_THREADS) : "memory");
       if (has_next) copy_vectors(next, turn + TEAMS);
@@ -214,7 +208,8 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
       UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
         sum_t mine[V];
         UNROLL for (int i = 0; i < V; ++i) mine[i] = sums[r / 2][run * 2 * V + i / 2 * 4 + r % 2 * 2 + i % 2];
-        if (is_inside(tile, run, r)) epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, tile, run, r));
+        if (is_inside(tile, run, r))
+          epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, tile, run, r));
         if (has_next) read_residual(next, run, r);
       }
     }
@@ -226,15 +221,13 @@ KERNEL {
   const u32 ring = shared_address(memory);
   if (threadIdx.x < STAGES) {
     const Cursor mine{ring, int(threadIdx.x)};
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], 2;\nmbarrier.init.shared::cta.b64 [%1], %2;\n"
-                 "fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::"r"(mine.full()),
-                 "r"(mine.free()), "n"(int(PAIR * TEAM_THREADS / 32))
-                 : "memory");
+    asm volatile(
+        "mbarrier.init.shared::cta.b64 [%0], 2;\nmbarrier.init.shared::cta.b64 [%1], %2;\n"
+        "fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::"r"(mine.full()),
+        "r"(mine.free()), "n"(int(TEAM_THREADS / 32))
+        : "memory");
   }
-  if constexpr (PAIR > 1)
-    await_cluster();
-  else
-    __syncthreads();
+  __syncthreads();
 
   // With a whole warpgroup to fetch, the others can be given its registers.
   constexpr bool SHARES_REGISTERS = BLOCK == 384;

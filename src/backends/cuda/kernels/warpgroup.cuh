@@ -5,7 +5,8 @@ struct alignas(64) TensorMap {
   u8 bytes[128];
 };
 
-/// Describes rows of SPAN bytes, swizzled in groups of eight, to wgmma. Adding 2 moves it 32 bytes along them.
+/// Describes rows of SPAN bytes, swizzled in groups of eight, to wgmma. Adding 2 moves it 32 bytes along
+/// them.
 template <int SPAN>
 DEVICE u64 matrix_at(u32 address) {
   constexpr u64 SWIZZLE = SPAN == 128 ? 1 : SPAN == 64 ? 2 : 3;

@@ -1,10 +1,10 @@
 // Matmul and implicit-GEMM convolution on tensor cores, with the whole epilogue, in one tile for each block.
 //
 // A block makes TILE_M x TILE_N of y, which is M x N. Row m of the left matrix is the window of output pixel
-// m, as KH x KW x C = K elements; a matmul is one row of pixels with a 1 x 1 window. w is N x K. Slices of 128
-// bytes along K pass through a ring of STAGES buffers. A cluster of SPLIT blocks shares one tile's slices, and
-// adds up its parts in a fixed order through distributed shared memory.
-// Given: MULTIPLY_ADD, which is wgmma for this TILE_N if WARPGROUPS, and else a warp's mma.
+// m, as KH x KW x C = K elements; a matmul is one row of pixels with a 1 x 1 window. w is N x K. Slices of
+// 128 bytes along K pass through a ring of STAGES buffers. A cluster of SPLIT blocks shares one tile's
+// slices, and adds up its parts in a fixed order through distributed shared memory. Given: MULTIPLY_ADD,
+// which is wgmma for this TILE_N if WARPGROUPS, and else a warp's mma.
 
 constexpr int TILE_M = BLOCK / 2;
 constexpr idx K = KH * KW * C;
@@ -61,13 +61,15 @@ KERNEL {
       const int row = my_row + i * ROW_STEP;
       const bool valid = (N % TILE_N == 0 || first_n + row < N) && (K == SLICES * SPLIT * SLICE || k < K);
       if (copies && (TILE_N % ROW_STEP == 0 || row < TILE_N))
-        copy_chunk<false>(my_place(stage, TILE_M + i * ROW_STEP), w + (valid ? (first_n + row) * K + k : 0), valid);
+        copy_chunk<false>(my_place(stage, TILE_M + i * ROW_STEP), w + (valid ? (first_n + row) * K + k : 0),
+                          valid);
     }
   };
   // Weights do not depend on the kernel before, so they start moving while it still runs.
   UNROLL for (int slice = 0; slice < STAGES - 1 && slice < SLICES; ++slice) copy_weights(slice, slice);
   f32* const vectors = reinterpret_cast<f32*>(memory + VECTORS_AT);
-  Vectors{scales, bias, output_scales, output_zero}.copy<TILE_N, BLOCK>(vectors, threadIdx.x, first_n, N - first_n);
+  Vectors{scales, bias, output_scales, output_zero}.copy<TILE_N, BLOCK>(vectors, threadIdx.x, first_n,
+                                                                        N - first_n);
 #if WARPGROUPS
   if constexpr (PREFETCH && SLICES >= STAGES && K * SIZE % 16 == 0) {
     const idx from = first_k + (STAGES - 1) * SLICE, count = min(K, first_k + SLICES * SLICE) - from;
@@ -93,7 +95,8 @@ KERNEL {
       const bool valid = (K == SLICES * SPLIT * SLICE || k < K) &&
                          (!PADDED || (uidx(top[i] + down) < IH && uidx(left[i] + right) < IW));
       if (copies)
-        copy_chunk<(KH * KW > 1 && C < SLICE)>(my_place(stage, i * ROW_STEP), x + (valid ? corner[i] + offset : 0), valid);
+        copy_chunk<(KH * KW > 1 && C < SLICE)>(my_place(stage, i * ROW_STEP),
+                                               x + (valid ? corner[i] + offset : 0), valid);
     }
   };
   const auto for_my_outputs = [&](auto visit) {
@@ -176,7 +179,8 @@ KERNEL {
       UNROLL for (int i = 0; i < V; ++i) total[i] += term[i];
     }
     if constexpr (HAS_residual && !EARLY) other[0].read(residual + place);
-    Epilogue<V>(Vectors::packed(vectors, TILE_N), column).finish(total, other[EARLY ? round : 0], y + place + (first_m + row) * (Y_STRIDE - N));
+    Epilogue<V>(Vectors::packed(vectors, TILE_N), column)
+        .finish(total, other[EARLY ? round : 0], y + place + (first_m + row) * (Y_STRIDE - N));
   });
   if constexpr (SPLIT > 1) leave_cluster();
 }

@@ -1,0 +1,116 @@
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "builder/device_profile.h"
+#include "cli/options.h"
+#include "heuristic/fit.h"
+#include "heuristic/ranker.h"
+#include "runtime/devices.h"
+
+namespace ridgeline::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// The share of the budget that is kept for fitting and writing.
+constexpr double fitting_share = 0.03;
+/// What is measured is written this often, so that little is lost if the command is stopped.
+constexpr std::chrono::seconds save_every{20};
+
+class ProfileDevice : public Command {
+ public:
+  void declare(Parser& parser) override {
+    device_.declare(parser);
+    parser.add("--budget", budget_, "SECONDS", "How long it measures (default: 300)").within(0, 1e6);
+    parser.add("-o,--output", path_, "FILE",
+               "The database (default: the one that other commands find by themselves)");
+    parser.flag("--fresh", fresh_, "Starts a new database, rather than adding to the one that there is");
+    parser.add("--seed", seed_, "N", "Picks the problems (default: 0)").within(0, 1e6);
+  }
+
+  Exit run(const Output& output) override {
+    const Clock::time_point end =
+        Clock::now() + std::chrono::duration_cast<Clock::duration>(
+                           std::chrono::duration<double>(budget_ * (1 - fitting_share)));
+    Runtime runtime(open_device(device_.name, device_.threads), device_.threads);
+    const DeviceInfo& device = runtime.device().info();
+    if (path_.empty()) choose_path(device);
+    check_outputs({path_}, {});
+    ProfileDatabase database = first_database(device);
+    database.commands.push_back(
+        fmt::format("ridgeline profile-device --device {}{} --budget {} --seed {}", name_of(device.kind),
+                    device.kind == DeviceKind::cuda ? "" : fmt::format(" --threads {}", device.processors),
+                    budget_, seed_));
+    const size_t before = database.profiles.size();
+    Pacing pacing{end, [&, saved = Clock::now()](size_t count, size_t) mutable {
+                    if (Clock::now() - saved < save_every) return;
+                    save(database);
+                    log::note(fmt::format("Measured {} problems", count - before));
+                    saved = Clock::now();
+                  }};
+    profile_device(runtime, database, static_cast<uint64_t>(seed_) << 20, pacing);
+    save(database);
+
+    std::map<std::string_view, size_t> families;
+    for (const Profile& profile : database.profiles) ++families[name_of(family_of(profile.problem))];
+    if (output.json) {
+      Output::document({{"database", path_},
+                        {"device", device_to_json(device)},
+                        {"problems", database.profiles.size()},
+                        {"new_problems", database.profiles.size() - before},
+                        {"families", families}});
+    } else {
+      Output::line(fmt::format("Wrote {}, for {}: {} problems, of which {} are new", path_,
+                               device_text(device), database.profiles.size(),
+                               database.profiles.size() - before));
+    }
+    return Exit::done;
+  }
+
+ private:
+  void choose_path(const DeviceInfo& device) {
+    path_ = usual_database_path(device);
+    if (path_.empty()) throw UserError("there is no home folder to keep the database in. Give -o FILE");
+    std::filesystem::create_directories(std::filesystem::path(path_).parent_path());
+  }
+
+  /// What has been measured on this device under these libraries.
+  ProfileDatabase first_database(const DeviceInfo& device) const {
+    if (fresh_) return {device};
+    try {
+      const bool exists = std::filesystem::exists(path_);
+      std::optional<ProfileDatabase> known =
+          exists ? Ranker::open(device, path_).database() : shipped_database(device);
+      if (known && is_same_device(known->device, device) && known->device.versions == device.versions)
+        return *std::move(known);
+      if (exists)
+        throw UserError(
+            "the database '{}' was measured under other versions of the libraries. 'ridgeline "
+            "profile-device' makes a new one",
+            path_);
+    } catch (const UserError& error) {
+      throw UserError("{}, with --fresh", error.what());
+    }
+    return {device};
+  }
+
+  void save(ProfileDatabase& database) const {
+    fit_corrections(database);
+    write_file(path_, database_text(database));
+  }
+
+  DeviceFlags device_;
+  double budget_ = 300;
+  std::string path_;
+  bool fresh_ = false;
+  int seed_ = 0;
+};
+
+const bool registered =
+    register_command<ProfileDevice>("profile-device", "Measure this device, so that the heuristic knows it");
+
+}  // namespace
+}  // namespace ridgeline::cli

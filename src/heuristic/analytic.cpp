@@ -1,0 +1,80 @@
+#include "heuristic/analytic.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace ridgeline {
+namespace {
+
+/// A good kernel takes this many times its roofline.
+constexpr double usual_distance = 1.4;
+/// What a step down the order of the providers, and of one provider's tactics, is taken to cost.
+constexpr double provider_step = 1.15, tactic_step = 1.04;
+constexpr double last_resort_step = 20;
+
+/// Into how many pieces of work a tactic cuts the problem, as far as its settings tell.
+double pieces_of(const Tactic& tactic, const Traits& traits) {
+  const auto setting = [&](std::string_view name) {
+    return static_cast<double>(std::max<int64_t>(tactic.get(name), 1));
+  };
+  const double rows = setting("m") * setting("queries") * setting("rows") * setting("tile") *
+                      (tactic.get("warps") > 0 ? 16 * setting("warps") : 1);
+  const double columns =
+      tactic.get("n") > 0 || tactic.get("vector") > 0 ? setting("n") * setting("vector") : traits.columns;
+  return traits.count * std::ceil(traits.rows / rows) * std::ceil(traits.columns / columns) *
+         setting("split");
+}
+
+}  // namespace
+
+std::span<const std::string_view> names_of(Ranked::Basis) {
+  static constexpr std::string_view names[] = {"model", "fitted", "measured"};
+  return names;
+}
+
+std::vector<Ranked> rank_by_model(std::vector<Offer> offers, const Traits& traits) {
+  std::erase_if(offers, [](const Offer& offer) { return offer.candidates.empty(); });
+  std::ranges::stable_sort(offers, {},
+                           [](const Offer& offer) { return std::pair(offer.last_resort, offer.yields); });
+  const auto predicts = [](const Offer& offer) { return offer.candidates[0].predicted_ms > 0; };
+  std::vector<Ranked> ranking;
+  double leading_ms = 0;
+  for (auto first = offers.begin(); first != offers.end();) {
+    // Neighbours that predict their times compete by those.
+    const auto last = predicts(*first) ? std::find_if_not(first, offers.end(), predicts) : first + 1;
+    double own_ms = predicts(*first) ? INFINITY : usual_distance * traits.floor_ms();
+    for (auto offer = first; offer != last && predicts(*offer); ++offer)
+      own_ms = std::min(own_ms, offer->candidates[0].predicted_ms);
+    const double least_ms = leading_ms * (first->last_resort ? last_resort_step : provider_step);
+    leading_ms = std::max(own_ms, least_ms);
+    for (; first != last; ++first) {
+      double next_ms = leading_ms;
+      for (int place = 0; Candidate& candidate : first->candidates) {
+        const double ms = candidate.predicted_ms > 0 ? candidate.predicted_ms * leading_ms / own_ms : next_ms;
+        ranking.push_back({std::move(candidate), place++, first->last_resort, ms, ms});
+        next_ms *= tactic_step;
+      }
+    }
+  }
+  std::ranges::stable_sort(ranking, {}, [](const Ranked& one) { return std::pair(one.last_resort, one.ms); });
+  return ranking;
+}
+
+void describe(std::vector<float>& point, const Traits& traits, const std::vector<Ranked>& ranking,
+              const Ranked& one, const std::vector<std::string>& settings) {
+  const Tactic& tactic = one.candidate.tactic;
+  const double waves = pieces_of(tactic, traits) / traits.processors;
+  const auto logarithm = [](double value) { return static_cast<float>(std::log2(value)); };
+  point = traits.features;
+  point.insert(
+      point.end(),
+      {static_cast<float>(one.place), 8 * logarithm(one.model_ms / ranking[0].model_ms),
+       4 * logarithm(one.model_ms / traits.floor_ms()), logarithm(waves),
+       static_cast<float>(8 * waves / std::ceil(waves)),
+       logarithm(std::max(traits.depth, 1.0) /
+                 static_cast<double>(std::max<int64_t>(tactic.get("split") * tactic.get("stages", 1), 1))),
+       static_cast<float>(ranking[0].candidate.tactic.provider == tactic.provider)});
+  for (const std::string& name : settings) point.push_back(static_cast<float>(tactic.get(name)));
+}
+
+}  // namespace ridgeline
