@@ -20,9 +20,7 @@ OpenEngine::OpenEngine(const EngineFlags& flags) {
                           // Exporters declare the sizes that their example happened to give.
                           for (DeclaredPort& output : outputs_) output.has_rank = false;
                           flexible_.emplace(stored, open_for(stored.plans.front()), flags.device.threads);
-                          for (const Plan& plan : std::span(stored.plans).subspan(1))
-                            check_plan_on_device(plan, device(), flags.engine);
-                          warn_of_host_nodes(stored, device());
+                          check_other_plans(stored, device(), flags.engine);
                         }},
              read_any_engine(flags.engine));
 }

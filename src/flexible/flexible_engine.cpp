@@ -93,9 +93,6 @@ class FlexibleEngine::Run {
   std::unordered_map<Stage::Place, Tensor> table_;
 };
 
-FlexibleEngine::FlexibleEngine(StoredFlexible stored, std::shared_ptr<Device> device, int threads)
-    : stored_(std::move(stored)), runtime_(std::make_shared<Runtime>(std::move(device), threads)) {}
-
 InputShapes FlexibleEngine::checked_shapes(const std::vector<Tensor>& inputs) const {
   const std::vector<DeclaredPort>& ports = stored_.model->inputs();
   if (inputs.size() != ports.size())
@@ -149,7 +146,12 @@ void FlexibleEngine::plan_rest(Run& run) {
 std::shared_ptr<FlexibleEngine::Compiled> FlexibleEngine::compile(Stage stage, const InputShapes& shapes) {
   Graph graph = std::exchange(stage.graph, {});
   auto compiled = std::make_shared<Compiled>(std::move(stage));
-  if (graph.outputs.empty()) return compiled;
+  if (!graph.outputs.empty())
+    compiled->context = std::make_unique<Context>(plan_engine(std::move(graph), shapes));
+  return compiled;
+}
+
+std::shared_ptr<const Engine> FlexibleEngine::plan_engine(Graph graph, const InputShapes& shapes) {
   const Plan& near = nearest_plan(stored_.plans, shapes);
   if (near.evidence && near.shapes != shapes && !std::exchange(warned_, true)) {
     log::note(fmt::format(
@@ -158,22 +160,37 @@ std::shared_ptr<FlexibleEngine::Compiled> FlexibleEngine::compile(Stage stage, c
   }
   Builder builder(runtime_, std::move(graph), {}, {.constraints = near.constraints});
   const bool stored = !stored_.staged && near.shapes == shapes;
-  compiled->context = std::make_unique<Context>(builder.load(
-      stored ? builder.adopt(near) : builder.plan(for_any_shape(near.route), {}, near.findings)));
-  return compiled;
+  return builder.load(stored ? builder.adopt(near)
+                             : builder.plan(for_any_shape(near.route), {}, near.findings));
+}
+
+std::shared_ptr<const Engine> FlexibleEngine::engine_for(const InputShapes& given) {
+  stored_.range.check(given);
+  const InputShapes shapes = all_shapes(*stored_.model, given);
+  if (stored_.staged) return nullptr;
+  const auto known = std::ranges::find_if(engines_, [&](const auto& kept) { return kept.first == shapes; });
+  if (known != engines_.end()) {
+    engines_.splice(engines_.begin(), engines_, known);
+    return known->second;
+  }
+  try {
+    engines_.emplace_front(shapes, plan_engine(stored_.model->import(shapes), shapes));
+  } catch (const DependsOnValues&) {
+    return nullptr;
+  }
+  keep_within_bounds(engines_, [](const auto& /*kept*/) { return 0; });
+  runtime_->trim();
+  return engines_.front().second;
 }
 
 void FlexibleEngine::remember(Trace trace) {
   traces_.push_front(std::move(trace));
-  int64_t bytes = 0;
-  size_t count = 0;
-  for (const Trace& kept : traces_) {
+  keep_within_bounds(traces_, [](const Trace& kept) {
+    int64_t bytes = 0;
     for (const Step& step : kept.steps)
       bytes += step.compiled->context ? step.compiled->context->engine().memory().arena : 0;
-    if (count > 0 && (count == most_cached || bytes > most_cached_bytes)) break;
-    ++count;
-  }
-  traces_.resize(count);
+    return bytes;
+  });
   runtime_->trim();
 }
 
@@ -183,6 +200,11 @@ std::vector<Context*> FlexibleEngine::last_contexts() const {
     if (step.compiled->context) contexts.push_back(step.compiled->context.get());
   }
   return contexts;
+}
+
+void check_other_plans(const StoredFlexible& engine, const DeviceInfo& device, std::string_view origin) {
+  for (const Plan& plan : std::span(engine.plans).subspan(1)) check_plan_on_device(plan, device, origin);
+  warn_of_host_nodes(engine, device);
 }
 
 void warn_of_host_nodes(const StoredFlexible& engine, const DeviceInfo& device) {

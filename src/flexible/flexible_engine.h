@@ -17,8 +17,22 @@ class FlexibleEngine {
   static constexpr size_t most_cached = 16;
   static constexpr int64_t most_cached_bytes = int64_t{1} << 30;
 
-  /// `device` has passed `check_plan_on_device`.
-  FlexibleEngine(StoredFlexible stored, std::shared_ptr<Device> device, int threads = 0);
+  /// Drops the end of a list that is past those. The first always stays.
+  template <class T>
+  static void keep_within_bounds(std::list<T>& kept, const auto& bytes_of) {
+    int64_t bytes = 0;
+    size_t count = 0;
+    std::erase_if(kept, [&](const T& one) {
+      bytes += bytes_of(one);
+      return ++count > 1 && (count > most_cached || bytes > most_cached_bytes);
+    });
+  }
+
+  /// The runtime's device has passed `check_plan_on_device`.
+  FlexibleEngine(StoredFlexible stored, std::shared_ptr<Runtime> runtime)
+      : stored_(std::move(stored)), runtime_(std::move(runtime)) {}
+  FlexibleEngine(StoredFlexible stored, std::shared_ptr<Device> device, int threads = 0)
+      : FlexibleEngine(std::move(stored), std::make_shared<Runtime>(std::move(device), threads)) {}
 
   const StoredFlexible& stored() const { return stored_; }
   const DeviceInfo& device() const { return runtime_->device().info(); }
@@ -29,6 +43,10 @@ class FlexibleEngine {
   std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
   /// Those that the last `infer` ran, in order and with their inputs in place.
   std::vector<Context*> last_contexts() const;
+
+  /// For a caller that makes its own contexts. It is null if only `infer` can run these shapes, since the
+  /// work depends on the inputs' values. Shapes that `checked_shapes` would refuse are a UserError.
+  std::shared_ptr<const Engine> engine_for(const InputShapes& given);
 
  private:
   struct Compiled;
@@ -47,15 +65,20 @@ class FlexibleEngine {
 
   void plan_rest(Run& run);
   std::shared_ptr<Compiled> compile(Stage stage, const InputShapes& shapes);
+  std::shared_ptr<const Engine> plan_engine(Graph graph, const InputShapes& shapes);
   void remember(Trace trace);
 
   StoredFlexible stored_;
   std::shared_ptr<Runtime> runtime_;
   /// The one used last comes first.
   std::list<Trace> traces_;
+  /// Those that `engine_for` gave, likewise.
+  std::list<std::pair<InputShapes, std::shared_ptr<const Engine>>> engines_;
   bool warned_ = false;
 };
 
+/// `check_plan_on_device` for all but the first plan, and then `warn_of_host_nodes`.
+void check_other_plans(const StoredFlexible& engine, const DeviceInfo& device, std::string_view origin);
 /// Warns of each node that would leave `device` for the host.
 void warn_of_host_nodes(const StoredFlexible& engine, const DeviceInfo& device);
 

@@ -4,6 +4,7 @@
 
 #include "onnx/call.h"
 #include "onnx/converters.h"
+#include "onnx/convolutions.h"
 #include "onnx/limits.h"
 #include "onnx/window.h"
 
@@ -19,60 +20,15 @@ ValueId conv(Call& c) {
                 {x, w, conv_bias(c)});
 }
 
-/// A ConvTranspose whose windows tile the output: a 1x1 convolution gives each window as channels.
-ValueId tiling_conv_transpose(Call& c, ValueId x, ValueId w, const Shape& kernel) {
-  const Shape in = c.shape(x), ones(kernel.size(), 1), zeros(kernel.size(), 0);
-  const int64_t channels = c.shape(w)[1], places = element_count(kernel), rank = std::ssize(kernel);
-  Shape filters{channels * places, in[1]};
-  filters.resize(in.size(), 1);
-  w = c.reshape(c.transpose(c.reshape(w, {in[1], channels * places}), {1, 0}), filters);
-  ValueId bias = conv_bias(c);
-  if (bias != no_value)
-    bias = c.reshape(c.expand(c.along(bias, 0, 2), {channels, places}), {channels * places});
-  const ValueId windows = c.emit(Conv{ones, ones, zeros, zeros}, {x, w, bias});
-
-  Shape split{in[0] * channels}, order{0}, out{in[0], channels};
-  split.insert(split.end(), kernel.begin(), kernel.end());
-  for (int64_t i = 0; i < rank; ++i) {
-    split.push_back(in[i + 2]);
-    order.insert(order.end(), {1 + rank + i, 1 + i});
-    out.push_back(in[i + 2] * kernel[i]);
-  }
-  return c.reshape(c.transpose(c.reshape(windows, split), order), out);
-}
-
-/// Follows each element with stride - 1 zeros, along each spatial axis.
-ValueId with_zeros_inserted(Call& c, ValueId x, const Shape& strides) {
-  Shape out = c.shape(x), split{out[0] * out[1]}, after{0};
-  for (size_t i = 0; i < strides.size(); ++i) {
-    split.insert(split.end(), {out[i + 2], 1});
-    after.insert(after.end(), {0, strides[i] - 1});
-    out[i + 2] *= strides[i];
-  }
-  if (out == c.shape(x)) return x;
-  return c.reshape(c.emit(Pad{.begin = Shape(after.size(), 0), .end = after}, {c.reshape(x, split)}), out);
-}
-
-/// ConvTranspose's C,K/groups,kernel... as Conv's K,C/groups,kernel..., with the kernel mirrored.
-ValueId mirrored_weights(Call& c, ValueId w, int64_t groups) {
-  Shape shape = c.shape(w);
-  const int64_t inputs = shape[0] / groups, outputs = shape[1];
-  w = c.reshape(w, {groups, inputs, outputs, element_count(spatial_sizes(shape))});
-  shape[0] = groups * outputs;
-  shape[1] = inputs;
-  return c.reshape(c.reversed(c.transpose(w, {0, 2, 1, 3}), 3), shape);
-}
-
 ValueId conv_transpose(Call& c) {
-  ValueId x = c.input(0, 3);
-  const ValueId w = c.input(1);
+  const ValueId x = c.input(0, 3), w = c.input(1);
   Window window = read_window(c, kernel_of(c, x, w));
   const int64_t groups = c.integer("group", 1), channels = c.shape(x)[1];
   if (groups < 1 || groups > channels || channels % groups != 0 || c.shape(w)[0] != channels) {
     throw UserError("weights of {} in {} groups do not fit an input of {}", shape_text(c.shape(w)), groups,
                     shape_text(c.shape(x)));
   }
-  const Shape sizes = spatial_sizes(c.shape(x)), ones(sizes.size(), 1), zeros(sizes.size(), 0);
+  const Shape sizes = spatial_sizes(c.shape(x));
   const Shape extra = settings(c, "output_padding", sizes.size(), 0);
   const bool sized = c.find<Shape>("output_shape").has_value();
   const Shape asked = settings(c, "output_shape", sizes.size(), 1);
@@ -82,23 +38,14 @@ ValueId conv_transpose(Call& c) {
     window.share_padding(i, std::max<int64_t>(excess, 0));
     window.end[i] += std::min<int64_t>(excess, 0);
   }
-  if (groups == 1 && window.kernel == window.strides && window.dilations == ones && window.begin == zeros &&
-      window.end == extra) {
-    return tiling_conv_transpose(c, x, w, window.kernel);
-  }
-
-  x = with_zeros_inserted(c, x, window.strides);
-  Conv conv{ones, window.dilations, zeros, zeros, groups};
+  Shape outputs;
   for (size_t i = 0; i < sizes.size(); ++i) {
-    const int64_t before = window.reach(i) - 1 - window.begin[i];
-    const int64_t after = window.reach(i) - window.strides[i] - window.end[i] + extra[i];
-    conv.pads_begin[i] = std::max<int64_t>(before, 0);
-    conv.pads_end[i] = std::max<int64_t>(after, 0);
-    const int64_t kept =
-        sizes[i] * window.strides[i] + std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
-    x = c.slice(x, static_cast<int64_t>(i) + 2, conv.pads_begin[i] - before, kept);
+    outputs.push_back((sizes[i] - 1) * window.strides[i] + window.reach(i) + extra[i] - window.begin[i] -
+                      window.end[i]);
   }
-  return c.emit(conv, {x, mirrored_weights(c, w, groups), conv_bias(c)});
+  if (std::ranges::min(outputs) < 1) throw UserError("its pads leave no output");
+  return transposed_conv(c, {window.strides, window.dilations, window.begin, window.end, groups}, x, w,
+                         conv_bias(c), outputs);
 }
 
 template <Reduce::Kind kind>

@@ -52,7 +52,7 @@ def refused(ridgeline, tmp_path):
         (["--route=-tactic@stem=nothing"], "These do"),
         (["--route=-select=measure", "--select", "exhaustive"], "contradicts"),
         (["--select", "best"], "exhaustive"),
-        (["--precision", "fp8"], "not supported yet"),
+        (["--precision", "fp8"], "has no fp8"),
         (["--route=-error_budget=-1"], "off, inf or an error"),
         (["--route=-fallback=fp16"], "has no fp16"),
         (["--precision", "tf32"], "has no tf32. Choose from fp32"),

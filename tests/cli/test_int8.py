@@ -196,9 +196,8 @@ def test_held_out_samples_stay_out_of_the_fit_and_must_pass(ridgeline, tmp_path)
 
     bare, usual = int8_loss("--margin", 0), int8_loss()
     assert bare["loss"] == bare["held_out_loss"] == usual["held_out_loss"] > 0.5
-    assert usual["loss"] == pytest.approx(
-        2 * bare["loss"], rel=0.02
-    )  # the deviation of (0, 0, 0, L) is L / 2
+    # The usual margin is three deviations, and that of (0, 0, 0, L) is L / 2.
+    assert usual["loss"] == pytest.approx(2.5 * bare["loss"], rel=0.02)
     between = 1.5 * bare["loss"]
     picked = ridgeline(
         "pick", f"{net.engine}.study", "--tolerance", between, "-o", tmp_path / "picked", "--json"

@@ -20,9 +20,12 @@ struct Pick {
 
 inline Pick first_pick(const Problem& problem, const Route& route = {},
                        int64_t workspace = int64_t{1} << 30) {
-  for (const std::unique_ptr<Provider>& provider : cpu_device()->providers()) {
-    const Offer offer = provider->offer(problem, {route, {}}, workspace, Depth::likely);
-    if (!offer.candidates.empty()) return {provider.get(), offer.candidates[0]};
+  for (const bool yielding : {false, true}) {
+    for (const std::unique_ptr<Provider>& provider : cpu_device()->providers()) {
+      const Offer offer = provider->offer(problem, {route, {}}, workspace, Depth::likely);
+      if (!offer.candidates.empty() && (offer.yields || offer.last_resort) == yielding)
+        return {provider.get(), offer.candidates[0]};
+    }
   }
   return {};
 }

@@ -40,7 +40,9 @@ std::vector<Tensor> execute(const Graph& graph, const std::vector<Tensor>& input
                            value, value.layout);
   };
   for (const Node& node : graph.nodes) {
-    if (graph[node.outputs[0]].storage != no_value) continue;
+    const auto* concat = std::get_if<Concat>(&node.op);
+    if (concat != nullptr ? concat->in_place : is_view(node.op) && graph[node.outputs[0]].storage != no_value)
+      continue;
     OptionalTensors operands;
     for (const ValueId id : node.inputs)
       operands.push_back(id == no_value ? std::nullopt : std::optional(read(id)));
@@ -48,9 +50,11 @@ std::vector<Tensor> execute(const Graph& graph, const std::vector<Tensor>& input
     for (const ValueId id : node.outputs) types.push_back(graph[id].type);
     const std::vector<Tensor> results = evaluate(node.op, operands, types);
     for (size_t i = 0; i < results.size(); ++i) {
-      const ValueId id = node.outputs[i];
-      memory[id] = Tensor(graph[id].type, graph[id].shape);
-      scatter_elements(results[i], memory[id]->bytes().data(), graph[id].layout);
+      const Value& value = graph[node.outputs[i]];
+      const ValueId owner = graph.storage_of(node.outputs[i]);
+      if (!memory[owner]) memory[owner] = Tensor(graph[owner].type, graph[owner].shape);
+      scatter_elements(results[i], memory[owner]->bytes().data() + value.offset * size_of(value.type),
+                       value.layout);
     }
   }
   std::vector<Tensor> outputs;

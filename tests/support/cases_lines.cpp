@@ -19,6 +19,8 @@ void add_norm_cases(CaseTable& t) {
   t.add("layer_residual_odd", layer(1),
         {in({7, 77}), absent(), in({77}).constant(), in({7, 77}).misaligned()});
   t.add("layer_wide", layer(1), {in({2, 6, 3001}).of(normal(1, 1))});
+  t.add("layer_one_long_row", layer(1, true),
+        {in({1, 40003}).of(normal(3, 1)), affine({40003}), affine({40003}), in({1, 40003})});
   t.add("layer_narrow_large_epsilon", Norm{Norm::Kind::layer, 1, 0.5}, {in({301, 3}), affine({3})});
   t.add("layer_of_views", layer(1),
         {in({5, 6, 4}).strided({1, -40, 10}), in({6, 4}).nested({1, 0}), affine({6, 4})},

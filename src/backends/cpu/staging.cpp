@@ -49,7 +49,8 @@ class StagedKernel final : public BindingKernel {
     return fmt::format("as {} {}", name_of(*packed_as_[input]), inner_->packing(input));
   }
   Tensor pack(size_t input, const Tensor& constant) const override {
-    return inner_->pack(input, packed_as_[input] ? constant.converted(*packed_as_[input]) : constant);
+    const Tensor converted = packed_as_[input] ? constant.converted(*packed_as_[input]) : constant;
+    return inner_->packing(input).empty() ? converted : inner_->pack(input, converted);
   }
 
   std::function<void()> bind(const Arguments& arguments) const override {

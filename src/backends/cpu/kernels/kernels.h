@@ -17,6 +17,8 @@ struct Schedule {
   int64_t keys = 128;
   /// Whether it takes one query at a time instead.
   bool by_query = false;
+  /// Whether the threads share each of a Norm's rows.
+  bool split = false;
 };
 
 KernelPointer make_kernel(const Pointwise& op, const Problem& problem, const Schedule& schedule);

@@ -86,7 +86,8 @@ class NormKernel final : public RowKernel {
         row.out = place(arguments, 0, r, first);
         row.sum = op_.keep_sum ? place(arguments, 1, r, second) : row.out;
         if (op_.keep_sum && row.residual == nullptr) std::copy_n(row.x, length_, row.sum);
-        routines_.normalise(row);
+        const auto [mean, squares] = routines_.moments(row);
+        routines_.normalise(row, mean, squares / length_);
         write(arguments, 0, r, row.out);
         if (op_.keep_sum) write(arguments, 1, r, row.sum);
       }
@@ -95,6 +96,68 @@ class NormKernel final : public RowKernel {
 
  private:
   Norm op_;
+};
+
+/// For a few long rows of f32. Each is cut into a piece for every thread, and the pieces' moments are pooled.
+class SplitNormKernel final : public RowKernel {
+ public:
+  SplitNormKernel(const Norm& op, const Problem& problem, int64_t length, int threads)
+      : RowKernel(problem, length, threads),
+        op_(op),
+        piece_(round_up(ceil_div(length, threads), lanes)),
+        pieces_(ceil_div(length, piece_)) {}
+
+  int64_t workspace_bytes() const override { return rows_ * pieces_ * int64_t{sizeof(Moments)}; }
+
+  void run(const Arguments& arguments) const override {
+    auto* const moments = static_cast<Moments*>(arguments.workspace);
+    parallel_ranges(threads_, rows_ * pieces_, [&](int64_t begin, int64_t end, int /*thread*/) {
+      for (int64_t i = begin; i < end; ++i) {
+        const NormRow piece = piece_of(arguments, i);
+        if (op_.keep_sum && piece.residual == nullptr) std::copy_n(piece.x, piece.count, piece.sum);
+        moments[i] = routines_.moments(piece);
+      }
+    });
+    parallel_ranges(threads_, rows_ * pieces_, [&](int64_t begin, int64_t end, int /*thread*/) {
+      for (int64_t i = begin; i < end; ++i) {
+        const auto [mean, squares] = pooled(moments + i / pieces_ * pieces_);
+        routines_.normalise(piece_of(arguments, i), mean, squares / length_);
+      }
+    });
+  }
+
+ private:
+  int64_t count_of(int64_t piece) const { return std::min(piece_, length_ - piece * piece_); }
+
+  NormRow piece_of(const Arguments& arguments, int64_t index) const {
+    const int64_t row = index / pieces_, start = index % pieces_ * piece_;
+    const auto from = [&](size_t input, int64_t r) {
+      const float* first = read(arguments, input, r, nullptr);
+      return first != nullptr ? first + start : nullptr;
+    };
+    return {.out = place(arguments, 0, row, nullptr) + start,
+            .x = from(Norm::x, row),
+            .residual = from(Norm::residual, row),
+            .sum = place(arguments, op_.keep_sum ? 1 : 0, row, nullptr) + start,
+            .scale = from(Norm::scale, 0),
+            .bias = from(Norm::bias, 0),
+            .count = count_of(index % pieces_),
+            .epsilon = static_cast<float>(op_.epsilon),
+            .centre = op_.kind == Norm::Kind::layer};
+  }
+
+  Moments pooled(const Moments* pieces) const {
+    Moments whole{0, 0};
+    for (int64_t i = 0; i < pieces_; ++i) whole.mean += pieces[i].mean * count_of(i) / length_;
+    for (int64_t i = 0; i < pieces_; ++i) {
+      const double apart = pieces[i].mean - whole.mean;
+      whole.squares += pieces[i].squares + apart * apart * count_of(i);
+    }
+    return whole;
+  }
+
+  Norm op_;
+  int64_t piece_, pieces_;
 };
 
 class SoftmaxKernel final : public RowKernel {
@@ -138,12 +201,14 @@ KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule
     if (i == Norm::scale || i == Norm::bias) {
       want_row_major(*input, DType::f32);
     } else {
-      want(*input, input->type, layout);
+      want(*input, schedule.split ? DType::f32 : input->type, layout);
     }
   }
-  for (Operand& result : wanted.outputs) want(result, result.type, layout);
-  return staged(problem, wanted, std::make_shared<NormKernel>(op, wanted, length, schedule.threads),
-                schedule.threads);
+  for (Operand& result : wanted.outputs) want(result, schedule.split ? DType::f32 : result.type, layout);
+  const KernelPointer kernel =
+      schedule.split ? KernelPointer(std::make_shared<SplitNormKernel>(op, wanted, length, schedule.threads))
+                     : std::make_shared<NormKernel>(op, wanted, length, schedule.threads);
+  return staged(problem, wanted, kernel, schedule.threads);
 }
 
 KernelPointer make_kernel(const Softmax& op, const Problem& problem, const Schedule& schedule) {

@@ -14,9 +14,18 @@ namespace {
 
 /// Up to this many queries, blocks of them would be mostly padding.
 constexpr int64_t few_queries = 3;
+/// A norm's row of this length is worth sharing among the threads, where each would get only a few rows.
+constexpr int64_t long_row = 2048, few_rows = 4;
 
 /// The settings other than `threaded` that are worth offering, those that the knobs name first.
-std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
+std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth, int threads) {
+  if (const auto* norm = std::get_if<Norm>(&problem.op); norm != nullptr && threads > 1) {
+    const Shape& shape = problem.outputs[0].shape;
+    const int64_t rows = element_count({shape.begin(), shape.begin() + norm->axis});
+    const bool uneven = rows % threads != 0 && rows < few_rows * threads;
+    if (uneven && element_count(shape) >= rows * long_row) return {{{"split", 1}}, {}};
+    if (depth == Depth::all) return {{}, {{"split", 1}}};
+  }
   if (std::holds_alternative<Pointwise>(problem.op)) {
     const int64_t tile = *knobs.number(knobs::cpu_pointwise_tile);
     std::vector<Settings> choices{{{"tile", tile}}};
@@ -49,6 +58,7 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
 
 const char* algorithm_of(const Op& op, const Tactic& tactic) {
   if (tactic.get("by_query") != 0) return "dot products for one query at a time";
+  if (tactic.get("split") != 0) return "each row shared among the threads";
   return std::visit(Overloaded{
                         [](const Pointwise&) { return "vector program over tiles"; },
                         [](const Attention&) { return "blocked attention with a running softmax"; },
@@ -75,7 +85,7 @@ class HighwayProvider final : public Provider {
               Depth depth) const override {
     Offer offer;
     for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
-      for (Settings& settings : blockings(problem, knobs, depth)) {
+      for (Settings& settings : blockings(problem, knobs, depth, threaded != 0 ? threads_ : 1)) {
         settings["threaded"] = threaded;
         const Tactic tactic{std::string(name()), std::move(settings)};
         // Nothing is compiled, so making a kernel is the cheapest way to learn whether it can be had.
@@ -120,6 +130,9 @@ class HighwayProvider final : public Provider {
       schedule.by_query = checked_flag(tactic, "by_query");
       schedule.queries = checked_setting(tactic, "queries", schedule.queries, lanes, 1024, lanes);
       schedule.keys = checked_setting(tactic, "keys", schedule.keys, 1, 4096);
+    } else if (std::holds_alternative<Norm>(op)) {
+      check_setting_names(tactic, {"threaded", "split"});
+      schedule.split = checked_flag(tactic, "split");
     } else {
       check_setting_names(tactic, {"threaded"});
     }

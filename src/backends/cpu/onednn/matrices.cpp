@@ -126,31 +126,6 @@ Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form) {
   return recipe;
 }
 
-Recipe norm_recipe(const Norm& op, const Problem& problem) {
-  Recipe recipe{problem};
-  const Operand& x = *problem.inputs[0];
-  const Operand& output = problem.outputs[0];
-  if (problem.input(Norm::residual) != nullptr || problem.outputs.size() > 1) return recipe;
-  if (x.type != output.type || x.type != native_type(x.type)) return recipe;
-  if (!is_row_major(x.shape, x.layout) || !is_row_major(x.shape, output.layout)) return recipe;
-  const int64_t columns = element_count({x.shape.begin() + op.axis, x.shape.end()});
-  const MemoryDesc rows = row_major_desc(x.type, {element_count(x.shape) / columns, columns});
-  recipe.inputs = {{DNNL_ARG_SRC, Norm::x, rows}};
-  unsigned flags = op.kind == Norm::Kind::rms ? dnnl_rms_norm : dnnl_normalization_flags_none;
-  for (const size_t index : {Norm::scale, Norm::bias}) {
-    if (problem.input(index) == nullptr) continue;
-    want_row_major(*recipe.wanted.inputs[index], DType::f32);
-    recipe.inputs.push_back({index == Norm::scale ? DNNL_ARG_SCALE : DNNL_ARG_SHIFT, index,
-                             row_major_desc(DType::f32, {columns})});
-    flags |= index == Norm::scale ? dnnl_use_scale : dnnl_use_shift;
-  }
-  recipe.desc =
-      try_create(dnnl_primitive_desc_destroy, dnnl_layer_normalization_forward_primitive_desc_create,
-                 engine(), dnnl_forward_inference, rows.get(), rows.get(), nullptr,
-                 static_cast<float>(op.epsilon), flags, make_attributes().get());
-  return recipe;
-}
-
 Recipe softmax_recipe(const Softmax& op, const Problem& problem) {
   Recipe recipe{problem};
   const Operand& x = *problem.inputs[0];

@@ -58,7 +58,6 @@ Recipe recipe_of(const Problem& problem, Form form) {
                         [&](const MatMul& op) { return matmul_recipe(op, problem, form); },
                         [&](const Pool& op) { return pool_recipe(op, problem); },
                         [&](const Softmax& op) { return softmax_recipe(op, problem); },
-                        [&](const Norm& op) { return norm_recipe(op, problem); },
                         [](const auto&) { return Recipe{}; },
                     },
                     problem.op);
@@ -171,8 +170,7 @@ bool yields(const Problem& problem, const LayerKnobs& knobs) {
   const Op& op = problem.op;
   if (!is_float(problem.outputs[0].type)) return false;
   if (std::holds_alternative<Softmax>(op)) return knobs.get(knobs::cpu_softmax_provider) != "onednn";
-  if (std::holds_alternative<Pool>(op)) return knobs.get(knobs::cpu_pool_provider) != "onednn";
-  return std::holds_alternative<Norm>(op);
+  return std::holds_alternative<Pool>(op) && knobs.get(knobs::cpu_pool_provider) != "onednn";
 }
 
 class OneDnnProvider final : public Provider {

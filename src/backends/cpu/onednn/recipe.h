@@ -42,8 +42,6 @@ Recipe matmul_recipe(const MatMul& op, const Problem& problem, Form form);
 /// Average pools of floats, and max pools of 8-bit integers: oneDNN's maximum drops NaN.
 Recipe pool_recipe(const Pool& op, const Problem& problem);
 Recipe softmax_recipe(const Softmax& op, const Problem& problem);
-/// Those without a residual.
-Recipe norm_recipe(const Norm& op, const Problem& problem);
 
 /// The type in which oneDNN is given `type`. A float is bf16 if it is that and the processor has it, else
 /// f32.

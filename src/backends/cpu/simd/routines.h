@@ -59,10 +59,16 @@ struct NormRow {
   float epsilon;
   bool centre;
 };
+/// A row's mean, or 0 unless it is centred, and the sum of its squared distances from that.
+struct Moments {
+  double mean, squares;
+};
 
 /// These touch only the elements named. Unless noted, the output may be the input.
 struct RowRoutines {
-  void (*normalise)(const NormRow& row);
+  /// A norm's two halves. The first adds the residual.
+  Moments (*moments)(const NormRow& row);
+  void (*normalise)(const NormRow& row, double mean, double variance);
   void (*softmax)(float* out, const float* x, int64_t count, bool log);
   double (*fold_row)(Fold fold, const float* x, int64_t count);
   /// Folds each column of `tile`, whose column stride is 1, into `totals`.

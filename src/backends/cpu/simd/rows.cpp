@@ -51,7 +51,7 @@ HWY_INLINE double sum_parts(int64_t count, Term term) {
   return total;
 }
 
-void normalise(const NormRow& given) {
+Moments moments(const NormRow& given) {
   const NormRow row = given;
   const float* x = row.x;
   double total = 0;
@@ -70,7 +70,14 @@ void normalise(const NormRow& given) {
     const V deviation = part.read(x) - mean;
     return deviation * deviation;
   });
-  const V factor = all(1 / std::sqrt(static_cast<float>(squares / row.count) + row.epsilon));
+  return {row.centre ? total / row.count : 0, squares};
+}
+
+void normalise(const NormRow& given, double centre, double variance) {
+  const NormRow row = given;
+  const float* x = row.residual != nullptr ? row.sum : row.x;
+  const V mean = all(static_cast<float>(centre));
+  const V factor = all(1 / std::sqrt(static_cast<float>(variance) + row.epsilon));
   for_parts(0, row.count, [&](auto part) {
     V value = (part.read(x) - mean) * factor;
     if (row.scale != nullptr) value *= part.read(row.scale);
@@ -179,7 +186,7 @@ void dots(float* out, const float* x, const float* rows, const Tile& tile, float
 }
 
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{normalise, softmax, fold_row, fold_columns, blend, dots};
+  static constexpr RowRoutines table{moments, normalise, softmax, fold_row, fold_columns, blend, dots};
   return &table;
 }
 
