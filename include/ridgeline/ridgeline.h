@@ -1,0 +1,5 @@
+#pragma once
+
+#include "ridgeline/compile.h"
+#include "ridgeline/engine.h"
+#include "ridgeline/operators.h"

@@ -1,0 +1,5 @@
+find_package(reproc++ REQUIRED)
+ridgeline_library(api PRIVATE ridgeline_flexible ridgeline_passes reproc++)
+set_target_properties(ridgeline_api PROPERTIES OUTPUT_NAME ridgeline)
+target_include_directories(ridgeline_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(ridgeline_api PRIVATE RIDGELINE_INTERNAL)

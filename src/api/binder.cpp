@@ -1,0 +1,97 @@
+#include "api/binder.h"
+
+#include <algorithm>
+
+namespace ridgeline::api {
+namespace {
+
+/// What kernels may assume of an operand that owns its memory.
+constexpr uintptr_t host_alignment = 16, gpu_alignment = 256;
+
+bool overlap(const TensorView& a, const TensorView& b) {
+  const auto first = [](const TensorView& tensor) { return reinterpret_cast<uintptr_t>(tensor.data); };
+  return first(a) < first(b) + b.bytes() && first(b) < first(a) + a.bytes();
+}
+
+}  // namespace
+
+Binder::Binder(std::shared_ptr<const ridgeline::Engine> engine, int gpu)
+    : context_(std::move(engine)), device_(context_.engine().runtime().device()), gpu_(gpu) {
+  const Graph& graph = context_.engine().graph();
+  for (const std::vector<ridgeline::Port>* ports : {&graph.inputs, &graph.outputs}) {
+    for (const ridgeline::Port& port : *ports) {
+      const ValueId owner = graph.storage_of(port.value);
+      const bool alone = !graph[owner].constant && graph[owner].bytes() == graph[port.value].bytes() &&
+                         std::ranges::count(owners_, owner) == 0;
+      owners_.push_back(alone ? owner : no_value);
+    }
+  }
+  for (const ridgeline::Port& port : graph.outputs) {
+    const std::optional<Constant>& constant = graph[port.value].constant;
+    constants_.push_back(constant ? std::optional(constant->load()) : std::nullopt);
+  }
+}
+
+Binder::Addresses Binder::addresses_of(const std::vector<TensorView>& inputs,
+                                       const std::vector<TensorView>& outputs) const {
+  Addresses addresses(owners_.size());
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    const bool is_input = i < inputs.size();
+    const TensorView& tensor = is_input ? inputs[i] : outputs[i - inputs.size()];
+    // An input that an output will overwrite is copied first.
+    const auto overwrites = [&](const TensorView& output) { return overlap(tensor, output); };
+    if (owners_[i] != no_value && tensor.gpu == gpu_ &&
+        reinterpret_cast<uintptr_t>(tensor.data) % (gpu_ == host ? host_alignment : gpu_alignment) == 0 &&
+        std::ranges::count_if(outputs, overwrites) <= (is_input ? 0 : 1)) {
+      addresses[i] = static_cast<std::byte*>(tensor.data);
+    }
+  }
+  return addresses;
+}
+
+ridgeline::Context::Moved Binder::moved_to(const Addresses& addresses) const {
+  ridgeline::Context::Moved moved;
+  for (size_t i = 0; i < addresses.size(); ++i) {
+    if (addresses[i] != nullptr) moved[owners_[i]] = addresses[i];
+  }
+  return moved;
+}
+
+void Binder::launch(const Addresses& addresses, Stream stream) {
+  const auto known = std::ranges::find(recordings_, addresses, &Recording::addresses);
+  if (known != recordings_.end()) {
+    recordings_.splice(recordings_.begin(), recordings_, known);
+  } else {
+    if (recordings_.size() == most_recordings) recordings_.pop_back();
+    recordings_.push_front({addresses});
+    if (gpu_ != host) return device_.queue(context_.launches(moved_to(addresses)), stream);
+  }
+  std::unique_ptr<Replay>& replay = recordings_.front().replay;
+  if (!replay) {
+    // Recording may run the launches, on a stream of its own.
+    device_.wait(stream);
+    replay = device_.record(context_.launches(moved_to(addresses)));
+  }
+  replay->queue(stream);
+}
+
+void Binder::run(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs,
+                 Stream stream) {
+  const Graph& graph = context_.engine().graph();
+  const Addresses addresses = addresses_of(inputs, outputs);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (addresses[i] == nullptr)
+      device_.queue_copy(context_.address_of(graph.inputs[i].value), inputs[i].data, inputs[i].bytes(),
+                         stream);
+  }
+  launch(addresses, stream);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (addresses[inputs.size() + i] != nullptr) continue;
+    const std::optional<ridgeline::Tensor>& constant = constants_[i];
+    const std::byte* from = constant ? constant->bytes().data()
+                                     : context_.address_of(graph.outputs[i].value, moved_to(addresses));
+    device_.queue_copy(outputs[i].data, from, outputs[i].bytes(), stream);
+  }
+}
+
+}  // namespace ridgeline::api

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "ridgeline/tensor.h"
+#include "runtime/context.h"
+
+namespace ridgeline::api {
+
+/// Runs one plan on a caller's tensors. The kernels read and write those where they lie if they can, and
+/// otherwise copies in the arena.
+class Binder {
+ public:
+  /// `gpu` is where the engine's memory lies.
+  Binder(std::shared_ptr<const ridgeline::Engine> engine, int gpu);
+
+  const ridgeline::Engine& engine() const { return context_.engine(); }
+  /// The tensors suit the engine's ports. It does not wait for `stream`.
+  void run(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs, Stream stream);
+
+ private:
+  /// For each input and then each output, the caller's memory that the kernels use, or null.
+  using Addresses = std::vector<std::byte*>;
+  struct Recording {
+    Addresses addresses;
+    /// A GPU's launches are recorded only when the same addresses come again.
+    std::unique_ptr<Replay> replay;
+  };
+  static constexpr size_t most_recordings = 16;
+
+  Addresses addresses_of(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs) const;
+  ridgeline::Context::Moved moved_to(const Addresses& addresses) const;
+  void launch(const Addresses& addresses, Stream stream);
+
+  ridgeline::Context context_;
+  Device& device_;
+  int gpu_;
+  /// For each port, the value that owns its memory, or `no_value` if it shares that.
+  std::vector<ValueId> owners_;
+  /// For each output that is a constant, its elements.
+  std::vector<std::optional<ridgeline::Tensor>> constants_;
+  /// The one used last comes first.
+  std::list<Recording> recordings_;
+};
+
+}  // namespace ridgeline::api

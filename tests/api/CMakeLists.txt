@@ -1,0 +1,1 @@
+ridgeline_test(api ridgeline_api)
