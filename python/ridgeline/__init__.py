@@ -1,0 +1,24 @@
+"""Ridgeline compiles a model into the fastest engine within the error that you accept."""
+
+from ridgeline import ops
+from ridgeline._command import NoEligibleRoute
+from ridgeline._compile import build, tune
+from ridgeline._core import Error, InputError
+from ridgeline._engine import Engine, Port
+from ridgeline._study import Study, Trial
+from ridgeline.ops import find, rank
+
+__all__ = [
+    "Engine",
+    "Error",
+    "InputError",
+    "NoEligibleRoute",
+    "Port",
+    "Study",
+    "Trial",
+    "build",
+    "find",
+    "ops",
+    "rank",
+    "tune",
+]

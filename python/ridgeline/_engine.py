@@ -1,0 +1,131 @@
+"""Running an engine."""
+
+import os
+import shutil
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from ridgeline import _core
+from ridgeline._command import StrPath, command
+from ridgeline._frameworks import Tensors, runner_for, stream_handle
+from ridgeline._native import load_nvidia_libraries
+
+if TYPE_CHECKING:
+    from ridgeline._study import Study
+
+
+class Port(NamedTuple):
+    """One of an engine's inputs or outputs. A size is None where it varies."""
+
+    name: str
+    type: str
+    shape: tuple[int | None, ...]
+
+
+def ports(rows: list[tuple[str, str, list[int]]]) -> tuple[Port, ...]:
+    return tuple(Port(name, kind, tuple(None if n < 0 else n for n in shape)) for name, kind, shape in rows)
+
+
+def in_order(tensors: Any, wanted: Sequence[Port], role: str) -> Tensors:
+    if not isinstance(tensors, Mapping):
+        return tensors if isinstance(tensors, tuple | list) else (tensors,)
+    names = [port.name for port in wanted]
+    if unknown := [name for name in tensors if name not in names]:
+        raise _core.InputError(f"the engine has no {role} {unknown[0]!r}. It has {names}")
+    if missing := [name for name in names if name not in tensors]:
+        raise _core.InputError(f"{role} {missing[0]!r} is missing")
+    return [tensors[name] for name in names]
+
+
+class Contexts(threading.local):
+    """Each thread gets its own."""
+
+    def __init__(self, engine: _core.Engine) -> None:
+        self.context = _core.Context(engine)
+
+
+class Engine:
+    """Weights and kernels, ready on a device. Any number of threads may call it at once.
+
+    Tensors pass by DLPack, without a copy, and the outputs are of the first input's library. On a GPU, a call
+    only queues its work, on that library's current stream. It also takes tensors that are all on the host.
+    """
+
+    path: Path | None = None
+    #: Of an engine that `tune` has just made.
+    study: "Study | None" = None
+    #: The temporary folder that holds `path`, if there is one.
+    _folder: object = None
+
+    def __init__(self, path: StrPath, device: str | None = None, threads: int | None = None) -> None:
+        """`device` is "cpu", "cuda" or "cuda:N". By default it is of the kind that the engine was built for."""
+        if device != "cpu":
+            load_nvidia_libraries()
+        self._adopt(_core.Engine(path, str(device or ""), threads or 0))
+        self.path = Path(path).absolute()
+
+    @classmethod
+    def _of(cls, engine: _core.Engine) -> Self:
+        self = cls.__new__(cls)
+        self._adopt(engine)
+        return self
+
+    def _adopt(self, engine: _core.Engine) -> None:
+        self.inputs, self.outputs = ports(engine.inputs()), ports(engine.outputs())
+        self._gpu = engine.gpu()
+        self._contexts = Contexts(engine)
+
+    @property
+    def device(self) -> str:
+        return "cpu" if self._gpu < 0 else f"cuda:{self._gpu}"
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Takes the inputs in order or by name. Gives the one output, or a tuple of them."""
+        given: Tensors = inputs
+        if named:
+            first = {port.name: tensor for port, tensor in zip(self.inputs, inputs, strict=False)}
+            if twice := first.keys() & named.keys():
+                raise _core.InputError(f"input {twice.pop()!r} is given twice")
+            given = in_order(first | named, self.inputs, "input")
+        run = runner_for(type(given[0]) if given else object)
+        outputs = run(self._contexts.context, self._gpu, given, None, None)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(self, inputs: Any, *, out: Any = None, stream: Any = None) -> dict[str, Any]:
+        """Gives the outputs by name. `inputs` and `out` are each a mapping, a sequence or one tensor.
+
+        With `out`, the outputs are written there. `stream` is a CUDA stream, or its handle.
+        """
+        given = in_order(inputs, self.inputs, "input")
+        targets = None if out is None else in_order(out, self.outputs, "output")
+        handle = None if stream is None else stream_handle(stream)
+        run = runner_for(type(given[0]) if given else object)
+        outputs = run(self._contexts.context, self._gpu, given, targets, handle)
+        return dict(zip((port.name for port in self.outputs), targets or outputs, strict=True))
+
+    def _file(self) -> Path:
+        if self.path is None:
+            raise _core.InputError("the engine of one operator has no file")
+        return self.path
+
+    def save(self, path: StrPath) -> None:
+        partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
+        try:
+            shutil.copyfile(self._file(), partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def inspect(self) -> dict[str, Any]:
+        """What `ridgeline inspect --json` prints."""
+        return command("inspect", self._file())
+
+    def bench(self, **options: Any) -> dict[str, Any]:
+        """What `ridgeline bench --json` prints. Each option is one of its flags."""
+        return command("bench", self._file(), options)
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))
+        return f"<ridgeline.Engine on {self.device}: {inputs} -> {outputs}>"

@@ -1,0 +1,68 @@
+"""The record of one tuning run."""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ridgeline._command import StrPath, command
+from ridgeline._core import InputError
+from ridgeline._engine import Engine
+
+# A number, or flags such as "logits:top1=0.01", or a mapping from "logits:top1" to its number.
+Tolerance = float | str | Sequence[float | str] | Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What became of one route. The figures are None unless it was measured. `details` is all of its JSON."""
+
+    id: int
+    route: str
+    status: str
+    loss: float | None
+    latency_ms: float | None
+    speedup: float | None
+    details: dict[str, Any] = field(repr=False, compare=False)
+
+
+def trial_of(row: dict[str, Any]) -> Trial:
+    loss, latency_ms, speedup = (
+        None if row.get(key) is None else float(row[key]) for key in ("loss", "latency_ms", "speedup")
+    )
+    return Trial(row["id"], row["route"], row["status"], loss, latency_ms, speedup, row)
+
+
+class Study:
+    """`summary` is what `ridgeline inspect --json` prints. `frontier` has the winners of all tolerances."""
+
+    #: The temporary folder that holds it or its model, if there is one.
+    _folder: object = None
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path).absolute()
+        self.summary = command("inspect", path)
+        if self.summary["kind"] != "study":
+            raise InputError(f"'{path}' is not a study, but a file of the kind '{self.summary['kind']}'")
+        self.trials = [trial_of(row) for row in self.summary["trials"]]
+        self.winner = trial_of(self.summary["winner"]) if self.summary["winner"] else None
+        by_id = {row["id"]: row for row in self.summary["trials"]}
+        self.frontier = [trial_of(by_id[point["id"]] | point) for point in self.summary["frontier"]]
+
+    def pick(self, tolerance: Tolerance, output: StrPath | None = None, **options: Any) -> Engine:
+        """The winner for another tolerance, with no new trials. Each option is a flag of `ridgeline pick`."""
+        folder = tempfile.TemporaryDirectory(prefix="ridgeline-")
+        output = output or Path(folder.name, "model.engine")
+        opening = {key: options.pop(key, None) for key in ("device", "threads")}
+        command("pick", self.path, {"tolerance": tolerance, "output": output, **options})
+        engine = Engine(output, **opening)
+        engine.study, engine._folder = self, folder
+        return engine
+
+    def write_report(self, path: StrPath) -> None:
+        """One HTML file that works offline."""
+        command("report", self.path, {"output": path})
+
+    def __repr__(self) -> str:
+        return f"<ridgeline.Study '{self.path}': {len(self.trials)} trials>"
