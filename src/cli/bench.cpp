@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/open_engine.h"
-#include "cli/profile.h"
+#include "cli/trace.h"
 #include "runtime/devices.h"
 #include "runtime/timing.h"
 
@@ -44,25 +44,21 @@ class Bench : public Command {
              "The shape of a random input, for an engine with a range")
         .excludes("--data");
     parser.flag("--profile", profile_, "Times each layer as well");
+    parser.add("--trace", trace_, "FILE.json", "Writes the layers' times as a timeline that Perfetto opens");
     parser.add("--seconds", seconds_, "S", "How long to time for (default: 1)").within(0, 3600);
     parser.add("--burst", burst_, "N", "Runs timed together (default: 1 on a CPU, up to 10 on a GPU)")
         .within(1, 10000);
   }
 
   Exit run(const Output& output) override {
+    check_outputs({trace_}, {flags_.engine});
     OpenEngine engine(flags_);
     const DeviceInfo& device = engine.device();
     const std::vector<Tensor> inputs = data_.empty() ? engine.random_inputs(parse_shapes(shapes_))
                                                      : engine.load(engine.samples(data_), 0).inputs;
     engine.infer(inputs);
     const std::vector<Context*> contexts = engine.last_contexts();
-    const auto run = [&](int times) {
-      if (contexts.size() == 1 && !engine.staged()) return contexts.front()->run(times);
-      const auto start = std::chrono::steady_clock::now();
-      for (int i = 0; i < times; ++i) engine.infer(inputs);
-      return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() /
-             times;
-    };
+    const auto run = [&](int times) { return engine.time(inputs, times); };
 
     const double rough_ms = std::ranges::min(time_bursts(run, 1, warm_up_share * seconds_, 3));
     if (burst_ == 0) {
@@ -83,6 +79,9 @@ class Bench : public Command {
       live += peak_live_bytes(context->engine().graph(), context->engine().schedule());
       launches += context->engine().launch_count();
     }
+    std::vector<ProfiledLayer> layers;
+    if (profile_ || !trace_.empty()) layers = profile_layers(contexts);
+    if (!trace_.empty()) write_file(trace_, trace_text(layers, flags_.engine, device, latency.median));
     if (output.json) {
       json document{{"device", device_to_json(device)},
                     {"latency_ms",
@@ -100,7 +99,8 @@ class Bench : public Command {
                       {"arena", memory.arena},
                       {"total", memory.total()},
                       {"live", live}}}};
-      if (profile_) document["layers"] = profile_json(contexts);
+      if (profile_) document["layers"] = profile_json(layers);
+      if (!trace_.empty()) document["trace"] = trace_;
       Output::document(document);
       return Exit::done;
     }
@@ -111,7 +111,8 @@ class Bench : public Command {
          {"launches", std::to_string(launches)},
          {"memory",
           fmt::format("{} of weights, {} of arena", size_text(memory.weights), size_text(memory.arena))}});
-    if (profile_) print_profile(contexts);
+    if (profile_) print_profile(layers);
+    if (!trace_.empty()) Output::line(fmt::format("\nTrace: {}, for ui.perfetto.dev", trace_));
     return Exit::done;
   }
 
@@ -120,6 +121,7 @@ class Bench : public Command {
   std::string data_;
   std::vector<std::string> shapes_;
   bool profile_ = false;
+  std::string trace_;
   double seconds_ = 1;
   int burst_ = 0;
 };

@@ -77,8 +77,6 @@ void check_command_name(const std::vector<std::string>& given) {
       std::ranges::count(commands(), given[0], &CommandEntry::name) > 0) {
     return;
   }
-  if (given[0] == "report")
-    throw UserError("this release cannot write a report. 'ridgeline inspect STUDY' shows the trials");
   std::vector<std::string> names;
   for (const CommandEntry& entry : commands()) {
     if (!entry.summary.empty()) names.push_back(entry.name);

@@ -1,14 +1,17 @@
 #include "cli/open_engine.h"
 
+#include <chrono>
+
 namespace ridgeline::cli {
 
 OpenEngine::OpenEngine(const EngineFlags& flags) {
   const auto open_for = [&](const Plan& plan) {
-    return open_device_for(plan, flags.engine, flags.device.name, flags.device.threads);
+    return device_ = open_device_for(plan, flags.engine, flags.device.name, flags.device.threads);
   };
   std::visit(Overloaded{[&](StoredEngine stored) {
                           inputs_ = declared_ports(stored.graph, stored.graph.inputs);
                           outputs_ = declared_ports(stored.graph, stored.graph.outputs);
+                          fixed_plan_ = {stored.plan};
                           auto runtime =
                               std::make_shared<Runtime>(open_for(stored.plan), flags.device.threads);
                           fixed_.emplace(std::make_shared<const Engine>(runtime, std::move(stored.graph),
@@ -58,6 +61,14 @@ std::vector<Tensor> OpenEngine::random_inputs(const InputShapes& shapes) const {
 
 std::vector<Tensor> OpenEngine::infer(const std::vector<Tensor>& inputs) {
   return fixed_ ? fixed_->infer(inputs) : flexible_->infer(inputs);
+}
+
+double OpenEngine::time(const std::vector<Tensor>& inputs, int times) {
+  if (const auto contexts = last_contexts(); contexts.size() == 1 && !staged())
+    return contexts[0]->run(times);
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < times; ++i) infer(inputs);
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count() / times;
 }
 
 std::vector<Context*> OpenEngine::last_contexts() {

@@ -5,14 +5,13 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/engine_writer.h"
+#include "cli/study_model.h"
 #include "cli/tune_flags.h"
 #include "cli/winner.h"
 #include "tuner/verdict.h"
 
 namespace ridgeline::cli {
 namespace {
-
-namespace fs = std::filesystem;
 
 class Pick : public Command {
  public:
@@ -52,16 +51,9 @@ class Pick : public Command {
           "('ridgeline inspect' shows them), or tune again",
           files_.study, name_of(lacking->metric), lacking->name);
     }
-    const std::string model = model_path(run);
+    const std::string model = study_model_path(run, files_.study, model_);
     check_outputs({files_.engine, files_.plan}, {files_.study, model});
-    const auto onnx = std::make_shared<const OnnxModel>(model);
-    if (onnx->hash().hex() != run.model) {
-      throw UserError(
-          "the study '{}' is for another model than '{}', or for other weights. Give --model with the one "
-          "that was "
-          "tuned, or tune this one",
-          files_.study, model);
-    }
+    const auto onnx = open_study_model(run, files_.study, model);
     if (const size_t others = study.trials().size() - trials.size(); others > 0) {
       log::warning(fmt::format(
           "{} trials were made under other conditions than the study's last run, and are left out", others));
@@ -96,17 +88,6 @@ class Pick : public Command {
                             size_text(gate.max_memory_bytes)));
     }
     return gate;
-  }
-
-  /// Where it lay, or else beside the study.
-  std::string model_path(const Run& run) const {
-    if (!model_.empty()) return model_;
-    const fs::path stored = run.model_path;
-    for (const fs::path& path : {stored, fs::path(files_.study).replace_filename(stored.filename())}) {
-      if (std::error_code error; fs::is_regular_file(path, error)) return path;
-    }
-    throw UserError("the model of the study '{}' is no longer at '{}'. Give --model with its place",
-                    files_.study, run.model_path);
   }
 
   void build(const std::shared_ptr<const OnnxModel>& onnx, const Plan& plan) const {

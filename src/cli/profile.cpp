@@ -4,24 +4,12 @@
 
 #include <nlohmann/json.hpp>
 
-#include "builder/roofline.h"
 #include "cli/command.h"
 
 namespace ridgeline::cli {
-namespace {
 
-struct Row {
-  const Plan::Layer* layer;
-  std::vector<std::string> nodes;
-  double ms;
-  Work work;
-  Roofline::Floor floor;
-
-  std::string_view bound() const { return floor.arithmetic_ms > floor.memory_ms ? "arithmetic" : "memory"; }
-};
-
-std::vector<Row> profile(std::span<Context* const> contexts) {
-  std::vector<Row> rows;
+std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts) {
+  std::vector<ProfiledLayer> rows;
   if (contexts.empty()) return rows;
   Roofline roofline(contexts.front()->engine().runtime());
   for (Context* context : contexts) {
@@ -31,17 +19,15 @@ std::vector<Row> profile(std::span<Context* const> contexts) {
       const Node& node = engine.graph().nodes[engine.layers()[step.layer].node];
       const Problem problem = problem_of(engine.graph(), node);
       rows.push_back({&engine.plan().layers[step.layer], node.sources, times[step.layer], work_of(problem),
-                      roofline.floor_of(problem)});
+                      roofline.floor_of(problem), step.stream});
     }
   }
   return rows;
 }
 
-}  // namespace
-
-nlohmann::json profile_json(std::span<Context* const> contexts) {
+nlohmann::json profile_json(const std::vector<ProfiledLayer>& rows) {
   nlohmann::json layers = nlohmann::json::array();
-  for (const Row& row : profile(contexts)) {
+  for (const ProfiledLayer& row : rows) {
     layers.push_back({{"name", row.layer->name},
                       {"op", row.layer->op},
                       {"precision", name_of(row.layer->precision)},
@@ -56,14 +42,13 @@ nlohmann::json profile_json(std::span<Context* const> contexts) {
   return layers;
 }
 
-void print_profile(std::span<Context* const> contexts) {
+void print_profile(std::vector<ProfiledLayer> rows) {
   constexpr size_t shown_nodes = 4;
-  std::vector<Row> rows = profile(contexts);
   double total = 0, floor = 0;
-  for (const Row& row : rows) total += row.ms, floor += row.floor.ms();
+  for (const ProfiledLayer& row : rows) total += row.ms, floor += row.floor.ms();
   std::vector<std::vector<std::string>> table{
       {"ms", "share", "GB/s", "GFLOP/s", "over floor", "op", "layer", "tactic", "ONNX nodes"}};
-  for (Row& row : rows) {
+  for (ProfiledLayer& row : rows) {
     if (const size_t count = row.nodes.size(); count > shown_nodes) {
       row.nodes.resize(shown_nodes);
       row.nodes.back() = fmt::format("and {} more", count - shown_nodes + 1);
@@ -79,5 +64,11 @@ void print_profile(std::span<Context* const> contexts) {
   Output::line(fmt::format("\nThe layers take {:.4g} ms in all, and their floors {:.4g} ms", total, floor));
   Output::table(table);
 }
+
+nlohmann::json profile_json(std::span<Context* const> contexts) {
+  return profile_json(profile_layers(contexts));
+}
+
+void print_profile(std::span<Context* const> contexts) { print_profile(profile_layers(contexts)); }
 
 }  // namespace ridgeline::cli

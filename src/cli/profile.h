@@ -3,12 +3,30 @@
 #include <nlohmann/json_fwd.hpp>
 #include <span>
 
+#include "builder/roofline.h"
 #include "runtime/context.h"
 
 // What `bench --profile` shows: each layer's time on the contexts' current inputs, beside its work and floor.
 
 namespace ridgeline::cli {
 
+struct ProfiledLayer {
+  const Plan::Layer* layer;
+  std::vector<std::string> nodes;
+  double ms;
+  Work work;
+  Roofline::Floor floor;
+  int stream;
+
+  std::string_view bound() const { return floor.arithmetic_ms > floor.memory_ms ? "arithmetic" : "memory"; }
+};
+
+/// In running order. They refer to the contexts' engines.
+std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts);
+
+nlohmann::json profile_json(const std::vector<ProfiledLayer>& rows);
+void print_profile(std::vector<ProfiledLayer> rows);
+/// These time the layers first.
 nlohmann::json profile_json(std::span<Context* const> contexts);
 void print_profile(std::span<Context* const> contexts);
 

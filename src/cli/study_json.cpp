@@ -119,6 +119,7 @@ void print_summary_json(const Standings& standings, const TuneFiles& files) {
   result["study"] = files.study;
   result["engine"] = text_or_null(files.engine);
   result["plan"] = text_or_null(files.plan);
+  result["report"] = text_or_null(files.report);
   Output::document(result);
 }
 

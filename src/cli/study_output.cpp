@@ -209,6 +209,7 @@ void print_summary(const Standings& standings, const TuneFiles& files, const Out
   Output::line(files.engine.empty() ? "No engine was written." : "Engine: " + files.engine);
   if (!files.plan.empty()) Output::line("Plan:   " + files.plan);
   Output::line("Study:  " + files.study);
+  if (!files.report.empty()) Output::line("Report: " + files.report);
 }
 
 void print_routes(Search search, const std::vector<Route>& routes, std::string_view note,

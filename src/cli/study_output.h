@@ -12,6 +12,7 @@ struct TuneFiles {
   std::string study;
   std::string engine;
   std::string plan;
+  std::string report;
 };
 
 /// What `tune` and `pick` print when they end.

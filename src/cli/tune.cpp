@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/engine_writer.h"
+#include "cli/report.h"
 #include "cli/study_output.h"
 #include "cli/tune_flags.h"
 #include "cli/tune_progress.h"
@@ -60,10 +61,6 @@ class Tune : public Command {
   void declare(Parser& parser) override { flags_.declare(parser); }
 
   Exit run(const Output& output) override {
-    if (!flags_.report.empty()) {
-      throw UserError(
-          "this release cannot write a --report. Leave it out; 'ridgeline inspect STUDY' shows the trials");
-    }
     TuneProgress progress(flags_.budget_seconds);
     if (flags_.dry_run) return list_routes(progress, output);
     if (const std::optional<Exit> exit = tune_model(progress, output)) return *exit;
@@ -174,8 +171,9 @@ class Tune : public Command {
       throw UserError("give --tolerance X: the most loss that you accept, such as 0.01. inf accepts any");
     }
     const std::optional<Expression> expression = flags_.expression();
-    check_outputs({flags_.engine, flags_.save_plan, flags_.study_path(), flags_.model.timing_cache},
-                  {flags_.model.model, flags_.routes_file});
+    check_outputs(
+        {flags_.engine, flags_.save_plan, flags_.study_path(), flags_.model.timing_cache, flags_.report},
+        {flags_.model.model, flags_.routes_file});
     StudySlot slot(flags_.study_path(), flags_.resume);
     WorkerRunner::Options options = worker_options(progress);
     if (options.model.timing_cache.empty()) options.model.timing_cache = slot.scratch_timings();
@@ -186,7 +184,8 @@ class Tune : public Command {
             .budget_seconds = flags_.budget_seconds,
             .seed = static_cast<uint64_t>(flags_.seed)};
     const auto onnx = std::make_shared<const OnnxModel>(flags_.model.model);
-    check_outputs({flags_.engine, flags_.save_plan, flags_.study_path()}, onnx->weight_files());
+    check_outputs({flags_.engine, flags_.save_plan, flags_.study_path(), flags_.report},
+                  onnx->weight_files());
     run.gate = flags_.gate(*onnx);
     const std::optional<ShapeRange> range = flags_.range.range(*onnx);
     if (range) range->check(all_shapes(*onnx, flags_.model.input_shapes(flags_.model.samples(*onnx))));
@@ -204,8 +203,9 @@ class Tune : public Command {
 
     TuneProgress::catch_interruptions();
     runner->set_tolerances(run.gate.tolerances);
+    const double for_report = flags_.report.empty() ? 0 : std::min(10.0, 0.1 * run.budget_seconds);
     const std::deque<Trial> trials =
-        tune(run, spare_seconds(subject.graph, run.budget_seconds), *runner, slot, progress);
+        tune(run, spare_seconds(subject.graph, run.budget_seconds) + for_report, *runner, slot, progress);
     runner.reset();
     progress.clear();
     if (run.ending == Ending::unfinished) return std::nullopt;
@@ -222,6 +222,9 @@ class Tune : public Command {
     if (run.seconds > run.budget_seconds && trials.size() == 1) {
       log::warning("the default route alone took the whole --budget. Raise it to try others");
     }
+    files.report = flags_.report;
+    if (!files.report.empty())
+      ReportWriter{files.study, files.report, flags_.model.device, for_report / 2}.write();
     print_summary(standings, files, output);
     return run.winner != 0 ? Exit::done : Exit::no_route;
   }

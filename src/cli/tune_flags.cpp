@@ -55,7 +55,7 @@ void TuneFlags::declare(Parser& parser) {
       .add("--trial-timeout", trial_timeout_seconds, "SECONDS",
            "Count a trial as hung once it shows no progress for this long")
       .within(0.1, huge);
-  parser.add("--report", report, "FILE.html", "Not available in this release");
+  parser.add("--report", report, "FILE.html", "Write the study's report as well");
 }
 
 Search TuneFlags::search() const {

@@ -13,17 +13,6 @@
 namespace ridgeline {
 namespace {
 
-const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes) {
-  return *std::ranges::min_element(plans, {}, [&](const Plan& plan) {
-    double distance = 0;
-    for (const auto& [name, shape] : shapes) {
-      for (size_t i = 0; i < shape.size(); ++i)
-        distance += std::abs(std::log((shape[i] + 1.0) / (plan.shapes.at(name)[i] + 1.0)));
-    }
-    return distance;
-  });
-}
-
 /// Without what times tactics or fixes them, which holds only for the shapes that it was chosen on.
 Route for_any_shape(const Route& route) {
   Route result;
@@ -46,6 +35,17 @@ Stage only_stage(Graph graph) {
 }
 
 }  // namespace
+
+const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes) {
+  return *std::ranges::min_element(plans, {}, [&](const Plan& plan) {
+    double distance = 0;
+    for (const auto& [name, shape] : shapes) {
+      for (size_t i = 0; i < shape.size(); ++i)
+        distance += std::abs(std::log((shape[i] + 1.0) / (plan.shapes.at(name)[i] + 1.0)));
+    }
+    return distance;
+  });
+}
 
 struct FlexibleEngine::Compiled {
   /// Without its graph.

@@ -79,6 +79,10 @@ class FlexibleEngine {
 
 /// `check_plan_on_device` for all but the first plan, and then `warn_of_host_nodes`.
 void check_other_plans(const StoredFlexible& engine, const DeviceInfo& device, std::string_view origin);
+
+/// The stored plan whose route serves `shapes`.
+const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes);
+
 /// Warns of each node that would leave `device` for the host.
 void warn_of_host_nodes(const StoredFlexible& engine, const DeviceInfo& device);
 

@@ -46,6 +46,9 @@ struct Evidence {
   bool random_samples = false;
   std::optional<double> latency_ms;
   std::optional<double> default_latency_ms;
+  /// What `verify` needs of the tuning: the samples' hash or "", and these flags where they were given.
+  std::string samples_hash;
+  std::optional<double> max_latency_ms, atol, rtol;
 
   bool operator==(const Evidence&) const = default;
 };

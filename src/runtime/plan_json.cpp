@@ -13,6 +13,13 @@ using nlohmann::json;
 constexpr std::string_view format_name = "ridgeline-plan";
 constexpr int64_t format_version = 1;
 
+constexpr std::pair<const char*, std::optional<double> Evidence::*> optional_figures[] = {
+    {"latency_ms", &Evidence::latency_ms},
+    {"default_latency_ms", &Evidence::default_latency_ms},
+    {"max_latency_ms", &Evidence::max_latency_ms},
+    {"atol", &Evidence::atol},
+    {"rtol", &Evidence::rtol}};
+
 json evidence_to_json(const Evidence& evidence) {
   json object{
       {"samples", evidence.samples}, {"random_samples", evidence.random_samples}, {"losses", json::array()}};
@@ -23,8 +30,10 @@ json evidence_to_json(const Evidence& evidence) {
                                 {"tolerance", stored::real(loss.tolerance)}});
     if (loss.held_out) object["losses"].back()["held_out_loss"] = stored::real(*loss.held_out);
   }
-  if (evidence.latency_ms) object["latency_ms"] = stored::real(*evidence.latency_ms);
-  if (evidence.default_latency_ms) object["default_latency_ms"] = stored::real(*evidence.default_latency_ms);
+  for (const auto& [key, figure] : optional_figures) {
+    if (evidence.*figure) object[key] = stored::real(*(evidence.*figure));
+  }
+  if (!evidence.samples_hash.empty()) object["samples_hash"] = evidence.samples_hash;
   return object;
 }
 
@@ -36,10 +45,10 @@ Evidence evidence_from_json(const json& object) {
     if (loss.contains("held_out_loss"))
       evidence.losses.back().held_out = stored::real_of(loss["held_out_loss"]);
   }
-  if (object.contains("latency_ms")) evidence.latency_ms = stored::real_of(object["latency_ms"]);
-  if (object.contains("default_latency_ms")) {
-    evidence.default_latency_ms = stored::real_of(object["default_latency_ms"]);
+  for (const auto& [key, figure] : optional_figures) {
+    if (object.contains(key)) evidence.*figure = stored::real_of(object[key]);
   }
+  evidence.samples_hash = object.value("samples_hash", "");
   return evidence;
 }
 

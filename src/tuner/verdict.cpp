@@ -85,7 +85,11 @@ Gate uniform_gate(const Run& run, double limit) {
 }
 
 std::vector<int64_t> frontier(const Run& run, const std::deque<Trial>& trials) {
-  const Standings standings(run, trials, uniform_gate(run, std::numeric_limits<double>::infinity()));
+  return frontier(run, trials, uniform_gate(run, std::numeric_limits<double>::infinity()));
+}
+
+std::vector<int64_t> frontier(const Run& run, const std::deque<Trial>& trials, const Gate& open) {
+  const Standings standings(run, trials, open);
   if (standings.unrecorded() != nullptr) return {};
   const Ledger ledger(run, trials);
   std::vector<int64_t> ids;

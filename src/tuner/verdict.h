@@ -26,5 +26,7 @@ Gate uniform_gate(const Run& run, double limit);
 /// The ids of the trials that win under some `uniform_gate`, from the fastest to the most exact. It is empty
 /// if the study lacks the losses.
 std::vector<int64_t> frontier(const Run& run, const std::deque<Trial>& trials);
+/// The same under the metric of `open`, which is a `uniform_gate` with no limit.
+std::vector<int64_t> frontier(const Run& run, const std::deque<Trial>& trials, const Gate& open);
 
 }  // namespace ridgeline

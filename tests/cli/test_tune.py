@@ -274,7 +274,7 @@ def test_a_failed_command_leaves_the_engine_and_the_study(job):
         "--precision=fp16,fp12": "fp32",
         "--tolerance=z:l1=1": "no output 'z'",
         "--metric=l3": "no metric 'l3'",
-        "--report=report.html": "cannot write a --report",
+        f"--report={job.engine}": "two files",
         f"--study={job.model}": "two files",
     }
     for flag, words in mistakes.items():
