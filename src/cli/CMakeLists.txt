@@ -1,5 +1,5 @@
 find_package(CLI11 REQUIRED)
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(ridgeline ${sources})
 ridgeline_expose_headers(ridgeline PRIVATE cli)
 target_link_libraries(ridgeline PRIVATE

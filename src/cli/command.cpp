@@ -5,12 +5,20 @@
 #include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/log.h"
 
 namespace ridgeline::cli {
+namespace {
+
+/// Set while `run_command` runs. Like standard output, which it stands in for, it is the process's.
+const Listener* current_listener = nullptr;
+
+}  // namespace
 
 void Output::document(const nlohmann::json& document) {
+  if (current_listener != nullptr) return current_listener->document(document);
   line(document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
@@ -37,6 +45,20 @@ Exit Output::fail(Exit code, std::string_view message) const {
   log::note(fmt::format("error: {}", message));
   if (json) document({{"error", message}, {"exit_code", static_cast<int>(code)}});
   return code;
+}
+
+Exit run_command(const std::string& name, std::vector<std::string> arguments, const Listener& listener) {
+  struct Listening {
+    const Listener* outer;
+    ~Listening() { current_listener = outer; }
+  } const listening{std::exchange(current_listener, &listener)};
+  arguments.insert(arguments.begin(), {name, "--json"});
+  if (log::verbose()) arguments.emplace_back("--verbose");
+  return dispatch(arguments);
+}
+
+void announce_trial(const Standings& standings) {
+  if (current_listener != nullptr && current_listener->trial) current_listener->trial(standings);
 }
 
 std::vector<CommandEntry>& commands() {

@@ -12,6 +12,10 @@ class App;
 class Option;
 }  // namespace CLI
 
+namespace ridgeline {
+class Standings;
+}  // namespace ridgeline
+
 namespace ridgeline::cli {
 
 enum class Exit : uint8_t { done = 0, our_fault = 1, bad_input = 2, no_route = 3 };
@@ -41,6 +45,10 @@ class Parser {
   template <class T>
   Option add(const std::string& names, T& value, const std::string& form, const std::string& help);
   Option flag(const std::string& names, bool& value, const std::string& help);
+  /// Calls `take` each time that the option is given, in the order of the command line, with its value or "".
+  /// One without help is hidden.
+  void each(const std::string& names, const std::string& form, const std::string& help, bool needs_value,
+            const std::function<void(const std::string&)>& take);
 
  private:
   CLI::App& app_;
@@ -77,6 +85,21 @@ struct CommandEntry {
   std::string summary;
   std::function<std::unique_ptr<Command>()> make;
 };
+
+/// Parses a command line, without the program's name, and runs its command.
+Exit dispatch(const std::vector<std::string>& given);
+
+/// What a command hears of another that it runs.
+struct Listener {
+  /// Gets the JSON document, in place of standard output.
+  std::function<void(const nlohmann::json&)> document;
+  /// If set, it is called once each trial is in the study.
+  std::function<void(const Standings&)> trial;
+};
+/// Runs the command `name` in this process, with --json. Its errors pass through.
+Exit run_command(const std::string& name, std::vector<std::string> arguments, const Listener& listener);
+/// Tells the listener, if there is one.
+void announce_trial(const Standings& standings);
 
 /// In the order of their names.
 std::vector<CommandEntry>& commands();

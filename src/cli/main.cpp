@@ -57,6 +57,13 @@ Parser::Option Parser::flag(const std::string& names, bool& value, const std::st
   return Option(app_.add_flag(names, value, help));
 }
 
+void Parser::each(const std::string& names, const std::string& form, const std::string& help, bool needs_value,
+                  const std::function<void(const std::string&)>& take) {
+  CLI::Option* option = app_.add_option_function<std::string>(names, take, help);
+  option->option_text(form.empty() ? " " : form)->expected(needs_value ? 1 : 0, 1)->trigger_on_parse();
+  if (help.empty()) option->group("");
+}
+
 namespace {
 
 /// Last first, as CLI11 takes them. It would give `--route=` the next argument as its value, so that becomes
@@ -84,6 +91,8 @@ void check_command_name(const std::vector<std::string>& given) {
   throw UserError("there is no command '{}'. Did you mean '{}'? 'ridgeline --help' lists them", given[0],
                   nearest_name(given[0], names));
 }
+
+}  // namespace
 
 Exit dispatch(const std::vector<std::string>& given) {
   check_command_name(given);
@@ -115,6 +124,8 @@ Exit dispatch(const std::vector<std::string>& given) {
   log::set_verbose(verbose);
   return command_of.at(app.get_subcommands().front())->run(output);
 }
+
+namespace {
 
 /// OpenMP's threads spin for about 10 ms before they sleep. Where one shares its core, the others then wait
 /// that long at every layer. A thirtieth of it still bridges the gaps between layers. OpenMP reads this only

@@ -11,6 +11,7 @@ class OpenEngine {
   explicit OpenEngine(const EngineFlags& flags);
 
   const DeviceInfo& device() const;
+  const std::vector<DeclaredPort>& inputs() const { return inputs_; }
   const std::shared_ptr<Device>& shared_device() const { return device_; }
   const std::vector<DeclaredPort>& outputs() const { return outputs_; }
   /// As the file holds them.

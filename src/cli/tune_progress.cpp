@@ -81,6 +81,7 @@ void TuneProgress::finished(const Standings& standings, const Trial& trial, bool
   if (trial.unmeasured > 0) result += fmt::format(" (no time to measure {} problems)", trial.unmeasured);
   say(fmt::format("[{:5.1f} s] trial {}: {}: {}", seconds(), trial.id, route_words(trial.route), result));
   if (!bar_) last_shown_ = seconds();
+  announce_trial(standings);
 }
 
 void TuneProgress::passed_over(const std::string& route, int64_t same_as) {

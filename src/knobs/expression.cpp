@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "knobs/tensorrt_knobs.h"
 
 namespace ridgeline {
 namespace {
@@ -226,6 +227,7 @@ std::string spelled(std::string_view text, std::string_view special) {
 
 const Knob& knob_named(std::string_view name) {
   if (const Knob* knob = find_knob(name)) return *knob;
+  refuse_tensorrt_knob(name);
   std::vector<std::string> names;
   for (const Knob* knob : all_knobs()) names.emplace_back(knob->name);
   throw UserError("there is no knob '{}'. Did you mean '{}'? 'ridgeline knobs' lists them", name,

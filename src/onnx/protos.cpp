@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "onnx/limits.h"
 #include "onnx/tensor_file.h"
 
@@ -201,6 +202,18 @@ NamedTensor read_tensor_file(const std::filesystem::path& path) {
   }
   return {proto.name(),
           importer::take_tensor(proto, path.parent_path(), fmt::format("the tensor in '{}'", path.string()))};
+}
+
+void write_tensor_file(const std::filesystem::path& path, const NamedTensor& named) {
+  onnx::TensorProto proto;
+  proto.set_name(named.name);
+  proto.set_data_type(importer::element_code(named.tensor.type()));
+  for (const int64_t size : named.tensor.shape()) proto.add_dims(size);
+  proto.set_raw_data(named.tensor.bytes().data(), named.tensor.bytes().size());
+  std::string bytes;
+  if (!proto.SerializeToString(&bytes))
+    throw UserError("tensor '{}' is past the 2 GiB that a sample's tensor may take", named.name);
+  write_file(path, bytes);
 }
 
 }  // namespace ridgeline

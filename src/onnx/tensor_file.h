@@ -15,5 +15,7 @@ struct NamedTensor {
 
 /// Reads a `.pb` file that holds one ONNX TensorProto. A failure is a UserError that names the file.
 NamedTensor read_tensor_file(const std::filesystem::path& path);
+/// Writes such a file, by rename.
+void write_tensor_file(const std::filesystem::path& path, const NamedTensor& named);
 
 }  // namespace ridgeline

@@ -1,0 +1,174 @@
+#include "cli/trtexec/flags.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <regex>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/trtexec/tensorrt_only.h"
+
+namespace ridgeline::cli::trtexec {
+namespace {
+
+struct Spec {
+  std::string_view name;
+  /// "" for a switch, and in brackets if the value may be left out.
+  std::string_view form;
+  std::string_view help;
+
+  bool needs_value() const { return !form.empty() && !form.starts_with('['); }
+};
+
+constexpr Spec specs[] = {
+    {"--onnx", "FILE", "The model"},
+    {"--saveEngine", "FILE", "Where to write the engine, or a sweep's best"},
+    {"--loadEngine", "FILE", "A Ridgeline engine to run, in place of a model"},
+    {"--shapes", "NAME:1x3,...", "The inputs' shapes for inference"},
+    {"--minShapes", "NAME:1x3,...", "The least shapes that the engine takes"},
+    {"--optShapes", "NAME:1x3,...", "The shapes that it is planned for"},
+    {"--maxShapes", "NAME:1x3,...", "The largest shapes that it takes"},
+    {"--fp16", "", "Allows FP16"},
+    {"--bf16", "", "Allows BF16"},
+    {"--int8", "", "Allows INT8, with scales from --loadInputs"},
+    {"--fp8", "", "Allows FP8, likewise"},
+    {"--best", "", "Allows every precision of the device"},
+    {"--noTF32", "", "Forbids TF32, which a GPU otherwise uses"},
+    {"--stronglyTyped", "", "Keeps the model's own types, as is the default"},
+    {"--memPoolSize", "workspace:SIZE", "The most scratch memory for one layer, in MiB or with a unit"},
+    {"--workspace", "MIB", "The older spelling of --memPoolSize=workspace:MIB"},
+    {"--timingCacheFile", "FILE", "Keeps the times of tactics from one command to the next"},
+    {"--builderOptimizationLevel", "0..5", "0 times no tactic, 1 to 3 the best few, 4 and 5 all (3)"},
+    {"--skipInference", "", "Ends once the engine is built"},
+    {"--buildOnly", "", "The older spelling of --skipInference"},
+    {"--loadInputs", "NAME:FILE,...", "Raw files with the inputs' values (default: seeded random ones)"},
+    {"--iterations", "N", "Times at least this many runs (10)"},
+    {"--warmUp", "MS", "Runs this long first (200)"},
+    {"--duration", "SECONDS", "Times for at least this long (3). -1 runs until it is stopped"},
+    {"--noDataTransfers", "", "Leaves the copies of inputs and outputs out of the runs"},
+    {"--percentile", "P,...", "The percentiles to report (90,95,99)"},
+    {"--dumpProfile", "", "Prints each layer's time"},
+    {"--exportTimes", "FILE", "Writes each run's times as JSON"},
+    {"--device", "N|cpu", "The GPU's number, or cpu (default: the GPU if there is one)"},
+    {"--threads", "[N]", "CPU threads (default: all)"},
+    {"--helpBuildRoute", "[KNOB]", "Prints the knobs, or one, as JSON"},
+    {"--setBuildRoute", "ROUTE", R"(Builds by one route, as in "-a=x -b=y")"},
+    {"--tuneBuildRoutes", "EXPRESSION", R"(Sweeps these routes, as in "-a=[x|y] -b=z")"},
+    {"--tuneBuildRouteFile", "FILE", "The same, from a file"},
+    {"--tuningSearch", "fast|full|mixed", "Which of the routes a sweep tries (fast)"},
+    {"--dryRun", "", "Lists a sweep's routes, and builds nothing"},
+    {"--loadRefOutputs", "NAME:FILE,...", "Raw files with the right outputs for --loadInputs"},
+    {"--refPair", "N", "Starts one of several pairs of --loadInputs and --loadRefOutputs"},
+    {"--accuracyAlgorithm", "l0|l1|l2|lInf|cos", "How the loss is measured (l0)"},
+    {"--accuracyThreshold", "X", "The most loss allowed"},
+    {"--atol", "A", "For l0: the absolute error that still counts as equal (1e-5)"},
+    {"--rtol", "R", "For l0: the relative error that still counts as equal (1e-5)"},
+    {"--tuningCacheFile", "FILE", "Records a sweep as JSON Lines"},
+    {"--continue", "", "Continues the sweep of --tuningCacheFile"},
+    {"--tuningTimeOut", "SECONDS", "Starts no iteration after this long (-1, which is never)"},
+    {"--saveAllEngines", "", "Writes each iteration's engine to ENGINE.iterN as well"},
+};
+
+constexpr std::string_view paired_flags[] = {"--refPair", "--loadInputs", "--loadRefOutputs"};
+
+constexpr std::pair<std::string_view, std::string_view> rewordings[] = {
+    {"--min-shape", "--minShapes"},
+    {"--max-shape", "--maxShapes"},
+    {"--shape", "--shapes"},
+    {"--data DIR", "--loadInputs"},
+    {"--data", "--loadInputs"},
+    {"--timing-cache", "--timingCacheFile"},
+    {"--study", "--tuningCacheFile"},
+    {"--tolerance", "--accuracyThreshold"},
+    {"--search fast, mixed or auto", "--tuningSearch=fast or mixed"},
+    {"ridgeline tune --routes", "ridgeline trtexec --tuneBuildRoutes"},
+    {"--routes", "--tuneBuildRoutes"},
+    {"--precision", "precision"},
+};
+
+}  // namespace
+
+Flags::Flags(const std::vector<std::string>& words) {
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    arguments_.push_back({word.substr(0, equals), equals == word.npos ? "" : word.substr(equals + 1)});
+  }
+}
+
+void Flags::declare(Parser& parser) {
+  const auto add = [&](const Spec& spec) {
+    const std::string name(spec.name);
+    parser.each(name, std::string(spec.form), std::string(spec.help), spec.needs_value(),
+                [this, name](const std::string& value) { arguments_.push_back({name, value}); });
+  };
+  for (const Spec& spec : specs) add(spec);
+  for (const ForeignFlag& flag : foreign_flags()) add({flag.name});
+}
+
+void Flags::check() const {
+  for (const auto& [name, value] : arguments_) {
+    const auto foreign = std::ranges::find(foreign_flags(), name, &ForeignFlag::name);
+    if (foreign != foreign_flags().end()) {
+      if (!foreign->harmless) throw UserError("only TensorRT has {}. {}", name, foreign->advice);
+      log::note(fmt::format("Only TensorRT has {}, so it is ignored. {}", name, foreign->advice));
+      continue;
+    }
+    const Spec* spec = std::ranges::find(specs, name, &Spec::name);
+    if (spec == std::end(specs)) throw UserError("there is no flag '{}'", name);
+    if (spec->form.empty() && !value.empty())
+      throw UserError("{} takes no value, but is given '{}'", name, value);
+    // The empty route is the default one.
+    if (spec->needs_value() && value.empty() && name != "--setBuildRoute")
+      throw UserError("{0} needs a value, as in {0}={1}", name, spec->form);
+    if (value != text(name) && std::ranges::count(paired_flags, name) == 0)
+      throw UserError("{} is given as both '{}' and '{}'. Give it once", name, text(name), value);
+  }
+}
+
+bool Flags::has(std::string_view name) const {
+  return std::ranges::count(arguments_, name, &Argument::name) > 0;
+}
+
+std::vector<std::string_view> Flags::among(std::initializer_list<std::string_view> names) const {
+  std::vector<std::string_view> given = names;
+  std::erase_if(given, [&](std::string_view name) { return !has(name); });
+  return given;
+}
+
+std::string Flags::text(std::string_view name) const {
+  const auto found = std::ranges::find(arguments_, name, &Argument::name);
+  return found != arguments_.end() ? found->value : "";
+}
+
+double Flags::number(std::string_view name, double usual, double low, double high) const {
+  return text(name).empty() ? usual : parse_number(text(name), name, low, high);
+}
+
+double parse_number(std::string_view text, std::string_view flag, double low, double high) {
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  if (error == std::errc() && end == text.end() && number >= low && number <= high) return number;
+  throw UserError("{} '{}' is not a number from {:g} to {:g}", flag, text, low, high);
+}
+
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> items;
+  while (!text.empty()) {
+    text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+    const size_t closing = text.starts_with('\'') ? text.find('\'', 1) : 0;
+    const std::string_view item = text.substr(0, text.find(',', closing));
+    if (!item.empty()) items.emplace_back(item.substr(0, item.find_last_not_of(' ') + 1));
+    text.remove_prefix(std::min(item.size() + 1, text.size()));
+  }
+  return items;
+}
+
+std::string reworded(std::string message) {
+  for (const auto& [theirs, ours] : rewordings)
+    message = std::regex_replace(message, std::regex(fmt::format(R"({}\b)", theirs)), std::string(ours));
+  return message;
+}
+
+}  // namespace ridgeline::cli::trtexec

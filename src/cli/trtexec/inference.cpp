@@ -1,0 +1,218 @@
+#include "cli/trtexec/inference.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <deque>
+#include <nlohmann/json.hpp>
+#include <numeric>
+
+#include "base/files.h"
+#include "cli/profile.h"
+#include "runtime/devices.h"
+
+namespace ridgeline::cli::trtexec {
+namespace {
+
+using nlohmann::json;
+using Clock = std::chrono::steady_clock;
+
+/// Of a longer measurement, the last are kept.
+constexpr size_t most_queries = 1'000'000;
+
+/// One inference, in milliseconds.
+struct Query {
+  /// Since the warm-up began.
+  double start = 0;
+  double upload = 0, compute = 0, download = 0;
+  /// The host's time for `compute`, which is by the device's clock.
+  double call = 0;
+
+  double latency() const { return upload + compute + download; }
+};
+
+class Timer {
+ public:
+  /// The engine has run on `inputs`.
+  Timer(OpenEngine& engine, const std::vector<Tensor>& inputs, bool transfers)
+      : engine_(engine), inputs_(inputs), transfers_(transfers) {
+    if (!engine.staged()) context_ = engine.last_contexts().front();
+  }
+
+  double now() const { return std::chrono::duration<double, std::milli>(Clock::now() - origin_).count(); }
+
+  Query query() {
+    Query query{now()};
+    if (context_ == nullptr) {
+      engine_.infer(inputs_);
+      query.compute = query.call = now() - query.start;
+      return query;
+    }
+    if (transfers_) query.upload = timed([&] { context_->set_inputs(inputs_); });
+    query.call = timed([&] { query.compute = context_->run(); });
+    if (transfers_) query.download = timed([&] { context_->outputs(); });
+    return query;
+  }
+
+ private:
+  double timed(const auto& step) const {
+    const double start = now();
+    step();
+    return now() - start;
+  }
+
+  OpenEngine& engine_;
+  const std::vector<Tensor>& inputs_;
+  bool transfers_;
+  /// Null for an engine that runs in stages, whose copies cannot be told from its work.
+  Context* context_ = nullptr;
+  Clock::time_point origin_ = Clock::now();
+};
+
+/// The statistics of one part of the queries, in the order in which they are printed.
+std::vector<std::pair<std::string, double>> statistics(const std::deque<Query>& queries,
+                                                       const std::function<double(const Query&)>& part,
+                                                       const std::vector<double>& percentiles) {
+  std::vector<double> times;
+  for (const Query& query : queries) times.push_back(part(query));
+  std::ranges::sort(times);
+  const auto quantile = [&](double share) {
+    const double place = share * (times.size() - 1);
+    return std::lerp(times[std::floor(place)], times[std::ceil(place)], place - std::floor(place));
+  };
+  std::vector<std::pair<std::string, double>> figures{
+      {"min", times.front()},
+      {"max", times.back()},
+      {"mean", std::reduce(times.begin(), times.end()) / times.size()},
+      {"median", quantile(0.5)}};
+  for (const double percent : percentiles)
+    figures.emplace_back(fmt::format("percentile({:g}%)", percent), quantile(percent / 100));
+  return figures;
+}
+
+void export_times(const std::string& path, const std::deque<Query>& queries) {
+  std::string text = "[";
+  for (const Query& query : queries) {
+    const double called = query.start + query.upload, returned = called + query.call;
+    text += fmt::format(
+        R"({}{{"startEnqMs": {:.6f}, "endEnqMs": {:.6f}, "startH2dMs": {:.6f}, "endH2dMs": {:.6f}, )"
+        R"("startComputeMs": {:.6f}, "endComputeMs": {:.6f}, "startD2hMs": {:.6f}, "endD2hMs": {:.6f}, )"
+        R"("h2dMs": {:.6f}, "computeMs": {:.6f}, "d2hMs": {:.6f}, "latencyMs": {:.6f}}})",
+        &query == &queries.front() ? "\n" : ",\n", called, returned, query.start, called, called,
+        called + query.compute, returned, returned + query.download, query.upload, query.compute,
+        query.download, query.latency());
+  }
+  write_file(path, text + "\n]\n");
+}
+
+}  // namespace
+
+TimingFlags::TimingFlags(const Flags& flags)
+    : iterations(flags.number("--iterations", 10)),
+      warm_up_ms(flags.number("--warmUp", 200)),
+      seconds(flags.text("--duration") == "-1" ? -1 : flags.number("--duration", 3)),
+      transfers(!flags.has("--noDataTransfers")) {
+  for (const std::string& item : split_list(flags.has("--percentile") ? flags.text("--percentile") : "90,95,99"))
+    percentiles.push_back(parse_number(item, "--percentile", 0, 100));
+}
+
+bool TimingFlags::asked_for(const Flags& flags) {
+  return !flags
+              .among({"--iterations", "--warmUp", "--duration", "--noDataTransfers", "--percentile",
+                      "--dumpProfile", "--exportTimes"})
+              .empty();
+}
+
+Inference::Inference(const Flags& flags, const EngineFlags& engine, const Output& output, json& report)
+    : flags_(flags),
+      output_(output),
+      report_(report),
+      engine_(engine),
+      shapes_(shapes_from(flags, flags.has("--shapes") ? "--shapes" : "--optShapes", engine_.inputs(),
+                          engine_.plans().front().shapes)),
+      pairs_(pairs_from(flags, engine_.inputs(), engine_.outputs())) {
+  std::vector<std::string> read = files_of(pairs_);
+  read.push_back(engine.engine);
+  check_outputs({flags.text("--exportTimes")}, read);
+}
+
+std::vector<Tensor> Inference::inputs(const Pair& pair) const {
+  return inputs_of(pair, engine_.inputs(), shapes_, [&] { return engine_.random_inputs(shapes_); });
+}
+
+bool Inference::check(const Accuracy& accuracy) {
+  if (pairs_[0].references.empty()) return true;
+  std::map<std::string, LossMeter> meters;
+  for (const Pair& pair : pairs_) {
+    const std::vector<Tensor> outputs = engine_.infer(inputs(pair));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::string& name = engine_.outputs()[i].name;
+      if (!pair.references.contains(name)) continue;
+      meters.try_emplace(name, accuracy.metric, accuracy.closeness)
+          .first->second.add(outputs[i],
+                             read_raw(pair.references.at(name), name, outputs[i].type(), outputs[i].shape()));
+    }
+  }
+  bool passed = true;
+  for (const auto& [name, meter] : meters) {
+    const double loss = meter.loss();
+    const bool within = loss <= *accuracy.threshold;
+    passed = passed && within;
+    report_["accuracy_loss"][name] = std::isinf(loss) ? json("inf") : json(loss);
+    if (output_.json) continue;
+    Output::line(fmt::format("Accuracy loss for tensor {}: {:g} ({}), {} the threshold of {:g}", name, loss,
+                             name_of(accuracy.metric), within ? "within" : "over", *accuracy.threshold));
+  }
+  return passed;
+}
+
+void Inference::time(const TimingFlags& timing) {
+  const std::vector<Tensor> tensors = inputs(pairs_[0]);
+  engine_.infer(tensors);
+  Timer timer(engine_, tensors, timing.transfers);
+  while (timer.now() < timing.warm_up_ms || timing.seconds < 0) timer.query();
+
+  std::deque<Query> queries;
+  const double start = timer.now();
+  int64_t count = 0;
+  for (; count < std::max(timing.iterations, 1.0) || timer.now() - start < 1000 * timing.seconds; ++count) {
+    queries.push_back(timer.query());
+    if (queries.size() > most_queries) queries.pop_front();
+  }
+  const double seconds = (timer.now() - start) / 1000;
+  if (flags_.has("--exportTimes")) export_times(flags_.text("--exportTimes"), queries);
+
+  json& performance = report_["performance"] = {{"device", device_to_json(engine_.device())},
+                                                {"shapes", shapes_},
+                                                {"queries", count},
+                                                {"seconds", seconds},
+                                                {"throughput_qps", count / seconds}};
+  std::string text = fmt::format(
+      "=== Performance summary ===\n{} queries of {} in {:.4g} s on {}\nThroughput: {:g} qps", count,
+      shapes_text(shapes_), seconds, device_text(engine_.device()), count / seconds);
+  const auto add = [&](std::string_view label, const std::string& key, const auto& part) {
+    std::string_view joint = ":";
+    text += fmt::format("\n{}", label);
+    for (const auto& [name, ms] : statistics(queries, part, timing.percentiles)) {
+      performance[key][name] = ms;
+      text += fmt::format("{} {} = {:g} ms", std::exchange(joint, ","), name, ms);
+    }
+  };
+  add("Latency", "latency_ms", &Query::latency);
+  add("H2D Latency", "h2d_ms", &Query::upload);
+  // Scripts look for this label, so the CPU has it too.
+  add("GPU Compute Time", "compute_ms", &Query::compute);
+  add("D2H Latency", "d2h_ms", &Query::download);
+  if (!output_.json) Output::line(text);
+
+  if (!flags_.has("--dumpProfile")) return;
+  if (output_.json) {
+    report_["layers"] = profile_json(engine_.last_contexts());
+  } else {
+    print_profile(engine_.last_contexts());
+  }
+}
+
+}  // namespace ridgeline::cli::trtexec

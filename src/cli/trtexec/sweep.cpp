@@ -1,0 +1,166 @@
+#include "cli/trtexec/sweep.h"
+
+#include <fmt/format.h>
+
+#include <chrono>
+#include <csignal>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "cli/engine_writer.h"
+#include "cli/winner.h"
+
+namespace ridgeline::cli::trtexec {
+namespace {
+
+using nlohmann::json;
+
+/// A sweep has no budget: months stand for that.
+constexpr double endless_seconds = 1e7;
+
+Search search_from(const Flags& flags) {
+  const std::string name = flags.text("--tuningSearch");
+  if (name.empty() || name == "fast") return Search::fast;
+  if (name == "full") return Search::full;
+  if (name == "mixed") return Search::mixed;
+  if (name == "mixed-fast") throw UserError("only TensorRT has the search 'mixed-fast'. The nearest is mixed");
+  throw UserError("there is no --tuningSearch '{}'. Give fast, full or mixed", name);
+}
+
+Expression expression_from(const Flags& flags) {
+  if (flags.among({"--tuneBuildRoutes", "--tuneBuildRouteFile", "--setBuildRoute"}).size() > 1)
+    throw UserError("give only one of --tuneBuildRoutes, --tuneBuildRouteFile and --setBuildRoute");
+  if (flags.has("--tuneBuildRouteFile")) return read_expression_file(flags.text("--tuneBuildRouteFile"));
+  Expression expression = parse_expression(flags.text("--tuneBuildRoutes"));
+  if (expression.empty()) throw UserError("--tuneBuildRoutes sets no knob. Write terms such as -knob=[a|b]");
+  return expression;
+}
+
+}  // namespace
+
+Sweep::Sweep(const Flags& flags, const Accuracy& accuracy, const Output& output, json& report)
+    : flags_(flags),
+      accuracy_(accuracy),
+      output_(output),
+      report_(report),
+      search_(search_from(flags)),
+      timeout_seconds_(flags.text("--tuningTimeOut") == "-1" ? endless_seconds
+                                                             : flags.number("--tuningTimeOut", endless_seconds)),
+      expression_(expression_from(flags)),
+      recipe_(flags, expression_) {
+  if (flags.has("--saveAllEngines") && !flags.has("--saveEngine"))
+    throw UserError("--saveAllEngines needs --saveEngine=FILE, which its files are named after");
+  if (flags.has("--tuningCacheFile")) cache_.emplace(flags, accuracy, search_, expression_);
+}
+
+void Sweep::list() const {
+  if (search_ == Search::mixed) {
+    throw UserError(
+        "--dryRun cannot list --tuningSearch=mixed, whose later routes depend on the first ones' times. "
+        "--tuningSearch=fast lists the first ones");
+  }
+  std::vector<std::string> routes;
+  for (const Route& route : foreseen_routes(search_, recipe_.space))
+    routes.push_back(spelled_route(route, recipe_.space));
+  report_["routes"] = routes;
+  if (output_.json) return;
+  Output::line(fmt::format("{} routes would be tried by the {} search:", routes.size(), name_of(search_)));
+  for (size_t i = 0; i < routes.size(); ++i) Output::line(fmt::format("[{}]: {}", i, routes[i]));
+}
+
+std::vector<std::string> Sweep::tune_arguments(const Scratch& scratch) const {
+  std::vector<std::string> arguments = recipe_.arguments(scratch, true);
+  arguments.insert(arguments.end(),
+                   {"--output=" + scratch / "tuned.engine", "--routes=" + expression_text(recipe_.space),
+                    fmt::format("--search={}", name_of(search_)), fmt::format("--budget={}", endless_seconds),
+                    fmt::format("--atol={}", accuracy_.closeness.atol),
+                    fmt::format("--rtol={}", accuracy_.closeness.rtol), "--margin=0"});
+  const auto& references = recipe_.pairs[0].references;
+  for (const DeclaredPort& port : recipe_.onnx->outputs()) {
+    const bool gated = accuracy_.threshold && (references.empty() || references.contains(port.name));
+    const std::string argument =
+        fmt::format("--tolerance={}:{}={}", port.name, name_of(gated ? accuracy_.metric : Metric::linf),
+                    gated ? *accuracy_.threshold : any_finite_loss);
+    if (std::ranges::count(arguments, argument) == 0) arguments.push_back(argument);
+  }
+  return arguments;
+}
+
+std::string Sweep::tune(std::vector<std::string> arguments) {
+  using Clock = std::chrono::steady_clock;
+  Iterations iterations;
+  std::string study;
+  const auto on_trial = [&, start = Clock::now()](const Standings& standings) {
+    iterations.update(standings);
+    if (cache_) cache_->extend(iterations, standings);
+    // Between two trials, an interruption ends the search with the best so far and abandons nothing.
+    const std::chrono::duration<double> elapsed = Clock::now() - start;
+    if (iterations.size() > 0 && elapsed.count() >= timeout_seconds_) std::raise(SIGTERM);
+  };
+  run_command("tune", std::move(arguments), {[&](const json& summary) { study = summary.at("study"); }, on_trial});
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_DFL);
+  return study;
+}
+
+bool Sweep::run(const std::string& engine, bool resume, const Scratch& scratch) {
+  const std::string path = cache_ ? TuningCache::study_of(flags_.text("--tuningCacheFile")) : scratch / "study";
+  std::vector<std::string> arguments = tune_arguments(scratch);
+  arguments.push_back("--study=" + path);
+  if (resume) arguments.emplace_back("--resume");
+  // `tune` sets a study without a winner aside, but the cache is already a view of that one.
+  if (tune(std::move(arguments)).ends_with(".failed") && cache_)
+    std::filesystem::rename(std::filesystem::weakly_canonical(path) += ".failed", path);
+
+  const Study study = Study::open(path);
+  Run run = study.runs().back();
+  const std::deque<Trial> trials = study.trials_under(run.conditions);
+  const Standings standings(run, trials);
+  Iterations iterations;
+  iterations.update(standings);
+  if (cache_) cache_->replace(iterations, standings);
+
+  const Graph graph = recipe_.onnx->import(recipe_.shapes);
+  const auto write = [&](size_t number, const std::string& file) {
+    Run crowned = run;
+    crowned.winner = iterations.planned(standings, number)->id;
+    EngineWriter{file}.write(recipe_.onnx, recipe_.range, graph, winning_plan({crowned, trials}, study, path));
+  };
+  const std::optional<size_t> best = iterations.best(standings);
+  if (best && !engine.empty()) write(*best, engine);
+  for (size_t number = 0; number < iterations.size(); ++number) {
+    report_["iterations"].push_back(json(iterations.record(standings, number)));
+    if (flags_.has("--saveAllEngines") && iterations.planned(standings, number) != nullptr)
+      write(number, fmt::format("{}.iter{}", engine, number));
+  }
+  report(standings, best);
+  return best.has_value();
+}
+
+void Sweep::report(const Standings& standings, std::optional<size_t> best) const {
+  const bool finished = standings.run().ending == Ending::searched;
+  report_["finished"] = finished;
+  report_["best"] = best ? report_["iterations"][*best] : json();
+  if (!finished) {
+    log::note(cache_ ? "The sweep was stopped. --continue with the same --tuningCacheFile goes on with it"
+                     : "The sweep was stopped. With a --tuningCacheFile, --continue could go on with it");
+  }
+  if (!best) log::note("No iteration ran within the accuracy threshold, so there is no best engine");
+  if (output_.json) return;
+
+  std::vector<std::vector<std::string>> rows{{"iteration", "time", "loss", "status", "route"}};
+  for (const json& record : report_["iterations"]) {
+    const Trial& trial = *standings.find(record["trial"]);
+    const bool has_loss = !record["accuracy_loss"].is_null();
+    rows.push_back({record["iter"].dump(), trial.measured() ? fmt::format("{:.4g} ms", standings.latency_ms(trial)) : "",
+                    has_loss ? fmt::format("{:.3g}", standings.worst_loss(trial)) : "",
+                    status_words(standings.status(trial)), record["build_route"].get<std::string>()});
+  }
+  Output::table(rows);
+  if (!best) return;
+  Output::line(fmt::format("Best: iteration {}, {}, with --setBuildRoute={:?}", *best, rows[*best + 1][1],
+                           rows[*best + 1][4]));
+  if (flags_.has("--saveEngine")) Output::line("Engine: " + flags_.text("--saveEngine"));
+}
+
+}  // namespace ridgeline::cli::trtexec

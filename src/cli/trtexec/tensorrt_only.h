@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+// The flags and files that only TensorRT has, and what comes nearest to each.
+
+namespace ridgeline::cli::trtexec {
+
+struct ForeignFlag {
+  std::string_view name;
+  /// Whether the command does what was asked without it. The others are refused.
+  bool harmless;
+  std::string_view advice;
+};
+std::span<const ForeignFlag> foreign_flags();
+
+// Each throws a UserError for a file of TensorRT's, and leaves any other fault to the file's reader.
+void refuse_tensorrt_engine(const std::string& path);
+void refuse_tensorrt_timing_cache(const std::string& path);
+
+}  // namespace ridgeline::cli::trtexec

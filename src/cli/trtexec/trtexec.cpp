@@ -1,0 +1,181 @@
+#include <fmt/ranges.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "base/version.h"
+#include "cli/describe.h"
+#include "cli/trtexec/inference.h"
+#include "cli/trtexec/sweep.h"
+#include "cli/trtexec/tensorrt_only.h"
+
+namespace ridgeline::cli::trtexec {
+namespace {
+
+using nlohmann::json;
+
+/// `name` is "" for all of them, and may have its dash.
+json knobs_json(std::string_view name) {
+  if (name.starts_with('-')) name.remove_prefix(1);
+  const Knob* only = name.empty() ? nullptr : &knob_named(name);
+  json options = json::array();
+  for (const Knob* knob : all_knobs()) {
+    if (only != nullptr && knob != only) continue;
+    const std::string values = knob->value_list.empty() ? "string" : fmt::format("[{}]", knob->value_list);
+    options.push_back({{"option", fmt::format("-{}", knob->name)},
+                       {"allowed_values", fmt::format("-{}={}", knob->name, values)},
+                       {"default_value", knob->default_value},
+                       {"devices", name_of(knob->devices)},
+                       {"help", knob->help}});
+  }
+  return {{"tuner_version", version()}, {"tuner_options", options}};
+}
+
+/// One command line, from the model or engine to the report.
+class Job {
+ public:
+  Job(const Flags& flags, const Output& output, bool resume)
+      : flags_(flags), output_(output), resume_(resume), accuracy_(flags), timing_(flags) {}
+
+  Exit run() {
+    const bool sweeps = !flags_.among({"--tuneBuildRoutes", "--tuneBuildRouteFile"}).empty();
+    if (!sweeps) check_single_run();
+    const bool passed = sweeps ? sweep() : flags_.has("--loadEngine") ? load() : build();
+    report_["passed"] = passed;
+    report_["engine"] = passed && !saved_.empty() && !flags_.has("--dryRun") ? json(saved_) : json();
+    if (output_.json) {
+      Output::document(report_);
+    } else {
+      Output::line(fmt::format("&&&& {} Ridgeline.trtexec [Ridgeline {}]", passed ? "PASSED" : "FAILED", version()));
+    }
+    return passed ? Exit::done : Exit::no_route;
+  }
+
+ private:
+  void check_single_run() const {
+    const auto idle = flags_.among(
+        {"--dryRun", "--tuningSearch", "--tuningCacheFile", "--tuningTimeOut", "--saveAllEngines"});
+    if (!idle.empty()) throw UserError("{} needs --tuneBuildRoutes or --tuneBuildRouteFile", idle[0]);
+    if (flags_.among({"--onnx", "--loadEngine"}).empty())
+      throw UserError("give --onnx=MODEL.onnx or --loadEngine=FILE. See 'ridgeline trtexec --help'");
+    if (accuracy_.threshold && !flags_.has("--loadRefOutputs"))
+      throw UserError("--accuracyThreshold needs --loadRefOutputs: the outputs to compare with");
+  }
+
+  bool skips_inference() const { return !flags_.among({"--skipInference", "--buildOnly"}).empty(); }
+
+  bool load() {
+    if (!saved_.empty()) throw UserError("--loadEngine builds nothing for --saveEngine to write. Give one");
+    const auto idle = flags_.among({"--onnx", "--minShapes", "--maxShapes", "--fp16", "--bf16", "--int8", "--fp8",
+                                    "--best", "--noTF32", "--memPoolSize", "--workspace", "--timingCacheFile",
+                                    "--builderOptimizationLevel", "--setBuildRoute"});
+    if (!idle.empty())
+      log::warning(fmt::format("--loadEngine builds nothing, so it ignores {}", fmt::join(idle, ", ")));
+    refuse_tensorrt_engine(flags_.text("--loadEngine"));
+    Inference inference(flags_, {flags_.text("--loadEngine"), device_from(flags_)}, output_, report_);
+    const bool passed = inference.check(accuracy_);
+    if (!skips_inference()) inference.time(timing_);
+    return passed;
+  }
+
+  bool build() {
+    const Recipe recipe(flags_, parse_expression(flags_.text("--setBuildRoute"), Alternatives::refused));
+    std::optional<Scratch> scratch(std::in_place);
+    // An engine that has yet to pass its check must not replace the user's file.
+    const bool checked = flags_.has("--loadRefOutputs");
+    const std::string engine = saved_.empty() || checked ? *scratch / "engine" : saved_;
+    std::vector<std::string> arguments = recipe.arguments(*scratch, false);
+    arguments.insert(arguments.end(), {"--output=" + engine, "--route=" + expression_text(recipe.space)});
+    run_command("build", std::move(arguments), {[&](const json& summary) { report_["build"] = summary; }});
+    report_["build"].erase("engine");
+    if (!output_.json) print_engine(engine);
+
+    std::optional<Inference> inference;
+    if (checked || !skips_inference())
+      inference.emplace(flags_, EngineFlags{engine, recipe.device}, output_, report_);
+    const bool passed = !checked || inference->check(accuracy_);
+    if (!saved_.empty()) {
+      if (checked && passed) write_file(saved_, read_file(engine));
+      if (!output_.json) Output::line(passed ? "Engine: " + saved_ : "No engine was written.");
+    }
+    // Timing may go on until a signal ends it.
+    scratch.reset();
+    if (!skips_inference()) inference->time(timing_);
+    return passed;
+  }
+
+  static void print_engine(const std::string& path) {
+    Output::line("=== Engine ===");
+    std::visit(Overloaded{[](const StoredEngine& stored) { print_summary(stored.plan); },
+                          [](const StoredFlexible& stored) { print_summary(stored.plans.front(), &stored); }},
+               read_any_engine(path));
+  }
+
+  bool sweep() {
+    if (flags_.has("--loadEngine")) throw UserError("a sweep builds from --onnx, and takes no --loadEngine");
+    Sweep sweep(flags_, accuracy_, output_, report_);
+    if (flags_.has("--dryRun")) {
+      sweep.list();
+      return true;
+    }
+    const Scratch scratch;
+    const bool timed = TimingFlags::asked_for(flags_) && !skips_inference();
+    const std::string engine = saved_.empty() && timed ? scratch / "engine" : saved_;
+    if (!sweep.run(engine, resume_, scratch)) return false;
+    if (timed) Inference(flags_, {engine, sweep.device()}, output_, report_).time(timing_);
+    return true;
+  }
+
+  const Flags& flags_;
+  const Output& output_;
+  bool resume_;
+  Accuracy accuracy_;
+  TimingFlags timing_;
+  std::string saved_ = flags_.text("--saveEngine");
+  json report_ = json::object();
+};
+
+class Trtexec : public Command {
+ public:
+  void declare(Parser& parser) override { flags_.declare(parser); }
+
+  Exit run(const Output& output) override {
+    if (flags_.has("--helpBuildRoute")) {
+      Output::document(knobs_json(flags_.text("--helpBuildRoute")));
+      return Exit::done;
+    }
+    flags_.check();
+    const bool resume = flags_.has("--continue");
+    if (resume) recall_sweep();
+    try {
+      return Job(flags_, output, resume).run();
+    } catch (const UserError& error) {
+      throw UserError("{}", reworded(error.what()));
+    }
+  }
+
+ private:
+  /// Takes the flags and the working folder of the sweep that --tuningCacheFile records.
+  void recall_sweep() {
+    for (const auto& [name, value] : flags_.arguments()) {
+      if (name == "--continue" || name == "--tuningCacheFile") continue;
+      throw UserError("--continue takes only --tuningCacheFile, which holds the other flags. Leave out {}", name);
+    }
+    if (!flags_.has("--tuningCacheFile")) throw UserError("--continue needs the sweep's --tuningCacheFile");
+    const std::string path = std::filesystem::absolute(flags_.text("--tuningCacheFile"));
+    StoredSweep sweep = read_sweep(path);
+    std::filesystem::current_path(sweep.directory);
+    sweep.arguments.push_back("--tuningCacheFile=" + path);
+    flags_ = Flags(sweep.arguments);
+    flags_.check();
+  }
+
+  Flags flags_;
+};
+
+const bool registered = register_command<Trtexec>("trtexec", "Build, time and tune with trtexec's flags");
+
+}  // namespace
+}  // namespace ridgeline::cli::trtexec
