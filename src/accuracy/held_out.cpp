@@ -5,26 +5,36 @@
 
 namespace ridgeline {
 
+void Spread::add(double value) {
+  const double before = value - mean_;
+  mean_ += before / static_cast<double>(++count_);
+  squares_ += before * (value - mean_);
+}
+
 void SampleLosses::add(const Tensor& output, const Tensor& reference) {
   LossMeter sample(Metric::rel_l2, closeness_);
   sample.add(output, reference);
   all_.merge(sample);
   if (is_held_out(count_++)) held_out_.merge(sample);
-  for (size_t i = 0; i < metric_count; ++i) {
-    const double loss = sample.loss(static_cast<Metric>(i));
-    auto& [mean, squares] = spreads_[i];
-    const double before = loss - mean;
-    mean += before / static_cast<double>(count_);
-    squares += before * (loss - mean);
-  }
+  for (size_t i = 0; i < metric_count; ++i) spreads_[i].add(sample.loss(static_cast<Metric>(i)));
 }
 
 double SampleLosses::loss_with_margin(Metric metric, double margin) const {
   const double worst = std::max(loss(metric), held_out_loss(metric));
   if (count_ < 2 || margin == 0 || std::isinf(worst)) return worst;
   const auto count = static_cast<double>(count_);
-  const double variance = spreads_[static_cast<size_t>(metric)].squares / (count - 1);
+  const double variance = spreads_[static_cast<size_t>(metric)].variance();
   return worst + margin * std::sqrt(metric == Metric::top1 ? variance / count : variance);
+}
+
+void CustomLosses::add(double loss) {
+  worst_ = std::max(worst_, loss);
+  if (is_held_out(count_++)) held_out_ = std::max(held_out_.value_or(loss), loss);
+  spread_.add(loss);
+}
+
+double CustomLosses::loss_with_margin(double margin) const {
+  return margin == 0 || std::isinf(worst_) ? worst_ : worst_ + margin * std::sqrt(spread_.variance());
 }
 
 }  // namespace ridgeline

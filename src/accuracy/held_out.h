@@ -1,5 +1,8 @@
 #pragma once
 
+#include <limits>
+#include <optional>
+
 #include "accuracy/metric.h"
 
 // Scales, and a choice of layers, that were fitted to the samples flatter them. So some samples are kept out
@@ -15,6 +18,19 @@ constexpr size_t enough_samples = 16;
 /// Every fourth sample is.
 constexpr bool is_held_out(size_t index) { return index % 4 == 3; }
 constexpr size_t held_out_count(size_t samples) { return samples / 4; }
+
+/// How far a series of values scatters, in constant memory.
+class Spread {
+ public:
+  void add(double value);
+  /// 0 for fewer than two values.
+  double variance() const { return count_ < 2 ? 0 : squares_ / static_cast<double>(count_ - 1); }
+
+ private:
+  double mean_ = 0;
+  double squares_ = 0;
+  size_t count_ = 0;
+};
 
 /// One output's losses over the samples, in constant memory.
 class SampleLosses {
@@ -32,15 +48,27 @@ class SampleLosses {
   double loss_with_margin(Metric metric, double margin) const;
 
  private:
-  struct Spread {
-    double mean = 0;
-    double squares = 0;
-  };
-
   Closeness closeness_;
   LossMeter all_{Metric::rel_l2};
   LossMeter held_out_{Metric::rel_l2};
   std::array<Spread, metric_count> spreads_{};
+  size_t count_ = 0;
+};
+
+/// The same for the losses that a user's own metric gives, which may be negative.
+class CustomLosses {
+ public:
+  void add(double loss);
+
+  /// Nothing if no sample was held out.
+  std::optional<double> held_out_loss() const { return held_out_; }
+  /// The worst sample's, plus `margin` standard deviations. There must have been a sample.
+  double loss_with_margin(double margin) const;
+
+ private:
+  double worst_ = -std::numeric_limits<double>::infinity();
+  std::optional<double> held_out_;
+  Spread spread_;
   size_t count_ = 0;
 };
 

@@ -74,7 +74,8 @@ double sample_loss(Metric metric, const Sums<Real>& sums, size_t size) {
     case Metric::l2: return sums.squared / size;
     case Metric::linf: return sums.largest;
     case Metric::cos: return cosine_loss(sums);
-    case Metric::top1: break;
+    case Metric::top1:
+    case Metric::custom: break;
   }
   return 0;
 }
@@ -103,7 +104,7 @@ int64_t row_length(const Shape& shape) {
 }  // namespace
 
 std::span<const std::string_view> names_of(Metric) {
-  static constexpr std::string_view names[] = {"rel-l2", "l0", "l1", "l2", "linf", "cos", "top1"};
+  static constexpr std::string_view names[] = {"rel-l2", "l0", "l1", "l2", "linf", "cos", "top1", "custom"};
   return names;
 }
 
@@ -153,6 +154,9 @@ void LossMeter::merge(const LossMeter& other) {
 }
 
 double LossMeter::loss(Metric metric) const {
+  if (metric == Metric::custom) {
+    throw UserError("a custom loss needs the function that defines it, which only 'tune' is given");
+  }
   const double worst = worst_[static_cast<size_t>(metric)];
   if (metric != Metric::top1 || rows_ == 0) return worst;
   return std::max(worst, static_cast<double>(wrong_rows_) / static_cast<double>(rows_));

@@ -9,7 +9,9 @@
 
 namespace ridgeline {
 
-enum class Metric : uint8_t { rel_l2, l0, l1, l2, linf, cos, top1 };
+/// `custom` is a user's own function of all the outputs together.
+enum class Metric : uint8_t { rel_l2, l0, l1, l2, linf, cos, top1, custom };
+/// How many Ridgeline computes itself: all but `custom`.
 constexpr size_t metric_count = static_cast<size_t>(Metric::top1) + 1;
 std::span<const std::string_view> names_of(Metric);
 /// If there is none of that name, a UserError that suggests the nearest.
@@ -33,6 +35,7 @@ class LossMeter {
   /// As if it had also been given what `other` was.
   void merge(const LossMeter& other);
   /// The worst sample's loss; for `top1`, the share of all rows. It is never NaN, and 0 for equal tensors.
+  /// `custom` is a UserError.
   double loss(Metric metric) const;
   /// Under the metric that it was made with.
   double loss() const { return loss(metric_); }

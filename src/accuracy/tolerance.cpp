@@ -63,6 +63,9 @@ std::vector<Tolerance> parse_tolerances(const std::vector<std::string>& texts, M
   for (const std::string& text : texts) {
     try {
       Term term = parse_term(text, metric, outputs);
+      if (term.output && term.metric == Metric::custom) {
+        throw UserError("a custom loss is of all the outputs together, so its tolerance names none");
+      }
       const auto same = [&](const Term& other) {
         return other.output == term.output && other.metric == term.metric;
       };
@@ -79,7 +82,7 @@ std::vector<Tolerance> parse_tolerances(const std::vector<std::string>& texts, M
     const bool named = std::ranges::any_of(terms, [&](const Term& term) { return term.output == name; });
     const size_t before = tolerances.size();
     for (const Term& term : terms) {
-      if (named ? term.output == name : !term.output)
+      if (term.metric == Metric::custom || (named ? term.output == name : !term.output))
         tolerances.push_back({i, name, term.metric, term.limit});
     }
     if (tolerances.size() == before) {

@@ -41,6 +41,7 @@ template <class T>
 Parser::Option Parser::add(const std::string& names, T& value, const std::string& form,
                            const std::string& help) {
   CLI::Option* option = app_.add_option(names, value, help)->type_name(form);
+  if (help.empty()) option->group("");
   if constexpr (std::is_same_v<T, std::vector<std::string>>) option->allow_extra_args(false);
   return Option(option);
 }

@@ -142,6 +142,7 @@ class Tune : public Command {
     if (!usual && std::ranges::count(gate.tolerances, Metric::l0, &Tolerance::metric) == 0) {
       result["l0"] = fmt::format("atol {}, rtol {}", atol, rtol);
     }
+    if (!flags_.metric_id.empty()) result["custom metric"] = flags_.metric_id;
     if (flags_.margin != default_margin) result["margin"] = fmt::format("{}", flags_.margin);
     result["workspace"] = fmt::format("{} bytes", constraints.workspace);
     result["deterministic"] = constraints.deterministic ? "yes" : "no";
@@ -174,8 +175,12 @@ class Tune : public Command {
     check_outputs(
         {flags_.engine, flags_.save_plan, flags_.study_path(), flags_.model.timing_cache, flags_.report},
         {flags_.model.model, flags_.routes_file});
+    std::optional<CustomMetric> metric;
+    if (flags_.metric_descriptor >= 0)
+      metric.emplace(flags_.metric_descriptor, [&] { return progress.interrupted(); });
     StudySlot slot(flags_.study_path(), flags_.resume);
     WorkerRunner::Options options = worker_options(progress);
+    options.custom_metric = metric ? &*metric : nullptr;
     if (options.model.timing_cache.empty()) options.model.timing_cache = slot.scratch_timings();
     std::optional<WorkerRunner> runner(std::in_place, std::move(options));
 

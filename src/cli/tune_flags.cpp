@@ -23,6 +23,8 @@ void TuneFlags::declare(Parser& parser) {
       "--tolerance", tolerances, "X",
       "The most loss allowed: X for every output, or OUTPUT:METRIC=X. May be repeated; 0 and inf are valid");
   parser.add("--metric", metric, "NAME", "rel-l2 (default), l0, l1, l2, linf, cos or top1");
+  parser.add("--metric-fd", metric_descriptor, "N", "").within(0, std::numeric_limits<int>::max());
+  parser.add("--metric-id", metric_id, "TEXT", "");
   parser.add("--atol", closeness.atol, "A", "For l0: the absolute error that still counts as equal (1e-5)")
       .within(0, huge);
   parser.add("--rtol", closeness.rtol, "R", "For l0: the relative error that still counts as equal (1e-5)")
@@ -68,6 +70,11 @@ Gate TuneFlags::gate(const OnnxModel& onnx) const {
   for (const DeclaredPort& port : onnx.outputs()) outputs.push_back(port.name);
   Gate gate{parse_tolerances(tolerances, metric_named(metric), outputs), max_latency_ms};
   if (!max_memory.empty()) gate.max_memory_bytes = parse_max_memory(max_memory);
+  const bool custom = std::ranges::count(gate.tolerances, Metric::custom, &Tolerance::metric) > 0;
+  if (custom && metric_descriptor < 0) {
+    throw UserError("a custom metric is a function, so it is given to 'tune' from Python or C++");
+  }
+  if (!custom && metric_descriptor >= 0) throw UserError("--metric-fd needs --metric custom");
   return gate;
 }
 

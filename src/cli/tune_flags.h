@@ -24,6 +24,9 @@ struct TuneFlags {
 
   std::vector<std::string> tolerances;
   std::string metric = "rel-l2";
+  /// The socket of a `custom` metric, and any text that tells one such metric from another.
+  int metric_descriptor = -1;
+  std::string metric_id;
   Closeness closeness;
   double margin = default_margin;
   double max_latency_ms = std::numeric_limits<double>::infinity();

@@ -3,6 +3,8 @@
 // Unasked, it answers first with its device and then, once it has the model, with nothing. After that it
 // answers each request: "plan", "check" or "time". While it works it sends {"activity": ...}. An answer is
 // {"result": ...} or {"failure": OUTCOME, "reason": ..., "fatal": whether the worker must be replaced}.
+//
+// A check for a custom metric also sends {"bytes": N, "outputs": ...} for each sample, and then N raw bytes.
 
 #include <chrono>
 #include <nlohmann/json.hpp>
@@ -19,7 +21,24 @@ namespace {
 
 using nlohmann::json;
 
-json serve(WorkerSession& session, const json& request) {
+std::string line_of(const json& message) { return message.dump(-1, ' ', false, json::error_handler_t::replace); }
+
+void show_sample(const WorkerChannel& channel, const std::vector<Port>& ports,
+                 const std::vector<Tensor>& outputs, const std::vector<Tensor>& references) {
+  json described = json::array();
+  std::vector<std::span<const std::byte>> payload;
+  size_t bytes = 0;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    described.push_back(
+        {{"name", ports[i].name}, {"type", name_of(outputs[i].type())}, {"shape", outputs[i].shape()}});
+    payload.emplace_back(outputs[i].bytes());
+    bytes += 2 * outputs[i].bytes().size();
+  }
+  for (const Tensor& reference : references) payload.emplace_back(reference.bytes());
+  channel.send(line_of({{"bytes", bytes}, {"outputs", described}}), payload);
+}
+
+json serve(WorkerSession& session, const json& request, const WorkerChannel& channel) {
   const std::string kind = request.at("request");
   if (kind == "plan") {
     const auto planned =
@@ -27,13 +46,11 @@ json serve(WorkerSession& session, const json& request) {
     return {{"plan", planned.plan}, {"fingerprint", planned.fingerprint}, {"unmeasured", planned.unmeasured}};
   }
   if (kind == "check") {
-    std::vector<Tolerance> tolerances;
-    for (const json& entry : request.at("losses")) {
-      tolerances.push_back({.output = entry.at("output"), .metric = entry.at("metric")});
-    }
-    const auto checked = session.check(request.at("plan"), tolerances,
-                                       {request.at("atol"), request.at("rtol")}, request.at("margin"));
-    return {{"losses", checked.losses},
+    WorkerSession::Show show;
+    if (request.at("show")) show = std::bind_front(show_sample, std::cref(channel));
+    const auto checked =
+        session.check(request.at("plan"), {request.at("atol"), request.at("rtol")}, request.at("margin"), show);
+    return {{"fitted", checked.fitted},
             {"all_losses", checked.all_losses},
             {"held_out_losses", checked.held_out_losses},
             {"memory", checked.memory_bytes},
@@ -65,14 +82,14 @@ class Worker : public Command {
     };
     if (!answer(open) || !answer(start)) return Exit::bad_input;
     for (std::string line; WorkerChannel::receive(line);) {
-      answer([&] { return serve(*session, json::parse(line)); });
+      answer([&] { return serve(*session, json::parse(line), *channel_); });
     }
     return Exit::done;
   }
 
  private:
   void send(const json& message) const {
-    channel_->send(message.dump(-1, ' ', false, json::error_handler_t::replace));
+    channel_->send(line_of(message));
   }
 
   /// Each message wakes the tuner, which would disturb the timing if it came for every turn.

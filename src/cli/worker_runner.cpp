@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -109,6 +110,11 @@ json WorkerRunner::await(std::string activity, double patience, double& longest_
       const std::chrono::duration<double> silence = std::chrono::steady_clock::now() - start;
       longest_silence = std::max(longest_silence, silence.count());
       if (message.contains("activity")) activity = message["activity"];
+      if (message.contains("bytes")) {
+        const std::string bytes = worker_->receive_bytes(message["bytes"], patience, [&] { tick(activity); });
+        custom_losses_.add(
+            options_.custom_metric->loss(message.at("outputs"), bytes, [&] { tick("in the custom metric"); }));
+      }
     }
   } catch (const TrialFailure& failure) {
     worker_.reset();
@@ -137,19 +143,31 @@ TrialRunner::Planned WorkerRunner::plan(const Route& route, double seconds, cons
 }
 
 TrialRunner::Checked WorkerRunner::check(const std::string& plan, const Tick& tick) {
-  json wanted = json::array();
-  for (const Tolerance& tolerance : tolerances_) {
-    wanted.push_back({{"output", tolerance.output}, {"metric", tolerance.metric}});
-  }
+  const bool custom = std::ranges::count(tolerances_, Metric::custom, &Tolerance::metric) > 0;
+  custom_losses_ = {};
   const json result = call({{"request", "check"},
                             {"plan", plan},
-                            {"losses", wanted},
+                            {"show", custom},
                             {"atol", options_.closeness.atol},
                             {"rtol", options_.closeness.rtol},
                             {"margin", options_.margin}},
                            "loading", tick);
-  return {losses_of(result.at("losses")), result.at("memory"), result.at("latency"),
-          losses_of(result.at("all_losses")), losses_of(result.at("held_out_losses"))};
+  Checked checked{.memory_bytes = result.at("memory"),
+                  .latency_ms = result.at("latency"),
+                  .all_losses = losses_of(result.at("all_losses")),
+                  .held_out_losses = losses_of(result.at("held_out_losses")),
+                  .fitted = result.at("fitted")};
+  double custom_loss = custom_losses_.loss_with_margin(checked.fitted ? options_.margin : 0);
+  if (checked.fitted) checked.held_out_custom_loss = custom_losses_.held_out_loss();
+  // A NaN that the reference lacks excludes a route even if the user's metric overlooks it.
+  for (auto i = static_cast<size_t>(Metric::linf); i < checked.all_losses.size(); i += metric_count) {
+    if (std::isinf(checked.all_losses[i])) custom_loss = INFINITY;
+  }
+  for (const Tolerance& tolerance : tolerances_) {
+    checked.losses.push_back(tolerance.metric == Metric::custom ? custom_loss
+                                                                : checked.all_losses.at(tolerance.place()));
+  }
+  return checked;
 }
 
 TrialRunner::Rounds WorkerRunner::time(const std::vector<std::string>& plans, int rounds, const Tick& tick) {

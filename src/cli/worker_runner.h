@@ -2,8 +2,10 @@
 
 #include <set>
 
+#include "accuracy/held_out.h"
 #include "accuracy/tolerance.h"
 #include "cli/options.h"
+#include "tuner/custom_metric.h"
 #include "tuner/trial.h"
 #include "tuner/worker_process.h"
 
@@ -22,6 +24,8 @@ class WorkerRunner : public TrialRunner {
     bool verbose = false;
     /// Gets what the worker prints, each distinct line once.
     std::function<void(const std::string&)> on_chatter;
+    /// Needed if a tolerance is `custom`.
+    CustomMetric* custom_metric = nullptr;
   };
 
   /// Starts the worker, which opens the device and the model while the caller goes on.
@@ -51,6 +55,8 @@ class WorkerRunner : public TrialRunner {
   Options options_;
   std::string executable_;
   std::vector<Tolerance> tolerances_;
+  /// Of the check in hand.
+  CustomLosses custom_losses_;
   std::optional<DeviceInfo> device_;
   std::vector<std::string> providers_;
   std::optional<WorkerProcess> worker_;

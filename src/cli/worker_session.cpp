@@ -121,8 +121,7 @@ void WorkerSession::complete(Sample& sample, size_t index, const std::vector<Ten
   if (kept_.size() == model_.samples.size()) reference_.reset();
 }
 
-TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::vector<Tolerance>& tolerances,
-                                          Closeness closeness, double margin) {
+TrialRunner::Checked WorkerSession::check(const std::string& plan, Closeness closeness, double margin, const Show& show) {
   Loaded& loaded = load(plan);
   Context& context = loaded.context;
   const bool by_default = context.engine().plan().route == Route();
@@ -141,6 +140,11 @@ TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::ve
     const std::vector<Tensor> outputs = context.outputs();
     complete(current, index, outputs, by_default);
     for (size_t i = 0; i < meters.size(); ++i) meters[i].add(outputs.at(i), *current.outputs.at(i));
+    if (!show) continue;
+    std::vector<Tensor> references;
+    for (size_t i = 0; i < outputs.size(); ++i)
+      references.push_back(current.outputs[i]->converted(outputs[i].type()));
+    show(model_.builder.graph().outputs, outputs, references);
   }
   warm_up(loaded);
 
@@ -154,10 +158,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& plan, const std::ve
         checked.held_out_losses.push_back(meter.held_out_loss(metric));
     }
   }
-  for (const Tolerance& tolerance : tolerances) {
-    checked.losses.push_back(
-        checked.all_losses.at(tolerance.output * metric_count + static_cast<size_t>(tolerance.metric)));
-  }
+  checked.fitted = fitted;
   return checked;
 }
 

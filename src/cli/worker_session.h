@@ -20,14 +20,17 @@ class WorkerSession {
  public:
   /// Called between steps, as a sign of life.
   using Report = std::function<void(const std::string& activity)>;
+  /// Gets the model's outputs on one sample, and their references in the same types.
+  using Show = std::function<void(const std::vector<Port>& ports, const std::vector<Tensor>& outputs,
+                                  const std::vector<Tensor>& references)>;
 
   /// `budget_seconds` is that of the whole search.
   WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, double budget_seconds,
                 Report report);
 
   TrialRunner::Planned plan(const Route& route, double seconds);
-  TrialRunner::Checked check(const std::string& plan, const std::vector<Tolerance>& tolerances,
-                             Closeness closeness, double margin);
+  /// It leaves `losses` to the caller, who knows the tolerances. `show` may be empty.
+  TrialRunner::Checked check(const std::string& plan, Closeness closeness, double margin, const Show& show);
   TrialRunner::Rounds time(const std::vector<std::string>& plans, int rounds);
 
  private:

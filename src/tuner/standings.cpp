@@ -9,7 +9,8 @@
 namespace ridgeline {
 
 std::optional<double> held_out_loss(const Trial& trial, const Tolerance& tolerance) {
-  const size_t place = tolerance.output * metric_count + static_cast<size_t>(tolerance.metric);
+  if (tolerance.metric == Metric::custom) return trial.held_out_custom_loss;
+  const size_t place = tolerance.place();
   return place < trial.held_out_losses.size() ? std::optional(trial.held_out_losses[place]) : std::nullopt;
 }
 
@@ -74,8 +75,7 @@ double Standings::latency_ms(const Trial& trial) const {
 }
 
 std::optional<double> Standings::loss(const Trial& trial, const Tolerance& tolerance) const {
-  const size_t place = tolerance.output * metric_count + static_cast<size_t>(tolerance.metric);
-  if (place < trial.all_losses.size()) return trial.all_losses[place];
+  if (tolerance.place() < trial.all_losses.size()) return trial.all_losses[tolerance.place()];
   for (size_t i = 0; i < run_.gate.tolerances.size(); ++i) {
     const Tolerance& own = run_.gate.tolerances[i];
     if (own.output == tolerance.output && own.metric == tolerance.metric) return trial.losses.at(i);
@@ -99,7 +99,7 @@ std::vector<double> Standings::losses(const Trial& trial) const {
 }
 
 double Standings::worst_loss(const Trial& trial) const {
-  std::pair<double, double> worst(0, 0);
+  std::pair<double, double> worst(-INFINITY, 0);
   const std::vector<double> all = losses(trial);
   for (size_t i = 0; i < all.size(); ++i) {
     const double share = all[i] / gate().tolerances[i].limit;

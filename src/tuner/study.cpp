@@ -41,6 +41,11 @@ constexpr std::string_view loss_columns =
     "trial INTEGER REFERENCES trials, place INTEGER, output INTEGER, metric TEXT, loss REAL, PRIMARY "
     "KEY(trial, place)";
 
+/// Nor this one. A trial that has neither of its values has no row.
+constexpr const char* details_table =
+    "CREATE TABLE IF NOT EXISTS details(trial INTEGER PRIMARY KEY REFERENCES trials, worker TEXT,"
+    " held_out_custom_loss REAL)";
+
 /// The file holds what no release of this format writes.
 struct Damaged : std::exception {};
 
@@ -185,6 +190,13 @@ std::deque<Trial> Study::read_trials() const {
       for (const auto& cells : database_.query(query.c_str(), {trial.id}))
         read_row(cells, (trial.*losses).emplace_back());
     }
+    if (tables.contains("details")) {
+      for (const auto& cells :
+           database_.query("SELECT worker, held_out_custom_loss FROM details WHERE trial = ?", {trial.id})) {
+        read_row(cells, trial.worker);
+        if (const auto* loss = std::get_if<double>(&cells.at(1))) trial.held_out_custom_loss = *loss;
+      }
+    }
     const auto run = std::ranges::find(runs, trial.run, &Run::id);
     if (run == runs.end() || trial.rival >= trial.id || trial.same_as >= trial.id) throw Damaged();
     if (trial.measured() && trial.losses.size() != run->gate.tolerances.size()) throw Damaged();
@@ -222,6 +234,7 @@ void Study::add_run(Run& run) {
     for (const auto& [table, losses] : loss_tables) {
       database_.query(fmt::format("CREATE TABLE IF NOT EXISTS {}({})", table, loss_columns).c_str());
     }
+    database_.query(details_table);
     const auto rows = database_.query(
         "INSERT INTO runs(model, model_path, device_kind, search, space, max_latency_ms, max_memory_bytes,"
         " budget_seconds, ending, seconds, winner, precision_baseline)"
@@ -249,6 +262,10 @@ void Study::add_trial(Trial& trial, const std::string& plan) {
          trial.same_as, trial.unmeasured, trial.memory_bytes, trial.latency_ms, trial.rival, trial.noise,
          trial.relative, plan});
     read_row(rows.at(0), trial.id);
+    if (const auto& loss = trial.held_out_custom_loss; loss || !trial.worker.empty()) {
+      database_.query("INSERT INTO details VALUES(?, ?, ?)",
+                      {trial.id, trial.worker, loss ? Database::Cell(*loss) : Database::Cell()});
+    }
     int64_t place = 0;
     for (const double loss : trial.losses) {
       database_.query("INSERT INTO losses VALUES(?, ?, ?)", {trial.id, place++, loss});

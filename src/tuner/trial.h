@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -41,6 +42,7 @@ struct Trial {
   /// The same on the held-out samples alone, if the plan was fitted to the others. Then the two lists above
   /// have their margin.
   std::vector<double> held_out_losses;
+  std::optional<double> held_out_custom_loss;
   int64_t memory_bytes = 0;
   /// The median while it was timed. The machine's speed drifts, so trials are compared by `relative`.
   double latency_ms = 0;
@@ -49,6 +51,8 @@ struct Trial {
   double noise = 0;
   /// Its time over the default route's.
   double relative = 1;
+  /// Which worker made it, if the run had several.
+  std::string worker;
 
   bool measured() const { return outcome == Outcome::measured; }
   bool operator==(const Trial&) const = default;
@@ -91,6 +95,9 @@ class TrialRunner {
     double latency_ms = 0;
     std::vector<double> all_losses;
     std::vector<double> held_out_losses;
+    std::optional<double> held_out_custom_loss;
+    /// Whether the plan was fitted to the samples, so that its losses have a margin.
+    bool fitted = false;
   };
   /// For each plan, the milliseconds that one run took in each round.
   using Rounds = std::vector<std::vector<double>>;

@@ -13,12 +13,10 @@
 #include <reproc++/reproc.hpp>
 
 #include "base/error.h"
-#include "tuner/trial.h"
 
 namespace ridgeline {
 namespace {
 
-constexpr reproc::milliseconds poll_time(50);
 constexpr reproc::milliseconds death_time(5000);
 /// reproc gives a death by signal N as this plus N.
 constexpr int signal_status = 128;
@@ -35,7 +33,7 @@ std::optional<std::string> take_line(std::string& buffer) {
 bool read_into(std::string& buffer, reproc::process& process, reproc::stream stream) {
   std::array<uint8_t, 1 << 16> bytes;
   const auto [count, error] = process.read(stream, bytes.data(), bytes.size());
-  if (!error) buffer.append(bytes.begin(), bytes.begin() + count);
+  if (!error) buffer.append(reinterpret_cast<const char*>(bytes.data()), count);
   return error != std::errc::broken_pipe;
 }
 
@@ -57,37 +55,17 @@ WorkerProcess::WorkerProcess(const std::vector<std::string>& arguments,
 
 WorkerProcess::~WorkerProcess() = default;
 
-std::string WorkerProcess::receive(double patience, const std::function<void()>& tick) {
-  using Clock = std::chrono::steady_clock;
-  std::chrono::duration<double> waited(0);
-  while (true) {
-    tick();
-    if (std::optional<std::string> line = take_line(received_)) {
-      last_words_.clear();
-      return std::move(*line);
-    }
-    if (output_closed_) report_death();
-    if (waited.count() > patience) {
-      throw TrialFailure(Outcome::hung, fmt::format("the worker made no progress for {:.3g} s", patience));
-    }
-    // Time in which we were suspended too, as by Ctrl-Z, is not held against the child.
-    const Clock::time_point start = Clock::now();
-    exchange();
-    waited += std::min<Clock::duration>(Clock::now() - start, 4 * poll_time);
-  }
-}
-
-void WorkerProcess::exchange() {
-  const int interests = reproc::event::out | reproc::event::err | (unsent_.empty() ? 0 : reproc::event::in);
+bool WorkerProcess::exchange(std::string& received) {
+  const int interests = reproc::event::out | reproc::event::err | (unsent().empty() ? 0 : reproc::event::in);
   const auto [events, error] = process_->poll(interests, poll_time);
-  if (error == std::errc::interrupted || error == std::errc::timed_out) return;
+  if (error == std::errc::interrupted || error == std::errc::timed_out) return true;
   if (error) throw InternalError("cannot wait for the worker: {}", error.message());
 
   if ((events & reproc::event::in) != 0) {
     const auto [count, failure] =
-        process_->write(reinterpret_cast<const uint8_t*>(unsent_.data()), unsent_.size());
-    if (!failure) unsent_.erase(0, count);
-    if (failure == std::errc::broken_pipe) unsent_.clear();
+        process_->write(reinterpret_cast<const uint8_t*>(unsent().data()), unsent().size());
+    if (!failure) mark_sent(count);
+    if (failure == std::errc::broken_pipe) mark_sent(unsent().size());
   }
   if ((events & reproc::event::err) != 0) {
     read_into(chatter_, *process_, reproc::stream::err);
@@ -96,11 +74,10 @@ void WorkerProcess::exchange() {
       last_words_ = std::move(*line);
     }
   }
-  if ((events & reproc::event::out) != 0)
-    output_closed_ = !read_into(received_, *process_, reproc::stream::out);
+  return (events & reproc::event::out) == 0 || read_into(received, *process_, reproc::stream::out);
 }
 
-void WorkerProcess::report_death() {
+std::string WorkerProcess::fate() {
   const auto [status, error] = process_->wait(death_time);
   std::string cause = error ? "stopped answering" : fmt::format("ended with status {}", status);
   if (!error && status > signal_status) {
@@ -108,8 +85,7 @@ void WorkerProcess::report_death() {
     cause = fmt::format("died of signal {} ({}){}", signal, ::strsignal(signal),
                         signal == SIGKILL ? ", as when the host runs out of memory" : "");
   }
-  throw TrialFailure(Outcome::crashed,
-                     fmt::format("the worker {}{}{}", cause, last_words_.empty() ? "" : ": ", last_words_));
+  return last_words_.empty() ? cause : fmt::format("{}: {}", cause, last_words_);
 }
 
 WorkerChannel::WorkerChannel()
@@ -124,9 +100,10 @@ WorkerChannel::WorkerChannel()
 
 bool WorkerChannel::receive(std::string& line) { return static_cast<bool>(std::getline(std::cin, line)); }
 
-void WorkerChannel::send(const std::string& line) const {
+void WorkerChannel::send(const std::string& line, std::span<const std::span<const std::byte>> payload) const {
   // The first line break ends whatever was printed before the channel was ours.
   fmt::print(output_.get(), "\n{}\n", line);
+  for (const auto bytes : payload) std::fwrite(bytes.data(), 1, bytes.size(), output_.get());
   if (std::fflush(output_.get()) != 0) throw InternalError("the tuner is gone");
 }
 

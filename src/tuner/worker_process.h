@@ -2,8 +2,11 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
+
+#include "tuner/link.h"
 
 namespace reproc {
 class process;
@@ -11,33 +14,25 @@ class process;
 
 namespace ridgeline {
 
-/// A child process that answers lines on its standard input with lines on its standard output. It is killed
-/// with this object. If it dies or falls silent, a call throws TrialFailure, and it is of no more use.
-class WorkerProcess {
+/// A child process that answers on its standard output what it gets on its standard input. It is killed
+/// with this object. Once it has died or fallen silent, it is of no more use.
+class WorkerProcess : public Link {
  public:
   /// `on_chatter` gets each line of the child's standard error.
   WorkerProcess(const std::vector<std::string>& arguments,
                 std::function<void(const std::string&)> on_chatter);
-  ~WorkerProcess();
-
-  /// The line is written while `receive` waits, so a child that does not read cannot block the caller.
-  void send(const std::string& line) { unsent_ += line + '\n'; }
-  /// The next line, for which it waits up to `patience` seconds, calling `tick` meanwhile.
-  std::string receive(double patience, const std::function<void()>& tick);
+  ~WorkerProcess() override;
 
  private:
-  /// Moves what can be moved within a short wait.
-  void exchange();
-  [[noreturn]] void report_death();
+  bool exchange(std::string& received) override;
+  std::string fate() override;
+  void on_line() override { last_words_.clear(); }
 
   std::unique_ptr<reproc::process> process_;
   std::function<void(const std::string&)> on_chatter_;
-  std::string unsent_;
-  std::string received_;
   std::string chatter_;
   /// The last line of standard error since the last answer.
   std::string last_words_;
-  bool output_closed_ = false;
 };
 
 /// The child's end of a WorkerProcess. Making it moves the standard output to a descriptor of its own, so
@@ -49,7 +44,8 @@ class WorkerChannel {
 
   /// False once the parent has no more to say.
   static bool receive(std::string& line);
-  void send(const std::string& line) const;
+  /// The line, and then each of `payload` as it is.
+  void send(const std::string& line, std::span<const std::span<const std::byte>> payload = {}) const;
 
  private:
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> output_;
