@@ -103,6 +103,7 @@ Builder::~Builder() = default;
 const DeviceInfo& Builder::device() const { return state_->runtime->device().info(); }
 const Graph& Builder::graph() const { return state_->graph; }
 Runtime& Builder::runtime() const { return *state_->runtime; }
+TimingCache& Builder::timings() const { return state_->cache; }
 size_t Builder::unmeasured() const { return state_->unmeasured; }
 
 Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& findings) {

@@ -9,6 +9,8 @@
 
 namespace ridgeline {
 
+class TimingCache;
+
 struct BuildOptions {
   Constraints constraints;
   /// Where timings are kept from one command to the next. If empty, they last as long as the builder.
@@ -33,6 +35,7 @@ class Builder {
   const DeviceInfo& device() const;
   const Graph& graph() const;
   Runtime& runtime() const;
+  TimingCache& timings() const;
 
   /// Lowers the graph and chooses every layer's tactic. A precision that the device lacks, or a pinned tactic
   /// that does not fit, is a UserError. `findings` come from safe_lowering.h and fitter.h. The fragile

@@ -83,10 +83,20 @@ const Measurements& TimingCache::find(const std::string& problem) {
   return entry->second;
 }
 
+std::vector<std::string> TimingCache::problems() const {
+  std::vector<std::string> found;
+  if (!file_) return found;
+  for (const auto& row : file_->query("SELECT DISTINCT problem FROM timings WHERE setting = ?", {setting_}))
+    found.push_back(std::get<std::string>(row[0]));
+  return found;
+}
+
 void TimingCache::store(const std::string& problem, const Measurements& measurements, bool lasting) {
   find(problem);
   for (const auto& [tactic, measurement] : measurements) known_[problem][tactic] = measurement;
-  if (!file_ || !lasting || measurements.empty()) return;
+  if (!lasting || measurements.empty()) return;
+  if (on_store) on_store(problem, measurements);
+  if (!file_) return;
   file_->query("BEGIN IMMEDIATE");
   for (const auto& [tactic, measurement] : measurements) {
     file_->query("INSERT OR REPLACE INTO timings VALUES (?, ?, ?, ?, ?, ?)",

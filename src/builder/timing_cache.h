@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/device_info.h"
 #include "base/sqlite.h"
@@ -37,6 +39,11 @@ class TimingCache {
   const Measurements& find(const std::string& problem);
   /// Unless `lasting`, they are kept out of the file.
   void store(const std::string& problem, const Measurements& measurements, bool lasting = true);
+  /// Those that the file has measurements of.
+  std::vector<std::string> problems() const;
+
+  /// Gets all lasting measurements as they are stored, if it is set.
+  std::function<void(const std::string& problem, const Measurements&)> on_store;
 
  private:
   void prepare_file(const std::filesystem::path& path) const;

@@ -55,7 +55,9 @@ template Parser::Option Parser::add(Text, std::optional<double>&, Text, Text);
 template Parser::Option Parser::add(Text, std::vector<std::string>&, Text, Text);
 
 Parser::Option Parser::flag(const std::string& names, bool& value, const std::string& help) {
-  return Option(app_.add_flag(names, value, help));
+  CLI::Option* option = app_.add_flag(names, value, help);
+  if (help.empty()) option->group("");
+  return Option(option);
 }
 
 void Parser::each(const std::string& names, const std::string& form, const std::string& help, bool needs_value,

@@ -26,6 +26,7 @@ json facts_json(const Trial& trial, const Gate& gate, const std::vector<double>&
               {"same_plan_as", id_or_null(trial.same_as)},
               {"unmeasured_problems", trial.unmeasured},
               {"seconds", trial.seconds}};
+  if (!trial.worker.empty()) result["worker"] = trial.worker;
   if (!trial.measured()) return result;
   result["memory_bytes"] = trial.memory_bytes;
   result["measured_latency_ms"] = trial.latency_ms;

@@ -11,8 +11,8 @@
 #include "cli/study_output.h"
 #include "cli/tune_flags.h"
 #include "cli/tune_progress.h"
+#include "cli/tune_workers.h"
 #include "cli/winner.h"
-#include "cli/worker_runner.h"
 #include "cli/worker_session.h"
 #include "data/sample_checks.h"
 #include "knobs/builder_knobs.h"
@@ -62,6 +62,7 @@ class Tune : public Command {
 
   Exit run(const Output& output) override {
     TuneProgress progress(flags_.budget_seconds);
+    if (flags_.check_only) return check_arguments();
     if (flags_.dry_run) return list_routes(progress, output);
     if (const std::optional<Exit> exit = tune_model(progress, output)) return *exit;
     progress.say("Interrupted before any route was measured; nothing was written.");
@@ -84,7 +85,7 @@ class Tune : public Command {
     const OnnxModel onnx(flags_.model.model);
     if (!flags_.tolerances.empty()) flags_.gate(onnx);
     std::optional<DeviceInfo> device;
-    if (!expression) device = WorkerRunner(worker_options(progress)).device();
+    if (!expression) device = TuneWorkers(flags_, worker_options(progress)).open(onnx);
     const Expression space = flags_.space(expression, device ? &*device : nullptr);
     if (!std::ranges::all_of(space, &std::string::empty, &Axis::glob)) {
       check_space(onnx.import(flags_.model.input_shapes(flags_.model.samples(onnx))), space);
@@ -165,12 +166,30 @@ class Tune : public Command {
         fmt::format("Resuming '{}' with {} trials", path, slot.study()->trials_under(run.conditions).size()));
   }
 
-  /// Nothing if it was interrupted before it had a result.
-  std::optional<Exit> tune_model(TuneProgress& progress, const Output& output) const {
+  void require_essentials() const {
     if (flags_.engine.empty()) throw UserError("give -o ENGINE: where to write the engine");
     if (flags_.tolerances.empty()) {
       throw UserError("give --tolerance X: the most loss that you accept, such as 0.01. inf accepts any");
     }
+  }
+
+  /// All that can be checked without a device.
+  Exit check_arguments() const {
+    require_essentials();
+    flags_.devices();
+    flags_.model.build_options();
+    const std::optional<Expression> expression = flags_.expression();
+    const OnnxModel onnx(flags_.model.model);
+    flags_.gate(onnx);
+    flags_.range.range(onnx);
+    check_space(open_subject(onnx).graph, flags_.space(expression.value_or(Expression()), nullptr));
+    Output::document({{"checked", true}});
+    return Exit::done;
+  }
+
+  /// Nothing if it was interrupted before it had a result.
+  std::optional<Exit> tune_model(TuneProgress& progress, const Output& output) const {
+    require_essentials();
     const std::optional<Expression> expression = flags_.expression();
     check_outputs(
         {flags_.engine, flags_.save_plan, flags_.study_path(), flags_.model.timing_cache, flags_.report},
@@ -182,7 +201,7 @@ class Tune : public Command {
     WorkerRunner::Options options = worker_options(progress);
     options.custom_metric = metric ? &*metric : nullptr;
     if (options.model.timing_cache.empty()) options.model.timing_cache = slot.scratch_timings();
-    std::optional<WorkerRunner> runner(std::in_place, std::move(options));
+    std::optional<TuneWorkers> workers(std::in_place, flags_, std::move(options));
 
     Run run{.model_path = std::filesystem::absolute(flags_.model.model),
             .search = flags_.search(),
@@ -195,10 +214,10 @@ class Tune : public Command {
     const std::optional<ShapeRange> range = flags_.range.range(*onnx);
     if (range) range->check(all_shapes(*onnx, flags_.model.input_shapes(flags_.model.samples(*onnx))));
     const Subject subject = open_subject(*onnx);
-    const DeviceInfo device = runner->device();
+    const DeviceInfo device = workers->open(*onnx);
     const Expression space = flags_.space(expression, &device);
     check_space(subject.graph, space);
-    check_providers(space, runner->providers());
+    check_providers(space, workers->providers());
     if (run.search == Search::full) combinations(space);
     run.model = subject.model.hex();
     run.device_kind = name_of(device.kind);
@@ -207,11 +226,10 @@ class Tune : public Command {
     if (flags_.resume) announce_resumption(slot, run);
 
     TuneProgress::catch_interruptions();
-    runner->set_tolerances(run.gate.tolerances);
     const double for_report = flags_.report.empty() ? 0 : std::min(10.0, 0.1 * run.budget_seconds);
     const std::deque<Trial> trials =
-        tune(run, spare_seconds(subject.graph, run.budget_seconds) + for_report, *runner, slot, progress);
-    runner.reset();
+        workers->tune(run, spare_seconds(subject.graph, run.budget_seconds) + for_report, slot, progress);
+    workers.reset();
     progress.clear();
     if (run.ending == Ending::unfinished) return std::nullopt;
 

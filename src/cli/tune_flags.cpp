@@ -2,12 +2,16 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "base/error.h"
 #include "cli/route_flags.h"
+#include "runtime/devices.h"
 #include "tuner/space.h"
 
 namespace ridgeline::cli {
+
+constexpr int most_workers = 256;
 
 double parse_max_memory(const std::string& text) {
   return text == "inf" ? std::numeric_limits<double>::infinity() : parse_size(text, "--max-memory");
@@ -57,12 +61,49 @@ void TuneFlags::declare(Parser& parser) {
       .add("--trial-timeout", trial_timeout_seconds, "SECONDS",
            "Count a trial as hung once it shows no progress for this long")
       .within(0.1, huge);
+  parser.add("--ray", ray_address, "ADDRESS",
+             "Spread the trials over a Ray cluster. On this machine, list devices: --device cuda:0,cuda:1");
+  parser.add("--ray-workers", ray_workers, "N", "How many workers (default: as many as the cluster holds)")
+      .within(1, most_workers);
+  parser.add("--ray-resource", ray_resource, "NAME",
+             "Use only the nodes that have this Ray resource, such as accelerator_type:H100");
+  parser.flag("--check-only", check_only, "");
   parser.add("--report", report, "FILE.html", "Write the study's report as well");
 }
 
 Search TuneFlags::search() const {
   const auto names = names_of(Search{});
   return static_cast<Search>(std::ranges::find(names, search_name) - names.begin());
+}
+
+std::vector<std::string> TuneFlags::devices() const {
+  const std::string& list = model.device.name;
+  if (ray_address.empty() && (ray_workers != 0 || !ray_resource.empty()))
+    throw UserError("--ray-workers and --ray-resource need --ray ADDRESS");
+  if (!ray_address.empty() && !list.empty() && list != "cpu" && list != "cuda")
+    throw UserError("Ray assigns the devices, so with --ray give --device cpu or cuda, not '{}'", list);
+  if (list.empty()) return {""};
+  if (list.find(',') == std::string::npos) {
+    parse_device(list);
+    return {list};
+  }
+  std::vector<std::string> names;
+  std::set<int> gpus;
+  for (const auto part : std::views::split(list, ',')) {
+    std::string& name = names.emplace_back(part.begin(), part.end());
+    std::erase(name, ' ');
+    const DeviceName device = parse_device(name);
+    if (device.kind != parse_device(names[0]).kind) {
+      throw UserError(
+          "--device lists {} and {}, whose times cannot be compared. 'ridgeline tune-all' tunes "
+          "for several targets",
+          names[0], name);
+    }
+    if (device.kind == DeviceKind::cuda && !gpus.insert(device.index).second)
+      throw UserError("--device lists {} twice, and two workers on it would spoil each other's timing", name);
+    if (names.size() > most_workers) throw UserError("--device may list at most {} devices", most_workers);
+  }
+  return names;
 }
 
 Gate TuneFlags::gate(const OnnxModel& onnx) const {

@@ -40,11 +40,19 @@ struct TuneFlags {
   std::string routes_file;
   std::vector<std::string> precisions;
   bool dry_run = false;
+  /// Only check the arguments, the model and the samples, as `tune-all` does before its first run.
+  bool check_only = false;
+
+  std::string ray_address;
+  int ray_workers = 0;
+  std::string ray_resource;
 
   void declare(Parser& parser);
 
   std::string study_path() const { return study.empty() ? engine + ".study" : study; }
   Search search() const;
+  /// Those that --device lists, which are of one kind. Without it, one that is "".
+  std::vector<std::string> devices() const;
   Gate gate(const OnnxModel& onnx) const;
   /// Nothing without --routes or --routes-file.
   std::optional<Expression> expression() const;

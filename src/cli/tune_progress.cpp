@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
 #include <indicators/progress_bar.hpp>
 
@@ -18,7 +19,7 @@ constexpr double bar_period_seconds = 0.1;
 /// Without a bar, a long trial gets a line this often.
 constexpr double line_period_seconds = 10;
 
-volatile std::sig_atomic_t caught_signal = 0;
+std::atomic<int> caught_signal = 0;
 
 /// `text` in plain ASCII, cut to what fits beside the bar: a line that wraps cannot be redrawn.
 std::string fitted(std::string text) {
@@ -62,6 +63,7 @@ void TuneProgress::working(std::string_view subject, std::string_view activity) 
   const double now = seconds();
   if (now - last_shown_ < (bar_ ? bar_period_seconds : line_period_seconds)) return;
   last_shown_ = now;
+  const std::scoped_lock lock(screen_);
   if (!bar_) return say(fmt::format("[{:5.1f} s] {}: {}", now, activity, subject));
   const std::string text = fmt::format("{:.0f}/{:g} s  {}: {}", now, budget_seconds_, activity, subject);
   bar_->set_option(indicators::option::PostfixText(fitted(text)));
@@ -79,6 +81,7 @@ void TuneProgress::finished(const Standings& standings, const Trial& trial, bool
     result += ", the best so far";
   }
   if (trial.unmeasured > 0) result += fmt::format(" (no time to measure {} problems)", trial.unmeasured);
+  if (!trial.worker.empty() && trial.same_as == 0) result += fmt::format(" [{}]", trial.worker);
   say(fmt::format("[{:5.1f} s] trial {}: {}: {}", seconds(), trial.id, route_words(trial.route), result));
   if (!bar_) last_shown_ = seconds();
   announce_trial(standings);
@@ -91,6 +94,7 @@ void TuneProgress::passed_over(const std::string& route, int64_t same_as) {
 }
 
 void TuneProgress::say(std::string_view line) {
+  const std::scoped_lock lock(screen_);
   clear();
   log::note(line);
 }

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <memory>
+#include <mutex>
 
 #include "tuner/tuner.h"
 
@@ -30,6 +31,7 @@ class TuneProgress : public TunerHost {
   void finished(const Standings& standings, const Trial& trial, bool leads) override;
   void passed_over(const std::string& route, int64_t same_as) override;
 
+  /// Any thread may call it.
   void say(std::string_view line);
   /// Takes the bar off the screen until there is more work.
   void clear();
@@ -40,6 +42,7 @@ class TuneProgress : public TunerHost {
   /// Null if standard error is not a terminal.
   std::unique_ptr<indicators::ProgressBar> bar_;
   double last_shown_ = 0;
+  std::recursive_mutex screen_;
 };
 
 }  // namespace ridgeline::cli

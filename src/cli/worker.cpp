@@ -5,12 +5,15 @@
 // {"result": ...} or {"failure": OUTCOME, "reason": ..., "fatal": whether the worker must be replaced}.
 //
 // A check for a custom metric also sends {"bytes": N, "outputs": ...} for each sample, and then N raw bytes.
+// A worker that is one of several gets the others' "timings" with each plan, and sends {"timings": ...}.
 
 #include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/version.h"
 #include "cli/worker_session.h"
+#include "cli/worker_timings.h"
 #include "knobs/route_text.h"
 #include "runtime/devices.h"
 #include "tactics/health.h"
@@ -21,7 +24,9 @@ namespace {
 
 using nlohmann::json;
 
-std::string line_of(const json& message) { return message.dump(-1, ' ', false, json::error_handler_t::replace); }
+std::string line_of(const json& message) {
+  return message.dump(-1, ' ', false, json::error_handler_t::replace);
+}
 
 void show_sample(const WorkerChannel& channel, const std::vector<Port>& ports,
                  const std::vector<Tensor>& outputs, const std::vector<Tensor>& references) {
@@ -41,6 +46,12 @@ void show_sample(const WorkerChannel& channel, const std::vector<Port>& ports,
 json serve(WorkerSession& session, const json& request, const WorkerChannel& channel) {
   const std::string kind = request.at("request");
   if (kind == "plan") {
+    if (request.contains("timings")) {
+      for (const json& entry : request["timings"]) store_entry(session.timings(), entry, /*lasting=*/false);
+      session.timings().on_store = [&channel](const std::string& problem, const Measurements& measurements) {
+        channel.send(line_of({{"timings", timings_entry(problem, measurements)}}));
+      };
+    }
     const auto planned =
         session.plan(parse_route(request.at("route").get<std::string>()), request.at("seconds"));
     return {{"plan", planned.plan}, {"fingerprint", planned.fingerprint}, {"unmeasured", planned.unmeasured}};
@@ -48,8 +59,8 @@ json serve(WorkerSession& session, const json& request, const WorkerChannel& cha
   if (kind == "check") {
     WorkerSession::Show show;
     if (request.at("show")) show = std::bind_front(show_sample, std::cref(channel));
-    const auto checked =
-        session.check(request.at("plan"), {request.at("atol"), request.at("rtol")}, request.at("margin"), show);
+    const auto checked = session.check(request.at("plan"), {request.at("atol"), request.at("rtol")},
+                                       request.at("margin"), show);
     return {{"fitted", checked.fitted},
             {"all_losses", checked.all_losses},
             {"held_out_losses", checked.held_out_losses},
@@ -73,6 +84,7 @@ class Worker : public Command {
       device_ = open_device(flags_.device.name, flags_.device.threads);
       json result = device_to_json(device_->info());
       for (const auto& provider : device_->providers()) result["providers"].push_back(provider->name());
+      result["release"] = version();
       return result;
     };
     const auto start = [&] {
@@ -88,9 +100,7 @@ class Worker : public Command {
   }
 
  private:
-  void send(const json& message) const {
-    channel_->send(line_of(message));
-  }
+  void send(const json& message) const { channel_->send(line_of(message)); }
 
   /// Each message wakes the tuner, which would disturb the timing if it came for every turn.
   void report(const std::string& activity) {

@@ -1,12 +1,14 @@
 #include "cli/worker_runner.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/version.h"
+#include "cli/worker_timings.h"
 #include "knobs/route_text.h"
 #include "runtime/devices.h"
 
@@ -28,6 +30,13 @@ std::vector<double> losses_of(const json& list) {
 }
 
 }  // namespace
+
+std::string unlikeness(const DeviceInfo& first, const DeviceInfo& other) {
+  if (first == other) return {};
+  const std::vector<std::string> differences = device_differences(first, other);
+  return differences.empty() ? "its libraries or precisions differ"
+                             : fmt::format("{}", fmt::join(differences, "; "));
+}
 
 WorkerRunner::WorkerRunner(Options options)
     : options_(std::move(options)), executable_(std::filesystem::canonical("/proc/self/exe")) {
@@ -54,13 +63,50 @@ void WorkerRunner::spawn() {
   pass("threads", flags.device.threads > 0 ? std::to_string(flags.device.threads) : "");
   if (flags.deterministic) arguments.emplace_back("--deterministic");
   if (options_.verbose) arguments.emplace_back("--verbose");
-  arguments.push_back(std::filesystem::absolute(flags.model));
 
   opening_answers_ = 0;
-  worker_.emplace(arguments, [this](const std::string& line) {
-    if (chatter_.size() == most_chatter_lines) chatter_.clear();
-    if (chatter_.insert(line).second) options_.on_chatter(line);
-  });
+  timings_sent_ = 0;
+  if (options_.start_elsewhere) {
+    arguments.push_back(flags.model);
+    worker_ = options_.start_elsewhere({arguments.begin() + 1, arguments.end()});
+  } else {
+    arguments.push_back(std::filesystem::absolute(flags.model));
+    worker_ = std::make_unique<WorkerProcess>(arguments, std::bind_front(&WorkerRunner::hear, this));
+  }
+}
+
+void WorkerRunner::hear(const std::string& chatter) {
+  if (chatter_.size() == most_chatter_lines) chatter_.clear();
+  if (chatter_.insert(chatter).second) options_.on_chatter(chatter);
+}
+
+void WorkerRunner::join(const DeviceInfo& device, SharedTimings& timings) {
+  device_ = device;
+  timings_ = &timings;
+}
+
+void WorkerRunner::meet(const json& answer) {
+  if (const std::string release = answer.value("release", "of an older release"); release != version()) {
+    throw TrialFailure(Outcome::refused,
+                       fmt::format("the worker's Ridgeline is {}, and this is {}", release, version()));
+  }
+  if (!device_) {
+    device_ = device_from_json(answer);
+    answer.at("providers").get_to(providers_);
+  }
+  const std::string difference = timings_ != nullptr ? unlikeness(*device_, device_from_json(answer)) : "";
+  if (!difference.empty())
+    throw TrialFailure(Outcome::refused, "its device is not like the first worker's: " + difference);
+}
+
+void WorkerRunner::get_ready(const Tick& tick) {
+  while (!is_ready()) {
+    try {
+      await_start(2, tick);
+    } catch (const TrialFailure& failure) {
+      options_.on_chatter(fmt::format("warning: {}: {}; starting another", name(), failure.what()));
+    }
+  }
 }
 
 const DeviceInfo& WorkerRunner::device() {
@@ -89,9 +135,7 @@ void WorkerRunner::await_start(int answers, const Tick& tick) {
     for (; opening_answers_ < answers; ++opening_answers_) {
       const double limit = std::max(patience(longest_start_), options_.timeout_seconds.value_or(0));
       const json result = await("starting a worker", limit, longest_start_, tick);
-      if (device_) continue;
-      device_ = device_from_json(result);
-      result.at("providers").get_to(providers_);
+      if (opening_answers_ == 0) meet(result);
     }
   } catch (const TrialFailure& failure) {
     worker_.reset();
@@ -110,10 +154,15 @@ json WorkerRunner::await(std::string activity, double patience, double& longest_
       const std::chrono::duration<double> silence = std::chrono::steady_clock::now() - start;
       longest_silence = std::max(longest_silence, silence.count());
       if (message.contains("activity")) activity = message["activity"];
+      if (message.contains("timings")) timings_->add(std::move(message["timings"]));
+      // What a child process tells by other means, the relay of a distant worker tells in these.
+      if (message.contains("place")) options_.name = message["place"];
+      if (message.contains("chatter")) hear(message["chatter"]);
+      if (message.contains("died")) throw TrialFailure(Outcome::crashed, message["died"]);
       if (message.contains("bytes")) {
         const std::string bytes = worker_->receive_bytes(message["bytes"], patience, [&] { tick(activity); });
-        custom_losses_.add(
-            options_.custom_metric->loss(message.at("outputs"), bytes, [&] { tick("in the custom metric"); }));
+        custom_losses_.add(options_.custom_metric->loss(message.at("outputs"), bytes,
+                                                        [&] { tick("in the custom metric"); }));
       }
     }
   } catch (const TrialFailure& failure) {
@@ -137,8 +186,9 @@ json WorkerRunner::call(const json& request, const std::string& activity, const 
 }
 
 TrialRunner::Planned WorkerRunner::plan(const Route& route, double seconds, const Tick& tick) {
-  const json result =
-      call({{"request", "plan"}, {"route", route_text(route)}, {"seconds", seconds}}, "planning", tick);
+  json request{{"request", "plan"}, {"route", route_text(route)}, {"seconds", seconds}};
+  if (timings_ != nullptr) request["timings"] = timings_->news(timings_sent_);
+  const json result = call(request, "planning", tick);
   return {result.at("plan"), result.at("fingerprint"), result.at("unmeasured")};
 }
 

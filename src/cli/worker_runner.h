@@ -11,6 +11,8 @@
 
 namespace ridgeline::cli {
 
+class SharedTimings;
+
 /// Runs trials in a `ridgeline worker`, and starts another when that crashes, hangs or breaks.
 class WorkerRunner : public TrialRunner {
  public:
@@ -26,10 +28,17 @@ class WorkerRunner : public TrialRunner {
     std::function<void(const std::string&)> on_chatter;
     /// Needed if a tolerance is `custom`.
     CustomMetric* custom_metric = nullptr;
+    /// Its name among several.
+    std::string name;
+    /// Starts a worker on another machine, with these arguments after the executable. If it is empty, the
+    /// worker is a child process.
+    std::function<std::unique_ptr<Link>(const std::vector<std::string>&)> start_elsewhere;
   };
 
   /// Starts the worker, which opens the device and the model while the caller goes on.
   explicit WorkerRunner(Options options);
+  WorkerRunner(const WorkerRunner&) = delete;
+  WorkerRunner& operator=(const WorkerRunner&) = delete;
   ~WorkerRunner() override;
 
   /// A device that does not open is a UserError.
@@ -38,13 +47,21 @@ class WorkerRunner : public TrialRunner {
   const std::vector<std::string>& providers() const { return providers_; }
   /// Which losses `check` gives.
   void set_tolerances(std::vector<Tolerance> tolerances) { tolerances_ = std::move(tolerances); }
+  /// Makes it one of several. A worker whose device is not like `device` loses the runner.
+  void join(const DeviceInfo& device, SharedTimings& timings);
 
+  std::string name() const override { return options_.name; }
+  bool is_ready() const override { return worker_ && opening_answers_ == 2; }
+  void get_ready(const Tick& tick) override;
   Planned plan(const Route& route, double seconds, const Tick& tick) override;
   Checked check(const std::string& plan, const Tick& tick) override;
   Rounds time(const std::vector<std::string>& plans, int rounds, const Tick& tick) override;
 
  private:
   void spawn();
+  void hear(const std::string& chatter);
+  /// Takes a worker's first answer.
+  void meet(const nlohmann::json& answer);
   /// Waits until a worker has given `answers` of its two opening answers.
   void await_start(int answers, const Tick& tick);
   nlohmann::json call(const nlohmann::json& request, const std::string& activity, const Tick& tick);
@@ -59,7 +76,10 @@ class WorkerRunner : public TrialRunner {
   CustomLosses custom_losses_;
   std::optional<DeviceInfo> device_;
   std::vector<std::string> providers_;
-  std::optional<WorkerProcess> worker_;
+  std::unique_ptr<Link> worker_;
+  /// Null unless it has joined others.
+  SharedTimings* timings_ = nullptr;
+  size_t timings_sent_ = 0;
   int opening_answers_ = 0;
   int failed_starts_ = 0;
   bool has_timed_ = false;
@@ -68,5 +88,8 @@ class WorkerRunner : public TrialRunner {
   double longest_step_ = 0;
   std::set<std::string> chatter_;
 };
+
+/// In words, how two devices differ. Nothing if their times may be compared.
+std::string unlikeness(const DeviceInfo& first, const DeviceInfo& other);
 
 }  // namespace ridgeline::cli

@@ -121,7 +121,8 @@ void WorkerSession::complete(Sample& sample, size_t index, const std::vector<Ten
   if (kept_.size() == model_.samples.size()) reference_.reset();
 }
 
-TrialRunner::Checked WorkerSession::check(const std::string& plan, Closeness closeness, double margin, const Show& show) {
+TrialRunner::Checked WorkerSession::check(const std::string& plan, Closeness closeness, double margin,
+                                          const Show& show) {
   Loaded& loaded = load(plan);
   Context& context = loaded.context;
   const bool by_default = context.engine().plan().route == Route();

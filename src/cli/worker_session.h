@@ -28,6 +28,8 @@ class WorkerSession {
   WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, double budget_seconds,
                 Report report);
 
+  TimingCache& timings() const { return model_.builder.timings(); }
+
   TrialRunner::Planned plan(const Route& route, double seconds);
   /// It leaves `losses` to the caller, who knows the tolerances. `show` may be empty.
   TrialRunner::Checked check(const std::string& plan, Closeness closeness, double margin, const Show& show);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "knobs/builder_knobs.h"
 #include "knobs/fitting_knobs.h"
@@ -67,6 +68,7 @@ class AutoSearch {
   void run() {
     explorer_.attempt(first_, measure_share);
     const std::vector<Route> close = try_precisions();
+    if (explorer_.workers() > 1) measure_side_by_side(close);
     select("measure", measure_share);
     // Measured tactics may reverse the order of 8 bits and floats, which decides most of what follows.
     const auto rival = std::ranges::find_if(
@@ -81,9 +83,11 @@ class AutoSearch {
       if (best().get(knobs::error_budget) == "off")
         explorer_.attempt(at_precision_of(route, best()), measure_share);
     }
-    guess();
+    explorer_.workers() > 1 ? guess_side_by_side() : guess();
     if (combination_count(space_) <= small_space) {
-      for (const Route& route : combinations(space_)) explorer_.attempt(route, measure_share);
+      std::vector<Attempt> all;
+      for (const Route& route : combinations(space_)) all.push_back({route, measure_share});
+      explorer_.attempt_all(all);
     }
   }
 
@@ -100,6 +104,18 @@ class AutoSearch {
                                                                  : result;
   }
 
+  /// The routes of `try_precisions`, should FP16 hold.
+  std::vector<Route> likely_precisions() const {
+    std::vector<Route> routes;
+    for (const char* name : likeliest_precisions) {
+      if (!offers(precision_, name)) continue;
+      Route& route = routes.emplace_back(changed(first_, {precision_, name}));
+      if (asks_for_8_bits(route) && offers(precision_, "fp16") && offers(fallback_, "fp16"))
+        route = changed(route, {fallback_, "fp16"});
+    }
+    return routes;
+  }
+
   /// Returns the routes that came close to the best, the fastest first.
   std::vector<Route> try_precisions() {
     std::vector<std::pair<Change, const Trial*>> results;
@@ -110,7 +126,7 @@ class AutoSearch {
       Route route = changed(first_, change);
       if (fp16_holds && asks_for_8_bits(route) && offers(fallback_, "fp16"))
         route = changed(route, {fallback_, "fp16"});
-      const Trial* trial = explorer_.attempt(route, knob_share);
+      const Trial* trial = explorer_.attempt_beside(route, knob_share, likely_precisions());
       if (trial == nullptr || !trial->measured()) continue;
       results.emplace_back(change, trial);
       fp16_holds |= change.value == "fp16" && explorer_.admitted(*trial);
@@ -198,6 +214,7 @@ class AutoSearch {
 
   /// Tries each change on the incumbent. False if it stopped because only `reserve` of the budget is left.
   bool sweep(std::vector<Change>& changes, double reserve) {
+    if (explorer_.workers() > 1) return sweep_side_by_side(changes, reserve);
     std::vector<Change> slight;
     for (Change& change : changes) {
       if (change.dropped || !may_gain(change)) continue;
@@ -215,14 +232,90 @@ class AutoSearch {
         slight.push_back(change);
       }
     }
+    return try_together(slight);
+  }
 
-    // Gains that are each lost in the noise may stand out together, that of measuring tactics among them.
+  /// Gains that are each lost in the noise may stand out together, that of measuring tactics among them.
+  bool try_together(std::vector<Change> slight) {
     Route together = best();
     if (!slight.empty() && offers(select_, "measure") && together.get(knobs::select) == "heuristic") {
       slight.push_back({select_, "measure"});
     }
     for (const Change& change : slight) together = changed(together, change);
     return explorer_.attempt(together, change_share()) != nullptr;
+  }
+
+  // The same steps for several workers.
+
+  void measure_side_by_side(const std::vector<Route>& close) {
+    if (!offers(select_, "measure") || best().get(knobs::select) == "exhaustive") return;
+    std::vector<Route> rivals;
+    for (const Route& route : close) rivals.push_back(changed(route, {select_, "measure"}));
+    rivals.resize(std::min(rivals.size(), explorer_.workers()));
+    explorer_.attempt_beside(changed(best(), {select_, "measure"}), measure_share, rivals);
+  }
+
+  void guess_side_by_side() {
+    const double share = change_share();
+    int64_t leader = 0;
+    int idle = 0;
+    explorer_.attempt_each([&]() -> std::optional<Attempt> {
+      if (std::exchange(leader, explorer_.incumbent().id) != explorer_.incumbent().id) idle = 0;
+      if (idle == most_idle_guesses) return std::nullopt;
+      ++idle;
+      return Attempt{guess_route(space_, exact_axes_, explorer_, random_), share};
+    });
+  }
+
+  /// Each change is made to the incumbent of the moment when a worker is free for it. Changes that gained at
+  /// the same time lack each other, so they are tried together in the end.
+  bool sweep_side_by_side(std::vector<Change>& changes, double reserve) {
+    struct Gain {
+      double ratio;
+      Change change;
+      std::optional<std::string> value_before;
+    };
+    std::vector<Gain> gains;
+    std::vector<Attempt> completions;
+    const bool unlikely = &changes == &undoings_;
+    const double share = change_share();
+    auto next = changes.begin();
+    const bool in_time = explorer_.attempt_each([&]() -> std::optional<Attempt> {
+      if (!completions.empty()) {
+        const Attempt completion = completions.back();
+        completions.pop_back();
+        return completion;
+      }
+      while (next != changes.end() && (next->dropped || !may_gain(*next))) ++next;
+      if (next == changes.end() || explorer_.budget_left() <= reserve) return std::nullopt;
+      Change* change = &*next++;
+      const Trial* before = &explorer_.incumbent();
+      const Route base = best(), route = changed(base, *change);
+      const auto judge = [&, change, before, base](const Trial& trial) {
+        const Comparison comparison = trial.measured() ? explorer_.compare(trial, *before) : Comparison();
+        change->dropped = !trial.measured() || (comparison.slower() && comparison.ratio >= hopeless);
+        if (explorer_.admitted(trial) && trial.same_as == 0 && comparison.ratio < 1)
+          gains.push_back({comparison.ratio, *change, value_on(base, *change->axis)});
+      };
+      const auto complete_or_judge = [&, before, route, judge](const Trial& trial) {
+        if (share == 0 || trial.unmeasured == 0 || !explorer_.admitted(trial)) return judge(trial);
+        const bool leads = &trial == &explorer_.incumbent();
+        const bool close =
+            unlikely && trial.id > before->id && explorer_.compare(trial, *before).ratio < hopeless;
+        if (!leads && !close) return judge(trial);
+        completions.push_back({route, leads ? measure_share : share, true, judge});
+      };
+      return Attempt{route, unlikely ? 0 : share, false, complete_or_judge};
+    });
+    if (!in_time || next != changes.end()) return false;
+
+    // Of several values of one knob, the last counts.
+    std::ranges::sort(gains, std::greater<>(), &Gain::ratio);
+    std::vector<Change> lacking;
+    for (const Gain& gain : gains) {
+      if (value_on(best(), *gain.change.axis) == gain.value_before) lacking.push_back(gain.change);
+    }
+    return try_together(lacking);
   }
 
   const Expression& space_;

@@ -100,6 +100,31 @@ class Mixer {
     return !tried;
   }
 
+  /// The routes that `repair` goes on to if that one does not help.
+  std::vector<Route> repairs_after(const Trial& trial, const Knob& last, std::string_view last_value) const {
+    const Route route = parse_route(trial.route);
+    std::vector<Route> routes;
+    bool later = false;
+    for (const auto& [knob, value] : repairs) {
+      const bool applies = later && steers_scales(*knob) == steers_scales(last);
+      if (const auto next = changed(route, *knob, value); next && applies && !asks_for(route, Precision::fp8))
+        routes.push_back(*next);
+      later = later || (knob == &last && value == last_value);
+    }
+    return routes;
+  }
+
+  /// Other workers bracket the budget, as one of these may be admitted and faster.
+  std::vector<Route> budgets_around(const Route& base, double budget) const {
+    std::vector<Route> routes;
+    for (const double factor : {0.8, 1.2, 0.6}) {
+      if (routes.size() + 1 == explorer_.workers()) break;
+      if (const auto route = changed(base, knobs::error_budget, fmt::format("{:.3g}", factor * budget)))
+        routes.push_back(*route);
+    }
+    return routes;
+  }
+
   const Trial& repair(const Trial& missed) {
     const Trial* current = &missed;
     const bool in_8_bits = asks_for_8_bits(parse_route(missed.route));
@@ -113,7 +138,8 @@ class Mixer {
       if (!route || steers_scales(*knob) != in_8_bits) continue;
       // FP8 is never clipped, and its steps already follow each channel's size.
       if (fp8 && knob != &knobs::bias_correction) continue;
-      const Trial* trial = explorer_.attempt(*route, tactics_share);
+      const Trial* trial =
+          explorer_.attempt_beside(*route, tactics_share, repairs_after(*current, *knob, value));
       if (trial == nullptr) break;
       ++tried;
       if (trial->measured() && (explorer_.admitted(*trial) ||
@@ -133,7 +159,8 @@ class Mixer {
     if (!std::isnormal(budget)) budget = std::min(relative_error(whole), 0.1) / 4;
     for (int step = 0; step < most_budgets; ++step) {
       const std::optional<Route> route = changed(base, knobs::error_budget, fmt::format("{:.3g}", budget));
-      const Trial* trial = route ? explorer_.attempt(*route, tactics_share) : nullptr;
+      const Trial* trial =
+          route ? explorer_.attempt_beside(*route, tactics_share, budgets_around(base, budget)) : nullptr;
       if (trial == nullptr || !trial->measured()) return;
       const double excess = explorer_.excess(*trial);
       // A smaller budget is slower still.

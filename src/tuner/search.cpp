@@ -1,6 +1,8 @@
 #include "tuner/search.h"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "tuner/auto_search.h"
 #include "tuner/space.h"
@@ -28,9 +30,9 @@ std::vector<Route> with_single_changes(const Expression& space, const Route& bas
 }
 
 void try_each(const std::vector<Route>& routes, Explorer& explorer) {
-  for (const Route& route : routes) {
-    if (explorer.complete(route, listed_share) == nullptr) return;
-  }
+  std::vector<Attempt> attempts;
+  for (const Route& route : routes) attempts.push_back({route, listed_share, true});
+  explorer.attempt_all(attempts);
 }
 
 void mixed_search(const Expression& space, Explorer& explorer) {
@@ -38,28 +40,34 @@ void mixed_search(const Expression& space, Explorer& explorer) {
   const Trial* start = explorer.complete(base, listed_share);
   if (start == nullptr) return;
 
+  std::set<const Axis*> gained;
+  std::vector<Attempt> changes;
+  for (const Axis& axis : space) {
+    const auto judge = [&](const Trial& trial) {
+      if (!explorer.admitted(trial)) return;
+      if (!explorer.admitted(*start) || explorer.compare(trial, *start).faster()) gained.insert(&axis);
+    };
+    for (const std::string& value : other_values(base, axis))
+      changes.push_back({varied(space, base, axis, value), listed_share, true, judge});
+  }
+  if (!explorer.attempt_all(changes)) return;
   Expression gainful;
   for (const Axis& axis : space) {
-    bool gained = false;
-    for (const std::string& value : other_values(base, axis)) {
-      const Trial* trial = explorer.complete(varied(space, base, axis, value), listed_share);
-      if (trial == nullptr) return;
-      if (!explorer.admitted(*trial)) continue;
-      gained = gained || !explorer.admitted(*start) || explorer.compare(*trial, *start).faster();
-    }
-    if (gained || axis.values.size() == 1) gainful.push_back(axis);
+    if (gained.contains(&axis) || axis.values.size() == 1) gainful.push_back(axis);
   }
 
   // There may be more combinations than can be listed, so they are counted through instead.
-  for (uint64_t number = 0; number < std::min(combination_count(gainful), max_routes); ++number) {
+  uint64_t number = 0;
+  explorer.attempt_each([&]() -> std::optional<Attempt> {
+    if (number == std::min(combination_count(gainful), max_routes)) return std::nullopt;
     Route route;
-    uint64_t digits = number;
+    uint64_t digits = number++;
     for (const Axis& axis : gainful) {
       route = axis.set(route, axis.values[digits % axis.values.size()]);
       digits /= axis.values.size();
     }
-    if (explorer.complete(route, listed_share) == nullptr) return;
-  }
+    return Attempt{route, listed_share, true};
+  });
 }
 
 }  // namespace
@@ -67,6 +75,35 @@ void mixed_search(const Expression& space, Explorer& explorer) {
 std::span<const std::string_view> names_of(Search) {
   static constexpr std::string_view names[] = {"auto", "fast", "full", "mixed"};
   return names;
+}
+
+bool Explorer::attempt_each(const NextAttempt& next) {
+  while (const std::optional<Attempt> wanted = next()) {
+    const Trial* trial =
+        wanted->complete ? complete(wanted->route, wanted->share) : attempt(wanted->route, wanted->share);
+    if (trial == nullptr) return false;
+    wanted->then(*trial);
+  }
+  return true;
+}
+
+bool Explorer::attempt_all(const std::vector<Attempt>& attempts) {
+  auto next = attempts.begin();
+  return attempt_each([&] { return next != attempts.end() ? std::optional(*next++) : std::nullopt; });
+}
+
+const Trial* Explorer::attempt_beside(const Route& route, double share, const std::vector<Route>& likely) {
+  if (workers() == 1) return attempt(route, share);
+  const Trial* result = nullptr;
+  bool started = false;
+  auto next = likely.begin();
+  attempt_each([&]() -> std::optional<Attempt> {
+    if (!std::exchange(started, true))
+      return Attempt{route, share, false, [&](const Trial& trial) { result = &trial; }};
+    if (result != nullptr || next == likely.end()) return std::nullopt;
+    return Attempt{*next++, share};
+  });
+  return result;
 }
 
 void run_search(Search search, const Expression& space, Explorer& explorer, uint64_t seed) {

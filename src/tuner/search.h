@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "knobs/expression.h"
@@ -11,6 +12,16 @@ namespace ridgeline {
 
 enum class Search : uint8_t { automatic, fast, full, mixed };
 std::span<const std::string_view> names_of(Search);
+
+/// A call of the Explorer's `attempt` or `complete`, and what is to be done with its trial.
+struct Attempt {
+  Route route;
+  double share = 0;
+  bool complete = false;
+  std::function<void(const Trial&)> then = [](const Trial&) {};
+};
+/// Nothing if there is none for now. Neither it nor a `then` may ask the Explorer for a trial.
+using NextAttempt = std::function<std::optional<Attempt>()>;
 
 /// What a search may ask of the tuner. The default route has been measured before it starts. Trials stay
 /// where they are in memory.
@@ -23,6 +34,15 @@ class Explorer {
   virtual const Trial* attempt(const Route& route, double share) = 0;
   /// As `attempt`, but it makes another trial if the latest left tactics unmeasured.
   virtual const Trial* complete(const Route& route, double share) = 0;
+
+  /// How many trials can be made at once.
+  virtual size_t workers() const { return 1; }
+  /// Asks `next` whenever a worker is idle, until it has nothing and all trials have ended. They may end in
+  /// any order. False if the time ran out.
+  virtual bool attempt_each(const NextAttempt& next);
+  bool attempt_all(const std::vector<Attempt>& attempts);
+  /// As `attempt`. While that trial is made, other workers start on the routes that are `likely` to follow.
+  const Trial* attempt_beside(const Route& route, double share, const std::vector<Route>& likely);
 
   /// The share of the budget that is not yet spent.
   virtual double budget_left() const = 0;

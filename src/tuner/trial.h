@@ -104,6 +104,13 @@ class TrialRunner {
 
   virtual ~TrialRunner() = default;
 
+  /// Tells it from the other runners of its run, as "cuda:1" does. A lone one has none.
+  virtual std::string name() const { return {}; }
+  virtual bool is_ready() const { return true; }
+  /// Waits until it can take a route, so that a slow or failed start is held against none. It throws no
+  /// TrialFailure.
+  virtual void get_ready(const Tick& /*tick*/) {}
+
   /// It starts no measurement of tactics after `seconds`.
   virtual Planned plan(const Route& route, double seconds, const Tick& tick) = 0;
   /// That of the plan that `route` has with the tactics measured so far.

@@ -3,11 +3,13 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "knobs/route_text.h"
+#include "tuner/dispatcher.h"
 #include "tuner/ledger.h"
 #include "tuner/space.h"
 #include "tuner/verdict.h"
@@ -37,10 +39,14 @@ constexpr double large_gain = 0.9;
 /// Abandons the runner's call in hand.
 struct Stop : std::exception {};
 
-class Tuner : public Explorer {
+class Tuner : public Explorer, public TrialMaker {
  public:
-  Tuner(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot, TunerHost& host)
-      : run_(run), end_(run.budget_seconds - spare_seconds), runner_(runner), slot_(slot), host_(host) {}
+  Tuner(Run& run, double spare_seconds, std::span<TrialRunner* const> runners, StudySlot& slot,
+        TunerHost& host)
+      : run_(run), end_(run.budget_seconds - spare_seconds), runners_(runners), slot_(slot), host_(host) {}
+
+  /// Without this call, all is done on the first runner and in this thread.
+  void spread() { dispatcher_.emplace(*this, runners_); }
 
   std::deque<Trial> tune() {
     const std::optional<Route> favourite = recall();
@@ -66,14 +72,13 @@ class Tuner : public Explorer {
     return ledger_.trials();
   }
 
-  const Trial* attempt(const Route& route, double share) override {
-    const Trial* known = ledger_.latest(route);
-    return known != nullptr ? known : try_in_time(route, share);
-  }
+  const Trial* attempt(const Route& route, double share) override { return try_in_time({route, share}); }
   const Trial* complete(const Route& route, double share) override {
-    const Trial* known = ledger_.latest(route);
-    return known != nullptr && (known->unmeasured == 0 || !known->measured()) ? known
-                                                                              : try_in_time(route, share);
+    return try_in_time({route, share, true});
+  }
+  size_t workers() const override { return runners_.size(); }
+  bool attempt_each(const NextAttempt& next) override {
+    return dispatcher_ ? dispatcher_->attempt_each(next) : Explorer::attempt_each(next);
   }
   double budget_left() const override { return out_of_time_ ? 0 : 1 - host_.seconds() / run_.budget_seconds; }
   double excess(const Trial& trial) const override {
@@ -109,7 +114,8 @@ class Tuner : public Explorer {
   /// All else is timed against the default route, so a worker that dies on it gets a second chance.
   void measure_default() {
     for (int tries = 1; ledger_.incumbent() == nullptr; ++tries) {
-      auto [trial, plan] = make_trial({}, 0);
+      Draft draft = make_untuned({});
+      const Trial& trial = draft.trial;
       const bool lost_worker = trial.outcome == Outcome::crashed || trial.outcome == Outcome::hung;
       if (trial.outcome == Outcome::refused) throw UserError("{}", trial.reason);
       if (trial.outcome == Outcome::out_of_memory) {
@@ -119,34 +125,59 @@ class Tuner : public Explorer {
       if (!trial.measured() && (!lost_worker || tries == 2)) {
         throw InternalError("the default route cannot be measured: {}", trial.reason);
       }
-      record(std::move(trial), plan);
+      record(std::move(draft));
     }
   }
 
-  const Trial* try_in_time(const Route& route, double share) {
+  const Trial* known(const Attempt& attempt) const override {
+    const Trial* trial = ledger_.latest(attempt.route);
+    const bool lacks = trial != nullptr && attempt.complete && trial->unmeasured != 0 && trial->measured();
+    return lacks ? nullptr : trial;
+  }
+
+  std::optional<double> allowance(double share) override {
     if (host_.interrupted()) throw Stop();
     const double left = end_ - finals_seconds() - usual_trial_seconds() - host_.seconds();
     out_of_time_ = out_of_time_ || left <= 0;
-    if (out_of_time_) return nullptr;
-    auto [trial, plan] = make_trial(route, share * left);
-    return &record(std::move(trial), plan);
+    return out_of_time_ ? std::nullopt : std::optional(share * left);
   }
 
-  std::pair<Trial, std::string> make_trial(const Route& route, double measuring_seconds) {
-    Trial trial{.route = route_text(route)};
+  const Trial* try_in_time(Attempt attempt) {
+    const Trial* result = known(attempt);
+    if (result != nullptr) return result;
+    if (dispatcher_) {
+      attempt.then = [&](const Trial& trial) { result = &trial; };
+      attempt_all({attempt});
+    } else if (const std::optional<double> seconds = allowance(attempt.share)) {
+      result = &record(make_trial(*runners_[0], attempt.route, *seconds));
+    }
+    return result;
+  }
+
+  /// With no time for measuring tactics, and whatever the budget.
+  Draft make_untuned(const Route& route) {
+    return dispatcher_ ? dispatcher_->make_trial(route, 0) : make_trial(*runners_[0], route, 0);
+  }
+
+  void on_one_runner(const Crew::Job& job) { dispatcher_ ? dispatcher_->run(job) : job(*runners_[0]); }
+
+  Draft make_trial(TrialRunner& runner, const Route& route, double measuring_seconds) override {
+    Trial trial{.route = route_text(route), .worker = runner.name()};
     std::string plan;
     const TrialRunner::Tick tick = ticker(trial.route.empty() ? "the default route" : trial.route);
     const double start = host_.seconds();
     try {
-      TrialRunner::Planned planned = runner_.plan(route, measuring_seconds, tick);
+      TrialRunner::Planned planned = runner.plan(route, measuring_seconds, tick);
       if (const Trial* same = ledger_.settled(planned.fingerprint)) {
         trial = *same;
         trial.route = route_text(route);
         trial.same_as = same->id;
       } else {
         trial.fingerprint = planned.fingerprint;
+        if (dispatcher_ && !dispatcher_->claim(trial.fingerprint))
+          return {.trial = std::move(trial), .postponed = true};
         plan = std::move(planned.plan);
-        measure(trial, plan, tick);
+        measure(runner, trial, plan, tick);
       }
       trial.unmeasured = planned.unmeasured;
     } catch (const TrialFailure& failure) {
@@ -159,9 +190,9 @@ class Tuner : public Explorer {
     return {std::move(trial), std::move(plan)};
   }
 
-  void measure(Trial& trial, const std::string& plan, const TrialRunner::Tick& tick) {
+  void measure(TrialRunner& runner, Trial& trial, const std::string& plan, const TrialRunner::Tick& tick) {
     const double start = host_.seconds();
-    TrialRunner::Checked checked = runner_.check(plan, tick);
+    TrialRunner::Checked checked = runner.check(plan, tick);
     trial.losses = std::move(checked.losses);
     trial.all_losses = std::move(checked.all_losses);
     trial.held_out_losses = std::move(checked.held_out_losses);
@@ -174,14 +205,14 @@ class Tuner : public Explorer {
     const double round =
         turn_seconds(checked.latency_ms) + (rival != nullptr ? turn_seconds(rival->latency_ms) : 0);
     const double affordable = std::max(0.05, timing_share * run_.budget_seconds) / round;
-    TrialRunner::Rounds times = runner_.time(plans, std::clamp<double>(affordable, 1, first_rounds), tick);
+    TrialRunner::Rounds times = runner.time(plans, std::clamp<double>(affordable, 1, first_rounds), tick);
 
     if (rival != nullptr) {
       Comparison comparison = compare_rounds(times[0], times[1]);
       // `pick` may admit it later, so a large gain must not be left hidden in the noise of a few rounds.
       const bool unproven = comparison.ratio < large_gain && !comparison.faster();
       if (ledger_.admitted(trial) ? is_open(comparison) : unproven) {
-        const auto more = runner_.time(plans, std::clamp<double>(2 * affordable, 1, second_rounds), tick);
+        const auto more = runner.time(plans, std::clamp<double>(2 * affordable, 1, second_rounds), tick);
         for (size_t i = 0; i < times.size(); ++i)
           times[i].insert(times[i].end(), more[i].begin(), more[i].end());
         comparison = compare_rounds(times[0], times[1]);
@@ -201,21 +232,26 @@ class Tuner : public Explorer {
     return !clear_gain && comparison.ratio < 1 + comparison.noise / 2;
   }
 
-  const Trial& record(Trial trial, const std::string& plan) {
+  const Trial& record(Draft draft) override {
+    Trial& trial = draft.trial;
     // The other searches account for every route that the user listed.
     if (trial.same_as != 0 && run_.search == Search::automatic) {
       host_.passed_over(trial.route, trial.same_as);
       return ledger_.add_repeat(std::move(trial));
     }
-    slot_.add_trial(run_, trial, plan);
+    slot_.add_trial(run_, trial, draft.plan);
     const Trial& added = ledger_.add(std::move(trial));
     host_.finished(ledger_.standings(), added, &added == ledger_.incumbent());
     return added;
   }
 
+  void check_time() const override {
+    if (host_.interrupted() || (ledger_.incumbent() != nullptr && host_.seconds() > end_)) throw Stop();
+  }
+
   TrialRunner::Tick ticker(std::string subject) {
     return [this, subject = std::move(subject)](std::string_view activity) {
-      if (host_.interrupted() || (ledger_.incumbent() != nullptr && host_.seconds() > end_)) throw Stop();
+      check_time();
       host_.working(subject, activity);
     };
   }
@@ -246,8 +282,7 @@ class Tuner : public Explorer {
       enter(*contender);
       const Route baseline = precision_only(parse_route(contender->route));
       if (ledger_.latest(baseline) == nullptr && host_.seconds() + 2 * usual_trial_seconds() < end_) {
-        auto [trial, plan] = make_trial(baseline, 0);
-        record(std::move(trial), plan);
+        record(make_untuned(baseline));
       }
       if (const Trial* trial = ledger_.latest(baseline)) enter(*trial);
     }
@@ -272,13 +307,17 @@ class Tuner : public Explorer {
     std::vector<std::string> plans;
     for (const Trial* trial : finalists) plans.push_back(slot_.study()->plan(trial->id));
     const TrialRunner::Tick tick = ticker("the finals");
-    for (int tries = 0; tries < 2 && run_.finalists.empty() && has_time_for(finalists); ++tries) {
+    const size_t most_tries = 1 + runners_.size();
+    for (size_t tries = 0; tries < most_tries && run_.finalists.empty() && has_time_for(finalists); ++tries) {
       try {
-        // Loading comes first, since how long it takes decides how many rounds there is time for.
-        runner_.time(plans, 0, tick);
-        const double seconds = std::min(0.7 * (end_ - host_.seconds()), finals_share * run_.budget_seconds);
-        const auto times =
-            runner_.time(plans, std::clamp<double>(seconds / round, fewest_rounds, final_rounds), tick);
+        TrialRunner::Rounds times;
+        on_one_runner([&](TrialRunner& runner) {
+          if (dispatcher_) log::note(fmt::format("The finals are held on {}", runner.name()));
+          // Loading comes first, since how long it takes decides how many rounds there is time for.
+          runner.time(plans, 0, tick);
+          const double seconds = std::min(0.7 * (end_ - host_.seconds()), finals_share * run_.budget_seconds);
+          times = runner.time(plans, std::clamp<double>(seconds / round, fewest_rounds, final_rounds), tick);
+        });
         for (size_t i = 0; i < finalists.size(); ++i) {
           const Comparison comparison = i == 0 ? Comparison{} : compare_rounds(times[i], times[0]);
           run_.finalists.push_back({finalists[i]->id, median(times[i]), comparison.ratio, comparison.noise});
@@ -299,7 +338,11 @@ class Tuner : public Explorer {
       return false;
     }
     try {
-      return runner_.fingerprint(route, ticker("the winner's knobs")) == winner.fingerprint;
+      std::string fingerprint;
+      on_one_runner([&](TrialRunner& runner) {
+        fingerprint = runner.fingerprint(route, ticker("the winner's knobs"));
+      });
+      return fingerprint == winner.fingerprint;
     } catch (const TrialFailure&) {
       return false;
     } catch (const RunnerLost&) {
@@ -328,19 +371,29 @@ class Tuner : public Explorer {
 
   Run& run_;
   double end_;
-  TrialRunner& runner_;
+  std::span<TrialRunner* const> runners_;
   StudySlot& slot_;
   TunerHost& host_;
   Ledger ledger_{run_};
   std::vector<double> measuring_seconds_;
   bool out_of_time_ = false;
+  /// Last, since its threads use the rest.
+  std::optional<Dispatcher> dispatcher_;
 };
 
 }  // namespace
 
 std::deque<Trial> tune(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot,
                        TunerHost& host) {
-  return Tuner(run, spare_seconds, runner, slot, host).tune();
+  const std::array runners{&runner};
+  return Tuner(run, spare_seconds, runners, slot, host).tune();
+}
+
+std::deque<Trial> tune(Run& run, double spare_seconds, std::span<TrialRunner* const> runners, StudySlot& slot,
+                       TunerHost& host) {
+  Tuner tuner(run, spare_seconds, runners, slot, host);
+  tuner.spread();
+  return tuner.tune();
 }
 
 }  // namespace ridgeline

@@ -33,4 +33,9 @@ class TunerHost {
 /// Error.
 std::deque<Trial> tune(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot, TunerHost& host);
 
+/// The same on runners with like devices, side by side. A trial is timed against its rival on the runner that
+/// made it, and the finals are held on one. The host is called by one thread at a time.
+std::deque<Trial> tune(Run& run, double spare_seconds, std::span<TrialRunner* const> runners, StudySlot& slot,
+                       TunerHost& host);
+
 }  // namespace ridgeline

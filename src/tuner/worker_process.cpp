@@ -46,14 +46,19 @@ WorkerProcess::WorkerProcess(const std::vector<std::string>& arguments,
   std::signal(SIGPIPE, SIG_IGN);
   reproc::options options;
   options.nonblocking = true;
-  options.redirect.err.type = reproc::redirect::pipe;
-  options.stop.first = {reproc::stop::kill, death_time};
+  options.redirect.err.type = on_chatter_ ? reproc::redirect::pipe : reproc::redirect::parent;
+  options.stop.first = {on_chatter_ ? reproc::stop::kill : reproc::stop::wait, death_time};
+  options.stop.second = {reproc::stop::kill, death_time};
   if (const std::error_code error = process_->start(arguments, options)) {
     throw InternalError("cannot start the worker '{}': {}", arguments.at(0), error.message());
   }
 }
 
-WorkerProcess::~WorkerProcess() = default;
+WorkerProcess::~WorkerProcess() {
+  if (!on_chatter_) process_->close(reproc::stream::in);
+}
+
+void WorkerProcess::terminate() { process_->terminate(); }
 
 bool WorkerProcess::exchange(std::string& received) {
   const int interests = reproc::event::out | reproc::event::err | (unsent().empty() ? 0 : reproc::event::in);

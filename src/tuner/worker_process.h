@@ -21,7 +21,13 @@ class WorkerProcess : public Link {
   /// `on_chatter` gets each line of the child's standard error.
   WorkerProcess(const std::vector<std::string>& arguments,
                 std::function<void(const std::string&)> on_chatter);
+  /// For a child that has things to clear up. It shares our standard error, and with this object its standard
+  /// input is closed, and it gets a few seconds to end by itself.
+  explicit WorkerProcess(const std::vector<std::string>& arguments) : WorkerProcess(arguments, nullptr) {}
   ~WorkerProcess() override;
+
+  /// Sends it SIGTERM.
+  void terminate();
 
  private:
   bool exchange(std::string& received) override;

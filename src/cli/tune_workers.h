@@ -1,0 +1,37 @@
+#pragma once
+
+#include <list>
+
+#include "cli/tune_ray.h"
+#include "cli/worker_runner.h"
+#include "cli/worker_timings.h"
+#include "tuner/tuner.h"
+
+namespace ridgeline::cli {
+
+/// The workers of one `tune`: one for each device that --device lists, or those of a Ray cluster.
+class TuneWorkers {
+ public:
+  /// Starts those on this machine, which open the device and the model while the caller goes on. It refers to
+  /// `flags`.
+  TuneWorkers(const TuneFlags& flags, WorkerRunner::Options options);
+
+  /// Waits for the device that the run is for. One that does not open, or is unlike the others that --device
+  /// lists, is a UserError.
+  const DeviceInfo& open(const OnnxModel& onnx);
+  const std::vector<std::string>& providers() const { return runners_.front().providers(); }
+
+  /// As `ridgeline::tune`, after `open`.
+  std::deque<Trial> tune(Run& run, double spare_seconds, StudySlot& slot, TunerHost& host);
+
+ private:
+  void add_ray_worker();
+
+  const TuneFlags& flags_;
+  WorkerRunner::Options options_;
+  std::optional<RayCluster> cluster_;
+  std::optional<SharedTimings> timings_;
+  std::list<WorkerRunner> runners_;
+};
+
+}  // namespace ridgeline::cli
