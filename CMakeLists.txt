@@ -40,7 +40,7 @@ if(RIDGELINE_TESTS)
 endif()
 
 # Each folder declares its own target, and the targets that it may use.
-file(GLOB folders CONFIGURE_DEPENDS src/*/CMakeLists.txt src/backends/*/CMakeLists.txt)
+file(GLOB folders CONFIGURE_DEPENDS src/*/CMakeLists.txt src/backends/*/CMakeLists.txt python/CMakeLists.txt)
 if(RIDGELINE_TESTS)
   file(GLOB test_folders CONFIGURE_DEPENDS tests/*/CMakeLists.txt bench/CMakeLists.txt)
 endif()

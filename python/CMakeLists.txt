@@ -1,23 +1,13 @@
-# The Python package, which build/python holds in a form that can be imported.
+# The bindings. tools/package.py puts them in the Python package.
 find_package(Python 3.11 QUIET COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
 if(NOT Python_FOUND)
-  message(STATUS "Python package: not built, because the headers of ${Python_EXECUTABLE} were not found")
+  message(STATUS "Python bindings: not built, because the headers of ${Python_EXECUTABLE} were not found")
   return()
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-set(package ${PROJECT_BINARY_DIR}/python/ridgeline)
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(ridgeline_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(ridgeline_python PRIVATE ridgeline_api)
-set_target_properties(ridgeline_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
-
-file(MAKE_DIRECTORY ${package}/native)
-file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ridgeline ridgeline/*)
-list(REMOVE_ITEM entries __pycache__)
-foreach(entry IN LISTS entries)
-  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ridgeline/${entry} ${package}/${entry} SYMBOLIC)
-endforeach()
-foreach(folder bin lib)
-  file(CREATE_LINK ${PROJECT_BINARY_DIR}/${folder} ${package}/native/${folder} SYMBOLIC)
-endforeach()
+set_target_properties(ridgeline_python PROPERTIES OUTPUT_NAME _core)
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/bindings.txt CONTENT $<TARGET_FILE_NAME:ridgeline_python>)

@@ -1,19 +1,19 @@
-"""Configures and builds the tree in build/, and runs its tests."""
+"""Configures and builds the tree in build/."""
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tools import deps
-from tools.shell import BUILD, CACHE, ROOT, output, require_all, run, say, succeeds
+from tools.shell import BUILD, CACHE, ROOT, output, run
 
 TRIPLE = "x86_64-conda-linux-gnu"
 BACK_ENDS = ["reference", "cpu", "cuda"]
 EXECUTABLE = BUILD / "bin/ridgeline"
 CONFIGURE_LOG = BUILD / "configure.log"
-SANITIZED_TESTS = ("operators", "flexible", "random", "data", "cases", "stored_files")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,8 @@ def configure(options: Options) -> Path:
         "CMAKE_CXX_COMPILER": toolchain / f"bin/{TRIPLE}-g++",
         "CMAKE_CXX_COMPILER_LAUNCHER": toolchain / "bin/ccache",
         "CMAKE_PREFIX_PATH": toolchain,
+        "Python_EXECUTABLE": Path(sys.executable).resolve(),
+        "nanobind_DIR": next(deps.python("package").parents[1].glob("lib/*/site-packages/nanobind/cmake")),
         "RIDGELINE_CUDA": "ON" if options.cuda else "OFF",
         "RIDGELINE_SANITIZE": "ON" if options.sanitized else "OFF",
         "RIDGELINE_TESTS": "ON" if options.tests else "OFF",
@@ -84,33 +86,3 @@ def build(options: Options, targets: Sequence[str] = ()) -> Path:
     ninja = toolchain / "bin/ninja"
     run([ninja, "-C", options.folder, f"-j{options.jobs}", "-k0", *targets], environment(toolchain))
     return toolchain
-
-
-def test(options: Options) -> None:
-    toolchain = build(options)
-    say(describe_back_ends())
-    # Verbose and brief together show each program's failures, skips and totals, and nothing else.
-    ctest: list[str | Path] = [toolchain / "bin/ctest", "--test-dir", BUILD, "--verbose", "--no-tests=error"]
-    require_all(
-        {
-            "ctest": succeeds([*ctest, "--timeout", "1200"], {"GTEST_BRIEF": "1"}),
-            "pytest": succeeds([deps.python(), "-m", "pytest"]),
-        }
-    )
-
-
-def sanitize(jobs: int, pytest_arguments: Sequence[str]) -> None:
-    """Runs end-to-end tests on an executable of its own, which has ASan, UBSan and libstdc++'s assertions."""
-    options = Options(jobs, cuda=False, tests=False, sanitized=True)
-    build(options)
-    chosen = pytest_arguments or [f"tests/cli/test_{name}.py" for name in SANITIZED_TESTS]
-    command: list[str | Path] = [
-        deps.python(),
-        "-m",
-        "pytest",
-        *chosen,
-        f"--ridgeline={options.folder / 'bin/ridgeline'}",
-    ]
-    # Protobuf's headers and its library would disagree on a container's bounds.
-    asan = "detect_container_overflow=0:detect_leaks=0:allocator_may_return_null=1"
-    require_all({"pytest": succeeds(command, {"ASAN_OPTIONS": asan})})

@@ -6,14 +6,15 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
-from tools import build, deps
+from tools import build, deps, package, testing
 from tools.bundle import bundle
 from tools.lint import lint
 from tools.shell import BUILD, ROOT, DevError, say
 
 BUNDLE_HELP = """\
-Builds, then makes a stripped folder (bin/, lib/) that runs from anywhere. The host
-supplies glibc and NVIDIA's libraries. Remaking it copies only what has changed.
+Builds, then makes a stripped folder (bin/, lib/, include/) that runs from anywhere,
+and that CMake's find_package(ridgeline) takes. The host supplies glibc and NVIDIA's
+libraries. Remaking it copies only what has changed.
 
 To bundle an existing build as it is, installing and compiling nothing:
 
@@ -24,6 +25,7 @@ To bundle an existing build as it is, installing and compiling nothing:
 SCRIPTS = {
     "bench": ("run.py", "bench"),
     "frontier": ("frontier.py", "bench"),
+    "heuristic": ("heuristic.py", "bench"),
     "models": ("models.py", "bench"),
     "conformance": ("conformance.py", "python"),
 }
@@ -54,6 +56,9 @@ def make_parser() -> argparse.ArgumentParser:
 
     add("test", "build, then run the C++ tests and the end-to-end tests")
 
+    details = "Builds, installs PyTorch, and runs pytest on tests/install with all other arguments."
+    add("test-install", "test pip's and CMake's installs, the examples and PyTorch's back end", details)
+
     details = "Builds build/sanitized, without CUDA, and runs pytest on it with all other arguments."
     add("sanitize", "run end-to-end tests under ASan and UBSan", details)
 
@@ -71,9 +76,14 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("--build", type=Path, metavar="DIR", help="bundle this build folder as it is")
     command.add_argument("--toolchain", type=Path, metavar="PREFIX", help="what --build was compiled with")
 
+    command = add("wheel", "make a wheel for the Python that runs ./dev")
+    command.add_argument("--without-cpu", action="store_true", help="leave out the CPU back end and oneDNN")
+    command.add_argument("--out", type=Path, default=BUILD / "dist", metavar="DIR", help="(build/dist)")
+
     details = "Builds, installs PyTorch, and runs bench/run.py with all other arguments. See its --help."
     add("bench", "tune the benchmark workloads and time the peers", details)
     add("frontier", "tune pretrained models at several tolerances", details.replace("run.py", "frontier.py"))
+    add("heuristic", "set the heuristic against exhaustive timing", details.replace("run.py", "heuristic.py"))
     add("models", "build, check and tune real models", details.replace("run.py", "models.py"))
     details = "Builds, and runs bench/conformance.py with all other arguments. See its --help."
     add("conformance", "run ONNX's own node tests", details)
@@ -89,9 +99,13 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
                 say(f"built {build.EXECUTABLE}")
             say(build.describe_back_ends())
         case "test":
-            build.test(options)
+            testing.test(options)
+        case "test-install":
+            testing.test_install(options, others)
+        case "wheel":
+            say(f"built {package.wheel(options, args.out.resolve(), cpu=not args.without_cpu)}")
         case "sanitize":
-            build.sanitize(args.jobs, others)
+            testing.sanitize(args.jobs, others)
         case "lint":
             lint(args.paths, args.fix, options)
         case "bundle":
@@ -115,7 +129,7 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
 def main() -> int:
     parser = make_parser()
     args, others = parser.parse_known_args()
-    if others and args.command not in ("sanitize", *SCRIPTS):
+    if others and args.command not in ("sanitize", "test-install", *SCRIPTS):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     if args.command == "bundle" and args.toolchain and not args.build:
         parser.error("--toolchain needs --build")

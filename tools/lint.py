@@ -7,7 +7,7 @@ from tools import build, deps
 from tools.shell import ROOT, DevError, require_all, succeeds
 from tools.tidy import tidy
 
-CODE_FOLDERS = ["bench", "include", "python", "src", "tests", "tools"]
+CODE_FOLDERS = ["bench", "examples", "include", "python", "src", "tests", "tools"]
 CPP_SUFFIXES = {".cpp", ".cu", ".cuh", ".h"}
 
 
@@ -21,7 +21,7 @@ def lint(paths: Sequence[Path], fix: bool, options: build.Options) -> None:
     if missing := [str(path) for path in paths if not path.exists()]:
         raise DevError(f"no such file or folder: {', '.join(missing)}")
     files = code_files([path.resolve() for path in paths] or [ROOT])
-    python = [file for file in files if file.suffix == ".py" or file == ROOT / "dev"]
+    python = [file for file in files if file.suffix in (".py", ".pyi") or file == ROOT / "dev"]
     cpp = [file for file in files if file.suffix in CPP_SUFFIXES]
     if not python and not cpp:
         raise DevError("these paths hold none of the project's C++ or Python")

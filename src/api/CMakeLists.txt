@@ -3,3 +3,8 @@ ridgeline_library(api PRIVATE ridgeline_flexible ridgeline_passes reproc++)
 set_target_properties(ridgeline_api PROPERTIES OUTPUT_NAME ridgeline)
 target_include_directories(ridgeline_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(ridgeline_api PRIVATE RIDGELINE_INTERNAL)
+
+include(CMakePackageConfigHelpers)
+set(package ${PROJECT_BINARY_DIR}/lib/cmake/ridgeline)
+configure_file(ridgelineConfig.cmake ${package}/ridgelineConfig.cmake COPYONLY)
+write_basic_package_version_file(${package}/ridgelineConfigVersion.cmake COMPATIBILITY AnyNewerVersion)

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/version.h"
 #include "builder/fitter.h"
 #include "builder/safe_lowering.h"
@@ -14,6 +15,7 @@
 #include "cli/verify.h"
 #include "data/sample_checks.h"
 #include "flexible/flexible_engine.h"
+#include "heuristic/ranker.h"
 #include "knobs/builder_knobs.h"
 #include "runtime/devices.h"
 
@@ -136,6 +138,8 @@ class Build : public Command {
     Builder builder(open_for_route(route), graph, onnx.hash(), options_);
     if (stored_.empty()) {
       require_samples_for(route, builder.device(), samples.has_value());
+      const Ranker& ranker = builder.runtime().ranker();
+      if (!ranker.knows_device() && builder.device().kind != DeviceKind::reference) log::note(ranker.description());
       const Plan plan = samples ? verified_plan(builder, route_.route(builder.device()), *samples)
                                 : builder.plan(route, logged_progress());
       return {plan, plan};

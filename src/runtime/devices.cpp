@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <link.h>
 
 #include <charconv>
 #include <filesystem>
@@ -26,7 +27,7 @@ std::shared_ptr<Device> open_kind(DeviceKind kind, const DeviceOptions& options)
   void* entry = module != nullptr ? ::dlsym(module, "ridgeline_open_device") : nullptr;
   if (entry == nullptr) {
     throw UserError("the {} back end does not load: {}. {}", name_of(kind), ::dlerror(),
-                    cuda ? "It needs NVIDIA's driver, and CUDA 13 and cuDNN 9 on LD_LIBRARY_PATH"
+                    cuda ? "It needs NVIDIA's driver, CUDA 13 and cuDNN 9. 'ridgeline doctor' says which is missing"
                          : "Build Ridgeline again");
   }
   return std::shared_ptr<Device>(reinterpret_cast<OpenDevice*>(entry)(options));
@@ -62,6 +63,23 @@ std::shared_ptr<Device> open_device(std::string_view name, int threads) {
   if (name.empty()) return open_default(threads);
   const DeviceName parsed = parse_device(name);
   return open_kind(parsed.kind, {parsed.index, threads});
+}
+
+std::vector<NeededLibrary> cuda_libraries() {
+  const std::string install = "Run pip install 'ridgeline[cuda]', or put its folder on LD_LIBRARY_PATH";
+  std::vector<NeededLibrary> libraries{
+      {"NVIDIA's driver", "libcuda.so.1", "Install release 580 or later. A container needs --gpus all"},
+      {"CUDA 13", "libcudart.so.13", install},
+      {"cuBLASLt 13", "libcublasLt.so.13", install},
+      {"NVRTC 13", "libnvrtc.so.13", install},
+      {"cuDNN 9", "libcudnn.so.9", install}};
+  for (NeededLibrary& library : libraries) {
+    link_map* loaded = nullptr;
+    void* handle = ::dlopen(library.file.c_str(), RTLD_LAZY | RTLD_LOCAL);
+    if (handle != nullptr && ::dlinfo(handle, RTLD_DI_LINKMAP, static_cast<void*>(&loaded)) == 0)
+      library.path = loaded->l_name;
+  }
+  return libraries;
 }
 
 std::string device_text(const DeviceInfo& device) {

@@ -22,6 +22,16 @@ DeviceName parse_device(std::string_view name);
 /// A module, driver or library that is missing is a UserError.
 std::shared_ptr<Device> open_device(std::string_view name, int threads = 0);
 
+struct NeededLibrary {
+  std::string name, file;
+  /// What to do if it does not load.
+  std::string remedy;
+  /// Empty if it does not load.
+  std::string path;
+};
+/// Looks for each of NVIDIA's libraries that the CUDA back end needs.
+std::vector<NeededLibrary> cuda_libraries();
+
 /// "cuda (NVIDIA H100 80GB HBM3, sm_90)"
 std::string device_text(const DeviceInfo& device);
 

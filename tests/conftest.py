@@ -1,4 +1,4 @@
-"""Fixtures of the end-to-end tests. Their plain helpers are in harness.py."""
+"""Fixtures of the end-to-end tests. Their plain helpers are in cli/harness.py."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from onnx import helper
 
 from harness import Ridgeline, save_model
 
-BUILT = Path(__file__).resolve().parents[2] / "build/bin/ridgeline"
+BUILT = Path(__file__).resolve().parents[1] / "build/bin/ridgeline"
 
 
 def pytest_addoption(parser):

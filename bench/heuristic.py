@@ -1,0 +1,158 @@
+#!/usr/bin/env python3
+"""Measures how close the heuristic comes to exhaustive timing, on architectures that no database was fitted to.
+
+`profile-device` draws its problems from seeded distributions, so every real model is held out. For each
+distinct problem of the workloads and of a few recurrent networks, this times all tactics, and sets the
+heuristic's choice and the libraries' own against the fastest. Then it times whole engines in turn.
+"""
+
+import argparse
+import filecmp
+import json
+import math
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from exports import NAMES, exporting
+from measure import library_path
+from processes import StepError, run
+
+Row = dict[str, Any]
+
+BUILD = Path(__file__).resolve().parents[1] / "build"
+ROUNDS = 3
+# The cell, its gates, directions, steps, batch, inputs and hidden size.
+RECURRENT = {
+    "language_model": ("LSTM", 4, 1, 35, 20, 650, 650),
+    "text_recogniser": ("LSTM", 4, 2, 26, 16, 512, 256),
+    "tagger": ("LSTM", 4, 2, 60, 1, 100, 200),
+    "speech": ("GRU", 3, 2, 100, 4, 672, 512),
+    "keyword_spotter": ("GRU", 3, 1, 49, 1, 40, 128),
+    "forecaster": ("RNN", 1, 1, 168, 64, 8, 40),
+}
+
+
+def recurrent_model(name: str, work: Path) -> Path:
+    cell, gates, directions, steps, batch, size, hidden = RECURRENT[name]
+    rng = np.random.default_rng(0)
+    weights = [
+        numpy_helper.from_array(rng.standard_normal((directions, gates * hidden, n), np.float32) / n**0.5, key)
+        for key, n in [("w", size), ("r", hidden)]
+    ]
+    direction = "bidirectional" if directions == 2 else "forward"
+    extra: dict[str, Any] = {"linear_before_reset": 1} if cell == "GRU" else {}
+    node = helper.make_node(cell, ["x", "w", "r"], ["y"], hidden_size=hidden, direction=direction, **extra)
+    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [steps, batch, size])
+    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
+    graph = helper.make_graph([node], name, [x], [y], weights)
+    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]), work / f"{name}.onnx")
+    return work / f"{name}.onnx"
+
+
+def problem_row(layer: Row) -> Row | None:
+    """None if there was no choice to make."""
+    timed = [c for c in layer["candidates"] if c.get("passed")]
+    if len(timed) < 2 or "heuristic_cost" not in layer:
+        return None
+    best = min(c["ms"] for c in timed)
+    theirs = [c["ms"] for c in timed if c["library"] and c["provider_rank"] == 1]
+    row = {key: layer[key] for key in ("family", "ranking_ms", "library_query_ms")}
+    return row | {"ours": layer["heuristic_cost"], "libraries": min(theirs) / best if theirs else None}
+
+
+def family_line(name: str, rows: Sequence[Row]) -> str:
+    def excess(key: str, among: Sequence[Row]) -> str:
+        return f"{statistics.geometric_mean(row[key] for row in among) - 1:.1%}" if among else ""
+
+    shared = [row for row in rows if row["libraries"]]
+    near = sum(row["ours"] <= 1.25 for row in rows) / len(rows)
+    cells = [len(rows), excess("ours", rows), f"{near:.0%}", len(shared)]
+    return " | ".join(map(str, ["", name, *cells, excess("ours", shared), excess("libraries", shared), ""])).strip()
+
+
+def print_problems(rows: Sequence[Row]) -> None:
+    families = defaultdict(list)
+    for row in rows:
+        families[row["family"]].append(row)
+    print("| Family | Problems | Over the best | Within 25% | With a library | Ours on those | The library's first |")
+    print("|---" * 7 + "|")
+    for name, members in sorted(families.items(), key=lambda item: -len(item[1])):
+        print(family_line(name, members))
+    print(family_line("All", rows))
+    for key in ("ranking_ms", "library_query_ms"):
+        middle, high = np.percentile([1000 * row[key] for row in rows], [50, 95])
+        print(f"\n{key.removesuffix('_ms')}: median {middle:.0f} us, 95th percentile {high:.0f} us")
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args = args
+        self.flags = ["--device", args.device, "--precision", args.precision]
+        self.flags += ["--database", args.database] if args.database else []
+        self.timings = ["--timing-cache", args.work / "timings"]
+
+    def call(self, *words: object) -> Any:
+        env = {"XDG_CACHE_HOME": str(self.args.work / "cache"), "LD_LIBRARY_PATH": library_path()}
+        done = run([self.args.ridgeline, *words, "--json"], self.args.work / "heuristic.log", env, 1800)
+        return json.loads(done.stdout)
+
+    def problems(self, name: str, model: Path) -> dict[str, Row]:
+        survey = self.call("tactics", model, *self.flags, *self.timings, "--all", "--measure")
+        (self.args.work / f"{name}.tactics.json").write_text(json.dumps(survey))
+        rows = {layer["problem"]: problem_row(layer) for layer in survey["layers"]}
+        return {key: row for key, row in rows.items() if row and row["family"] != "other"}
+
+    def engines(self, name: str, model: Path) -> str:
+        first, second, timed = (self.args.work / f"{k}.engine" for k in ("first", "second", "timed"))
+        for engine in (first, second):
+            self.call("build", model, "-o", engine, *self.flags)
+        self.call("build", model, "-o", timed, *self.flags, *self.timings, "--select", "exhaustive")
+        rounds = [[self.call("bench", e)["latency_ms"]["median"] for e in (first, timed)] for _ in range(ROUNDS)]
+        ours, best = np.median(rounds, axis=0)
+        same = "Yes" if filecmp.cmp(first, second, shallow=False) else "No"
+        return f"| {name} | {ours:.3f} | {best:.3f} | {statistics.median(a / b for a, b in rounds):.3f} | {same} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join([*RECURRENT, *NAMES])}")
+    add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
+    add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--precision", default="fp32")
+    add("--database", type=Path, metavar="FILE", help="default: the shipped one")
+    add("--engines", nargs="*", metavar="MODEL", help="time whole engines of these only")
+    add("--stop-after", type=float, default=math.inf, metavar="SECONDS", help="start no model later")
+    add("--work", type=Path, default=BUILD / "bench", metavar="DIR", help="for models, timings and logs")
+    args = parser.parse_args()
+    args.work.mkdir(parents=True, exist_ok=True)
+    names, end = args.names or [*RECURRENT, *NAMES], time.monotonic() + args.stop_after
+    with exporting([name for name in names if name not in RECURRENT], args.work) as exports:
+        models = {n: recurrent_model(n, args.work) if n in RECURRENT else exports[n].result().model for n in names}
+
+    bench, problems, engines = Bench(args), {}, []
+    for name, model in models.items():
+        if time.monotonic() > end:
+            print(f"{name}: no time is left", file=sys.stderr)
+            continue
+        try:
+            problems |= bench.problems(name, model)
+            if name in (NAMES if args.engines is None else args.engines):
+                engines.append(bench.engines(name, model))
+        except StepError as error:
+            print(f"{name}: {error}", file=sys.stderr)
+    print_problems(list(problems.values()))
+    print("\n| Model | Heuristic, ms | Exhaustive, ms | Ratio | Same bytes twice |", "|---" * 5 + "|", *engines, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,12 @@
+# Gives the target ridgeline::ridgeline, and ridgeline_EXECUTABLE.
+get_filename_component(ridgeline_ROOT_DIR ${CMAKE_CURRENT_LIST_DIR}/../../.. ABSOLUTE)
+set(ridgeline_EXECUTABLE ${ridgeline_ROOT_DIR}/bin/ridgeline)
+if(NOT TARGET ridgeline::ridgeline)
+  add_library(ridgeline::ridgeline SHARED IMPORTED)
+  set_target_properties(ridgeline::ridgeline PROPERTIES
+    IMPORTED_LOCATION ${ridgeline_ROOT_DIR}/lib/libridgeline.so
+    INTERFACE_INCLUDE_DIRECTORIES ${ridgeline_ROOT_DIR}/include
+    INTERFACE_COMPILE_FEATURES cxx_std_20
+    # A process has one C++ library, and the system's may be too old.
+    INTERFACE_LINK_LIBRARIES ${ridgeline_ROOT_DIR}/lib/libstdc++.so.6)
+endif()

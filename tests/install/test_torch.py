@@ -1,0 +1,107 @@
+"""PyTorch's tensors and modules, and the back end for torch.compile."""
+
+import pytest
+import ridgeline as rl
+import torch
+from ridgeline import ops
+from torch import nn
+
+QUICK = {"tolerance": 1e-3, "routes": "-fuse_bias=*", "search": "full", "quiet": True}
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    return tmp_path / "ridgeline/torch"
+
+
+class Scorer(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(16, 32), nn.BatchNorm1d(32), nn.GELU(), nn.Linear(32, 8))
+
+    def forward(self, x, shift):
+        y = self.layers(x) + shift
+        return {"scores": y.softmax(-1), "sums": y.cumsum(-1)}
+
+
+def inputs(device, rows=4):
+    return torch.randn(rows, 16, device=device), torch.randn(8, device=device)
+
+
+def assert_near(got, want):
+    torch.testing.assert_close(got, want, atol=5e-3, rtol=5e-3)
+
+
+def test_a_module_is_tuned_once(device, cache):
+    model, samples = Scorer().eval().to(device), [inputs(device) for _ in range(2)]
+    engine = rl.tune(model, data=samples, **QUICK)
+    assert [port.name for port in engine.inputs] == ["x", "shift"]
+    new = inputs(device)
+    assert_near(engine(*new), tuple(model(*new).values()))
+
+    written = engine.path.stat().st_mtime_ns
+    assert rl.tune(model, data=samples, **QUICK).path.stat().st_mtime_ns == written
+    model.layers[0].bias.data += 1
+    assert_near(rl.tune(model, data=samples, **QUICK)(*new), tuple(model(*new).values()))
+    assert len(list(cache.iterdir())) == 2
+
+
+def test_a_module_in_training_is_refused():
+    with pytest.raises(rl.InputError, match="eval"):
+        rl.tune(Scorer(), data=[inputs("cpu")], **QUICK)
+
+
+def test_a_compiled_module_follows_its_shapes_and_weights(device, cache):
+    model = Scorer().eval().to(device)
+    compiled = torch.compile(model, backend="ridgeline", options=QUICK)
+    with torch.no_grad():
+        for rows in (4, 4, 6):
+            given = inputs(device, rows)
+            assert_near(compiled(*given), model(*given))
+        model.layers[3].weight.mul_(2)
+        assert_near(compiled(*given), model(*given))
+    assert len(list(cache.glob("*/model.engine"))) == 3
+
+
+def test_a_backward_pass_fails_aloud():
+    output = torch.compile(nn.Linear(4, 4).eval(), backend="ridgeline", options=QUICK)(torch.randn(2, 4))
+    with pytest.raises(RuntimeError, match="inference"):
+        output.sum().backward()
+
+
+@pytest.mark.parametrize("function", [lambda x: x + torch.rand_like(x), lambda x: x.add_(1) * 2])
+def test_what_an_engine_cannot_do_is_left_to_pytorch(function):
+    ours, theirs = torch.ones(3), torch.ones(3)
+    with pytest.warns(UserWarning, match="leaves a graph to PyTorch"):
+        got = torch.compile(function, backend="ridgeline", options=QUICK)(ours)
+    torch.manual_seed(0)
+    assert_near((got, ours), (function(theirs), theirs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_tensors_come_back_in_their_type_and_place(device, dtype):
+    a, b = (torch.randint(-3, 4, (24, 24), device=device).to(dtype) for _ in range(2))
+    assert_near(ops.run(ops.MatMul(a.shape, b.shape), a.T, b.requires_grad_()), a.T @ b)
+
+
+def test_a_tensor_that_cannot_pass_is_named(device):
+    a = torch.ones(4, 4, device=device)
+    product = ops.compile(ops.MatMul(a.shape, a.shape), device=device)
+    for b in [a.to("meta"), a.to_sparse(), a.long(), a[:2]]:
+        with pytest.raises(rl.InputError, match="'b'"):
+            product(a, b)
+
+
+def test_work_is_queued_on_the_callers_stream(device):
+    if device != "cuda":
+        pytest.skip("only a GPU has streams")
+    a, b = torch.zeros(64, 64, device=device), torch.eye(64, device=device)
+    product = ops.compile(ops.MatMul(a.shape, b.shape), device=device)
+    product(a, b)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        assert product(a.fill_(3), b).eq(3).all()

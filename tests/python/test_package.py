@@ -1,0 +1,219 @@
+"""The Python package, from build/package."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnx
+import pytest
+import ridgeline as rl
+from onnx import helper
+from ridgeline import ops
+
+from harness import reference_outputs, rel_l2, save_model
+from small_models import conv_net
+
+ROUTES = {"routes": "-fuse_bias=*", "search": "full", "quiet": True}
+
+
+@pytest.fixture(scope="module")
+def net(tmp_path_factory):
+    return conv_net(tmp_path_factory.mktemp("net"))
+
+
+@pytest.fixture(scope="module")
+def engine(net, device):
+    return rl.build(net.model, data=iter(net.samples), device=device, precision="fp32")
+
+
+@pytest.fixture
+def image(net):
+    return net.samples[0]["image:0"]
+
+
+def assert_right(outputs, net, image, tolerance=1e-5):
+    for got, want in zip(outputs, reference_outputs(net.model, {"image:0": image}), strict=True):
+        assert rel_l2(got, want) <= tolerance
+
+
+def test_an_engine_takes_its_inputs_in_order_or_by_name(net, engine, image, tmp_path):
+    assert engine.inputs == (rl.Port("image:0", "f32", (2, 3, 12, 12)),)
+    assert_right(engine(image), net, image)
+    assert_right(engine(**{"image:0": image}), net, image)
+    assert list(engine.run([image])) == ["scores", "features"]
+    engine.save(tmp_path / "kept")
+    assert_right(rl.Engine(tmp_path / "kept")(image), net, image)
+    assert engine.inspect()["kind"] == "engine"
+
+
+def test_results_stay_as_they_are_and_can_be_written_in_place(net, engine, image):
+    first = engine(image)
+    out = [np.zeros_like(y) for y in first]
+    assert engine.run(image * 2, out=out)["scores"] is out[0]
+    for _ in range(3):
+        engine(image * 3)
+    assert_right(first, net, image)
+    assert_right(out, net, image * 2)
+
+
+def test_strided_and_read_only_inputs_give_the_same(net, engine, image):
+    assert_right(engine(np.asfortranarray(image)), net, image)
+    frozen = image[:, :, ::-1].copy()
+    frozen.flags.writeable = False
+    assert_right(engine(frozen[:, :, ::-1]), net, image)
+    assert_right(engine(frozen), net, frozen)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda x: x.astype(np.float64),
+        lambda x: x.astype(">f4"),
+        lambda x: x.astype(np.complex64),
+        lambda x: x[:1],
+        lambda x: x[0],
+        lambda x: "text",
+        lambda x: None,
+    ],
+)
+def test_a_wrong_tensor_is_named_and_the_engine_goes_on(net, engine, image, spoil):
+    with pytest.raises(rl.InputError, match="image:0"):
+        engine(spoil(image))
+    assert_right(engine(image), net, image)
+
+
+def test_wrong_calls_raise(engine, image, tmp_path):
+    for call in [engine, lambda: engine(image, image), lambda: engine(picture=image)]:
+        with pytest.raises(rl.InputError, match="input"):
+            call()
+    with pytest.raises(rl.InputError, match="scores"):
+        engine.run(image, out=[np.zeros(3, np.float32)] * 2)
+    (tmp_path / "damaged").write_bytes(engine.path.read_bytes()[:-9])
+    with pytest.raises(rl.InputError, match="damaged"):
+        rl.Engine(tmp_path / "damaged")
+
+
+def test_eight_threads_get_the_results_of_one(engine, image):
+    images = [image * (1 + k / 8) for k in range(64)]
+    alone = [engine(x) for x in images]
+    with ThreadPoolExecutor(8) as pool:
+        np.testing.assert_equal(list(pool.map(engine, images * 4)), alone * 4)
+
+
+def test_other_threads_run_while_an_engine_does():
+    x = np.ones((1024, 1024), np.float32)
+    product = ops.compile(ops.MatMul(x.shape, x.shape), device="cpu", threads=1)
+    product(x, x)
+    go, ran = threading.Event(), []
+    thread = threading.Thread(target=lambda: go.wait() and ran.append(True))
+    thread.start()
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(60)  # so the GIL changes hands only where it is released
+    try:
+        go.set()
+        for _ in range(20):
+            product(x, x)
+        assert ran
+    finally:
+        sys.setswitchinterval(interval)
+        thread.join()
+
+
+def test_one_engine_serves_a_range_of_shapes(net, device, image):
+    bounds = {"min_shapes": {"image:0": (1, 3, 12, 12)}, "max_shapes": {"image:0": (4, 3, 12, 12)}}
+    engine = rl.build(onnx.load(net.model), data=[image], device=device, precision="fp32", **bounds)
+    assert engine.inputs[0].shape == (None, 3, 12, 12)
+    for rows in (1, 4, 3):
+        batch = np.concatenate([image, -image])[:rows]
+        assert_right(engine(batch), net, batch)
+    with pytest.raises(rl.InputError, match="image:0"):
+        engine(np.concatenate([image] * 3))
+
+
+def test_tuning_gives_an_engine_and_its_study(net, device, image, tmp_path):
+    samples = (sample["image:0"] for sample in net.samples)
+    engine = rl.tune(net.model, data=samples, tolerance=1e-3, device=device, **ROUTES)
+    assert_right(engine(image), net, image, 1e-3)
+    study = engine.study
+    assert len(study.trials) == 2
+    assert study.winner.loss <= 1e-3
+    assert study.frontier
+    assert_right(study.pick(0.1)(image), net, image, 0.1)
+    study.write_report(tmp_path / "report.html")
+    assert "fuse_bias" in (tmp_path / "report.html").read_text()
+
+
+def test_what_the_command_refuses_is_raised(net, tmp_path):
+    with pytest.raises(rl.NoEligibleRoute):
+        rl.tune(net.model, data=net.data, tolerance=0.1, max_latency=1e-9, device="cpu", **ROUTES)
+    with pytest.raises(rl.InputError, match="no-such-flag"):
+        rl.build(net.model, no_such_flag=1)
+    with pytest.raises(rl.InputError, match="no samples"):
+        rl.build(net.model, data=[])
+
+
+def test_a_callable_is_the_gate(net, device):
+    def metric(outputs, references):
+        assert [y.shape for y in outputs] == [y.shape for y in references] == [(2, 10), (2, 16, 12, 12)]
+        return 0.25
+
+    options = {"data": net.data, "metric": metric, "device": device, **ROUTES}
+    assert rl.tune(net.model, tolerance=0.3, **options).study.winner.loss == 0.25
+    with pytest.raises(rl.NoEligibleRoute):
+        rl.tune(net.model, tolerance=0.2, **options)
+
+
+def test_an_exception_in_the_metric_arrives_with_the_study_intact(net, tmp_path):
+    losses = [0.0] * len(net.samples)
+    with pytest.raises(IndexError, match="pop from empty list"):
+        options = {"data": net.data, "tolerance": 1, "device": "cpu", **ROUTES}
+        rl.tune(net.model, tmp_path / "engine", metric=lambda *_: losses.pop(), **options)
+    assert [trial.route for trial in rl.Study(tmp_path / "engine.study").trials] == [""]
+
+
+def python(code, *arguments):
+    env = {**os.environ, "PYTHONPATH": str(os.path.dirname(rl.__path__[0]))}
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def test_ctrl_c_stops_tuning_and_keeps_the_best_so_far(net, tmp_path):
+    code = "import sys, ridgeline; ridgeline.tune(*sys.argv[1:3], data=sys.argv[3], tolerance=0.1, budget=600)"
+    with python(code, net.model, tmp_path / "engine", net.data) as process:
+        next(line for line in process.stderr if "trial 1:" in line)
+        process.send_signal(signal.SIGINT)
+        assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]
+    assert rl.Engine(tmp_path / "engine").inputs
+
+
+@pytest.mark.parametrize("order", ["ridgeline, onnx, onnxruntime", "onnxruntime, onnx, ridgeline"])
+def test_it_shares_a_process_with_onnx_and_its_runtime(net, order):
+    code = f"""if True:
+        import sys, {order}, numpy
+        x = dict(numpy.load(sys.argv[2]))
+        ours = ridgeline.build(onnx.load(sys.argv[1]), data=[x], device="cpu").run(x)["scores"]
+        numpy.testing.assert_allclose(ours, onnxruntime.InferenceSession(sys.argv[1]).run(None, x)[0], 1e-4)
+    """
+    with python(code, net.model, net.data / "sample_0.npz") as process:
+        errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+
+
+def test_one_operator_is_ranked_found_and_run(device, tmp_path):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((2, 16, 9, 9), np.float32), rng.standard_normal((8, 16, 3, 3), np.float32)
+    node = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)
+    [want] = reference_outputs(save_model(tmp_path / "conv.onnx", [node], {"x": x}, ["y"], {"w": w}), {"x": x})
+    problem = ops.Convolution(x.shape, w.shape, pads=1)
+    ranked, found = rl.rank(problem, device=device), rl.find(problem, device=device)
+    assert {a.id for a in found} <= {a.id for a in ranked}
+    assert [a.measured_ms for a in found] == sorted(a.measured_ms for a in found)
+    assert rel_l2(ops.run(problem, x, w, device=device), want) < 1e-5
+    assert rel_l2(ops.run(problem, x, w, device=device, algorithm=found[-1].id), want) < 1e-5
+    assert rel_l2(ops.compile(problem, {"w": w}, device=device)(x), want) < 1e-5
+    with pytest.raises(rl.InputError, match="'w'"):
+        ops.run(problem, x, w[:4], device=device)
