@@ -24,7 +24,8 @@ int main(int argc, char** argv) try {
   for (double& time : times) {
     const auto start = std::chrono::steady_clock::now();
     for (int call = 0; call < calls; ++call) context.run(inputs);
-    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
+    time =
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / calls;
   }
   std::ranges::sort(times);
   std::cout << times[times.size() / 2] << '\n';

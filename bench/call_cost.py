@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import ridgeline
 import torch
 from onnx import TensorProto, helper
+
+import ridgeline
 
 CALLS = 2000
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures how close the heuristic comes to exhaustive timing, on architectures that no database was fitted to.
+"""Measures how close the heuristic comes to exhaustive timing, on architectures outside its fit.
 
 `profile-device` draws its problems from seeded distributions, so every real model is held out. For each
 distinct problem of the workloads and of a few recurrent networks, this times all tactics, and sets the
@@ -45,7 +45,9 @@ def recurrent_model(name: str, work: Path) -> Path:
     cell, gates, directions, steps, batch, size, hidden = RECURRENT[name]
     rng = np.random.default_rng(0)
     weights = [
-        numpy_helper.from_array(rng.standard_normal((directions, gates * hidden, n), np.float32) / n**0.5, key)
+        numpy_helper.from_array(
+            rng.standard_normal((directions, gates * hidden, n), np.float32) / n**0.5, key
+        )
         for key, n in [("w", size), ("r", hidden)]
     ]
     direction = "bidirectional" if directions == 2 else "forward"
@@ -54,7 +56,10 @@ def recurrent_model(name: str, work: Path) -> Path:
     x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [steps, batch, size])
     y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
     graph = helper.make_graph([node], name, [x], [y], weights)
-    onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]), work / f"{name}.onnx")
+    onnx.save(
+        helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]),
+        work / f"{name}.onnx",
+    )
     return work / f"{name}.onnx"
 
 
@@ -76,14 +81,16 @@ def family_line(name: str, rows: Sequence[Row]) -> str:
     shared = [row for row in rows if row["libraries"]]
     near = sum(row["ours"] <= 1.25 for row in rows) / len(rows)
     cells = [len(rows), excess("ours", rows), f"{near:.0%}", len(shared)]
-    return " | ".join(map(str, ["", name, *cells, excess("ours", shared), excess("libraries", shared), ""])).strip()
+    return " | ".join(
+        map(str, ["", name, *cells, excess("ours", shared), excess("libraries", shared), ""])
+    ).strip()
 
 
 def print_problems(rows: Sequence[Row]) -> None:
     families = defaultdict(list)
     for row in rows:
         families[row["family"]].append(row)
-    print("| Family | Problems | Over the best | Within 25% | With a library | Ours on those | The library's first |")
+    print("| Family | Problems | Over the best | Within 25% | With a library | Ours there | Library's |")
     print("|---" * 7 + "|")
     for name, members in sorted(families.items(), key=lambda item: -len(item[1])):
         print(family_line(name, members))
@@ -116,10 +123,13 @@ class Bench:
         for engine in (first, second):
             self.call("build", model, "-o", engine, *self.flags)
         self.call("build", model, "-o", timed, *self.flags, *self.timings, "--select", "exhaustive")
-        rounds = [[self.call("bench", e)["latency_ms"]["median"] for e in (first, timed)] for _ in range(ROUNDS)]
+        rounds = [
+            [self.call("bench", e)["latency_ms"]["median"] for e in (first, timed)] for _ in range(ROUNDS)
+        ]
         ours, best = np.median(rounds, axis=0)
         same = "Yes" if filecmp.cmp(first, second, shallow=False) else "No"
-        return f"| {name} | {ours:.3f} | {best:.3f} | {statistics.median(a / b for a, b in rounds):.3f} | {same} |"
+        ratio = statistics.median(a / b for a, b in rounds)
+        return f"| {name} | {ours:.3f} | {best:.3f} | {ratio:.3f} | {same} |"
 
 
 def main() -> None:
@@ -137,9 +147,12 @@ def main() -> None:
     args.work.mkdir(parents=True, exist_ok=True)
     names, end = args.names or [*RECURRENT, *NAMES], time.monotonic() + args.stop_after
     with exporting([name for name in names if name not in RECURRENT], args.work) as exports:
-        models = {n: recurrent_model(n, args.work) if n in RECURRENT else exports[n].result().model for n in names}
+        models = {
+            n: recurrent_model(n, args.work) if n in RECURRENT else exports[n].result().model for n in names
+        }
 
-    bench, problems, engines = Bench(args), {}, []
+    bench, engines = Bench(args), []
+    problems: dict[str, Row] = {}
     for name, model in models.items():
         if time.monotonic() > end:
             print(f"{name}: no time is left", file=sys.stderr)
@@ -151,7 +164,12 @@ def main() -> None:
         except StepError as error:
             print(f"{name}: {error}", file=sys.stderr)
     print_problems(list(problems.values()))
-    print("\n| Model | Heuristic, ms | Exhaustive, ms | Ratio | Same bytes twice |", "|---" * 5 + "|", *engines, sep="\n")
+    print(
+        "\n| Model | Heuristic, ms | Exhaustive, ms | Ratio | Same bytes twice |",
+        "|---" * 5 + "|",
+        *engines,
+        sep="\n",
+    )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ Edit = Callable[[Path], None]
 
 
 def choose(build: Path, cpu: bool, tests: bool) -> list[Path]:
-    """The executable, the C++ library and the back ends that they load at run time, and perhaps their test programs."""
+    """The executable, the C++ library and the back ends, and perhaps their test programs."""
     names = [name for name in BACK_ENDS if cpu or name != "cpu"]
     patterns = ["bin/ridgeline", "lib/libridgeline.so", *(f"lib/libridgeline_{name}*.so" for name in names)]
     if tests:
@@ -46,7 +46,7 @@ def patchelf(toolchain: Path, file: Path, *edits: str | Path) -> None:
 
 
 def install(source: Path, target: Path, toolchain: Path, edit: Edit, search: str | None = None) -> None:
-    """Copies a program or library, which then finds what it needs in `search`: by default, the bundle's lib/."""
+    """Copies a program or library, which then looks for libraries in `search`, or else in the bundle."""
     target.parent.mkdir(exist_ok=True)
     partial = target.with_name(f"{target.name}.partial")
     output([toolchain / f"bin/{TRIPLE}-strip", "--strip-unneeded", "-o", partial, source])

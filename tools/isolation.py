@@ -1,8 +1,9 @@
 """Keeps a wheel's libraries apart from all others in the process.
 
-PyTorch, NumPy and ONNX Runtime bring a C++ library, OpenMP, Protobuf or oneDNN of their own, in other releases.
-The loader takes whichever came first under a file name, and shares some symbols whatever the name. So in a
-wheel, each of the toolchain's libraries gets a name of its own, and so does every symbol that they define.
+PyTorch, NumPy and ONNX Runtime bring a C++ library, OpenMP, Protobuf or oneDNN of their own, in other
+releases. The loader takes whichever came first under a file name, and shares some symbols whatever the name.
+So in a wheel, each of the toolchain's libraries gets a name of its own, and so does every symbol that they
+define.
 """
 
 import tempfile
@@ -28,7 +29,7 @@ class Isolation:
         self.symbols = {symbol for file in foreign for symbol in self.symbols_of(file, "--defined-only")}
 
     def symbols_of(self, file: Path, *flags: str) -> set[str]:
-        nm = [self.toolchain / f"bin/{TRIPLE}-nm", "--dynamic", "--portability", "--without-symbol-versions"]
+        nm = [f"{self.toolchain}/bin/{TRIPLE}-nm", "--dynamic", "--portability", "--without-symbol-versions"]
         rows = [line.split() for line in output([*nm, *flags, file]).splitlines()]
         # Those of the kind A are the names of versions.
         return {name for name, kind, *_ in rows if kind != "A"}

@@ -37,7 +37,9 @@ def write_metadata(parent: Path) -> Path:
     groups = {"console_scripts": PROJECT["scripts"], **PROJECT["entry-points"]}
     with (folder / "entry_points.txt").open("w") as file:
         for group, entries in groups.items():
-            print(f"[{group}]", *(f"{name} = {value}" for name, value in entries.items()), sep="\n", file=file)
+            print(
+                f"[{group}]", *(f"{name} = {value}" for name, value in entries.items()), sep="\n", file=file
+            )
     return folder
 
 

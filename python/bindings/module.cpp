@@ -17,7 +17,8 @@ std::vector<TensorView> views_of(nb::handle objects, std::string_view role, cons
   views.reserve(ports.size());
   // The context refuses any that are too many.
   for (const nb::handle object : objects)
-    views.push_back(views.size() < ports.size() ? view_of(object, role, ports[views.size()].name, held) : TensorView());
+    views.push_back(views.size() < ports.size() ? view_of(object, role, ports[views.size()].name, held)
+                                                : TensorView());
   return views;
 }
 

@@ -53,8 +53,10 @@ Problem problem_of(nb::handle object) {
   const auto kind = nb::cast<std::string>(object.type().attr("__name__"));
   Fields fields(object);
   if (kind == "Convolution") return convolution_of(object);
-  if (kind == "ConvolutionDataGradient") return ConvolutionDataGradient{convolution_of(object.attr("forward"))};
-  if (kind == "ConvolutionWeightGradient") return ConvolutionWeightGradient{convolution_of(object.attr("forward"))};
+  if (kind == "ConvolutionDataGradient")
+    return ConvolutionDataGradient{convolution_of(object.attr("forward"))};
+  if (kind == "ConvolutionWeightGradient")
+    return ConvolutionWeightGradient{convolution_of(object.attr("forward"))};
   if (MatMul p; kind == "MatMul") {
     fields("a", p.a)("b", p.b)("transpose_a", p.transpose_a)("transpose_b", p.transpose_b)("bias", p.bias);
     return p;

@@ -29,15 +29,15 @@ nb::object exported(Tensor tensor) {
   using Memory = std::shared_ptr<void>;
   const nb::capsule owner(new Memory(std::move(tensor.memory)),
                           [](void* memory) noexcept { delete static_cast<Memory*>(memory); });
-  return nb::cast(nb::ndarray<Framework>(tensor.data, shape.size(), shape.data(), owner, nullptr,
-                                         dtypes.at(static_cast<size_t>(tensor.type)),
-                                         tensor.gpu == host ? nb::device::cpu::value : nb::device::cuda::value,
-                                         std::max(tensor.gpu, 0)));
+  return nb::cast(nb::ndarray<Framework>(
+      tensor.data, shape.size(), shape.data(), owner, nullptr, dtypes.at(static_cast<size_t>(tensor.type)),
+      tensor.gpu == host ? nb::device::cpu::value : nb::device::cuda::value, std::max(tensor.gpu, 0)));
 }
 
 }  // namespace
 
-TensorView view_of(nb::handle object, std::string_view role, const std::string& name, std::vector<Held>& held) {
+TensorView view_of(nb::handle object, std::string_view role, const std::string& name,
+                   std::vector<Held>& held) {
   const auto refuse = [&](const std::string& fault) {
     throw InputError(std::string(role) + " '" + name + "' " + fault);
   };

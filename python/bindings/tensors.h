@@ -17,7 +17,8 @@ namespace nb = nanobind;
 using Held = nb::ndarray<nb::ro>;
 
 /// `role` and `name` are for errors. An input that is not contiguous is copied by its own library.
-TensorView view_of(nb::handle object, std::string_view role, const std::string& name, std::vector<Held>& held);
+TensorView view_of(nb::handle object, std::string_view role, const std::string& name,
+                   std::vector<Held>& held);
 
 /// What a tensor becomes in Python.
 enum class Form : uint8_t { numpy, capsule, exporter };

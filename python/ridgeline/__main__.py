@@ -8,9 +8,12 @@ from ridgeline._native import EXECUTABLE, environment
 
 
 def main() -> None:
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the program would inherit that
+    for number in (
+        signal.SIGPIPE,
+        signal.SIGXFSZ,
+    ):  # Python ignores these, and the program would inherit that
         signal.signal(number, signal.SIG_DFL)
-    os.execve(EXECUTABLE, [EXECUTABLE, *sys.argv[1:]], environment())
+    os.execve(EXECUTABLE, [str(EXECUTABLE), *sys.argv[1:]], environment())
 
 
 if __name__ == "__main__":

@@ -20,7 +20,9 @@ def key_of(model: Path, flags: dict[str, Any]) -> str:
     machine = command("doctor")
     others = sorted(item for item in flags.items() if item[0] not in ("data", "output", "quiet", "verbose"))
     words = [word for item in others for word in flag_words(*item)]
-    digest = hashlib.sha256(repr([command("inspect", model)["model"], words, machine["version"], machine["devices"]]).encode())
+    digest = hashlib.sha256(
+        repr([command("inspect", model)["model"], words, machine["version"], machine["devices"]]).encode()
+    )
     for sample in sorted(flags["data"].iterdir()):
         digest.update(sample.read_bytes())
     return digest.hexdigest()[:32]

@@ -65,7 +65,7 @@ def tune(
     """Finds the fastest engine within `tolerance`. Its `study` has the evidence.
 
     model: an ONNX file's path, its bytes, an onnx.ModelProto or a torch.nn.Module.
-    output: where the engine is written, with its study beside it. Without it, they last as long as the result.
+    output: where the engine goes, with its study beside it. Without it, they last as long as the result.
     data: a folder of samples, or an iterable of them. Each is a tensor, a tuple or a mapping by name.
     metric: a metric's name, or a callable that is given one sample's outputs and then its reference outputs,
         as NumPy arrays, and returns their loss.
@@ -78,7 +78,11 @@ def tune(
     job = Job(model, data, output, {**options, "tolerance": tolerance})
     if callable(metric):
         study = tune_with(metric, job.model, job.flags)["study"]
-    elif cache and is_torch(model, "nn.Module") and not (output or options.keys() & {"study", "report", "save_plan"}):
+    elif (
+        cache
+        and is_torch(model, "nn.Module")
+        and not (output or options.keys() & {"study", "report", "save_plan"})
+    ):
         from ridgeline._cache import tune_once
 
         study = tune_once(job.model, job.flags, metric)

@@ -19,7 +19,9 @@ class Engine:
 
 class Context:
     def __init__(self, engine: Engine, /) -> None: ...
-    def run(self, inputs: Sequence[Any], outputs: Sequence[Any] | None, stream: int, form: Form, /) -> list[Any]: ...
+    def run(
+        self, inputs: Sequence[Any], outputs: Sequence[Any] | None, stream: int, form: Form, /
+    ) -> list[Any]: ...
 
 _Algorithm = tuple[str, str, bool, float, float | None]
 

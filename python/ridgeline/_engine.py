@@ -60,7 +60,7 @@ class Engine:
     _folder: object = None
 
     def __init__(self, path: StrPath, device: str | None = None, threads: int | None = None) -> None:
-        """`device` is "cpu", "cuda" or "cuda:N". By default it is of the kind that the engine was built for."""
+        """`device` is "cpu", "cuda" or "cuda:N". The default is the kind that the engine was built for."""
         if device != "cpu":
             load_nvidia_libraries()
         self._adopt(_core.Engine(path, str(device or ""), threads or 0))

@@ -36,8 +36,10 @@ def positional_names(module: torch.nn.Module, count: int) -> list[str]:
     return [*names, *(f"input_{i}" for i in range(len(names), count))][:count]
 
 
-def export_module(module: torch.nn.Module, data: Iterable[Any], path: Path) -> tuple[str, Iterator[Mapping[str, Any]]]:
-    """Gives the module's device, and samples whose references are its own outputs, which checks the exporter too."""
+def export_module(
+    module: torch.nn.Module, data: Iterable[Any], path: Path
+) -> tuple[str, Iterator[Mapping[str, Any]]]:
+    """Gives the module's device, and samples that have its own outputs, which checks the exporter too."""
     if any(part.training for part in module.modules()):
         raise InputError("the module is in training mode. Call its eval() first")
     samples = iter([data] if isinstance(data, Mapping) else data)
@@ -55,7 +57,9 @@ def export_module(module: torch.nn.Module, data: Iterable[Any], path: Path) -> t
             given = list(sample) if isinstance(sample, tuple | list) else [sample]
         if len(given) != len(names):
             raise InputError(f"a sample lacks some of the inputs {names}, or has others")
-        return tuple(torch.as_tensor(x, device=None if state is None else state.device).detach().clone() for x in given)
+        return tuple(
+            torch.as_tensor(x, device=None if state is None else state.device).detach().clone() for x in given
+        )
 
     def outputs_of(sample: Any) -> tuple[torch.Tensor, ...]:
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -64,7 +68,9 @@ def export_module(module: torch.nn.Module, data: Iterable[Any], path: Path) -> t
     example = inputs_of(first)
     outputs = [f"output_{i}" for i in range(len(outputs_of(first)))]
     with torch.no_grad():
-        torch.onnx.export(flat, example, path, input_names=names, output_names=outputs, dynamo=True, verbose=False)
+        torch.onnx.export(
+            flat, example, path, input_names=names, output_names=outputs, dynamo=True, verbose=False
+        )
     with_references = (
         dict(zip([*names, *outputs], [*inputs_of(sample), *outputs_of(sample)], strict=True))
         for sample in itertools.chain([first], samples)

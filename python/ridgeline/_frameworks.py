@@ -18,7 +18,9 @@ DEFAULT_STREAM = 1
 CUDA_DEVICE = 2
 
 
-def run_numpy(context: Context, _gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None) -> list[Any]:
+def run_numpy(
+    context: Context, _gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None
+) -> list[Any]:
     return context.run(inputs, out, stream or 0, Form.numpy)
 
 
@@ -27,7 +29,9 @@ def torch_runner(torch: Any) -> Runner:
     to_capsule, from_capsule, tensor = torch._C._to_dlpack, torch._C._from_dlpack, torch.Tensor
     form = Form.capsule
 
-    def run(context: Context, gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None) -> list[Any]:
+    def run(
+        context: Context, gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None
+    ) -> list[Any]:
         if stream is None:
             stream = torch._C._cuda_getCurrentRawStream(gpu) if gpu >= 0 and inputs[0].is_cuda else 0
         try:
@@ -39,7 +43,9 @@ def torch_runner(torch: Any) -> Runner:
     return run
 
 
-def run_other(context: Context, _gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None) -> list[Any]:
+def run_other(
+    context: Context, _gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None
+) -> list[Any]:
     library = sys.modules.get(type(inputs[0]).__module__.partition(".")[0])
     if hasattr(inputs[0], "__array_namespace__"):
         library = inputs[0].__array_namespace__()
@@ -55,13 +61,15 @@ def run_other(context: Context, _gpu: int, inputs: Tensors, out: Tensors | None,
     return [getattr(library, "from_dlpack", lambda y: y)(y) for y in results]
 
 
-@functools.cache
-def runner_for(kind: type) -> Runner:
+def choose_runner(kind: type) -> Runner:
     """The outputs are tensors of the first input's library."""
     torch = sys.modules.get("torch")
     if torch is not None and issubclass(kind, torch.Tensor):
         return torch_runner(torch)
     return run_other if hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray) else run_numpy
+
+
+runner_for: Callable[[type], Runner] = functools.cache(choose_runner)
 
 
 def stream_handle(stream: Any) -> int:

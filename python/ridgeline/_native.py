@@ -18,18 +18,27 @@ NVIDIA_LIBRARIES = (
 
 
 def nvidia_libraries() -> list[Path]:
-    found = ([path for folder in sys.path if (path := Path(folder, name)).is_file()] for name in NVIDIA_LIBRARIES)
+    found = (
+        [path for folder in sys.path if (path := Path(folder, name)).is_file()] for name in NVIDIA_LIBRARIES
+    )
     return [paths[0].absolute() for paths in found if paths]
 
 
 def environment() -> dict[str, str]:
     """For the executable, which then finds NVIDIA's wheels and this interpreter."""
-    folders = [*dict.fromkeys(str(path.parent) for path in nvidia_libraries()), os.environ.get("LD_LIBRARY_PATH")]
-    return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)), "RIDGELINE_PYTHON": sys.executable}
+    folders = [
+        *dict.fromkeys(str(path.parent) for path in nvidia_libraries()),
+        os.environ.get("LD_LIBRARY_PATH"),
+    ]
+    return {
+        **os.environ,
+        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
+        "RIDGELINE_PYTHON": sys.executable,
+    }
 
 
 @functools.cache
 def load_nvidia_libraries() -> None:
     """The CUDA back end then finds them loaded."""
     for path in nvidia_libraries():
-        ctypes.CDLL(path)
+        ctypes.CDLL(str(path))

@@ -1,7 +1,7 @@
 """One operator, with no model.
 
-Each problem lists its inputs, of which those in [brackets] come only if its flag of that name is set. One stride,
-dilation or pad stands for those of all axes.
+Each problem lists its inputs, of which those in [brackets] come only if its flag of that name is set. One
+stride, dilation or pad stands for those of all axes.
 """
 
 import dataclasses
@@ -34,8 +34,8 @@ class Problem:
 class Convolution(Problem):
     """x, w, [bias] -> y. `input` is N,C and one to three spatial sizes, and `weights` is K,C/groups,kernel...
 
-    `pads` may be as in ONNX: all the beginnings, then all the ends. With `channels_last`, `input`, x and y are
-    N,spatial...,C.
+    `pads` may be as in ONNX: all the beginnings, then all the ends. With `channels_last`, `input`, x and y
+    are N,spatial...,C.
     """
 
     input: Shape
@@ -166,7 +166,7 @@ def find(problem: Problem, constants: Constants = None, **options: Any) -> list[
 
 
 def compile(problem: Problem, constants: Constants = None, **options: Any) -> Engine:
-    """An engine for just `problem`. Weights that are given as `constants` are packed once, which is faster."""
+    """An engine for just `problem`. Weights given as `constants` are packed once, which is faster."""
     return Engine._of(_core.compile(problem, Options(**options), dict(constants or {})))
 
 
@@ -176,4 +176,6 @@ _compiled = functools.lru_cache(64)(compile)
 def run(problem: Problem, *inputs: Any, **options: Any) -> Any:
     """Runs it in the first input's type, and where that lies. The last 64 problems stay compiled."""
     kind, gpu = _core.describe(inputs[0] if inputs else None)
-    return _compiled(problem, **{"device": "cpu" if gpu < 0 else f"cuda:{gpu}", "type": kind, **options})(*inputs)
+    return _compiled(problem, **{"device": "cpu" if gpu < 0 else f"cuda:{gpu}", "type": kind, **options})(
+        *inputs
+    )

@@ -1,7 +1,7 @@
 """The back end for `torch.compile(model, backend="ridgeline", options={"tolerance": 0.01})`.
 
-The options are those of `ridgeline.tune`, and `samples`: how many calls PyTorch answers itself, while their inputs
-are gathered to tune on. An engine is tuned for each set of shapes and weights that a graph meets.
+The options are those of `ridgeline.tune`, and `samples`: how many calls PyTorch answers itself, while their
+inputs are gathered to tune on. An engine is tuned for each set of shapes and weights that a graph meets.
 """
 
 import warnings
@@ -41,7 +41,9 @@ class Specialised(torch.nn.Module):
 
     def forward(self, *inputs: torch.Tensor) -> Any:
         given = dict(zip(self.places, inputs, strict=True))
-        return self.graph(*(given[i] if i in given else getattr(self, f"fixed_{i}") for i in range(self.count)))
+        return self.graph(
+            *(given[i] if i in given else getattr(self, f"fixed_{i}") for i in range(self.count))
+        )
 
 
 class NoGradient(torch.autograd.Function):
@@ -95,7 +97,9 @@ class Variant:
         if len(self.samples) < LEAST_SAMPLES_FOR_8_BITS and not options.keys() & {"precision", "routes"}:
             kind = str(options.get("device") or self.samples[0][0].device).partition(":")[0]
             devices = [device for device in command("doctor")["devices"] if device["kind"] == kind]
-            options["precision"] = [p for p in devices[0]["precisions"] if not p.endswith("8")] if devices else None
+            options["precision"] = (
+                [p for p in devices[0]["precisions"] if not p.endswith("8")] if devices else None
+            )
         return tune(Specialised(self.owner.graph, arguments, self.owner.inputs), data=self.samples, **options)
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
@@ -134,7 +138,9 @@ class CompiledGraph:
             *(w.data_ptr() for w in weights),
             *(0 if w.is_inference() else w._version for w in weights),
         )
-        variant = self.variants[key] = self.variants.pop(key, None) or Variant(self, arguments)
+        variant = self.variants[key] = (
+            self.variants.pop(key) if key in self.variants else Variant(self, arguments)
+        )
         if len(self.variants) > MOST_VARIANTS:
             del self.variants[next(iter(self.variants))]
         return variant(arguments)

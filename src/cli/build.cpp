@@ -139,7 +139,8 @@ class Build : public Command {
     if (stored_.empty()) {
       require_samples_for(route, builder.device(), samples.has_value());
       const Ranker& ranker = builder.runtime().ranker();
-      if (!ranker.knows_device() && builder.device().kind != DeviceKind::reference) log::note(ranker.description());
+      if (!ranker.knows_device() && builder.device().kind != DeviceKind::reference)
+        log::note(ranker.description());
       const Plan plan = samples ? verified_plan(builder, route_.route(builder.device()), *samples)
                                 : builder.plan(route, logged_progress());
       return {plan, plan};

@@ -70,8 +70,8 @@ class Doctor : public Command {
     Output::line("\nWhat a GPU needs:");
     std::vector<std::vector<std::string>> rows;
     for (const json& library : facts["libraries"]) {
-      rows.push_back({library["name"], library["found"] ? text(library["path"])
-                                                        : "not found. " + text(library["remedy"])});
+      rows.push_back({library["name"],
+                      library["found"] ? text(library["path"]) : "not found. " + text(library["remedy"])});
     }
     Output::table(rows);
   }
@@ -80,8 +80,8 @@ class Doctor : public Command {
   json unusable_ = json::array();
 };
 
-const bool registered =
-    register_command<Doctor>("doctor", "Say which devices and libraries were found, and what to do about the rest");
+const bool registered = register_command<Doctor>(
+    "doctor", "Say which devices and libraries were found, and what to do about the rest");
 
 }  // namespace
 }  // namespace ridgeline::cli

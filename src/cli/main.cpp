@@ -60,8 +60,8 @@ Parser::Option Parser::flag(const std::string& names, bool& value, const std::st
   return Option(option);
 }
 
-void Parser::each(const std::string& names, const std::string& form, const std::string& help, bool needs_value,
-                  const std::function<void(const std::string&)>& take) {
+void Parser::each(const std::string& names, const std::string& form, const std::string& help,
+                  bool needs_value, const std::function<void(const std::string&)>& take) {
   CLI::Option* option = app_.add_option_function<std::string>(names, take, help);
   option->option_text(form.empty() ? " " : form)->expected(needs_value ? 1 : 0, 1)->trigger_on_parse();
   if (help.empty()) option->group("");

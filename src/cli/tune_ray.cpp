@@ -38,10 +38,10 @@ std::map<std::string, std::string> files_of(const ModelFlags& flags, const OnnxM
   if (!flags.database.empty()) files["database"] = flags.database;
   if (flags.data.empty()) return files;
   const fs::path data = fs::absolute(flags.data);
-  for (const fs::path entry : fs::directory_iterator(data)) {
+  for (const fs::path& entry : fs::directory_iterator(data)) {
     if (entry.filename().string().starts_with('.')) continue;
     if (fs::is_directory(entry)) {
-      for (const fs::path file :
+      for (const fs::path& file :
            fs::directory_iterator(entry, fs::directory_options::skip_permission_denied)) {
         if (file.extension() == ".pb") add("data", data, file);
       }

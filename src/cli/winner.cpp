@@ -1,5 +1,6 @@
 #include "cli/winner.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 

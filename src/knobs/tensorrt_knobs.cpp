@@ -29,8 +29,9 @@ const std::pair<std::string_view, const Knob*> nearest_knobs[] = {
 void refuse_tensorrt_knob(std::string_view name) {
   for (const auto& [pattern, knob] : nearest_knobs) {
     if (!glob_matches(pattern, name)) continue;
-    throw UserError("only TensorRT has the knob '{}'. Our nearest is -{}=[{}], and 'ridgeline knobs' lists them all",
-                    name, knob->name, knob->value_list);
+    throw UserError(
+        "only TensorRT has the knob '{}'. Our nearest is -{}=[{}], and 'ridgeline knobs' lists them all",
+        name, knob->name, knob->value_list);
   }
 }
 

@@ -26,9 +26,10 @@ std::shared_ptr<Device> open_kind(DeviceKind kind, const DeviceOptions& options)
   void* module = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* entry = module != nullptr ? ::dlsym(module, "ridgeline_open_device") : nullptr;
   if (entry == nullptr) {
-    throw UserError("the {} back end does not load: {}. {}", name_of(kind), ::dlerror(),
-                    cuda ? "It needs NVIDIA's driver, CUDA 13 and cuDNN 9. 'ridgeline doctor' says which is missing"
-                         : "Build Ridgeline again");
+    throw UserError(
+        "the {} back end does not load: {}. {}", name_of(kind), ::dlerror(),
+        cuda ? "It needs NVIDIA's driver, CUDA 13 and cuDNN 9. 'ridgeline doctor' says which is missing"
+             : "Build Ridgeline again");
   }
   return std::shared_ptr<Device>(reinterpret_cast<OpenDevice*>(entry)(options));
 }

@@ -2,7 +2,11 @@
 
 
 def test_it_lists_the_device_with_its_libraries(ridgeline, device):
-    [found] = [d for d in ridgeline("doctor", "--json").json["devices"] if d["device"] in (device, "cuda:0") and d["kind"] == device]
+    [found] = [
+        d
+        for d in ridgeline("doctor", "--json").json["devices"]
+        if d["device"] in (device, "cuda:0") and d["kind"] == device
+    ]
     assert "fp32" in found["precisions"]
     text = ridgeline("doctor").stdout
     assert found["name"] in text

@@ -1,5 +1,6 @@
 """`ridgeline trtexec`: trtexec's flags, with trtexec's meanings."""
 
+import itertools
 import json
 import re
 import shlex
@@ -148,10 +149,12 @@ def test_an_engine_is_built_saved_loaded_and_timed(bench, device):
     assert (bench.folder / "times").stat().st_size > 0
     assert ("-precision=tf32" in bench.inspect("e")["route"]) == (device == "cuda")
 
-    timed = bench("--loadEngine=e", "--iterations=7", "--dumpProfile", "--exportTimes=t.json", *QUICK, device=device)
+    timed = bench(
+        "--loadEngine=e", "--iterations=7", "--dumpProfile", "--exportTimes=t.json", *QUICK, device=device
+    )
     times = json.loads((bench.folder / "t.json").read_text())
     assert len(times) == 7
-    for run, following in zip(times, times[1:], strict=False):
+    for run, following in itertools.pairwise(times):
         assert run["startH2dMs"] < run["startComputeMs"] < run["endComputeMs"] < following["startComputeMs"]
         assert run["latencyMs"] == pytest.approx(run["h2dMs"] + run["computeMs"] + run["d2hMs"], abs=1e-5)
     median = float(re.search(r"GPU Compute Time: min = .* median = (\S+) ms", timed.stdout)[1])
@@ -195,7 +198,10 @@ def test_raw_files_of_several_types_reach_their_own_inputs(ridgeline, tmp_path):
         helper.make_tensor_value_info("index", TensorProto.INT64, ["n"]),
         helper.make_tensor_value_info("scale", TensorProto.FLOAT16, []),
     ]
-    nodes = [helper.make_node("Gather", ["a,b", "index"], ["c"]), helper.make_node("Mul", ["c", "scale"], ["y"])]
+    nodes = [
+        helper.make_node("Gather", ["a,b", "index"], ["c"]),
+        helper.make_node("Mul", ["c", "scale"], ["y"]),
+    ]
     save_model(tmp_path / "m.onnx", nodes, inputs, ["y"])
     for name, values in {"a 1": [1, 2, 3], "s": 2, "y": [6, 2, 4]}.items():
         np.array(values, np.float16).tofile(tmp_path / name)
@@ -208,7 +214,8 @@ def test_raw_files_of_several_types_reach_their_own_inputs(ridgeline, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("size", "count"), [("64", 64 << 20), ("0.25M", 1 << 18), ("2G", 2 << 30), ("512B", 512), ("3MiB", 3 << 20)]
+    ("size", "count"),
+    [("64", 64 << 20), ("0.25M", 1 << 18), ("2G", 2 << 30), ("512B", 512), ("3MiB", 3 << 20)],
 )
 def test_a_pools_size_is_in_mebibytes_unless_it_has_a_unit(bench, size, count):
     built = bench.model(f"--memPoolSize=workspace:{size}", "--skipInference", "--json").json["build"]
@@ -252,7 +259,13 @@ def test_each_algorithm_gives_its_documented_loss(bench):
     }
     assert 0 < losses["l0"] < 1
     for algorithm, loss in losses.items():
-        flags = ["--loadEngine=e", *pair(0, 1), f"--accuracyAlgorithm={algorithm}", "--atol=0.001", "--rtol=0.05"]
+        flags = [
+            "--loadEngine=e",
+            *pair(0, 1),
+            f"--accuracyAlgorithm={algorithm}",
+            "--atol=0.001",
+            "--rtol=0.05",
+        ]
         report = bench(*flags, f"--accuracyThreshold={1.01 * loss}", *QUICK, "--json").json
         assert report["accuracy_loss"] == {"scores": pytest.approx(loss, rel=1e-3)}
         assert "&&&& FAILED" in bench(*flags, f"--accuracyThreshold={0.99 * loss}", *QUICK, expect=3).stdout
@@ -280,7 +293,9 @@ def test_a_sweep_records_saves_and_can_replay_each_iteration(bench, device):
     assert rows == report["iterations"]
     assert len(listed) == 4
     assert [row["build_route"] for row in rows] == listed
-    assert all(not row["crash"] and row["gpu_time"] > 0 and list(row["accuracy_loss"]) == ["scores"] for row in rows)
+    assert all(
+        not row["crash"] and row["gpu_time"] > 0 and list(row["accuracy_loss"]) == ["scores"] for row in rows
+    )
     files = bench.files()
     assert {name for name in files if ".iter" in name} == {f"e.iter{n}" for n in range(4)}
     assert files["e"] == files[f"e.iter{report['best']['iter']}"]
@@ -297,7 +312,9 @@ def test_a_sweep_records_saves_and_can_replay_each_iteration(bench, device):
 
 def test_a_pinned_knob_holds_even_where_the_default_route_would_win(ridgeline, tmp_path):
     x = np.linspace(-3, 3, 256, dtype=np.float32)
-    model = save_model(tmp_path / "m.onnx", [helper.make_node("Gelu", ["x"], ["y"])], {"x": x}, ["y"], opset=20)
+    model = save_model(
+        tmp_path / "m.onnx", [helper.make_node("Gelu", ["x"], ["y"])], {"x": x}, ["y"], opset=20
+    )
     x.tofile(tmp_path / "x")
     reference_outputs(model, {"x": x})[0].tofile(tmp_path / "y")
     flags = ["trtexec", "--onnx=m.onnx", "--device=cpu", "--loadInputs=x:x", "--loadRefOutputs=y:y", "--json"]
@@ -340,7 +357,9 @@ def test_a_killed_sweep_has_its_iterations_in_the_cache_and_repeats_none(bench):
     routes = "--tuneBuildRoutes=-fuse_bias=* -fuse_conv_activation=* -in_place=* -arena_alignment=*"
     flags = ["trtexec", "--onnx=model.onnx", "--device=cpu", routes, "--tuningSearch=full"]
     scratch = {"TMPDIR": str(bench.folder)}
-    with bench.ridgeline.start(*flags, f"--tuningCacheFile={cache}", cwd=bench.folder, env=scratch) as process:
+    with bench.ridgeline.start(
+        *flags, f"--tuningCacheFile={cache}", cwd=bench.folder, env=scratch
+    ) as process:
         while process.poll() is None and (not cache.exists() or cache.read_text().count("\n") < 3):
             time.sleep(0.002)
         process.kill()
@@ -396,7 +415,10 @@ CHECK = "--loadRefOutputs=scores:y0.bin --accuracyThreshold=1"
         (f"{MODEL} --loadInputs=*:x0.bin --loadRefOutputs=scores:y0.bin", ["--accuracyThreshold"]),
         (f"{MODEL} {CHECK}", ["'image:0' has no file"]),
         (f"{MODEL} --loadInputs=*:x0.bin --refPair=0 {CHECK}", ["before the first --refPair"]),
-        (f"{SWEEP} --refPair=0 --loadInputs=*:x0.bin {CHECK} --refPair=1 --loadInputs=*:x1.bin", ["other outputs"]),
+        (
+            f"{SWEEP} --refPair=0 --loadInputs=*:x0.bin {CHECK} --refPair=1 --loadInputs=*:x1.bin",
+            ["other outputs"],
+        ),
         (f"{SWEEP} --loadInputs=*:x0.bin --loadRefOutputs=scores:x0.bin --accuracyThreshold=1", ["takes 80"]),
         (f"{SWEEP} --tuneBuildRouteFile=routes.txt", ["only one of"]),
         (f"{SWEEP} --tuningSearch=mixed --dryRun", ["cannot list"]),
@@ -406,7 +428,9 @@ CHECK = "--loadRefOutputs=scores:y0.bin --accuracyThreshold=1"
 def test_bad_input_and_what_only_tensorrt_has_are_named_and_change_no_file(bench, flags, words):
     (bench.folder / "theirs.plan").write_bytes(b"ftrt" + bytes(60))
     (bench.folder / "wrapped.plan").write_bytes(b"\x02\0\0\0{}ftrt" + bytes(60))
-    (bench.folder / "theirs.jsonl").write_text('{"argv": ["./trtexec"], "tuning_expr": "-copy_ppg=[on|off]"}\n')
+    (bench.folder / "theirs.jsonl").write_text(
+        '{"argv": ["./trtexec"], "tuning_expr": "-copy_ppg=[on|off]"}\n'
+    )
     before = bench.files()
     message = bench.ridgeline("trtexec", *flags.split(), "--json", cwd=bench.folder, expect=2).json["error"]
     assert all(word in message for word in words), message

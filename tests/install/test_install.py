@@ -64,7 +64,9 @@ def test_pip_gives_the_command_and_the_package(source, job):
     wanted = reference_outputs(job / "model.onnx", random_inputs()[0])
     assert max(map(rel_l2, load_outputs(job / "out"), wanted)) <= 0.01
 
-    assert "y: (64, 48)" in call(programs / "python", ROOT / "examples/tune.py", "model.onnx", "data", 2, **bare)
+    assert "y: (64, 48)" in call(
+        programs / "python", ROOT / "examples/tune.py", "model.onnx", "data", 2, **bare
+    )
     assert (job / "report.html").stat().st_size > 0
 
 
@@ -73,7 +75,11 @@ def test_the_cpp_example_builds_against_an_installed_tree(job):
     prefix = (job / "made").rename(job / "installed")
     tools = DEPS / "toolchain/bin"
     compiler = shutil.which("g++") or next(tools.glob("*-g++"))
-    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCMAKE_CXX_COMPILER={compiler}", "-DCMAKE_CXX_FLAGS=-Wall -Werror"]
+    settings = [
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        f"-DCMAKE_CXX_COMPILER={compiler}",
+        "-DCMAKE_CXX_FLAGS=-Wall -Werror",
+    ]
     settings += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={tools / 'ninja'}"]
     call(tools / "cmake", "-S", ROOT / "examples/cpp", "-B", job / "build", *settings)
     call(tools / "cmake", "--build", job / "build")
@@ -92,7 +98,9 @@ def test_the_pytorch_example_runs(tmp_path):
     assert list(tmp_path.glob("ridgeline/torch/*/model.engine"))
 
 
-@pytest.mark.parametrize("order", ["ridgeline, torch, onnx, onnxruntime", "onnxruntime, torch, onnx, ridgeline"])
+@pytest.mark.parametrize(
+    "order", ["ridgeline, torch, onnx, onnxruntime", "onnxruntime, torch, onnx, ridgeline"]
+)
 def test_it_shares_a_process_with_pytorch(order):
     code = f"""if True:
         import {order}

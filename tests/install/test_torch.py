@@ -1,10 +1,11 @@
 """PyTorch's tensors and modules, and the back end for torch.compile."""
 
 import pytest
-import ridgeline as rl
 import torch
-from ridgeline import ops
 from torch import nn
+
+import ridgeline as rl
+from ridgeline import ops
 
 QUICK = {"tolerance": 1e-3, "routes": "-fuse_bias=*", "search": "full", "quiet": True}
 

@@ -10,11 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
-import ridgeline as rl
 from onnx import helper
-from ridgeline import ops
 
+import ridgeline as rl
 from harness import reference_outputs, rel_l2, save_model
+from ridgeline import ops
 from small_models import conv_net
 
 ROUTES = {"routes": "-fuse_bias=*", "search": "full", "quiet": True}
@@ -182,7 +182,9 @@ def python(code, *arguments):
 
 
 def test_ctrl_c_stops_tuning_and_keeps_the_best_so_far(net, tmp_path):
-    code = "import sys, ridgeline; ridgeline.tune(*sys.argv[1:3], data=sys.argv[3], tolerance=0.1, budget=600)"
+    code = (
+        "import sys, ridgeline; ridgeline.tune(*sys.argv[1:3], data=sys.argv[3], tolerance=0.1, budget=600)"
+    )
     with python(code, net.model, tmp_path / "engine", net.data) as process:
         next(line for line in process.stderr if "trial 1:" in line)
         process.send_signal(signal.SIGINT)
@@ -207,7 +209,9 @@ def test_one_operator_is_ranked_found_and_run(device, tmp_path):
     rng = np.random.default_rng(0)
     x, w = rng.standard_normal((2, 16, 9, 9), np.float32), rng.standard_normal((8, 16, 3, 3), np.float32)
     node = helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)
-    [want] = reference_outputs(save_model(tmp_path / "conv.onnx", [node], {"x": x}, ["y"], {"w": w}), {"x": x})
+    [want] = reference_outputs(
+        save_model(tmp_path / "conv.onnx", [node], {"x": x}, ["y"], {"w": w}), {"x": x}
+    )
     problem = ops.Convolution(x.shape, w.shape, pads=1)
     ranked, found = rl.rank(problem, device=device), rl.find(problem, device=device)
     assert {a.id for a in found} <= {a.id for a in ranked}

@@ -1,8 +1,9 @@
 """Carries messages between a tuner and its workers on a Ray cluster.
 
-The tuner writes one line of JSON, a `Request`, and gets one back: an `error`, or how many workers there are and the
-path of a socket. Each connection to that socket sends a line with a worker's arguments, and is then that worker's
-standard input and output. The relay adds the messages `place`, `chatter` and `died`. It ends with its standard input.
+The tuner writes one line of JSON, a `Request`, and gets one back: an `error`, or how many workers there are
+and the path of a socket. Each connection to that socket sends a line with a worker's arguments, and is then
+that worker's standard input and output. The relay adds the messages `place`, `chatter` and `died`. It ends
+with its standard input.
 
 This is one file, run as `__main__`, so that Ray sends `Host` by value and a node needs only the executable.
 """

@@ -114,7 +114,8 @@ TimingFlags::TimingFlags(const Flags& flags)
       warm_up_ms(flags.number("--warmUp", 200)),
       seconds(flags.text("--duration") == "-1" ? -1 : flags.number("--duration", 3)),
       transfers(!flags.has("--noDataTransfers")) {
-  for (const std::string& item : split_list(flags.has("--percentile") ? flags.text("--percentile") : "90,95,99"))
+  for (const std::string& item :
+       split_list(flags.has("--percentile") ? flags.text("--percentile") : "90,95,99"))
     percentiles.push_back(parse_number(item, "--percentile", 0, 100));
 }
 
@@ -189,9 +190,9 @@ void Inference::time(const TimingFlags& timing) {
                                                 {"queries", count},
                                                 {"seconds", seconds},
                                                 {"throughput_qps", count / seconds}};
-  std::string text = fmt::format(
-      "=== Performance summary ===\n{} queries of {} in {:.4g} s on {}\nThroughput: {:g} qps", count,
-      shapes_text(shapes_), seconds, device_text(engine_.device()), count / seconds);
+  std::string text =
+      fmt::format("=== Performance summary ===\n{} queries of {} in {:.4g} s on {}\nThroughput: {:g} qps",
+                  count, shapes_text(shapes_), seconds, device_text(engine_.device()), count / seconds);
   const auto add = [&](std::string_view label, const std::string& key, const auto& part) {
     std::string_view joint = ":";
     text += fmt::format("\n{}", label);

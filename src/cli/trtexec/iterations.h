@@ -10,7 +10,8 @@ namespace ridgeline::cli::trtexec {
 /// The tolerance of an output that has no threshold. It still keeps out a route that gives NaN.
 constexpr double any_finite_loss = 1e300;
 
-/// `route` with its value on every axis of `space`, so that --setBuildRoute builds it whatever the other flags.
+/// `route` with its value on every axis of `space`, so that --setBuildRoute builds it whatever the other
+/// flags.
 std::string spelled_route(const Route& route, const Expression& space);
 
 /// A sweep as trtexec counts it: each route of the expression once, from 0. A study also has trials that only

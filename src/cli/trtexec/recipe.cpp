@@ -55,7 +55,8 @@ std::optional<Precision> first_allowed(std::initializer_list<Precision> choices,
     if (std::ranges::count(device.precisions, precision) > 0) {
       if (allowed && !first) first = precision;
     } else if (named) {
-      log::warning(fmt::format("{} has no {}, so that flag is ignored", device_text(device), name_of(precision)));
+      log::warning(
+          fmt::format("{} has no {}, so that flag is ignored", device_text(device), name_of(precision)));
     }
   }
   return first;
@@ -201,7 +202,8 @@ std::vector<std::string> Recipe::arguments(const Scratch& scratch, bool for_swee
   }
   if (const std::optional<int64_t> bytes = workspace_from(flags))
     arguments.push_back(fmt::format("--workspace={}", *bytes));
-  if (flags.has("--timingCacheFile")) arguments.push_back("--timing-cache=" + flags.text("--timingCacheFile"));
+  if (flags.has("--timingCacheFile"))
+    arguments.push_back("--timing-cache=" + flags.text("--timingCacheFile"));
   if (loaded || (calibrated && !flags.has("--saveEngine"))) {
     write_samples(scratch / "samples", for_sweep);
     if (planned == shapes) arguments.push_back("--data=" + scratch / "samples");

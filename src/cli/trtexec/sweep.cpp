@@ -24,7 +24,8 @@ Search search_from(const Flags& flags) {
   if (name.empty() || name == "fast") return Search::fast;
   if (name == "full") return Search::full;
   if (name == "mixed") return Search::mixed;
-  if (name == "mixed-fast") throw UserError("only TensorRT has the search 'mixed-fast'. The nearest is mixed");
+  if (name == "mixed-fast")
+    throw UserError("only TensorRT has the search 'mixed-fast'. The nearest is mixed");
   throw UserError("there is no --tuningSearch '{}'. Give fast, full or mixed", name);
 }
 
@@ -45,8 +46,9 @@ Sweep::Sweep(const Flags& flags, const Accuracy& accuracy, const Output& output,
       output_(output),
       report_(report),
       search_(search_from(flags)),
-      timeout_seconds_(flags.text("--tuningTimeOut") == "-1" ? endless_seconds
-                                                             : flags.number("--tuningTimeOut", endless_seconds)),
+      timeout_seconds_(flags.text("--tuningTimeOut") == "-1"
+                           ? endless_seconds
+                           : flags.number("--tuningTimeOut", endless_seconds)),
       expression_(expression_from(flags)),
       recipe_(flags, expression_) {
   if (flags.has("--saveAllEngines") && !flags.has("--saveEngine"))
@@ -98,13 +100,15 @@ std::string Sweep::tune(std::vector<std::string> arguments) {
     const std::chrono::duration<double> elapsed = Clock::now() - start;
     if (iterations.size() > 0 && elapsed.count() >= timeout_seconds_) std::raise(SIGTERM);
   };
-  run_command("tune", std::move(arguments), {[&](const json& summary) { study = summary.at("study"); }, on_trial});
+  run_command("tune", std::move(arguments),
+              {[&](const json& summary) { study = summary.at("study"); }, on_trial});
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_DFL);
   return study;
 }
 
 bool Sweep::run(const std::string& engine, bool resume, const Scratch& scratch) {
-  const std::string path = cache_ ? TuningCache::study_of(flags_.text("--tuningCacheFile")) : scratch / "study";
+  const std::string path =
+      cache_ ? TuningCache::study_of(flags_.text("--tuningCacheFile")) : scratch / "study";
   std::vector<std::string> arguments = tune_arguments(scratch);
   arguments.push_back("--study=" + path);
   if (resume) arguments.emplace_back("--resume");
@@ -124,7 +128,8 @@ bool Sweep::run(const std::string& engine, bool resume, const Scratch& scratch) 
   const auto write = [&](size_t number, const std::string& file) {
     Run crowned = run;
     crowned.winner = iterations.planned(standings, number)->id;
-    EngineWriter{file}.write(recipe_.onnx, recipe_.range, graph, winning_plan({crowned, trials}, study, path));
+    EngineWriter{file}.write(recipe_.onnx, recipe_.range, graph,
+                             winning_plan({crowned, trials}, study, path));
   };
   const std::optional<size_t> best = iterations.best(standings);
   if (best && !engine.empty()) write(*best, engine);
@@ -152,7 +157,8 @@ void Sweep::report(const Standings& standings, std::optional<size_t> best) const
   for (const json& record : report_["iterations"]) {
     const Trial& trial = *standings.find(record["trial"]);
     const bool has_loss = !record["accuracy_loss"].is_null();
-    rows.push_back({record["iter"].dump(), trial.measured() ? fmt::format("{:.4g} ms", standings.latency_ms(trial)) : "",
+    rows.push_back({record["iter"].dump(),
+                    trial.measured() ? fmt::format("{:.4g} ms", standings.latency_ms(trial)) : "",
                     has_loss ? fmt::format("{:.3g}", standings.worst_loss(trial)) : "",
                     status_words(standings.status(trial)), record["build_route"].get<std::string>()});
   }

@@ -69,7 +69,8 @@ const Family families[] = {
      "An engine holds all of its weights. For new ones, build again with the same --timingCacheFile"},
     {{"--safe", "--restricted", "--consistency"},
      false,
-     "Ridgeline has no certified runtime. 'ridgeline build --deterministic' gives the same bits on every run"},
+     "Ridgeline has no certified runtime. 'ridgeline build --deterministic' gives the same bits on every "
+     "run"},
     {{"--useRuntime", "--leanDLLPath", "--runtimePlatform", "--tempdir", "--tempfileControls"},
      false,
      "Ridgeline has one runtime, for Linux on x86-64. Its temporary files go to TMPDIR"},
@@ -136,7 +137,8 @@ void refuse_tensorrt_timing_cache(const std::string& path) {
   const std::string start = bytes_at(path, 0, ours.size());
   if (start.empty() || start == ours) return;
   throw UserError(
-      "'{}' is not a Ridgeline timing cache, and one of TensorRT's times kernels that only TensorRT has. Give "
+      "'{}' is not a Ridgeline timing cache, and one of TensorRT's times kernels that only TensorRT has. "
+      "Give "
       "--timingCacheFile a new file",
       path);
 }

@@ -48,7 +48,8 @@ class Job {
     if (output_.json) {
       Output::document(report_);
     } else {
-      Output::line(fmt::format("&&&& {} Ridgeline.trtexec [Ridgeline {}]", passed ? "PASSED" : "FAILED", version()));
+      Output::line(
+          fmt::format("&&&& {} Ridgeline.trtexec [Ridgeline {}]", passed ? "PASSED" : "FAILED", version()));
     }
     return passed ? Exit::done : Exit::no_route;
   }
@@ -68,9 +69,9 @@ class Job {
 
   bool load() {
     if (!saved_.empty()) throw UserError("--loadEngine builds nothing for --saveEngine to write. Give one");
-    const auto idle = flags_.among({"--onnx", "--minShapes", "--maxShapes", "--fp16", "--bf16", "--int8", "--fp8",
-                                    "--best", "--noTF32", "--memPoolSize", "--workspace", "--timingCacheFile",
-                                    "--builderOptimizationLevel", "--setBuildRoute"});
+    const auto idle = flags_.among({"--onnx", "--minShapes", "--maxShapes", "--fp16", "--bf16", "--int8",
+                                    "--fp8", "--best", "--noTF32", "--memPoolSize", "--workspace",
+                                    "--timingCacheFile", "--builderOptimizationLevel", "--setBuildRoute"});
     if (!idle.empty())
       log::warning(fmt::format("--loadEngine builds nothing, so it ignores {}", fmt::join(idle, ", ")));
     refuse_tensorrt_engine(flags_.text("--loadEngine"));
@@ -161,7 +162,8 @@ class Trtexec : public Command {
   void recall_sweep() {
     for (const auto& [name, value] : flags_.arguments()) {
       if (name == "--continue" || name == "--tuningCacheFile") continue;
-      throw UserError("--continue takes only --tuningCacheFile, which holds the other flags. Leave out {}", name);
+      throw UserError("--continue takes only --tuningCacheFile, which holds the other flags. Leave out {}",
+                      name);
     }
     if (!flags_.has("--tuningCacheFile")) throw UserError("--continue needs the sweep's --tuningCacheFile");
     const std::string path = std::filesystem::absolute(flags_.text("--tuningCacheFile"));

@@ -16,7 +16,9 @@ using json = nlohmann::ordered_json;
 
 constexpr std::string_view program = "ridgeline trtexec";
 
-std::string line_of(const json& record) { return record.dump(-1, ' ', false, json::error_handler_t::replace) + '\n'; }
+std::string line_of(const json& record) {
+  return record.dump(-1, ' ', false, json::error_handler_t::replace) + '\n';
+}
 
 std::string shell_word(std::string_view word) {
   if (word.find_first_of(" \t\n\"'\\|&;<>()[]{}*?$`#!~") == word.npos) return std::string(word);
@@ -38,18 +40,19 @@ TuningCache::TuningCache(const Flags& flags, const Accuracy& accuracy, Search se
   }
   Expression defaults;
   for (const Knob* knob : all_knobs()) defaults.push_back({knob, "", {std::string(knob->default_value)}});
-  header_ = line_of({{"tuner_version", version()},
-                     {"accuracy_algorithm", accuracy.metric == Metric::linf ? "lInf" : name_of(accuracy.metric)},
-                     {"accuracy_parameter",
-                      {{"atol", accuracy.closeness.atol},
-                       {"rtol", accuracy.closeness.rtol},
-                       {"epsilon", accuracy.threshold ? json(*accuracy.threshold) : json()}}},
-                     {"searching_algorithm", name_of(search)},
-                     {"command_line", command_line},
-                     {"default_build_route", expression_text(defaults)},
-                     {"tuning_expr", expression_text(expression)},
-                     {"directory", std::filesystem::current_path().string()},
-                     {"argv", argv}});
+  header_ =
+      line_of({{"tuner_version", version()},
+               {"accuracy_algorithm", accuracy.metric == Metric::linf ? "lInf" : name_of(accuracy.metric)},
+               {"accuracy_parameter",
+                {{"atol", accuracy.closeness.atol},
+                 {"rtol", accuracy.closeness.rtol},
+                 {"epsilon", accuracy.threshold ? json(*accuracy.threshold) : json()}}},
+               {"searching_algorithm", name_of(search)},
+               {"command_line", command_line},
+               {"default_build_route", expression_text(defaults)},
+               {"tuning_expr", expression_text(expression)},
+               {"directory", std::filesystem::current_path().string()},
+               {"argv", argv}});
 }
 
 void TuningCache::extend(const Iterations& iterations, const Standings& standings) {
@@ -80,7 +83,8 @@ StoredSweep read_sweep(const std::string& path) {
     }
     sweep.directory = header.at("directory");
     for (const std::string& argument : header.at("argv").get<std::vector<std::string>>()) {
-      const bool replaced = argument.starts_with("--tuneBuildRoute") || argument.starts_with("--tuningCacheFile");
+      const bool replaced =
+          argument.starts_with("--tuneBuildRoute") || argument.starts_with("--tuningCacheFile");
       if (argument != program && !replaced) sweep.arguments.push_back(argument);
     }
     sweep.arguments.push_back("--tuneBuildRoutes=" + header.at("tuning_expr").get<std::string>());
@@ -88,8 +92,9 @@ StoredSweep read_sweep(const std::string& path) {
     throw UserError("'{}' is not a tuning cache, or its first line is damaged. Start the sweep again", path);
   }
   if (!std::filesystem::exists(TuningCache::study_of(path))) {
-    throw UserError("the sweep of '{}' cannot continue without its study, '{}'. Put that back, or start again",
-                    path, TuningCache::study_of(path));
+    throw UserError(
+        "the sweep of '{}' cannot continue without its study, '{}'. Put that back, or start again", path,
+        TuningCache::study_of(path));
   }
   return sweep;
 }
