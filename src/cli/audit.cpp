@@ -198,8 +198,8 @@ class Auditor {
       }
     }
     if (!engine_.staged()) {
-      const Engine& last = engine_.last_contexts().front()->engine();
-      check_fit_to_judge(samples_, model_ ? model_->import(last.plan().shapes) : last.graph());
+      check_fit_to_judge(samples_, model_ ? model_->import(first_of_shapes_.begin()->first)
+                                          : engine_.last_contexts().front()->engine().graph());
     }
     for (const auto& [plan, checks] : checks_) {
       for (const Check& check : checks) audit_.losses.push_back(check.result);

@@ -197,10 +197,10 @@ class Tune : public Command {
     std::optional<CustomMetric> metric;
     if (flags_.metric_descriptor >= 0)
       metric.emplace(flags_.metric_descriptor, [&] { return progress.interrupted(); });
-    StudySlot slot(flags_.study_path(), flags_.resume);
+    std::optional<StudySlot> slot(std::in_place, flags_.study_path(), flags_.resume);
     WorkerRunner::Options options = worker_options(progress);
     options.custom_metric = metric ? &*metric : nullptr;
-    if (options.model.timing_cache.empty()) options.model.timing_cache = slot.scratch_timings();
+    if (options.model.timing_cache.empty()) options.model.timing_cache = slot->scratch_timings();
     std::optional<TuneWorkers> workers(std::in_place, flags_, std::move(options));
 
     Run run{.model_path = std::filesystem::absolute(flags_.model.model),
@@ -223,24 +223,25 @@ class Tune : public Command {
     run.device_kind = name_of(device.kind);
     run.conditions = conditions(subject, run.gate, device);
     run.space = expression_text(space);
-    if (flags_.resume) announce_resumption(slot, run);
+    if (flags_.resume) announce_resumption(*slot, run);
 
     TuneProgress::catch_interruptions();
     const double for_report = flags_.report.empty() ? 0 : std::min(10.0, 0.1 * run.budget_seconds);
     const std::deque<Trial> trials =
-        workers->tune(run, spare_seconds(subject.graph, run.budget_seconds) + for_report, slot, progress);
+        workers->tune(run, spare_seconds(subject.graph, run.budget_seconds) + for_report, *slot, progress);
     workers.reset();
     progress.clear();
     if (run.ending == Ending::unfinished) return std::nullopt;
 
     const Standings standings(run, trials);
-    TuneFiles files{run.winner == 0 && slot.replaces() ? slot.failed_path().string() : flags_.study_path()};
+    TuneFiles files{run.winner == 0 && slot->replaces() ? slot->failed_path().string() : flags_.study_path()};
     if (run.winner != 0) {
       files = {files.study, flags_.engine, flags_.save_plan};
       EngineWriter{files.engine, files.plan}.write(onnx, range, subject.graph,
-                                                   winning_plan(standings, *slot.study(), files.study));
+                                                   winning_plan(standings, *slot->study(), files.study));
     }
-    if (run.winner != 0 || !slot.replaces()) slot.commit();
+    if (run.winner != 0 || !slot->replaces()) slot->commit();
+    slot.reset();  // It moves a failed study to its place.
     run.seconds = progress.seconds();
     if (run.seconds > run.budget_seconds && trials.size() == 1) {
       log::warning("the default route alone took the whole --budget. Raise it to try others");

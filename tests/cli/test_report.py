@@ -55,7 +55,8 @@ def job(ridgeline, tmp_path):
     job = Job(ridgeline, folder)
     nodes = [
         helper.make_node("Gelu", ["x"], ["a"], name="first"),
-        helper.make_node("Gelu", ["x"], ["b"], name="second"),
+        helper.make_node("Neg", ["x"], ["minus"], name="minus"),
+        helper.make_node("Gelu", ["minus"], ["b"], name="second"),
         helper.make_node("MatMul", ["a", "small"], ["c"], name=SCRIPT),
         helper.make_node("MatMul", ["b", "w"], ["d"], name="large"),
         helper.make_node("Add", ["c", "d"], ["y"], name="sum"),
@@ -117,7 +118,7 @@ def test_the_slider_finds_the_same_winners_as_pick(job, open_page, metric):
     page.select_option("#metric", metric)
 
     winners, counts = zip(*sweep(page), strict=True)
-    assert list(counts) == sorted(counts) and (counts[0], counts[-1]) == (2, 8)
+    assert list(counts) == sorted(counts) and (counts[0], counts[-1]) == (3, 9)
     changes = [stop for stop in range(1, len(winners)) if winners[stop] != winners[stop - 1]]
     assert len(changes) >= 2 and len(list(groupby(winners))) == len(set(winners))
     for stop in changes:

@@ -163,7 +163,9 @@ TEST(QuantiseOnGpu, ALayerOfFloatsWritesTheLevelsThatItAloneFeeds) {
   const V wide = relu(conv(mobile.input({1, 16, 6, 6}), 16, {.groups = 16}));
   mobile.output(mean(conv(wide, 8, {.kernel = 1}), {2, 3}));
   EXPECT_EQ(gpu_flow(mobile, ""), "pointwise:f32>f16 conv:f16>u8 conv:u8>f16 reduce:f16>f32");
-  EXPECT_THAT(gpu_flow(mobile.output(mean(wide, {2, 3})), ""), HasSubstr("conv:f16>f16 pointwise:f16>u8"));
+  mobile.output(mean(wide, {2, 3}));
+  EXPECT_THAT(gpu_flow(mobile, ""), HasSubstr("depthwise_block:f16>f16 pointwise:f16>u8"));
+  EXPECT_THAT(gpu_flow(mobile, "-fuse_means=off"), HasSubstr("conv:f16>f16 pointwise:f16>u8"));
 }
 
 TEST(QuantiseOnGpu, PaddingMeetsOnlyLevelsWhoseZeroIsZero) {

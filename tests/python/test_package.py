@@ -17,7 +17,7 @@ from harness import reference_outputs, rel_l2, save_model
 from ridgeline import ops
 from small_models import conv_net
 
-ROUTES = {"routes": "-fuse_bias=*", "search": "full", "quiet": True}
+ROUTES = {"routes": "-fuse_conv_activation=*", "search": "full", "quiet": True}
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,7 @@ def test_tuning_gives_an_engine_and_its_study(net, device, image, tmp_path):
     assert study.frontier
     assert_right(study.pick(0.1)(image), net, image, 0.1)
     study.write_report(tmp_path / "report.html")
-    assert "fuse_bias" in (tmp_path / "report.html").read_text()
+    assert "fuse_conv_activation" in (tmp_path / "report.html").read_text()
 
 
 def test_what_the_command_refuses_is_raised(net, tmp_path):
