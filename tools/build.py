@@ -58,7 +58,8 @@ def configure(options: Options) -> Path:
         "RIDGELINE_SANITIZE": "ON" if options.sanitized else "OFF",
         "RIDGELINE_TESTS": "ON" if options.tests else "OFF",
     }
-    flags = [f"-D{name}={value}" for name, value in settings.items()]
+    # CMake would keep what it found for the Python of an earlier run.
+    flags = ["-U_Python*", "-UNB_*", *(f"-D{name}={value}" for name, value in settings.items())]
     flags += ["--fresh"] if stale else []
     log = output([cmake, "-S", ROOT, "-B", options.folder, "-G", "Ninja", *flags], env)
     (options.folder / CONFIGURE_LOG.name).write_text(log)

@@ -19,9 +19,10 @@ def net(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def database(ridgeline, device, tmp_path_factory):
+    budget = 15 if device == "cuda" else 3  # a GPU's kernels must be compiled first
     path = tmp_path_factory.mktemp("database") / "mine.jsonl"
     made = ridgeline(
-        "profile-device", "--device", device, "--budget", 4, "--fresh", "-o", path, "--json"
+        "profile-device", "--device", device, "--budget", budget, "--fresh", "-o", path, "--json"
     ).json
     assert made["new_problems"] == made["problems"] == sum(made["families"].values()) > 0
     return path

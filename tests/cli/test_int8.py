@@ -36,13 +36,16 @@ class Example:
         return self.compile(ridgeline, "build", "--precision", "int8", f"--route={route}", **options)
 
     def loss(self, ridgeline, **options):
+        return max(self.losses(ridgeline, **options))
+
+    def losses(self, ridgeline, **options):
         ridgeline(
             "run", self.engine, "--data", self.folder / "unseen", "--out", self.folder / "out", **options
         )
-        return max(
+        return [
             rel_l2(load_outputs(self.folder / "out", f"sample_{k}")[0], reference_outputs(self.model, x)[0])
             for k, x in enumerate(self.unseen)
-        )
+        ]
 
     def products(self, ridgeline):
         layers = ridgeline("inspect", self.engine, "--json").json["layers"]
@@ -263,8 +266,9 @@ def test_a_model_with_qdq_nodes_keeps_its_own_scales(ridgeline, device, activati
         net.model, quantised, Reader(), per_channel=per_channel, activation_type=kind
     )
     net.model = quantised
-    # Sums in another order tip a few values by one level. Other scales would move all of them.
-    one_level_in_ten = 0.004
+    outputs = [reference_outputs(quantised, x)[0] for x in net.unseen]
+    step = np.diff(np.unique(outputs)).min()
+    one_level_in_all = step / min(np.sqrt(np.mean(y**2)) for y in outputs)
     for route, precision in (("", "int8"), ("-precision=int8", "int8"), ("-fuse_qdq=off", "fp32")):
         has_vnni = net.compile(ridgeline, "build", f"--route={route}").json["device"].get("weight_bits") != 7
         if has_vnni:
@@ -274,4 +278,8 @@ def test_a_model_with_qdq_nodes_keeps_its_own_scales(ridgeline, device, activati
                 precision
             }
         if has_vnni or "int8" not in route:
-            assert net.loss(ridgeline) < one_level_in_ten
+            # A sum in another order may tip one value by a level, which spreads through its sample. Other
+            # scales would leave no sample exact.
+            losses = sorted(net.losses(ridgeline))
+            assert losses[1] < 1e-6, route
+            assert losses[-1] < one_level_in_all, route

@@ -3,6 +3,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <set>
 
 #include "backends/cuda/jit/generators.h"
@@ -25,6 +27,16 @@ std::vector<Problem> problems_in(std::vector<Precision> precisions) {
   return testing::kernel_case_problems({.kind = DeviceKind::cuda, .precisions = std::move(precisions)});
 }
 
+/// Whether Hopper's code has F2IP.U8.F32.RELU, which ptxas can emit and the GPU refuses.
+bool packs_bytes_with_relu(const std::string& cubin) {
+  std::array<uint64_t, 2> words{};
+  for (size_t at = 0; at + sizeof(words) <= cubin.size(); at += sizeof(words)) {
+    std::memcpy(words.data(), cubin.data() + at, sizeof(words));
+    if ((words[0] & 0xfff) == 0x243 && (words[1] & 0x1c00) == 0xc00) return true;
+  }
+  return false;
+}
+
 /// Compiles the first choice for each problem.
 void expect_to_compile(const std::vector<Problem>& problems, const Target& target) {
   parallel_for(problems.size(), available_threads(), [&](size_t i) {
@@ -33,7 +45,9 @@ void expect_to_compile(const std::vector<Problem>& problems, const Target& targe
       if (offer.candidates.empty()) continue;
       for (const Stage& stage : generator->generate(problems[i], offer.candidates[0].tactic, target).stages) {
         try {
-          EXPECT_TRUE(compile_cubin(stage.source, target.capability).starts_with("\177ELF"));
+          const std::string cubin = compile_cubin(stage.source, target.capability);
+          EXPECT_TRUE(cubin.starts_with("\177ELF"));
+          EXPECT_FALSE(target.capability == 90 && packs_bytes_with_relu(cubin)) << problems[i].key();
         } catch (const Error& error) {
           ADD_FAILURE() << problems[i].key() << "\n" << error.what();
         }

@@ -85,6 +85,8 @@ class Rows {
            {bytes({2, 13, 96}), weights({96, 80}), vector(80, {0.5, -1}), absent(), scales(80, 96, 0x1p-5)});
     t_.add("odd_sizes_to_bytes", matmul(relu, u8),
            {bytes({7, 37}), weights({37, 29}), bias(29), absent(), scales(29, 37)});
+    t_.add("clipped_at_zero_to_bytes", matmul({Kind::clip, 0, 255}, u8),
+           {bytes({70, 64}), weights({64, 32}), bias(32), absent(), scales(32, 64)});
     t_.add("one_row", matmul({}, f32),
            {bytes({1, 515}), weights({515, 100}), bias(100), absent(), scales(100, 515)});
     t_.add("residual_of_floats", matmul({}, f32),

@@ -30,12 +30,14 @@ bool is_product(const Op& op) {
 }
 
 /// The roundoff of what a kernel may narrow on its way: a product's factors under TF32; a library's sums
-/// before their epilogue, or attention's weights; and the sum that a norm stores before it normalises it.
+/// before their epilogue, or attention's weights; the sum that a norm stores before it normalises it; and the
+/// results that a block averages, which it may do before or after it stores them.
 double inner_roundoff(const Problem& problem) {
   // Tensor cores may truncate to TF32's 10 bits rather than round.
   if (is_product(problem.op) && problem.precision == Precision::tf32) return 0x1p-10;
   const bool sums = std::holds_alternative<Norm>(problem.op) && problem.input(Norm::residual) != nullptr;
-  return is_product(problem.op) || sums ? narrow_roundoff(problem.input(0)->type) : 0;
+  const bool averages = std::holds_alternative<DepthwiseBlock>(problem.op);
+  return is_product(problem.op) || sums || averages ? narrow_roundoff(problem.input(0)->type) : 0;
 }
 
 Tolerance tolerance_of(const KernelCase& row, DType type) {

@@ -73,6 +73,7 @@ void Source::define(std::string_view name, std::string_view text) {
 void Source::activation(const Activation& activation) {
   Pointwise program;
   const int64_t result = activation.append_to(program, program.input(0, working_type_));
+  constant("ONLY_RELU", activation.kind == Activation::Kind::relu ? 1 : 0);
   append(fmt::format("DEVICE W activate(W x) {{\n{}return t{};\n}}\n", program_text(program, {"x"}), result));
 }
 

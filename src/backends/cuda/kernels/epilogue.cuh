@@ -1,5 +1,6 @@
 // What follows the sums of a convolution or matmul, for V neighbouring channels of one pixel (see Quantised
-// in ir/op.h). Given: activate, y_t, and HAS_name for each of the operands below that the layer has.
+// in ir/op.h). Given: activate, ONLY_RELU, y_t, and HAS_name for each of the operands below that the layer
+// has.
 
 #if !HAS_scales
 constexpr const f32* scales = nullptr;
@@ -100,13 +101,17 @@ struct Epilogue {
   /// The results are also added to `totals`, if there are any.
   template <class Sum>
   DEVICE void finish(const Sum* sums, const Residual<V>& other, y_t* to, f32* totals = nullptr) const {
+    // CUDA 13.0 fuses max(x, 0) and the packing of unsigned levels into an instruction that the GPU refuses,
+    // so the two must not meet. Packing saturates, which is all that a ReLU would do.
+    constexpr bool PACKS_NEXT = same<y_t, u8> && !HAS_output_scales && !HAS_output_zero;
     f32 result[V];
     UNROLL for (int i = 0; i < V; ++i) {
       f32 value = f32(sums[i]);
       if (HAS_scales) value *= scales[i];
       if (HAS_bias) value += bias[i];
       if (HAS_residual) value += other.at(i);
-      value = activate(value);
+      if (!PACKS_NEXT || !ONLY_RELU) value = activate(value);
+      if (PACKS_NEXT && !ONLY_RELU) asm("add.rn.f32 %0, %0, 0f00000000;" : "+f"(value));
       if (HAS_output_scales) value *= output_scales[i];
       if (HAS_output_zero) value += output_zero[i];
       result[i] = value;
