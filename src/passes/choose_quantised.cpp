@@ -34,6 +34,12 @@ bool is_program(const Node& node, const Pointwise& program) {
   return pointwise != nullptr && *pointwise == program;
 }
 
+/// Whether its output has only values that its input's levels can stand for. Zero always has a level.
+bool keeps_levels(const Op& op) {
+  const auto* pad = std::get_if<Pad>(&op);
+  return is_view(op) || (pad != nullptr && pad->value == 0);
+}
+
 class Chooser {
  public:
   Chooser(const Graph& graph, const Target& target, const std::vector<InputScale>& scales, WideReport& report)
@@ -45,7 +51,7 @@ class Chooser {
     std::vector<Nominee> nominees;
     for (const Node& node : graph_.nodes) {
       if (const auto encoding = own_dequantise(graph_, node)) dequantised_[node.outputs[0]] = *encoding;
-      if (is_view(node.op) && dequantised_.contains(node.inputs[0])) {
+      if (keeps_levels(node.op) && dequantised_.contains(node.inputs[0])) {
         dequantised_[node.outputs[0]] = dequantised_[node.inputs[0]];
       }
       if (quantised_of(node.op) == nullptr || !computes_in_f32(graph_[node.outputs[0]].type)) continue;
@@ -137,7 +143,7 @@ class Chooser {
   const Target& target_;
   WideReport& report_;
   std::map<std::string_view, const InputScale*> scales_;
-  /// The floats that the model makes of 8-bit levels, and their views.
+  /// The floats that the model makes of 8-bit levels, and their views and paddings.
   std::map<ValueId, Encoding> dequantised_;
   std::vector<Hazard> hazards_;
 };

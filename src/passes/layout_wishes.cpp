@@ -87,7 +87,10 @@ ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const T
   // Integer dot products take several channels at a time, so those must be adjacent.
   const std::string_view choice =
       is_8_bit(conv.precision) ? "channels_last" : target.get(knobs::conv_layout, conv);
-  if (choice == "row_major") return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
+  // A GPU's kernels for the channels last need their weights packed beforehand.
+  const bool unpacked = target.is_gpu() && !graph[conv.inputs[Conv::w]].constant;
+  if (choice == "row_major" || unpacked)
+    return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
   const Arrangement channels_last{channels_last_order(x.size())};
   const int64_t block = target.device.channel_block;
   if (choice == "blocked" && block != 0 && y[1] % block == 0 && pixels_of(x) > 1 && pixels_of(y) > 1) {

@@ -168,6 +168,20 @@ TEST(QuantiseOnGpu, ALayerOfFloatsWritesTheLevelsThatItAloneFeeds) {
   EXPECT_THAT(gpu_flow(mobile, "-fuse_means=off"), HasSubstr("conv:f16>f16 pointwise:f16>u8"));
 }
 
+TEST(QuantiseOnGpu, AModelsOwnScaleOutlivesThePaddingOfItsChannels) {
+  const auto flow_with_zero = [](double zero) {
+    Net net;
+    const V levels = net.input({1, 3, 8, 8}, DType::i8);
+    const V x = net.op(Pointwise::dequantise(DType::i8, DType::f32),
+                       {levels, net.constant({}, {0.125}), net.constant({}, {zero})});
+    net.output(conv(x, 8));
+    return gpu_flow(net, "");
+  };
+  // Only a scale fitted afresh would let the second meet padding.
+  EXPECT_THAT(flow_with_zero(0), HasSubstr("conv:i8>"));
+  EXPECT_THAT(flow_with_zero(5), HasSubstr("conv:f16>"));
+}
+
 TEST(QuantiseOnGpu, PaddingMeetsOnlyLevelsWhoseZeroIsZero) {
   Net net;
   net.output(conv(net.input({1, 8, 6, 6}), 8));

@@ -188,6 +188,13 @@ TEST(Layouts, ProducersWriteWhatTheirReadersNeed) {
             "copy conv+bias conv+bias norm");
 }
 
+TEST(Layouts, AGpuConvolvesInRowMajorOrderIfTheWeightsAreAnInput) {
+  Net net;
+  net.output(
+      net.op(Conv{{1, 1}, {1, 1}, {0, 0}, {0, 0}}, {net.input({2, 8, 6, 6}), net.input({16, 8, 3, 3})}));
+  EXPECT_EQ(layers_of(lowered(net, "", gpu()).graph), "conv");
+}
+
 TEST(Layouts, ReadersShareACopy) {
   EXPECT_EQ(layers(image, [](V x) { return conv(x, 8) * conv(x, 8); }),
             "copy conv+bias conv+bias pointwise(mul)");
