@@ -32,7 +32,9 @@ def write_model(folder: Path) -> None:
             helper.make_node("MatMul", [f"c{k}", f"down{k}"], [f"d{k}"]),
             helper.make_node("Add", [f"x{k}", f"d{k}"], [f"x{k + 1}"]),
         ]
-    x, y = (helper.make_tensor_value_info(f"x{k}", onnx.TensorProto.FLOAT, [ROWS, WIDTH]) for k in (0, BLOCKS))
+    x, y = (
+        helper.make_tensor_value_info(f"x{k}", onnx.TensorProto.FLOAT, [ROWS, WIDTH]) for k in (0, BLOCKS)
+    )
     tensors = [numpy_helper.from_array(w.astype(np.float32), name) for name, w in weights.items()]
     graph = helper.make_graph(nodes, "blocks", [x], [y], tensors)
     model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
@@ -63,7 +65,9 @@ def main() -> None:
     for k, budget in enumerate(args.budgets):
         shutil.rmtree(args.work / "cache", ignore_errors=True)
         engine = args.work / f"{k}.engine"
-        summary = call(f"tune{k}", "tune", *flags, "-o", engine, "--tolerance", args.tolerance, "--budget", budget)
+        summary = call(
+            f"tune{k}", "tune", *flags, "-o", engine, "--tolerance", args.tolerance, "--budget", budget
+        )
         engines[engine] = f"{budget} s: {json.loads(summary)['winner']['route']}"
 
     def latency(engine: Path) -> float:

@@ -108,7 +108,7 @@ class Fuser {
                                                     int64_t count) const {
     const Value& from = graph_[quantiser.inputs[0]];
     const Value& constant = graph_[quantiser.inputs[index]];
-    const std::vector<double> values = constant.constant->load().reals();
+    std::vector<double> values = constant.constant->load().reals();
     if (values.size() == 1) return std::vector<double>(count, values[0]);
     const auto axis = std::ranges::find(constant.shape, count) - constant.shape.end();
     if (std::ssize(values) != count || axis == 0 || from.layout.strides.end()[axis] != 1) return std::nullopt;

@@ -282,7 +282,7 @@ class AutoSearch {
     auto next = changes.begin();
     const bool in_time = explorer_.attempt_each([&]() -> std::optional<Attempt> {
       if (!completions.empty()) {
-        const Attempt completion = completions.back();
+        Attempt completion = std::move(completions.back());
         completions.pop_back();
         return completion;
       }

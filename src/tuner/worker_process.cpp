@@ -55,10 +55,10 @@ WorkerProcess::WorkerProcess(const std::vector<std::string>& arguments,
 }
 
 WorkerProcess::~WorkerProcess() {
-  if (!on_chatter_) process_->close(reproc::stream::in);
+  if (!on_chatter_) std::ignore = process_->close(reproc::stream::in);
 }
 
-void WorkerProcess::terminate() { process_->terminate(); }
+void WorkerProcess::terminate() { std::ignore = process_->terminate(); }
 
 bool WorkerProcess::exchange(std::string& received) {
   const int interests = reproc::event::out | reproc::event::err | (unsent().empty() ? 0 : reproc::event::in);

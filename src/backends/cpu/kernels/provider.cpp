@@ -43,8 +43,8 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
       return Settings{{"queries", std::min(queries, round_up(problem.outputs[0].shape[2], lanes))},
                       {"keys", std::clamp<int64_t>(problem.input(Attention::k)->shape[2], 1, keys)}};
     };
-    std::vector others{blocks(64, 64), blocks(64, 256)};
-    if (depth == Depth::all) others.insert(others.end(), {blocks(32, 128), blocks(128, 128), blocks(16, 32)});
+    std::vector others{blocks(64, 64), blocks(64, 256), blocks(128, 128)};
+    if (depth == Depth::all) others.insert(others.end(), {blocks(32, 128), blocks(16, 32)});
     std::vector<Settings> choices = distinct(
         blocks(*knobs.number(knobs::cpu_attention_queries), *knobs.number(knobs::cpu_attention_keys)),
         others);

@@ -204,8 +204,8 @@ std::vector<Settings> settings(const Problem& problem, const LayerKnobs& knobs, 
     return result;
   };
   const int64_t rows = *knobs.number(knobs::cpu_matmul_rows);
-  std::vector others{with(rows, geometry.rows > 1), with(48)};
-  if (depth == Depth::all) others.insert(others.end(), {with(12), with(144), with(384)});
+  std::vector others{with(rows, geometry.rows > 1), with(384), with(48)};
+  if (depth == Depth::all) others.insert(others.end(), {with(12), with(144)});
   return distinct(with(rows), others);
 }
 
