@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -50,20 +51,21 @@ def command(
     descriptors: Sequence[int] = (),
     meanwhile: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
-    """Gives the command's JSON. Each option is a flag, but for `quiet`, which hides the progress."""
+    """Gives the command's JSON. Each option is a flag, but for `quiet`, which shows only warnings."""
     flags = dict(options or {})
-    errors = subprocess.DEVNULL if flags.pop("quiet", False) else None
+    quiet = flags.pop("quiet", False)
     words = [name, *([] if subject is None else [os.path.abspath(subject)]), "--json"]
     words += [word for item in flags.items() for word in flag_words(*item)]
     # In a group of its own, the command hears of Ctrl-C once, from here, and then saves what it has.
     with (
         tempfile.TemporaryFile() as printed,
+        tempfile.TemporaryFile("w+", errors="replace") as progress,
         subprocess.Popen(
             [EXECUTABLE, *words],
             env=environment(),
             stdin=subprocess.DEVNULL,
             stdout=printed,
-            stderr=errors,
+            stderr=progress if quiet else None,
             pass_fds=descriptors,
             process_group=0,
         ) as process,
@@ -82,6 +84,8 @@ def command(
             process.kill()
         printed.seek(0)
         text = printed.read()
+        progress.seek(0)
+        sys.stderr.writelines(line for line in progress if line.startswith("warning: "))
     if process.returncode not in range(4) or not text:
         raise Error(f"'ridgeline {name}' ended with status {process.returncode} and no result")
     document: dict[str, Any] = json.loads(text)

@@ -1,8 +1,10 @@
 """Building and tuning."""
 
+import contextlib
 import os
+import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +24,10 @@ class Job:
     def __init__(self, model: Any, data: Data, output: StrPath | None, options: dict[str, Any]) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="ridgeline-")
         here = Path(self.folder.name)
-        self.model = Path(model) if isinstance(model, str | os.PathLike) else here / "model.onnx"
         self.flags = {**options, "output": output or here / "model.engine"}
+        self.study = Path(options.get("study") or f"{os.fspath(self.flags['output'])}.study")
+        name = f"{self.study.name}.onnx"
+        self.model = Path(model) if isinstance(model, str | os.PathLike) else here / name
         if is_torch(model, "nn.Module"):
             from ridgeline._export import export_module
 
@@ -38,9 +42,26 @@ class Job:
         given = data is None or isinstance(data, str | os.PathLike)
         self.flags["data"] = data if given else write_samples(data, self.model, here / "samples")  # type: ignore[arg-type]
 
-    def engine(self) -> Engine:
+    @contextlib.contextmanager
+    def keeping_model(self) -> Iterator[None]:
+        """`pick` needs the model. So one without a file goes beside the study, if that is written."""
+        before = self.study.exists() and self.study.stat().st_mtime_ns
+        try:
+            yield
+        finally:
+            here, there = Path(self.folder.name), self.study.parent
+            if (
+                self.model.parent == here != there
+                and self.study.exists()
+                and self.study.stat().st_mtime_ns != before
+            ):
+                for part in here.iterdir():
+                    if part.name.startswith(self.model.name):
+                        Path(shutil.copyfile(part, there / f"{part.name}.partial")).replace(there / part.name)
+
+    def engine(self, threads: int | None = None) -> Engine:
         device = str(self.flags.get("device") or "").partition(",")[0]
-        engine = Engine(self.flags["output"], device, self.flags.get("threads"))
+        engine = Engine(self.flags["output"], device, threads or self.flags.get("threads"))
         engine._folder = self.folder
         return engine
 
@@ -71,24 +92,24 @@ def tune(
         as NumPy arrays, and returns their loss.
     cache: a module that is given no `output` is tuned once, and is found on disk after that.
     options: the flags of `ridgeline tune`, such as budget=30 or shapes={"x": (1, 3, 224, 224)}.
-        quiet=True hides the progress.
+        quiet=True shows only warnings.
 
     Ctrl-C stops it, after the study and the best engine so far have been written.
     """
+    if options.get("dry_run"):
+        raise InputError("`tune` gives an engine, so it has no dry run. The command has")
     job = Job(model, data, output, {**options, "tolerance": tolerance})
-    if callable(metric):
-        study = tune_with(metric, job.model, job.flags)["study"]
-    elif (
-        cache
-        and is_torch(model, "nn.Module")
-        and not (output or options.keys() & {"study", "report", "save_plan"})
-    ):
-        from ridgeline._cache import tune_once
+    kept = output or options.keys() & {"study", "report", "save_plan"}
+    with job.keeping_model():
+        if callable(metric):
+            path = tune_with(metric, job.model, job.flags)["study"]
+        elif cache and is_torch(model, "nn.Module") and not kept:
+            from ridgeline._cache import tune_once
 
-        study = tune_once(job.model, job.flags, metric)
-    else:
-        study = command("tune", job.model, {**job.flags, "metric": metric})["study"]
-    engine = job.engine()
-    engine.study = Study(study)
-    engine.study._folder = job.folder
+            path = tune_once(job.model, job.flags, metric)
+        else:
+            path = command("tune", job.model, {**job.flags, "metric": metric})["study"]
+    study = Study(path)
+    engine = job.engine(study._threads)
+    engine.study, study._folder = study, job.folder
     return engine

@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -65,6 +66,9 @@ class Engine:
             load_nvidia_libraries()
         self._adopt(_core.Engine(path, str(device or ""), threads or 0))
         self.path = Path(path).absolute()
+        # A later build may put another file at that path.
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
 
     @classmethod
     def _of(cls, engine: _core.Engine) -> Self:
@@ -108,7 +112,7 @@ class Engine:
     def _file(self) -> Path:
         if self.path is None:
             raise _core.InputError("the engine of one operator has no file")
-        return self.path
+        return Path(f"/proc/{os.getpid()}/fd/{self._descriptor}")
 
     def save(self, path: StrPath) -> None:
         partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")

@@ -1,5 +1,6 @@
 """Turns a PyTorch module and its samples into an ONNX model and that model's samples."""
 
+import contextlib
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
@@ -36,6 +37,14 @@ def positional_names(module: torch.nn.Module, count: int) -> list[str]:
     return [*names, *(f"input_{i}" for i in range(len(names), count))][:count]
 
 
+@contextlib.contextmanager
+def exporter_errors() -> Iterator[None]:
+    try:
+        yield
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(f"PyTorch cannot export the module to ONNX: {error.__cause__ or error}") from error
+
+
 def export_module(
     module: torch.nn.Module, data: Iterable[Any], path: Path
 ) -> tuple[str, Iterator[Mapping[str, Any]]]:
@@ -67,7 +76,7 @@ def export_module(
 
     example = inputs_of(first)
     outputs = [f"output_{i}" for i in range(len(outputs_of(first)))]
-    with torch.no_grad():
+    with torch.no_grad(), exporter_errors():
         torch.onnx.export(
             flat, example, path, input_names=names, output_names=outputs, dynamo=True, verbose=False
         )

@@ -3,6 +3,7 @@
 import json
 import math
 import socket
+import uuid
 from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
@@ -50,5 +51,6 @@ def tune_with(metric: Metric, model: StrPath, options: Mapping[str, object]) -> 
         serve(metric, ours)
 
     with ours, theirs:
-        flags = {**options, "metric": "custom", "metric_fd": theirs.fileno()}
+        # Nothing tells whether two callables agree, so only a named one takes over earlier losses.
+        flags = {"metric_id": uuid.uuid4().hex, **options, "metric": "custom", "metric_fd": theirs.fileno()}
         return command("tune", model, flags, [theirs.fileno()], meanwhile)

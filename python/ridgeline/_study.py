@@ -45,6 +45,8 @@ class Study:
         self.summary = command("inspect", path)
         if self.summary["kind"] != "study":
             raise InputError(f"'{path}' is not a study, but a file of the kind '{self.summary['kind']}'")
+        on_cpu = str(self.summary["device"]).startswith("cpu")
+        self._threads = int(self.summary["conditions"]["threads"]) if on_cpu else None
         self.trials = [trial_of(row) for row in self.summary["trials"]]
         self.winner = trial_of(self.summary["winner"]) if self.summary["winner"] else None
         by_id = {row["id"]: row for row in self.summary["trials"]}
@@ -54,9 +56,9 @@ class Study:
         """The winner for another tolerance, with no new trials. Each option is a flag of `ridgeline pick`."""
         folder = tempfile.TemporaryDirectory(prefix="ridgeline-")
         output = output or Path(folder.name, "model.engine")
-        opening = {key: options.pop(key, None) for key in ("device", "threads")}
+        device, threads = options.pop("device", None), options.pop("threads", self._threads)
         command("pick", self.path, {"tolerance": tolerance, "output": output, **options})
-        engine = Engine(output, **opening)
+        engine = Engine(output, device, threads)
         engine.study, engine._folder = self, folder
         return engine
 

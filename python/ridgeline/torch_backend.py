@@ -11,9 +11,10 @@ from typing import Any
 import torch
 
 from ridgeline._command import command
-from ridgeline._compile import tune
+from ridgeline._compile import build, tune
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
+from ridgeline._probe import Probe
 
 # Fewer samples than this cannot show that scales fitted to them hold on others.
 LEAST_SAMPLES_FOR_8_BITS = 4
@@ -58,23 +59,11 @@ class NoGradient(torch.autograd.Function):
         raise RuntimeError("Ridgeline's engines are for inference, and have no backward pass")
 
 
-def probe(graph: torch.fx.GraphModule, arguments: Sequence[Any]) -> tuple[Sequence[Any], str | None]:
-    """The graph's results on copies of the arguments, and why no engine can stand for it, if none can."""
-    with torch.inference_mode(False), torch.no_grad():
-        copies = [x.clone() if isinstance(x, torch.Tensor) else x for x in arguments]
-        pairs = [(x, copy) for x, copy in zip(arguments, copies, strict=True) if isinstance(x, torch.Tensor)]
-        gpus = list({x.device for x, _ in pairs if x.is_cuda})
-        with torch.random.fork_rng(gpus):
-            before = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
-            results = graph(*copies)
-            after = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
-    if not all(map(torch.equal, before, after)):
-        return results, "draws random numbers"
-    if any(copy._version > 0 or (x.dim() == 1 and not copy.equal(x)) for x, copy in pairs):
-        return results, "changes its inputs or buffers"
-    if any(node.target in ("item", "tolist") for node in graph.graph.nodes):
-        return results, "reads a tensor's values into Python"
-    return results, None
+def is_telling(inputs: Sequence[torch.Tensor]) -> bool:
+    """Whether a loss on these says anything about others. Zeros lose nothing in any precision."""
+    largest = max(x.numel() for x in inputs)
+    varies = largest > 0 and any(x.numel() == largest and x.ne(x.flatten()[0]).any() for x in inputs)
+    return varies and not any(x.isnan().any() for x in inputs)
 
 
 class Variant:
@@ -86,13 +75,18 @@ class Variant:
         self.weights = [arguments[i].detach() for i in owner.weights]
         self.samples: list[tuple[torch.Tensor, ...]] = []
         self.engine: Engine | None = None
-        results, obstacle = probe(owner.graph, arguments)
-        self.results = [torch.Tensor if isinstance(y, torch.Tensor) else y for y in results]
-        self.eager = bool(obstacle) or not owner.inputs or torch.Tensor not in self.results
-        if obstacle:
-            warnings.warn(f"Ridgeline leaves a graph to PyTorch, since it {obstacle}", stacklevel=2)
+        self.probe = Probe(owner.graph, arguments)
+        self.eager = not owner.inputs or not self.probe.places
+        if self.probe.obstacle:
+            self.give_up(self.probe.obstacle)
+        elif any(w.is_inference() for w in self.weights):
+            self.give_up("has weights that were made in inference mode, where no change to them would show")
 
-    def tune(self, arguments: Sequence[Any]) -> Engine:
+    def give_up(self, reason: str) -> None:
+        self.eager = True
+        warnings.warn(f"Ridgeline leaves a graph to PyTorch, since it {reason}", stacklevel=2)
+
+    def tune(self, arguments: Sequence[Any]) -> None:
         options = dict(self.owner.options)
         if len(self.samples) < LEAST_SAMPLES_FOR_8_BITS and not options.keys() & {"precision", "routes"}:
             kind = str(options.get("device") or self.samples[0][0].device).partition(":")[0]
@@ -100,14 +94,28 @@ class Variant:
             options["precision"] = (
                 [p for p in devices[0]["precisions"] if not p.endswith("8")] if devices else None
             )
-        return tune(Specialised(self.owner.graph, arguments, self.owner.inputs), data=self.samples, **options)
+        module, samples, self.samples = (
+            Specialised(self.owner.graph, arguments, self.owner.inputs),
+            self.samples,
+            [],
+        )
+        try:
+            self.engine = tune(module, data=samples, **options)
+        except InputError:
+            # The options are at fault only if the graph can be built without them.
+            try:
+                build(module, data=samples, quiet=True)
+            except InputError as error:
+                return self.give_up(f"cannot be built: {error}")
+            raise
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         inputs = [arguments[i] for i in self.owner.inputs]
-        if self.engine is None and not self.eager:
-            self.samples.append(tuple(x.detach().clone() for x in inputs))
-            if len(self.samples) >= self.owner.sample_count:
-                self.engine, self.samples = self.tune(arguments), []
+        if self.engine is None and not self.eager and is_telling(inputs):
+            with torch.inference_mode(False):
+                self.samples.append(tuple(x.detach().clone() for x in inputs))
+                if len(self.samples) >= self.owner.sample_count:
+                    self.tune(arguments)
         if (engine := self.engine) is None:
             return list(self.owner.graph(*arguments))
 
@@ -116,8 +124,7 @@ class Variant:
             return outputs if isinstance(outputs, tuple) else (outputs,)
 
         learning = torch.is_grad_enabled() and [x for x in arguments if getattr(x, "requires_grad", False)]
-        tensors = iter(NoGradient.apply(run, *learning) if learning else run())
-        return [next(tensors) if y is torch.Tensor else y for y in self.results]
+        return self.probe.results_from(NoGradient.apply(run, *learning) if learning else run(), arguments)
 
 
 class CompiledGraph:
@@ -133,7 +140,7 @@ class CompiledGraph:
     def __call__(self, *arguments: Any) -> Sequence[Any]:
         weights = [arguments[i] for i in self.weights]
         key = (
-            *(arguments[i].shape for i in self.inputs),
+            *((arguments[i].shape, arguments[i].stride()) for i in self.inputs),
             *(arguments[i] for i in self.numbers),
             *(w.data_ptr() for w in weights),
             *(0 if w.is_inference() else w._version for w in weights),

@@ -167,6 +167,11 @@ void check_outputs(const std::vector<std::string>& outputs, const std::vector<st
       throw UserError("'{}' is given for two files, and one would replace the other. Give each its own name",
                       path);
     }
+    const std::string extension = std::filesystem::path(path).extension();
+    const bool is_input =
+        extension == ".npy" || extension == ".npz" || extension == ".pb" || extension == ".onnx";
+    if (is_input && std::filesystem::exists(path))
+      throw UserError("'{}' is a model or a sample, and would be replaced. Give another name", path);
     others.push_back(path);
   }
 }

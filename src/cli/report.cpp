@@ -11,6 +11,7 @@
 #include "cli/study_model.h"
 #include "report/report.h"
 #include "runtime/devices.h"
+#include "runtime/engine_file.h"
 #include "tuner/study.h"
 
 namespace ridgeline::cli {
@@ -134,6 +135,8 @@ bool ReportWriter::write() const {
     throw UserError("the study '{}' holds no measured trial. Continue it with 'ridgeline tune --resume'",
                     study);
   check_outputs({file}, {study, model, run.model_path});
+  if (is_engine_file(file) || Study::is_study(file))
+    throw UserError("'{}' is an engine or a study, and the report would replace it. Give another name", file);
 
   ReportExtras extras{{as_argument(study)}, opened.trials().size() - trials.size()};
   std::shared_ptr<const OnnxModel> onnx;

@@ -113,7 +113,7 @@ Gate TuneFlags::gate(const OnnxModel& onnx) const {
   if (!max_memory.empty()) gate.max_memory_bytes = parse_max_memory(max_memory);
   const bool custom = std::ranges::count(gate.tolerances, Metric::custom, &Tolerance::metric) > 0;
   if (custom && metric_descriptor < 0) {
-    throw UserError("a custom metric is a function, so it is given to 'tune' from Python or C++");
+    throw UserError("a custom metric is a function, so it is given to 'tune' from Python");
   }
   if (!custom && metric_descriptor >= 0) throw UserError("--metric-fd needs --metric custom");
   return gate;

@@ -136,7 +136,7 @@ def test_another_metric_id_judges_the_routes_again(job):
 
 
 def test_misuse_is_refused(job, ridgeline):
-    assert "Python or C++" in job.tune("--metric", "custom", expect=2).stderr
+    assert "from Python" in job.tune("--metric", "custom", expect=2).stderr
     assert "not a stream socket" in job.tune("--metric", "custom", "--metric-fd", 0, expect=2).stderr
     assert "names none" in job.tune("--tolerance", "y:custom=1", expect=2).stderr
     job.tune(ONE)

@@ -73,9 +73,53 @@ def test_a_backward_pass_fails_aloud():
         output.sum().backward()
 
 
-@pytest.mark.parametrize("function", [lambda x: x + torch.rand_like(x), lambda x: x.add_(1) * 2])
+def test_a_warm_up_on_zeros_is_no_sample_and_inference_mode_is_served(cache):
+    model = nn.Linear(8, 8).eval()
+    compiled = torch.compile(model, backend="ridgeline", options=QUICK)
+    with torch.inference_mode():
+        for x in [torch.zeros(2, 8), torch.randn(2, 8).sqrt()]:
+            compiled(x)
+        assert not cache.exists()
+        x = torch.randn(2, 8)
+        assert_near(compiled(x), model(x))
+        assert len(list(cache.glob("*/model.engine"))) == 1
+        made_inside = torch.compile(nn.Linear(8, 4).eval(), backend="ridgeline", options=QUICK)
+        with pytest.warns(UserWarning, match="made in inference mode"):
+            made_inside(x)
+
+
+def test_results_have_the_strides_and_share_the_memory_that_pytorchs_do(cache):
+    def function(x):
+        y = x * 2
+        return y, y[1:, :2], x[1], (x + 1).t(), (x[0] - 1).expand(2, 4)
+
+    start = torch.randn(5, 4)
+    ours, theirs = start.clone()[2:], start.clone()[2:]
+    got, want = torch.compile(function, backend="ridgeline", options=QUICK)(ours), function(theirs)
+    assert list(cache.glob("*/model.engine"))
+    assert [y.stride() for y in got] == [y.stride() for y in want]
+    for results in (got, want):
+        results[1].zero_()
+        results[2].fill_(7)
+    assert_near((got, ours), (want, theirs))
+
+
+def test_a_wrong_option_is_raised():
+    with pytest.raises(rl.InputError, match="no-such"):
+        torch.compile(torch.sin, backend="ridgeline", options={**QUICK, "no_such": 1})(torch.randn(3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + torch.rand_like(x),
+        lambda x: x.add_(1) * 2,
+        lambda x: torch.linalg.inv(x.diag()),
+        lambda x: torch.fft.rfft(x),
+    ],
+)
 def test_what_an_engine_cannot_do_is_left_to_pytorch(function):
-    ours, theirs = torch.ones(3), torch.ones(3)
+    ours, theirs = torch.arange(1.0, 4), torch.arange(1.0, 4)
     with pytest.warns(UserWarning, match="leaves a graph to PyTorch"):
         got = torch.compile(function, backend="ridgeline", options=QUICK)(ours)
     torch.manual_seed(0)

@@ -175,6 +175,34 @@ def test_an_exception_in_the_metric_arrives_with_the_study_intact(net, tmp_path)
     assert [trial.route for trial in rl.Study(tmp_path / "engine.study").trials] == [""]
 
 
+def test_another_callable_judges_a_resumed_study_again(net, tmp_path):
+    options = {"data": net.data, "tolerance": 0.5, "device": "cpu", **ROUTES}
+    rl.tune(net.model, tmp_path / "engine", metric=lambda *_: 0.1, **options)
+    with pytest.raises(rl.NoEligibleRoute):
+        rl.tune(net.model, tmp_path / "engine", metric=lambda *_: 9, resume=True, **options)
+
+
+def test_a_model_without_a_file_is_kept_for_pick(net, image, tmp_path, capfd):
+    options = {"data": net.data, "tolerance": 0.5, "device": "cpu", "threads": 1, **ROUTES}
+    rl.tune(net.model.read_bytes(), tmp_path / "engine", **options)
+    assert_right(rl.Study(tmp_path / "engine.study").pick(1e-5)(image), net, image)
+    assert "unverified" not in capfd.readouterr().err
+
+
+def test_quiet_keeps_the_warnings(net, image, capfd):
+    rl.tune(net.model, data=[image * 0], tolerance=0.5, device="cpu", **ROUTES)
+    errors = capfd.readouterr().err
+    assert "constant" in errors
+    assert "trial 1" not in errors
+
+
+def test_an_engine_saves_itself_after_its_file_is_replaced(net, image, tmp_path):
+    first = rl.build(net.model, tmp_path / "engine", data=net.data, device="cpu")
+    rl.build(conv_net(tmp_path / "other", 1).model, tmp_path / "engine", data=net.data, device="cpu")
+    first.save(tmp_path / "kept")
+    assert_right(rl.Engine(tmp_path / "kept")(image), net, image)
+
+
 def python(code, *arguments):
     env = {**os.environ, "PYTHONPATH": str(os.path.dirname(rl.__path__[0]))}
     command = [sys.executable, "-c", code, *map(str, arguments)]
@@ -182,14 +210,32 @@ def python(code, *arguments):
 
 
 def test_ctrl_c_stops_tuning_and_keeps_the_best_so_far(net, tmp_path):
-    code = (
-        "import sys, ridgeline; ridgeline.tune(*sys.argv[1:3], data=sys.argv[3], tolerance=0.1, budget=600)"
-    )
+    code = """if True:
+        import signal, sys, ridgeline
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts out ignoring it
+        ridgeline.tune(*sys.argv[1:3], data=sys.argv[3], tolerance=0.1, budget=600)
+    """
     with python(code, net.model, tmp_path / "engine", net.data) as process:
         next(line for line in process.stderr if "trial 1:" in line)
         process.send_signal(signal.SIGINT)
         assert "KeyboardInterrupt" in process.communicate(timeout=120)[1]
     assert rl.Engine(tmp_path / "engine").inputs
+
+
+def test_a_forked_child_runs_its_parents_engine():
+    code = """if True:
+        import os, signal, numpy, ridgeline
+        x = numpy.ones((256, 256), numpy.float32)
+        engine = ridgeline.ops.compile(ridgeline.ops.MatMul(x.shape, x.shape), device="cpu", threads=2)
+        engine(x, x)
+        child = os.fork()
+        signal.alarm(60)
+        assert (engine(x, x) == 256).all()
+        assert child == 0 or os.wait()[1] == 0
+    """
+    with python(code) as process:
+        errors = process.communicate()[1]
+    assert process.returncode == 0, errors
 
 
 @pytest.mark.parametrize("order", ["ridgeline, onnx, onnxruntime", "onnxruntime, onnx, ridgeline"])

@@ -4,6 +4,7 @@
 #include "backends/cpu/onednn/provider.h"
 #include "backends/cpu/products/provider.h"
 #include "backends/cpu/simd/routines.h"
+#include "backends/cpu/threads.h"
 #include "backends/host/host_device.h"
 #include "base/parallel.h"
 
@@ -22,6 +23,7 @@ std::string processor_name() {
 }  // namespace
 
 extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
+  cpu::prepare_for_forks();
   const int threads = options.threads > 0 ? options.threads : available_threads();
   DeviceInfo info{.kind = DeviceKind::cpu,
                   .name = processor_name(),

@@ -1,5 +1,7 @@
 #include "backends/cpu/threads.h"
 
+#include <pthread.h>
+
 #include "knobs/cpu_knobs.h"
 #include "tactics/work.h"
 
@@ -21,6 +23,11 @@ double size_of_pass(const Problem& problem) {
 }
 
 }  // namespace
+
+void prepare_for_forks() {
+  [[maybe_unused]] static const int once =
+      ::pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+}
 
 std::vector<int64_t> threading_choices(const Problem& problem, const LayerKnobs& knobs, Depth depth,
                                        int threads) {

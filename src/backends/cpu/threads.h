@@ -16,6 +16,10 @@ namespace ridgeline::cpu {
 std::vector<int64_t> threading_choices(const Problem& problem, const LayerKnobs& knobs, Depth depth,
                                        int threads);
 
+/// A forked child would wait for ever for its parent's threads. After this call, a thread that forks first
+/// ends its team, and both processes start another when they need one.
+void prepare_for_forks();
+
 /// Splits [0, count) evenly, and calls `body(begin, end, thread)` for each part. `body` must not throw.
 template <class Body>
 void parallel_ranges(int threads, int64_t count, const Body& body) {
