@@ -56,9 +56,9 @@ class Study:
         """The winner for another tolerance, with no new trials. Each option is a flag of `ridgeline pick`."""
         folder = tempfile.TemporaryDirectory(prefix="ridgeline-")
         output = output or Path(folder.name, "model.engine")
-        device, threads = options.pop("device", None), options.pop("threads", self._threads)
+        options.setdefault("threads", self._threads)
         command("pick", self.path, {"tolerance": tolerance, "output": output, **options})
-        engine = Engine(output, device, threads)
+        engine = Engine(output, options.get("device"), options["threads"])
         engine.study, engine._folder = self, folder
         return engine
 

@@ -90,6 +90,8 @@ class Fuser {
     const bool alone = readers_[node.outputs[0]] == 1;
     if (const auto* norm = std::get_if<Norm>(&node.op)) {
       if (target_.on(knobs::quantise_in_norms, node)) return Shape(shape.begin() + norm->axis, shape.end());
+    } else if (!target_.is_gpu()) {
+      return std::nullopt;
     } else if (std::holds_alternative<Attention>(node.op)) {
       if (alone && target_.on(knobs::quantise_in_attention, node) &&
           same_places(shape, result.layout, {strides_in_order(shape, {0, 2, 1, 3})})) {
@@ -182,7 +184,8 @@ class Fuser {
 
 void fuse_quantisation(Graph& graph, const Target& target) {
   const auto has_8_bits = [](const Node& node) { return is_8_bit(node.precision); };
-  if (target.is_gpu() && std::ranges::any_of(graph.nodes, has_8_bits)) Fuser(graph, target).run();
+  if (target.device.kind != DeviceKind::reference && std::ranges::any_of(graph.nodes, has_8_bits))
+    Fuser(graph, target).run();
 }
 
 }  // namespace ridgeline::passes

@@ -133,6 +133,14 @@ Net transformer_block() {
   return net;
 }
 
+TEST(Quantise, ACpusNormsWriteTheLevels) {
+  const Net net = transformer_block();
+  EXPECT_EQ(
+      flow(net),
+      "norm:f32>u8 matmul:u8>f32 attention:f32>f32 pointwise:f32>u8 matmul:u8>f32 norm:f32>u8 matmul:u8>f32");
+  EXPECT_THAT(flow(net, "-quantise_in_norms=off"), HasSubstr("norm:f32>f32 pointwise:f32>u8"));
+}
+
 TEST(QuantiseOnGpu, NormsAndAttentionWriteTheLevels) {
   const Net net = transformer_block();
   EXPECT_EQ(gpu_flow(net, ""),

@@ -190,7 +190,7 @@ def test_a_model_without_a_file_is_kept_for_pick(net, image, tmp_path, capfd):
 
 
 def test_quiet_keeps_the_warnings(net, image, capfd):
-    rl.tune(net.model, data=[image * 0], tolerance=0.5, device="cpu", **ROUTES)
+    rl.tune(net.model, data=[np.zeros_like(image)], tolerance=0.5, device="cpu", **ROUTES)
     errors = capfd.readouterr().err
     assert "constant" in errors
     assert "trial 1" not in errors

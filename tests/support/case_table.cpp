@@ -100,7 +100,8 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
     }
     if (info.kind == DeviceKind::cuda && (precision == Precision::fp16 || is_8_bit(precision)))
       add_tile_cases(table);
-    if (info.kind == DeviceKind::cuda && precision == Precision::fp16) add_level_cases(table);
+    if (info.kind == DeviceKind::cuda ? precision == Precision::fp16 : info.kind == DeviceKind::cpu)
+      add_level_cases(table, info.kind == DeviceKind::cuda);
     if (precision != Precision::tf32 && !is_8_bit(precision)) {  // They change only products.
       add_pointwise_cases(table);
       add_line_cases(table);

@@ -92,7 +92,7 @@ void add_fp8_cases(CaseTable& table);
 /// Products of more tiles than a GPU has multiprocessors, and in every form of window.
 void add_tile_cases(CaseTable& table);
 /// Layers on floats that write levels, which only a GPU has.
-void add_level_cases(CaseTable& table);
+void add_level_cases(CaseTable& table, bool on_gpu);
 void add_pointwise_cases(CaseTable& table);
 /// Norm, Softmax, Reduce and CumSum.
 void add_line_cases(CaseTable& table);

@@ -97,8 +97,9 @@ void add_fp8_cases(CaseTable& t) {
       .exact = true;
 }
 
-void add_level_cases(CaseTable& t) {
+void add_level_cases(CaseTable& t, bool on_gpu) {
   for (const DType type : {u8, i8, f8}) {
+    if (type == f8 && !on_gpu) continue;
     const auto add = [&](const std::string& name, const Op& op, std::vector<Slot> inputs, const Shape& shape,
                          std::vector<Slot> outputs = {}) {
       inputs.resize(*output_scales_index(op), absent());
@@ -113,6 +114,7 @@ void add_level_cases(CaseTable& t) {
     add("odd_rows", Norm{.axis = 1, .output = type}, {in({37, 75}), vector(75), vector(75)}, {75});
     add("residual_and_floats", Norm{.axis = 2, .keep_sum = type == i8, .output = type, .keep_floats = true},
         {in({3, 21, 768}), vector(768), vector(768), in({3, 21, 768})}, {768});
+    if (!on_gpu) continue;
     const Slot heads = in({2, 3, 70, 40});
     add("heads", Attention{.scale = 0.2, .output = type}, {heads, heads, heads.of(normal(2, 1))}, {3, 1, 40},
         {out().nested({0, 2, 1, 3})});

@@ -53,7 +53,7 @@ class RowKernel : public HostKernel {
   void write(const Arguments& arguments, size_t output, int64_t row, const float* values) const {
     const DType type = problem_.outputs[output].type;
     if (type == DType::f32) return;
-    elements_.store(advanced(arguments.outputs[output], row * length_, sizeof(Half)), values, type,
+    elements_.store(advanced(arguments.outputs[output], row * length_, size_of(type)), values, type,
                     {1, length_});
   }
 
@@ -80,16 +80,22 @@ class NormKernel final : public RowKernel {
                   .count = length_,
                   .epsilon = static_cast<float>(op_.epsilon),
                   .centre = op_.kind == Norm::Kind::layer};
+      const float* scales = read(arguments, Norm::output_scales, 0, nullptr);
+      const float* zeros = read(arguments, Norm::output_zero, 0, nullptr);
+      const size_t floats = op_.keep_floats ? problem_.outputs.size() - 1 : 0;
       for (int64_t r = begin; r < end; ++r) {
         row.x = read(arguments, Norm::x, r, first);
         row.residual = read(arguments, Norm::residual, r, second);
-        row.out = place(arguments, 0, r, first);
+        row.out = place(arguments, floats, r, first);
         row.sum = op_.keep_sum ? place(arguments, 1, r, second) : row.out;
         if (op_.keep_sum && row.residual == nullptr) std::copy_n(row.x, length_, row.sum);
         const auto [mean, squares] = routines_.moments(row);
         routines_.normalise(row, mean, squares / length_);
-        write(arguments, 0, r, row.out);
+        if (scales == nullptr || op_.keep_floats) write(arguments, floats, r, row.out);
         if (op_.keep_sum) write(arguments, 1, r, row.sum);
+        if (scales == nullptr) continue;
+        routines_.levels(first, row.out, scales, zeros, length_, op_.output);
+        write(arguments, 0, r, first);
       }
     });
   }
@@ -198,7 +204,7 @@ KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule
   for (size_t i = 0; i < wanted.inputs.size(); ++i) {
     std::optional<Operand>& input = wanted.inputs[i];
     if (!input) continue;
-    if (i == Norm::scale || i == Norm::bias) {
+    if (i != Norm::x && i != Norm::residual) {
       want_row_major(*input, DType::f32);
     } else {
       want(*input, schedule.split ? DType::f32 : input->type, layout);

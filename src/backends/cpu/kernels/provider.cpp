@@ -19,7 +19,8 @@ constexpr int64_t long_row = 2048, few_rows = 4;
 
 /// The settings other than `threaded` that are worth offering, those that the knobs name first.
 std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth, int threads) {
-  if (const auto* norm = std::get_if<Norm>(&problem.op); norm != nullptr && threads > 1) {
+  if (const auto* norm = std::get_if<Norm>(&problem.op);
+      norm != nullptr && threads > 1 && !problem.writes_levels()) {
     const Shape& shape = problem.outputs[0].shape;
     const int64_t rows = element_count({shape.begin(), shape.begin() + norm->axis});
     const bool uneven = rows % threads != 0 && rows < few_rows * threads;
@@ -102,7 +103,9 @@ class HighwayProvider final : public Provider {
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
     const Schedule schedule = schedule_of(problem.op, tactic);
-    if (problem.writes_levels()) throw UserError("it does not round its results to 8 bits");
+    const bool rounds =
+        std::holds_alternative<Norm>(problem.op) && !schedule.split && problem.outputs[0].type != DType::f8;
+    if (problem.writes_levels() && !rounds) throw UserError("it does not round its results to 8 bits");
     const bool only_moves =
         std::holds_alternative<Concat>(problem.op) || std::holds_alternative<Pad>(problem.op);
     for (const std::optional<Operand>& input : problem.inputs) {

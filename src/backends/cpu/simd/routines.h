@@ -69,6 +69,9 @@ struct RowRoutines {
   /// A norm's two halves. The first adds the residual.
   Moments (*moments)(const NormRow& row);
   void (*normalise)(const NormRow& row, double mean, double variance);
+  /// The nearest levels of `type`, which is i8 or u8, to x * scales + zeros, as floats. `zeros` may be null.
+  void (*levels)(float* out, const float* x, const float* scales, const float* zeros, int64_t count,
+                 DType type);
   void (*softmax)(float* out, const float* x, int64_t count, bool log);
   double (*fold_row)(Fold fold, const float* x, int64_t count);
   /// Folds each column of `tile`, whose column stride is 1, into `totals`.

@@ -86,6 +86,14 @@ void normalise(const NormRow& given, double centre, double variance) {
   });
 }
 
+void levels(float* out, const float* x, const float* scales, const float* zeros, int64_t count, DType type) {
+  const V low = all(type == DType::u8 ? 0 : -128), high = low + all(255);
+  for_parts(0, count, [&](auto part) {
+    const V level = hn::MulAdd(part.read(x), part.read(scales), zeros != nullptr ? part.read(zeros) : all(0));
+    part.write(out, hn::IfThenZeroElse(hn::IsNaN(level), hn::Round(hn::Min(hn::Max(level, low), high))));
+  });
+}
+
 void softmax(float* out, const float* x, int64_t count, bool log) {
   // A NaN that the maximum drops still reaches the total.
   V largest = all(-infinity);
@@ -186,7 +194,8 @@ void dots(float* out, const float* x, const float* rows, const Tile& tile, float
 }
 
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{moments, normalise, softmax, fold_row, fold_columns, blend, dots};
+  static constexpr RowRoutines table{moments,  normalise,    levels, softmax,
+                                     fold_row, fold_columns, blend,  dots};
   return &table;
 }
 
