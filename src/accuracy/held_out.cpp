@@ -9,6 +9,12 @@ void Spread::add(double value) {
   const double before = value - mean_;
   mean_ += before / static_cast<double>(++count_);
   squares_ += before * (value - mean_);
+  next_ = std::max(next_, std::min(highest_, value));
+  highest_ = std::max(highest_, value);
+}
+
+double Spread::reach() const {
+  return std::max(std::sqrt(variance()), count_ >= enough_samples ? highest_ - next_ : 0);
 }
 
 void SampleLosses::add(const Tensor& output, const Tensor& reference) {
@@ -23,8 +29,8 @@ double SampleLosses::loss_with_margin(Metric metric, double margin) const {
   const double worst = std::max(loss(metric), held_out_loss(metric));
   if (count_ < 2 || margin == 0 || std::isinf(worst)) return worst;
   const auto count = static_cast<double>(count_);
-  const double variance = spreads_[static_cast<size_t>(metric)].variance();
-  return worst + margin * std::sqrt(metric == Metric::top1 ? variance / count : variance);
+  const Spread& spread = spreads_[static_cast<size_t>(metric)];
+  return worst + margin * (metric == Metric::top1 ? std::sqrt(spread.variance() / count) : spread.reach());
 }
 
 void CustomLosses::add(double loss) {
@@ -34,7 +40,7 @@ void CustomLosses::add(double loss) {
 }
 
 double CustomLosses::loss_with_margin(double margin) const {
-  return margin == 0 || std::isinf(worst_) ? worst_ : worst_ + margin * std::sqrt(spread_.variance());
+  return margin == 0 || std::isinf(worst_) ? worst_ : worst_ + margin * spread_.reach();
 }
 
 }  // namespace ridgeline

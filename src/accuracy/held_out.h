@@ -10,7 +10,7 @@
 
 namespace ridgeline {
 
-/// In standard deviations of the samples' losses.
+/// In units of the reach of the samples' losses.
 constexpr double default_margin = 3;
 /// With fewer samples than this, those held out tell little of new data.
 constexpr size_t enough_samples = 16;
@@ -25,10 +25,15 @@ class Spread {
   void add(double value);
   /// 0 for fewer than two values.
   double variance() const { return count_ < 2 ? 0 : squares_ / static_cast<double>(count_ - 1); }
+  /// How far a new value may well lie past the highest: the standard deviation, or else the highest's lead
+  /// over the next, if that is more. Among many values an outlier hardly moves the deviation, though it shows
+  /// a long tail.
+  double reach() const;
 
  private:
   double mean_ = 0;
   double squares_ = 0;
+  double highest_ = -std::numeric_limits<double>::infinity(), next_ = highest_;
   size_t count_ = 0;
 };
 
@@ -43,7 +48,7 @@ class SampleLosses {
   /// As a LossMeter gives it, on all the samples or on those held out.
   double loss(Metric metric) const { return all_.loss(metric); }
   double held_out_loss(Metric metric) const { return held_out_.loss(metric); }
-  /// The higher of the two, plus `margin` standard deviations of the samples' losses. `top1` is a share over
+  /// The higher of the two, plus `margin` times the reach of the samples' losses. `top1` is a share over
   /// all samples, so there it is that many standard errors.
   double loss_with_margin(Metric metric, double margin) const;
 
@@ -62,7 +67,7 @@ class CustomLosses {
 
   /// Nothing if no sample was held out.
   std::optional<double> held_out_loss() const { return held_out_; }
-  /// The worst sample's, plus `margin` standard deviations. There must have been a sample.
+  /// The worst sample's, plus `margin` times their reach. There must have been a sample.
   double loss_with_margin(double margin) const;
 
  private:

@@ -35,5 +35,13 @@ TEST(SampleLosses, OneSampleHasNoSpreadAndANanNoBound) {
   EXPECT_EQ(with_errors({0.1, NAN, 0.1}).loss_with_margin(Metric::linf, 2), INFINITY);
 }
 
+TEST(Spread, AnOutlierAmongManyReachesAsFarAsItsLead) {
+  Spread spread;
+  for (int i = 0; i < 64; ++i) spread.add(i == 20 ? 3 : 1);
+  EXPECT_DOUBLE_EQ(spread.reach(), 2);
+  spread.add(3);
+  EXPECT_DOUBLE_EQ(spread.reach(), std::sqrt(spread.variance()));
+}
+
 }  // namespace
 }  // namespace ridgeline
