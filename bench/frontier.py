@@ -27,7 +27,6 @@ from processes import run
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 SAMPLES = 64
-ROUNDS = 7
 TURN_S = 0.4
 OPSET = 20
 
@@ -135,7 +134,7 @@ class Frontier:
         entries = [self.ours(tolerance) for tolerance in (None, *self.args.tolerances)]
         if self.args.device == "cpu":
             entries += [reference, self.static_int8("MinMax"), self.static_int8("Percentile")]
-        for _ in range(ROUNDS):
+        for _ in range(self.args.rounds):
             for entry in entries:
                 entry.times.append(entry.turn())
 
@@ -159,6 +158,7 @@ def main() -> int:
     add("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
     add("--tolerances", nargs="+", type=float, default=[0.001, 0.01, 0.05, 0.1])
     add("--budget", type=float, default=60.0, metavar="SECONDS", help="for each tune (default: 60)")
+    add("--rounds", type=int, default=7, metavar="N", help="of timing all in turn (default: 7)")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
     add("--work", type=Path, default=BUILD / "frontier", metavar="DIR", help="for models, engines and logs")
