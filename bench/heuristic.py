@@ -23,10 +23,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from exports import NAMES, exporting
-from measure import library_path
+from measure import Row, library_path
 from processes import StepError, run
-
-Row = dict[str, Any]
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 ROUNDS = 3

@@ -34,13 +34,13 @@ double SampleLosses::loss_with_margin(Metric metric, double margin) const {
 }
 
 void CustomLosses::add(double loss) {
-  worst_ = std::max(worst_, loss);
-  if (is_held_out(count_++)) held_out_ = std::max(held_out_.value_or(loss), loss);
+  if (is_held_out(spread_.count())) held_out_ = std::max(held_out_.value_or(loss), loss);
   spread_.add(loss);
 }
 
 double CustomLosses::loss_with_margin(double margin) const {
-  return margin == 0 || std::isinf(worst_) ? worst_ : worst_ + margin * spread_.reach();
+  const double worst = spread_.highest();
+  return margin == 0 || std::isinf(worst) ? worst : worst + margin * spread_.reach();
 }
 
 }  // namespace ridgeline

@@ -23,6 +23,8 @@ constexpr size_t held_out_count(size_t samples) { return samples / 4; }
 class Spread {
  public:
   void add(double value);
+  size_t count() const { return count_; }
+  double highest() const { return highest_; }
   /// 0 for fewer than two values.
   double variance() const { return count_ < 2 ? 0 : squares_ / static_cast<double>(count_ - 1); }
   /// How far a new value may well lie past the highest: the standard deviation, or else the highest's lead
@@ -71,10 +73,8 @@ class CustomLosses {
   double loss_with_margin(double margin) const;
 
  private:
-  double worst_ = -std::numeric_limits<double>::infinity();
   std::optional<double> held_out_;
   Spread spread_;
-  size_t count_ = 0;
 };
 
 }  // namespace ridgeline

@@ -65,10 +65,4 @@ void print_profile(std::vector<ProfiledLayer> rows) {
   Output::table(table);
 }
 
-nlohmann::json profile_json(std::span<Context* const> contexts) {
-  return profile_json(profile_layers(contexts));
-}
-
-void print_profile(std::span<Context* const> contexts) { print_profile(profile_layers(contexts)); }
-
 }  // namespace ridgeline::cli

@@ -26,8 +26,5 @@ std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts);
 
 nlohmann::json profile_json(const std::vector<ProfiledLayer>& rows);
 void print_profile(std::vector<ProfiledLayer> rows);
-/// These time the layers first.
-nlohmann::json profile_json(std::span<Context* const> contexts);
-void print_profile(std::span<Context* const> contexts);
 
 }  // namespace ridgeline::cli

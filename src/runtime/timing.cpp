@@ -24,15 +24,16 @@ LaunchTimer::LaunchTimer(Device& device, const Launch& launch, double rough_ms)
       times_(repeats(burst_ms, rough_ms * copies_, most_times)),
       replay_(device.record(std::vector<Launch>(copies_, {launch.kernel, launch.arguments}))) {}
 
+double quantile(const std::vector<double>& sorted, double share) {
+  const double place = share * static_cast<double>(sorted.size() - 1);
+  const auto below = static_cast<size_t>(place);
+  return std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)], place - below);
+}
+
 Latency latency_of(std::vector<double> times) {
   std::ranges::sort(times);
-  const auto quantile = [&](double share) {
-    const double place = share * static_cast<double>(times.size() - 1);
-    const auto below = static_cast<size_t>(place);
-    return std::lerp(times[below], times[std::min(below + 1, times.size() - 1)], place - below);
-  };
   const double mean = std::accumulate(times.begin(), times.end(), 0.0) / static_cast<double>(times.size());
-  return {quantile(0.5), mean, quantile(0.9), quantile(0.99), times.front()};
+  return {quantile(times, 0.5), mean, quantile(times, 0.9), quantile(times, 0.99), times.front()};
 }
 
 }  // namespace ridgeline

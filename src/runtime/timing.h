@@ -34,4 +34,7 @@ struct Latency {
 /// There is at least one time.
 Latency latency_of(std::vector<double> times);
 
+/// The value that `share` of them lie below, by interpolation. There must be at least one.
+double quantile(const std::vector<double>& sorted, double share);
+
 }  // namespace ridgeline

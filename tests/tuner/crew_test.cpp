@@ -79,12 +79,7 @@ class CrewTest : public TunerTest {
       worker.idle = machine.idle;
       runners.push_back(&worker);
     }
-    run = settings;
-    run.search = search;
-    run.space = space;
-    StudySlot slot(path, false);
-    trials = ridgeline::tune(run, 0, runners, slot, machine);
-    slot.commit();
+    tune_on(runners, search, space);
     EXPECT_EQ(Study::open(path).trials(), trials);
     return parse_route(standings().find(run.winner)->route);
   }

@@ -122,13 +122,17 @@ class TunerTest : public testing::Test {
     machine.now = 0;
     machine.planned.clear();
     machine.checked.clear();
+    tune_on(machine, search, space, resume);
+    return run.winner == 0 ? "none" : standings().find(run.winner)->route;
+  }
+  /// On one runner, or on a list of them.
+  void tune_on(auto& runners, Search search, const std::string& space, bool resume = false) {
     run = settings;
     run.search = search;
     run.space = space;
     StudySlot slot(path, resume);
-    trials = ridgeline::tune(run, 0, machine, slot, machine);
+    trials = ridgeline::tune(run, 0, runners, slot, machine);
     slot.commit();
-    return run.winner == 0 ? "none" : standings().find(run.winner)->route;
   }
   Standings standings() const { return {run, trials}; }
 

@@ -10,8 +10,10 @@
 #include <numeric>
 
 #include "base/files.h"
+#include "base/stored_json.h"
 #include "cli/profile.h"
 #include "runtime/devices.h"
+#include "runtime/timing.h"
 
 namespace ridgeline::cli::trtexec {
 namespace {
@@ -78,17 +80,13 @@ std::vector<std::pair<std::string, double>> statistics(const std::deque<Query>& 
   std::vector<double> times;
   for (const Query& query : queries) times.push_back(part(query));
   std::ranges::sort(times);
-  const auto quantile = [&](double share) {
-    const double place = share * (times.size() - 1);
-    return std::lerp(times[std::floor(place)], times[std::ceil(place)], place - std::floor(place));
-  };
   std::vector<std::pair<std::string, double>> figures{
       {"min", times.front()},
       {"max", times.back()},
       {"mean", std::reduce(times.begin(), times.end()) / times.size()},
-      {"median", quantile(0.5)}};
+      {"median", quantile(times, 0.5)}};
   for (const double percent : percentiles)
-    figures.emplace_back(fmt::format("percentile({:g}%)", percent), quantile(percent / 100));
+    figures.emplace_back(fmt::format("percentile({:g}%)", percent), quantile(times, percent / 100));
   return figures;
 }
 
@@ -161,7 +159,7 @@ bool Inference::check(const Accuracy& accuracy) {
     const double loss = meter.loss();
     const bool within = loss <= *accuracy.threshold;
     passed = passed && within;
-    report_["accuracy_loss"][name] = std::isinf(loss) ? json("inf") : json(loss);
+    report_["accuracy_loss"][name] = stored::real(loss);
     if (output_.json) continue;
     Output::line(fmt::format("Accuracy loss for tensor {}: {:g} ({}), {} the threshold of {:g}", name, loss,
                              name_of(accuracy.metric), within ? "within" : "over", *accuracy.threshold));
@@ -210,9 +208,9 @@ void Inference::time(const TimingFlags& timing) {
 
   if (!flags_.has("--dumpProfile")) return;
   if (output_.json) {
-    report_["layers"] = profile_json(engine_.last_contexts());
+    report_["layers"] = profile_json(profile_layers(engine_.last_contexts()));
   } else {
-    print_profile(engine_.last_contexts());
+    print_profile(profile_layers(engine_.last_contexts()));
   }
 }
 

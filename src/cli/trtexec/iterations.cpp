@@ -3,6 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "base/stored_json.h"
 #include "knobs/route_text.h"
 #include "tuner/space.h"
 #include "tuner/verdict.h"
@@ -67,7 +68,7 @@ nlohmann::ordered_json Iterations::record(const Standings& standings, size_t num
   for (size_t i = 0; i < losses.size(); ++i) {
     const Tolerance& tolerance = standings.gate().tolerances[i];
     if (tolerance.limit != any_finite_loss)
-      record["accuracy_loss"][tolerance.name] = std::isinf(losses[i]) ? json("inf") : json(losses[i]);
+      record["accuracy_loss"][tolerance.name] = json(stored::real(losses[i]));
   }
   return record;
 }
