@@ -21,6 +21,7 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,7 +29,7 @@ from typing import IO, Any
 
 CHUNK_BYTES = 32 << 20
 MOST_WORKERS = 256
-CLEAR_UP_SECONDS = 2
+CLEAR_UP_SECONDS = 4
 # Ray counts a resource that only marks a node like any other, so a worker asks for next to none of it.
 MARK = 0.001
 
@@ -59,7 +60,10 @@ class Host:
     """The Ray actor that holds one worker process, and a folder with its files."""
 
     def __init__(self) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="ridgeline-worker-"))
+        # It is made with the first file, since an actor that is killed as it starts cannot clear up.
+        self.folder = Path(tempfile.gettempdir(), f"ridgeline-worker-{uuid.uuid4().hex}")
+        self.writing = threading.Lock()
+        self.stopped = False
         self.process: subprocess.Popen[bytes] | None = None
         # Bounded, so that a worker waits for a slow tuner as it would on a pipe.
         self.messages: queue.Queue[bytes | None] = queue.Queue(4)
@@ -74,9 +78,13 @@ class Host:
 
     def append(self, name: str, chunk: bytes) -> None:
         path = self.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            file.write(chunk)
+        with self.writing:
+            if self.stopped:
+                return
+            self.folder.mkdir(0o700, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("ab") as file:
+                file.write(chunk)
 
     def start(self, executable: str, arguments: list[str]) -> None:
         places = [executable, str(Path(sys.executable).with_name("ridgeline")), "ridgeline"]
@@ -127,7 +135,9 @@ class Host:
     def stop(self) -> None:
         if self.process is not None:
             self.process.kill()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        with self.writing:
+            self.stopped = True
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
 @dataclass(frozen=True)
