@@ -16,7 +16,7 @@ import onnx
 from processes import StepError, started, tail
 
 # The keys of workloads.WORKLOADS. Importing that module would cost the seconds that PyTorch takes to load.
-NAMES = [
+TEN = [
     "resnet18_b1",
     "resnet50_b32",
     "efficientnet_b0_b8",
@@ -28,6 +28,7 @@ NAMES = [
     "gpt2_b1",
     "whisper_base_enc_b1",
 ]
+NAMES = [*TEN, "swin_tiny_b8", "smollm_135m_b1"]
 TUNING_SAMPLES = 4
 
 

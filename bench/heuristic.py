@@ -2,7 +2,7 @@
 """Measures how close the heuristic comes to exhaustive timing, on architectures outside its fit.
 
 `profile-device` draws its problems from seeded distributions, so every real model is held out. For each
-distinct problem of the workloads and of a few recurrent networks, this times all tactics, and sets the
+distinct problem of the workloads and of other networks' layers, this times all tactics, and sets the
 heuristic's choice and the libraries' own against the fastest. Then it times whole engines in turn.
 """
 
@@ -19,46 +19,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
 
 from exports import NAMES, exporting
+from layers import LAYERS, write_layer
 from measure import Row, library_path
 from processes import StepError, run
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
-ROUNDS = 3
-# The cell, its gates, directions, steps, batch, inputs and hidden size.
-RECURRENT = {
-    "language_model": ("LSTM", 4, 1, 35, 20, 650, 650),
-    "text_recogniser": ("LSTM", 4, 2, 26, 16, 512, 256),
-    "tagger": ("LSTM", 4, 2, 60, 1, 100, 200),
-    "speech": ("GRU", 3, 2, 100, 4, 672, 512),
-    "keyword_spotter": ("GRU", 3, 1, 49, 1, 40, 128),
-    "forecaster": ("RNN", 1, 1, 168, 64, 8, 40),
-}
-
-
-def recurrent_model(name: str, work: Path) -> Path:
-    cell, gates, directions, steps, batch, size, hidden = RECURRENT[name]
-    rng = np.random.default_rng(0)
-    weights = [
-        numpy_helper.from_array(
-            rng.standard_normal((directions, gates * hidden, n), np.float32) / n**0.5, key
-        )
-        for key, n in [("w", size), ("r", hidden)]
-    ]
-    direction = "bidirectional" if directions == 2 else "forward"
-    extra: dict[str, Any] = {"linear_before_reset": 1} if cell == "GRU" else {}
-    node = helper.make_node(cell, ["x", "w", "r"], ["y"], hidden_size=hidden, direction=direction, **extra)
-    x = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [steps, batch, size])
-    y = helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, None)
-    graph = helper.make_graph([node], name, [x], [y], weights)
-    onnx.save(
-        helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]),
-        work / f"{name}.onnx",
-    )
-    return work / f"{name}.onnx"
+ROUND_S = 0.2
 
 
 def problem_row(layer: Row) -> Row | None:
@@ -122,7 +90,8 @@ class Bench:
             self.call("build", model, "-o", engine, *self.flags)
         self.call("build", model, "-o", timed, *self.flags, *self.timings, "--select", "exhaustive")
         rounds = [
-            [self.call("bench", e)["latency_ms"]["median"] for e in (first, timed)] for _ in range(ROUNDS)
+            [self.call("bench", e, "--seconds", ROUND_S)["latency_ms"]["median"] for e in (first, timed)]
+            for _ in range(self.args.rounds)
         ]
         ours, best = np.median(rounds, axis=0)
         same = "Yes" if filecmp.cmp(first, second, shallow=False) else "No"
@@ -133,21 +102,20 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join([*RECURRENT, *NAMES])}")
+    add("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join([*LAYERS, *NAMES])}")
     add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--precision", default="fp32")
     add("--database", type=Path, metavar="FILE", help="default: the shipped one")
     add("--engines", nargs="*", metavar="MODEL", help="time whole engines of these only")
+    add("--rounds", type=int, default=21, metavar="N", help="in which two engines take turns (default: 21)")
     add("--stop-after", type=float, default=math.inf, metavar="SECONDS", help="start no model later")
     add("--work", type=Path, default=BUILD / "bench", metavar="DIR", help="for models, timings and logs")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    names, end = args.names or [*RECURRENT, *NAMES], time.monotonic() + args.stop_after
-    with exporting([name for name in names if name not in RECURRENT], args.work) as exports:
-        models = {
-            n: recurrent_model(n, args.work) if n in RECURRENT else exports[n].result().model for n in names
-        }
+    names, end = args.names or [*LAYERS, *NAMES], time.monotonic() + args.stop_after
+    with exporting([name for name in names if name not in LAYERS], args.work) as exports:
+        models = {n: write_layer(n, args.work) if n in LAYERS else exports[n].result().model for n in names}
 
     bench, engines = Bench(args), []
     problems: dict[str, Row] = {}

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""model_zoo.py NAME EXPORTER FOLDER exports a pretrained model, and samples with ONNX Runtime's outputs."""
+"""model_zoo.py NAME EXPORTER WEIGHTS FOLDER exports a model, and samples with ONNX Runtime's outputs."""
 
 import sys
 from collections.abc import Callable
@@ -16,6 +16,8 @@ SAMPLES = 17
 TOKENS = 32
 PAST = 24
 
+Loader = Callable[[str, str], Any]
+
 
 @dataclass
 class Subject:
@@ -26,10 +28,25 @@ class Subject:
     samples: list[Sample]
 
 
-def load(kind: str, repository: str) -> Any:
+def pretrained(kind: str, repository: str) -> Any:
     import transformers
 
     return getattr(transformers, kind).from_pretrained(repository, dtype="float32").eval()
+
+
+def seeded(kind: str, repository: str) -> Any:
+    """The same architecture, for which only the repository's small files are needed."""
+    import torch
+    import transformers
+
+    from workloads import condition, images
+
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.from_pretrained(repository)
+    config.use_pretrained_backbone = False
+    net = getattr(transformers, kind).from_config(config, dtype=torch.float32).eval()
+    condition(net, images(1))
+    return net
 
 
 def tokens(repository: str, length: int, padded: bool = True) -> list[Sample]:
@@ -60,17 +77,17 @@ def sounds() -> list[np.ndarray]:
     return waves
 
 
-def vision(kind: str, repository: str, *outputs: str) -> Subject:
+def vision(kind: str, repository: str, outputs: list[str], load: Loader) -> Subject:
     net = load(kind, repository)
     return Subject(net, lambda image: tuple(net(image)[name] for name in outputs), crops(SAMPLES))
 
 
-def text(kind: str, repository: str) -> Subject:
+def text(kind: str, repository: str, load: Loader) -> Subject:
     net = load(kind, repository)
     return Subject(net, lambda ids, mask: net(ids, attention_mask=mask)[0], tokens(repository, TOKENS))
 
 
-def distilgpt2() -> Subject:
+def distilgpt2(load: Loader) -> Subject:
     """One step of decoding, which reads and extends the cache."""
     import torch
     from transformers import DynamicCache
@@ -96,7 +113,7 @@ def distilgpt2() -> Subject:
     return Subject(net, step, samples)
 
 
-def t5() -> Subject:
+def t5(load: Loader) -> Subject:
     repository = "google-t5/t5-small"
     net = load("AutoModelForSeq2SeqLM", repository)
     samples = [
@@ -106,12 +123,12 @@ def t5() -> Subject:
     return Subject(net, lambda ids, mask, decoded: net(ids, mask, decoded, use_cache=False).logits, samples)
 
 
-def whisper(decoder: bool) -> Subject:
+def whisper(load: Loader, decoder: bool) -> Subject:
     import torch
     from transformers import AutoFeatureExtractor
 
     repository = "openai/whisper-tiny"
-    net = load("WhisperForConditionalGeneration", repository)
+    net = load("AutoModelForSpeechSeq2Seq", repository)
     extractor = AutoFeatureExtractor.from_pretrained(repository)
     features = [extractor(wave, sampling_rate=16000, return_tensors="np").input_features for wave in sounds()]
     if not decoder:
@@ -129,18 +146,20 @@ def whisper(decoder: bool) -> Subject:
     return Subject(net, decode, samples)
 
 
-def wav2vec2() -> Subject:
+def wav2vec2(load: Loader) -> Subject:
     net = load("AutoModelForCTC", "facebook/wav2vec2-base-960h")
     return Subject(
         net, lambda wave: net(wave).logits, [{"wave": (wave / wave.std())[None]} for wave in sounds()]
     )
 
 
-ZOO: dict[str, Callable[[], Subject]] = {
-    "resnet50": partial(vision, "AutoModelForImageClassification", "microsoft/resnet-50", "logits"),
-    "vit": partial(vision, "AutoModelForImageClassification", "google/vit-base-patch16-224", "logits"),
-    "dinov2": partial(vision, "AutoModel", "facebook/dinov2-small", "last_hidden_state"),
-    "detr": partial(vision, "AutoModelForObjectDetection", "facebook/detr-resnet-50", "logits", "pred_boxes"),
+ZOO: dict[str, Callable[[Loader], Subject]] = {
+    "resnet50": partial(vision, "AutoModelForImageClassification", "microsoft/resnet-50", ["logits"]),
+    "vit": partial(vision, "AutoModelForImageClassification", "google/vit-base-patch16-224", ["logits"]),
+    "dinov2": partial(vision, "AutoModel", "facebook/dinov2-small", ["last_hidden_state"]),
+    "detr": partial(
+        vision, "AutoModelForObjectDetection", "facebook/detr-resnet-50", ["logits", "pred_boxes"]
+    ),
     "distilbert": partial(text, "AutoModel", "distilbert/distilbert-base-uncased"),
     "cross_encoder": partial(
         text, "AutoModelForSequenceClassification", "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -152,15 +171,16 @@ ZOO: dict[str, Callable[[], Subject]] = {
     "wav2vec2": wav2vec2,
 }
 EXPORTERS = ["torchscript", "dynamo"]
+WEIGHTS: dict[str, Loader] = {"pretrained": pretrained, "seeded": seeded}
 
 
-def export(name: str, exporter: str, folder: Path) -> None:
+def export(name: str, exporter: str, weights: str, folder: Path) -> None:
     """Writes FOLDER/model.onnx, FOLDER/held_out and, last, FOLDER/tuning."""
     import onnxruntime
     import torch
 
     torch.set_grad_enabled(False)
-    subject = ZOO[name]()
+    subject = ZOO[name](WEIGHTS[weights])
 
     class Wrapper(torch.nn.Module):  # type: ignore[misc]
         def __init__(self) -> None:
@@ -194,4 +214,4 @@ def export(name: str, exporter: str, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    export(sys.argv[1], sys.argv[2], Path(sys.argv[3]))
+    export(sys.argv[1], sys.argv[2], sys.argv[3], Path(sys.argv[4]))

@@ -8,11 +8,12 @@ passed its tolerance on a sample that the tuner never saw.
 import argparse
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from measure import library_path
-from model_zoo import EXPORTERS, ZOO
+from model_zoo import EXPORTERS, WEIGHTS, ZOO
 from processes import StepError, run
 
 HERE = Path(__file__).resolve().parent
@@ -23,11 +24,11 @@ EXPORT_LIMIT_S = 900
 
 def row(name: str, exporter: str, args: argparse.Namespace) -> tuple[list[str], bool]:
     """The table's cells, and whether both tolerances held."""
-    folder = args.work / name / exporter
+    folder = args.work / args.weights / name / exporter
     folder.mkdir(parents=True, exist_ok=True)
     if not (folder / "tuning").exists():
         run(
-            [sys.executable, HERE / "model_zoo.py", name, exporter, folder],
+            [sys.executable, HERE / "model_zoo.py", name, exporter, args.weights, folder],
             folder / "export.log",
             {},
             EXPORT_LIMIT_S,
@@ -57,6 +58,8 @@ def main() -> int:
     add = parser.add_argument
     add("--models", nargs="+", choices=list(ZOO), default=list(ZOO))
     add("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS)
+    add("--weights", choices=list(WEIGHTS), default="pretrained", help="seeded ones need no download")
+    add("--jobs", type=int, default=1, metavar="N", help="models at once, which spoils their timings")
     add("--tolerance", type=float, default=0.01, help="default: %(default)s")
     add("--budget", type=float, default=20.0, metavar="SECONDS", help="for each tune (default: 20)")
     add("--device", choices=["cpu", "cuda"], default="cpu")
@@ -68,16 +71,18 @@ def main() -> int:
         + "|---" * 7
         + "|"
     )
-    all_held = True
-    for name in args.models:
-        for exporter in args.exporters:
-            try:
-                cells, held = row(name, exporter, args)
-            except StepError as error:
-                cells, held = [str(error)], False
-            print(f"| {name} | {exporter} | {' | '.join(cells)} |", flush=True)
-            all_held = all_held and held
-    return 0 if all_held else 1
+
+    def holds(name: str, exporter: str) -> bool:
+        try:
+            cells, held = row(name, exporter, args)
+        except StepError as error:
+            cells, held = [str(error)], False
+        print(f"| {name} | {exporter} | {' | '.join(cells)} |", flush=True)
+        return held
+
+    with ThreadPoolExecutor(args.jobs) as pool:
+        results = [pool.submit(holds, name, exporter) for name in args.models for exporter in args.exporters]
+    return 0 if all(result.result() for result in results) else 1
 
 
 if __name__ == "__main__":

@@ -71,6 +71,10 @@ def cell(value: float | None, form: str) -> str:
     return "" if value is None else format(value, form)
 
 
+def markdown(lines: Sequence[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
 def table(results: Results, workloads: Sequence[str]) -> str:
     """Markdown. Times are milliseconds, and beside each peer's is how many times faster Ridgeline is."""
     peers = [key for key in PEERS if any(key in results.get(name, "peers") for name in workloads)]
@@ -103,4 +107,15 @@ def table(results: Results, workloads: Sequence[str]) -> str:
     means = [f"{statistics.geometric_mean(r):.2f}x over {len(r)}" if r else "" for r in ratios.values()]
     footer = ["Geometric mean", "", *means]
     lines.append(footer + [""] * (len(header) - len(footer)))
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return markdown(lines)
+
+
+def gains_table(results: Results, workloads: Sequence[str]) -> str:
+    """What the default route gains at the winner's precision, and what which other knobs add."""
+    lines = [["Workload", "From precision", "From the other knobs", "The winner's knobs"], ["---"] * 4]
+    for name in workloads:
+        if summary := results.get(name, "tune").get("summary"):
+            gains = [cell(summary["speedup"][key], ".2f") for key in ("precision", "other_knobs")]
+            knobs = dict.fromkeys(f"`{knob['name']}={knob['value']}`" for knob in summary["knobs"])
+            lines.append([name, *gains, " ".join(knobs)])
+    return markdown(lines)

@@ -22,10 +22,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from pathlib import Path
 
-from exports import NAMES, Workload, exporting
+from exports import NAMES, TEN, Workload, exporting
 from measure import Measurement
 from processes import StepError, run, tail
-from results import Results, Row, table
+from results import Results, Row, gains_table, table
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build"
@@ -42,7 +42,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="WORKLOAD", help=f"default: all of {', '.join(NAMES)}")
+    add("names", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(NAMES)} (default: the first ten)")
     add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
     gpu = shutil.which("nvidia-smi") is not None
     add("--device", choices=["cpu", "cuda"], default="cuda" if gpu else "cpu", help="default: %(default)s")
@@ -71,7 +71,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("on cpu the peer is timed in turn with the tuned engine, so it cannot run alone")
     if args.only in (None, "ridgeline") and not args.ridgeline.is_file():
         parser.error(f"{args.ridgeline} does not exist. Run ./dev build, or pass --ridgeline PATH.")
-    args.names = list(dict.fromkeys(args.names)) or NAMES
+    args.names = list(dict.fromkeys(args.names)) or TEN
     args.ridgeline, args.work = args.ridgeline.absolute(), args.work.absolute()
     args.threads = args.threads if args.device == "cpu" else None
     return args
@@ -138,7 +138,8 @@ class Benchmark:
     def measure(self, name: str, workload: Workload, with_peer: bool) -> None:
         args, start = self.args, time.monotonic()
         steps = Measurement(args.ridgeline, workload, args.device, args.threads)
-        self.record(name, "build", steps.build)
+        if args.again or not self.results.done(name, "build"):
+            self.record(name, "build", steps.build)
         if self.record(name, "tune", lambda: steps.tune(args.tolerance, args.budget, args.tune_args)):
             self.record(name, "rebuild", steps.rebuild)
             if with_peer:
@@ -178,7 +179,7 @@ def main() -> int:
     if args.only != "table":
         benchmark.run()
     results = benchmark.results
-    print(table(results, args.names))
+    print(table(results, args.names), gains_table(results, args.names), sep="\n\n")
     if left := [name for name in args.names if not results.get(name, "tune")]:
         print(f"\nNot tuned yet: {' '.join(left)}")
     problems = [text for name in args.names for text in results.problems(name)]

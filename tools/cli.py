@@ -28,6 +28,7 @@ SCRIPTS = {
     "heuristic": ("heuristic.py", "bench"),
     "models": ("models.py", "bench"),
     "conformance": ("conformance.py", "python"),
+    "scaling": ("scaling.py", "python"),
 }
 
 
@@ -60,7 +61,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("test-install", "test pip's and CMake's installs, the examples and PyTorch's back end", details)
 
     details = "Builds build/sanitized, without CUDA, and runs pytest on it with all other arguments."
-    add("sanitize", "run end-to-end tests under ASan and UBSan", details)
+    add("sanitize", "run end-to-end tests and the fuzzers under ASan and UBSan", details)
 
     command = add("build", "build build/bin/ridgeline and the test programs")
     command.add_argument("targets", nargs="*", metavar="TARGET", help="build only these CMake targets")
@@ -87,6 +88,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("models", "build, check and tune real models", details.replace("run.py", "models.py"))
     details = "Builds, and runs bench/conformance.py with all other arguments. See its --help."
     add("conformance", "run ONNX's own node tests", details)
+    add("scaling", "time ten times the nodes and samples", details.replace("conformance.py", "scaling.py"))
     return parser
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import exports
 from processes import StepError, run
-from results import Results, table
+from results import Results, gains_table, table
 
 
 def open_results(folder, budget=60):
@@ -50,6 +50,16 @@ def test_the_mean_is_geometric_and_counts_only_workloads_with_both_times(tmp_pat
     assert lines[3].startswith("| b | 0.500 | 4.000 (8.00x) |")
     assert lines[-1].startswith("| Geometric mean |  | 4.00x over 2 |")
     assert len({line.count("|") for line in lines}) == 1
+
+
+def test_the_gain_is_split_and_its_knobs_are_named(tmp_path):
+    results = open_results(tmp_path)
+    knobs = [{"name": "precision", "value": "fp16"}, {"name": "streams", "value": "2"}]
+    results.add("a", "tune", {"summary": {"speedup": {"precision": 4, "other_knobs": 1.25}, "knobs": knobs}})
+    results.add("b", "tune", {"failed": "exit 1"})
+    assert gains_table(results, "ab").splitlines()[2:] == [
+        "| a | 4.00 | 1.25 | `precision=fp16` `streams=2` |"
+    ]
 
 
 @pytest.mark.parametrize(
