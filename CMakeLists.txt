@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.28)
 project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
 
 option(RIDGELINE_TESTS "Build the tests" ON)
-option(RIDGELINE_SANITIZE "Build with ASan and UBSan" OFF)
+option(RIDGELINE_SANITIZE "Build with ASan, UBSan and the libFuzzer targets, which takes Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -16,8 +16,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-sign-compare)
 if(RIDGELINE_SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1 -D_GLIBCXX_ASSERTIONS")
-  # The instrumented code draws false warnings.
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -Wno-error)
+  # Warnings are GCC's to judge. Abseil's templates must get the names that GCC gave them.
+  add_compile_options(-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all -w -fclang-abi-compat=17)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
@@ -43,6 +43,8 @@ endif()
 file(GLOB folders CONFIGURE_DEPENDS src/*/CMakeLists.txt src/backends/*/CMakeLists.txt python/CMakeLists.txt)
 if(RIDGELINE_TESTS)
   file(GLOB test_folders CONFIGURE_DEPENDS tests/*/CMakeLists.txt bench/CMakeLists.txt)
+elseif(RIDGELINE_SANITIZE)
+  set(test_folders tests/fuzz/CMakeLists.txt)
 endif()
 foreach(list_file IN LISTS folders test_folders)
   cmake_path(GET list_file PARENT_PATH folder)

@@ -6,13 +6,17 @@ A test passes within a rel-l2 of 2e-3, or is refused with exit 2. The exit code 
 
 import argparse
 import fnmatch
+import json
 import os
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import numpy as np
 import onnx
@@ -45,27 +49,44 @@ def fault(got: np.ndarray, want: np.ndarray) -> str | None:
     return None if error <= TOLERANCE * size else f"an error of {error:.3g} beside {size:.3g}"
 
 
-def outcome(test: Path, args: argparse.Namespace) -> tuple[str, str]:
+class Runner(threading.local):
+    """Gives each thread one process for all its commands, so that it starts on a GPU only once."""
+
+    def __init__(self, ridgeline: Path) -> None:
+        self.ridgeline = ridgeline
+        self.process: subprocess.Popen[str] | None = None
+
+    def __call__(self, command: Sequence[str | Path]) -> tuple[int, str]:
+        """The exit code, and all that was printed."""
+        process = self.process = self.process or subprocess.Popen(
+            [self.ridgeline, "batch"], stdin=PIPE, stdout=PIPE, stderr=STDOUT, errors="replace"
+        )
+        assert process.stdin and process.stdout
+        print(json.dumps(command, default=str), file=process.stdin, flush=True)
+        watchdog, text = threading.Timer(TIME_LIMIT_S, process.kill), ""
+        watchdog.start()
+        while (line := process.stdout.readline()) and not line.startswith("#exit "):
+            text += line
+        watchdog.cancel()
+        code = int(line.split()[1]) if line else process.wait()
+        if code not in (0, 2):
+            process.kill()
+            self.process = None
+        return code, text
+
+
+def outcome(test: Path, device: str, runner: Runner) -> tuple[str, str]:
     """A verdict, and what explains it."""
     with tempfile.TemporaryDirectory() as folder:
         engine, out = Path(folder, "engine"), Path(folder, "out")
         commands: list[list[str | Path]] = [
-            ["build", test / "model.onnx", "-o", engine, "--device", args.device],
+            ["build", test / "model.onnx", "-o", engine, "--device", device],
             ["run", engine, "--data", test, "--out", out],
         ]
         for command in commands:
-            try:
-                done = subprocess.run(
-                    [args.ridgeline, *command, "--threads", "1"],
-                    capture_output=True,
-                    errors="replace",
-                    timeout=TIME_LIMIT_S,
-                )
-            except subprocess.TimeoutExpired:
-                return "hung", str(command[0])
-            if done.returncode != 0:
-                message = done.stderr.strip().rpartition("model.onnx: ")[2]
-                return ("refused", message) if done.returncode == 2 else ("crashed", message)
+            code, text = runner([*command, "--threads", "1"])
+            if code != 0:
+                return "refused" if code == 2 else "crashed or hung", text.strip().rpartition("model.onnx: ")[2]
         for file in sorted(test.glob("*/output_*.pb")):
             got = np.load(out / file.parent.name / f"{file.stem}.npy")
             if found := fault(got, onnx.numpy_helper.to_array(onnx.load_tensor(file))):
@@ -80,14 +101,17 @@ def main() -> int:
     add("--device", default="cpu")
     add("--tests", type=Path, metavar="DIR", help=f"the node tests (default: those of {PACKAGE}, from PyPI)")
     add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
+    add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="tests at once")
     add("--verbose", action="store_true", help="lists the refusals too")
     args = parser.parse_args()
     tests = sorted(
         t for t in (args.tests or installed_tests()).iterdir() if fnmatch.fnmatch(t.name, args.glob)
     )
     counts: Counter[str] = Counter()
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        for test, (verdict, detail) in zip(tests, pool.map(lambda t: outcome(t, args), tests), strict=True):
+    runner = Runner(args.ridgeline)
+    with ThreadPoolExecutor(args.jobs) as pool:
+        outcomes = pool.map(lambda test: outcome(test, args.device, runner), tests)
+        for test, (verdict, detail) in zip(tests, outcomes, strict=True):
             counts[verdict] += 1
             if verdict != "passed" and (args.verbose or verdict != "refused"):
                 print(f"{verdict}: {test.name}: {detail}", flush=True)

@@ -14,6 +14,7 @@ BUILT = Path(__file__).resolve().parents[1] / "build/bin/ridgeline"
 def pytest_addoption(parser):
     parser.addoption("--ridgeline", type=Path, default=BUILT, metavar="PATH", help="the executable to test")
     parser.addoption("--effort", type=int, default=1, metavar="N", help="multiplies the seeded random tests")
+    parser.addoption("--fuzz", type=int, default=0, metavar="SECONDS", help="for each target of tests/fuzz")
 
 
 @pytest.fixture(scope="session")

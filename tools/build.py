@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -40,16 +41,34 @@ def environment(toolchain: Path) -> dict[str, str]:
     }
 
 
+def clang_flags(toolchain: Path) -> list[str]:
+    """Gives Clang the C and C++ libraries that GCC has."""
+    return [f"--sysroot={toolchain / TRIPLE / 'sysroot'}", f"--gcc-toolchain={toolchain}"]
+
+
+def compiler(options: Options, toolchain: Path) -> dict[str, str | Path]:
+    if not options.sanitized:
+        return {"CMAKE_CXX_COMPILER": toolchain / f"bin/{TRIPLE}-g++"}
+    clang = deps.clang()
+    return {
+        "CMAKE_CXX_COMPILER": clang / "bin/clang++-22",
+        "CMAKE_CXX_FLAGS": shlex.join([*clang_flags(toolchain), f"-B{toolchain / 'bin'}"]),
+        "CMAKE_LIBRARY_PATH": clang / "lib",  # for its OpenMP, which serves oneDNN too
+    }
+
+
 def configure(options: Options) -> Path:
     """Writes the build files and compile_commands.json, and returns the toolchain."""
     toolchain = deps.toolchain()
     cmake, env = toolchain / "bin/cmake", environment(toolchain)
     stamp = options.folder / "dependencies.txt"
-    wanted = "\n".join([str(toolchain), *deps.pins("toolchain")])
+    wanted = "\n".join(
+        [str(toolchain), *deps.pins("toolchain"), *(deps.pins("clang") if options.sanitized else [])]
+    )
     stale = not stamp.exists() or stamp.read_text() != wanted
     settings = {
         "CMAKE_BUILD_TYPE": "Release",
-        "CMAKE_CXX_COMPILER": toolchain / f"bin/{TRIPLE}-g++",
+        **compiler(options, toolchain),
         "CMAKE_CXX_COMPILER_LAUNCHER": toolchain / "bin/ccache",
         "CMAKE_PREFIX_PATH": toolchain,
         "Python_EXECUTABLE": Path(sys.executable).resolve(),

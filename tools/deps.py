@@ -57,5 +57,5 @@ def toolchain() -> Path:
 
 
 def clang() -> Path:
-    """The prefix that holds clang-format and clang-tidy."""
+    """The prefix that holds Clang, clang-format and clang-tidy."""
     return ensure("clang", install_conda)

@@ -32,10 +32,10 @@ def test_install(options: Options, pytest_arguments: Sequence[str]) -> None:
 
 
 def sanitize(jobs: int, pytest_arguments: Sequence[str]) -> None:
-    """Runs end-to-end tests on an executable of its own, which has ASan, UBSan and libstdc++'s assertions."""
+    """Runs end-to-end tests and the fuzzers on a build with ASan, UBSan and libstdc++'s assertions."""
     options = Options(jobs, cuda=False, tests=False, sanitized=True)
     build(options)
-    chosen = pytest_arguments or [f"tests/cli/test_{name}.py" for name in SANITIZED_TESTS]
+    chosen = pytest_arguments or ["tests/fuzz", *(f"tests/cli/test_{name}.py" for name in SANITIZED_TESTS)]
     command: list[str | Path] = [
         deps.python(),
         "-m",
@@ -45,4 +45,4 @@ def sanitize(jobs: int, pytest_arguments: Sequence[str]) -> None:
     ]
     # Protobuf's headers and its library would disagree on a container's bounds.
     asan = "detect_container_overflow=0:detect_leaks=0:allocator_may_return_null=1"
-    require_all({"pytest": succeeds(command, {"ASAN_OPTIONS": asan})})
+    require_all({"pytest": succeeds(command, {"ASAN_OPTIONS": asan, "UBSAN_OPTIONS": "print_stacktrace=1"})})

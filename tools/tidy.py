@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools import deps
-from tools.build import TRIPLE
+from tools.build import clang_flags
 from tools.shell import BUILD, CACHE, ROOT, say
 
 # A quoted macro may be the operand of an #include, so it counts too.
@@ -57,9 +57,7 @@ def fingerprint(unit: Unit, settings: Iterable[str], root: Path) -> str:
 def tidy(files: Sequence[Path], toolchain: Path, jobs: int) -> bool:
     """Checks each compiled source that is, or includes, one of the files. build/ must be configured."""
     compiler_flags = [
-        f"--sysroot={toolchain / TRIPLE / 'sysroot'}",
-        f"--gcc-toolchain={toolchain}",
-        *(f"-idirafter{header.parent}" for header in toolchain.glob("lib/gcc/*/*/include/omp.h")),
+        *clang_flags(toolchain),
         "-Wno-unknown-warning-option",
         "-Wno-error",
     ]

@@ -21,9 +21,9 @@ DeviceInfo device_from_json(const json& json) {
   DeviceInfo device{.kind = stored::enum_of<DeviceKind>(json.at("kind")),
                     .name = json.at("name"),
                     .architecture = json.at("architecture"),
-                    .processors = json.at("processors"),
-                    .channel_block = json.at("channel_block")};
-  device.weight_bits = json.value("weight_bits", device.weight_bits);
+                    .processors = stored::integer_of<int>(json.at("processors")),
+                    .channel_block = stored::integer_of(json.at("channel_block"))};
+  if (json.contains("weight_bits")) device.weight_bits = stored::integer_of(json["weight_bits"]);
   if (device.weight_bits != 7 && device.weight_bits != 8) throw UserError("weights have 7 or 8 bits");
   if (device.processors < 1 || device.channel_block < 0) throw UserError("the device has a negative size");
   json.at("versions").get_to(device.versions);

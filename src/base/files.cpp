@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstring>
+#include <ctime>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -29,6 +32,7 @@ AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
   temporary_ = path_.parent_path() / fmt::format(".ridgeline-{:08x}.part", std::random_device()());
   descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (descriptor_ < 0) fail();
+  ::flock(descriptor_, LOCK_EX);  // shows that its writer lives
 }
 
 AtomicFile::~AtomicFile() {
@@ -54,6 +58,24 @@ void AtomicFile::commit() {
 void AtomicFile::fail() const {
   throw UserError("cannot write '{}': {}. Check that its folder exists, is writable and has room",
                   path_.string(), std::strerror(errno));
+}
+
+void remove_abandoned_parts(const std::filesystem::path& folder) {
+  std::error_code unreadable;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(".ridgeline-") || !name.ends_with(".part")) continue;
+    const int descriptor = ::open(entry.path().c_str(), O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0) continue;
+    // One that is new and empty may be about to get its lock.
+    struct stat status{};
+    if (::fstat(descriptor, &status) == 0 &&
+        (status.st_size > 0 || status.st_mtime < std::time(nullptr) - 60) &&
+        ::flock(descriptor, LOCK_EX | LOCK_NB) == 0) {
+      ::unlink(entry.path().c_str());
+    }
+    ::close(descriptor);
+  }
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content) {

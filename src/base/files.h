@@ -31,6 +31,9 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+/// Removes what the AtomicFiles of killed processes left in `folder`.
+void remove_abandoned_parts(const std::filesystem::path& folder);
+
 /// Writes a whole file through AtomicFile.
 void write_file(const std::filesystem::path& path, std::string_view content);
 

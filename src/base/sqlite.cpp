@@ -57,6 +57,14 @@ std::vector<Database::Row> Database::query(const char* sql, const Row& arguments
   return rows;
 }
 
-void Database::fail() const { throw UserError("cannot use '{}': {}", path_, sqlite3_errmsg(handle_.get())); }
+void Database::fail() const {
+  const int code = sqlite3_errcode(handle_.get());
+  std::string_view remedy;
+  if (code == SQLITE_FULL || code == SQLITE_IOERR) remedy = ". Check that its disk has room";
+  if (code == SQLITE_READONLY || code == SQLITE_CANTOPEN)
+    remedy = ". Check that it and its folder are writable";
+  if (code == SQLITE_BUSY) remedy = ". Another program holds it, so try again later";
+  throw UserError("cannot use '{}': {}{}", path_, sqlite3_errmsg(handle_.get()), remedy);
+}
 
 }  // namespace ridgeline

@@ -4,12 +4,33 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 
 // How stored files hold what JSON cannot, and read back exactly what was written.
 
 namespace ridgeline::stored {
+
+/// The library's own conversion would round 2.5 and wrap what does not fit.
+template <class Integer = int64_t>
+Integer integer_of(const nlohmann::json& json) {
+  const bool fits = json.is_number_unsigned()
+                        ? std::in_range<Integer>(json.get<uint64_t>())
+                        : json.is_number_integer() && std::in_range<Integer>(json.get<int64_t>());
+  if (!fits)
+    throw UserError("{} is no integer within range", json.is_number() ? json.dump() : json.type_name());
+  return json.get<Integer>();
+}
+
+template <class Integer = int64_t>
+std::vector<Integer> integers_of(const nlohmann::json& json) {
+  std::vector<Integer> values;
+  for (const nlohmann::json& item : json.get_ref<const nlohmann::json::array_t&>()) {
+    values.push_back(integer_of<Integer>(item));
+  }
+  return values;
+}
 
 /// A string, or the list of its bytes if it is not UTF-8.
 inline nlohmann::json text(const std::string& value) {
@@ -24,7 +45,7 @@ inline nlohmann::json text(const std::string& value) {
 
 inline std::string text_of(const nlohmann::json& json) {
   if (!json.is_array()) return json.get<std::string>();
-  const auto bytes = json.get<std::vector<unsigned char>>();
+  const auto bytes = integers_of<unsigned char>(json);
   return {bytes.begin(), bytes.end()};
 }
 

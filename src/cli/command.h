@@ -88,6 +88,8 @@ struct CommandEntry {
 
 /// Parses a command line, without the program's name, and runs its command.
 Exit dispatch(const std::vector<std::string>& given);
+/// The same, with any error reported and turned into its exit code.
+Exit run_program(const std::vector<std::string>& given);
 
 /// What a command hears of another that it runs.
 struct Listener {

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 
@@ -137,11 +139,16 @@ void bound_spinning() {
   if (std::getenv("OMP_WAIT_POLICY") == nullptr) ::setenv("GOMP_SPINCOUNT", "10000", /*overwrite=*/0);
 }
 
+}  // namespace
+
 Exit run_program(const std::vector<std::string>& given) {
   bound_spinning();
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails as on a full disk.
   const Output output{std::ranges::count(given, "--json") > 0};
   try {
-    return dispatch(given);
+    const Exit exit = dispatch(given);
+    if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return exit;
+    return Output().fail(Exit::bad_input, "cannot write standard output. Check that its disk has room");
   } catch (const UserError& error) {
     return output.fail(Exit::bad_input, error.what());
   } catch (const std::filesystem::filesystem_error& error) {
@@ -156,7 +163,6 @@ Exit run_program(const std::vector<std::string>& given) {
   }
 }
 
-}  // namespace
 }  // namespace ridgeline::cli
 
 int main(int argc, char** argv) {

@@ -162,6 +162,7 @@ void check_outputs(const std::vector<std::string>& outputs, const std::vector<st
     if (path.empty()) continue;
     if (std::filesystem::is_other(path))
       throw UserError("'{}' is not a regular file. Give a file name", path);
+    remove_abandoned_parts(std::filesystem::absolute(path).parent_path());
     const AtomicFile trial(path);
     if (std::ranges::any_of(others, [&](const std::string& other) { return same_file(path, other); })) {
       throw UserError("'{}' is given for two files, and one would replace the other. Give each its own name",

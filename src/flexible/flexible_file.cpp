@@ -27,8 +27,8 @@ StoredFlexible flexible_from(const Sections& sections, const std::filesystem::pa
   engine.staged = object.at("staged");
   InputShapes least, most;
   for (const json& input : object.at("inputs")) {
-    least[stored::text_of(input.at("name"))] = input.at("min").get<Shape>();
-    most[stored::text_of(input.at("name"))] = input.at("max").get<Shape>();
+    least[stored::text_of(input.at("name"))] = stored::integers_of(input.at("min"));
+    most[stored::text_of(input.at("name"))] = stored::integers_of(input.at("max"));
   }
   engine.range = ShapeRange::of(*engine.model, least, most);
   for (const Plan& plan : engine.plans) {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
+#include "base/stored_json.h"
 
 namespace ridgeline {
 namespace {
@@ -48,14 +48,13 @@ void read(const json& source, T& value) {
       if (source.contains(name)) read(source.at(name), field);
     });
   } else if constexpr (std::is_enum_v<T>) {
-    const auto names = names_of(value);
-    const auto found = std::ranges::find(names, source.get<std::string>());
-    if (found == names.end()) throw UserError("unknown attribute value {}", source.dump());
-    value = static_cast<T>(found - names.begin());
+    value = stored::enum_of<T>(source);
   } else if constexpr (std::is_floating_point_v<T>) {
-    value = source.is_string() ? std::stod(source.get<std::string>()) : source.get<double>();
+    value = stored::real_of(source);
+  } else if constexpr (std::is_same_v<T, bool>) {
+    value = source.get<bool>();
   } else if constexpr (std::is_integral_v<T>) {
-    value = source.get<T>();
+    value = stored::integer_of<T>(source);
   } else {
     for (const json& item : source) read(item, value.emplace_back());
   }

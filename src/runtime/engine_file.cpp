@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/size_limits.h"
 #include "base/stored_json.h"
 #include "ir/op_json.h"
 #include "runtime/validate.h"
@@ -19,7 +20,8 @@ json ports_to_json(const std::vector<Port>& ports) {
 
 std::vector<Port> ports_from_json(const json& list) {
   std::vector<Port> ports;
-  for (const json& port : list) ports.push_back({stored::text_of(port.at("name")), port.at("value")});
+  for (const json& port : list)
+    ports.push_back({stored::text_of(port.at("name")), stored::integer_of<ValueId>(port.at("value"))});
   return ports;
 }
 
@@ -41,11 +43,13 @@ Section section_named(const Sections& sections, const std::string& name) {
 }
 
 Value value_from_json(const json& object, const Sections& sections) {
-  Value value{{stored::enum_of<DType>(object.at("type")), object.at("shape").get<Shape>()},
+  Value value{{stored::enum_of<DType>(object.at("type")), stored::integers_of(object.at("shape"))},
               stored::text_of(object.at("name"))};
-  value.layout = {object.at("strides").get<Shape>(), object.value("block", int64_t{0})};
-  value.storage = object.value("storage", no_value);
-  value.offset = object.value("offset", int64_t{0});
+  value.layout = {stored::integers_of(object.at("strides")),
+                  stored::integer_of(object.value("block", json(0)))};
+  value.storage = stored::integer_of<ValueId>(object.value("storage", json(no_value)));
+  value.offset = stored::integer_of(object.value("offset", json(0)));
+  check_size(value.shape, value.name);
   if (object.contains("constant")) {
     const Section section = section_named(sections, object["constant"]);
     if (static_cast<int64_t>(section.size) != value.bytes()) {
@@ -69,8 +73,8 @@ json node_to_json(const Node& node) {
 
 Node node_from_json(const json& object) {
   return {op_from_json(object.at("op")),
-          object.at("inputs").get<std::vector<ValueId>>(),
-          object.at("outputs").get<std::vector<ValueId>>(),
+          stored::integers_of<ValueId>(object.at("inputs")),
+          stored::integers_of<ValueId>(object.at("outputs")),
           stored::texts_of(object.at("sources")),
           stored::text_of(object.at("name")),
           stored::enum_of<Precision>(object.at("precision"))};

@@ -38,7 +38,8 @@ json evidence_to_json(const Evidence& evidence) {
 }
 
 Evidence evidence_from_json(const json& object) {
-  Evidence evidence{.samples = object.at("samples"), .random_samples = object.at("random_samples")};
+  Evidence evidence{.samples = stored::integer_of(object.at("samples")),
+                    .random_samples = object.at("random_samples")};
   for (const json& loss : object.at("losses")) {
     evidence.losses.push_back({stored::text_of(loss.at("output")), loss.at("metric"),
                                stored::real_of(loss.at("loss")), stored::real_of(loss.at("tolerance"))});
@@ -89,7 +90,7 @@ std::vector<InputScale> scales_from_json(const json& list) {
   std::vector<InputScale> scales;
   for (const json& object : list) {
     const InputScale& scale = scales.emplace_back(
-        stored::text_of(object.at("node")), object.at("step"), object.at("zero"),
+        stored::text_of(object.at("node")), object.at("step"), stored::integer_of<int>(object.at("zero")),
         object.value("factors", std::vector<float>()), object.value("means", std::vector<float>()));
     if (!is_step(scale.step) || scale.zero < 0 || scale.zero > 255 ||
         !std::ranges::all_of(scale.factors, is_step) || !std::ranges::all_of(scale.means, is_finite)) {
@@ -117,10 +118,11 @@ Route with_stored(const Route& route, const std::string& name, const std::string
 Plan plan_from_json(const json& object, std::string_view origin) {
   Plan plan{.release = object.at("release"), .model = object.at("model")};
   for (const json& input : object.at("shapes")) {
-    plan.shapes[stored::text_of(input.at("input"))] = input.at("shape").get<Shape>();
+    plan.shapes[stored::text_of(input.at("input"))] = stored::integers_of(input.at("shape"));
   }
   plan.device = device_from_json(object.at("device"));
-  plan.constraints = {object.at("constraints").at("workspace"), object.at("constraints").at("deterministic")};
+  plan.constraints = {stored::integer_of(object.at("constraints").at("workspace")),
+                      object.at("constraints").at("deterministic")};
   for (const auto& [name, value] : object.at("route").items()) {
     plan.route = with_stored(plan.route, name, stored::text_of(value), "", origin);
   }

@@ -1,6 +1,7 @@
 #include "runtime/validate.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "ops/infer.h"
@@ -26,6 +27,9 @@ void validate_value(const Graph& graph, const Value& value) {
               (in_range(graph, value.storage) && graph[value.storage].storage == no_value),
           value.name, "is a view of nothing");
   if (element_count(value.shape) == 0) return;
+  const auto is_near = [](double step, double steps) { return std::abs(step * steps) < 0x1p56; };
+  require(is_near(value.offset, 1) && std::ranges::equal(layout.strides, value.shape, is_near), value.name,
+          "reaches past any memory");
   const Value& owner = value.storage == no_value ? value : graph[value.storage];
   const Reach reach = reach_of(value.shape, layout);
   require(size_of(owner.type) == size_of(value.type) && value.offset + reach.begin >= 0 &&

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +36,11 @@ class Ridgeline:
 
     path: Path
     env: Mapping[str, str]
+    launcher: Sequence[str] = ()
+
+    def under(self, *launcher: str) -> "Ridgeline":
+        """The same, started by another program such as `prlimit`."""
+        return replace(self, launcher=launcher)
 
     def __call__(
         self,
@@ -61,7 +66,7 @@ class Ridgeline:
     ) -> subprocess.Popen[str]:
         """Starts a command with both outputs piped, for a test that acts while it runs."""
         return subprocess.Popen(
-            [self.path, *map(str, args)],
+            [*self.launcher, self.path, *map(str, args)],
             cwd=cwd,
             env={**os.environ, **self.env, **(env or {})},
             stdin=subprocess.DEVNULL,

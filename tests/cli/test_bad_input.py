@@ -141,6 +141,8 @@ def test_a_plan_that_does_not_fit(refused, net, built, tmp_path):
     rebuild("--select", "measure", saying="--select")
     rebuild(version=2, saying="newer Ridgeline")
     rebuild(layers=[{"name": 3}], saying="damaged")
+    for size in (2.5, 1e97, 2**63):
+        rebuild(constraints={"workspace": size, "deterministic": False}, saying="no integer within range")
     refused("build", net.model, "-o", "engine", "--plan", net.model, saying="not a Ridgeline plan")
 
 

@@ -1,4 +1,4 @@
-#include "onnx/limits.h"
+#include "base/size_limits.h"
 
 #include "base/error.h"
 

@@ -1,0 +1,17 @@
+# libFuzzer comes with the sanitized build. Any other build only compiles these, for the linter.
+find_package(ONNX REQUIRED)
+function(ridgeline_fuzzer name)
+  if(RIDGELINE_SANITIZE)
+    add_executable(${name}_fuzzer ${name}.cpp)
+    target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name}_fuzzer OBJECT EXCLUDE_FROM_ALL ${name}.cpp)
+  endif()
+  target_link_libraries(${name}_fuzzer PRIVATE ${ARGN})
+endfunction()
+
+ridgeline_fuzzer(engine ridgeline_flexible)
+ridgeline_fuzzer(importer ridgeline_onnx ridgeline_passes ONNX::onnx_proto protobuf::libprotobuf)
+ridgeline_fuzzer(npy ridgeline_data)
+ridgeline_fuzzer(plan ridgeline_runtime)
+ridgeline_fuzzer(route ridgeline_knobs)
