@@ -94,12 +94,12 @@ def main() -> int:
         small, large = np.min(
             [[(done.wall_s, done.peak_bytes / 2**20) for done in row] for row in rounds], axis=0
         )
-        time, memory = large / small
+        time = large[0] / small[0]
         print(
             f"| {label} | {small[0]:.2f} | {large[0]:.2f} | {time:.1f}x | {small[1]:.0f} | {large[1]:.0f} |",
             flush=True,
         )
-        if time > MOST_TIME_GROWTH or (flat_memory and memory > MOST_MEMORY_GROWTH):
+        if time > MOST_TIME_GROWTH or (flat_memory and large[1] > MOST_MEMORY_GROWTH * small[1]):
             misses.append(label)
 
     print("| What | Seconds | At ten times | Growth | MiB | At ten times |\n" + "|---" * 6 + "|")
@@ -107,7 +107,8 @@ def main() -> int:
     for block in (residual, elementwise, branches):
         counts = [scale * args.nodes // len(block(0)) for scale in (1, 10)]
         models = [write_model(work / f"{count}.onnx", block, count, 4) for count in counts]
-        compare(f"`build`, {block.__name__}", [["build", model, *flags] for model in models], False)
+        compare(f"`build`, {block.__name__}", [["build", m, "-o", m.with_suffix(".engine"), "--device", args.device] for m in models], False)
+        compare(f"`bench`, {block.__name__}", [["bench", m.with_suffix(".engine"), "--seconds", 0] for m in models], False)
 
     model = write_model(work / "model.onnx", residual, 2, 8192)
     folders = [write_samples(work / str(scale), scale * args.samples, 8192) for scale in (1, 10)]

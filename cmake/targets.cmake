@@ -18,6 +18,8 @@ function(ridgeline_library name)
   ridgeline_expose_headers(ridgeline_${name} PUBLIC ${folder})
   target_link_libraries(ridgeline_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   target_compile_options(ridgeline_${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
+  # Otherwise it would call the unoptimised copies of templates that the executable holds.
+  target_link_options(ridgeline_${name} PRIVATE -Wl,-Bsymbolic-functions)
   if(NOT RIDGELINE_SANITIZE)  # The sanitizers' own functions are in the executable.
     target_link_options(ridgeline_${name} PRIVATE -Wl,--no-undefined)
   endif()

@@ -1,30 +1,13 @@
 #include "runtime/schedule.h"
 
 #include <algorithm>
-#include <numeric>
 #include <ranges>
 
 #include "knobs/builder_knobs.h"
-#include "runtime/ordering.h"
-
-// Two buffers share memory only if the order of the streams and the waits for data already put every use of
-// one before the other is written. So the arena adds no waits, and never serialises parallel branches.
+#include "runtime/placement.h"
 
 namespace ridgeline {
 namespace {
-
-/// A run of the arena: a workspace, or a value with those that overwrite it in place.
-struct Buffer {
-  int64_t bytes = 0;
-  /// The steps that first write its parts. One of the graph's inputs has none.
-  std::vector<size_t> births;
-  StreamSteps last_uses = no_steps;
-  /// It is a port's, so it must outlast the run.
-  bool kept = false;
-  int64_t offset = 0;
-
-  int64_t end() const { return offset + bytes; }
-};
 
 class ArenaPlanner {
  public:
@@ -63,13 +46,13 @@ class ArenaPlanner {
           buffer_of_[id] =
               written(buffer_of_[id] >= 0 ? buffer_of_[id] : add_buffer(graph_[id].bytes()), step);
         }
-        Buffer& buffer = buffers_[buffer_of_[id]];
+        ArenaBuffer& buffer = buffers_[buffer_of_[id]];
         std::ranges::transform(buffer.last_uses, last_reads[id], buffer.last_uses.begin(), std::ranges::max);
         buffer.kept = is_output[id];
       }
       workspace_buffers.push_back(workspaces[layer] > 0 ? written(add_buffer(workspaces[layer]), step) : -1);
     }
-    place_buffers();
+    place_buffers(buffers_, ordering_, route_.get(knobs::memory_reuse));
     return result(workspace_buffers);
   }
 
@@ -81,7 +64,7 @@ class ArenaPlanner {
 
   /// Notes that `step` is the first to write some of the buffer, and returns that.
   int64_t written(int64_t index, size_t step) {
-    Buffer& buffer = buffers_[index];
+    ArenaBuffer& buffer = buffers_[index];
     buffer.births.push_back(step);
     int64_t& last = buffer.last_uses[ordering_.steps[step].stream];
     last = std::max(last, static_cast<int64_t>(step));
@@ -116,60 +99,6 @@ class ArenaPlanner {
     return -1;
   }
 
-  bool ends_before(const Buffer& first, const Buffer& second) const {
-    const auto is_later = [&](size_t birth) { return ordering_.all_before(first.last_uses, birth); };
-    return !first.kept && !second.births.empty() && std::ranges::all_of(second.births, is_later);
-  }
-
-  /// The tightest gap among `placed`, which are in the order of their offsets, or else the end of them all.
-  /// `wish` is taken instead if it is free.
-  int64_t find_place(const Buffer& buffer, const std::vector<const Buffer*>& placed, int64_t wish) const {
-    int64_t best = -1;
-    int64_t best_gap = INT64_MAX;
-    int64_t free_from = 0;
-    for (const Buffer* other : placed) {
-      if (ends_before(*other, buffer) || ends_before(buffer, *other)) continue;
-      if (wish < other->end() && other->offset < wish + buffer.bytes) wish = -1;
-      if (const int64_t gap = other->offset - free_from; gap >= buffer.bytes && gap < best_gap) {
-        best = free_from;
-        best_gap = gap;
-      }
-      free_from = std::max(free_from, other->end());
-    }
-    if (wish >= 0) return wish;
-    return best >= 0 ? best : free_from;
-  }
-
-  /// Where the buffer lies that died last before `buffer` is written and is large enough, or -1.
-  int64_t warmest_place(const Buffer& buffer, const std::vector<const Buffer*>& placed) const {
-    int64_t place = -1;
-    int64_t latest = -1;
-    for (const Buffer* other : placed) {
-      const int64_t death = std::ranges::max(other->last_uses);
-      if (death > latest && other->bytes >= buffer.bytes && ends_before(*other, buffer)) {
-        latest = death;
-        place = other->offset;
-      }
-    }
-    return place;
-  }
-
-  void place_buffers() {
-    const std::string_view reuse = route_.get(knobs::memory_reuse);
-    std::vector<Buffer*> queue;
-    for (Buffer& buffer : buffers_) queue.push_back(&buffer);
-    if (reuse == "smallest") std::ranges::stable_sort(queue, std::greater<>(), &Buffer::bytes);
-    std::vector<const Buffer*> placed;
-    for (Buffer* buffer : queue) {
-      if (reuse == "off") {
-        buffer->offset = placed.empty() ? 0 : placed.back()->end();
-      } else {
-        buffer->offset = find_place(*buffer, placed, reuse == "recent" ? warmest_place(*buffer, placed) : -1);
-      }
-      placed.insert(std::ranges::upper_bound(placed, buffer->offset, {}, &Buffer::offset), buffer);
-    }
-  }
-
   Schedule result(const std::vector<int64_t>& workspace_buffers) const {
     Schedule schedule{.steps = ordering_.steps, .alignment = alignment_};
     for (size_t step = 0; step < schedule.steps.size(); ++step) {
@@ -181,7 +110,8 @@ class ArenaPlanner {
       const int64_t unwritten = value.constant || value.storage != no_value ? -1 : 0;  // else it is empty
       schedule.offsets.push_back(buffer_of_[id] >= 0 ? buffers_[buffer_of_[id]].offset : unwritten);
     }
-    for (const Buffer& buffer : buffers_) schedule.arena_bytes = std::max(schedule.arena_bytes, buffer.end());
+    for (const ArenaBuffer& buffer : buffers_)
+      schedule.arena_bytes = std::max(schedule.arena_bytes, buffer.end());
     return schedule;
   }
 
@@ -190,7 +120,7 @@ class ArenaPlanner {
   const Route& route_;
   int64_t alignment_;
   int64_t stagger_;
-  std::vector<Buffer> buffers_;
+  std::vector<ArenaBuffer> buffers_;
   std::vector<int64_t> buffer_of_;
 };
 

@@ -1,0 +1,116 @@
+#include "runtime/placement.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <ranges>
+
+// Two buffers share memory only if the order of the streams and the waits for data already put every use of
+// one before the other is written. So the arena adds no waits, and never serialises parallel branches.
+
+namespace ridgeline {
+namespace {
+
+/// Places buffers one by one. Each is compared only with those that may be alive at the same time.
+class Placer {
+ public:
+  explicit Placer(const Ordering& ordering) : ordering_(ordering), settled_(ordering.finished) {
+    for (size_t step = settled_.size(); step-- > 1;) {
+      std::ranges::transform(settled_[step - 1], settled_[step], settled_[step - 1].begin(),
+                             std::ranges::min);
+    }
+  }
+
+  void place(ArenaBuffer& buffer, bool warm) {
+    const Life life = life_of(buffer);
+    buffer.offset = find_place(buffer, rivals_of(life), warm ? warmest_place(life) : -1);
+    by_length_[std::bit_ceil<uint64_t>(life.end - life.begin)].emplace(life.begin, life);
+    if (warm && !buffer.kept)
+      by_death_.emplace(std::pair(std::ranges::max(buffer.last_uses), -buffer.offset), &buffer);
+  }
+
+ private:
+  /// The buffer is not in use before the step `begin`, nor from `end` on.
+  struct Life {
+    const ArenaBuffer* buffer;
+    int64_t begin, end;
+  };
+
+  Life life_of(const ArenaBuffer& buffer) const {
+    const auto is_in_use = [&](const StreamSteps& settled) {
+      return buffer.kept || !std::ranges::equal(buffer.last_uses, settled, std::less_equal<>());
+    };
+    const int64_t end = std::ranges::partition_point(settled_, is_in_use) - settled_.begin();
+    return {&buffer, buffer.births.empty() ? -1 : static_cast<int64_t>(buffer.births.front()), end};
+  }
+
+  bool ends_before(const ArenaBuffer& first, const ArenaBuffer& second) const {
+    const auto is_later = [&](size_t birth) { return ordering_.all_before(first.last_uses, birth); };
+    return !first.kept && !second.births.empty() && std::ranges::all_of(second.births, is_later);
+  }
+
+  /// The placed buffers with which it cannot share memory, in the order of their offsets.
+  std::vector<const ArenaBuffer*> rivals_of(const Life& life) const {
+    std::vector<const ArenaBuffer*> rivals;
+    for (const auto& [longest, lives] : by_length_) {
+      const auto last = lives.lower_bound(life.end);
+      for (auto other = lives.upper_bound(life.begin - longest); other != last; ++other) {
+        const ArenaBuffer& rival = *other->second.buffer;
+        if (!ends_before(rival, *life.buffer) && !ends_before(*life.buffer, rival)) rivals.push_back(&rival);
+      }
+    }
+    std::ranges::sort(rivals, {}, &ArenaBuffer::offset);
+    return rivals;
+  }
+
+  /// The tightest gap among `rivals`, or else the end of them all. `wish` is taken instead if it is free.
+  static int64_t find_place(const ArenaBuffer& buffer, const std::vector<const ArenaBuffer*>& rivals,
+                            int64_t wish) {
+    int64_t best = -1;
+    int64_t best_gap = INT64_MAX;
+    int64_t free_from = 0;
+    for (const ArenaBuffer* other : rivals) {
+      if (wish < other->end() && other->offset < wish + buffer.bytes) wish = -1;
+      if (const int64_t gap = other->offset - free_from; gap >= buffer.bytes && gap < best_gap) {
+        best = free_from;
+        best_gap = gap;
+      }
+      free_from = std::max(free_from, other->end());
+    }
+    if (wish >= 0) return wish;
+    return best >= 0 ? best : free_from;
+  }
+
+  /// Where the buffer lies that died last before this one is written and is large enough, or -1.
+  int64_t warmest_place(const Life& life) const {
+    const std::ranges::subrange earlier(by_death_.begin(), by_death_.lower_bound({life.begin, INT64_MIN}));
+    for (const auto& [death, other] : std::views::reverse(earlier)) {
+      if (other->bytes >= life.buffer->bytes && ends_before(*other, *life.buffer)) return other->offset;
+    }
+    return -1;
+  }
+
+  const Ordering& ordering_;
+  /// For each step, what has surely finished when it or any later step starts.
+  std::vector<StreamSteps> settled_;
+  /// By a bound on their lengths, and then by their beginnings.
+  std::map<int64_t, std::multimap<int64_t, Life>> by_length_;
+  /// By their last uses, and then from the highest offset down.
+  std::multimap<std::pair<int64_t, int64_t>, const ArenaBuffer*> by_death_;
+};
+
+}  // namespace
+
+void place_buffers(std::vector<ArenaBuffer>& buffers, const Ordering& ordering, std::string_view reuse) {
+  if (reuse == "off") {
+    for (size_t i = 1; i < buffers.size(); ++i) buffers[i].offset = buffers[i - 1].end();
+    return;
+  }
+  std::vector<ArenaBuffer*> queue;
+  for (ArenaBuffer& buffer : buffers) queue.push_back(&buffer);
+  if (reuse == "smallest") std::ranges::stable_sort(queue, std::greater<>(), &ArenaBuffer::bytes);
+  Placer placer(ordering);
+  for (ArenaBuffer* buffer : queue) placer.place(*buffer, reuse == "recent");
+}
+
+}  // namespace ridgeline
