@@ -86,7 +86,9 @@ def outcome(test: Path, device: str, runner: Runner) -> tuple[str, str]:
         for command in commands:
             code, text = runner([*command, "--threads", "1"])
             if code != 0:
-                return "refused" if code == 2 else "crashed or hung", text.strip().rpartition("model.onnx: ")[2]
+                return "refused" if code == 2 else "crashed or hung", text.strip().rpartition("model.onnx: ")[
+                    2
+                ]
         for file in sorted(test.glob("*/output_*.pb")):
             got = np.load(out / file.parent.name / f"{file.stem}.npy")
             if found := fault(got, onnx.numpy_helper.to_array(onnx.load_tensor(file))):

@@ -107,8 +107,16 @@ def main() -> int:
     for block in (residual, elementwise, branches):
         counts = [scale * args.nodes // len(block(0)) for scale in (1, 10)]
         models = [write_model(work / f"{count}.onnx", block, count, 4) for count in counts]
-        compare(f"`build`, {block.__name__}", [["build", m, "-o", m.with_suffix(".engine"), "--device", args.device] for m in models], False)
-        compare(f"`bench`, {block.__name__}", [["bench", m.with_suffix(".engine"), "--seconds", 0] for m in models], False)
+        compare(
+            f"`build`, {block.__name__}",
+            [["build", m, "-o", m.with_suffix(".engine"), "--device", args.device] for m in models],
+            False,
+        )
+        compare(
+            f"`bench`, {block.__name__}",
+            [["bench", m.with_suffix(".engine"), "--seconds", 0] for m in models],
+            False,
+        )
 
     model = write_model(work / "model.onnx", residual, 2, 8192)
     folders = [write_samples(work / str(scale), scale * args.samples, 8192) for scale in (1, 10)]

@@ -8,6 +8,7 @@
 #include "accuracy/held_out.h"
 #include "base/error.h"
 #include "builder/safe_lowering.h"
+#include "knobs/builder_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
 #include "tuner/timing.h"
@@ -32,6 +33,16 @@ size_t bytes_of(const Sample& sample) {
 
 int repeats_in_a_turn(double latency_ms) {
   return std::clamp<double>(std::ceil(turn_ms / latency_ms), 1, most_repeats);
+}
+
+/// Streams and the looser ways to share memory may not buy their speed with any amount of it.
+void check_arena(const Engine& engine) {
+  const Route& route = engine.plan().route;
+  if (route.get(knobs::memory_reuse) == "smallest" && route.number(knobs::streams) == 1) return;
+  const int64_t live = peak_live_bytes(engine.graph(), engine.schedule());
+  if (engine.memory().arena - live - live / 5 <= engine.plan().constraints.workspace) return;
+  throw UserError("its arena of {} bytes passes 1.2 times its live tensors by more than --workspace",
+                  engine.memory().arena);
 }
 
 }  // namespace
@@ -125,6 +136,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& plan, Closeness clo
                                           const Show& show) {
   Loaded& loaded = load(plan);
   Context& context = loaded.context;
+  check_arena(context.engine());
   const bool by_default = context.engine().plan().route == Route();
   std::vector<SampleLosses> meters(model_.builder.graph().outputs.size(), SampleLosses(closeness));
 

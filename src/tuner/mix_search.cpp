@@ -35,6 +35,16 @@ constexpr double repairs_share = 0.12;
 /// A precision that passes its tolerance by at most this factor may be repaired, and be a narrower one's
 /// fallback.
 constexpr double reparable = 2;
+/// A fallback that loses at most this share of the tolerance leaves nearly all of it to the lowered layers,
+/// so a wider one would only be slower.
+constexpr double slight_excess = 0.4;
+constexpr double as_fast = 1.05;
+
+struct Fallback {
+  Route base;
+  /// The trial with its precision throughout, or null.
+  const Trial* alone;
+};
 
 struct Repair {
   const Knob* knob;
@@ -63,13 +73,10 @@ class Mixer {
     const Trial& repaired = repair(trial);
     if (explorer_.admitted(repaired) || !is_worth_it(repaired)) return;
     const Route route = parse_route(repaired.route);
-    const auto precisions = names_of(Precision{});
-    const auto own = std::ranges::find(precisions, route.get(knobs::precision));
-    // The narrowest fallback first, as it is the fastest if it is exact enough.
-    for (auto wider = own; wider-- != precisions.begin();) {
-      const std::optional<Route> base =
-          route.get(knobs::fallback) == *wider ? route : changed(route, knobs::fallback, *wider);
-      if (base && is_worth_it(repaired) && is_exact_enough(*wider)) try_budgets(*base, repaired);
+    for (const auto& [base, alone] : fallbacks_of(route)) {
+      if (!is_worth_it(repaired)) return;
+      try_budgets(base, repaired);
+      if (alone != nullptr && explorer_.excess(*alone) <= slight_excess) return;
     }
   }
 
@@ -86,18 +93,38 @@ class Mixer {
            (comparison.faster() && comparison.ratio <= worth_repair);
   }
 
-  /// False if every trial so far that has `precision` throughout lost too much.
-  bool is_exact_enough(std::string_view precision) const {
-    bool tried = false;
+  /// Of the trials that have `precision` throughout, the one that loses least. Null if there is none.
+  const Trial* trial_at(std::string_view precision) const {
+    const Trial* best = nullptr;
     for (const Trial& trial : explorer_.trials()) {
       const Route route = parse_route(trial.route);
       if (!trial.measured() || route.get(knobs::precision) != precision ||
           route.get(knobs::error_budget) != "off")
         continue;
-      if (explorer_.excess(trial) <= 1) return true;
-      tried = true;
+      if (best == nullptr || explorer_.excess(trial) < explorer_.excess(*best)) best = &trial;
     }
-    return !tried;
+    return best;
+  }
+
+  /// The narrowest first, as it is the fastest. Each costs a measurement of every layer, so one is left out
+  /// if it loses too much by itself, or if the next is as fast and loses less.
+  std::vector<Fallback> fallbacks_of(const Route& route) const {
+    const auto precisions = names_of(Precision{});
+    std::vector<Fallback> fallbacks;
+    for (auto wider = std::ranges::find(precisions, route.get(knobs::precision));
+         wider-- != precisions.begin();) {
+      const std::optional<Route> base =
+          route.get(knobs::fallback) == *wider ? route : changed(route, knobs::fallback, *wider);
+      const Trial* alone = trial_at(*wider);
+      if (!base || (alone != nullptr && explorer_.excess(*alone) > 1)) continue;
+      const Trial* last = fallbacks.empty() ? nullptr : fallbacks.back().alone;
+      if (alone != nullptr && last != nullptr && explorer_.excess(*alone) < explorer_.excess(*last) &&
+          explorer_.compare(*alone, *last).ratio <= as_fast) {
+        fallbacks.pop_back();
+      }
+      fallbacks.push_back({*base, alone});
+    }
+    return fallbacks;
   }
 
   /// The routes that `repair` goes on to if that one does not help.

@@ -116,7 +116,9 @@ def test_a_route_that_runs_out_of_memory_costs_one_trial(ridgeline, device, tmp_
         helper.make_node("Slice", ["wide", "start", "end"], ["y"]),
     ]
     inputs = {"x": np.arange(1024, dtype=np.float32)}
-    model = save_model(tmp_path / "model.onnx", nodes, inputs, ["y"], {"shape": [1 << 26, 1024], "start": [5], "end": [9]})
+    model = save_model(
+        tmp_path / "model.onnx", nodes, inputs, ["y"], {"shape": [1 << 26, 1024], "start": [5], "end": [9]}
+    )
     flags = [
         "-o",
         tmp_path / "engine",

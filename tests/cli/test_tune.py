@@ -184,6 +184,21 @@ def test_an_unreachable_bound_leaves_the_engine(job, bound):
     assert job.engine.read_text() == "old"
 
 
+def test_a_route_may_not_spread_its_arena_past_the_workspace(job):
+    def statuses(*flags):
+        summary = job.tune(
+            "--routes=-memory_reuse=[smallest|off] -in_place=off -fuse_bias=off -fuse_pointwise=off",
+            "--search",
+            "full",
+            "--json",
+            *flags,
+        )
+        return {trial["status"] for trial in summary.json["trials"] if "memory_reuse" in trial["route"]}
+
+    assert statuses() == {"eligible"}
+    assert statuses("--workspace", 0) == {"refused"}
+
+
 def test_random_inputs_are_warned_of(job, ridgeline):
     result = ridgeline(
         "tune", job.model, "-o", job.engine, "--tolerance", 0, "--shape", "x:2x32", ONE, "--threads", 1

@@ -45,6 +45,26 @@ TEST_F(MixTest, AFallbackThatLosesTooMuchIsNotTried) {
   for (const std::string& route : machine.planned) EXPECT_THAT(route, Not(HasSubstr("-fallback")));
 }
 
+TEST_F(MixTest, OnlyTheFallbackThatCanWinIsSearched) {
+  settings.gate.tolerances[0].limit = 0.04;
+  machine.effects = {{"-precision=fp16", {0.51, 0.004}},
+                     {"-precision=bf16", {0.5, 0.03}},
+                     {"-precision=tf32", {0.8, 0.001}}};
+  machine.adjust = [](const Route& route, Simulation::Figures& figures) {
+    if (!asks_for(route, Precision::int8)) return;
+    const double share = parse_error_budget(route.get(knobs::error_budget)).value_or(0.1) / 0.1;
+    figures.latency_ms *= share * 0.25 + (1 - share) * (route.get(knobs::fallback).ends_with("16") ? 0.5 : 1);
+    figures.loss += share * 0.1;
+  };
+  EXPECT_THAT(tune(Search::automatic,
+                   "-precision=[fp32|tf32|fp16|bf16|int8] -fallback=* -error_budget=[off|inf] -simplify=*"),
+              HasSubstr("-fallback=fp16"));
+  for (const std::string& route : machine.planned) {
+    if (route.find("-error_budget=0.") == std::string::npos) continue;
+    EXPECT_THAT(route, HasSubstr("-fallback=fp16"));
+  }
+}
+
 TEST_F(MixTest, CalibrationIsTriedBeforeAnyLayerIsGivenUp) {
   settings.gate.tolerances[0].limit = 0.05;
   machine.effects = {{"-bias_correction=on", {1, -0.02}},
