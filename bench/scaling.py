@@ -49,9 +49,16 @@ def branches(k: int) -> Nodes:
     ]
 
 
+def abreast(k: int) -> Nodes:
+    """Every other result is read only by the last layer, so that all of those are alive at once."""
+    return [node("Softmax", [f"x{k}"], [f"kept{k}"]), node("Add", [f"kept{k}", f"v{k}"], [f"x{k + 1}"])]
+
+
 def write_model(path: Path, block: Callable[[int], Nodes], count: int, rows: int) -> Path:
     """Block k makes x(k+1). It may read the vector v(k) and the matrix w(k)."""
     random, nodes = np.random.default_rng(0), [one for k in range(count) for one in block(k)]
+    kept = [name for one in nodes for name in one.output if name.startswith("kept")]
+    nodes.append(node("Sum", [f"x{count}", *kept], ["y"]))
     names = sorted({name for one in nodes for name in one.input if name[0] in "vw"})
     weights = [
         numpy_helper.from_array(
@@ -59,7 +66,9 @@ def write_model(path: Path, block: Callable[[int], Nodes], count: int, rows: int
         )
         for name in names
     ]
-    x, y = (helper.make_tensor_value_info(f"x{k}", onnx.TensorProto.FLOAT, [rows, WIDTH]) for k in (0, count))
+    x, y = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [rows, WIDTH]) for name in ("x0", "y")
+    )
     graph = helper.make_graph(nodes, "blocks", [x], [y], weights)
     onnx.save(helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
     return path
@@ -95,16 +104,14 @@ def main() -> int:
             [[(done.wall_s, done.peak_bytes / 2**20) for done in row] for row in rounds], axis=0
         )
         time = large[0] / small[0]
-        print(
-            f"| {label} | {small[0]:.2f} | {large[0]:.2f} | {time:.1f}x | {small[1]:.0f} | {large[1]:.0f} |",
-            flush=True,
-        )
+        memory = f"{small[1]:.0f} | {large[1]:.0f}" if flat_memory else "|"
+        print(f"| {label} | {small[0]:.2f} | {large[0]:.2f} | {time:.1f}x | {memory} |", flush=True)
         if time > MOST_TIME_GROWTH or (flat_memory and large[1] > MOST_MEMORY_GROWTH * small[1]):
             misses.append(label)
 
     print("| What | Seconds | At ten times | Growth | MiB | At ten times |\n" + "|---" * 6 + "|")
     flags = ["-o", engine, "--device", args.device]
-    for block in (residual, elementwise, branches):
+    for block in (residual, elementwise, branches, abreast):
         counts = [scale * args.nodes // len(block(0)) for scale in (1, 10)]
         models = [write_model(work / f"{count}.onnx", block, count, 4) for count in counts]
         compare(

@@ -110,8 +110,12 @@ std::optional<Samples> ModelFlags::samples(const OnnxModel& onnx) const {
   const InputShapes given = parse_shapes(shapes);
   for (DeclaredPort& input : inputs) {
     const auto found = given.find(input.name);
-    if (found != given.end() && input.shape.size() > 1 && input.admits(found->second))
-      input.shape[0] = found->second[0];
+    if (found == given.end() || input.shape.empty() || !input.admits(found->second)) continue;
+    for (DeclaredPort& other : inputs) {
+      const bool shares =
+          !other.symbols.empty() && !other.symbols[0].empty() && other.symbols[0] == input.symbols[0];
+      if (&other == &input || (shares && !given.contains(other.name))) other.shape[0] = found->second[0];
+    }
   }
   return Samples(data, std::move(inputs), onnx.outputs());
 }

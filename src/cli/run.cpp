@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "accuracy/metric.h"
 #include "base/error.h"
@@ -17,6 +18,15 @@ using nlohmann::json;
 constexpr std::string_view index_file = "outputs.json";
 
 std::string output_file(size_t index) { return fmt::format("output_{}.npy", index); }
+
+/// A flexible engine learns an output's rank only by running, so its reference may still lack the batch axis,
+/// or have that of a stack.
+Tensor aligned(const Tensor& reference, const Shape& shape) {
+  const auto is_one = [](int64_t size) { return size == 1; };
+  const bool alike = std::ranges::equal(std::views::drop_while(reference.shape(), is_one),
+                                        std::views::drop_while(shape, is_one));
+  return alike ? reference.reshaped(shape) : reference;
+}
 
 /// Reads every sample, so that a bad one stops the command before anything is written.
 void check_samples(const OpenEngine& engine, const Samples& samples) {
@@ -45,7 +55,7 @@ class Run : public Command {
     check_samples(engine, samples);
     const std::filesystem::path out = out_;
     std::filesystem::create_directories(out);
-    AtomicFile index(out / index_file);
+    check_outputs({out / index_file}, {});
 
     std::vector<std::optional<LossMeter>> meters(ports.size());
     std::vector<Tensor> outputs;
@@ -58,15 +68,14 @@ class Run : public Command {
         write_npy(out / samples.name(s) / output_file(i), outputs[i]);
         if (!sample.outputs[i]) continue;
         if (!meters[i]) meters[i].emplace(Metric::rel_l2);
-        meters[i]->add(outputs[i], *sample.outputs[i]);
+        meters[i]->add(outputs[i], aligned(*sample.outputs[i], outputs[i].shape()));
       }
       names.push_back(samples.name(s));
     }
 
     json files = json::object();
     for (size_t i = 0; i < ports.size(); ++i) files[output_file(i)] = ports[i].name;
-    index.write(files.dump(2, ' ', false, json::error_handler_t::replace) + '\n');
-    index.commit();
+    write_file(out / index_file, files.dump(2, ' ', false, json::error_handler_t::replace) + '\n');
     report(engine, outputs, names, meters, output);
     return Exit::done;
   }

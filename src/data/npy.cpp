@@ -121,6 +121,12 @@ Tensor parse_npy(std::string_view bytes, std::string_view origin) {
   return gather_elements(elements.data(), type, Layout{strides});
 }
 
+size_t npy_size(std::string_view start, std::string_view origin) {
+  std::string_view rest = start;
+  const Header header(take_header(rest, origin), origin);
+  return start.size() - rest.size() + TensorType{header.type(), header.shape()}.bytes();
+}
+
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {
   const bool numpy_lacks = tensor.type() == DType::bf16 || tensor.type() == DType::f8;
   const Tensor stored = numpy_lacks ? tensor.converted(DType::f32) : tensor;

@@ -27,16 +27,20 @@ Archive open_archive(const std::filesystem::path& path) {
   refuse(path, cause);
 }
 
-/// It reads to the end, where libzip checks the CRC, and takes no size that the archive claims on trust.
-std::string read_entry(zip_t* archive, zip_uint64_t index, const std::filesystem::path& path) {
+/// It reads to the end, where libzip checks the CRC, but never past the size in the array's header.
+std::string read_entry(zip_t* archive, zip_uint64_t index, const std::filesystem::path& path,
+                       std::string_view origin) {
   const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(archive, index, 0),
                                                                 zip_fclose);
   if (!file) refuse(path, zip_strerror(archive));
   std::string content;
+  size_t most = 0;
   std::vector<char> block(size_t{1} << 16);
   while (const zip_int64_t count = zip_fread(file.get(), block.data(), block.size())) {
     if (count < 0) refuse(path, zip_file_strerror(file.get()));
     content.append(block.data(), count);
+    if (most == 0) most = npy_size(content, origin);
+    if (content.size() > most) refuse(path, "an array holds more than its shape takes");
   }
   return content;
 }
@@ -52,8 +56,8 @@ std::vector<NamedTensor> read_npz(const std::filesystem::path& path) {
     std::string key = entry;
     if (!key.ends_with(".npy")) continue;
     key.resize(key.size() - 4);
-    arrays.push_back(
-        {key, parse_npy(read_entry(archive.get(), i, path), fmt::format("{}[{}]", path.string(), key))});
+    const std::string origin = fmt::format("{}[{}]", path.string(), key);
+    arrays.push_back({key, parse_npy(read_entry(archive.get(), i, path, origin), origin)});
   }
   return arrays;
 }

@@ -47,6 +47,17 @@ std::optional<int64_t> stacked_count(const FoundTensors& found, const std::vecto
     count = own;
     witness = inputs[i].name;
   }
+  for (size_t i = 0; count > 1 && i < inputs.size(); ++i) {
+    const Shape& shape = found.inputs[i]->tensor.shape();
+    const bool is_open =
+        !inputs[i].has_rank || (!shape.empty() && inputs[i].admits(shape) && inputs[i].shape[0] < 0);
+    if (!is_open || shape.empty() || shape[0] == 0 || shape[0] % *count != 0) continue;
+    throw UserError(
+        "'{}' stacks {} samples of input '{}'. Its '{}' of shape {} may be a stack too, or serve them all. "
+        "Fix "
+        "that input with --shape, or save each sample in its own file",
+        found.inputs[i]->origin, *count, witness, inputs[i].name, shape_text(shape));
+  }
   return count;
 }
 

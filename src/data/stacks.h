@@ -7,7 +7,8 @@
 
 namespace ridgeline {
 
-/// How many samples `found` holds, or nothing if it is no stack. Inputs that disagree are a UserError.
+/// How many samples `found` holds, or nothing if it is no stack. Inputs that disagree, or that could
+/// be read either way, are a UserError.
 std::optional<int64_t> stacked_count(const FoundTensors& found, const std::vector<DeclaredPort>& inputs);
 
 /// Sample `index` of a stack of `count`. A tensor that has one sample's shape serves them all.

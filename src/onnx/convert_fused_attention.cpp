@@ -52,6 +52,11 @@ ValueId attend(Call& c, ValueId q, ValueId k, ValueId v, int64_t past, size_t ma
     mask = mask == no_value ? bias : c.add(mask, bias);
   }
   const bool causal = c.flag("unidirectional") && shape[2] > 1;
+  if (causal && keys != past + shape[2]) {
+    throw UserError(
+        "it is unidirectional, but its {} queries are not as many as its {} keys. Export it with a mask",
+        shape[2], keys - past);
+  }
   if (causal && past > 0) {
     const ValueId seen =
         c.apply(Fn::less_equal, {c.iota(keys), c.along(c.shifted(c.iota(shape[2]), past), 0, 2)});

@@ -74,7 +74,6 @@ ExternalData external_data(const TensorProto& proto, std::string_view what) {
     if (entry.key() == "offset") data.offset = number(entry);
     if (entry.key() == "length") data.length = number(entry);
   }
-  // The test is on the name alone: download caches fill a model's folder with links to files elsewhere.
   const bool climbs = std::find(data.location.begin(), data.location.end(), "..") != data.location.end();
   if (data.location.empty() || data.location.is_absolute() || climbs ||
       data.location.native().find('\0') != std::string::npos) {
@@ -86,10 +85,28 @@ ExternalData external_data(const TensorProto& proto, std::string_view what) {
   return data;
 }
 
-Tensor read_external(const TensorProto& proto, DType type, Shape shape, const fs::path& folder,
+/// Whether `file` really lies in the folder of `holder`. In a download cache both are links into another
+/// folder, so where `holder` really lies counts too.
+bool lies_beside(const fs::path& file, const fs::path& holder) {
+  std::error_code missing;
+  const fs::path real = fs::canonical(file, missing);
+  const auto is_within = [&](const fs::path& folder) {
+    return std::mismatch(folder.begin(), folder.end(), real.begin(), real.end()).first == folder.end();
+  };
+  return missing || is_within(fs::canonical(fs::absolute(holder).parent_path())) ||
+         is_within(fs::canonical(holder).parent_path());
+}
+
+Tensor read_external(const TensorProto& proto, DType type, Shape shape, const fs::path& holder,
                      std::string_view what) {
   const ExternalData data = external_data(proto, what);
-  const fs::path path = folder / data.location;
+  const fs::path path = holder.parent_path() / data.location;
+  if (!lies_beside(path, holder)) {
+    throw UserError(
+        "{} keeps its data in '{}', which links to a file that is not inside the model's folder. Copy that "
+        "file there",
+        what, path.string());
+  }
   const uint64_t bytes = element_count(shape) * size_of(type);
   if (data.length && *data.length != bytes) {
     throw UserError("{} needs {} bytes, but the model gives it {} bytes of '{}'. Export the model again",
@@ -141,9 +158,9 @@ Tensor take_field(google::protobuf::RepeatedField<Stored>& field, DType type, Sh
   return tensor;
 }
 
-Tensor take_elements(TensorProto& proto, DType type, const Shape& shape, const fs::path& folder,
+Tensor take_elements(TensorProto& proto, DType type, const Shape& shape, const fs::path& holder,
                      std::string_view what) {
-  if (proto.data_location() == TensorProto::EXTERNAL) return read_external(proto, type, shape, folder, what);
+  if (proto.data_location() == TensorProto::EXTERNAL) return read_external(proto, type, shape, holder, what);
   if (!proto.raw_data().empty()) return take_raw(proto, type, shape, what);
   switch (type) {
     case DType::f32: return take_field(*proto.mutable_float_data(), type, shape, what);
@@ -179,11 +196,11 @@ DType element_type(int64_t code, std::string_view what) {
 
 int element_code(DType type) { return std::ranges::find(element_codes, type, &ElementCode::type)->code; }
 
-Tensor take_tensor(TensorProto& proto, const fs::path& folder, std::string_view what) {
+Tensor take_tensor(TensorProto& proto, const fs::path& holder, std::string_view what) {
   const DType type = element_type(proto.data_type(), what);
   const Shape shape(proto.dims().begin(), proto.dims().end());
   check_size(shape, what);
-  Tensor tensor = take_elements(proto, type, shape, folder, what);
+  Tensor tensor = take_elements(proto, type, shape, holder, what);
   if (type == DType::boolean) {
     for (uint8_t& element : tensor.elements<uint8_t>()) element = element != 0;
   }
@@ -200,8 +217,7 @@ NamedTensor read_tensor_file(const std::filesystem::path& path) {
     throw UserError("'{}' is damaged or is not an ONNX tensor. Write it again with onnx.save_tensor",
                     path.string());
   }
-  return {proto.name(),
-          importer::take_tensor(proto, path.parent_path(), fmt::format("the tensor in '{}'", path.string()))};
+  return {proto.name(), importer::take_tensor(proto, path, fmt::format("the tensor in '{}'", path.string()))};
 }
 
 void write_tensor_file(const std::filesystem::path& path, const NamedTensor& named) {

@@ -23,7 +23,8 @@ DType element_type(int64_t code, std::string_view what);
 /// The reverse.
 int element_code(DType type);
 
-/// Moves the elements out of `proto`, or reads them from the file in `folder` that it names.
-Tensor take_tensor(onnx::TensorProto& proto, const std::filesystem::path& folder, std::string_view what);
+/// Moves the elements out of `proto`, or reads them from the file that it names beside `holder`, which holds
+/// `proto`.
+Tensor take_tensor(onnx::TensorProto& proto, const std::filesystem::path& holder, std::string_view what);
 
 }  // namespace ridgeline::importer

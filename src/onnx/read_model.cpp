@@ -1,5 +1,4 @@
 #include <fmt/ranges.h>
-#include <onnx/inliner/inliner.h>
 #include <onnx/onnx_pb.h>
 
 #include <set>
@@ -9,6 +8,7 @@
 #include "onnx/functions.h"
 #include "onnx/graph_reader.h"
 #include "onnx/limits.h"
+#include "onnx/local_functions.h"
 #include "onnx/protos.h"
 #include "onnx/records.h"
 
@@ -95,15 +95,6 @@ DeclaredPort read_port(const onnx::ValueInfoProto& info, std::string_view role) 
   return port;
 }
 
-void inline_functions(onnx::ModelProto& model) {
-  if (model.functions_size() == 0) return;
-  try {
-    onnx::inliner::InlineLocalFunctions(model);
-  } catch (const std::exception& error) {
-    throw UserError("the model's functions cannot be inlined: {}. Export it without functions", error.what());
-  }
-}
-
 /// `nodes` are those of `graph` and of the graphs within it.
 std::vector<std::string> weight_files(const onnx::GraphProto& graph,
                                       const std::vector<onnx::NodeProto*>& nodes,
@@ -138,7 +129,7 @@ void refer_to_weight(onnx::TensorProto& tensor, size_t index) {
 
 ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& folder,
                        const TensorSource& source) {
-  inline_functions(proto);
+  inline_local_functions(proto);
   ModelRecord model{.opset = checked_opset(proto), .from_pytorch = proto.producer_name() == "pytorch"};
   for (const onnx::OperatorSetIdProto& opset : proto.opset_import()) {
     if (!is_default_domain(opset.domain())) model.domains[opset.domain()] = opset.version();
@@ -179,7 +170,7 @@ ModelRecord read_model(const std::filesystem::path& path) {
                     path.string());
   }
   const auto source = [&](onnx::TensorProto& tensor, std::string_view what) {
-    return take_tensor(tensor, path.parent_path(), what);
+    return take_tensor(tensor, path, what);
   };
   return within(path.string(), [&] { return take_model(proto, path.parent_path(), source); });
 }

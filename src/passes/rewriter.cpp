@@ -67,17 +67,22 @@ bool Rewriter::run(const Rule& rule) {
     // What the rule emitted and then did not use.
     std::vector<const Node*> unused;
     for (size_t i = first_new; i < nodes_.size(); ++i) {
-      if (is_unused(nodes_[i])) unused.push_back(&nodes_[i]);
+      if (is_unused(*nodes_[i])) unused.push_back(nodes_[i]);
     }
     for (const Node* spare : unused) release(spare->inputs);
-    result == no_value ? keep(std::move(node)) : release(node.inputs);
+    result == no_value ? keep(node) : release(node.inputs);
   }
 
   for (Port& port : graph_.outputs) port.value = replacement[port.value];
-  for (Node& node : nodes_) {
-    if (!is_unused(node)) graph_.nodes.push_back(std::move(node));
+  if (!changed) {
+    graph_.nodes = std::move(old_nodes);
+    return false;
   }
-  return changed;
+  graph_.nodes.reserve(nodes_.size());
+  for (Node* node : nodes_) {
+    if (!is_unused(*node)) graph_.nodes.push_back(std::move(*node));
+  }
+  return true;
 }
 
 void Rewriter::track_new_values() {
@@ -85,9 +90,9 @@ void Rewriter::track_new_values() {
   users_.resize(graph_.values.size());
 }
 
-void Rewriter::keep(Node node) {
-  const Node& kept = nodes_.emplace_back(std::move(node));
-  for (const ValueId id : kept.outputs) producers_[id] = &kept;
+void Rewriter::keep(Node& node) {
+  nodes_.push_back(&node);
+  for (const ValueId id : node.outputs) producers_[id] = &node;
 }
 
 void Rewriter::release(const std::vector<ValueId>& inputs) {
@@ -112,7 +117,7 @@ std::vector<ValueId> Rewriter::emit_all(Op op, std::vector<ValueId> inputs, cons
     for (const ValueId id : node.inputs) {
       if (id != no_value) ++users_[id];
     }
-    keep(std::move(node));
+    keep(emitted_.emplace_back(std::move(node)));
   }
   return outputs;
 }

@@ -64,12 +64,14 @@ class Rewriter {
   explicit Rewriter(Graph& graph) : graph_(graph) {}
   bool run(const Rule& rule);
   void track_new_values();
-  void keep(Node node);
+  void keep(Node& node);
   void release(const std::vector<ValueId>& inputs);
   bool is_unused(const Node& node) const;
 
   Graph& graph_;
-  std::deque<Node> nodes_;
+  /// In their new order. Each lies among the graph's old nodes, or in `emitted_`.
+  std::vector<Node*> nodes_;
+  std::deque<Node> emitted_;
   std::vector<const Node*> producers_;
   std::vector<int> users_;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "ir/op_json.h"
 #include "passes/rewriter.h"
@@ -17,10 +18,16 @@ void share_duplicates(Graph& graph, const Target& target) {
 
   // By text, because == takes the attribute -0.0 for 0.0.
   std::map<std::pair<std::vector<ValueId>, std::string>, Node*> firsts;
+  // Few nodes have the inputs of another, so the first gets its text only when a second comes.
+  std::map<std::vector<ValueId>, Node*> alone;
   std::map<Node*, Sources> absorbed;
   for (Node& node : graph.nodes) {
     for (ValueId& id : node.inputs) id = id == no_value ? no_value : shared[id];
     if (!target.on(knobs::share_duplicates, node)) continue;
+    const auto [entry, fresh] = alone.try_emplace(node.inputs, &node);
+    if (fresh) continue;
+    if (Node* earlier = std::exchange(entry->second, nullptr))
+      firsts.try_emplace({node.inputs, op_text(earlier->op)}, earlier);
     Node& first = *firsts.try_emplace({node.inputs, op_text(node.op)}, &node).first->second;
     if (&first == &node) continue;
     for (size_t i = 0; i < node.outputs.size(); ++i) shared[node.outputs[i]] = first.outputs[i];

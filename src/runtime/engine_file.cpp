@@ -1,6 +1,6 @@
 #include "runtime/engine_file.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/size_limits.h"
 #include "base/stored_json.h"
@@ -99,10 +99,8 @@ void write_engine(AtomicFile& file, const Graph& lowered, const Plan& plan) {
   const std::string plan_bytes = plan_text(plan);
   writer.add("plan", std::as_bytes(std::span(plan_bytes)));
 
-  json graph{{"inputs", ports_to_json(lowered.inputs)},
-             {"outputs", ports_to_json(lowered.outputs)},
-             {"values", json::array()},
-             {"nodes", json::array()}};
+  // As text, since a tree of the whole graph would be many times its size.
+  std::vector<std::string> values, nodes;
   std::map<Hash, std::string> section_of;
   for (const Value& value : lowered.values) {
     json object = value_to_json(value);
@@ -112,10 +110,12 @@ void write_engine(AtomicFile& file, const Graph& lowered, const Plan& plan) {
       if (fresh) writer.add(entry->second, value.constant->load().bytes());
       object["constant"] = entry->second;
     }
-    graph["values"].push_back(std::move(object));
+    values.push_back(object.dump());
   }
-  for (const Node& node : lowered.nodes) graph["nodes"].push_back(node_to_json(node));
-  const std::string graph_bytes = graph.dump();
+  for (const Node& node : lowered.nodes) nodes.push_back(node_to_json(node).dump());
+  const std::string graph_bytes = fmt::format(R"({{"inputs":{},"nodes":[{}],"outputs":{},"values":[{}]}})",
+                                              ports_to_json(lowered.inputs).dump(), fmt::join(nodes, ","),
+                                              ports_to_json(lowered.outputs).dump(), fmt::join(values, ","));
   writer.add("graph", std::as_bytes(std::span(graph_bytes)));
   writer.finish();
 }

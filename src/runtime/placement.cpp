@@ -3,13 +3,18 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <optional>
 #include <ranges>
+#include <utility>
 
 // Two buffers share memory only if the order of the streams and the waits for data already put every use of
 // one before the other is written. So the arena adds no waits, and never serialises parallel branches.
 
 namespace ridgeline {
 namespace {
+
+/// A buffer that meets more is set aside, which keeps the time linear in the number of buffers.
+constexpr size_t most_neighbours = 512;
 
 /// Places buffers one by one. Each is compared only with those that may be alive at the same time.
 class Placer {
@@ -23,20 +28,38 @@ class Placer {
 
   void place(ArenaBuffer& buffer, bool warm) {
     const Life life = life_of(buffer);
-    buffer.offset = find_place(buffer, rivals_of(life), warm ? warmest_place(life) : -1);
+    const auto rivals = rivals_of(life);
+    if (!rivals) return crowded_.push_back(life);
+    buffer.offset = find_place(buffer, *rivals, warm ? warmest_place(life) : -1);
+    end_ = std::max(end_, buffer.end());
     by_length_[std::bit_ceil<uint64_t>(life.end - life.begin)].emplace(life.begin, life);
     if (warm && !buffer.kept)
       by_death_.emplace(std::pair(std::ranges::max(buffer.last_uses), -buffer.offset), &buffer);
   }
 
+  /// Puts those that were set aside behind all others. One takes over the memory of an earlier one of its
+  /// size.
+  void finish() {
+    std::ranges::stable_sort(crowded_, {}, &Life::begin);
+    // For each size, offsets by the step from which they are free.
+    std::map<int64_t, std::multimap<int64_t, int64_t>> places;
+    for (const auto& [buffer, begin, end] : crowded_) {
+      auto& alike = places[buffer->bytes];
+      const bool reuses = !alike.empty() && alike.begin()->first <= begin;
+      buffer->offset =
+          reuses ? alike.extract(alike.begin()).mapped() : std::exchange(end_, end_ + buffer->bytes);
+      alike.emplace(end, buffer->offset);
+    }
+  }
+
  private:
   /// The buffer is not in use before the step `begin`, nor from `end` on.
   struct Life {
-    const ArenaBuffer* buffer;
+    ArenaBuffer* buffer;
     int64_t begin, end;
   };
 
-  Life life_of(const ArenaBuffer& buffer) const {
+  Life life_of(ArenaBuffer& buffer) const {
     const auto is_in_use = [&](const StreamSteps& settled) {
       return buffer.kept || !std::ranges::equal(buffer.last_uses, settled, std::less_equal<>());
     };
@@ -49,12 +72,15 @@ class Placer {
     return !first.kept && !second.births.empty() && std::ranges::all_of(second.births, is_later);
   }
 
-  /// The placed buffers with which it cannot share memory, in the order of their offsets.
-  std::vector<const ArenaBuffer*> rivals_of(const Life& life) const {
+  /// The placed buffers with which it cannot share memory, in the order of their offsets. Nothing if it
+  /// has too many neighbours.
+  std::optional<std::vector<const ArenaBuffer*>> rivals_of(const Life& life) const {
     std::vector<const ArenaBuffer*> rivals;
+    size_t neighbours = 0;
     for (const auto& [longest, lives] : by_length_) {
       const auto last = lives.lower_bound(life.end);
       for (auto other = lives.upper_bound(life.begin - longest); other != last; ++other) {
+        if (++neighbours > most_neighbours) return std::nullopt;
         const ArenaBuffer& rival = *other->second.buffer;
         if (!ends_before(rival, *life.buffer) && !ends_before(*life.buffer, rival)) rivals.push_back(&rival);
       }
@@ -97,6 +123,8 @@ class Placer {
   std::map<int64_t, std::multimap<int64_t, Life>> by_length_;
   /// By their last uses, and then from the highest offset down.
   std::multimap<std::pair<int64_t, int64_t>, const ArenaBuffer*> by_death_;
+  std::vector<Life> crowded_;
+  int64_t end_ = 0;
 };
 
 }  // namespace
@@ -111,6 +139,7 @@ void place_buffers(std::vector<ArenaBuffer>& buffers, const Ordering& ordering, 
   if (reuse == "smallest") std::ranges::stable_sort(queue, std::greater<>(), &ArenaBuffer::bytes);
   Placer placer(ordering);
   for (ArenaBuffer* buffer : queue) placer.place(*buffer, reuse == "recent");
+  placer.finish();
 }
 
 }  // namespace ridgeline

@@ -32,8 +32,7 @@ constexpr double safe_aim = 0.8;
 constexpr int most_budgets = 6;
 /// The repairs of a route, after the first, must fit in this share of the budget.
 constexpr double repairs_share = 0.12;
-/// A precision that passes its tolerance by at most this factor may be repaired, and be a narrower one's
-/// fallback.
+/// A precision that passes its tolerance by at most this factor may be repaired.
 constexpr double reparable = 2;
 /// A fallback that loses at most this share of the tolerance leaves nearly all of it to the lowered layers,
 /// so a wider one would only be slower.
@@ -111,8 +110,8 @@ class Mixer {
   std::vector<Fallback> fallbacks_of(const Route& route) const {
     const auto precisions = names_of(Precision{});
     std::vector<Fallback> fallbacks;
-    for (auto wider = std::ranges::find(precisions, route.get(knobs::precision));
-         wider-- != precisions.begin();) {
+    for (auto wider = std::make_reverse_iterator(std::ranges::find(precisions, route.get(knobs::precision)));
+         wider != precisions.rend(); ++wider) {
       const std::optional<Route> base =
           route.get(knobs::fallback) == *wider ? route : changed(route, knobs::fallback, *wider);
       const Trial* alone = trial_at(*wider);

@@ -222,6 +222,31 @@ TEST(Schedule, AChainNeedsOnlyItsLiveTensors) {
   EXPECT_EQ(tensors(tanh, "-in_place=off"), 3);
 }
 
+TEST(Schedule, ThousandsOfLiveTensorsKeepApartAndTheirTemporariesShare) {
+  Graph graph;
+  const ValueId x = graph.add_input("x", {DType::f32, {32, 32}});
+  for (int i = 0; i < 2000; ++i) {
+    graph.outputs.push_back(
+        {"y", emit(graph, Softmax{1}, {emit(graph, Softmax{0}, {x}, {"first"})}, {"second"})});
+  }
+  for (const char* route : {"", "-streams=4", "-memory_reuse=recent"}) {
+    const Schedule schedule = schedule_of(graph, parse_route(route));
+    // Streams that never wait for each other cannot pass memory on.
+    if (std::string_view(route) != "-streams=4") {
+      EXPECT_LE(schedule.arena_bytes, 1.2 * peak_live_bytes(graph, schedule)) << route;
+    }
+    // Nothing that is written later, or at the same time, lies where the input or an output does.
+    std::set<int64_t> kept{schedule.offsets[x]};
+    for (const Schedule::Step& step : schedule.steps) {
+      const Node& node = graph.nodes[step.layer];
+      const int64_t offset = schedule.offsets[node.outputs[0]];
+      ASSERT_TRUE(offset % graph[x].bytes() == 0 && !kept.contains(offset) &&
+                  offset != schedule.offsets[node.inputs[0]]);
+      if (node.inputs[0] != x) kept.insert(offset);
+    }
+  }
+}
+
 TEST(Schedule, LiveBytesAreThoseOfThePortsAndTheBusiestStep) {
   Graph graph;
   const ValueId x = graph.add_input("x", {DType::f32, {8, 8}});

@@ -1,5 +1,8 @@
 """`--data` folders, as NumPy and ONNX write them."""
 
+import io
+import zipfile
+
 import numpy as np
 import onnx
 import pytest
@@ -176,3 +179,42 @@ def test_stacks_that_disagree_or_collide_are_refused(ridgeline, scaling, data, t
     np.savez(data / "all.npz", x=X, k=np.float32(1))
     np.savez(data / "all_1.npz", x=X[:1], k=np.float32(1))
     assert "'all_1'" in ridgeline(*build, expect=2).stderr
+
+
+def test_an_open_input_beside_a_stack_is_split_only_if_it_shares_the_batch(ridgeline, data, tmp_path):
+    def build(symbol, rows, *flags, expect=0):
+        ports = [
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, [size, 3])
+            for name, size in (("x", "batch"), ("z", symbol))
+        ]
+        model = save_model(
+            tmp_path / "model.onnx", [helper.make_node("Add", ["x", "z"], ["y"])], ports, ["y"]
+        )
+        np.savez(data / "all.npz", x=X, z=np.ones((rows, 3), np.float32))
+        flags = ["--data", data, "--shape", "x:1x3", *flags, "--device", "reference", "--json"]
+        result = ridgeline("build", model, "-o", tmp_path / "engine", *flags, expect=expect)
+        return (
+            result.stderr
+            if expect
+            else ridgeline("inspect", tmp_path / "engine", "--json").json["inputs"][1]["shape"]
+        )
+
+    assert build("batch", 2) == [1, 3]
+    assert build("rows", 5) == [5, 3]
+    assert "may be a stack too" in build("rows", 4, expect=2)
+    assert build("rows", 4, "--shape", "z:4x3") == [4, 3]
+
+
+@pytest.mark.parametrize("x", [X[0], np.stack([X, X, X])])
+def test_a_flexible_engines_references_are_read_as_its_inputs_are(ridgeline, scaling, data, out, tmp_path, x):
+    np.savez(data / "all.npz", x=x, k=np.float32(2), y=2 * x)
+    ridgeline("build", scaling, "-o", tmp_path / "engine", "--max-shape", "x:8x3", "--device", "reference")
+    result = ridgeline("run", tmp_path / "engine", "--data", data, "--out", out, "--json")
+    assert result.json["outputs"][0]["rel_l2"] == 0
+
+
+def test_an_archive_is_not_inflated_past_its_arrays_header(run, data):
+    np.save(array := io.BytesIO(), X)
+    with zipfile.ZipFile(data / "sample_0.npz", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(f"{NAMES[0]}.npy", array.getvalue() + bytes(1 << 20))
+    assert "holds more than its shape takes" in run(expect=2).stderr

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import re
+import shutil
 import sqlite3
 import subprocess
 
@@ -139,6 +140,27 @@ def test_a_missing_gpu_is_named_and_the_cpu_takes_over_unless_it_was_asked_for(r
         assert re.search("driver|GPU|CUDA", ridgeline(*command, env=hidden, expect=2).stderr)
         assert job.files() == {}
     assert "No GPU is usable" in ridgeline(*build, env=hidden).stderr
+
+
+def test_a_missing_library_is_named(ridgeline, job):
+    """A copy of Ridgeline's own files, in which the CPU back end asks for a release of oneDNN that is nowhere."""
+    home = job.folder / "installed"
+    libraries = ridgeline.path.parents[1] / "lib"
+    if not (libraries / "libridgeline_cpu.so").exists():
+        pytest.skip("there is no CPU back end")
+    home.mkdir()
+    base, back_end = "libridgeline_base.so", "libridgeline_cpu.so"
+    shutil.copy(libraries / base, home)
+    (home / back_end).write_bytes(
+        (libraries / back_end).read_bytes().replace(b"libdnnl.so.3", b"libdnnl.so.0")
+    )
+    beside_it = {"LD_PRELOAD": str(home / base)}
+    for command in (
+        ["build", job.model, "-o", job.engine, "--data", job.data, "--device", "cpu"],
+        job.arguments(),
+    ):
+        assert "libdnnl.so.0" in ridgeline(*command, env=beside_it, expect=2).stderr
+        assert job.files() == {}
 
 
 def test_two_builds_share_one_timing_cache(ridgeline, device, tmp_path):

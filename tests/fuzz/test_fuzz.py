@@ -16,6 +16,11 @@ from text_models import write_model
 
 HERE = Path(__file__).resolve().parent
 FIXTURES = HERE.parent / "fixtures"
+FUNCTIONS = """
+    <ir_version: 10, opset_import: ["" : 17, "l" : 1]> g (float[4] x) => (float[4] y) { y = l.F<p = 0.1>(x) }
+    <domain: "l", opset_import: ["l" : 1]> F <p> (a) => (b) { t = l.G<s: float = @p>(a) b = l.G(t) }
+    <domain: "l", opset_import: ["" : 16]> G <s: float = 0.5> (a) => (b) { b = Elu<alpha: float = @s>(a) }
+"""
 
 
 def engine_seeds(_):
@@ -48,6 +53,7 @@ def importer_seeds(folder):
             yield model.SerializeToString()
         yield whole.SerializeToString()
     yield from (path.read_bytes() for path in sorted(HERE.parent.glob("cases/*/model.onnx")))
+    yield onnx.parser.parse_model(FUNCTIONS).SerializeToString()
 
 
 def npy_seeds(_):

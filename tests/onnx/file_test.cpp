@@ -89,9 +89,14 @@ TEST_F(ExternalWeights, AreReadRelativeToTheModel) {
   EXPECT_EQ(weights_of(open("./sub/w.bin", "3", "")), (std::vector{1.5, -2.0}));
 }
 
-TEST_F(ExternalWeights, MayBeLinksAsInADownloadCache) {
+TEST_F(ExternalWeights, MayBeLinksOnlyAsInADownloadCache) {
+  fs::create_symlink("sub/w.bin", folder / "model/near.bin");
   fs::create_symlink("../outside.bin", folder / "model/link.bin");
-  open("link.bin");
+  fs::create_directory_symlink("..", folder / "model/up");
+  EXPECT_EQ(weights_of(open("near.bin")), (std::vector{1.5, -2.0}));
+  for (const char* location : {"up/outside.bin", "link.bin"}) {
+    EXPECT_TRUE(refuses([&] { open(location); }, {location, "inside the model's folder"}));
+  }
   fs::rename(folder / "model/model.onnx", folder / "blob");
   fs::create_symlink("../blob", folder / "model/model.onnx");
   EXPECT_EQ(weights_of(OnnxModel(folder / "model/model.onnx")), (std::vector{1.5, -2.0}));

@@ -127,6 +127,45 @@ TEST(Conversion, InlinesTheModelsFunctions) {
   EXPECT_TRUE(refuses([&] { open_text(head + "{ b = local.Twice(a) }"); }, {"function"}));
 }
 
+TEST(Conversion, AFunctionsAttributeHasItsDefaultUnlessItIsGiven) {
+  const auto result = [](const std::string& call) {
+    const Graph graph = open_text("g () => (float y) <float x = {-8}> { y = local." + call + R"((x) }
+        <domain: "local", opset_import: ["" : 17, "local" : 1]> Outer <p> (a) => (b) { b = local.Leak<s: float = @p>(a) }
+        <domain: "local", opset_import: ["" : 16]> Leak <s: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @s>(a) })")
+                            .import({});
+    return graph[graph.outputs[0].value].constant->load().real_at(0);
+  };
+  EXPECT_EQ(result("Leak"), -4);
+  EXPECT_EQ(result("Leak<s = 0.25>"), -2);
+  EXPECT_EQ(result("Outer"), -4);
+  EXPECT_EQ(result("Outer<p = 0.125>"), -1);
+}
+
+TEST(Conversion, RefusesFunctionsThatGrowPastTheLimitOrMeanOtherOperators) {
+  std::string text =
+      R"(g (float[2] x) => (float[2] y) { y = local.F30(x) } <domain: "local"> F0 (a) => (b) { b = Neg(a) })";
+  for (int i = 1; i <= 30; ++i) {
+    const std::string call = " = local.F" + std::to_string(i - 1);
+    text.append(R"(<domain: "local"> F)")
+        .append(std::to_string(i))
+        .append(" (a) => (b) { t")
+        .append(call)
+        .append("(a) b")
+        .append(call)
+        .append("(t) }");
+  }
+  EXPECT_TRUE(refuses([&] { open_text(text); }, {"over 1000000 nodes"}));
+  text = R"(g (float[2] x) => (float[2] y) { y = local.F(x) }
+      <domain: "local", opset_import: ["" : 11]> F (a) => (b) { b = Softmax(a) })";
+  EXPECT_TRUE(refuses([&] { open_text(text); }, {"'F' uses Softmax of opset 11"}));
+}
+
+TEST(Conversion, RefusesACausalMaskThatNoPastAligns) {
+  const std::string text = R"(g (float[1,2,8] q, float[1,5,8] k) => (float[1,2,8] y) {
+      y = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(q, k, k) })";
+  EXPECT_TRUE(refuses([&] { open_text(text).import({}); }, {"2 queries", "5 keys"}));
+}
+
 TEST(Conversion, GivesEveryNodeItsOwnName) {
   const Graph graph = import_body("[same] a = Relu(x) [same] b = Exp(a) c = Neg(b) [Neg_2] y = Abs(c)");
   Names sources, tensors;
