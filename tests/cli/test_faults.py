@@ -143,7 +143,7 @@ def test_a_missing_gpu_is_named_and_the_cpu_takes_over_unless_it_was_asked_for(r
 
 
 def test_a_missing_library_is_named(ridgeline, job):
-    """A copy of Ridgeline's own files, in which the CPU back end asks for a release of oneDNN that is nowhere."""
+    """A copy of the CPU back end asks for a release of oneDNN that is nowhere."""
     home = job.folder / "installed"
     libraries = ridgeline.path.parents[1] / "lib"
     if not (libraries / "libridgeline_cpu.so").exists():
