@@ -74,7 +74,8 @@ void change(const Place& to, const Place& from, std::mt19937& random) {
   } else if (field->cpp_type() == FieldDescriptor::CPPTYPE_STRING) {
     std::string text = from.index < 0 ? source->GetString(*from.message, from.field)
                                       : source->GetRepeatedString(*from.message, from.field, from.index);
-    if (field->name() == "raw_data" && (text = access->GetString(*message, field)).size() >= 8) {
+    if (field->name() == "raw_data" && access->GetString(*message, field).size() >= 8) {
+      text = access->GetString(*message, field);
       const int64_t number = odd_number(random);
       text.replace(random() % (text.size() / 8) * 8, 8, reinterpret_cast<const char*>(&number), 8);
     }
