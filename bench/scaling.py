@@ -143,6 +143,12 @@ def main() -> int:
     }
     for label, command in commands.items():
         compare(label, [[*command, "--data", folder] for folder in folders], True)
+    stacks = [work / f"{scale}.npz" for scale in (1, 10)]
+    for scale, stack in zip((1, 10), stacks, strict=True):
+        np.savez_compressed(stack, x0=np.broadcast_to(np.float32(1), (scale * args.samples, 8192, WIDTH)))
+    compare(
+        "`run` on one compressed stack", [[*commands["`run`"], "--data", stack] for stack in stacks], True
+    )
     shutil.rmtree(work)
     return 1 if misses else 0
 

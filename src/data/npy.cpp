@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <fstream>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "onnx/limits.h"
+#include "base/size_limits.h"
 #include "ops/evaluate.h"
 
 namespace ridgeline {
@@ -81,50 +82,70 @@ class Header {
   std::string_view origin_;
 };
 
-/// Removes the magic, the version and the header from the front of `bytes`, and returns the header.
-std::string_view take_header(std::string_view& bytes, std::string_view origin) {
-  if (!bytes.starts_with(magic) || bytes.size() < 12) refuse_damaged(origin);
-  const char version = bytes[magic.size()];
-  if (version < 1 || version > 3) refuse_damaged(origin);
-  bytes.remove_prefix(magic.size() + 2);
-  const size_t width = version == 1 ? 2 : 4;
+/// The text of the header, and where the elements start.
+std::pair<std::string, uint64_t> read_header(const ReadBytes& read, uint64_t size, std::string_view origin) {
+  constexpr uint32_t longest = 1 << 20;
+  std::string text(magic.size() + 2, '\0');
+  if (size < text.size() + 4) refuse_damaged(origin);
+  read(0, std::as_writable_bytes(std::span(text)));
+  const char version = text[magic.size()];
+  if (!text.starts_with(magic) || version < 1 || version > 3) refuse_damaged(origin);
   uint32_t length = 0;
-  std::memcpy(&length, bytes.data(), width);
-  if (bytes.size() < width + length) refuse_damaged(origin);
-  const std::string_view header = bytes.substr(width, length);
-  bytes.remove_prefix(width + length);
-  return header;
+  const size_t width = version == 1 ? 2 : 4;
+  read(text.size(), std::as_writable_bytes(std::span(&length, 1)).first(width));
+  const uint64_t start = text.size() + width;
+  if (length > longest || start + length > size) refuse_damaged(origin);
+  text.resize(length);
+  read(start, std::as_writable_bytes(std::span(text)));
+  return {text, start + length};
+}
+
+void make_native(const Tensor& tensor, bool big_endian) {
+  const std::span<std::byte> bytes = tensor.bytes();
+  const size_t width = size_of(tensor.type());
+  for (size_t i = 0; big_endian && i < bytes.size(); i += width)
+    std::ranges::reverse(bytes.subspan(i, width));
+  if (tensor.type() != DType::boolean) return;
+  for (uint8_t& element : tensor.elements<uint8_t>()) element = element != 0;
 }
 
 }  // namespace
 
-Tensor parse_npy(std::string_view bytes, std::string_view origin) {
-  const Header header(take_header(bytes, origin), origin);
+StoredArray open_npy(const ReadBytes& read, uint64_t size, std::string_view origin) {
+  const auto [text, start] = read_header(read, size, origin);
+  const Header header(text, origin);
   const TensorType type{header.type(), header.shape()};
-  if (std::ssize(bytes) != type.bytes()) {
+  if (size - start != type.bytes()) {
     throw UserError("'{}' is {} {}, which takes {} bytes, but it holds {}. Copy or write it again", origin,
-                    name_of(type.type), shape_text(type.shape), type.bytes(), bytes.size());
+                    name_of(type.type), shape_text(type.shape), type.bytes(), size - start);
   }
-  Tensor tensor(type.type, type.shape);
-  const std::span<std::byte> elements = tensor.bytes();
-  std::memcpy(elements.data(), bytes.data(), bytes.size());
-  if (header.big_endian()) {
-    const size_t width = size_of(type.type);
-    for (size_t i = 0; i < elements.size(); i += width) std::ranges::reverse(elements.subspan(i, width));
-  }
-  if (type.type == DType::boolean) {
-    for (uint8_t& element : tensor.elements<uint8_t>()) element = element != 0;
-  }
-  if (!header.fortran_order()) return tensor;
+  StoredArray array{type, [=, big_endian = header.big_endian()](int64_t first, const Shape& shape) {
+                      Tensor part(type.type, shape);
+                      read(start + first * size_of(type.type), part.bytes());
+                      make_native(part, big_endian);
+                      return part;
+                    }};
+  if (!header.fortran_order()) return array;
   Shape strides = row_major_strides({type.shape.rbegin(), type.shape.rend()});
   std::ranges::reverse(strides);
-  return gather_elements(elements.data(), type, Layout{strides});
+  return StoredArray::of(gather_elements(array.whole().bytes().data(), type, Layout{strides}));
 }
 
-size_t npy_size(std::string_view start, std::string_view origin) {
-  std::string_view rest = start;
-  const Header header(take_header(rest, origin), origin);
-  return start.size() - rest.size() + TensorType{header.type(), header.shape()}.bytes();
+StoredArray open_npy(const std::filesystem::path& path) {
+  const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
+  if (!*file) throw UserError("cannot read '{}': {}", path.string(), std::strerror(errno));
+  const auto read = [file, path](uint64_t offset, std::span<std::byte> bytes) {
+    file->seekg(static_cast<std::streamoff>(offset));
+    if (!file->read(reinterpret_cast<char*>(bytes.data()), std::ssize(bytes))) refuse_damaged(path.string());
+  };
+  return open_npy(read, std::filesystem::file_size(path), path.string());
+}
+
+Tensor parse_npy(std::string_view bytes, std::string_view origin) {
+  const auto read = [&](uint64_t offset, std::span<std::byte> part) {
+    bytes.copy(reinterpret_cast<char*>(part.data()), part.size(), offset);
+  };
+  return open_npy(read, bytes.size(), origin).whole();
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

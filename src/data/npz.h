@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <vector>
 
-#include "onnx/tensor_file.h"
+#include "data/stored_array.h"
 
 namespace ridgeline {
 
 /// The arrays in a NumPy archive, under their keys. A failure is a UserError that names the file.
-std::vector<NamedTensor> read_npz(const std::filesystem::path& path);
+std::vector<std::pair<std::string, StoredArray>> open_npz(const std::filesystem::path& path);
 
 }  // namespace ridgeline

@@ -6,10 +6,10 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/text.h"
 #include "data/npy.h"
 #include "data/npz.h"
+#include "onnx/tensor_file.h"
 
 namespace ridgeline {
 namespace {
@@ -113,19 +113,19 @@ Slots read_pb_files(const fs::path& folder, std::string_view role, const Ports& 
       throw UserError("'{}' is one {} too many: the model has {} ('{}'). Give samples for this model",
                       file.string(), role, ports.size(), fmt::join(port_names(ports), "', '"));
     }
-    fill(slots[*index], {std::move(read.tensor), file}, ports[*index]);
+    fill(slots[*index], {StoredArray::of(read.tensor), file}, ports[*index]);
   }
   return slots;
 }
 
 FoundTensors read_archive(const fs::path& path, const Ports& inputs, const Ports& outputs) {
   FoundTensors found{Slots(inputs.size()), Slots(outputs.size())};
-  for (const NamedTensor& array : read_npz(path)) {
+  for (const auto& [key, array] : open_npz(path)) {
     bool placed = false;
     const auto place = [&](const Ports& ports, Slots& slots) {
       for (size_t i = 0; i < ports.size(); ++i) {
-        if (ports[i].name != array.name) continue;
-        fill(slots[i], {array.tensor, path}, ports[i]);
+        if (ports[i].name != key) continue;
+        fill(slots[i], {array, path}, ports[i]);
         placed = true;
       }
     };
@@ -137,7 +137,7 @@ FoundTensors read_archive(const fs::path& path, const Ports& inputs, const Ports
     throw UserError(
         "'{}' holds '{}', which is not an input or output of the model. Did you mean '{}'? Key each array by "
         "one of '{}'",
-        path.string(), array.name, nearest_name(array.name, names), fmt::join(names, "', '"));
+        path.string(), key, nearest_name(key, names), fmt::join(names, "', '"));
   }
   return found;
 }
@@ -152,8 +152,7 @@ FoundTensors read_tensors(const SampleFile& file, const Ports& inputs, const Por
                     file.path.string());
   }
   if (file.form == Form::npz) return read_archive(file.path, inputs, outputs);
-  return {{FoundTensor{parse_npy(read_file(file.path), file.path.string()), file.path}},
-          Slots(outputs.size())};
+  return {{FoundTensor{open_npy(file.path), file.path}}, Slots(outputs.size())};
 }
 
 }  // namespace

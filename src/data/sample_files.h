@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "data/stored_array.h"
 #include "onnx/import.h"
 
 namespace ridgeline {
@@ -19,7 +20,7 @@ struct SampleFile {
 std::vector<SampleFile> find_samples(const std::filesystem::path& path, size_t input_count);
 
 struct FoundTensor {
-  Tensor tensor;
+  StoredArray array;
   /// The file that holds it.
   std::string origin;
 };
@@ -29,7 +30,7 @@ struct FoundTensors {
   std::vector<std::optional<FoundTensor>> inputs, outputs;
 };
 
-/// Reads a sample and gives each tensor to its port. Every input has one, of a type and shape not yet
+/// Opens a sample and gives each tensor to its port. Every input has one, of a type and shape not yet
 /// checked.
 FoundTensors read_sample(const SampleFile& file, const std::vector<DeclaredPort>& inputs,
                          const std::vector<DeclaredPort>& outputs);

@@ -96,7 +96,7 @@ class FolderReader {
   }
 
   Tensor fitted(const FoundTensor& found, const DeclaredPort& port, std::string_view role) {
-    Tensor given = found.tensor;
+    Tensor given = found.array.whole();
     const std::string what = fmt::format("{} '{}' in '{}'", role, port.name, found.origin);
     Shape batched = given.shape();
     batched.insert(batched.begin(), 1);

@@ -20,16 +20,15 @@ int64_t count_of(Shape shape, const DeclaredPort& port) {
   return port.admits(shape) && rows % shape[0] == 0 ? rows / shape[0] : 0;
 }
 
-Tensor part_of(const Tensor& stack, const DeclaredPort& port, int64_t index, int64_t count) {
-  Shape shape = stack.shape();
+/// If `stack` serves all samples, it is kept in memory from then on.
+Tensor part_of(StoredArray& stack, const DeclaredPort& port, int64_t index, int64_t count) {
+  Shape shape = stack.shape;
   const bool is_whole = port.has_rank && port.admits(shape) && (shape.empty() || port.shape[0] >= 0);
-  if (is_whole || shape.empty() || shape[0] % count != 0) return stack;
+  if (is_whole || shape.empty() || shape[0] % count != 0)
+    return (stack = StoredArray::of(stack.whole())).whole();
   shape[0] /= count;
   if (shape[0] == 1 && has_extra_axis(shape, port)) shape.erase(shape.begin());
-  const Tensor part(stack.type(), shape);
-  std::ranges::copy(stack.bytes().subspan(index * part.bytes().size(), part.bytes().size()),
-                    part.bytes().begin());
-  return part;
+  return stack.read(index * element_count(shape), shape);
 }
 
 }  // namespace
@@ -38,7 +37,7 @@ std::optional<int64_t> stacked_count(const FoundTensors& found, const std::vecto
   std::optional<int64_t> count;
   std::string_view witness;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    const int64_t own = count_of(found.inputs[i]->tensor.shape(), inputs[i]);
+    const int64_t own = count_of(found.inputs[i]->array.shape, inputs[i]);
     if (own == 0) continue;
     if (count && own != count) {
       throw UserError("'{}' stacks {} samples of input '{}', but {} of '{}'. Give each input as many",
@@ -48,7 +47,7 @@ std::optional<int64_t> stacked_count(const FoundTensors& found, const std::vecto
     witness = inputs[i].name;
   }
   for (size_t i = 0; count > 1 && i < inputs.size(); ++i) {
-    const Shape& shape = found.inputs[i]->tensor.shape();
+    const Shape& shape = found.inputs[i]->array.shape;
     const bool is_open =
         !inputs[i].has_rank || (!shape.empty() && inputs[i].admits(shape) && inputs[i].shape[0] < 0);
     if (!is_open || shape.empty() || shape[0] == 0 || shape[0] % *count != 0) continue;
@@ -61,17 +60,18 @@ std::optional<int64_t> stacked_count(const FoundTensors& found, const std::vecto
   return count;
 }
 
-FoundTensors unstacked(FoundTensors found, const std::vector<DeclaredPort>& inputs,
+FoundTensors unstacked(FoundTensors& stack, const std::vector<DeclaredPort>& inputs,
                        const std::vector<DeclaredPort>& outputs, int64_t index, int64_t count) {
   const auto split = [&](std::vector<std::optional<FoundTensor>>& slots,
                          const std::vector<DeclaredPort>& ports) {
+    std::vector<std::optional<FoundTensor>> parts(slots.size());
     for (size_t i = 0; i < slots.size(); ++i) {
-      if (slots[i]) slots[i]->tensor = part_of(slots[i]->tensor, ports[i], index, count);
+      if (slots[i])
+        parts[i] = {StoredArray::of(part_of(slots[i]->array, ports[i], index, count)), slots[i]->origin};
     }
+    return parts;
   };
-  split(found.inputs, inputs);
-  split(found.outputs, outputs);
-  return found;
+  return {split(stack.inputs, inputs), split(stack.outputs, outputs)};
 }
 
 }  // namespace ridgeline

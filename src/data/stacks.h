@@ -11,8 +11,8 @@ namespace ridgeline {
 /// be read either way, are a UserError.
 std::optional<int64_t> stacked_count(const FoundTensors& found, const std::vector<DeclaredPort>& inputs);
 
-/// Sample `index` of a stack of `count`. A tensor that has one sample's shape serves them all.
-FoundTensors unstacked(FoundTensors found, const std::vector<DeclaredPort>& inputs,
+/// Reads sample `index` of a stack of `count`. A tensor that has one sample's shape serves them all.
+FoundTensors unstacked(FoundTensors& stack, const std::vector<DeclaredPort>& inputs,
                        const std::vector<DeclaredPort>& outputs, int64_t index, int64_t count);
 
 }  // namespace ridgeline

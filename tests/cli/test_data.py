@@ -217,4 +217,18 @@ def test_an_archive_is_not_inflated_past_its_arrays_header(run, data):
     np.save(array := io.BytesIO(), X)
     with zipfile.ZipFile(data / "sample_0.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(f"{NAMES[0]}.npy", array.getvalue() + bytes(1 << 20))
-    assert "holds more than its shape takes" in run(expect=2).stderr
+    assert "takes 24 bytes, but it holds 1048600" in run(expect=2).stderr
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_a_long_stack_is_read_in_parts_and_its_checksum_counts(ridgeline, scaling, data, out, tmp_path, save):
+    x = np.random.default_rng(0).standard_normal((20, 4000, 3)).astype(">f4")
+    save(data / "all.npz", k=np.float32(2), x=x)
+    ridgeline("build", scaling, "-o", tmp_path / "engine", "--data", data, "--device", "reference")
+    run = ("run", tmp_path / "engine", "--data", data, "--out", out)
+    ridgeline(*run)
+    np.testing.assert_array_equal([load_outputs(out, f"all_{k}")[0] for k in range(20)], 2 * x)
+    damaged = bytearray((data / "all.npz").read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    (data / "all.npz").write_bytes(damaged)
+    assert "all.npz" in ridgeline(*run, expect=2).stderr

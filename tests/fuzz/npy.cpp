@@ -4,6 +4,6 @@
 
 void ridgeline::fuzz::attempt(std::string_view input) {
   const Tensor tensor = parse_npy(input, "input");
-  require(npy_size(input, "input") == input.size(), "the header gives the size of its file");
+  require(tensor.bytes().size() <= input.size(), "the array lies within its file");
   tensor.reals();
 }
