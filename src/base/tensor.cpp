@@ -5,14 +5,14 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <new>
 
+#include "base/aligned.h"
 #include "base/error.h"
 
 namespace ridgeline {
 namespace {
 
-constexpr std::align_val_t alignment{64};
+constexpr size_t alignment = 64;
 
 template <class To, class From>
 To convert(From value) {
@@ -55,8 +55,7 @@ std::vector<T> vector_of(const Tensor& tensor) {
 }  // namespace
 
 Tensor::Tensor(DType type, Shape shape) : type_(type), shape_(std::move(shape)) {
-  data_.reset(static_cast<std::byte*>(::operator new(count() * size_of(type), alignment)),
-              [](std::byte* data) { ::operator delete(data, alignment); });
+  data_ = allocate_aligned(count() * size_of(type), alignment);
 }
 
 Tensor::Tensor(DType type, Shape shape, std::shared_ptr<std::byte> data)

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -59,6 +60,16 @@ TEST(Tensor, IsAlignedAndSharesItsElements) {
   EXPECT_EQ(reinterpret_cast<uintptr_t>(x.bytes().data()) % 64, 0);
   EXPECT_EQ(x.reshaped({6}).bytes().data(), x.bytes().data());
   EXPECT_THROW(Tensor::of_reals(f32, {2}, {1}), InternalError);
+}
+
+TEST(Tensor, FitsTheGapThatOneOfItsSizeLeft) {
+  std::vector<Tensor> row(64);
+  for (Tensor& tensor : row) tensor = Tensor(u8, {50000});
+  for (size_t i = 32; i + 1 < row.size(); i += 8) {
+    const std::byte* gap = std::exchange(row[i], {}).bytes().data();
+    row[i] = Tensor(u8, {50000});
+    EXPECT_EQ(row[i].bytes().data(), gap) << i;
+  }
 }
 
 TEST(Shape, CountsStridesAndText) {

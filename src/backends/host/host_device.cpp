@@ -1,4 +1,5 @@
 #include "backends/host/host_device.h"
+#include "base/aligned.h"
 
 #include <sys/mman.h>
 
@@ -79,12 +80,10 @@ HostDevice::HostDevice(DeviceInfo info, std::vector<std::unique_ptr<Provider>> p
 
 std::shared_ptr<std::byte> HostDevice::allocate(size_t bytes) {
   const bool huge = bytes >= huge_page;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? huge_page : 256, std::max<size_t>(bytes, 1)) != 0)
-    throw std::bad_alloc();
+  std::shared_ptr<std::byte> memory = allocate_aligned(std::max<size_t>(bytes, 1), huge ? huge_page : 256);
   // Weights and arenas are swept whole on every run, which small pages would pay for in TLB misses.
-  if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(memory), [](std::byte* first) { std::free(first); }};
+  if (huge) madvise(memory.get(), bytes, MADV_HUGEPAGE);
+  return memory;
 }
 
 void HostDevice::upload(void* to, std::span<const std::byte> from) { copy(to, from.data(), from.size()); }
