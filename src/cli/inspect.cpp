@@ -177,6 +177,12 @@ void inspect_engine(const std::string& path, const Output& output) {
   Output::table(rows);
 }
 
+/// An editor may have put a byte order mark or blank lines first.
+bool opens_json_object(std::string_view start) {
+  const size_t first = start.find_first_not_of("\xef\xbb\xbf \t\r\n");
+  return first != std::string_view::npos && start[first] == '{';
+}
+
 class Inspect : public Command {
  public:
   void declare(Parser& parser) override {
@@ -191,7 +197,7 @@ class Inspect : public Command {
       inspect_engine(path_, output);
     } else if (start.starts_with("SQLite format")) {
       inspect_study(path_, output);
-    } else if (start.starts_with('{')) {
+    } else if (opens_json_object(start)) {
       inspect_plan(path_, output);
     } else {
       inspect_model(path_, output);

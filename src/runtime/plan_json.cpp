@@ -1,5 +1,6 @@
 #include <fmt/ranges.h>
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/stored_json.h"
 #include "runtime/devices.h"
@@ -115,6 +116,14 @@ Route with_stored(const Route& route, const std::string& name, const std::string
   return route;
 }
 
+/// What the evidence was measured of. Editors respell numbers, so `scales` are those that were read.
+std::string decisions_hash(const json& object, const std::vector<InputScale>& scales) {
+  json decisions = json::array({scales_to_json(scales)});
+  for (const char* key : {"model", "shapes", "route", "layer_settings", "fragile", "spared", "layers"})
+    decisions.push_back(object.value(key, json()));
+  return hash_of(decisions.dump()).hex();
+}
+
 Plan plan_from_json(const json& object, std::string_view origin) {
   Plan plan{.release = object.at("release"), .model = object.at("model")};
   for (const json& input : object.at("shapes")) {
@@ -139,7 +148,14 @@ Plan plan_from_json(const json& object, std::string_view origin) {
   plan.findings = {wide_from_json(object.value("fragile", json::array())),
                    wide_from_json(object.value("spared", json::array())),
                    scales_from_json(object.value("scales", json::array()))};
-  if (object.contains("evidence")) plan.evidence = evidence_from_json(object["evidence"]);
+  if (!object.contains("evidence")) return plan;
+  if (object.contains("evidence_for") &&
+      object["evidence_for"] != decisions_hash(object, plan.findings.scales)) {
+    log::warning(
+        fmt::format("'{}' was edited after it was measured, so its speed and loss are unverified", origin));
+  } else {
+    plan.evidence = evidence_from_json(object["evidence"]);
+  }
   return plan;
 }
 
@@ -191,11 +207,12 @@ json plan_to_json(const Plan& plan) {
 }
 
 std::string plan_text(const Plan& plan) {
-  const json object = plan_to_json(plan);
+  json object = plan_to_json(plan);
+  if (plan.evidence) object["evidence_for"] = decisions_hash(object, plan.findings.scales);
   std::vector<std::string> members;
   for (const char* key :
-       {"format", "version", "release", "model", "shapes", "device", "constraints", "evidence", "route",
-        "layer_settings", "fragile", "spared", "scales", "kept_wide", "layers"}) {
+       {"format", "version", "release", "model", "shapes", "device", "constraints", "evidence",
+        "evidence_for", "route", "layer_settings", "fragile", "spared", "scales", "kept_wide", "layers"}) {
     if (object.contains(key)) members.push_back(fmt::format("\"{}\": {}", key, member_text(object[key])));
   }
   return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  "));

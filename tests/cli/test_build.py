@@ -86,6 +86,19 @@ def test_a_plan_rebuilds_its_engine_byte_for_byte(ridgeline, build, net, tmp_pat
     assert ridgeline("inspect", plan, "--json").json["evidence"]["samples"] == len(net.samples)
 
 
+def test_an_edited_plan_loses_its_evidence(ridgeline, build, net, tmp_path):
+    path = tmp_path / "plan.json"
+    build("--route=-gelu=tanh", "--save-plan", path)
+    plan = json.loads(path.read_text())
+    path.write_text(json.dumps(plan, indent=1, sort_keys=True), encoding="utf-8-sig", newline="\r\n")
+    assert ridgeline("inspect", path, "--json").json["evidence"]
+    plan["route"]["gelu"] = "exact"
+    path.write_text(json.dumps(plan))
+    result = ridgeline("build", net.model, "--plan", path, "-o", tmp_path / "edited")
+    assert "edited after it was measured" in result.stderr
+    assert ridgeline("inspect", tmp_path / "edited", "--json").json["evidence"] is None
+
+
 def test_a_plan_from_elsewhere_opens_with_a_warning(ridgeline, build, net, tmp_path):
     build("--save-plan", tmp_path / "plan.json")
     plan = json.loads((tmp_path / "plan.json").read_text())
