@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "onnx/call.h"
 #include "onnx/converters.h"
@@ -64,16 +65,19 @@ class Iterations {
     return values;
   }
 
-  /// `axes` and `backwards` have an entry for each stack.
-  ValueId finish(const Shape& axes, const Shape& backwards) {
+  /// The state and the stacks. `axes` and `backwards` have an entry for each stack.
+  std::vector<ValueId> results(const Shape& axes, const Shape& backwards) const {
+    std::vector<ValueId> values = state;
     for (size_t i = 0; i < stacks_.size(); ++i) {
-      if (backwards[i] != 0) std::ranges::reverse(stacks_[i]);
-      const int64_t axis = checked_axis(axes[i], c_.rank(stacks_[i].front()) + 1);
-      const ValueId all = c_.stack(stacks_[i], axis);
-      state.push_back(empty_ ? c_.slice(all, axis, 0, 0) : all);
+      std::vector<ValueId> items = stacks_[i];
+      if (backwards[i] != 0) std::ranges::reverse(items);
+      const int64_t axis = checked_axis(axes[i], c_.rank(items.front()) + 1);
+      const ValueId all = c_.stack(std::move(items), axis);
+      values.push_back(empty_ ? c_.slice(all, axis, 0, 0) : all);
     }
-    return with_outputs(c_, state);
+    return values;
   }
+  std::vector<ValueId> results() const { return results(Shape(stack_count(), 0), Shape(stack_count(), 0)); }
   size_t stack_count() const { return stacks_.size(); }
 
   std::vector<ValueId> state;
@@ -110,8 +114,7 @@ ValueId loop(Call& c) {
     const std::vector<ValueId> results = run(0);
     iterations.take_shapes(std::span(results).subspan(1));
   }
-  const Shape zeros(iterations.stack_count(), 0);
-  return iterations.finish(zeros, zeros);
+  return with_outputs(c, iterations.results());
 }
 
 Shape list_of(Call& c, std::string_view name, size_t count) {
@@ -120,27 +123,17 @@ Shape list_of(Call& c, std::string_view name, size_t count) {
   return values;
 }
 
-ValueId scan(Call& c) {
-  if (c.opset() < 9)
-    throw UserError("it is supported from opset 9 on. Convert the model with onnx.version_converter");
+/// Runs the body along the first axis of `scanned`.
+Iterations scan_items(Call& c, std::vector<ValueId> state, const std::vector<ValueId>& scanned,
+                      const Shape& backwards) {
   const auto body = c.required<Subgraph>("body");
-  const std::vector<ValueId> given = c.inputs();
-  const auto count = c.required<int64_t>("num_scan_inputs");
-  if (count < 1 || count > std::ssize(given))
-    throw UserError("it cannot scan {} of its {} inputs", count, given.size());
-  const Shape axes = list_of(c, "scan_input_axes", count),
-              backwards = list_of(c, "scan_input_directions", count);
-  std::vector<ValueId> scanned(given.end() - count, given.end());
-  for (int64_t i = 0; i < count; ++i) {
-    scanned[i] = c.moved(scanned[i], checked_axis(axes[i], c.rank(scanned[i])), 0);
-    if (c.shape(scanned[i])[0] != c.shape(scanned[0])[0])
-      throw UserError("the inputs that it scans differ in length");
-  }
   const int64_t length = c.shape(scanned[0])[0];
-  Iterations iterations(c, {given.begin(), given.end() - count});
+  if (std::ranges::any_of(scanned, [&](ValueId x) { return c.shape(x)[0] != length; }))
+    throw UserError("the inputs that it scans differ in length");
+  Iterations iterations(c, std::move(state));
   const auto run = [&](int64_t step) {
     std::vector<ValueId> inputs = iterations.state;
-    for (int64_t i = 0; i < count; ++i) {
+    for (size_t i = 0; i < scanned.size(); ++i) {
       const Shape shape = c.shape(scanned[i]);
       inputs.push_back(length == 0 ? c.filled({shape.begin() + 1, shape.end()}, 0, c.type(scanned[i]))
                                    : c.item(scanned[i], 0, backwards[i] != 0 ? length - 1 - step : step));
@@ -149,8 +142,67 @@ ValueId scan(Call& c) {
   };
   for (int64_t step = 0; step < length; ++step) iterations.take(run(step));
   if (iterations.lacks_shapes()) iterations.take_shapes(run(0));
-  return iterations.finish(list_of(c, "scan_output_axes", iterations.stack_count()),
-                           list_of(c, "scan_output_directions", iterations.stack_count()));
+  return iterations;
+}
+
+/// Of the `given` inputs, the last so many are scanned.
+size_t scanned_count(Call& c, size_t given) {
+  const auto count = c.required<int64_t>("num_scan_inputs");
+  if (count < 1 || std::cmp_greater(count, given))
+    throw UserError("it cannot scan {} of its {} inputs", count, given);
+  return count;
+}
+
+/// In opset 8 every input has a batch axis, and each item of the batch may have its own length. Zeros fill
+/// the stacks of the shorter ones.
+ValueId scan_batch(Call& c) {
+  const size_t count = scanned_count(c, std::max<size_t>(c.input_count(), 1) - 1),
+               first_scanned = c.input_count() - count;
+  const Shape backwards = list_of(c, "directions", count), whole = c.shape(c.input(first_scanned, 2));
+  const int64_t batch = whole[0], longest = whole[1];
+  if (batch == 0) throw UserError("its batch is empty");
+  const Shape lengths = c.has_input(0) ? c.known_integers(0, "sequence_lens") : Shape(batch, longest);
+  check_length(lengths, batch, "sequence_lens");
+  std::vector<std::vector<ValueId>> outputs(c.output_count());
+  for (int64_t b = 0; b < batch; ++b) {
+    if (lengths[b] < 0 || lengths[b] > longest)
+      throw UserError("its sequence_lens holds {}, but its inputs have {} steps", lengths[b], longest);
+    std::vector<ValueId> state, scanned;
+    for (size_t i = 1; i < c.input_count(); ++i) {
+      const bool is_scanned = i >= first_scanned;
+      const ValueId x = c.input(i, is_scanned ? 2 : 1);
+      if (c.shape(x)[0] != batch || (is_scanned && c.shape(x)[1] != longest))
+        throw UserError("its inputs differ in batch or length");
+      const ValueId item = c.item(x, 0, b);
+      (is_scanned ? scanned : state).push_back(is_scanned ? c.slice(item, 0, 0, lengths[b]) : item);
+    }
+    std::vector<ValueId> results = scan_items(c, state, scanned, backwards).results();
+    for (size_t i = state.size(); i < results.size(); ++i) {
+      Shape rest = c.shape(results[i]);
+      rest[0] = longest - lengths[b];
+      results[i] = c.concat({results[i], c.filled(rest, 0, c.type(results[i]))}, 0);
+    }
+    for (size_t i = 0; i < results.size(); ++i) outputs[i].push_back(tensor_output(results[i]));
+  }
+  std::vector<ValueId> stacked;
+  for (const std::vector<ValueId>& items : outputs) stacked.push_back(c.stack(items, 0));
+  return with_outputs(c, stacked);
+}
+
+ValueId scan(Call& c) {
+  if (c.opset() < 9) return scan_batch(c);
+  std::vector<ValueId> state = c.inputs();
+  const size_t count = scanned_count(c, state.size());
+  const Shape axes = list_of(c, "scan_input_axes", count);
+  std::vector<ValueId> scanned;
+  for (size_t i = 0; i < count; ++i) {
+    const ValueId x = state[state.size() - count + i];
+    scanned.push_back(c.moved(x, checked_axis(axes[i], c.rank(x)), 0));
+  }
+  state.resize(state.size() - count);
+  const Iterations iterations = scan_items(c, state, scanned, list_of(c, "scan_input_directions", count));
+  return with_outputs(c, iterations.results(list_of(c, "scan_output_axes", iterations.stack_count()),
+                                            list_of(c, "scan_output_directions", iterations.stack_count())));
 }
 
 constexpr Converter table[] = {

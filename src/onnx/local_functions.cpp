@@ -29,6 +29,17 @@ const onnx::OperatorSetIdProto* opset_of(const auto& owner, const std::string& d
   return nullptr;
 }
 
+/// How many nodes the inliner will visit: under "" those that are known, and under the name of a graph
+/// attribute how many times that graph comes on top.
+using Counts = std::map<std::string, size_t>;
+
+void add_counts(Counts& sum, const Counts& more, size_t times = 1) {
+  for (const auto& [name, count] : more) {
+    if ((sum[name] += count * times) > most_nodes)
+      throw UserError("with its functions inlined it has over {} nodes, which is the limit", most_nodes);
+  }
+}
+
 class Calls {
  public:
   explicit Calls(onnx::ModelProto& model) : model_(model) {
@@ -39,41 +50,46 @@ class Calls {
   }
 
   /// Completes the calls among `nodes`, which lie in `owner` if that is not null, and were given the
-  /// attributes `given`. Returns how many nodes the inliner will visit.
-  size_t complete(Nodes& nodes, const onnx::FunctionProto* owner, const Names& given, int depth) {
+  /// attributes `given`.
+  Counts complete(Nodes& nodes, const onnx::FunctionProto* owner, const Names& given, int depth) {
     if (depth > deepest_calls)
       throw UserError("its functions call themselves, or nest over {} deep, which is the limit",
                       deepest_calls);
-    size_t count = nodes.size();
+    Counts counts{{"", nodes.size()}};
     for (onnx::NodeProto& node : nodes) {
       auto& attributes = *node.mutable_attribute();
       const auto is_absent = [&](const onnx::AttributeProto& attribute) {
         return !attribute.ref_attr_name().empty() && !given.contains(attribute.ref_attr_name());
       };
       attributes.erase(std::remove_if(attributes.begin(), attributes.end(), is_absent), attributes.end());
-      for (onnx::AttributeProto& attribute : attributes) {
-        if (attribute.has_g())
-          count += complete(*attribute.mutable_g()->mutable_node(), owner, given, depth + 1);
-      }
+      Counts uses;
       if (const auto callee = by_id_.find({node.domain(), node.op_type(), node.overload()});
           callee != by_id_.end()) {
-        count += complete_call(node, *callee->second, depth + 1);
+        uses = complete_call(node, *callee->second, depth + 1);
+        add_counts(counts, {{"", uses[""]}});
       } else if (owner != nullptr) {
         reconcile_opsets(node, *owner);
       }
-      if (count > most_nodes)
-        throw UserError("with its functions inlined it has over {} nodes, which is the limit", most_nodes);
+      for (onnx::AttributeProto& attribute : attributes) {
+        const size_t times = std::max<size_t>(uses[attribute.name()], 1);
+        if (attribute.has_g()) {
+          add_counts(counts, complete(*attribute.mutable_g()->mutable_node(), owner, given, depth + 1),
+                     times);
+        } else if (attribute.type() == onnx::AttributeProto::GRAPH) {
+          add_counts(counts, {{attribute.ref_attr_name(), 1}}, times);
+        }
+      }
     }
-    return count;
+    return counts;
   }
 
  private:
   struct Copy {
     std::string overload;
-    size_t count = 0;
+    Counts counts;
   };
 
-  size_t complete_call(onnx::NodeProto& call, const onnx::FunctionProto& function, int depth) {
+  Counts complete_call(onnx::NodeProto& call, const onnx::FunctionProto& function, int depth) {
     Names given;
     for (const onnx::AttributeProto& attribute : call.attribute()) given.insert(attribute.name());
     for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
@@ -82,14 +98,14 @@ class Calls {
     auto found = copies_.find({&function, given});
     if (found == copies_.end()) {
       onnx::FunctionProto copy = function;
-      const size_t count = complete(*copy.mutable_node(), &function, given, depth);
+      const Counts counts = complete(*copy.mutable_node(), &function, given, depth);
       copy.clear_opset_import();
       copy.set_overload(std::to_string(copies_.size()));
-      found = copies_.try_emplace({&function, given}, copy.overload(), count).first;
+      found = copies_.try_emplace({&function, given}, copy.overload(), counts).first;
       *model_.add_functions() = std::move(copy);
     }
     call.set_overload(found->second.overload);
-    return found->second.count;
+    return found->second.counts;
   }
 
   /// As ONNX requires, an operator must be the same in the function's opset and in the model's.

@@ -47,7 +47,8 @@ ConstantFacts scan(const Tensor& tensor) {
     for (const T element : tensor.elements<T>()) {
       const auto value = static_cast<double>(element);
       facts.finite &= std::isfinite(value);
-      facts.has_zero |= value == 0;
+      facts.largest_whole =
+          std::trunc(value) == value ? std::max(facts.largest_whole, std::abs(value)) : INFINITY;
       counts &= value == next++;
     }
   });

@@ -13,7 +13,8 @@ struct ConstantFacts {
   /// For each dimension, whether the elements change along it.
   std::vector<bool> varies;
   bool finite = true;
-  bool has_zero = false;
+  /// The largest magnitude if all are whole numbers, and otherwise infinity.
+  double largest_whole = 0;
   /// If its elements are n, n + 1, n + 2 ... in row-major order, that n.
   std::optional<double> counts_from;
 

@@ -150,13 +150,18 @@ class Fusion {
     return true;
   }
 
-  /// Scaled FP16 weights may overflow, or sink to where they lose digits, although the results would not.
+  /// Scaled weights may overflow, or sink to where they lose digits, although the results would not. Wider
+  /// ones than FP16 are not read for this: only an extreme factor could do it.
   bool weights_can_hold(ValueId vector) {
+    constexpr double extreme = 0x1p50;
     const ValueId w = layer_.inputs[weights];
-    if (is_norm() || graph_.type(w) != DType::f16) return true;
     if (call_.fn == Fn::div) vector = apply(Fn::div, graph_.add_scalar(1, bias_type()), vector);
-    const double before = graph_.constant(w)->largest_finite();
-    const double after = before * graph_.constant(vector)->largest_finite();
+    const double factor = graph_.constant(vector)->largest_finite();
+    if (!facts_of(*graph_.constant(vector)).finite || factor > extreme ||
+        (factor > 0 && factor < 1 / extreme))
+      return false;
+    if (is_norm() || graph_.type(w) != DType::f16) return true;
+    const double before = graph_.constant(w)->largest_finite(), after = before * factor;
     return after <= largest_f16 && after >= std::min(before, smallest_f16_weights);
   }
 
@@ -165,8 +170,7 @@ class Fusion {
         (!is_norm() && layer_.inputs[residual] != no_value)) {
       return false;
     }
-    const ConstantFacts& facts = facts_of(*graph_.constant(vector));
-    if (!facts.finite || (call_.fn == Fn::div && facts.has_zero) || !weights_can_hold(vector)) return false;
+    if (!facts_of(*graph_.constant(vector)).finite || !weights_can_hold(vector)) return false;
     if (ValueId& sum = layer_.inputs[bias]; sum != no_value) {
       sum = apply(call_.fn, graph_.convert(sum, bias_type(), layer_.sources), vector);
     }

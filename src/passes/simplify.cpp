@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "passes/constant_facts.h"
+#include "passes/integer_products.h"
 #include "passes/match.h"
 #include "passes/strides.h"
 
@@ -72,7 +73,10 @@ ValueId cheaper_call(Rewriter& graph, const Call& call) {
       match && match->scalar == 0 && is_float(graph.type(match->operand))) {
     return graph.emit(Fn::relu, {match->operand}, sources);
   }
-  if (call.fn == Fn::cast) return without_casts(graph, call);
+  if (call.fn == Fn::cast) {
+    const ValueId product = product_in_floats(graph, call);
+    return product != no_value ? product : without_casts(graph, call);
+  }
   if (call.fn == Fn::select) {
     if (const auto known = scalar_of(graph, call.operands[0])) return call.operands[*known != 0 ? 1 : 2];
     if (const auto inverted = call_of(graph, call.operands[0], Fn::logical_not)) {

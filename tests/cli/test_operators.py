@@ -193,6 +193,11 @@ MODELS = {
         c, d = Scan<num_scan_inputs=1, scan_input_axes=[2], scan_input_directions=[1], scan_output_axes=[1],
             body=g2 (float s, float[2,3] item) => (float t, float[2,3] u) {
                 u = Mul(item, s) t = ReduceMean<keepdims=0>(item) }>(value, x)"""),
+    "batched_scans": ((8,), """
+        a, b = Scan<num_scan_inputs=2, directions=[1, 0],
+            body=g1 (float[4] s, float[4] p, float[4] q) => (float[4] t, float[4] u) {
+                t = Add(s, p) u = Mul(t, q) }>($[3, 1], start, x, positive)
+        c = Scan<num_scan_inputs=1, body=g2 (float[4] item) => (float[4] v) { v = Neg(item) }>("", x)"""),
     "sequences": ((17,), """
         rows = SplitToSequence<axis=1, keepdims=0>(x) last = SequenceAt(rows, $-1) twice = Add(last, last)
         more = SequenceInsert(rows, twice, $1) fewer = SequenceErase(more, $0) a = SequenceLength(more)
@@ -219,6 +224,11 @@ MODELS = {
         unsigned = Cast<to=2>(filters) c = ConvInteger<strides=[2, 1]>(pixels, unsigned, middle, zero_point)
         d, e, f = DynamicQuantizeLinear(x) rows = Transpose(levels)
         g = DequantizeLinear<block_size=4>(rows, nibble_steps)"""),
+    "dynamically_quantised": ((13,), """
+        levels8, step, zero = DynamicQuantizeLinear(query) sums = MatMulInteger(levels8, levels, zero, zero6)
+        wide_sums = Cast<to=1>(sums) both = Mul(step, step6) a = Mul(wide_sums, both)
+        unsigned = Cast<to=2>(filters) more = ConvInteger<pads=[1, 0, 1, 1]>(pixels, unsigned, zero, middle)
+        wide_more = Cast<to=1>(more) b = Mul(wide_more, step)"""),
     "capped_attention": ((23,), """
         a = Attention<softcap=1.5, is_causal=1>(query, key, key)
         b, keys, values, c = Attention<qk_matmul_output_mode=3>(query, key, key, , past, past)"""),

@@ -95,6 +95,7 @@ WEIGHTS = {
     "table": normal(9, 16),
     "turns": normal(9, 8),
     "bias5": normal(1, 2, 5, 5),
+    "start": normal(2, 4),
 }
 
 

@@ -155,6 +155,13 @@ TEST(Conversion, RefusesFunctionsThatGrowPastTheLimitOrMeanOtherOperators) {
         .append("(t) }");
   }
   EXPECT_TRUE(refuses([&] { open_text(text); }, {"over 1000000 nodes"}));
+  text = "y = Neg(x)";
+  for (int i = 0; i < 22; ++i)
+    text.insert(0, "y = local.Twice<body = b () => (float[2] y) { ").append(" }>(c)");
+  text =
+      "g (bool c, float[2] x) => (float[2] y) { " + text + R"( } <domain: "local"> Twice <body> (c) => (r) {
+      r = If<then_branch: graph = @body, else_branch: graph = @body>(c) })";
+  EXPECT_TRUE(refuses([&] { open_text(text); }, {"over 1000000 nodes"}));
   text = R"(g (float[2] x) => (float[2] y) { y = local.F(x) }
       <domain: "local", opset_import: ["" : 11]> F (a) => (b) { b = Softmax(a) })";
   EXPECT_TRUE(refuses([&] { open_text(text); }, {"'F' uses Softmax of opset 11"}));

@@ -73,6 +73,17 @@ TEST(Epilogues, LeaveAScaleThatFp16WeightsCannotHold) {
   EXPECT_EQ(scaled(0.01, Fn::div, 4096), "pointwise(mul) matmul pointwise(div)");
 }
 
+TEST(Epilogues, LeaveAnExtremeScale) {
+  const auto scaled = [](double before, Fn fn, double scale) {
+    return layers({4, 8},
+                  [=](V x) { return call(fn, {matmul(x * before, x.net->weights({8, 8}, 100)), scale}); });
+  };
+  EXPECT_EQ(scaled(1e-9, Fn::div, 1e-9), "pointwise(mul) matmul");
+  EXPECT_EQ(scaled(1e-20, Fn::div, 1e-37), "pointwise(mul) matmul pointwise(div)");
+  EXPECT_EQ(scaled(1e-20, Fn::mul, 1e37), "pointwise(mul) matmul pointwise(mul)");
+  EXPECT_EQ(scaled(1e30, Fn::mul, 1e-44), "pointwise(mul) matmul pointwise(mul)");
+}
+
 TEST(Epilogues, LeaveAResultThatOthersRead) {
   const auto tapped = [](V x) {
     const V y = conv(x, 8);

@@ -42,6 +42,25 @@ TEST(Simplify, DropsDeadNodesAndSharesEqualOnes) {
             "pointwise(mul,div,mul,div,add)");
 }
 
+TEST(Simplify, TakesAProductOfLevelsInFloatsIfItsSumsAreOnlyCast) {
+  const auto type_of_product = [](DType levels, int64_t depth, bool sums_are_read,
+                                  const std::string& route = "") {
+    Net net;
+    const V x = cast(net.input({2, depth}, levels), DType::i32) - cast(net.input({}, levels), DType::i32);
+    const V sums =
+        matmul(x, net.constant({depth, 1}, std::vector<double>(depth, -200), DType::i32)).named("product");
+    net.output(cast(sums, DType::f32));
+    if (sums_are_read) net.output(sums);
+    const Graph graph = lowered(net, route).graph;
+    return graph[layer(graph, "product").outputs[0]].type;
+  };
+  EXPECT_EQ(type_of_product(DType::u8, 64, false), DType::f32);
+  EXPECT_EQ(type_of_product(DType::u8, 64, false, "-precision=fp16"), DType::f32);
+  EXPECT_EQ(type_of_product(DType::u8, 64, true), DType::i32);
+  EXPECT_EQ(type_of_product(DType::i16, 64, false), DType::i32);
+  EXPECT_EQ(type_of_product(DType::u8, 50000, false), DType::i32);
+}
+
 TEST(Simplify, WritesSmallPowersAsProducts) {
   const auto power = [](double exponent) {
     return layers({8}, [=](V x) { return call(Fn::pow, {x, exponent}); });
