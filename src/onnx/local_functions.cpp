@@ -35,7 +35,8 @@ using Counts = std::map<std::string, size_t>;
 
 void add_counts(Counts& sum, const Counts& more, size_t times = 1) {
   for (const auto& [name, count] : more) {
-    if ((sum[name] += count * times) > most_nodes)
+    sum[name] += count * times;
+    if (sum[name] > most_nodes)
       throw UserError("with its functions inlined it has over {} nodes, which is the limit", most_nodes);
   }
 }

@@ -1,5 +1,6 @@
 find_package(hwy REQUIRED)
-ridgeline_test(cpu ridgeline_test_support ridgeline_cpu hwy::hwy)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+ridgeline_test(cpu ridgeline_test_support ridgeline_cpu hwy::hwy OpenMP::OpenMP_CXX)
 
 # oneDNN fixes its instruction set when it is first used, so holding it to AVX2 takes another process.
 add_test(NAME cpu_avx2 COMMAND cpu_test --gtest_filter=cpu.conv*:cpu.matmul*:cpu.*pool*:CpuRandom.*:CpuCases.EightBit*)

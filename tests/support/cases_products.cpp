@@ -37,6 +37,8 @@ void add_depthwise_cases(CaseTable& t) {
         {last({1, 72, 14, 19}), filters({72, 1, 5, 5}), bias(72)}, {to_last});
   t.add("depthwise_7x7_residual_last", conv2d(1, 3, {}, 40),
         {last({2, 40, 7, 9}), filters({40, 1, 7, 7}), bias(40), last({2, 40, 7, 9})}, {to_last});
+  t.add("depthwise_residual_unaligned_channels_last", conv2d(1, 1, {}, 18),
+        {last({1, 18, 9, 9}), filters({18, 1, 3, 3}), bias(18), last({1, 18, 9, 9})}, {to_last});
   t.add("depthwise_dilated_odd_channels_last", conv2d(1, 4, relu, 19, 2),
         {last({1, 19, 11, 10}), filters({19, 1, 5, 5})}, {to_last});
   t.add("depthwise_asymmetric_misaligned_last", Conv{{2, 2}, {1, 1}, {0, 0}, {1, 1}, 16},

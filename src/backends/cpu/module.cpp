@@ -6,7 +6,6 @@
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
 #include "backends/host/host_device.h"
-#include "base/parallel.h"
 
 namespace ridgeline {
 namespace {
@@ -24,7 +23,7 @@ std::string processor_name() {
 
 extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
   cpu::prepare_for_forks();
-  const int threads = options.threads > 0 ? options.threads : available_threads();
+  const int threads = cpu::granted_threads(options.threads);
   DeviceInfo info{.kind = DeviceKind::cpu,
                   .name = processor_name(),
                   .architecture = cpu::vector_architecture(),

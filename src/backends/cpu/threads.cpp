@@ -1,7 +1,10 @@
 #include "backends/cpu/threads.h"
 
+#include <fmt/format.h>
 #include <pthread.h>
 
+#include "base/log.h"
+#include "base/parallel.h"
 #include "knobs/cpu_knobs.h"
 #include "tactics/work.h"
 
@@ -23,6 +26,13 @@ double size_of_pass(const Problem& problem) {
 }
 
 }  // namespace
+
+int granted_threads(int wanted) {
+  const int limit = omp_get_thread_limit();
+  if (wanted > limit)
+    log::warning(fmt::format("OMP_THREAD_LIMIT allows only {} of {} threads", limit, wanted));
+  return std::min(wanted > 0 ? wanted : available_threads(), limit);
+}
 
 void prepare_for_forks() {
   [[maybe_unused]] static const int once =

@@ -2,6 +2,8 @@
 
 #include <omp.h>
 
+#include <algorithm>
+#include <future>
 #include <vector>
 
 #include "tactics/provider.h"
@@ -15,6 +17,9 @@ namespace ridgeline::cpu {
 /// not depend on `threads`, so that an engine built with one thread may be run with many.
 std::vector<int64_t> threading_choices(const Problem& problem, const LayerKnobs& knobs, Depth depth,
                                        int threads);
+
+/// How many threads a device may have that wants `wanted`, or all if that is 0.
+int granted_threads(int wanted);
 
 /// A forked child would wait for ever for its parent's threads. After this call, a thread that forks first
 /// ends its team, and both processes start another when they need one.
@@ -35,16 +40,33 @@ void parallel_ranges(int threads, int64_t count, const Body& body) {
 }
 
 /// Sets how many threads oneDNN finds on the calling thread. It plans a primitive for that many, and must
-/// find as many when the primitive runs.
+/// get as many when the primitive runs, or it leaves the others' share unwritten.
 class ThreadScope {
  public:
-  explicit ThreadScope(int threads) { omp_set_num_threads(threads); }
+  explicit ThreadScope(int threads) { set(threads, 0, std::max(levels_, 1)); }
   ThreadScope(const ThreadScope&) = delete;
   ThreadScope& operator=(const ThreadScope&) = delete;
-  ~ThreadScope() { omp_set_num_threads(before_); }
+  ~ThreadScope() { set(threads_, dynamic_, levels_); }
 
  private:
-  int before_ = omp_get_max_threads();
+  static void set(int threads, int dynamic, int levels) {
+    omp_set_num_threads(threads);
+    omp_set_dynamic(dynamic);
+    omp_set_max_active_levels(levels);
+  }
+
+  int threads_ = omp_get_max_threads(), dynamic_ = omp_get_dynamic(), levels_ = omp_get_max_active_levels();
 };
+
+/// Calls `body` within a ThreadScope. Inside a caller's own parallel region oneDNN would start no team, and
+/// promises nothing of a primitive that was planned for one. So there it runs on a new thread.
+template <class Body>
+void with_whole_team(int threads, const Body& body) {
+  const auto scoped = [&] {
+    const ThreadScope scope(threads);
+    body();
+  };
+  threads > 1 && omp_in_parallel() != 0 ? std::async(std::launch::async, scoped).get() : scoped();
+}
 
 }  // namespace ridgeline::cpu

@@ -124,8 +124,9 @@ class PrimitiveKernel final : public BindingKernel {
     }
     calls.push_back(std::move(call));
     return [calls = std::move(calls), threads = threads_] {
-      const ThreadScope running(threads);
-      for (const Call& next : calls) next.run();
+      with_whole_team(threads, [&] {
+        for (const Call& next : calls) next.run();
+      });
     };
   }
 

@@ -63,6 +63,11 @@ Recipe recipe_of(const Problem& problem, Form form) {
                     problem.op);
 }
 
+/// Its SSE kernels add to the output as if that were aligned, and fault where it is not.
+bool is_safe(Form form, const std::string& implementation) {
+  return !form.preloaded || !mentions(implementation, ":sse41");
+}
+
 bool next_implementation(const Recipe& recipe) {
   return dnnl_primitive_desc_next_impl(recipe.desc.get()) == dnnl_success;
 }
@@ -126,7 +131,8 @@ class Search {
       // Its reference loops are no quicker than our generic kernel. A tactic names the first of equal names.
       if (mentions(name, "ref") || std::ranges::find(seen, name) != seen.end()) continue;
       seen.push_back(name);
-      if (is_exact(problem_, name) && staging + primitive_workspace(recipe) <= workspace_limit_)
+      if (is_exact(problem_, name) && is_safe(form, name) &&
+          staging + primitive_workspace(recipe) <= workspace_limit_)
         found_.push_back({form, std::move(name)});
     } while (next_implementation(recipe));
   }
@@ -191,8 +197,11 @@ class OneDnnProvider final : public Provider {
         offer.candidates.push_back(std::move(candidate));
       }
     }
-    if (offer.candidates.empty())
+    if (offer.candidates.empty()) {
       offer.reason = "it has no fast kernel for this layer within the workspace limit";
+    } else if (offer.candidates[0].algorithm.starts_with("simple_nchw")) {
+      offer.yields = true;  // Its pooling of row-major images is a scalar loop.
+    }
     return offer;
   }
 
@@ -211,7 +220,7 @@ class OneDnnProvider final : public Provider {
     const Recipe recipe = obstacle(problem) == nullptr ? recipe_of(problem, form) : Recipe{};
     for (bool more = recipe.desc != nullptr; more; more = next_implementation(recipe)) {
       const std::string name = implementation_name(recipe.desc);
-      if (implementation_id(name) == tactic.get("impl") && is_exact(problem, name)) {
+      if (implementation_id(name) == tactic.get("impl") && is_exact(problem, name) && is_safe(form, name)) {
         return staged(problem, recipe.wanted, make_primitive(recipe, threads), threads);
       }
     }
