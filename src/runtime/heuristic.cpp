@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <map>
 #include <utility>
@@ -42,6 +43,22 @@ std::optional<Tactic> steered_choice(Runtime& runtime, const Query& query, Depth
   return first != rank_by_model(std::move(usual), traits).at(0).candidate.tactic
              ? std::optional(std::move(first))
              : std::nullopt;
+}
+
+/// Warns, once, if only the workspace limit left `query` to a last resort.
+void warn_of_tight_workspace(Runtime& runtime, const Query& query, Depth depth) {
+  static std::atomic_flag warned;
+  const Constraints roomy{.deterministic = query.constraints.deterministic};
+  if (warned.test() || query.constraints.workspace >= roomy.workspace) return;
+  const Ranking ranking = rank_query(runtime, {query.problem, query.knobs, roomy}, depth);
+  if (ranking.tactics.at(0).last_resort || warned.test_and_set()) return;
+  const bool is_block = std::holds_alternative<DepthwiseBlock>(query.problem.op) ||
+                        std::holds_alternative<GatedConv>(query.problem.op);
+  log::warning(
+      fmt::format("the {} of ONNX node '{}' gets the slow generic kernel, as the others need more than "
+                  "--workspace. Raise that{}",
+                  op_name(query.problem.op), query.knobs.layer.empty() ? "" : query.knobs.layer[0],
+                  is_block ? ", or use -fuse_expansion=off -fuse_means=off -fuse_gate=off" : ""));
 }
 
 }  // namespace
@@ -104,8 +121,10 @@ std::optional<Choice> first_usable(Runtime& runtime, const Query& query, Depth d
     const Tactic& tactic = ranked.candidate.tactic;
     if (allowed && !allowed(tactic)) continue;
     std::string failure;
-    if (auto kernel = usable_kernel(runtime, query, tactic, failure))
+    if (auto kernel = usable_kernel(runtime, query, tactic, failure)) {
+      if (ranked.last_resort && !allowed) warn_of_tight_workspace(runtime, query, depth);
       return Choice{tactic, std::move(kernel)};
+    }
     log::detail(failures.emplace_back(fmt::format("{}: {}", tactic.id(), failure)));
   }
   return std::nullopt;

@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <ranges>
+#include <set>
 #include <utility>
 
 // Two buffers share memory only if the order of the streams and the waits for data already put every use of
@@ -15,6 +16,45 @@ namespace {
 
 /// A buffer that meets more is set aside, which keeps the time linear in the number of buffers.
 constexpr size_t most_neighbours = 512;
+
+/// The gaps in a range that has no end.
+class FreeSpace {
+ public:
+  explicit FreeSpace(int64_t first) { add(first, INT64_MAX - first); }
+
+  /// From the tightest gap.
+  int64_t take(int64_t bytes) {
+    const auto [size, offset] = *by_size_.lower_bound({bytes, 0});
+    remove(offset);
+    add(offset + bytes, size - bytes);
+    return offset;
+  }
+
+  void give(int64_t offset, int64_t bytes) {
+    if (bytes == 0) return;
+    if (sizes_.contains(offset + bytes)) bytes += remove(offset + bytes);
+    if (const auto next = sizes_.lower_bound(offset); next != sizes_.begin()) {
+      if (const auto [before, size] = *std::prev(next); before + size == offset)
+        return add(before, remove(before) + bytes);
+    }
+    add(offset, bytes);
+  }
+
+ private:
+  void add(int64_t offset, int64_t bytes) {
+    if (bytes == 0) return;
+    sizes_[offset] = bytes;
+    by_size_.emplace(bytes, offset);
+  }
+  int64_t remove(int64_t offset) {
+    const int64_t bytes = sizes_.extract(offset).mapped();
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+
+  std::map<int64_t, int64_t> sizes_;
+  std::set<std::pair<int64_t, int64_t>> by_size_;
+};
 
 /// Places buffers one by one. Each is compared only with those that may be alive at the same time.
 class Placer {
@@ -37,18 +77,18 @@ class Placer {
       by_death_.emplace(std::pair(std::ranges::max(buffer.last_uses), -buffer.offset), &buffer);
   }
 
-  /// Puts those that were set aside behind all others. One takes over the memory of an earlier one of its
-  /// size.
+  /// Puts those that were set aside behind all others, as an allocator would while the steps run.
   void finish() {
     std::ranges::stable_sort(crowded_, {}, &Life::begin);
-    // For each size, offsets by the step from which they are free.
-    std::map<int64_t, std::multimap<int64_t, int64_t>> places;
+    FreeSpace space(end_);
+    std::multimap<int64_t, const ArenaBuffer*> by_end;
     for (const auto& [buffer, begin, end] : crowded_) {
-      auto& alike = places[buffer->bytes];
-      const bool reuses = !alike.empty() && alike.begin()->first <= begin;
-      buffer->offset =
-          reuses ? alike.extract(alike.begin()).mapped() : std::exchange(end_, end_ + buffer->bytes);
-      alike.emplace(end, buffer->offset);
+      while (!by_end.empty() && by_end.begin()->first <= begin) {
+        const ArenaBuffer* done = by_end.extract(by_end.begin()).mapped();
+        space.give(done->offset, done->bytes);
+      }
+      buffer->offset = space.take(buffer->bytes);
+      by_end.emplace(end, buffer);
     }
   }
 

@@ -247,6 +247,35 @@ TEST(Schedule, ThousandsOfLiveTensorsKeepApartAndTheirTemporariesShare) {
   }
 }
 
+TEST(Schedule, TemporariesOfAllSizesShareAmongManyLiveTensors) {
+  Graph graph;
+  const ValueId x = graph.add_input("x", {DType::f32, {8, 8}});
+  const auto keep = [&] {
+    for (int i = 0; i < 600; ++i) graph.outputs.push_back({"y", emit(graph, Softmax{1}, {x}, {"kept"})});
+  };
+  keep();
+  ValueId chain = x;
+  for (int i = 0; i < 60; ++i) chain = emit(graph, Concat{0}, {chain, x}, {"grows"});
+  graph.outputs.push_back({"y", chain});
+  keep();
+  const Schedule schedule = schedule_of(graph, parse_route("-memory_reuse=recent"));
+  EXPECT_LE(schedule.arena_bytes, 1.2 * peak_live_bytes(graph, schedule));
+  std::map<int64_t, int64_t> kept{{schedule.offsets[x], graph[x].bytes()}};
+  std::set<ValueId> outputs;
+  for (const Port& port : graph.outputs) outputs.insert(port.value);
+  for (const Schedule::Step& step : schedule.steps) {
+    const Node& node = graph.nodes[step.layer];
+    const int64_t offset = schedule.offsets[node.outputs[0]], bytes = graph[node.outputs[0]].bytes();
+    const auto meets = [&](int64_t first, int64_t size) {
+      return first < offset + bytes && offset < first + size;
+    };
+    ASSERT_FALSE(meets(schedule.offsets[node.inputs[0]], graph[node.inputs[0]].bytes()));
+    ASSERT_TRUE(
+        std::ranges::none_of(kept, [&](const auto& other) { return meets(other.first, other.second); }));
+    if (outputs.contains(node.outputs[0])) kept.emplace(offset, bytes);
+  }
+}
+
 TEST(Schedule, LiveBytesAreThoseOfThePortsAndTheBusiestStep) {
   Graph graph;
   const ValueId x = graph.add_input("x", {DType::f32, {8, 8}});

@@ -10,6 +10,7 @@ from onnx import TensorProto, helper
 
 from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
 from small_models import conv_net
+from text_models import write_model
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,13 @@ def worst_loss(ridgeline, engine, net, out):
 def test_an_engine_computes_the_model(ridgeline, build, net, tmp_path, flags):
     engine, _ = build(*flags)
     assert worst_loss(ridgeline, engine, net, tmp_path / "out") < 1e-5
+
+
+def test_a_workspace_that_leaves_only_the_generic_kernel_is_warned_of(ridgeline, tmp_path):
+    write_model(tmp_path / "m.onnx", "y = Attention(query, query, query)", 23)
+    command = ["build", tmp_path / "m.onnx", "-o", tmp_path / "engine", "--device", "cpu"]
+    assert "slow generic kernel" in ridgeline(*command, "--workspace", 0).stderr
+    assert "generic" not in ridgeline(*command, "--workspace", "1M").stderr
 
 
 def test_an_engine_runs_without_its_model_into_a_folder_that_exists(ridgeline, net, tmp_path):
