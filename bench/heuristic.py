@@ -14,9 +14,9 @@ import statistics
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -26,18 +26,23 @@ from measure import Row, library_path
 from processes import StepError, run
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
+Result = TypeVar("Result")
+
 ROUND_S = 0.2
+PRECISIONS = {"cpu": "fp32", "cuda": "fp16"}
+ROUNDS = {"cpu": 21, "cuda": 3}
 
 
 def problem_row(layer: Row) -> Row | None:
-    """None if there was no choice to make."""
+    """None if there was no choice to make. A choice that failed its check costs infinitely much."""
     timed = [c for c in layer["candidates"] if c.get("passed")]
-    if len(timed) < 2 or "heuristic_cost" not in layer:
+    if not timed or (len(timed) == 1 and "heuristic_cost" in layer):
         return None
     best = min(c["ms"] for c in timed)
     theirs = [c["ms"] for c in timed if c["library"] and c["provider_rank"] == 1]
     row = {key: layer[key] for key in ("family", "ranking_ms", "library_query_ms")}
-    return row | {"ours": layer["heuristic_cost"], "libraries": min(theirs) / best if theirs else None}
+    ours = layer.get("heuristic_cost", math.inf)
+    return row | {"ours": ours, "libraries": min(theirs) / best if theirs else None}
 
 
 def family_line(name: str, rows: Sequence[Row]) -> str:
@@ -69,7 +74,8 @@ def print_problems(rows: Sequence[Row]) -> None:
 class Bench:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
-        self.flags = ["--device", args.device, "--precision", args.precision]
+        self.basis = ""
+        self.flags = ["--device", args.device, "--precision", args.precision or PRECISIONS[args.device]]
         self.flags += ["--database", args.database] if args.database else []
         self.timings = ["--timing-cache", args.work / "timings"]
 
@@ -81,6 +87,7 @@ class Bench:
     def problems(self, name: str, model: Path) -> dict[str, Row]:
         survey = self.call("tactics", model, *self.flags, *self.timings, "--all", "--measure")
         (self.args.work / f"{name}.tactics.json").write_text(json.dumps(survey))
+        self.basis = survey["heuristic"]["description"]
         rows = {layer["problem"]: problem_row(layer) for layer in survey["layers"]}
         return {key: row for key, row in rows.items() if row and row["family"] != "other"}
 
@@ -91,7 +98,7 @@ class Bench:
         self.call("build", model, "-o", timed, *self.flags, *self.timings, "--select", "exhaustive")
         rounds = [
             [self.call("bench", e, "--seconds", ROUND_S)["latency_ms"]["median"] for e in (first, timed)]
-            for _ in range(self.args.rounds)
+            for _ in range(self.args.rounds or ROUNDS[self.args.device])
         ]
         ours, best = np.median(rounds, axis=0)
         same = "Yes" if filecmp.cmp(first, second, shallow=False) else "No"
@@ -105,37 +112,47 @@ def main() -> None:
     add("names", nargs="*", metavar="MODEL", help=f"default: all of {', '.join([*LAYERS, *NAMES])}")
     add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
     add("--device", choices=["cpu", "cuda"], default="cpu")
-    add("--precision", default="fp32")
-    add("--database", type=Path, metavar="FILE", help="default: the shipped one")
+    add("--precision", help=f"default: {PRECISIONS}")
+    add("--database", type=Path, metavar="FILE", help="default: the shipped one, never that in your cache")
     add("--engines", nargs="*", metavar="MODEL", help="time whole engines of these only")
-    add("--rounds", type=int, default=21, metavar="N", help="in which two engines take turns (default: 21)")
-    add("--stop-after", type=float, default=math.inf, metavar="SECONDS", help="start no model later")
+    add("--rounds", type=int, metavar="N", help=f"in which two engines take turns (default: {ROUNDS})")
+    add("--stop-after", type=float, default=math.inf, metavar="SECONDS", help="start no step later")
     add("--work", type=Path, default=BUILD / "bench", metavar="DIR", help="for models, timings and logs")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     names, end = args.names or [*LAYERS, *NAMES], time.monotonic() + args.stop_after
-    with exporting([name for name in names if name not in LAYERS], args.work) as exports:
-        models = {n: write_layer(n, args.work) if n in LAYERS else exports[n].result().model for n in names}
 
-    bench, engines = Bench(args), []
+    def each(among: Iterable[str], step: Callable[[str], Result]) -> Iterator[tuple[str, Result]]:
+        """A model that fails, or comes too late, costs only itself."""
+        for name in among:
+            try:
+                if time.monotonic() > end:
+                    raise StepError("no time is left")
+                yield name, step(name)
+            except StepError as error:
+                print(f"{name}: {error}", file=sys.stderr)
+
+    with exporting([name for name in names if name not in LAYERS], args.work) as exports:
+        models = dict(
+            each(names, lambda n: write_layer(n, args.work) if n in LAYERS else exports[n].result().model)
+        )
+    bench = Bench(args)
     problems: dict[str, Row] = {}
-    for name, model in models.items():
-        if time.monotonic() > end:
-            print(f"{name}: no time is left", file=sys.stderr)
-            continue
-        try:
-            problems |= bench.problems(name, model)
-            if name in (NAMES if args.engines is None else args.engines):
-                engines.append(bench.engines(name, model))
-        except StepError as error:
-            print(f"{name}: {error}", file=sys.stderr)
+    for name, rows in each(models, lambda name: bench.problems(name, models[name])):
+        problems |= rows
+        print(f"{name}: {len(problems)} problems so far", file=sys.stderr)
+    if not problems:
+        sys.exit("no problem was measured")
+    print(bench.basis, end="\n\n")
     print_problems(list(problems.values()))
+
     print(
-        "\n| Model | Heuristic, ms | Exhaustive, ms | Ratio | Same bytes twice |",
-        "|---" * 5 + "|",
-        *engines,
-        sep="\n",
+        "\n| Model | Heuristic, ms | Exhaustive, ms | Ratio | Same bytes twice |\n" + "|---" * 5 + "|",
+        flush=True,
     )
+    timed = [name for name in models if name in (NAMES if args.engines is None else args.engines)]
+    for _, line in each(timed, lambda name: bench.engines(name, models[name])):
+        print(line, flush=True)
 
 
 if __name__ == "__main__":

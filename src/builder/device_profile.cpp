@@ -5,6 +5,7 @@
 #include <deque>
 #include <set>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "builder/measurer.h"
 #include "builder/specimens.h"
@@ -43,12 +44,21 @@ void measure(Runtime& runtime, const std::vector<Job>& jobs, ProfileDatabase& da
     }
   }
   TimingCache cache({}, database.device);
-  hold_contests(runtime, cache, {}, {}, contests, {pacing.deadline});
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    for (const auto& [id, measured] : cache.find(jobs[i].key))
-      profiles[i].ms[id] = measured.fault.empty() ? measured.ms : INFINITY;
-    if (contests[i].held && !profiles[i].ms.empty()) database.profiles.push_back(std::move(profiles[i]));
+  const auto keep_results = [&] {
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      for (const auto& [id, measured] : cache.find(jobs[i].key))
+        profiles[i].ms[id] = measured.fault.empty() ? measured.ms : INFINITY;
+      if (!profiles[i].ms.empty()) database.profiles.push_back(std::move(profiles[i]));
+    }
+  };
+  try {
+    hold_contests(runtime, cache, {}, {}, contests, {pacing.deadline});
+  } catch (const Error&) {
+    // A tactic that broke the device is among the results, so the next run passes its problem by.
+    keep_results();
+    throw;
   }
+  keep_results();
 }
 
 }  // namespace

@@ -197,12 +197,26 @@ ValueId head(Composer& c) {
   return c.op(Softmax{1}, {c.linear(x, c.chance(60) ? c.size(10, 30000) : c.width(128, 4096))});
 }
 
-/// Convolutions in one and three dimensions, and products of two activations.
+/// What the one-operator calls pose: row-major operands, none of them constant.
+ValueId bare_layer(Composer& c) {
+  if (c.chance(30)) return c.pool(c.image(c.width(16, 600)));
+  if (c.chance(60)) {
+    const int64_t count = c.chance(70) ? c.size(2, 200) : 1, depth = c.width(32, count > 1 ? 512 : 4096);
+    const auto side = [&] { return c.size(16, count > 1 ? 600 : 4096); };
+    return c.op(MatMul{}, {c.input({count, side(), depth}), c.input({count, depth, side()})});
+  }
+  const int64_t channels = c.width(16, 512), kernel = c.any({1, 3, 3}), stride = c.any({1, 1, 2}),
+                pad = kernel / 2;
+  return c.op(Conv{{stride, stride}, {1, 1}, {pad, pad}, {pad, pad}},
+              {c.image(channels), c.input({c.width(16, 512), channels, kernel, kernel})});
+}
+
+/// Convolutions in one and three dimensions, and in groups.
 ValueId oddity(Composer& c) {
   if (c.chance(30)) {
-    const int64_t count = c.size(2, 200), rows = c.size(16, 600), depth = c.any({32, 64, 128});
-    const ValueId scores = c.op(MatMul{}, {c.input({count, rows, depth}), c.input({count, depth, rows})});
-    return c.op(MatMul{}, {c.op(Softmax{2}, {scores}), c.input({count, rows, depth})});
+    const int64_t groups = c.size(2, 32), channels = groups * c.any({4, 8, 16, 24, 48});
+    return c.conv(c.conv(c.image(channels, 60), channels, {}, Kind::relu), channels,
+                  {3, c.any({1, 1, 2}), 1, groups}, Kind::relu);
   }
   const int64_t side = c.size(7, 56), channels = c.width(16, 512);
   const ValueId x = c.input(c.chance(65) ? Shape{c.batch(), channels, c.size(100, 8000)}
@@ -219,9 +233,10 @@ ValueId recurrence(Composer& c) {
                    c.weights({directions, op.gates() * units, units}, units)});
 }
 
-constexpr ValueId (*kinds[])(Composer&) = {
-    bottleneck, attention_block, mobile_block,    feed_forward, plain_block, recurrence, head,
-    stem,       mobile_block,    attention_block, oddity,       recurrence,  plain_block};
+constexpr ValueId (*kinds[])(Composer&) = {bottleneck,   attention_block, mobile_block, feed_forward,
+                                           plain_block,  recurrence,      head,         stem,
+                                           mobile_block, attention_block, oddity,       recurrence,
+                                           plain_block,  bare_layer,      feed_forward, bare_layer};
 
 /// A device's main precision is drawn as often as all its others together.
 Precision draw_precision(Composer& composer, const DeviceInfo& device) {
@@ -247,10 +262,15 @@ Specimen make_specimen(const DeviceInfo& device, uint64_t seed) {
     if (!std::ranges::all_of(composer.graph.nodes, is_small)) continue;
     Graph graph =
         lower(std::move(composer.graph), route, device, {.scales = std::move(composer.scales)}).graph;
-    const auto is_quick = [&](size_t index) {
-      return Traits(problem_of(graph, graph.nodes[index]), device).floor_ms() <= longest_ms(device);
-    };
-    if (std::ranges::all_of(layer_nodes(graph), is_quick)) return {std::move(graph), route};
+    double longest = 0;
+    bool any_works = false;
+    for (const size_t index : layer_nodes(graph)) {
+      const Traits traits(problem_of(graph, graph.nodes[index]), device);
+      longest = std::max(longest, traits.floor_ms());
+      any_works |= traits.floor_ms() > 4 * traits.start_ms;
+    }
+    // On a large GPU most draws are over in little more than their launches, and would crowd out the rest.
+    if (longest <= longest_ms(device) && (any_works || composer.chance(15))) return {std::move(graph), route};
   }
 }
 

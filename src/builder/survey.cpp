@@ -23,6 +23,7 @@ LayerSurvey list_offers(Runtime& runtime, const Query& query, Depth depth) {
     const auto is_it = [&](const Ranked& other) { return other.candidate.tactic == one.candidate.tactic; };
     if (std::ranges::none_of(likely.tactics, is_it)) survey.ranking.tactics.push_back(std::move(one));
   }
+  std::ranges::stable_partition(survey.ranking.tactics, [](const Ranked& one) { return !one.last_resort; });
   return survey;
 }
 

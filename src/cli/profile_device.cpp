@@ -51,7 +51,15 @@ class ProfileDevice : public Command {
                     log::note(fmt::format("Measured {} problems", count - before));
                     saved = Clock::now();
                   }};
-    profile_device(runtime, database, static_cast<uint64_t>(seed_) << 20, pacing);
+    try {
+      profile_device(runtime, database, static_cast<uint64_t>(seed_) << 20, pacing);
+    } catch (const std::exception&) {
+      if (database.profiles.size() == before) throw;
+      save(database);
+      log::note(
+          fmt::format("'{}' keeps what was measured. Run this again, without --fresh, to go on", path_));
+      throw;
+    }
     save(database);
 
     std::map<std::string_view, size_t> families;

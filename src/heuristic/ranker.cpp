@@ -78,7 +78,7 @@ Ranker Ranker::open(const DeviceInfo& device, const std::filesystem::path& path)
 Ranker::Ranker(DeviceInfo device, std::optional<ProfileDatabase> database, std::string origin)
     : device_(std::move(device)), database_(std::move(database)), origin_(std::move(origin)) {
   for (size_t i = 0; knows_device() && i < database_->profiles.size(); ++i)
-    places_[Traits(database_->profiles[i].problem, device_).features] = i;
+    places_.emplace(Traits(database_->profiles[i].problem, device_).features, i);
 }
 
 std::vector<Ranked> Ranker::rank(const Problem& problem, std::vector<Offer> offers) const {
@@ -87,8 +87,10 @@ std::vector<Ranked> Ranker::rank(const Problem& problem, std::vector<Offer> offe
   if (!database_) return ranking;
   if (const auto group = database_->corrections.find(traits.group); group != database_->corrections.end())
     correct(ranking, traits, group->second);
-  if (const auto place = places_.find(traits.features); place != places_.end())
-    recall(ranking, database_->profiles[place->second]);
+  for (auto [place, end] = places_.equal_range(traits.features); place != end; ++place) {
+    if (const Profile& profile = database_->profiles[place->second]; profile.problem == problem)
+      recall(ranking, profile);
+  }
   std::ranges::stable_sort(
       ranking, {}, [](const Ranked& one) { return std::tuple(std::isinf(one.ms), one.last_resort, one.ms); });
   return ranking;

@@ -29,8 +29,8 @@ class Ranker {
   DeviceInfo device_;
   std::optional<ProfileDatabase> database_;
   std::string origin_;
-  /// The place of each profile, by its problem's features.
-  std::map<std::vector<float>, size_t> places_;
+  /// The place of each profile, by its problem's features, which different problems may share.
+  std::multimap<std::vector<float>, size_t> places_;
 };
 
 }  // namespace ridgeline

@@ -36,6 +36,8 @@ struct Problem {
   bool writes_levels() const;
   /// Readable, and equal only for equal problems.
   std::string key() const;
+
+  bool operator==(const Problem&) const = default;
 };
 
 /// `node` is not a view, and `graph` has its layouts.

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from small_models import conv_net
+from text_models import write_model
 
 FIXTURE = Path(__file__).resolve().parents[1] / "fixtures/database/v1/database.jsonl"
 
@@ -40,6 +41,19 @@ def test_a_ranking_is_ordered_explained_and_always_the_same(ridgeline, device, n
         assert times == sorted(times)
         assert all(entry["reason"] for entry in layer["candidates"] + layer["declined"])
         assert not any("ms" in candidate for candidate in layer["candidates"])
+
+
+def test_last_resorts_come_last(ridgeline, device, net):
+    for layer in ridgeline("tactics", *net, "--device", device, "--all", "--json").json["layers"]:
+        marks = [c["last_resort"] for c in layer["candidates"]]
+        assert marks == sorted(marks)
+
+
+def test_a_row_major_pool_is_not_left_to_a_scalar_loop(ridgeline, tmp_path):
+    write_model(tmp_path / "pool.onnx", "y = AveragePool<kernel_shape=[3, 3]>(image)", 17)
+    flags = ["--device", "cpu", "--threads", 37, "--json"]
+    (layer,) = ridgeline("tactics", tmp_path / "pool.onnx", *flags).json["layers"]
+    assert not layer["candidates"][0]["algorithm"].startswith("simple")
 
 
 def test_measuring_shows_what_the_choice_cost(ridgeline, device, net):

@@ -139,7 +139,7 @@ def test_samples_change_nothing_where_nothing_is_fragile(ridgeline, narrow, tmp_
     plans = []
     for flags in (["--data", data], []):
         build(ridgeline, narrow, model, "--precision", "fp16", "--save-plan", tmp_path / "plan", *flags)
-        plans.append(json.loads((tmp_path / "plan").read_text()) | dict.fromkeys(["evidence", "evidence_for"]))
+        plans.append(json.loads((tmp_path / "plan").read_text()) | {"evidence": None, "evidence_for": None})
     assert plans[0] == plans[1]
 
 

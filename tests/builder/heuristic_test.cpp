@@ -1,0 +1,69 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "base/error.h"
+#include "builder/device_profile.h"
+#include "builder/specimens.h"
+#include "fake_device.h"
+#include "heuristic/ranker.h"
+#include "runtime/schedule.h"
+
+namespace ridgeline::testing {
+namespace {
+
+using enum Precision;
+
+TEST(Ranker, RecallsOnlyTheVeryProblemThatWasMeasured) {
+  const auto pool = [](const Shape& kernel, const Shape& pads) {
+    const Operand image{{DType::f32, {1, 8, 20, 20}}, Layout{{3200, 400, 20, 1}}};
+    return Problem{Pool{Pool::Kind::max, kernel, {1, 1}, {1, 1}, pads, pads}, fp32, {image}, {image}};
+  };
+  const Problem square = pool({3, 3}, {1, 1}), line = pool({1, 9}, {0, 4});
+  const DeviceInfo device{DeviceKind::cuda, "fake"};
+  ASSERT_EQ(Traits(square, device).features, Traits(line, device).features);
+  const std::vector<Offer> offers{{.candidates = {{FakeTactic{}.tactic()}}}};
+  const ProfileDatabase measured{device, {}, {{square, offers, {{FakeTactic{}.tactic().id(), 7}}}}};
+  const Ranker ranker(device, parse_database(database_text(measured), "text"), "text");
+  EXPECT_EQ(ranker.rank(square, offers).at(0).basis, Ranked::Basis::measured);
+  EXPECT_EQ(ranker.rank(line, offers).at(0).basis, Ranked::Basis::model);
+}
+
+TEST(DeviceProfile, KeepsTheTacticThatBrokeTheDeviceAndMovesOn) {
+  const FakeTactic culprit{1, Flaw::breaks_the_device};
+  ProfileDatabase database{FakeDevice().info()};
+  for (size_t run = 1; run <= 2; ++run) {
+    Runtime runtime(std::make_shared<FakeDevice>(std::vector{culprit}), 1);
+    EXPECT_THROW(profile_device(runtime, database, 0, {}), InternalError);
+    ASSERT_EQ(database.profiles.size(), run);
+    EXPECT_EQ(database.profiles.back().ms.at(culprit.tactic().id()), INFINITY);
+  }
+}
+
+TEST(Specimens, CoverEveryFamilyAndProblemsLargeEnoughForAGpu) {
+  const DeviceInfo gpu{.kind = DeviceKind::cuda,
+                       .architecture = "sm_90",
+                       .processors = 132,
+                       .precisions = {fp32, tf32, fp16, bf16, int8, fp8}};
+  std::set<Family> families;
+  int matmuls = 0, large = 0, without_weights = 0;
+  for (uint64_t seed = 0; seed < 96; ++seed) {
+    const Graph graph = make_specimen(gpu, seed).graph;
+    for (const size_t index : layer_nodes(graph)) {
+      const Problem problem = problem_of(graph, graph.nodes[index]);
+      families.insert(family_of(problem));
+      if (family_of(problem) != Family::matmul) continue;
+      ++matmuls;
+      large += Traits(problem, gpu).floor_ms() > 0.01 ? 1 : 0;
+      without_weights += problem.input(MatMul::b)->constant ? 0 : 1;
+    }
+  }
+  EXPECT_EQ(families.size(), names_of(Family{}).size());
+  EXPECT_GT(large, matmuls / 4);
+  EXPECT_GT(without_weights, 0);
+}
+
+}  // namespace
+}  // namespace ridgeline::testing
