@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures what a new shape costs a flexible engine, in time and memory, and checks it against ONNX Runtime."""
+"""Measures what a new shape costs a flexible engine in time and memory, and checks it by ONNX Runtime."""
 
 import argparse
 import itertools
