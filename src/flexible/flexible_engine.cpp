@@ -179,7 +179,7 @@ std::shared_ptr<const Engine> FlexibleEngine::engine_for(const InputShapes& give
     return nullptr;
   }
   keep_within_bounds(engines_, [](const auto& /*kept*/) { return 0; });
-  runtime_->trim();
+  trim();
   return engines_.front().second;
 }
 
@@ -191,6 +191,12 @@ void FlexibleEngine::remember(Trace trace) {
       bytes += step.compiled->context ? step.compiled->context->engine().memory().arena : 0;
     return bytes;
   });
+  trim();
+}
+
+void FlexibleEngine::trim() {
+  // Each shape may fold constants of its own, which the next ones never ask for.
+  runtime_->weights().trim_to_use();
   runtime_->trim();
 }
 

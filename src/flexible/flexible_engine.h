@@ -68,6 +68,7 @@ class FlexibleEngine {
   std::shared_ptr<Compiled> compile(Stage stage, const InputShapes& shapes);
   std::shared_ptr<const Engine> plan_engine(Graph graph, const InputShapes& shapes);
   void remember(Trace trace);
+  void trim();
 
   StoredFlexible stored_;
   std::shared_ptr<Runtime> runtime_;

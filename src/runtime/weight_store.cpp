@@ -65,6 +65,13 @@ void WeightStore::keep_idle(int64_t limit) {
   }
 }
 
+void WeightStore::trim_to_use() {
+  int64_t used = 0;
+  for (const auto& [key, entry] : entries_)
+    used += entry.weight.memory.use_count() > 1 ? entry.weight.bytes : 0;
+  keep_idle(used);
+}
+
 int64_t WeightStore::bytes() const {
   int64_t total = 0;
   for (const auto& [key, entry] : entries_) total += entry.weight.bytes;

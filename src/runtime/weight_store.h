@@ -40,6 +40,8 @@ class WeightStore {
 
   /// Drops the idle weights that were asked for longest ago.
   void trim() { keep_idle(idle_limit_); }
+  /// Likewise, until they are no more than those in use.
+  void trim_to_use();
   /// Of all that it holds, idle or not.
   int64_t bytes() const;
 

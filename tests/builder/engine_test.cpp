@@ -204,6 +204,17 @@ TEST(WeightStore, KeepsIdleWeightsWithinItsBoundAndNeverDropsLiveOnes) {
   EXPECT_THROW(store.allocate(1), std::bad_alloc);
 }
 
+TEST(WeightStore, CanKeepIdleWeightsToThoseInUse) {
+  FakeDevice device;
+  WeightStore store(device, 1, 1 << 20);
+  const auto get = [&](uint64_t id) { return store.get({{Constant(random_tensor({250}, id))}})[0]; };
+  const std::vector live{get(0), get(1)};
+  for (uint64_t id = 2; id < 50; ++id) get(id);
+  store.trim_to_use();
+  EXPECT_EQ(store.bytes(), 4000);
+  EXPECT_EQ(get(0).memory, live[0].memory);
+}
+
 TEST(KernelCache, KeepsIdleKernelsWithinItsBound) {
   const FakeDevice device({{1}, {2}, {3}, {4}});
   KernelCache cache(device, 1);

@@ -1,5 +1,6 @@
 #include "backends/host/host_device.h"
 #include "base/aligned.h"
+#include "base/parallel.h"
 
 #include <sys/mman.h>
 
@@ -95,7 +96,11 @@ void HostDevice::copy(void* to, const void* from, size_t bytes) {
 }
 
 void HostDevice::fill(void* to, std::byte value, size_t bytes) {
-  std::fill_n(static_cast<std::byte*>(to), bytes, value);
+  // The first touch of a large arena is much of what a new shape costs.
+  constexpr size_t part = 8 * huge_page;
+  parallel_for((bytes + part - 1) / part, info_.processors, [&](size_t i) {
+    std::fill_n(static_cast<std::byte*>(to) + i * part, std::min(part, bytes - i * part), value);
+  });
 }
 
 Difference HostDevice::compare(const void* a, const void* b, DType type, int64_t count) {
