@@ -59,7 +59,6 @@ class Run : public Command {
 
     std::vector<std::optional<LossMeter>> meters(ports.size());
     std::vector<Tensor> outputs;
-    json names = json::array();
     for (size_t s = 0; s < samples.size(); ++s) {
       const Sample sample = samples.load(s);
       outputs = engine.infer(sample.inputs);
@@ -70,19 +69,18 @@ class Run : public Command {
         if (!meters[i]) meters[i].emplace(Metric::rel_l2);
         meters[i]->add(outputs[i], aligned(*sample.outputs[i], outputs[i].shape()));
       }
-      names.push_back(samples.name(s));
     }
 
     json files = json::object();
     for (size_t i = 0; i < ports.size(); ++i) files[output_file(i)] = ports[i].name;
     write_file(out / index_file, files.dump(2, ' ', false, json::error_handler_t::replace) + '\n');
-    report(engine, outputs, names, meters, output);
+    report(engine, outputs, samples, meters, output);
     return Exit::done;
   }
 
  private:
   /// Shapes are those of the `last` sample.
-  void report(const OpenEngine& engine, const std::vector<Tensor>& last, const json& samples,
+  void report(const OpenEngine& engine, const std::vector<Tensor>& last, const Samples& samples,
               const std::vector<std::optional<LossMeter>>& meters, const Output& output) const {
     json outputs = json::array();
     std::vector<std::vector<std::string>> rows;
@@ -101,8 +99,10 @@ class Run : public Command {
     }
     const DeviceInfo& device = engine.device();
     if (output.json) {
+      json names = json::array();
+      for (size_t i = 0; i < samples.size(); ++i) names.push_back(samples.name(i));
       Output::document(
-          {{"out", out_}, {"device", device_to_json(device)}, {"samples", samples}, {"outputs", outputs}});
+          {{"out", out_}, {"device", device_to_json(device)}, {"samples", names}, {"outputs", outputs}});
     } else {
       Output::line(fmt::format("Ran {} sample{} on {} into {}", samples.size(),
                                samples.size() == 1 ? "" : "s", device_text(device), out_));

@@ -19,8 +19,8 @@ using Form = SampleFile::Form;
 using Ports = std::vector<DeclaredPort>;
 using Slots = std::vector<std::optional<FoundTensor>>;
 
-std::vector<fs::path> entries_of(const fs::path& folder, std::error_code& error) {
-  std::vector<fs::path> entries;
+std::vector<std::string> entries_of(const fs::path& folder, std::error_code& error) {
+  std::vector<std::string> entries;
   for (fs::directory_iterator entry(folder, error); entry != fs::directory_iterator();
        entry.increment(error)) {
     entries.push_back(entry->path());
@@ -29,9 +29,9 @@ std::vector<fs::path> entries_of(const fs::path& folder, std::error_code& error)
   return entries;
 }
 
-std::vector<fs::path> entries_of(const fs::path& folder) {
+std::vector<std::string> entries_of(const fs::path& folder) {
   std::error_code error;
-  std::vector<fs::path> entries = entries_of(folder, error);
+  std::vector<std::string> entries = entries_of(folder, error);
   if (error) {
     throw UserError("cannot list the samples in '{}': {}. Give --data a folder of samples", folder.string(),
                     error.message());
@@ -71,15 +71,19 @@ std::optional<SampleFile> as_sample(const fs::path& path, size_t input_count) {
   return std::nullopt;
 }
 
-/// `name` with each number padded to the longest that a file name can hold, so that 9 sorts before 10.
+/// `name` with each number led by its length, so that 9 sorts before 10.
 std::string natural_key(std::string_view name) {
+  constexpr std::string_view digits = "0123456789";
   std::string key;
   while (!name.empty()) {
-    const size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
-    if (digits > 0) key.append(std::max<size_t>(digits, 255) - digits, '0');
-    const size_t taken = std::max<size_t>(digits, 1);
-    key += name.substr(0, taken);
-    name.remove_prefix(taken);
+    const size_t end = std::min(name.find_first_not_of(digits), name.size());
+    if (end == 0) {
+      key += name[0];
+    } else {
+      const size_t first = std::min(name.find_first_not_of('0'), end);
+      key.append({'0', static_cast<char>(end - first)}).append(name.substr(first, end - first));
+    }
+    name.remove_prefix(std::max<size_t>(end, 1));
   }
   return key;
 }
@@ -100,7 +104,7 @@ void fill(std::optional<FoundTensor>& slot, FoundTensor found, const DeclaredPor
 
 Slots read_pb_files(const fs::path& folder, std::string_view role, const Ports& ports) {
   Slots slots(ports.size());
-  for (const fs::path& file : entries_of(folder)) {
+  for (const fs::path file : entries_of(folder)) {
     std::optional<size_t> index = pb_index(file, role);
     if (!index) continue;
     NamedTensor read = read_tensor_file(file);
@@ -148,8 +152,7 @@ FoundTensors read_tensors(const SampleFile& file, const Ports& inputs, const Por
   }
   std::error_code unreadable;
   if (!fs::is_regular_file(file.path, unreadable)) {
-    throw UserError("the sample '{}' is a broken link or is not a file. Replace or remove it",
-                    file.path.string());
+    throw UserError("the sample '{}' is a broken link or is not a file. Replace or remove it", file.path);
   }
   if (file.form == Form::npz) return read_archive(file.path, inputs, outputs);
   return {{FoundTensor{open_npy(file.path), file.path}}, Slots(outputs.size())};
@@ -159,18 +162,21 @@ FoundTensors read_tensors(const SampleFile& file, const Ports& inputs, const Por
 
 std::vector<SampleFile> find_samples(const fs::path& path, size_t input_count) {
   std::error_code unreadable;
-  std::map<std::pair<std::string, std::string>, SampleFile> sorted;
-  for (const fs::path& entry : fs::is_regular_file(path, unreadable) ? std::vector{path} : entries_of(path)) {
-    const std::optional<SampleFile> sample = as_sample(entry, input_count);
-    if (!sample) continue;
-    const auto [first, added] = sorted.emplace(std::pair(natural_key(sample->name), sample->name), *sample);
-    if (!added) {
-      throw UserError("'{}' and '{}' would both be the sample '{}'. Rename or remove one",
-                      first->second.path.string(), entry.string(), sample->name);
-    }
-  }
+  const std::vector<std::string> entries =
+      fs::is_regular_file(path, unreadable) ? std::vector{path.string()} : entries_of(path);
   std::vector<SampleFile> samples;
-  for (auto& [key, sample] : sorted) samples.push_back(std::move(sample));
+  samples.reserve(entries.size());
+  for (const std::string& entry : entries) {
+    if (std::optional<SampleFile> sample = as_sample(entry, input_count))
+      samples.push_back(*std::move(sample));
+  }
+  std::ranges::sort(samples, {}, [](const SampleFile& sample) {
+    return std::pair(natural_key(sample.name), std::tie(sample.name, sample.path));
+  });
+  if (const auto twin = std::ranges::adjacent_find(samples, {}, &SampleFile::name); twin != samples.end()) {
+    throw UserError("'{}' and '{}' would both be the sample '{}'. Rename or remove one", twin->path,
+                    std::next(twin)->path, twin->name);
+  }
   if (!samples.empty()) return samples;
   if (holds_inputs(path)) return {{Form::pb_folder, path, fs::canonical(path).filename()}};
   throw UserError(
@@ -192,8 +198,8 @@ FoundTensors read_sample(const SampleFile& file, const Ports& inputs, const Port
     if (file.form == Form::pb_folder) missing.back() += fmt::format(" (input_{}.pb)", i);
   }
   if (!missing.empty()) {
-    throw UserError("the sample '{}' lacks input {}. Every sample needs all of the model's inputs",
-                    file.path.string(), fmt::join(missing, " and "));
+    throw UserError("the sample '{}' lacks input {}. Every sample needs all of the model's inputs", file.path,
+                    fmt::join(missing, " and "));
   }
   return found;
 }

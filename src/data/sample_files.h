@@ -11,7 +11,8 @@ namespace ridgeline {
 struct SampleFile {
   enum class Form : uint8_t { pb_folder, npz, npy };
   Form form = Form::pb_folder;
-  std::filesystem::path path;
+  /// Text, since a std::filesystem::path stores each component again and there may be millions.
+  std::string path;
   /// Safe as one component of a path.
   std::string name;
 };

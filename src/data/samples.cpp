@@ -32,30 +32,31 @@ class FolderReader {
   /// Only if the first file is a stack are the others read now, to count what they hold.
   FolderReader(const std::filesystem::path& folder, std::vector<DeclaredPort> inputs,
                std::vector<DeclaredPort> outputs)
-      : inputs_(std::move(inputs)), outputs_(std::move(outputs)) {
+      : inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        files_(find_samples(folder, inputs_.size())) {
     bool stacks = true;
-    for (const SampleFile& file : find_samples(folder, inputs_.size())) {
+    for (const SampleFile& file : files_) {
       const std::optional<int64_t> count =
           stacks ? stacked_count(read_sample(file, inputs_, outputs_), inputs_) : std::nullopt;
       if (entries_.empty()) stacks = count.has_value();
       if (entries_.empty() && count)
-        log::note(fmt::format("'{}' is read as a stack of {} samples", file.path.string(), *count));
-      if (!count) entries_.push_back({file, file.name});
-      for (int64_t i = 0; i < count.value_or(0); ++i)
-        entries_.push_back({file, fmt::format("{}_{}", file.name, i), i, *count});
+        log::note(fmt::format("'{}' is read as a stack of {} samples", file.path, *count));
+      if (!count) entries_.push_back({&file});
+      for (int64_t i = 0; i < count.value_or(0); ++i) entries_.push_back({&file, i, *count});
     }
-    std::set<std::string_view> names;
-    for (const Entry& entry : entries_) {
-      if (names.insert(entry.name).second) continue;
-      throw UserError("two samples in '{}' would be called '{}'. Rename '{}'", folder.string(), entry.name,
-                      entry.file.path.string());
+    std::set<std::string> names;
+    for (size_t i = 0; stacks && i < size(); ++i) {
+      if (names.insert(name(i)).second) continue;
+      throw UserError("two samples in '{}' would be called '{}'. Rename '{}'", folder.string(), name(i),
+                      entries_[i].file->path);
     }
   }
 
-  std::vector<std::string> names() const {
-    std::vector<std::string> all;
-    for (const Entry& entry : entries_) all.push_back(entry.name);
-    return all;
+  size_t size() const { return entries_.size(); }
+  std::string name(size_t index) const {
+    const Entry& entry = entries_.at(index);
+    return entry.count == 0 ? entry.file->name : fmt::format("{}_{}", entry.file->name, entry.index);
   }
 
   Sample read(size_t index) {
@@ -75,17 +76,16 @@ class FolderReader {
 
  private:
   struct Entry {
-    SampleFile file;
-    std::string name;
+    const SampleFile* file;
     /// Its place in a stack of `count`, if that is not 0.
     int64_t index = 0, count = 0;
   };
 
   FoundTensors tensors_of(const Entry& entry) {
-    if (entry.count == 0) return read_sample(entry.file, inputs_, outputs_);
+    if (entry.count == 0) return read_sample(*entry.file, inputs_, outputs_);
     const std::scoped_lock lock(mutex_);
-    if (stack_path_ != entry.file.path) stack_ = read_sample(entry.file, inputs_, outputs_);
-    stack_path_ = entry.file.path;
+    if (stack_path_ != entry.file->path) stack_ = read_sample(*entry.file, inputs_, outputs_);
+    stack_path_ = entry.file->path;
     return unstacked(stack_, inputs_, outputs_, entry.index, entry.count);
   }
 
@@ -125,11 +125,12 @@ class FolderReader {
   }
 
   std::vector<DeclaredPort> inputs_, outputs_;
+  std::vector<SampleFile> files_;
   std::vector<Entry> entries_;
   std::mutex mutex_;
   std::set<std::pair<std::string, std::string_view>> noted_;
   /// The stack that was read last.
-  std::filesystem::path stack_path_;
+  std::string stack_path_;
   FoundTensors stack_;
 };
 
@@ -148,7 +149,8 @@ Samples::Samples(const std::filesystem::path& folder, std::vector<DeclaredPort> 
   auto state = std::make_shared<State>();
   for (const DeclaredPort& input : inputs) state->input_names.push_back(input.name);
   const auto reader = std::make_shared<FolderReader>(folder, std::move(inputs), std::move(outputs));
-  state->names = reader->names();
+  state->names.reserve(reader->size());
+  for (size_t i = 0; i < reader->size(); ++i) state->names.push_back(reader->name(i));
   state->load = [reader](size_t index) { return reader->read(index); };
   state_ = std::move(state);
 }
