@@ -1,9 +1,10 @@
 // Seeded random shapes and layouts. They reach the tile edges, merged dimensions and staged copies that a
-// table of chosen rows cannot list.
+// table of chosen rows cannot list. `--gtest_random_seed=N` draws others.
 
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <random>
@@ -85,20 +86,75 @@ class CpuRandom : public ::testing::Test {
   }
   Slot maybe(const Slot& slot) { return one_in(3) ? absent() : slot; }
 
+  /// Any convolution in one to three dimensions, and its weights' shape. A row may span several matrix tiles.
+  std::pair<Window, Shape> some_filter() {
+    const int64_t rank = one_of({1, 2, 2, 2, 2, 3}), groups = one_of({1, 1, 1, 2, 24});
+    const int64_t inputs = groups == 24 ? 1 : one_of({1, 3, 16, 20, 64, 70});
+    const int64_t outputs = groups * (groups == 24 ? 1 : one_of({1, 16, 35}));
+    const int64_t batch = between(1, 2);
+    Conv op{.groups = groups};
+    Shape x{batch, groups * inputs}, y{batch, outputs}, w{outputs, inputs};
+    const bool pointwise = one_in(5);
+    for (int64_t left = rank; left > 0; --left) {
+      w.push_back(pointwise ? 1 : rank == 3 ? between(1, 3) : one_of({1, 2, 3, 3, 3, 4, 7}));
+      op.strides.push_back(one_of({1, 1, 1, 2, 2, 3}));
+      op.dilations.push_back(one_of({1, 1, 1, 2, 6}));
+      const int64_t reach = (w.back() - 1) * op.dilations.back() + 1;
+      const bool even = pointwise || one_in(2);
+      op.pads_begin.push_back(even ? reach / 2 : between(0, reach + 1));
+      op.pads_end.push_back(even ? reach / 2 : between(0, reach + 1));
+      const int64_t least = reach - op.pads_begin.back() - op.pads_end.back();
+      x.push_back(std::max<int64_t>(least, 1) + between(0, left == 1 && one_in(2) ? 70 : 7));
+      y.push_back((x.back() - least) / op.strides.back() + 1);
+    }
+    return {{op, x, y}, w};
+  }
+
+  /// The first five inputs of a quantised product. Its scales are powers of two, so every step is exact.
+  std::vector<Slot> some_levels(const Slot& x, const Shape& w, const Slot& residual, int64_t channels) {
+    const int64_t limit = int64_t{1} << (cpu_device()->info().weight_bits - 1);
+    const double depth = static_cast<double>(element_count(w)) / static_cast<double>(channels);
+    const double scale = 1.0 / std::bit_ceil(static_cast<uint64_t>(std::sqrt(depth) * limit));
+    const auto vector = [&](std::vector<double> values) {
+      return in({channels}).as(DType::f32).of(reals(std::move(values))).constant();
+    };
+    return {limit == 128 && one_in(4) ? x.as(DType::i8).of(whole_numbers(-128, 127))
+                                      : x.as(DType::u8).of(whole_numbers(0, 255)),
+            in(w).as(DType::i8).of(whole_numbers(-limit, limit - 1)).constant(), vector({60.25, -7.5, 0}),
+            one_in(2) ? absent() : residual.as(one_in(2) ? DType::u8 : DType::f32).of(whole_numbers(0, 99)),
+            vector({scale, scale / 2})};
+  }
+  Quantised some_quantised() {
+    return {one_in(2) ? DType::f32 : one_in(3) ? DType::i8 : DType::u8, cpu_device()->info().weight_bits};
+  }
+  int64_t some_depth() { return one_in(4) ? 16 * between(1, 40) : between(1, one_of({70, 600})); }
+  Activation maybe_relu() { return {one_in(2) ? Activation::Kind::relu : Activation::Kind::none}; }
+
+  /// Checks every tactic, and says whether one was `provider`'s.
+  static bool check_tactics(const KernelCase& row, const std::string& provider) {
+    const CaseReport report = run_case(*cpu_device(), row);
+    EXPECT_THAT(report.failures, ::testing::IsEmpty()) << row.problem.key();
+    EXPECT_THAT(report.unbuilt, ::testing::IsEmpty()) << row.problem.key();
+    return report.providers.contains(provider);
+  }
+
   /// One of `own`'s tactics must be among those that run.
   void check_in(Precision precision, Op op, const std::vector<Slot>& inputs, std::vector<Slot> outputs,
                 const std::string& own = "generic") {
     CaseTable table(precision, 0);
     const KernelCase& row = table.add("random", std::move(op), inputs, std::move(outputs));
-    const CaseReport report = run_case(*cpu_device(), row);
-    EXPECT_THAT(report.failures, ::testing::IsEmpty()) << row.problem.key();
-    EXPECT_THAT(report.unbuilt, ::testing::IsEmpty()) << row.problem.key();
-    EXPECT_TRUE(report.providers.contains(own)) << row.problem.key();
+    EXPECT_TRUE(check_tactics(row, own)) << row.problem.key();
     EXPECT_NE(first_pick(row.problem).provider->name(), "generic") << row.problem.key();
   }
 
+  /// For layers so odd that oneDNN declines some. Counts 1 if it took this one.
+  static int check_odd(Precision precision, Op op, const std::vector<Slot>& inputs, const Slot& output) {
+    CaseTable table(precision, 0);
+    return check_tactics(table.add("random", std::move(op), inputs, {output}), "onednn") ? 1 : 0;
+  }
+
  private:
-  std::mt19937_64 random_{7};
+  std::mt19937_64 random_{uint64_t{7} + GTEST_FLAG_GET(random_seed)};
 };
 
 TEST_F(CpuRandom, Pointwise) {
@@ -164,11 +220,25 @@ TEST_F(CpuRandom, MatMul) {
     };
     const int64_t m = one_of({1, 7, 40}), k = one_of({1, 9, 48}), n = one_of({1, 5, 70});
     const Slot b = one_in(3) ? in({k, n}).constant() : some_input(with_ones(matrices(k, n), 2));
-    check(MatMul{{one_in(2) ? Activation::Kind::relu : Activation::Kind::none}},
+    check(MatMul{maybe_relu()},
           {some_input(matrices(m, k)), b, one_in(2) ? absent() : in({n}).as(DType::f32).constant(),
            one_in(2) ? absent() : some_input(with_ones(matrices(m, n)))},
           {some_output(batch.size() + 2)});
   }
+}
+
+TEST_F(CpuRandom, MatMulOfAnySize) {
+  int taken = 0;
+  for (int i = 0; i < 20; ++i) {
+    const int64_t batch = one_of({1, 1, 3}), m = between(1, 70), k = some_depth(), n = between(1, 140);
+    const Slot b = (one_in(2) ? in({k, n}).constant() : in({batch, k, n}).nested(some_order(3)))
+                       .of(normal(0, 1 / std::sqrt(k)));
+    taken += check_odd(one_in(3) ? Precision::fp32 : Precision::bf16, MatMul{maybe_relu()},
+             {in({batch, m, k}).nested(some_order(3)), b, maybe(in({n}).as(DType::f32).constant()),
+              maybe(in({batch, m, n}))},
+             out());
+  }
+  EXPECT_GT(taken, 10);
 }
 
 TEST_F(CpuRandom, Conv) {
@@ -196,6 +266,44 @@ TEST_F(CpuRandom, Conv) {
           {image(x), one_in(4) ? in(w) : in(w).constant(),
            one_in(3) ? absent() : in({outputs}).as(DType::f32).constant(), one_in(2) ? absent() : image(y)},
           {fast ? out().channels_last() : some_output(y.size())});
+  }
+}
+
+TEST_F(CpuRandom, ConvOfAnyWindow) {
+  int taken = 0;
+  for (int i = 0; i < 30; ++i) {
+    auto [window, w] = some_filter();
+    auto& [op, x, y] = window;
+    op.activation = maybe_relu();
+    const double depth = static_cast<double>(element_count(w)) / static_cast<double>(w[0]);
+    taken += check_odd(one_in(3) ? Precision::fp32 : Precision::bf16, op,
+             {in(x).channels_last(), in(w).of(normal(0, 1 / std::sqrt(depth))).constant(),
+              maybe(in({w[0]}).as(DType::f32).constant()), maybe(in(y).channels_last())},
+             out().channels_last());
+  }
+  EXPECT_GT(taken, 15);
+}
+
+TEST_F(CpuRandom, QuantisedConv) {
+  int taken = 0;
+  for (int i = 0; i < 30; ++i) {
+    auto [window, w] = some_filter();
+    auto& [op, x, y] = window;
+    op.activation = maybe_relu();
+    op.quantised = some_quantised();
+    std::vector inputs = some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]);
+    const Slot zero = in({1}).as(DType::i32).of(integers({between(1, 127)})).constant();
+    if (one_in(2)) inputs.insert(inputs.end(), {absent(), absent(), zero});
+    taken += check_odd(Precision::int8, op, inputs, out().channels_last());
+  }
+  EXPECT_GT(taken, 15);
+}
+
+TEST_F(CpuRandom, QuantisedMatMul) {
+  for (int i = 0; i < 30; ++i) {
+    const int64_t m = between(1, 70), k = some_depth(), n = between(1, 140);
+    check_in(Precision::int8, MatMul{maybe_relu(), some_quantised()},
+             some_levels(in({m, k}), {k, n}, in({m, n}), n), {out()});
   }
 }
 

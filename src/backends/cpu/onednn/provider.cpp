@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/onednn/faults.h"
 #include "backends/cpu/onednn/recipe.h"
 #include "backends/cpu/settings.h"
 #include "backends/cpu/threads.h"
@@ -63,9 +64,9 @@ Recipe recipe_of(const Problem& problem, Form form) {
                     problem.op);
 }
 
-/// Its SSE kernels add to the output as if that were aligned, and fault where it is not.
-bool is_safe(Form form, const std::string& implementation) {
-  return !form.preloaded || !mentions(implementation, ":sse41");
+bool is_usable(const Problem& problem, Form form, const std::string& implementation) {
+  return is_exact(problem, implementation) &&
+         !may_fault(problem, form, implementation, has_instructions(dnnl_cpu_isa_avx512_core));
 }
 
 bool next_implementation(const Recipe& recipe) {
@@ -131,8 +132,7 @@ class Search {
       // Its reference loops are no quicker than our generic kernel. A tactic names the first of equal names.
       if (mentions(name, "ref") || std::ranges::find(seen, name) != seen.end()) continue;
       seen.push_back(name);
-      if (is_exact(problem_, name) && is_safe(form, name) &&
-          staging + primitive_workspace(recipe) <= workspace_limit_)
+      if (is_usable(problem_, form, name) && staging + primitive_workspace(recipe) <= workspace_limit_)
         found_.push_back({form, std::move(name)});
     } while (next_implementation(recipe));
   }
@@ -220,7 +220,7 @@ class OneDnnProvider final : public Provider {
     const Recipe recipe = obstacle(problem) == nullptr ? recipe_of(problem, form) : Recipe{};
     for (bool more = recipe.desc != nullptr; more; more = next_implementation(recipe)) {
       const std::string name = implementation_name(recipe.desc);
-      if (implementation_id(name) == tactic.get("impl") && is_exact(problem, name) && is_safe(form, name)) {
+      if (implementation_id(name) == tactic.get("impl") && is_usable(problem, form, name)) {
         return staged(problem, recipe.wanted, make_primitive(recipe, threads), threads);
       }
     }
