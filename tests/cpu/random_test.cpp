@@ -234,9 +234,9 @@ TEST_F(CpuRandom, MatMulOfAnySize) {
     const Slot b = (one_in(2) ? in({k, n}).constant() : in({batch, k, n}).nested(some_order(3)))
                        .of(normal(0, 1 / std::sqrt(k)));
     taken += check_odd(one_in(3) ? Precision::fp32 : Precision::bf16, MatMul{maybe_relu()},
-             {in({batch, m, k}).nested(some_order(3)), b, maybe(in({n}).as(DType::f32).constant()),
-              maybe(in({batch, m, n}))},
-             out());
+                       {in({batch, m, k}).nested(some_order(3)), b, maybe(in({n}).as(DType::f32).constant()),
+                        maybe(in({batch, m, n}))},
+                       out());
   }
   EXPECT_GT(taken, 10);
 }
@@ -277,9 +277,9 @@ TEST_F(CpuRandom, ConvOfAnyWindow) {
     op.activation = maybe_relu();
     const double depth = static_cast<double>(element_count(w)) / static_cast<double>(w[0]);
     taken += check_odd(one_in(3) ? Precision::fp32 : Precision::bf16, op,
-             {in(x).channels_last(), in(w).of(normal(0, 1 / std::sqrt(depth))).constant(),
-              maybe(in({w[0]}).as(DType::f32).constant()), maybe(in(y).channels_last())},
-             out().channels_last());
+                       {in(x).channels_last(), in(w).of(normal(0, 1 / std::sqrt(depth))).constant(),
+                        maybe(in({w[0]}).as(DType::f32).constant()), maybe(in(y).channels_last())},
+                       out().channels_last());
   }
   EXPECT_GT(taken, 15);
 }

@@ -35,7 +35,8 @@ bool may_fault(const Problem& problem, Form form, std::string_view implementatio
   if (uses(":sse41")) return form.preloaded;
   // Their post-ops follow the processor's instruction set and not the kernel's, and spoil the last channels.
   if (uses(":avx2_vnni")) return brgemm && avx512;
-  const bool multiplies = std::holds_alternative<Conv>(problem.op) || std::holds_alternative<MatMul>(problem.op);
+  const bool multiplies =
+      std::holds_alternative<Conv>(problem.op) || std::holds_alternative<MatMul>(problem.op);
   return multiplies && uses("amx") && !(brgemm && suits_amx(problem, form));
 }
 
