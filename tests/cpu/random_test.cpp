@@ -299,6 +299,18 @@ TEST_F(CpuRandom, QuantisedConv) {
   EXPECT_GT(taken, 15);
 }
 
+TEST_F(CpuRandom, QuantisedConvOfNarrowGroups) {
+  for (int i = 0; i < 15; ++i) {
+    const int64_t groups = one_of({2, 3, 8, 12}), side = one_of({1, 3});
+    const Shape w{groups * between(2, 7), between(1, 7), side, side};
+    auto [op, x, y] = some_window(w, groups, 2, side / 2);
+    op.activation = maybe_relu();
+    op.quantised = some_quantised();
+    check_in(Precision::int8, op, some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]),
+             {out().channels_last()}, "onednn");
+  }
+}
+
 TEST_F(CpuRandom, QuantisedMatMul) {
   for (int i = 0; i < 30; ++i) {
     const int64_t m = between(1, 70), k = some_depth(), n = between(1, 140);

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "backends/cpu/onednn/faults.h"
+#include "backends/cpu/onednn/merged_groups.h"
 #include "backends/cpu/onednn/recipe.h"
 #include "backends/cpu/settings.h"
 #include "backends/cpu/threads.h"
@@ -171,6 +172,37 @@ class Search {
   std::vector<Found> found_;
 };
 
+/// The problem's own candidates or, failing those, the ones that merge the fewest of its groups.
+std::vector<Candidate> candidates_for(const Problem& problem, const LayerKnobs& knobs,
+                                      int64_t workspace_limit, Depth depth) {
+  std::vector<Candidate> candidates = Search(problem, knobs, workspace_limit, depth).run();
+  for (int64_t count = 2; candidates.empty() && count <= most_merged_groups; ++count) {
+    const std::optional<Problem> merged = with_merged_groups(problem, count);
+    if (!merged) continue;
+    candidates = Search(*merged, knobs, workspace_limit, depth).run();
+    for (Candidate& candidate : candidates) {
+      candidate.tactic.settings["merged"] = count;
+      candidate.algorithm += ", on merged groups";
+    }
+  }
+  return candidates;
+}
+
+/// Null if oneDNN has no such tactic.
+KernelPointer kernel_for(const Problem& problem, const Tactic& tactic, int threads) {
+  const Form form{checked_flag(tactic, "staged"), checked_flag(tactic, "matmul"),
+                  checked_flag(tactic, "packed"), checked_flag(tactic, "preloaded")};
+  const ThreadScope scope(threads);
+  const Recipe recipe = obstacle(problem) == nullptr ? recipe_of(problem, form) : Recipe{};
+  for (bool more = recipe.desc != nullptr; more; more = next_implementation(recipe)) {
+    const std::string name = implementation_name(recipe.desc);
+    if (implementation_id(name) == tactic.get("impl") && is_usable(problem, form, name)) {
+      return staged(problem, recipe.wanted, make_primitive(recipe, threads), threads);
+    }
+  }
+  return nullptr;
+}
+
 /// Whether our own kernel is ranked first.
 bool yields(const Problem& problem, const LayerKnobs& knobs) {
   const Op& op = problem.op;
@@ -192,7 +224,7 @@ class OneDnnProvider final : public Provider {
     Offer offer{.yields = yields(problem, knobs)};
     for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
       const ThreadScope scope(threaded != 0 ? threads_ : 1);
-      for (Candidate& candidate : Search(problem, knobs, workspace_limit, depth).run()) {
+      for (Candidate& candidate : candidates_for(problem, knobs, workspace_limit, depth)) {
         candidate.tactic.settings["threaded"] = threaded;
         offer.candidates.push_back(std::move(candidate));
       }
@@ -207,22 +239,17 @@ class OneDnnProvider final : public Provider {
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
     if (std::holds_alternative<Conv>(problem.op)) {
-      check_setting_names(tactic, {"impl", "threaded", "staged", "matmul", "preloaded"});
+      check_setting_names(tactic, {"impl", "threaded", "staged", "matmul", "preloaded", "merged"});
     } else if (std::holds_alternative<MatMul>(problem.op)) {
       check_setting_names(tactic, {"impl", "threaded", "staged", "packed"});
     } else {
       check_setting_names(tactic, {"impl", "threaded"});
     }
-    const Form form{checked_flag(tactic, "staged"), checked_flag(tactic, "matmul"),
-                    checked_flag(tactic, "packed"), checked_flag(tactic, "preloaded")};
     const int threads = checked_flag(tactic, "threaded") ? threads_ : 1;
-    const ThreadScope scope(threads);
-    const Recipe recipe = obstacle(problem) == nullptr ? recipe_of(problem, form) : Recipe{};
-    for (bool more = recipe.desc != nullptr; more; more = next_implementation(recipe)) {
-      const std::string name = implementation_name(recipe.desc);
-      if (implementation_id(name) == tactic.get("impl") && is_usable(problem, form, name)) {
-        return staged(problem, recipe.wanted, make_primitive(recipe, threads), threads);
-      }
+    const int64_t count = checked_setting(tactic, "merged", 1, 1, most_merged_groups);
+    const std::optional<Problem> inner = count == 1 ? problem : with_merged_groups(problem, count);
+    if (const KernelPointer kernel = inner ? kernel_for(*inner, tactic, threads) : nullptr) {
+      return count == 1 ? kernel : merging_groups(problem, count, kernel);
     }
     throw UserError(
         "oneDNN {} has no tactic '{}' for this layer on this processor. 'ridgeline tactics' lists those that "

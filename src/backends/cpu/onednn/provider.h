@@ -5,7 +5,7 @@
 namespace ridgeline::cpu {
 
 /// The provider "onednn". Its settings are `impl`, a hash of the name of one of oneDNN's implementations,
-/// `threaded`, and those of Form.
+/// `threaded`, `merged`, and those of Form.
 std::unique_ptr<Provider> make_onednn_provider(int threads);
 
 std::string onednn_version();
