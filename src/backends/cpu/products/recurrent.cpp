@@ -183,7 +183,7 @@ class RecurrentKernel final : public HostKernel {
   /// `other` is an LSTM's cell, or the input of a GRU's third gate.
   void apply_gates(float* after, const float* before, float* gates, float* other) const {
     const auto apply = [&](Fn fn, float* out, const float* a, const float* b = nullptr, int64_t count = 1) {
-      elements_.map(fn)(out, a, b, nullptr, count * own_);
+      elements_.map(fn)(out, a, b != nullptr ? b : a, a, count * own_);
     };
     const auto gate = [&](int64_t i) { return gates + i * own_; };
     switch (op_.kind) {

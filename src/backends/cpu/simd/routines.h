@@ -29,7 +29,7 @@ struct Tile {
 };
 
 /// One function of up to three runs of `count` elements. It may work up to the next multiple of `lanes`, and
-/// `out` may be one of the operands.
+/// `out` may be one of the operands. It may read an operand that it does not use, so repeat `a` for those.
 using Map = void (*)(void* out, const void* a, const void* b, const void* c, int64_t count);
 
 /// These hold f32, f16, bf16, 8-bit and boolean elements as floats. A boolean is 0 or 1.
