@@ -30,6 +30,12 @@ Problem with_input_zero(Problem problem) {
   return problem;
 }
 
+Problem with_scales(Problem problem) {
+  problem.inputs.resize(std::max<size_t>(problem.inputs.size(), Conv::scales + 1));
+  problem.inputs[Conv::scales] = Operand{{DType::f32, {32}}, {{1}}};
+  return problem;
+}
+
 TEST(OneDnnFaults, AmxKeepsOrdinaryLayers) {
   EXPECT_FALSE(may_fault(plain_conv(), {}, amx_conv, true));
   EXPECT_FALSE(may_fault(plain_conv(2), {}, amx_conv, true));
@@ -44,6 +50,21 @@ TEST(OneDnnFaults, OddConvolutionsAreLeftToAvx512) {
     EXPECT_TRUE(may_fault(odd, {}, amx_conv, true)) << odd.key();
     EXPECT_FALSE(may_fault(odd, {}, "brg_conv_fwd:avx512_core_vnni", true)) << odd.key();
   }
+}
+
+TEST(OneDnnFaults, Int8BrgemmLeavesOddConvolutionsToTheDirectKernel) {
+  constexpr std::string_view brgemm = "brg_conv_fwd:avx512_core_vnni";
+  const Problem wide_padding = conv({{1, 1}, {1, 1}, {0, 3}, {0, 0}});
+  const Problem one_column = conv({{1, 20}, {1, 1}, {0, 0}, {0, 0}});
+  for (const Problem& odd : {plain_conv(32), with_input_zero(wide_padding), with_input_zero(one_column)}) {
+    EXPECT_TRUE(may_fault(with_scales(odd), {}, brgemm, true)) << odd.key();
+    EXPECT_FALSE(may_fault(with_scales(odd), {}, "jit_int8:avx512_core_vnni", true)) << odd.key();
+    EXPECT_FALSE(may_fault(odd, {}, brgemm, true)) << odd.key();
+  }
+  for (const Problem& plain : {with_input_zero(plain_conv(2)), wide_padding, one_column}) {
+    EXPECT_FALSE(may_fault(with_scales(plain), {}, brgemm, true)) << plain.key();
+  }
+  EXPECT_FALSE(may_fault(with_scales(plain_conv(32)), {}, "brdgmm_dw:avx512_core_vnni", true));
 }
 
 TEST(OneDnnFaults, AmxHasNoDirectKernelAndNoUnpackedWeights) {

@@ -110,6 +110,16 @@ class CpuRandom : public ::testing::Test {
     return {{op, x, y}, w};
   }
 
+  /// So few inputs to a group that oneDNN may fold the window into them, on images down to one column.
+  std::pair<Window, Shape> some_small_filter() {
+    const int64_t groups = one_of({1, 1, 2, 3, 4});
+    const Shape w{groups * one_of({1, 4, 16, 24, 35, 64}), one_of({1, 1, 2, 3, 4, 8, 16, 20}), between(1, 4),
+                  between(1, 5)};
+    Window window = some_window(w, groups, 3, one_of({0, 1, 1, 2, 4}));
+    window.op.activation = maybe_relu();
+    return {window, w};
+  }
+
   /// The first five inputs of a quantised product. Its scales are powers of two, so every step is exact.
   std::vector<Slot> some_levels(const Slot& x, const Shape& w, const Slot& residual, int64_t channels) {
     const int64_t limit = int64_t{1} << (cpu_device()->info().weight_bits - 1);
@@ -309,6 +319,20 @@ TEST_F(CpuRandom, QuantisedConvOfNarrowGroups) {
     check_in(Precision::int8, op, some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]),
              {out().channels_last()}, "onednn");
   }
+}
+
+TEST_F(CpuRandom, QuantisedConvOfFewChannels) {
+  int taken = 0;
+  for (int i = 0; i < 100; ++i) {
+    auto [window, w] = some_small_filter();
+    auto& [op, x, y] = window;
+    op.quantised = some_quantised();
+    std::vector inputs = some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]);
+    const Slot zero = in({1}).as(DType::i32).of(integers({between(1, 127)})).constant();
+    if (!one_in(3)) inputs.insert(inputs.end(), {absent(), absent(), zero});
+    taken += check_odd(Precision::int8, op, inputs, out().channels_last());
+  }
+  EXPECT_GT(taken, 50);
 }
 
 TEST_F(CpuRandom, QuantisedMatMul) {

@@ -2,16 +2,26 @@
 
 #include "backends/cpu/onednn/faults.h"
 
+#include <algorithm>
+
 namespace ridgeline::cpu {
 namespace {
 
-/// Its taps are adjacent, and every window holds some of the image.
-bool has_plain_window(const Conv& op, const Shape& weights) {
+/// No padding is as wide as the window.
+bool has_narrow_padding(const Conv& op, const Shape& weights) {
   for (size_t i = 0; i < op.dilations.size(); ++i) {
-    const int64_t taps = weights[i + 2];
-    if (op.dilations[i] != 1 || op.pads_begin[i] >= taps || op.pads_end[i] >= taps) return false;
+    if (op.pads_begin[i] >= weights[i + 2] || op.pads_end[i] >= weights[i + 2]) return false;
   }
   return true;
+}
+
+bool suits_int8_brgemm(const Problem& problem, const Conv& op) {
+  const Shape& weights = problem.input(Conv::w)->shape;
+  // Groups of one input channel get wrong sums from the second group on.
+  if (op.groups > 1 && weights[1] == 1) return false;
+  // The correction for the input's zero is wrong at these edges.
+  return problem.input(Conv::input_zero) == nullptr ||
+         (has_narrow_padding(op, weights) && problem.outputs[0].shape.back() > 1);
 }
 
 bool suits_amx(const Problem& problem, Form form) {
@@ -20,7 +30,8 @@ bool suits_amx(const Problem& problem, Form form) {
   if (conv == nullptr) return form.packed;
   const Operand& weights = *problem.input(Conv::w);
   if (form.matmul) return weights.constant;
-  return has_plain_window(*conv, weights.shape) &&
+  return std::ranges::all_of(conv->dilations, [](int64_t step) { return step == 1; }) &&
+         has_narrow_padding(*conv, weights.shape) &&
          (conv->groups == 1 || problem.input(Conv::input_zero) == nullptr);
 }
 
@@ -31,12 +42,15 @@ bool may_fault(const Problem& problem, Form form, std::string_view implementatio
     return implementation.find(instructions) != std::string_view::npos;
   };
   const bool brgemm = implementation.starts_with("br");
+  const Conv* conv = std::get_if<Conv>(&problem.op);
+  const bool int8_conv = conv != nullptr && problem.input(Conv::scales) != nullptr && !form.matmul;
+  // The depthwise brgemm, "brdgmm", is other code.
+  if (int8_conv && implementation.starts_with("brg") && !suits_int8_brgemm(problem, *conv)) return true;
   // They add to the output as if that were aligned.
   if (uses(":sse41")) return form.preloaded;
   // Their post-ops follow the processor's instruction set and not the kernel's, and spoil the last channels.
   if (uses(":avx2_vnni")) return brgemm && avx512;
-  const bool multiplies =
-      std::holds_alternative<Conv>(problem.op) || std::holds_alternative<MatMul>(problem.op);
+  const bool multiplies = conv != nullptr || std::holds_alternative<MatMul>(problem.op);
   return multiplies && uses("amx") && !(brgemm && suits_amx(problem, form));
 }
 
