@@ -24,16 +24,16 @@ Problem conv(const Conv& op, int64_t taps = 3) {
 Problem plain_conv(int64_t groups = 1) { return conv({{2, 2}, {1, 1}, {1, 1}, {2, 2}, groups}); }
 Problem matmul() { return problem_with(MatMul{}, {in({8, 70}), in({70, 50}).constant()}); }
 
-Problem with_input_zero(Problem problem) {
-  problem.inputs.resize(Conv::input_zero + 1);
-  problem.inputs[Conv::input_zero] = Operand{{DType::i32, {1}}, {{1}}};
+Problem with_input(Problem problem, size_t index, const Operand& operand) {
+  problem.inputs.resize(std::max(problem.inputs.size(), index + 1));
+  problem.inputs[index] = operand;
   return problem;
 }
-
-Problem with_scales(Problem problem) {
-  problem.inputs.resize(std::max<size_t>(problem.inputs.size(), Conv::scales + 1));
-  problem.inputs[Conv::scales] = Operand{{DType::f32, {32}}, {{1}}};
-  return problem;
+Problem with_input_zero(const Problem& problem) {
+  return with_input(problem, Conv::input_zero, {{DType::i32, {1}}, {{1}}});
+}
+Problem with_scales(const Problem& problem) {
+  return with_input(problem, Conv::scales, {{DType::f32, {32}}, {{1}}});
 }
 
 TEST(OneDnnFaults, AmxKeepsOrdinaryLayers) {

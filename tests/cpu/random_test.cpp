@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <numeric>
 #include <random>
 
@@ -115,9 +116,7 @@ class CpuRandom : public ::testing::Test {
     const int64_t groups = one_of({1, 1, 2, 3, 4});
     const Shape w{groups * one_of({1, 4, 16, 24, 35, 64}), one_of({1, 1, 2, 3, 4, 8, 16, 20}), between(1, 4),
                   between(1, 5)};
-    Window window = some_window(w, groups, 3, one_of({0, 1, 1, 2, 4}));
-    window.op.activation = maybe_relu();
-    return {window, w};
+    return {some_window(w, groups, 3, one_of({0, 1, 1, 2, 4})), w};
   }
 
   /// The first five inputs of a quantised product. Its scales are powers of two, so every step is exact.
@@ -161,6 +160,18 @@ class CpuRandom : public ::testing::Test {
   static int check_odd(Precision precision, Op op, const std::vector<Slot>& inputs, const Slot& output) {
     CaseTable table(precision, 0);
     return check_tactics(table.add("random", std::move(op), inputs, {output}), "onednn") ? 1 : 0;
+  }
+
+  /// `check_odd` of a convolution in INT8. `has_zero` draws whether its input has a zero point.
+  int check_odd_int8(std::pair<Window, Shape> filter, const std::function<bool()>& has_zero) {
+    auto& [window, w] = filter;
+    auto& [op, x, y] = window;
+    op.activation = maybe_relu();
+    op.quantised = some_quantised();
+    std::vector inputs = some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]);
+    const Slot zero = in({1}).as(DType::i32).of(integers({between(1, 127)})).constant();
+    if (has_zero()) inputs.insert(inputs.end(), {absent(), absent(), zero});
+    return check_odd(Precision::int8, op, inputs, out().channels_last());
   }
 
  private:
@@ -296,16 +307,7 @@ TEST_F(CpuRandom, ConvOfAnyWindow) {
 
 TEST_F(CpuRandom, QuantisedConv) {
   int taken = 0;
-  for (int i = 0; i < 30; ++i) {
-    auto [window, w] = some_filter();
-    auto& [op, x, y] = window;
-    op.activation = maybe_relu();
-    op.quantised = some_quantised();
-    std::vector inputs = some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]);
-    const Slot zero = in({1}).as(DType::i32).of(integers({between(1, 127)})).constant();
-    if (one_in(2)) inputs.insert(inputs.end(), {absent(), absent(), zero});
-    taken += check_odd(Precision::int8, op, inputs, out().channels_last());
-  }
+  for (int i = 0; i < 30; ++i) taken += check_odd_int8(some_filter(), [&] { return one_in(2); });
   EXPECT_GT(taken, 15);
 }
 
@@ -323,15 +325,7 @@ TEST_F(CpuRandom, QuantisedConvOfNarrowGroups) {
 
 TEST_F(CpuRandom, QuantisedConvOfFewChannels) {
   int taken = 0;
-  for (int i = 0; i < 100; ++i) {
-    auto [window, w] = some_small_filter();
-    auto& [op, x, y] = window;
-    op.quantised = some_quantised();
-    std::vector inputs = some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]);
-    const Slot zero = in({1}).as(DType::i32).of(integers({between(1, 127)})).constant();
-    if (!one_in(3)) inputs.insert(inputs.end(), {absent(), absent(), zero});
-    taken += check_odd(Precision::int8, op, inputs, out().channels_last());
-  }
+  for (int i = 0; i < 100; ++i) taken += check_odd_int8(some_small_filter(), [&] { return !one_in(3); });
   EXPECT_GT(taken, 50);
 }
 
