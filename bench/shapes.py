@@ -3,8 +3,12 @@
 
 import argparse
 import itertools
+import os
 import random
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,8 +39,8 @@ class Subject:
     def inputs(self, sizes: Sizes) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in self.make(*sizes).items()}
 
-    def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
-        return {name: array.shape for name, array in self.inputs(sizes).items()}
+    def flags(self, flag: str, sizes: Sizes) -> list[str]:
+        return [f"{flag}={name}:{'x'.join(map(str, x.shape))}" for name, x in self.inputs(sizes).items()]
 
 
 MINILM = Subject(
@@ -62,8 +66,10 @@ def build(subject: Subject, args: argparse.Namespace) -> tuple[Path, Path]:
     torch.onnx.export(
         module, tuple(example.values()), model, input_names=list(example), dynamic_axes=axes, dynamo=False
     )
-    ends = {"min_shapes": subject.shapes(subject.sizes[0]), "max_shapes": subject.shapes(subject.sizes[-1])}
-    ridgeline.build(model, engine, device=args.device, quiet=True, **ends)
+    flags = ["-o", str(engine), "--device", args.device, "--precision", args.precision]
+    flags += subject.flags("--min-shape", subject.sizes[0]) + subject.flags("--max-shape", subject.sizes[-1])
+    # In a process of its own, so that this one has loaded nothing when it opens the first engine.
+    subprocess.run([sys.executable, "-m", "ridgeline", "build", model, *flags], check=True, stdout=sys.stderr)
     return model, engine
 
 
@@ -76,7 +82,10 @@ def timed(engine: ridgeline.Engine, inputs: dict[str, np.ndarray]) -> tuple[floa
 def print_new_shapes(subject: Subject, model: Path, path: Path) -> None:
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session, engine = onnxruntime.InferenceSession(model, options), ridgeline.Engine(path)
+    session = onnxruntime.InferenceSession(model, options)
+    start = time.perf_counter()
+    engine = ridgeline.Engine(path)
+    print(f"| {subject.workload} | Opening | | {1000 * (time.perf_counter() - start):.0f} | |")
     for sizes in subject.sizes:
         inputs = subject.inputs(sizes)
         first, output = timed(engine, inputs)
@@ -93,34 +102,46 @@ def print_new_shapes(subject: Subject, model: Path, path: Path) -> None:
         print("|", " | ".join(cells), "|", flush=True)
 
 
-def own_mib() -> float:
+def host_mib() -> float:
     """Resident memory, without mapped files."""
     lines = Path("/proc/self/status").read_text().splitlines()
     return int(next(line for line in lines if line.startswith("RssAnon")).split()[1]) / 1024
 
 
-def print_memory(subject: Subject, path: Path, count: int) -> None:
-    before, engine, held = own_mib(), ridgeline.Engine(path), []
-    for sizes in random.Random(0).sample(list(itertools.product(range(1, 5), range(8, 513))), count):
+def gpu_mib() -> float:
+    """Of all processes."""
+    free, total = torch.cuda.mem_get_info()
+    return float(total - free) / 2**20
+
+
+def print_memory(subject: Subject, path: Path, args: argparse.Namespace) -> None:
+    meters = {"host": host_mib} | ({"GPU": gpu_mib} if args.device == "cuda" else {})
+    before = [meter() for meter in meters.values()]
+    engine, readings = ridgeline.Engine(path), []
+    for sizes in random.Random(0).sample(list(itertools.product(range(1, 5), range(8, 513))), args.count):
         engine(**subject.inputs(sizes))
-        held.append(own_mib() - before)
-    peaks = ", ".join(f"{part.max():.0f}" for part in np.array_split(held, 4))
-    print(f"\nThe most MiB held in each quarter of {count} shapes of {subject.workload}: {peaks}")
+        readings.append([meter() for meter in meters.values()])
+    print(f"\nThe most MiB held in each quarter of {args.count} shapes of {subject.workload}")
+    for place, held in zip(meters, np.subtract(readings, before).T, strict=True):
+        print(f"On the {place}:", ", ".join(f"{part.max():.0f}" for part in np.array_split(held, 4)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], default="cpu")
+    add("--precision", default="fp32", help="default: %(default)s")
     add("--count", type=int, default=1000, metavar="N", help="shapes for memory, 4 to 2020 (default: 1000)")
     add("--work", type=Path, default=BUILD / "bench", metavar="DIR", help="for models and engines")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    files = {subject.workload: build(subject, args) for subject in (MINILM, RESNET)}
-    print("| Model | Sizes | Later runs, ms | The first's extra, ms | Loss |\n" + "|---" * 5 + "|")
-    for subject in (MINILM, RESNET):
-        print_new_shapes(subject, *files[subject.workload])
-    print_memory(MINILM, files[MINILM.workload][1], args.count)
+    with tempfile.TemporaryDirectory() as caches:
+        os.environ["XDG_CACHE_HOME"] = caches  # no kernel is left from an earlier run
+        files = {subject.workload: build(subject, args) for subject in (MINILM, RESNET)}
+        print("| Model | Sizes | Later runs, ms | The first's extra, ms | Loss |\n" + "|---" * 5 + "|")
+        for subject in (MINILM, RESNET):
+            print_new_shapes(subject, *files[subject.workload])
+        print_memory(MINILM, files[MINILM.workload][1], args)
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ Engine::State::State(std::shared_ptr<Site> site, StoredFlexible stored) : site_(
   // Exporters declare the sizes that their example happened to give.
   for (const DeclaredPort& port : stored.model->outputs())
     outputs_.push_back({port.name, public_type(port.type), Shape(port.shape.size(), -1)});
-  flexible_.emplace(std::move(stored), site_->runtime);
+  flexible_.emplace(std::move(stored), site_->runtime).prepare();
 }
 
 std::unique_ptr<Binder> Engine::State::binder_for(const std::vector<TensorView>& inputs) {

@@ -93,6 +93,11 @@ class FlexibleEngine::Run {
   std::unordered_map<Stage::Place, Tensor> table_;
 };
 
+void FlexibleEngine::prepare() {
+  runtime_->ranker();
+  if (!stored_.staged) engine_for(stored_.plans.front().shapes);
+}
+
 InputShapes FlexibleEngine::checked_shapes(const std::vector<Tensor>& inputs) const {
   const std::vector<DeclaredPort>& ports = stored_.model->inputs();
   if (inputs.size() != ports.size())

@@ -38,6 +38,10 @@ class FlexibleEngine {
   const StoredFlexible& stored() const { return stored_; }
   const DeviceInfo& device() const { return runtime_->device().info(); }
 
+  /// Does now what the first call would wait for whatever its shape: it reads the heuristic's database, and
+  /// loads the first stored plan with its weights and libraries.
+  void prepare();
+
   /// A UserError if the inputs have the wrong types, lie outside the range or disagree on a symbol.
   InputShapes checked_shapes(const std::vector<Tensor>& inputs) const;
   /// It stays usable after a failure.

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -132,6 +133,17 @@ def test_one_engine_serves_a_range_of_shapes(net, device, image):
         assert_right(engine(batch), net, batch)
     with pytest.raises(rl.InputError, match="image:0"):
         engine(np.concatenate([image] * 3))
+
+
+def test_a_flexible_engine_is_made_ready_as_it_opens(ridgeline, net, image, tmp_path, monkeypatch, capfd):
+    env, path = {"XDG_CACHE_HOME": str(tmp_path)}, tmp_path / "engine"
+    rl.build(net.model, path, data=[image], device="cpu", max_shapes={"image:0": (4, 3, 12, 12)})
+    made = ridgeline("profile-device", "--device", "cpu", "--budget", 0.1, "--fresh", "--json", env=env)
+    Path(made.json["database"]).write_text("damaged")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    engine = rl.Engine(path)
+    assert made.json["database"] in capfd.readouterr().err
+    assert_right(engine(image[:1]), net, image[:1])
 
 
 def test_tuning_gives_an_engine_and_its_study(net, device, image, tmp_path):
