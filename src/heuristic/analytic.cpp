@@ -12,17 +12,30 @@ constexpr double usual_distance = 1.4;
 constexpr double provider_step = 1.15, tactic_step = 1.04;
 constexpr double last_resort_step = 20;
 
+/// A tactic's settings side by side, which are searched several times as fast as its own tree.
+class Settings {
+ public:
+  explicit Settings(const Tactic& tactic) : all_(tactic.settings.begin(), tactic.settings.end()) {}
+
+  int64_t get(std::string_view name) const {
+    const auto found = std::ranges::find(all_, name, &decltype(all_)::value_type::first);
+    return found == all_.end() ? 0 : found->second;
+  }
+  /// One that is left out counts once.
+  double factor(std::string_view name) const { return static_cast<double>(std::max<int64_t>(get(name), 1)); }
+
+ private:
+  std::vector<std::pair<std::string_view, int64_t>> all_;
+};
+
 /// Into how many pieces of work a tactic cuts the problem, as far as its settings tell.
-double pieces_of(const Tactic& tactic, const Traits& traits) {
-  const auto setting = [&](std::string_view name) {
-    return static_cast<double>(std::max<int64_t>(tactic.get(name), 1));
-  };
-  const double rows = setting("m") * setting("queries") * setting("rows") * setting("tile") *
-                      (tactic.get("warps") > 0 ? 16 * setting("warps") : 1);
+double pieces_of(const Settings& own, const Traits& traits) {
+  const double rows = own.factor("m") * own.factor("queries") * own.factor("rows") * own.factor("tile") *
+                      (own.get("warps") > 0 ? 16 * own.factor("warps") : 1);
   const double columns =
-      tactic.get("n") > 0 || tactic.get("vector") > 0 ? setting("n") * setting("vector") : traits.columns;
+      own.get("n") > 0 || own.get("vector") > 0 ? own.factor("n") * own.factor("vector") : traits.columns;
   return traits.count * std::ceil(traits.rows / rows) * std::ceil(traits.columns / columns) *
-         setting("split");
+         own.factor("split");
 }
 
 }  // namespace
@@ -32,12 +45,28 @@ std::span<const std::string_view> names_of(Ranked::Basis) {
   return names;
 }
 
+std::vector<Ranked> in_order(std::vector<Ranked> ranking) {
+  // A candidate is large, so each is moved only once.
+  std::vector<std::tuple<bool, bool, double, size_t>> keys;
+  keys.reserve(ranking.size());
+  for (const Ranked& one : ranking)
+    keys.emplace_back(std::isinf(one.ms), one.last_resort, one.ms, keys.size());
+  std::ranges::sort(keys);
+  std::vector<Ranked> ordered;
+  ordered.reserve(ranking.size());
+  for (const auto& key : keys) ordered.push_back(std::move(ranking[std::get<size_t>(key)]));
+  return ordered;
+}
+
 std::vector<Ranked> rank_by_model(std::vector<Offer> offers, const Traits& traits) {
   std::erase_if(offers, [](const Offer& offer) { return offer.candidates.empty(); });
   std::ranges::stable_sort(offers, {},
                            [](const Offer& offer) { return std::pair(offer.last_resort, offer.yields); });
   const auto predicts = [](const Offer& offer) { return offer.candidates[0].predicted_ms > 0; };
+  size_t count = 0;
+  for (const Offer& offer : offers) count += offer.candidates.size();
   std::vector<Ranked> ranking;
+  ranking.reserve(count);
   double leading_ms = 0;
   for (auto first = offers.begin(); first != offers.end();) {
     // Neighbours that predict their times compete by those.
@@ -56,25 +85,24 @@ std::vector<Ranked> rank_by_model(std::vector<Offer> offers, const Traits& trait
       }
     }
   }
-  std::ranges::stable_sort(ranking, {}, [](const Ranked& one) { return std::pair(one.last_resort, one.ms); });
-  return ranking;
+  return in_order(std::move(ranking));
 }
 
 void describe(std::vector<float>& point, const Traits& traits, const std::vector<Ranked>& ranking,
               const Ranked& one, const std::vector<std::string>& settings) {
   const Tactic& tactic = one.candidate.tactic;
-  const double waves = pieces_of(tactic, traits) / traits.processors;
+  const Settings own(tactic);
+  const double waves = pieces_of(own, traits) / traits.processors;
   const auto logarithm = [](double value) { return static_cast<float>(std::log2(value)); };
   point = traits.features;
-  point.insert(
-      point.end(),
-      {static_cast<float>(one.place), 8 * logarithm(one.model_ms / ranking[0].model_ms),
-       4 * logarithm(one.model_ms / traits.floor_ms()), logarithm(waves),
-       static_cast<float>(8 * waves / std::ceil(waves)),
-       logarithm(std::max(traits.depth, 1.0) /
-                 static_cast<double>(std::max<int64_t>(tactic.get("split") * tactic.get("stages", 1), 1))),
-       static_cast<float>(ranking[0].candidate.tactic.provider == tactic.provider)});
-  for (const std::string& name : settings) point.push_back(static_cast<float>(tactic.get(name)));
+  point.insert(point.end(),
+               {static_cast<float>(one.place), 8 * logarithm(one.model_ms / ranking[0].model_ms),
+                4 * logarithm(one.model_ms / traits.floor_ms()), logarithm(waves),
+                static_cast<float>(8 * waves / std::ceil(waves)),
+                logarithm(std::max(traits.depth, 1.0) /
+                          (own.get("split") > 0 ? own.factor("split") * own.factor("stages") : 1)),
+                static_cast<float>(ranking[0].candidate.tactic.provider == tactic.provider)});
+  for (const std::string& name : settings) point.push_back(static_cast<float>(own.get(name)));
 }
 
 }  // namespace ridgeline

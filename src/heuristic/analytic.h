@@ -24,6 +24,9 @@ struct Ranked {
 };
 std::span<const std::string_view> names_of(Ranked::Basis);
 
+/// The least `ms` first, then last resorts, and then those that failed. Equals keep their order.
+std::vector<Ranked> in_order(std::vector<Ranked> ranking);
+
 /// The candidates of `offers`, which are in the order of the device's providers, the fastest first by the
 /// analytic model. A provider that models its own tiles and waves gives its times. The others' follow from
 /// the roofline, and keep to the order of the providers and to each one's own.

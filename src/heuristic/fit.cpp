@@ -7,7 +7,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr int most_rounds = 120, level_rounds = 30;
+constexpr int rounds = 120, level_rounds = 30;
 constexpr double rate = 0.15, level_rate = 0.3;
 /// A group with fewer problems than this is left to the analytic model.
 constexpr size_t fewest_problems = 4;
@@ -114,7 +114,7 @@ Corrections fit_group(const std::vector<const Profile*>& profiles, const DeviceI
     for (const Timing* timing : timings) points.push_back(timing->point);
     growers.emplace(provider, points);
   }
-  for (int round = 0; round < std::min<int>(most_rounds, 20 + std::ssize(cases) / 2); ++round) {
+  for (int round = 0; round < rounds; ++round) {
     for (Case& one : cases) one.weigh();
     for (const auto& [provider, timings] : by_provider) {
       std::vector<double> residuals, weights;

@@ -30,18 +30,25 @@ ProfileDatabase read_database(const std::filesystem::path& path, const DeviceInf
   return database;
 }
 
-void correct(std::vector<Ranked>& ranking, const Traits& traits, const Corrections& corrections) {
+/// The trees know nothing of the places past those that were profiled, of which cuDNN fills dozens. Such a
+/// tactic is corrected as its provider's last was, and so stays behind that.
+void correct(std::vector<Ranked>& ranking, const Traits& traits, const Corrections& corrections,
+             const std::map<std::string, int>& profiled_places) {
   const double level = value_of(corrections.level, traits.features);
+  for (Ranked& one : ranking) one.ms = one.model_ms * std::exp(level);
   std::vector<float> point;
-  for (Ranked& one : ranking) {
+  for (const auto& [name, provider] : corrections.providers) {
+    const auto places = profiled_places.find(name);
     double own = 0;
-    const auto provider = corrections.providers.find(one.candidate.tactic.provider);
-    if (provider != corrections.providers.end() && !one.last_resort) {
-      describe(point, traits, ranking, one, provider->second.settings);
-      own = value_of(provider->second.forest, point);
+    for (Ranked& one : ranking) {
+      if (one.last_resort || one.candidate.tactic.provider != name) continue;
+      if (places == profiled_places.end() || one.place < places->second) {
+        describe(point, traits, ranking, one, provider.settings);
+        own = value_of(provider.forest, point);
+      }
+      one.ms = one.model_ms * std::exp(level + own);
       one.basis = Ranked::Basis::fitted;
     }
-    one.ms = one.model_ms * std::exp(level + own);
   }
 }
 
@@ -77,6 +84,14 @@ Ranker Ranker::open(const DeviceInfo& device, const std::filesystem::path& path)
 
 Ranker::Ranker(DeviceInfo device, std::optional<ProfileDatabase> database, std::string origin)
     : device_(std::move(device)), database_(std::move(database)), origin_(std::move(origin)) {
+  if (!database_) return;
+  for (const Profile& profile : database_->profiles) {
+    for (const Offer& offer : profile.offers) {
+      if (offer.candidates.empty()) continue;
+      int& places = profiled_places_[offer.candidates[0].tactic.provider];
+      places = std::max(places, static_cast<int>(offer.candidates.size()));
+    }
+  }
   for (size_t i = 0; knows_device() && i < database_->profiles.size(); ++i)
     places_.emplace(Traits(database_->profiles[i].problem, device_).features, i);
 }
@@ -86,14 +101,12 @@ std::vector<Ranked> Ranker::rank(const Problem& problem, std::vector<Offer> offe
   std::vector<Ranked> ranking = rank_by_model(std::move(offers), traits);
   if (!database_) return ranking;
   if (const auto group = database_->corrections.find(traits.group); group != database_->corrections.end())
-    correct(ranking, traits, group->second);
+    correct(ranking, traits, group->second, profiled_places_);
   for (auto [place, end] = places_.equal_range(traits.features); place != end; ++place) {
     if (const Profile& profile = database_->profiles[place->second]; profile.problem == problem)
       recall(ranking, profile);
   }
-  std::ranges::stable_sort(
-      ranking, {}, [](const Ranked& one) { return std::tuple(std::isinf(one.ms), one.last_resort, one.ms); });
-  return ranking;
+  return in_order(std::move(ranking));
 }
 
 std::string Ranker::description() const {

@@ -31,6 +31,8 @@ class Ranker {
   std::string origin_;
   /// The place of each profile, by its problem's features, which different problems may share.
   std::multimap<std::vector<float>, size_t> places_;
+  /// By provider, the most tactics that any profile lists.
+  std::map<std::string, int> profiled_places_;
 };
 
 }  // namespace ridgeline

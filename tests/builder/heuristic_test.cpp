@@ -8,6 +8,7 @@
 #include "builder/device_profile.h"
 #include "builder/specimens.h"
 #include "fake_device.h"
+#include "heuristic/fit.h"
 #include "heuristic/ranker.h"
 #include "runtime/schedule.h"
 
@@ -29,6 +30,35 @@ TEST(Ranker, RecallsOnlyTheVeryProblemThatWasMeasured) {
   const Ranker ranker(device, parse_database(database_text(measured), "text"), "text");
   EXPECT_EQ(ranker.rank(square, offers).at(0).basis, Ranked::Basis::measured);
   EXPECT_EQ(ranker.rank(line, offers).at(0).basis, Ranked::Basis::model);
+}
+
+TEST(Ranker, KeepsTacticsPastTheProfiledPlacesBehindTheLastOfThose) {
+  const auto offers = [](const Shape& engines) {
+    Offer offer;
+    for (const int64_t engine : engines) offer.candidates.push_back({{"library", {{"engine", engine}}}});
+    return std::vector{offer};
+  };
+  const auto softmax = [](int64_t rows) {
+    const Operand x{{DType::f32, {rows, 64}}, Layout{{64, 1}}};
+    return Problem{Softmax{1}, fp32, {x}, {x}};
+  };
+  // Engine 9 is the fastest, in either place.
+  ProfileDatabase database{{DeviceKind::cuda, "fake", "sm_90", 132}};
+  for (int64_t rows = 1; rows <= 20; ++rows) {
+    database.profiles.push_back({softmax(rows),
+                                 offers(rows % 2 == 0 ? Shape{1, 9} : Shape{9, 1}),
+                                 {{"library:engine=1", 2}, {"library:engine=9", 1}}});
+  }
+  fit_corrections(database);
+  const Ranker ranker(database.device, database, "text");
+  const auto ranked = [&](const Shape& engines) {
+    Shape order;
+    for (const Ranked& one : ranker.rank(softmax(30), offers(engines)))
+      order.push_back(one.candidate.tactic.get("engine"));
+    return order;
+  };
+  EXPECT_EQ(ranked({1, 9, 0}).front(), 9);
+  EXPECT_EQ(ranked({1, 0, 9}).back(), 9);
 }
 
 TEST(DeviceProfile, KeepsTheTacticThatBrokeTheDeviceAndMovesOn) {
