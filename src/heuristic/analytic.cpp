@@ -12,30 +12,17 @@ constexpr double usual_distance = 1.4;
 constexpr double provider_step = 1.15, tactic_step = 1.04;
 constexpr double last_resort_step = 20;
 
-/// A tactic's settings side by side, which are searched several times as fast as its own tree.
-class Settings {
- public:
-  explicit Settings(const Tactic& tactic) : all_(tactic.settings.begin(), tactic.settings.end()) {}
-
-  int64_t get(std::string_view name) const {
-    const auto found = std::ranges::find(all_, name, &decltype(all_)::value_type::first);
-    return found == all_.end() ? 0 : found->second;
-  }
-  /// One that is left out counts once.
-  double factor(std::string_view name) const { return static_cast<double>(std::max<int64_t>(get(name), 1)); }
-
- private:
-  std::vector<std::pair<std::string_view, int64_t>> all_;
-};
-
 /// Into how many pieces of work a tactic cuts the problem, as far as its settings tell.
-double pieces_of(const Settings& own, const Traits& traits) {
-  const double rows = own.factor("m") * own.factor("queries") * own.factor("rows") * own.factor("tile") *
-                      (own.get("warps") > 0 ? 16 * own.factor("warps") : 1);
+double pieces_of(const Tactic& tactic, const Traits& traits) {
+  const auto setting = [&](std::string_view name) {
+    return static_cast<double>(std::max<int64_t>(tactic.get(name), 1));
+  };
+  const double rows = setting("m") * setting("queries") * setting("rows") * setting("tile") *
+                      (tactic.get("warps") > 0 ? 16 * setting("warps") : 1);
   const double columns =
-      own.get("n") > 0 || own.get("vector") > 0 ? own.factor("n") * own.factor("vector") : traits.columns;
+      tactic.get("n") > 0 || tactic.get("vector") > 0 ? setting("n") * setting("vector") : traits.columns;
   return traits.count * std::ceil(traits.rows / rows) * std::ceil(traits.columns / columns) *
-         own.factor("split");
+         setting("split");
 }
 
 }  // namespace
@@ -91,18 +78,18 @@ std::vector<Ranked> rank_by_model(std::vector<Offer> offers, const Traits& trait
 void describe(std::vector<float>& point, const Traits& traits, const std::vector<Ranked>& ranking,
               const Ranked& one, const std::vector<std::string>& settings) {
   const Tactic& tactic = one.candidate.tactic;
-  const Settings own(tactic);
-  const double waves = pieces_of(own, traits) / traits.processors;
+  const double waves = pieces_of(tactic, traits) / traits.processors;
   const auto logarithm = [](double value) { return static_cast<float>(std::log2(value)); };
   point = traits.features;
-  point.insert(point.end(),
-               {static_cast<float>(one.place), 8 * logarithm(one.model_ms / ranking[0].model_ms),
-                4 * logarithm(one.model_ms / traits.floor_ms()), logarithm(waves),
-                static_cast<float>(8 * waves / std::ceil(waves)),
-                logarithm(std::max(traits.depth, 1.0) /
-                          (own.get("split") > 0 ? own.factor("split") * own.factor("stages") : 1)),
-                static_cast<float>(ranking[0].candidate.tactic.provider == tactic.provider)});
-  for (const std::string& name : settings) point.push_back(static_cast<float>(own.get(name)));
+  point.insert(
+      point.end(),
+      {static_cast<float>(one.place), 8 * logarithm(one.model_ms / ranking[0].model_ms),
+       4 * logarithm(one.model_ms / traits.floor_ms()), logarithm(waves),
+       static_cast<float>(8 * waves / std::ceil(waves)),
+       logarithm(std::max(traits.depth, 1.0) /
+                 static_cast<double>(std::max<int64_t>(tactic.get("split") * tactic.get("stages", 1), 1))),
+       static_cast<float>(ranking[0].candidate.tactic.provider == tactic.provider)});
+  for (const std::string& name : settings) point.push_back(static_cast<float>(tactic.get(name)));
 }
 
 }  // namespace ridgeline
