@@ -6,8 +6,6 @@ import itertools
 import os
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -20,6 +18,7 @@ import torch
 
 import ridgeline
 import workloads
+from ridgeline._command import command
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 LATER_RUNS = 3
@@ -39,8 +38,8 @@ class Subject:
     def inputs(self, sizes: Sizes) -> dict[str, np.ndarray]:
         return {name: tensor.numpy() for name, tensor in self.make(*sizes).items()}
 
-    def flags(self, flag: str, sizes: Sizes) -> list[str]:
-        return [f"{flag}={name}:{'x'.join(map(str, x.shape))}" for name, x in self.inputs(sizes).items()]
+    def shapes(self, sizes: Sizes) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.inputs(sizes).items()}
 
 
 MINILM = Subject(
@@ -66,10 +65,10 @@ def build(subject: Subject, args: argparse.Namespace) -> tuple[Path, Path]:
     torch.onnx.export(
         module, tuple(example.values()), model, input_names=list(example), dynamic_axes=axes, dynamo=False
     )
-    flags = ["-o", str(engine), "--device", args.device, "--precision", args.precision]
-    flags += subject.flags("--min-shape", subject.sizes[0]) + subject.flags("--max-shape", subject.sizes[-1])
-    # In a process of its own, so that this one has loaded nothing when it opens the first engine.
-    subprocess.run([sys.executable, "-m", "ridgeline", "build", model, *flags], check=True, stdout=sys.stderr)
+    ends = {"min_shapes": subject.shapes(subject.sizes[0]), "max_shapes": subject.shapes(subject.sizes[-1])}
+    flags = {"output": engine, "device": args.device, "precision": args.precision, "quiet": True}
+    # `ridgeline.build` would open the engine too, and so warm this process for the opening that is timed.
+    command("build", model, flags | ends)
     return model, engine
 
 
