@@ -157,6 +157,20 @@ ValueId mobile_block(Composer& c) {
   return c.conv(y, channels * stride, {}, Kind::none, stride == 1 ? x : no_value);
 }
 
+/// Depthwise layers have tactics of their own, and other specimens bring too few of them to learn from.
+ValueId depthwise_stack(Composer& c) {
+  const int64_t channels = c.width(16, 1536);
+  ValueId y = c.image(channels, channels > 256 ? 64 : 260);
+  for (int layer = 0; layer < 3; ++layer) {
+    const int64_t stride = c.chance(30) && c.shape(y)[2] > 8 ? 2 : 1;
+    y = c.conv(y, channels, {c.any({3, 3, 5, 5, 7}), stride, stride == 1 ? c.any({1, 1, 1, 2}) : 1, channels},
+               c.chance(25) ? Kind::none : c.activation());
+    if (c.chance(40))
+      c.graph.outputs.push_back({std::to_string(layer), c.op(Reduce{Reduce::Kind::mean, {2, 3}}, {y})});
+  }
+  return y;
+}
+
 ValueId stem(Composer& c) {
   const int64_t side = 32 * c.size(3, 20);
   const ValueId x = c.pool(
@@ -233,10 +247,10 @@ ValueId recurrence(Composer& c) {
                    c.weights({directions, op.gates() * units, units}, units)});
 }
 
-constexpr ValueId (*kinds[])(Composer&) = {bottleneck,   attention_block, mobile_block, feed_forward,
-                                           plain_block,  recurrence,      head,         stem,
-                                           mobile_block, attention_block, oddity,       recurrence,
-                                           plain_block,  bare_layer,      feed_forward, bare_layer};
+constexpr ValueId (*kinds[])(Composer&) = {
+    bottleneck,   attention_block, mobile_block,    feed_forward,   plain_block, recurrence,  head,
+    stem,         mobile_block,    attention_block, oddity,         recurrence,  plain_block, bare_layer,
+    feed_forward, bare_layer,      depthwise_stack, depthwise_stack};
 
 /// A device's main precision is drawn as often as all its others together.
 Precision draw_precision(Composer& composer, const DeviceInfo& device) {
