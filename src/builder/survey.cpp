@@ -11,11 +11,10 @@
 namespace ridgeline {
 namespace {
 
-LayerSurvey list_offers(Runtime& runtime, const Query& query, Depth depth) {
-  LayerSurvey survey{.first_choice = heuristic_choice(runtime, query).tactic};
+void list_offers(LayerSurvey& survey, Runtime& runtime, const Query& query, Depth depth) {
   const Ranking likely = rank_query(runtime, query, Depth::likely);
   survey.ranking = likely;
-  if (depth == Depth::likely) return survey;
+  if (depth == Depth::likely) return;
   // The heuristic never takes the others, so they follow.
   Ranking all = rank_query(runtime, query, depth);
   survey.ranking.refusals = std::move(all.refusals);
@@ -24,7 +23,6 @@ LayerSurvey list_offers(Runtime& runtime, const Query& query, Depth depth) {
     if (std::ranges::none_of(likely.tactics, is_it)) survey.ranking.tactics.push_back(std::move(one));
   }
   std::ranges::stable_partition(survey.ranking.tactics, [](const Ranked& one) { return !one.last_resort; });
-  return survey;
 }
 
 Contest contest_of(const Job& job, const LayerSurvey& survey) {
@@ -73,10 +71,14 @@ std::vector<LayerSurvey> survey_tactics(Runtime& runtime, TimingCache& cache, co
   std::erase_if(jobs, [](const Job& job) { return job.layers.empty(); });
 
   std::vector<LayerSurvey> by_job(jobs.size());
-  parallel_for(jobs.size(), runtime.threads(), [&](size_t i) {
-    by_job[i] = list_offers(runtime, {jobs[i].problem, {route, jobs[i].node->sources}, options.constraints},
-                            options.depth);
-  });
+  const auto query = [&](size_t i) {
+    return Query{jobs[i].problem, {route, jobs[i].node->sources}, options.constraints};
+  };
+  // Choosing compiles, which would lengthen the time that is reported for a ranking on another thread.
+  parallel_for(jobs.size(), runtime.threads(),
+               [&](size_t i) { by_job[i].first_choice = heuristic_choice(runtime, query(i)).tactic; });
+  parallel_for(jobs.size(), runtime.threads(),
+               [&](size_t i) { list_offers(by_job[i], runtime, query(i), options.depth); });
   if (options.measure) {
     std::vector<Contest> contests;
     for (size_t i = 0; i < jobs.size(); ++i) contests.push_back(contest_of(jobs[i], by_job[i]));

@@ -12,18 +12,30 @@ constexpr double usual_distance = 1.4;
 constexpr double provider_step = 1.15, tactic_step = 1.04;
 constexpr double last_resort_step = 20;
 
-/// Into how many pieces of work a tactic cuts the problem, as far as its settings tell.
-double pieces_of(const Tactic& tactic, const Traits& traits) {
-  const auto setting = [&](std::string_view name) {
-    return static_cast<double>(std::max<int64_t>(tactic.get(name), 1));
-  };
-  const double rows = setting("m") * setting("queries") * setting("rows") * setting("tile") *
-                      (tactic.get("warps") > 0 ? 16 * setting("warps") : 1);
-  const double columns =
-      tactic.get("n") > 0 || tactic.get("vector") > 0 ? setting("n") * setting("vector") : traits.columns;
-  return traits.count * std::ceil(traits.rows / rows) * std::ceil(traits.columns / columns) *
-         setting("split");
-}
+/// How a tactic cuts a problem into pieces of work, as far as its settings tell.
+struct Cut {
+  /// The columns and the split are 0 if the tactic has no such setting.
+  double rows = 1, columns = 0, split = 0, stages = 1;
+
+  explicit Cut(const Tactic& tactic) {
+    for (const auto& [setting, value] : tactic.settings) {
+      if (value <= 0) continue;
+      const std::string_view name = setting;
+      const auto size = static_cast<double>(value);
+      if (name == "m" || name == "queries" || name == "rows" || name == "tile") rows *= size;
+      if (name == "warps") rows *= 16 * size;
+      if (name == "n" || name == "vector") columns = std::max(columns, 1.0) * size;
+      if (name == "split") split = size;
+      if (name == "stages") stages = size;
+    }
+  }
+
+  double pieces(const Traits& traits) const {
+    return traits.count * std::ceil(traits.rows / rows) *
+           (columns > 0 ? std::ceil(traits.columns / columns) : 1) * std::max(split, 1.0);
+  }
+  double slices() const { return std::max(split * stages, 1.0); }
+};
 
 }  // namespace
 
@@ -78,18 +90,22 @@ std::vector<Ranked> rank_by_model(std::vector<Offer> offers, const Traits& trait
 void describe(std::vector<float>& point, const Traits& traits, const std::vector<Ranked>& ranking,
               const Ranked& one, const std::vector<std::string>& settings) {
   const Tactic& tactic = one.candidate.tactic;
-  const double waves = pieces_of(tactic, traits) / traits.processors;
+  const Cut cut(tactic);
+  const double waves = cut.pieces(traits) / traits.processors;
   const auto logarithm = [](double value) { return static_cast<float>(std::log2(value)); };
   point = traits.features;
-  point.insert(
-      point.end(),
-      {static_cast<float>(one.place), 8 * logarithm(one.model_ms / ranking[0].model_ms),
-       4 * logarithm(one.model_ms / traits.floor_ms()), logarithm(waves),
-       static_cast<float>(8 * waves / std::ceil(waves)),
-       logarithm(std::max(traits.depth, 1.0) /
-                 static_cast<double>(std::max<int64_t>(tactic.get("split") * tactic.get("stages", 1), 1))),
-       static_cast<float>(ranking[0].candidate.tactic.provider == tactic.provider)});
-  for (const std::string& name : settings) point.push_back(static_cast<float>(tactic.get(name)));
+  point.insert(point.end(), {static_cast<float>(one.place), 8 * logarithm(one.model_ms / ranking[0].model_ms),
+                             4 * logarithm(one.model_ms / traits.floor_ms()), logarithm(waves),
+                             static_cast<float>(8 * waves / std::ceil(waves)),
+                             logarithm(std::max(traits.depth, 1.0) / cut.slices()),
+                             static_cast<float>(ranking[0].candidate.tactic.provider == tactic.provider)});
+  // Both are in the order of their names.
+  auto own = tactic.settings.begin();
+  for (const std::string& name : settings) {
+    int order = 1;
+    while (own != tactic.settings.end() && (order = own->first.compare(name)) < 0) ++own;
+    point.push_back(order == 0 ? static_cast<float>((own++)->second) : 0);
+  }
 }
 
 }  // namespace ridgeline

@@ -61,6 +61,28 @@ TEST(Ranker, KeepsTacticsPastTheProfiledPlacesBehindTheLastOfThose) {
   EXPECT_EQ(ranked({1, 0, 9}).back(), 9);
 }
 
+TEST(Ranker, DescribesEachSettingInItsPlace) {
+  const Operand x{{DType::f32, {64}}, {{1}}};
+  const Traits traits({Pointwise::copy(DType::f32), fp32, {x}, {x}}, {DeviceKind::cuda, "fake"});
+  const std::vector<Ranked> ranking =
+      rank_by_model({{.candidates = {{Tactic::from_id("fake:a=1,c=3,cc=4,e=5,z=6")}}}}, traits);
+  std::vector<float> point;
+  describe(point, traits, ranking, ranking[0], {"b", "c", "d", "e", "zz"});
+  EXPECT_EQ(std::vector(point.begin() + fixed_features, point.end()), (std::vector<float>{0, 3, 0, 5, 0}));
+}
+
+TEST(ShippedDatabases, ServeHopperAndNoOtherGpu) {
+  const auto shipped_for = [](const char* architecture, int processors) {
+    return shipped_database(
+        {.kind = DeviceKind::cuda, .architecture = architecture, .processors = processors});
+  };
+  const ProfileDatabase hopper = shipped_for("sm_90", 114).value_or(ProfileDatabase{});
+  for (const char* group : {"product", "depthwise", "attention", "norm", "pool", "recurrent"})
+    EXPECT_TRUE(hopper.corrections.contains(group)) << group;
+  EXPECT_FALSE(shipped_for("sm_90", 16));
+  EXPECT_FALSE(shipped_for("sm_80", 108));
+}
+
 TEST(DeviceProfile, KeepsTheTacticThatBrokeTheDeviceAndMovesOn) {
   const FakeTactic culprit{1, Flaw::breaks_the_device};
   ProfileDatabase database{FakeDevice().info()};

@@ -62,6 +62,8 @@ std::string needs() {
 
 struct Tiling {
   int64_t m, n, teams, stages;
+  /// Its `cost`, once it is ranked.
+  double ns = 0;
 
   int64_t groups() const { return teams == 2 || m > 64 ? 2 : 1; }
   /// How many sums a thread holds, and how many registers those take with their residual.
@@ -125,7 +127,8 @@ std::vector<Tiling> ranked_tilings(const Fetched& product, const LayerKnobs& kno
       if (m >= product.m) break;
     }
   }
-  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return tiling.cost(product, target); });
+  for (Tiling& tiling : tilings) tiling.ns = tiling.cost(product, target);
+  std::ranges::stable_sort(tilings, {}, &Tiling::ns);
   tilings.resize(std::min(tilings.size(), offered_tilings));
   return tilings;
 }
@@ -137,10 +140,11 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   Tactic base = generated_tactic(tma_generator.name, problem, knobs, target);
   if (!knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
   Offer made{.reason = "the knobs leave it no tile that fits"};
+  made.candidates.reserve(offered_tilings);
   for (const Tiling& tiling : ranked_tilings(*product, knobs, target)) {
     add_candidate(made, base,
                   {{"m", tiling.m}, {"n", tiling.n}, {"teams", tiling.teams}, {"stages", tiling.stages}},
-                  "persistent implicit GEMM on tensor cores", tiling.cost(*product, target) * 1e-6);
+                  "persistent implicit GEMM on tensor cores", tiling.ns * 1e-6);
   }
   return made;
 }

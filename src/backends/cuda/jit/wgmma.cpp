@@ -19,6 +19,8 @@ int64_t slices_of(const Product& product) {
 
 struct Tiling {
   int64_t m, n, split, stages;
+  /// Its `cost`, once it is ranked.
+  double ns = 0;
 
   int64_t blocks(const Product& product) const {
     return ceil_div(product.m, m) * ceil_div(product.n, n) * split;
@@ -69,7 +71,8 @@ std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& kno
       if (m >= product.m) break;
     }
   }
-  std::ranges::stable_sort(tilings, {}, [&](const Tiling& tiling) { return tiling.cost(product, target); });
+  for (Tiling& tiling : tilings) tiling.ns = tiling.cost(product, target);
+  std::ranges::stable_sort(tilings, {}, &Tiling::ns);
   tilings.resize(std::min(tilings.size(), offered_tilings));
   return tilings;
 }
@@ -88,12 +91,13 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   Tactic base = generated_tactic((warpgroups ? wgmma_generator : mma_generator).name, problem, knobs, target);
   if (warpgroups && !knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
   Offer made;
+  made.candidates.reserve(offered_tilings);
   for (const Tiling& tiling : ranked_tilings(*product, knobs, target, warpgroups)) {
     add_candidate(made, base,
                   {{"m", tiling.m}, {"n", tiling.n}, {"split", tiling.split}, {"stages", tiling.stages}},
                   tiling.split == 1 ? "implicit GEMM on tensor cores"
                                     : "implicit GEMM on tensor cores, split along K in a cluster",
-                  warpgroups ? tiling.cost(*product, target) * 1e-6 : 0);
+                  warpgroups ? tiling.ns * 1e-6 : 0);
   }
   return made;
 }
