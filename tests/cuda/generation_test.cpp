@@ -120,6 +120,19 @@ TEST(Generation, RefusesATacticThatDoesNotFit) {
   EXPECT_THROW(flash_generator.generate(copy, Tactic::from_id("flash:warps=4,keys=64"), {}), UserError);
 }
 
+TEST(Generation, OnePlainAttentionKernelServesEveryBatchAndLength) {
+  const auto stage_for = [](int64_t batch, int64_t length) {
+    const Operand heads{{DType::f32, {batch, 4, length, 32}}, {{length * 128, 32, 128, 1}}};
+    const Shape square{batch, 1, length, length};
+    const Operand mask{{DType::f32, square}, Layout::row_major(square)};
+    const Problem problem{.op = Attention{0.5}, .inputs = {heads, heads, heads, mask}, .outputs = {heads}};
+    return generic_generator.generate(problem, {"generated"}, {}).stages[0];
+  };
+  const Stage small = stage_for(1, 8), large = stage_for(31, 511);
+  EXPECT_EQ(small.source, large.source);
+  EXPECT_NE(small.numbers, large.numbers);
+}
+
 TEST(Generation, HugeTensorsGetWideIndices) {
   const auto source_for = [](int64_t count) {
     const Operand x{{DType::u8, {count}}, {{1}}};

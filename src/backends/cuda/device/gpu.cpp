@@ -50,6 +50,9 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
   for (const Slot slot : stage_.parameters) addresses.push_back(slot.address_in(arguments));
   std::vector<void*> parameters;
   for (const void*& address : addresses) parameters.push_back(static_cast<void*>(&address));
+  // A kernel with narrow indices takes the first half of each, which is the low one.
+  std::vector<int64_t> numbers = stage_.numbers;
+  for (int64_t& number : numbers) parameters.push_back(&number);
   CUtensorMap map{};
   bool backwards = arguments.backwards;
   if (stage_.map) {

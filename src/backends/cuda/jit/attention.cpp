@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "backends/cuda/jit/element_loop.h"
 #include "backends/cuda/jit/generators.h"
@@ -19,28 +20,48 @@ struct Sizes {
   }
 };
 
-Source start(const Attention& op, const Request& request) {
+/// How a kernel learns the batch and the lengths. Those that are passed let one compilation serve all shapes.
+enum class Lengths : uint8_t { compiled, passed };
+
+/// Defines AT_name.
+void locate(Source& source, std::string_view name, const Operand& operand, Lengths lengths) {
+  const std::vector<std::string> all{"batch", "head", "row", "column"};
+  const std::vector<std::string> axes(all.end() - std::ssize(operand.shape), all.end());
+  Shape strides = effective_strides(operand);
+  std::string passed;
+  for (size_t i = 0; lengths == Lengths::passed && i < axes.size(); ++i) {
+    const bool spans_keys = name == "mask" && axes[i] == "row" && strides[i] != 0;
+    if (axes[i] != "batch" && axes[i] != "head" && !spans_keys) continue;
+    const std::string parameter = fmt::format("{}_{}_stride", name, axes[i]);
+    source.number(parameter, std::exchange(strides[i], 0));
+    passed += fmt::format(" + idx({}) * {}", axes[i], parameter);
+  }
+  const std::string compiled = offset_text(operand.shape, strides, axes);
+  source.define(fmt::format("AT_{}(batch, head, row, column)", name),
+                fmt::format("({}{})", compiled, passed));
+}
+
+Source start(const Attention& op, const Request& request, Lengths lengths) {
   const Problem& problem = request.problem;
   const Sizes sizes(problem);
   Source source(problem, request.tactic, request.target);
   source.constant("H", request.input().shape[1]);
-  source.constant("S", sizes.queries);
-  source.constant("T", sizes.keys);
+  if (lengths == Lengths::passed) {
+    source.number("S", sizes.queries);
+    source.number("T", sizes.keys);
+  } else {
+    source.constant("S", sizes.queries);
+    source.constant("T", sizes.keys);
+  }
   source.constant("D", sizes.depth);
   source.constant("E", sizes.width);
   source.constant("CAUSAL", op.causal ? 1 : 0);
   source.constant("ZERO_MASKED_ROWS", op.zero_masked_rows ? 1 : 0);
   source.real_constant("SCALE", op.scale);
-  const auto locate = [&](std::string_view name, const Operand& operand) {
-    const std::vector<std::string> all{"batch", "head", "row", "column"};
-    source.define(fmt::format("AT_{}(batch, head, row, column)", name),
-                  offset_text(operand.shape, operand.layout.strides,
-                              {all.end() - std::ssize(operand.shape), all.end()}));
-  };
   constexpr std::string_view inputs[] = {"q", "k", "v", "mask", "output_scales", "output_zero"};
   for (size_t i = 0; i < std::size(inputs); ++i) {
     source.bind_input(inputs[i], i);
-    if (problem.input(i) != nullptr) locate(inputs[i], request.input(i));
+    if (problem.input(i) != nullptr) locate(source, inputs[i], request.input(i), lengths);
   }
   std::string output = "(value)";
   if (problem.input(Attention::output_scales) != nullptr)
@@ -49,7 +70,7 @@ Source start(const Attention& op, const Request& request) {
     output += " + output_zero[AT_output_zero(0, head, 0, column)]";
   source.define("OUTPUT(value, head, column)", output);
   source.bind_output("y");
-  locate("y", request.output());
+  locate(source, "y", request.output(), lengths);
   return source;
 }
 
@@ -104,7 +125,7 @@ Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target
   const Sizes sizes(problem);
   const int64_t warps = power_setting(tactic, "warps", 1, 8);
   const int64_t keys = power_setting(tactic, "keys", 16, 128);
-  Source source = start(std::get<Attention>(problem.op), {problem, tactic, target});
+  Source source = start(std::get<Attention>(problem.op), {problem, tactic, target}, Lengths::compiled);
   source.constant("KEYS", keys);
   if (const Operand* mask = problem.input(Attention::mask))
     source.constant("MASK_V", has_aligned_rows(*mask, 2) ? 2 : 1);
@@ -126,7 +147,7 @@ Stage stage_of(const Attention& op, const Request& request) {
   const Sizes sizes(request.problem);
   const int64_t tile = request.output().type == DType::f64 ? 32 : 64;
   Stage stage =
-      start(op, request)
+      start(op, request, Lengths::passed)
           .finish(kernel_file("attention_plain"), sizes.heads_in_all * ceil_div(sizes.queries, tile), 256);
   stage.blocks_y = ceil_div(sizes.width, tile);
   return stage;

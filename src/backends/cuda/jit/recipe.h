@@ -47,8 +47,8 @@ struct TensorMap {
   Shape steps, first_corner, last_corner;
 };
 
-/// One generated kernel, named `kernel`, and how to launch it. Sizes and strides are compiled in, so its
-/// parameters are all pointers, but for those that come with a map or with steps.
+/// One generated kernel, named `kernel`, and how to launch it. Its parameters are pointers, then `numbers`,
+/// and then those that come with a map or with steps.
 struct Stage {
   std::string source;
   std::vector<Slot> parameters;
@@ -63,6 +63,8 @@ struct Stage {
   std::optional<TensorMap> map;
   /// If not 0, it is launched this many times over, and its last parameter counts those.
   int steps = 0;
+  /// The sizes and strides that are not compiled in.
+  std::vector<int64_t> numbers;
 };
 
 /// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and

@@ -62,6 +62,11 @@ void Source::constant(std::string_view name, int64_t value) {
   append(fmt::format("constexpr idx {} = {};\n", name, value));
 }
 
+void Source::number(std::string_view name, int64_t value) {
+  number_parameters_ += fmt::format(", idx {}", name);
+  numbers_.push_back(value);
+}
+
 void Source::real_constant(std::string_view name, double value) {
   define(name, fmt::format("W({})", real_literal(value)));
 }
@@ -82,9 +87,9 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
     throw UserError("{} blocks are too many for one launch", blocks);
   std::string text = fmt::format(
       "#define OVERLAP {:d}\n#define FAST_MATH {:d}\n{}{}{}constexpr int BLOCK = {};\n"
-      "#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK{}) kernel({}{})\n{}",
+      "#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK{}) kernel({}{}{})\n{}",
       overlap_, fast_math_, kernel_file("prelude"), kernel_file("functions"), declarations_, threads,
-      map_ ? ", 1" : "", fmt::join(parameters_, ", "),
+      map_ ? ", 1" : "", fmt::join(parameters_, ", "), number_parameters_,
       map_         ? ", const __grid_constant__ TensorMap map, bool backwards"
       : steps_ > 0 ? ", int step"
                    : "",
@@ -95,7 +100,8 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
           .threads = threads,
           .overlap = overlap_,
           .map = map_,
-          .steps = steps_};
+          .steps = steps_,
+          .numbers = numbers_};
 }
 
 std::string_view wide_name(DType type) {

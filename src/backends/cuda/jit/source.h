@@ -34,6 +34,8 @@ class Source {
   void repeat(int steps) { steps_ = steps; }
 
   void constant(std::string_view name, int64_t value);
+  /// Adds the parameter `name`, an `idx`. Unlike a constant's, its value leaves the source as it is.
+  void number(std::string_view name, int64_t value);
   /// A constant of type W.
   void real_constant(std::string_view name, double value);
   /// `name` may have a parameter list.
@@ -52,6 +54,8 @@ class Source {
   std::string declarations_;
   std::vector<std::string> parameters_;
   std::vector<Slot> slots_;
+  std::string number_parameters_;
+  std::vector<int64_t> numbers_;
   std::optional<TensorMap> map_;
   int steps_ = 0;
 };

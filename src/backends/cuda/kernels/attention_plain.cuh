@@ -1,12 +1,12 @@
 // Attention in W arithmetic, for any strides and sizes. A block of 16 x 16 threads takes TILE queries and
 // TILE columns of the output, and walks the keys with a running softmax. A thread holds R x R of a tile.
-// Given for each operand: AT_name(batch, head, row, column), its offset.
+// Given for each operand: AT_name(batch, head, row, column), its offset. S and T are parameters, since this
+// kernel takes longer to compile than all others of a transformer in FP32.
 
 constexpr int R = sizeof(W) == 4 ? 4 : 2;
 constexpr int TILE = 16 * R;
 constexpr int DEPTH = TILE / 2;
 constexpr int PITCH = TILE + R;
-constexpr idx QUERY_TILES = (S + TILE - 1) / TILE;
 
 /// sums += left^T right, over the first COUNT rows of two shared tiles.
 template <int COUNT>
@@ -24,9 +24,10 @@ KERNEL {
   // `operands` holds slices of q and k, transposed, and later a tile of v.
   __shared__ __align__(16) W operands[TILE][PITCH];
   __shared__ __align__(16) W weights[TILE][PITCH];
-  const idx first_query = blockIdx.x % QUERY_TILES * TILE;
-  const idx head = blockIdx.x / QUERY_TILES % H;
-  const idx batch = blockIdx.x / (QUERY_TILES * H);
+  const idx query_tiles = (S + TILE - 1) / TILE;
+  const idx first_query = blockIdx.x % query_tiles * TILE;
+  const idx head = blockIdx.x / query_tiles % H;
+  const idx batch = blockIdx.x / query_tiles / H;
   const idx first_column = idx(blockIdx.y) * TILE;
   const int my_row = threadIdx.x / 16 * R;
   const int my_column = threadIdx.x % 16 * R;
