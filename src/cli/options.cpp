@@ -74,7 +74,9 @@ std::optional<ShapeRange> RangeFlags::range(const OnnxModel& onnx) const {
   if (least.empty() && most.empty()) return std::nullopt;
   if (most.empty()) throw UserError("--min-shape needs a --max-shape");
   try {
-    return ShapeRange::of(onnx, parse_shapes(least), parse_shapes(most));
+    ShapeRange range = ShapeRange::of(onnx, parse_shapes(least), parse_shapes(most));
+    range.check_largest(onnx);
+    return range;
   } catch (const UserError& error) {
     throw UserError("in --min-shape and --max-shape: {}", error.what());
   }

@@ -35,6 +35,15 @@ ShapeRange ShapeRange::of(const OnnxModel& model, InputShapes least, const Input
   return range;
 }
 
+void ShapeRange::check_largest(const OnnxModel& model) const {
+  try {
+    model.import(most);
+  } catch (const DependsOnValues&) {  // NOLINT(bugprone-empty-catch): only a run can tell
+  } catch (const UserError& error) {
+    throw UserError("the model does not take the largest shapes, {}: {}", shapes_text(most), error.what());
+  }
+}
+
 void ShapeRange::check(const InputShapes& shapes) const {
   for (const auto& [name, shape] : shapes) {
     const Shape &low = least.at(name), &high = most.at(name);

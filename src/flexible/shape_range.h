@@ -14,6 +14,8 @@ struct ShapeRange {
 
   /// A UserError that names the input and the dimension, if `shapes` do not lie within it.
   void check(const InputShapes& shapes) const;
+  /// A UserError if the model has no graph for `most`, as when its table of positions is shorter.
+  void check_largest(const OnnxModel& model) const;
 };
 
 /// `model.bind(given)`, by name.

@@ -1,1 +1,1 @@
-ridgeline_test(builder ridgeline_builder ridgeline_host)
+ridgeline_test(builder ridgeline_flexible ridgeline_host)

@@ -86,6 +86,15 @@ def test_a_wrong_range_is_refused(ridgeline, model, tmp_path, flags, phrase):
     assert phrase in ridgeline("build", model, "-o", tmp_path / "engine", *flags, expect=2).stderr
 
 
+def test_a_largest_shape_that_the_model_cannot_take_is_refused(ridgeline, tmp_path):
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["length"])
+    text = "length = Shape(x) part = Slice(table, zero, length) y = Add(x, part)"
+    model = text_model(tmp_path / "model.onnx", text, [x], ["y"], {"table": normal(8), "zero": np.array([0])})
+    command = ["build", model, "-o", tmp_path / "engine", "--shape", "x:4", "--max-shape"]
+    ridgeline(*command, "x:8")
+    assert "does not take the largest shapes, x:9" in ridgeline(*command, "x:9", expect=2).stderr
+
+
 def test_plans_tuned_for_several_shapes_make_one_engine(ridgeline, device, model, tmp_path):
     plans = []
     for name, shape in (("short", (1, 4)), ("long", (4, 32))):

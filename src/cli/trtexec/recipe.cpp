@@ -117,7 +117,9 @@ void Recipe::settle_shapes() {
                                           shapes_from(flags, "--maxShapes", inputs, optimal));
   taken.check(all_shapes(*onnx, optimal));
   taken.check(all_shapes(*onnx, shapes));
-  if (taken.least != taken.most) range = taken;
+  if (taken.least == taken.most) return;
+  taken.check_largest(*onnx);
+  range = taken;
 }
 
 Expression Recipe::implied_terms(const DeviceInfo& info) const {
