@@ -1,11 +1,11 @@
 #include "builder/survey.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/parallel.h"
 #include "base/text.h"
 #include "builder/measurer.h"
-#include "builder/policy.h"
 #include "runtime/schedule.h"
 
 namespace ridgeline {
@@ -41,19 +41,20 @@ void add_results(LayerSurvey& survey, const Contest& contest, const Measurements
   }
   for (const auto& [id, failure] : contest.unusable)
     survey.measurements[id] = {.fault = "unusable: " + failure};
-  const std::vector<Tactic> ranked = rank_tactics(contest.tactics, survey.measurements);
-  if (!ranked.empty()) survey.measured_choice = ranked.front();
+  double least = INFINITY;
+  for (const auto& [id, measured] : survey.measurements) {
+    if (!measured.fault.empty() || measured.ms >= least) continue;
+    least = measured.ms;
+    survey.fastest = Tactic::from_id(id);
+  }
 }
 
 }  // namespace
 
 std::optional<double> LayerSurvey::cost_of_first_choice() const {
   const auto first = measurements.find(first_choice.id());
-  if (first == measurements.end() || !first->second.fault.empty()) return std::nullopt;
-  double least = first->second.ms;
-  for (const auto& [id, measured] : measurements)
-    least = measured.fault.empty() ? std::min(least, measured.ms) : least;
-  return first->second.ms / least;
+  if (!fastest || first == measurements.end() || !first->second.fault.empty()) return std::nullopt;
+  return first->second.ms / measurements.at(fastest->id()).ms;
 }
 
 std::vector<LayerSurvey> survey_tactics(Runtime& runtime, TimingCache& cache, const Graph& lowered,

@@ -16,9 +16,9 @@ struct LayerSurvey {
   Ranking ranking;
   /// Empty unless they were asked for. A tactic that does not compile has that as its fault.
   Measurements measurements;
-  /// The one that the heuristic takes, and with measurements the one that they favour.
+  /// The one that the heuristic takes, and the one that was measured to take the least time.
   Tactic first_choice;
-  std::optional<Tactic> measured_choice;
+  std::optional<Tactic> fastest;
 
   /// The first choice's measured time over the least of all, if it has one.
   std::optional<double> cost_of_first_choice() const;

@@ -50,7 +50,7 @@ json survey_json(const Graph& graph, const LayerSurvey& survey, const Device& de
                 {"library_query_ms", ranking.library_ms},
                 {"candidates", json::array()},
                 {"declined", json::array()}});
-  if (survey.measured_choice) layer["fastest"] = survey.measured_choice->id();
+  if (survey.fastest) layer["fastest"] = survey.fastest->id();
   if (const std::optional<double> cost = survey.cost_of_first_choice()) layer["heuristic_cost"] = *cost;
   for (const Ranked& one : ranking.tactics) {
     const Tactic& tactic = one.candidate.tactic;
@@ -92,7 +92,7 @@ void print_survey(const Graph& graph, const LayerSurvey& survey, const DeviceInf
         fmt::format("{}{} ({})", one.candidate.algorithm,
                     one.candidate.deterministic ? "" : ", not deterministic", reason_of(survey.ranking, one));
     if (tactic == survey.first_choice) notes += " [heuristic]";
-    if (tactic == survey.measured_choice) notes += " [fastest]";
+    if (tactic == survey.fastest) notes += " [fastest]";
     std::string result;
     if (const auto found = survey.measurements.find(tactic.id()); found != survey.measurements.end()) {
       const auto& [ms, noise, fault] = found->second;

@@ -79,7 +79,7 @@ std::vector<Case> library_cases() {
            layer(conv(1), {tensor({8, 64, 56, 56}, DType::f32), weights({64, 64, 3, 3}, DType::f32)})}};
 }
 
-/// The source of the kernels that the heuristic picks.
+/// The source of the first kernels that the generators offer.
 std::string generated_source(const Problem& problem, const Route& route) {
   for (const Generator* generator :
        {&depthwise_generator, &skinny_generator, &tma_generator, &wgmma_generator, &mma_generator,
