@@ -39,6 +39,7 @@ class ProfileDevice : public Command {
     const DeviceInfo& device = runtime.device().info();
     if (path_.empty()) choose_path(device);
     check_outputs({path_}, {});
+    shipped_ = shipped_database(device);
     ProfileDatabase database = first_database(device);
     database.commands.push_back(
         fmt::format("ridgeline profile-device --device {}{} --budget {} --seed {}", name_of(device.kind),
@@ -60,7 +61,13 @@ class ProfileDevice : public Command {
           fmt::format("'{}' keeps what was measured. Run this again, without --fresh, to go on", path_));
       throw;
     }
-    save(database);
+    if (const int borrowed = save(database); borrowed > 0) {
+      log::note(
+          fmt::format("Of {} kinds of problem too few were measured, so those are still ranked by the "
+                      "shipped database. A longer "
+                      "--budget measures more",
+                      borrowed));
+    }
 
     std::map<std::string_view, size_t> families;
     for (const Profile& profile : database.profiles) ++families[name_of(family_of(profile.problem))];
@@ -90,8 +97,7 @@ class ProfileDevice : public Command {
     if (fresh_) return {device};
     try {
       const bool exists = std::filesystem::exists(path_);
-      std::optional<ProfileDatabase> known =
-          exists ? Ranker::open(device, path_).database() : shipped_database(device);
+      std::optional<ProfileDatabase> known = exists ? Ranker::open(device, path_).database() : shipped_;
       if (known && is_same_device(known->device, device) && known->device.versions == device.versions)
         return *std::move(known);
       if (exists)
@@ -105,12 +111,16 @@ class ProfileDevice : public Command {
     return {device};
   }
 
-  void save(ProfileDatabase& database) const {
+  /// Returns for how many groups the shipped corrections stand in.
+  int save(ProfileDatabase& database) const {
     fit_corrections(database);
+    const int borrowed = shipped_ ? borrow_corrections(database, *shipped_) : 0;
     write_file(path_, database_text(database));
+    return borrowed;
   }
 
   DeviceFlags device_;
+  std::optional<ProfileDatabase> shipped_;
   double budget_ = 300;
   std::string path_;
   bool fresh_ = false;

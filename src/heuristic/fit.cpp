@@ -11,6 +11,8 @@ constexpr int rounds = 120, level_rounds = 30;
 constexpr double rate = 0.15, level_rate = 0.3;
 /// A group with fewer problems than this is left to the analytic model.
 constexpr size_t fewest_problems = 4;
+/// Another device's corrections are preferred if they rest on this many times more problems.
+constexpr size_t outweighing = 4;
 /// How much slower than the best a tactic is matters only up to this factor. One that failed counts as that.
 constexpr double slowest = 4;
 
@@ -131,19 +133,35 @@ Corrections fit_group(const std::vector<const Profile*>& profiles, const DeviceI
   return corrections;
 }
 
-}  // namespace
-
-void fit_corrections(ProfileDatabase& database) {
+std::map<std::string_view, std::vector<const Profile*>> by_group(const ProfileDatabase& database) {
   std::map<std::string_view, std::vector<const Profile*>> groups;
   for (const Profile& profile : database.profiles) {
     if (std::isfinite(best_ms(profile)))
       groups[Traits(profile.problem, database.device).group].push_back(&profile);
   }
+  return groups;
+}
+
+}  // namespace
+
+void fit_corrections(ProfileDatabase& database) {
   database.corrections.clear();
-  for (const auto& [group, profiles] : groups) {
+  for (const auto& [group, profiles] : by_group(database)) {
     if (profiles.size() >= fewest_problems)
       database.corrections.emplace(group, fit_group(profiles, database.device));
   }
+}
+
+int borrow_corrections(ProfileDatabase& database, const ProfileDatabase& like) {
+  auto own = by_group(database), theirs = by_group(like);
+  int count = 0;
+  for (const auto& [group, corrections] : like.corrections) {
+    if (database.corrections.contains(group) && outweighing * own[group].size() > theirs[group].size())
+      continue;
+    database.corrections[group] = corrections;
+    ++count;
+  }
+  return count;
 }
 
 }  // namespace ridgeline

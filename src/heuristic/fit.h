@@ -11,4 +11,8 @@ namespace ridgeline {
 /// removes a machine's drift, and then weighs each by its nearness to the best.
 void fit_corrections(ProfileDatabase& database);
 
+/// Takes the corrections of a like device for each group of which `database` has far fewer problems than
+/// that, and returns how many groups those are.
+int borrow_corrections(ProfileDatabase& database, const ProfileDatabase& like);
+
 }  // namespace ridgeline

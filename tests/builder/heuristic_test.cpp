@@ -83,6 +83,25 @@ TEST(ShippedDatabases, ServeHopperAndNoOtherGpu) {
   EXPECT_FALSE(shipped_for("sm_80", 108));
 }
 
+TEST(ShippedDatabases, StandInOnlyForGroupsWithFewProblems) {
+  const ProfileDatabase shipped =
+      shipped_database({.kind = DeviceKind::cuda, .architecture = "sm_90", .processors = 132})
+          .value_or(ProfileDatabase{});
+  ProfileDatabase own = shipped;
+  own.profiles.resize(shipped.profiles.size() / 2);
+  int norms = 0;
+  std::erase_if(own.profiles, [&](const Profile& one) {
+    return std::holds_alternative<Norm>(one.problem.op) && ++norms > 10;
+  });
+  fit_corrections(own);
+  borrow_corrections(own, shipped);
+  const auto is_borrowed = [&](const char* group) {
+    return own.corrections.at(group).level.at(0).leaves == shipped.corrections.at(group).level.at(0).leaves;
+  };
+  EXPECT_TRUE(is_borrowed("norm"));
+  EXPECT_FALSE(is_borrowed("product"));
+}
+
 TEST(DeviceProfile, KeepsTheTacticThatBrokeTheDeviceAndMovesOn) {
   const FakeTactic culprit{1, Flaw::breaks_the_device};
   ProfileDatabase database{FakeDevice().info()};

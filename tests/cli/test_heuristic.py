@@ -61,6 +61,7 @@ def test_measuring_shows_what_the_choice_cost(ridgeline, device, net):
     layer = ridgeline("tactics", *net, *flags).json["layers"][0]
     times = {c["tactic"]: c["ms"] for c in layer["candidates"] if c.get("passed")}
     assert layer["heuristic_cost"] == pytest.approx(times[layer["heuristic"]] / min(times.values()))
+    assert times[layer["fastest"]] == min(times.values())
 
 
 def test_two_builds_have_the_same_bytes(ridgeline, device, net, database, tmp_path):
@@ -107,6 +108,15 @@ def test_a_damaged_database_in_the_usual_place_is_passed_over_aloud(ridgeline, n
     after = ridgeline("tactics", *net, *flags, env=env)
     assert str(path) in after.stderr
     assert rankings(after.json) == rankings(before)
+
+
+def test_a_short_profile_keeps_what_the_shipped_database_knows(ridgeline, net, tmp_path):
+    flags, path = ["--device", "cpu", "--threads", 1], tmp_path / "short.jsonl"
+    assert "too few" in ridgeline("profile-device", *flags, "--budget", 0, "--fresh", "-o", path).stderr
+    layers = ridgeline("tactics", *net, *flags, "--database", path, "--json").json["layers"]
+    assert {layer["candidates"][0]["basis"] for layer in layers if layer["family"] == "convolution"} == {
+        "fitted"
+    }
 
 
 def test_an_unknown_device_is_served_by_the_model_and_says_so(ridgeline, net, tmp_path):
