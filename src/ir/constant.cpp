@@ -12,6 +12,7 @@ struct Constant::State {
   Shape shape;
   Hash id;
   std::function<Tensor()> make;
+  std::optional<Constant> before_broadcast;
 };
 
 namespace {
@@ -50,6 +51,15 @@ Constant Constant::converted(DType type) const {
   return {type, shape(), combine(id(), hash_of(name_of(type))),
           [source = *this, type] { return source.load().converted(type); }};
 }
+
+Constant Constant::as_broadcast_of(const Constant& smaller) const {
+  Constant same = *this;
+  same.state_ = std::make_shared<State>(type(), shape(), id(), state_->make,
+                                        smaller.before_broadcast().value_or(smaller));
+  return same;
+}
+
+const std::optional<Constant>& Constant::before_broadcast() const { return state_->before_broadcast; }
 
 double Constant::largest_finite() const {
   static std::mutex mutex;

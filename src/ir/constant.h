@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "base/hash.h"
 #include "base/tensor.h"
@@ -27,6 +28,10 @@ class Constant {
 
   /// A recipe for the same values in another type.
   Constant converted(DType type) const;
+  /// The same constant, known to be a broadcast of `smaller`.
+  Constant as_broadcast_of(const Constant& smaller) const;
+  /// What it is known to be a broadcast of, which can be used without loading it.
+  const std::optional<Constant>& before_broadcast() const;
   /// The largest magnitude among the finite elements. It is computed once for each id.
   double largest_finite() const;
 

@@ -67,6 +67,16 @@ std::vector<Constant> fold(const Op& op, const OptionalConstants& inputs,
   return folded;
 }
 
+/// Looks up broadcast indices before they are broadcast, so that the rows are not copied for each item of a
+/// batch.
+ValueId gather_once(Graph& graph, const Gather& gather, ValueId data, const Constant& smaller, size_t rank,
+                    const Shape& shape) {
+  Shape aligned = smaller.shape();
+  aligned.insert(aligned.begin(), rank - aligned.size(), 1);
+  const ValueId indices = emit(graph, Reshape{aligned}, {graph.add_constant(smaller)}, {});
+  return emit(graph, Expand{shape}, {emit(graph, gather, {data, indices}, {})}, {});
+}
+
 }  // namespace
 
 std::vector<ValueId> emit_all(Graph& graph, Op op, std::vector<ValueId> inputs,
@@ -86,8 +96,15 @@ std::vector<ValueId> emit_all(Graph& graph, Op op, std::vector<ValueId> inputs,
 
   std::vector<ValueId> outputs;
   if (all_constant) {
+    if (const auto* gather = std::get_if<Gather>(&op); gather != nullptr && !gather->elements) {
+      if (const std::optional<Constant>& smaller = constants[1]->before_broadcast())
+        return {gather_once(graph, *gather, inputs[0], *smaller, constants[1]->shape().size(),
+                            output_types[0].shape)};
+    }
     for (const Constant& folded : fold(op, constants, output_types)) {
-      outputs.push_back(graph.add_constant(folded));
+      const bool grows = std::holds_alternative<Expand>(op) &&
+                         element_count(folded.shape()) > element_count(constants[0]->shape());
+      outputs.push_back(graph.add_constant(grows ? folded.as_broadcast_of(*constants[0]) : folded));
     }
     return outputs;
   }

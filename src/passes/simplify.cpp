@@ -96,8 +96,11 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Pointwise&) {
     if (graph.made_by<Expand>(id)) {
       id = graph.producer(id)->inputs[0];
     } else if (graph.is_constant(id) && graph.count(id) > 1) {
-      if (const auto& uniform = facts_of(*graph.constant(id)).uniform) {
+      const Constant whole = *graph.constant(id), source = whole.before_broadcast().value_or(whole);
+      if (const auto& uniform = facts_of(source).uniform) {
         id = graph.add_constant(Constant(*uniform));
+      } else if (whole.before_broadcast()) {
+        id = graph.add_constant(source);
       }
     }
   }

@@ -31,6 +31,21 @@ TEST(Emit, AppendsANodeThatRuns) {
   EXPECT_TRUE(matches(outputs[1], floats({1, 2}, {3, 6})));
 }
 
+TEST(Emit, LooksUpBroadcastIndicesOnce) {
+  const Tensor table = counting({4, 5, 6});
+  for (const Tensor& few : {longs({}, {2}), longs({3}, {1, -1, 0}), longs({2, 1}, {3, 0})}) {
+    for (int64_t axis = 0; axis < 3; ++axis) {
+      Graph graph;
+      const ValueId indices = emit(graph, Expand{{7, 2, 3}}, {graph.add_constant(Constant(few))}, {});
+      const ValueId found = emit(graph, Gather{axis}, {graph.add_constant(Constant(table)), indices}, {});
+      const Constant rows = graph[found].constant.value_or(Constant(few));
+      EXPECT_TRUE(gives(Gather{axis}, {table, evaluate(Expand{{7, 2, 3}}, {few})[0]}, rows.load()));
+      EXPECT_EQ(rows.before_broadcast().value_or(rows).load().count(),
+                few.count() * table.count() / table.shape()[axis]);
+    }
+  }
+}
+
 TEST(Emit, ARefusalLeavesTheGraphAsItWas) {
   Graph graph;
   const ValueId x = graph.add_input("x", {f32, {2}});

@@ -30,7 +30,9 @@ Net transformer() {
 Net biased_attention() {
   return on_input({2, 3, 4, 8}, [](V x) {
     const V scores = matmul(x, transpose(x, {0, 1, 3, 2}));
-    return matmul(softmax(scores + expand(x.net->weights({3, 4, 4}), scores.shape())), x);
+    // Written out for each item of the batch, as an exporter that folds constants leaves it.
+    const V bias = x.net->weights({1, 3, 4, 4});
+    return matmul(softmax(scores + x.net->op(Concat{0}, {bias, bias})), x);
   });
 }
 

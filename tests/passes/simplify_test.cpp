@@ -32,6 +32,14 @@ TEST(Simplify, KeepsWhatOnlyLooksIdle) {
   EXPECT_EQ(layers({3}, [](V x) { return cast(cast(x, DType::f16), DType::f32); }), "pointwise(cast,cast)");
 }
 
+TEST(Simplify, KeepsOneCopyOfABroadcastConstant) {
+  Net net;
+  const V x = net.input({9, 4, 5});
+  const Graph graph = lowered(net.output(x + expand(net.weights({4, 5}), {9, 4, 5}))).graph;
+  ASSERT_EQ(graph.nodes.size(), 1);
+  EXPECT_EQ(element_count(graph[graph.nodes[0].inputs[1]].shape), 4 * 5);
+}
+
 TEST(Simplify, DropsDeadNodesAndSharesEqualOnes) {
   const auto twice = [](V x) {
     softmax(x);
