@@ -49,8 +49,9 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
   }
 }
 
-void AtomicFile::commit() {
-  if (::fsync(descriptor_) != 0 || ::rename(temporary_.c_str(), path_.c_str()) != 0) fail();
+void AtomicFile::commit(Sync sync) {
+  if ((sync == Sync::wait && ::fsync(descriptor_) != 0) || ::rename(temporary_.c_str(), path_.c_str()) != 0)
+    fail();
   ::close(descriptor_);
   descriptor_ = -1;
 }
@@ -78,10 +79,10 @@ void remove_abandoned_parts(const std::filesystem::path& folder) {
   }
 }
 
-void write_file(const std::filesystem::path& path, std::string_view content) {
+void write_file(const std::filesystem::path& path, std::string_view content, Sync sync) {
   AtomicFile file(path);
   file.write(content);
-  file.commit();
+  file.commit(sync);
 }
 
 }  // namespace ridgeline

@@ -10,6 +10,10 @@ namespace ridgeline {
 /// The whole file. A failure is a UserError that names it.
 std::string read_file(const std::filesystem::path& path);
 
+/// Whether to wait until a file is on the disk. One that is not waited for may be cut short by a loss of
+/// power.
+enum class Sync : uint8_t { wait, skip };
+
 /// A file that appears at its path, whole, on `commit`. Until then, what was there stays as it was.
 class AtomicFile {
  public:
@@ -21,7 +25,7 @@ class AtomicFile {
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
-  void commit();
+  void commit(Sync sync = Sync::wait);
 
  private:
   [[noreturn]] void fail() const;
@@ -35,6 +39,6 @@ class AtomicFile {
 void remove_abandoned_parts(const std::filesystem::path& folder);
 
 /// Writes a whole file through AtomicFile.
-void write_file(const std::filesystem::path& path, std::string_view content);
+void write_file(const std::filesystem::path& path, std::string_view content, Sync sync = Sync::wait);
 
 }  // namespace ridgeline

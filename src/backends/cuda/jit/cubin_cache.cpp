@@ -36,7 +36,7 @@ std::string CubinCache::get(const std::string& source, int capability) {
   try {
     fs::create_directories(folder_, ignored);
     std::call_once(trimmed_, [&] { trim(); });
-    write_file(path, digest(cubin) + cubin);
+    write_file(path, digest(cubin) + cubin, Sync::skip);  // the digest shows any damage
   } catch (const std::exception& error) {
     log::detail(fmt::format("a compiled kernel is not kept: {}", error.what()));
   }
