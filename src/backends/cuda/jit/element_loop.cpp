@@ -51,9 +51,11 @@ Stage ElementLoop::finish_bare(Source& source, std::string_view body) const {
     values[order_[i]] = fmt::format("thread / {}{} * {}", below, wrap, step);
     below *= count;
   }
-  std::string text = fmt::format(
-      "KERNEL {{\nconst uidx thread = uidx(blockIdx.x) * BLOCK + threadIdx.x;\nif (thread >= {}) return;\n",
-      threads);
+  // Nothing else tells the outermost size, so shapes that differ only in that share a kernel.
+  source.number("thread_count", threads);
+  std::string text =
+      "KERNEL {\nconst uidx thread = uidx(blockIdx.x) * BLOCK + threadIdx.x;\nif (thread >= "
+      "uidx(thread_count)) return;\n";
   for (size_t axis = 0; axis < shape_.size(); ++axis)
     text += fmt::format("const idx c{} = {};\n", axis, values[axis]);
   if (lanes_ != vector_) text += fmt::format("const idx vector_start = c{};\n", inner_);

@@ -35,7 +35,7 @@ Stage finish_rows(Source& source, const Request& request) {
   const int64_t vector = usable_vector(problem, split, power_setting(request.tactic, "vector", 1, 8));
   const int64_t block = power_setting(request.tactic, "block", 32, 1024);
   const int64_t threads = power_setting(request.tactic, "threads", 1, block);
-  source.constant("ROWS", split.rows());
+  source.number("ROWS", split.rows());
   source.constant("COLUMNS", split.columns());
   source.constant("V", vector);
   source.constant("THREADS", threads);
