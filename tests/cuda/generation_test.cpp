@@ -133,6 +133,37 @@ TEST(Generation, OnePlainAttentionKernelServesEveryBatchAndLength) {
   EXPECT_NE(small.numbers, large.numbers);
 }
 
+TEST(Generation, ElementwiseAndRowKernelsServeAnyNumberOfRows) {
+  const auto stage_for = [](const Op& op, const char* tactic, int64_t rows) {
+    const Operand x{{DType::f32, {rows, 64}}, {{64, 1}}};
+    return generic_generator.generate({.op = op, .inputs = {x}, .outputs = {x}}, Tactic::from_id(tactic), {})
+        .stages[0];
+  };
+  for (const auto& [op, tactic] :
+       {std::pair<Op, const char*>{Pointwise::copy(DType::f32), "generated:vector=4,block=128"},
+        {Softmax{1}, "generated:vector=4,threads=16,block=128"}}) {
+    const Stage small = stage_for(op, tactic, 3), large = stage_for(op, tactic, 1000);
+    EXPECT_EQ(small.source, large.source);
+    EXPECT_EQ(1000 * small.numbers.at(0), 3 * large.numbers.at(0));
+  }
+}
+
+TEST(Generation, DepthwiseTacticsComeFastestFirstByTheirModel) {
+  const auto first_for = [](int64_t batch, int64_t side) {
+    const Shape image{batch, 64, side, side}, filter{64, 1, 3, 3};
+    const Operand x{{DType::f16, image}, Layout::channels_last(image)};
+    const Operand w{{DType::f16, filter}, Layout::row_major(filter), 16, true};
+    const Problem problem{Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 64}, Precision::fp16, {x, w}, {x}};
+    const std::vector<Candidate> offered = depthwise_generator.offer(problem, {default_route}, {}).candidates;
+    EXPECT_TRUE(std::ranges::is_sorted(offered, {}, &Candidate::predicted_ms));
+    return offered.at(0);
+  };
+  const Candidate small = first_for(1, 8), large = first_for(32, 128);
+  const auto share = [](const Candidate& one) { return one.tactic.get("vector") * one.tactic.get("tile"); };
+  EXPECT_LT(share(small), share(large));
+  EXPECT_LT(10 * small.predicted_ms, large.predicted_ms);
+}
+
 TEST(Generation, HugeTensorsGetWideIndices) {
   const auto source_for = [](int64_t count) {
     const Operand x{{DType::u8, {count}}, {{1}}};

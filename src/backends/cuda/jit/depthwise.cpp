@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backends/cuda/jit/depthwise_cost.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
@@ -57,18 +58,14 @@ int64_t usable_vector(const Problem& problem, int64_t vector) {
 }
 
 /// Adds the tactics in which few enough blocks share a plane of `y` to average it.
-void offer_with_means(Offer& made, const Tactic& base, const Operand& y, int64_t vector, int64_t tile,
-                      const Target& target) {
+void offer_with_means(Offer& made, const Tactic& base, const Operand& y, int64_t vector, int64_t tile) {
   const int64_t tiles = y.shape[2] * ceil_div(y.shape[3], tile);
   // Neighbouring threads read at least a whole sector.
   const int64_t least_across = std::max<int64_t>(32 / (vector * static_cast<int64_t>(size_of(y.type))), 1);
   const int64_t along = std::min<int64_t>(std::bit_ceil<uint64_t>(tiles), most_threads / least_across);
   const int64_t across = std::clamp<int64_t>(128 / along, least_across, 32);
-  const int64_t blocks = y.shape[0] * ceil_div(y.shape[1] / vector, across);
-  // A second launch costs about as much as two more tiles for each thread.
   const int64_t split = std::min<int64_t>(ceil_div(tiles, along), most_split);
-  const bool splits = split > 3 && blocks < target.multiprocessors;
-  for (const int64_t parts : splits ? Shape{split, 1} : Shape{1, split}) {
+  for (const int64_t parts : {int64_t{1}, split}) {
     add_candidate(
         made, base,
         {{"vector", vector}, {"tile", tile}, {"block", across * along}, {"across", across}, {"split", parts}},
@@ -86,15 +83,9 @@ Offer offer(const Problem& whole, const LayerKnobs& knobs, const Target& target)
   const int64_t width = y.shape.back();
   const int64_t widest = problem.inputs[Conv::x]->type == DType::f32 ? 4 : 8;
   const int64_t wide_tile = std::get<Conv>(problem.op).strides.back() > 1 ? 2 : width % 7 == 0 ? 7 : 4;
-  // From the most reuse to the most threads. The first guess is the first that still fills the GPU.
-  std::vector<std::pair<int64_t, int64_t>> shapes{{4, wide_tile}, {4, 4}, {2, wide_tile},
-                                                  {4, 2},         {2, 2}, {2, 1}};
-  const auto fills = [&](const auto& shape) {
-    return element_count(y.shape) / (shape.first * shape.second) >= int64_t{target.multiprocessors} * 256;
-  };
-  const auto first = std::find_if(shapes.begin(), shapes.end() - 1, fills);
-  std::reverse(shapes.begin(), first + 1);
-  shapes.insert(shapes.begin() + 1, {widest, fills(std::pair{widest, 4}) ? 4 : 1});
+  const bool fills = element_count(y.shape) / (widest * 4) >= int64_t{target.multiprocessors} * 256;
+  const std::pair<int64_t, int64_t> shapes[] = {{4, wide_tile}, {4, 4}, {2, wide_tile},         {4, 2},
+                                                {2, 2},         {2, 1}, {widest, fills ? 4 : 1}};
 
   const Tactic base = generated_tactic(depthwise_generator.name, problem, knobs, target);
   Offer made;
@@ -102,7 +93,7 @@ Offer offer(const Problem& whole, const LayerKnobs& knobs, const Target& target)
     const int64_t channels = usable_vector(problem, knobs.number(knobs::vector_width).value_or(vector));
     const int64_t pixels = std::min(knobs.number(knobs::depthwise_tile).value_or(tile), width);
     if (whole.outputs.size() > 1) {
-      offer_with_means(made, base, y, channels, pixels, target);
+      offer_with_means(made, base, y, channels, pixels);
     } else {
       add_candidate(
           made, base,
@@ -110,6 +101,8 @@ Offer offer(const Problem& whole, const LayerKnobs& knobs, const Target& target)
           "direct, with a row of pixels in registers");
     }
   }
+  for (Candidate& one : made.candidates) one.predicted_ms = 1e-6 * depthwise_ns(problem, one.tactic, target);
+  std::ranges::stable_sort(made.candidates, {}, &Candidate::predicted_ms);
   return made;
 }
 

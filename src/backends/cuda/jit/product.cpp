@@ -51,19 +51,6 @@ std::optional<Product> matmul_product(const Problem& problem) {
   return product;
 }
 
-double instructions_of(const Activation& activation) {
-  using Kind = Activation::Kind;
-  switch (activation.kind) {
-    case Kind::none: return 0;
-    case Kind::relu: return 1;
-    case Kind::clip:
-    case Kind::leaky_relu:
-    case Kind::hard_sigmoid:
-    case Kind::hard_swish: return 6;
-    default: return 16;
-  }
-}
-
 bool sums_integers(const Problem& problem) { return problem.precision == Precision::int8; }
 
 size_t depth_of(const Problem& problem) { return 32 / size_of(problem.inputs[Conv::x]->type); }
@@ -135,6 +122,19 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   source.append(kernel_file("warpgroup"));
   bind_product(source, problem);
   return source;
+}
+
+double instructions_of(const Activation& activation) {
+  using Kind = Activation::Kind;
+  switch (activation.kind) {
+    case Kind::none: return 0;
+    case Kind::relu: return 1;
+    case Kind::clip:
+    case Kind::leaky_relu:
+    case Kind::hard_sigmoid:
+    case Kind::hard_swish: return 6;
+    default: return 16;
+  }
 }
 
 bool has_constant_vectors(const Problem& problem) {

@@ -34,6 +34,8 @@ struct Product {
   Source start(const Problem& problem, const Tactic& tactic, const Target& target) const;
 };
 
+/// About how many instructions it takes for one element.
+double instructions_of(const Activation& activation);
 /// Whether the bias and the like are constants, which a kernel may read before the one before it has
 /// finished.
 bool has_constant_vectors(const Problem& problem);
