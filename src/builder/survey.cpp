@@ -14,6 +14,7 @@ namespace {
 void list_offers(LayerSurvey& survey, Runtime& runtime, const Query& query, Depth depth) {
   const Ranking likely = rank_query(runtime, query, Depth::likely);
   survey.ranking = likely;
+  survey.times = time_ranking(runtime, query);
   if (depth == Depth::likely) return;
   // The heuristic never takes the others, so they follow.
   Ranking all = rank_query(runtime, query, depth);

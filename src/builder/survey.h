@@ -14,6 +14,7 @@ namespace ridgeline {
 struct LayerSurvey {
   const Node* node = nullptr;
   Ranking ranking;
+  RankingTimes times;
   /// Empty unless they were asked for. A tactic that does not compile has that as its fault.
   Measurements measurements;
   /// The one that the heuristic takes, and the one that was measured to take the least time.

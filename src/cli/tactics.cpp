@@ -46,8 +46,8 @@ json survey_json(const Graph& graph, const LayerSurvey& survey, const Device& de
                 {"floor_ms", traits.floor_ms()},
                 {"bound", bound_of(traits)},
                 {"heuristic", survey.first_choice.id()},
-                {"ranking_ms", ranking.own_ms},
-                {"library_query_ms", ranking.library_ms},
+                {"ranking_ms", survey.times.own_ms},
+                {"library_query_ms", survey.times.library_ms},
                 {"candidates", json::array()},
                 {"declined", json::array()}});
   if (survey.fastest) layer["fastest"] = survey.fastest->id();

@@ -13,11 +13,14 @@
 #include "base/parallel.h"
 #include "heuristic/ranker.h"
 #include "runtime/schedule.h"
+#include "runtime/timing.h"
 
 namespace ridgeline {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+constexpr size_t timed_rankings = 5;
 
 double milliseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
@@ -43,6 +46,27 @@ std::optional<Tactic> steered_choice(Runtime& runtime, const Query& query, Depth
   return first != rank_by_model(std::move(usual), traits).at(0).candidate.tactic
              ? std::optional(std::move(first))
              : std::nullopt;
+}
+
+/// Asks each provider whose offer is not `given`.
+Ranking rank_offers(Runtime& runtime, const Query& query, Depth depth,
+                    std::map<const Provider*, Offer> given) {
+  Ranking ranking;
+  std::vector<Offer> offers;
+  for (const std::unique_ptr<Provider>& provider : runtime.device().providers()) {
+    const auto known = given.find(provider.get());
+    Offer& offer = offers.emplace_back(known != given.end() ? std::move(known->second)
+                                                            : admissible_offer(*provider, query, depth));
+    if (offer.candidates.empty())
+      ranking.refusals.push_back({std::string(provider->name()), std::move(offer.reason)});
+  }
+  const std::optional<Tactic> steered = steered_choice(runtime, query, depth, offers);
+  ranking.tactics = runtime.ranker().rank(query.problem, std::move(offers));
+  if (steered)
+    std::ranges::stable_partition(ranking.tactics,
+                                  [&](const Ranked& one) { return one.candidate.tactic == *steered; });
+  ranking.steered = steered.has_value();
+  return ranking;
 }
 
 /// Warns, once, if only the workspace limit left `query` to a last resort.
@@ -78,25 +102,25 @@ Offer admissible_offer(const Provider& provider, const Query& query, Depth depth
 }
 
 Ranking rank_query(Runtime& runtime, const Query& query, Depth depth) {
-  const Ranker& ranker = runtime.ranker();
-  const Clock::time_point start = Clock::now();
-  Ranking ranking;
-  std::vector<Offer> offers;
+  return rank_offers(runtime, query, depth, {});
+}
+
+RankingTimes time_ranking(Runtime& runtime, const Query& query) {
+  const Clock::time_point asked = Clock::now();
+  std::map<const Provider*, Offer> of_libraries;
   for (const std::unique_ptr<Provider>& provider : runtime.device().providers()) {
-    const Clock::time_point asked = Clock::now();
-    Offer& offer = offers.emplace_back(admissible_offer(*provider, query, depth));
-    if (provider->is_library()) ranking.library_ms += milliseconds_since(asked);
-    if (offer.candidates.empty())
-      ranking.refusals.push_back({std::string(provider->name()), std::move(offer.reason)});
+    if (provider->is_library())
+      of_libraries[provider.get()] = admissible_offer(*provider, query, Depth::likely);
   }
-  const std::optional<Tactic> steered = steered_choice(runtime, query, depth, offers);
-  ranking.tactics = ranker.rank(query.problem, std::move(offers));
-  if (steered)
-    std::ranges::stable_partition(ranking.tactics,
-                                  [&](const Ranked& one) { return one.candidate.tactic == *steered; });
-  ranking.steered = steered.has_value();
-  ranking.own_ms = milliseconds_since(start) - ranking.library_ms;
-  return ranking;
+  const double library_ms = milliseconds_since(asked);
+  std::vector<double> times;
+  while (times.size() < timed_rankings) {
+    std::map<const Provider*, Offer> given = of_libraries;
+    const Clock::time_point start = Clock::now();
+    const Ranking ranking = rank_offers(runtime, query, Depth::likely, std::move(given));
+    times.push_back(milliseconds_since(start));
+  }
+  return {library_ms, latency_of(std::move(times)).median};
 }
 
 std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query, const Tactic& tactic,

@@ -39,11 +39,18 @@ struct Ranking {
   std::vector<Refusal> refusals;
   /// Whether the first has its place because a knob asks for it.
   bool steered = false;
-  /// How long the libraries took to answer, and all the rest.
-  double library_ms = 0, own_ms = 0;
 };
 /// It compiles and runs nothing.
 Ranking rank_query(Runtime& runtime, const Query& query, Depth depth);
+
+struct RankingTimes {
+  /// What the libraries take to answer.
+  double library_ms = 0;
+  /// The rest, as the median of a few rankings from those answers. The first after a library's or a
+  /// compiler's work also pays for tidying the heap that it left.
+  double own_ms = 0;
+};
+RankingTimes time_ranking(Runtime& runtime, const Query& query);
 
 /// The tactic's kernel if it compiles and fits the workspace limit. Else null, and `failure` says why.
 std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query, const Tactic& tactic,
