@@ -12,9 +12,10 @@ namespace ridgeline {
 namespace {
 
 void list_offers(LayerSurvey& survey, Runtime& runtime, const Query& query, Depth depth) {
-  const Ranking likely = rank_query(runtime, query, Depth::likely);
+  const std::pair<Ranking, RankingTimes> timed = timed_ranking(runtime, query);
+  const Ranking& likely = timed.first;
   survey.ranking = likely;
-  survey.times = time_ranking(runtime, query);
+  survey.times = timed.second;
   if (depth == Depth::likely) return;
   // The heuristic never takes the others, so they follow.
   Ranking all = rank_query(runtime, query, depth);

@@ -105,7 +105,7 @@ Ranking rank_query(Runtime& runtime, const Query& query, Depth depth) {
   return rank_offers(runtime, query, depth, {});
 }
 
-RankingTimes time_ranking(Runtime& runtime, const Query& query) {
+std::pair<Ranking, RankingTimes> timed_ranking(Runtime& runtime, const Query& query) {
   const Clock::time_point asked = Clock::now();
   std::map<const Provider*, Offer> of_libraries;
   for (const std::unique_ptr<Provider>& provider : runtime.device().providers()) {
@@ -114,13 +114,15 @@ RankingTimes time_ranking(Runtime& runtime, const Query& query) {
   }
   const double library_ms = milliseconds_since(asked);
   std::vector<double> times;
+  Ranking last;
   while (times.size() < timed_rankings) {
     std::map<const Provider*, Offer> given = of_libraries;
     const Clock::time_point start = Clock::now();
-    const Ranking ranking = rank_offers(runtime, query, Depth::likely, std::move(given));
+    Ranking ranking = rank_offers(runtime, query, Depth::likely, std::move(given));
     times.push_back(milliseconds_since(start));
+    last = std::move(ranking);
   }
-  return {library_ms, latency_of(std::move(times)).median};
+  return {std::move(last), RankingTimes{library_ms, latency_of(std::move(times)).median}};
 }
 
 std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query, const Tactic& tactic,

@@ -50,7 +50,8 @@ struct RankingTimes {
   /// compiler's work also pays for tidying the heap that it left.
   double own_ms = 0;
 };
-RankingTimes time_ranking(Runtime& runtime, const Query& query);
+/// The ranking of the likely tactics, and how long it takes.
+std::pair<Ranking, RankingTimes> timed_ranking(Runtime& runtime, const Query& query);
 
 /// The tactic's kernel if it compiles and fits the workspace limit. Else null, and `failure` says why.
 std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query, const Tactic& tactic,
