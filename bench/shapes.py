@@ -113,16 +113,18 @@ def gpu_mib() -> float:
     return float(total - free) / 2**20
 
 
-def print_memory(subject: Subject, path: Path, args: argparse.Namespace) -> None:
+def print_many_shapes(subject: Subject, path: Path, args: argparse.Namespace) -> None:
     meters = {"host": host_mib} | ({"GPU": gpu_mib} if args.device == "cuda" else {})
     before = [meter() for meter in meters.values()]
-    engine, readings = ridgeline.Engine(path), []
+    engine, readings, firsts = ridgeline.Engine(path), [], []
     for sizes in random.Random(0).sample(list(itertools.product(range(1, 5), range(8, 513))), args.count):
-        engine(**subject.inputs(sizes))
+        firsts.append(timed(engine, subject.inputs(sizes))[0])
         readings.append([meter() for meter in meters.values()])
     print(f"\nThe most MiB held in each quarter of {args.count} shapes of {subject.workload}")
     for place, held in zip(meters, np.subtract(readings, before).T, strict=True):
         print(f"On the {place}:", ", ".join(f"{part.max():.0f}" for part in np.array_split(held, 4)))
+    middle, high, most = np.percentile(firsts, [50, 95, 100])
+    print(f"Their whole first calls, ms: median {middle:.0f}, 95th percentile {high:.0f}, most {most:.0f}")
 
 
 def main() -> None:
@@ -130,7 +132,7 @@ def main() -> None:
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--precision", default="fp32", help="default: %(default)s")
-    add("--count", type=int, default=1000, metavar="N", help="shapes for memory, 4 to 2020 (default: 1000)")
+    add("--count", type=int, default=1000, metavar="N", help="random shapes, 4 to 2020 (default: 1000)")
     add("--work", type=Path, default=BUILD / "bench", metavar="DIR", help="for models and engines")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
@@ -140,7 +142,7 @@ def main() -> None:
         print("| Model | Sizes | Later runs, ms | The first's extra, ms | Loss |\n" + "|---" * 5 + "|")
         for subject in (MINILM, RESNET):
             print_new_shapes(subject, *files[subject.workload])
-        print_memory(MINILM, files[MINILM.workload][1], args)
+        print_many_shapes(MINILM, files[MINILM.workload][1], args)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,11 @@ Shape permuted(const Shape& values, const Shape& order) {
   return result;
 }
 
+Shape with_rank(Shape shape, size_t rank) {
+  if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;

@@ -18,6 +18,8 @@ Shape row_major_strides(const Shape& shape);
 Shape strides_in_order(const Shape& shape, const Shape& order);
 /// Element i of the result is `values[order[i]]`.
 Shape permuted(const Shape& values, const Shape& order);
+/// `shape` with ones in front, up to `rank` dimensions.
+Shape with_rank(Shape shape, size_t rank);
 /// NumPy's broadcast of two shapes, or nothing if they do not fit.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 /// The strides that read a tensor as if it had been broadcast to `target`.

@@ -114,7 +114,8 @@ class Build : public Command {
   InputShapes first_shapes(const OnnxModel& onnx, const std::optional<Samples>& samples,
                            const std::optional<ShapeRange>& range) const {
     const InputShapes given = flags_.input_shapes(samples);
-    if (stored_.empty()) return given.empty() && range ? range->most : all_shapes(onnx, given);
+    if (stored_.empty() && range) return given.empty() ? range->most : range->admit(onnx, given);
+    if (stored_.empty()) return all_shapes(onnx, given);
     check_stored(stored_.front(), plans_.front(), onnx, given, options_.constraints);
     return all_shapes(onnx, stored_.front().shapes);
   }

@@ -54,8 +54,8 @@ std::vector<Tensor> OpenEngine::random_inputs(const InputShapes& shapes) const {
   }
   const StoredFlexible& stored = flexible_->stored();
   if (stored.staged) throw UserError("this engine's work depends on the values of its inputs. Give --data");
-  const InputShapes all = shapes.empty() ? stored.plans.front().shapes : all_shapes(*stored.model, shapes);
-  stored.range.check(all);
+  const InputShapes all =
+      stored.range.admit(*stored.model, shapes.empty() ? stored.plans.front().shapes : shapes);
   return Samples::random(stored.model->import(all), 1, 0).load(0).inputs;
 }
 

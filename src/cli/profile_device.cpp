@@ -64,8 +64,7 @@ class ProfileDevice : public Command {
     if (const int borrowed = save(database); borrowed > 0) {
       log::note(
           fmt::format("Of {} kinds of problem too few were measured, so those are still ranked by the "
-                      "shipped database. A longer "
-                      "--budget measures more",
+                      "shipped database. A longer --budget measures more",
                       borrowed));
     }
 

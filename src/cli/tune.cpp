@@ -212,7 +212,7 @@ class Tune : public Command {
                   onnx->weight_files());
     run.gate = flags_.gate(*onnx);
     const std::optional<ShapeRange> range = flags_.range.range(*onnx);
-    if (range) range->check(all_shapes(*onnx, flags_.model.input_shapes(flags_.model.samples(*onnx))));
+    if (range) range->admit(*onnx, flags_.model.input_shapes(flags_.model.samples(*onnx)));
     const Subject subject = open_subject(*onnx);
     const DeviceInfo device = workers->open(*onnx);
     const Expression space = flags_.space(expression, &device);

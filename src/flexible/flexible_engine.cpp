@@ -9,13 +9,15 @@
 
 #include "base/log.h"
 #include "knobs/builder_knobs.h"
+#include "knobs/cuda_knobs.h"
 
 namespace ridgeline {
 namespace {
 
 /// Without what times tactics or fixes them, which holds only for the shapes that it was chosen on.
-Route for_any_shape(const Route& route) {
-  Route result;
+/// Unless the route says otherwise, a GPU's kernels are those that many shapes share.
+Route for_any_shape(const Route& route, DeviceKind device) {
+  Route result = knobs::exact_sizes.acts_on(device) ? Route().with(knobs::exact_sizes, "off") : Route();
   for (const Route::Setting& setting : route.settings()) {
     if (setting.knob != &knobs::select && setting.knob != &knobs::tactic)
       result = result.with(*setting.knob, setting.value, setting.glob);
@@ -165,8 +167,8 @@ std::shared_ptr<const Engine> FlexibleEngine::plan_engine(Graph graph, const Inp
   }
   Builder builder(runtime_, std::move(graph), {}, {.constraints = near.constraints});
   const bool stored = !stored_.staged && near.shapes == shapes;
-  return builder.load(stored ? builder.adopt(near)
-                             : builder.plan(for_any_shape(near.route), {}, near.findings));
+  if (stored) return builder.load(builder.adopt(near));
+  return builder.load(builder.plan(for_any_shape(near.route, builder.device().kind), {}, near.findings));
 }
 
 std::shared_ptr<const Engine> FlexibleEngine::engine_for(const InputShapes& given) {

@@ -62,6 +62,13 @@ void ShapeRange::check(const InputShapes& shapes) const {
   }
 }
 
+InputShapes ShapeRange::admit(const OnnxModel& model, const InputShapes& given) const {
+  InputShapes all = all_shapes(model, given);
+  check(given);
+  check(all);
+  return all;
+}
+
 InputShapes all_shapes(const OnnxModel& model, const InputShapes& given) {
   InputShapes shapes;
   const std::vector<Shape> bound = model.bind(given);

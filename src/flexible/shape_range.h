@@ -14,6 +14,8 @@ struct ShapeRange {
 
   /// A UserError that names the input and the dimension, if `shapes` do not lie within it.
   void check(const InputShapes& shapes) const;
+  /// `all_shapes`, checked. An input of `given` is blamed before one that only shares its symbol.
+  InputShapes admit(const OnnxModel& model, const InputShapes& given) const;
   /// A UserError if the model has no graph for `most`, as when its table of positions is shorter.
   void check_largest(const OnnxModel& model) const;
 };

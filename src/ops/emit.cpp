@@ -71,9 +71,8 @@ std::vector<Constant> fold(const Op& op, const OptionalConstants& inputs,
 /// batch.
 ValueId gather_once(Graph& graph, const Gather& gather, ValueId data, const Constant& smaller, size_t rank,
                     const Shape& shape) {
-  Shape aligned = smaller.shape();
-  aligned.insert(aligned.begin(), rank - aligned.size(), 1);
-  const ValueId indices = emit(graph, Reshape{aligned}, {graph.add_constant(smaller)}, {});
+  const ValueId indices =
+      emit(graph, Reshape{with_rank(smaller.shape(), rank)}, {graph.add_constant(smaller)}, {});
   return emit(graph, Expand{shape}, {emit(graph, gather, {data, indices}, {})}, {});
 }
 

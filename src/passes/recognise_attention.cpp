@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "passes/match.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 namespace {

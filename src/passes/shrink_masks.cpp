@@ -4,7 +4,6 @@
 
 #include "passes/constant_facts.h"
 #include "passes/match.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 namespace {

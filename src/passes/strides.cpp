@@ -23,11 +23,6 @@ Shape inverse_order(const Shape& order) {
   return inverse;
 }
 
-Shape with_rank(Shape shape, size_t rank) {
-  if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
-  return shape;
-}
-
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;

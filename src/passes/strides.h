@@ -10,8 +10,6 @@ Shape identity_order(size_t rank);
 Shape channels_last_order(size_t rank);
 /// The transpose that undoes `order`.
 Shape inverse_order(const Shape& order);
-/// `shape` with ones in front, up to `rank` dimensions.
-Shape with_rank(Shape shape, size_t rank);
 Shape without_ones(Shape shape);
 
 /// The strides under which a tensor of shape `from` reads as its reshape to `to`. Nothing if that takes a

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "knobs/cuda_knobs.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 
@@ -55,6 +56,7 @@ Expression device_space(const DeviceInfo& device) {
   const bool has_int8 = lists(precisions, name_of(Precision::int8));
   Expression space;
   for (const Knob* knob : all_knobs()) {
+    if (knob == &knobs::exact_sizes) continue;  // it only gives up speed, for less compiling
     if (knob == &knobs::precision) {
       space.push_back(precisions);
     } else if (knob == &knobs::fallback) {

@@ -7,8 +7,8 @@
 
 namespace ridgeline {
 
-/// Every knob that acts on `device` with all of its values, the precisions that the device has, and any error
-/// budget.
+/// Every knob that can speed `device` up with all of its values, the precisions that the device has, and any
+/// error budget.
 Expression device_space(const DeviceInfo& device);
 
 /// Leaves the space no precisions but `allowed` and the model's own, adding them if it has no such axis.

@@ -79,11 +79,17 @@ def test_a_shape_that_does_not_fit_is_named(ridgeline, model, tmp_path, inputs, 
         (["--min-shape", "x:8x2x16", "--max-shape", "x:4x40x16"], "does not fit within"),
         (["--max-shape", "x:4x40x17"], "declares"),
         (["--max-shape", "z:4"], "not an input"),
-        ([*RANGE, "--shape", "x:9x9x16"], "1 to 4"),
+        ([*RANGE, "--shape", "x:9x9x16"], "input 'x' is 9, but the engine takes 1 to 4"),
     ],
 )
 def test_a_wrong_range_is_refused(ridgeline, model, tmp_path, flags, phrase):
     assert phrase in ridgeline("build", model, "-o", tmp_path / "engine", *flags, expect=2).stderr
+
+
+def test_a_typed_shape_is_blamed_before_an_input_that_shares_its_symbol(ridgeline, model, tmp_path):
+    ridgeline("build", model, "-o", tmp_path / "engine", "--device", "cpu", *RANGE)
+    error = ridgeline("bench", tmp_path / "engine", "--shape", "x:2x41x16", expect=2).stderr
+    assert "dimension 1 of input 'x' is 41" in error
 
 
 def test_a_largest_shape_that_the_model_cannot_take_is_refused(ridgeline, tmp_path):
@@ -148,6 +154,22 @@ def test_a_calibrated_route_carries_over_to_other_shapes(ridgeline, model, tmp_p
     ]
     assert "int8" in [layer["precision"] for layer in layers]
     assert 1e-4 < losses(ridgeline, engine, model, [sample(2, 9)])[0] < 0.1
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_new_shapes_share_their_tensor_core_kernels(ridgeline, device, model, tmp_path):
+    def shared(shape):
+        flags = ["--shape", shape, "--profile", "--seconds", 0, "--json"]
+        return any("any_size" in one["tactic"] for one in ridgeline("bench", engine, *flags).json["layers"])
+
+    engine = tmp_path / "engine"
+    build = ["build", model, "-o", engine, "--device", device, *RANGE]
+    route = "--route=-precision=fp16"
+    ridgeline(*build, route)
+    assert shared("x:3x33x16") and not shared("x:4x40x16")
+    assert max(losses(ridgeline, engine, model, [sample(3, 33), sample(2, 32), sample(1, 17)])) < 3e-3
+    ridgeline(*build, route + " -exact_sizes=on")
+    assert not shared("x:3x33x16")
 
 
 @pytest.fixture

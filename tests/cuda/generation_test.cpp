@@ -148,6 +148,37 @@ TEST(Generation, ElementwiseAndRowKernelsServeAnyNumberOfRows) {
   }
 }
 
+TEST(Generation, WithoutExactSizesOneTensorCoreKernelServesManyShapes) {
+  const auto linear = [](int64_t rows) {
+    const Operand x{{DType::f16, {rows, 64}}, {{64, 1}}}, w{{DType::f16, {64, 64}}, {{64, 1}}, 16, true};
+    return Problem{MatMul{}, Precision::fp16, {x, w}, {x}};
+  };
+  const auto convolution = [](int64_t side) {
+    const Shape image{side / 16, 64, side, side + 3}, filter{64, 64, 3, 3};
+    const Operand x{{DType::f16, image}, Layout::channels_last(image)};
+    const Operand w{{DType::f16, filter}, Layout::row_major(filter), 16, true};
+    return Problem{Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 1}, Precision::fp16, {x, w}, {x}};
+  };
+  const auto attention = [](int64_t length) {
+    const Operand heads{{DType::f16, {length / 16, 4, length, 32}}, {{length * 128, 32, 128, 1}}};
+    return Problem{Attention{0.5}, Precision::fp16, {heads, heads, heads}, {heads}};
+  };
+  const Route open = Route().with(knobs::exact_sizes, "off");
+  const std::pair<const Generator*, Problem (*)(int64_t)> kinds[] = {{&tma_generator, linear},
+                                                                     {&tma_generator, convolution},
+                                                                     {&wgmma_generator, linear},
+                                                                     {&flash_generator, attention},
+                                                                     {&wgmma_generator, convolution}};
+  for (const auto& [generator, problem_of] : kinds) {
+    const Tactic tactic = generator->offer(problem_of(64), {open}, {}).candidates.at(0).tactic;
+    const Stage small = generator->generate(problem_of(64), tactic, {}).stages[0];
+    const Stage large = generator->generate(problem_of(333), tactic, {}).stages[0];
+    EXPECT_TRUE(small.source == large.source) << tactic.id();
+    EXPECT_NE(small.numbers, large.numbers);
+    EXPECT_TRUE(compile_cubin(small.source, 90).starts_with("\177ELF"));
+  }
+}
+
 TEST(Generation, DepthwiseTacticsComeFastestFirstByTheirModel) {
   const auto first_for = [](int64_t batch, int64_t side) {
     const Shape image{batch, 64, side, side}, filter{64, 1, 3, 3};

@@ -51,6 +51,7 @@ std::vector<Case> generated_cases() {
           {&knobs::block_size, "512", sigmoid},
           {&knobs::dependent_launch, "off", sigmoid},
           {&knobs::fast_math, "off", sigmoid},
+          {&knobs::exact_sizes, "off", linear},
           {&knobs::wgmma, "off", unaligned},
           {&knobs::wgmma_split, "4", unaligned},
           {&knobs::wgmma_tile, "64", unaligned},

@@ -115,8 +115,8 @@ void Recipe::settle_shapes() {
   shapes = shapes_from(flags, "--shapes", inputs, optimal);
   const ShapeRange taken = ShapeRange::of(*onnx, shapes_from(flags, "--minShapes", inputs, optimal),
                                           shapes_from(flags, "--maxShapes", inputs, optimal));
-  taken.check(all_shapes(*onnx, optimal));
-  taken.check(all_shapes(*onnx, shapes));
+  taken.admit(*onnx, optimal);
+  taken.admit(*onnx, shapes);
   if (taken.least == taken.most) return;
   taken.check_largest(*onnx);
   range = taken;

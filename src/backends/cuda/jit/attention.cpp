@@ -108,7 +108,7 @@ Offer offer_flash(const Problem& problem, const LayerKnobs& knobs, const Target&
   const Sizes sizes(problem);
   // Warps share the keys that a block copies in, but a small problem needs the blocks more.
   const bool small = sizes.heads_in_all * ceil_div(sizes.queries, 64) < target.multiprocessors / 2;
-  const Tactic base = generated_tactic(flash_generator.name, problem, knobs, target);
+  const Tactic base = tensor_core_tactic(flash_generator.name, problem, knobs, target);
   Offer offer{.reason = "it needs more shared memory than the device has"};
   for (const int64_t keys : choices(knobs.number(knobs::attention_keys), {64, 32})) {
     for (const int64_t warps :
@@ -125,7 +125,8 @@ Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target
   const Sizes sizes(problem);
   const int64_t warps = power_setting(tactic, "warps", 1, 8);
   const int64_t keys = power_setting(tactic, "keys", 16, 128);
-  Source source = start(std::get<Attention>(problem.op), {problem, tactic, target}, Lengths::compiled);
+  const Lengths lengths = tactic.get("any_size") != 0 ? Lengths::passed : Lengths::compiled;
+  Source source = start(std::get<Attention>(problem.op), {problem, tactic, target}, lengths);
   source.constant("KEYS", keys);
   if (const Operand* mask = problem.input(Attention::mask))
     source.constant("MASK_V", has_aligned_rows(*mask, 2) ? 2 : 1);

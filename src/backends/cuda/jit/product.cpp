@@ -107,13 +107,21 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
     source.constant(fmt::format("{}H", name), values[0]);
     source.constant(fmt::format("{}W", name), values[1]);
   };
-  plane("I", input);
-  plane("O", output);
+  if (has_windows() || tactic.get("any_size") == 0) {
+    source.size("IH", input[0]);
+    source.size("IW", input[1]);
+    source.size("OH", output[0]);
+    source.size("OW", output[1]);
+  } else {
+    // With each pixel as an image of its own, the kernel divides by no parameter.
+    plane("I", {1, 1});
+    plane("O", {1, 1});
+  }
   plane("K", kernel);
   plane("STRIDE_", strides);
   plane("DILATION_", dilations);
   plane("PAD_", pads);
-  source.constant("M", m);
+  source.size("M", m);
   source.constant("N", n);
   source.constant("C", channels);
   source.constant("Y_STRIDE", output_stride);

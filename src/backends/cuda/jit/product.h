@@ -30,7 +30,9 @@ struct Product {
   static std::optional<Product> of(const Problem& problem);
 
   int64_t taps() const { return element_count(kernel); }
-  /// Starts a kernel that has these sizes as constants, the operands, `sum_t` and kernels/epilogue.cuh.
+  /// Whether a row of the left matrix is anything but the input's pixel of the same number.
+  bool has_windows() const { return taps() > 1 || padded || element_count(strides) > 1; }
+  /// Starts a kernel that has these sizes, the operands, `sum_t` and kernels/epilogue.cuh.
   Source start(const Problem& problem, const Tactic& tactic, const Target& target) const;
 };
 

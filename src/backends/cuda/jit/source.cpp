@@ -39,7 +39,8 @@ Source::Source(const Problem& problem, const Tactic& tactic, const Target& targe
     : problem_(problem),
       working_type_(problem.writes_levels() ? DType::f32 : problem.outputs[0].type),
       overlap_(tactic.get("overlap") != 0 && target.capability >= 90),
-      fast_math_(tactic.get("fast") != 0) {
+      fast_math_(tactic.get("fast") != 0),
+      any_size_(tactic.get("any_size") != 0) {
   declarations_ = fmt::format("using idx = i{0};\nusing uidx = u{0};\nusing W = {1};\n",
                               needs_wide_index(problem) ? 64 : 32, wide_name(working_type_));
 }
@@ -65,6 +66,10 @@ void Source::constant(std::string_view name, int64_t value) {
 void Source::number(std::string_view name, int64_t value) {
   number_parameters_ += fmt::format(", idx {}", name);
   numbers_.push_back(value);
+}
+
+void Source::size(std::string_view name, int64_t value) {
+  any_size_ ? number(name, value) : constant(name, value);
 }
 
 void Source::real_constant(std::string_view name, double value) {

@@ -17,7 +17,7 @@ std::string_view kernel_file(std::string_view name);
 /// if that holds levels) and `idx` and `uidx` (integers that are wide enough for every offset).
 class Source {
  public:
-  /// Reads the tactic's `overlap` and `fast` settings.
+  /// Reads the tactic's `overlap`, `fast` and `any_size` settings.
   Source(const Problem& problem, const Tactic& tactic, const Target& target);
 
   /// Adds the parameter `name`, a pointer to `name_t`, and defines HAS_name.
@@ -36,6 +36,8 @@ class Source {
   void constant(std::string_view name, int64_t value);
   /// Adds the parameter `name`, an `idx`. Unlike a constant's, its value leaves the source as it is.
   void number(std::string_view name, int64_t value);
+  /// A size that follows the input's shape: a number if the tactic has `any_size`, and else a constant.
+  void size(std::string_view name, int64_t value);
   /// A constant of type W.
   void real_constant(std::string_view name, double value);
   /// `name` may have a parameter list.
@@ -51,6 +53,7 @@ class Source {
   DType working_type_;
   bool overlap_;
   bool fast_math_;
+  bool any_size_;
   std::string declarations_;
   std::vector<std::string> parameters_;
   std::vector<Slot> slots_;

@@ -22,14 +22,12 @@ constexpr int64_t most_held = 192, most_held_unshared = 96;
 /// A Product with the spans that its channels are fetched in.
 struct Fetched : Product {
   int64_t span = 128, spans = 0, depth = 1;
-  bool windows = false;
 
   explicit Fetched(Product product) : Product(std::move(product)) {
     const int64_t bytes = channels * size;
     while (span > 32 && 3 * round_up(bytes, span) > 4 * bytes) span /= 2;
     spans = taps() * ceil_div(bytes, span);
     for (depth = deepest_stage / span; spans % depth != 0;) --depth;
-    windows = taps() > 1 || padded || element_count(strides) > 1;
   }
 
   /// Where the last window starts along an axis, counted from the last pixel.
@@ -137,7 +135,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const std::optional<Fetched> product = fetched(problem, target);
   if (!product) return Offer::decline(needs());
   if (!knobs.on(knobs::tma)) return Offer::decline("knob tma is off");
-  Tactic base = generated_tactic(tma_generator.name, problem, knobs, target);
+  Tactic base = tensor_core_tactic(tma_generator.name, problem, knobs, target);
   if (!knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
   Offer made{.reason = "the knobs leave it no tile that fits"};
   made.candidates.reserve(offered_tilings);
@@ -152,7 +150,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
 TensorMap map_of(const Fetched& product, int64_t rows) {
   const int64_t bytes = product.channels * product.size, pixel = product.pixel_stride * product.size;
   TensorMap map{Slot::input(Conv::x), {bytes, product.m}, {pixel}, product.span, rows};
-  if (!product.windows) return map;
+  if (!product.has_windows()) return map;
   const int64_t height = product.input[0], width = product.input[1];
   map.sizes = {bytes, width, height, product.m / element_count(product.output)};
   map.strides = {pixel, width * pixel, height * width * pixel};
@@ -179,7 +177,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   const bool prefetches =
       tactic.get("cold") == 0 && tiles.rows() * product->spans * product->span <= most_prefetched;
   Source source = product->start(problem, tactic, target);
-  source.constant("WINDOWS", product->windows ? 1 : 0);
+  source.constant("WINDOWS", product->has_windows() ? 1 : 0);
   source.constant("SPAN", product->span);
   source.constant("DEPTH", product->depth);
   source.constant("PACKED_N", tiles.rows());
@@ -188,7 +186,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("TILE_N", tiling.n);
   source.constant("TEAMS", tiling.teams);
   source.constant("STAGES", tiling.stages);
-  source.constant("BLOCKS", tiling.blocks(*product, target));
+  source.size("BLOCKS", tiling.blocks(*product, target));
   source.constant("PREFETCH", prefetches ? 1 : 0);
   source.bind_map(map_of(*product, tiling.m));
   define_warpgroup_product(source, problem, tiling.n);

@@ -4,7 +4,6 @@
 // OUTPUT(value, head, column) applies the output scales, if there are any.
 
 constexpr int QUERIES = BLOCK / 2;
-constexpr idx QUERY_TILES = (S + QUERIES - 1) / QUERIES;
 constexpr int D_STEPS = (D + 15) / 16;
 constexpr int E_STEPS = (E + 15) / 16;
 // Eight elements of padding spread the rows of a matrix over all banks.
@@ -17,13 +16,14 @@ struct Shared {
   q_t values[2][KEYS][E_PITCH];
 };
 
-/// Starts copying ROWS rows, from row `first` of a LENGTH x WIDTH matrix. What lies outside it becomes zero.
-template <idx LENGTH, int WIDTH, int ROWS, int PITCH, class Address>
-DEVICE void copy_tile(q_t (&to)[ROWS][PITCH], idx first, Address address) {
+/// Starts copying ROWS rows, from row `first` of a `length` x WIDTH matrix. What lies outside it becomes
+/// zero.
+template <int WIDTH, int ROWS, int PITCH, class Address>
+DEVICE void copy_tile(q_t (&to)[ROWS][PITCH], idx first, idx length, Address address) {
   constexpr int CHUNKS = PITCH / 8 - 1;
   UNROLL for (int start = 0; start < ROWS * CHUNKS; start += BLOCK) {
     const int chunk = start + threadIdx.x, row = chunk / CHUNKS, column = chunk % CHUNKS * 8;
-    const bool valid = first + row < LENGTH && column < WIDTH;
+    const bool valid = first + row < length && column < WIDTH;
     if (ROWS * CHUNKS % BLOCK == 0 || row < ROWS) {
       copy_async(&to[row][column], valid ? address(first + row, column) : address(0, 0), valid);
     }
@@ -33,21 +33,22 @@ DEVICE void copy_tile(q_t (&to)[ROWS][PITCH], idx first, Address address) {
 KERNEL {
   extern __shared__ __align__(16) u8 memory[];
   Shared& shared = *reinterpret_cast<Shared*>(memory);
+  const idx query_tiles = (S + QUERIES - 1) / QUERIES;
   // The last queries have the most causal work, so they start first.
-  const idx first_query = (QUERY_TILES - 1 - blockIdx.x % QUERY_TILES) * QUERIES;
-  const idx head = blockIdx.x / QUERY_TILES % H;
-  const idx batch = blockIdx.x / (QUERY_TILES * H);
+  const idx first_query = (query_tiles - 1 - blockIdx.x % query_tiles) * QUERIES;
+  const idx head = blockIdx.x / query_tiles % H;
+  const idx batch = blockIdx.x / (query_tiles * H);
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const idx my_query = first_query + warp * 16 + lane / 4;
   const int my_column = lane % 4 * 2;
   const auto copy_keys = [&](idx first, int buffer) {
-    copy_tile<T, D>(shared.keys[buffer], first, [&](idx r, int c) { return k + AT_k(batch, head, r, c); });
-    copy_tile<T, E>(shared.values[buffer], first, [&](idx r, int c) { return v + AT_v(batch, head, r, c); });
+    copy_tile<D>(shared.keys[buffer], first, T, [&](idx r, int c) { return k + AT_k(batch, head, r, c); });
+    copy_tile<E>(shared.values[buffer], first, T, [&](idx r, int c) { return v + AT_v(batch, head, r, c); });
     commit_copies();
   };
 
   await_inputs();
-  copy_tile<S, D>(shared.queries, first_query, [&](idx r, int c) { return q + AT_q(batch, head, r, c); });
+  copy_tile<D>(shared.queries, first_query, S, [&](idx r, int c) { return q + AT_q(batch, head, r, c); });
   copy_keys(0, 0);
 
   u32 queries[D_STEPS][4];

@@ -17,17 +17,25 @@ constexpr int PARTS = TILE_M * TEAMS / GROUPS / 64, RUNS = TILE_N / (4 * V);
 constexpr int SPANS_A_TAP = (C * sizeof(x_t) + SPAN - 1) / SPAN;
 constexpr int SLICES = KH * KW * SPANS_A_TAP / DEPTH;
 constexpr int PIXEL_BYTES = DEPTH * TILE_M * SPAN, STAGE_BYTES = PIXEL_BYTES + DEPTH * TILE_N * SPAN;
-constexpr idx M_TILES = (M + TILE_M - 1) / TILE_M, N_TILES = (N + TILE_N - 1) / TILE_N;
-constexpr idx TILES = M_TILES * N_TILES;
+constexpr idx N_TILES = (N + TILE_N - 1) / TILE_N;
 constexpr int VECTOR_FLOATS = Vectors::COUNT * TILE_N;
 
 struct Tile {
   idx first_m, first_n;
+};
+
+/// M, OH, OW and BLOCKS, which may be parameters of the kernel.
+struct Work {
+  idx m, height, width, blocks;
+
+  DEVICE idx m_tiles() const { return (m + TILE_M - 1) / TILE_M; }
+  DEVICE idx tiles() const { return m_tiles() * N_TILES; }
 
   /// Blocks that run together share the larger operand, so that it is read from memory once.
-  DEVICE Tile(uidx index, bool backwards) : first_n((N > M ? index / M_TILES : index % N_TILES) * TILE_N) {
-    const uidx row = N > M ? index % M_TILES : index / N_TILES;
-    first_m = (backwards ? M_TILES - 1 - row : row) * TILE_M;
+  DEVICE Tile tile(uidx index, bool backwards) const {
+    const idx first_n = (N > m ? index / m_tiles() : index % N_TILES) * TILE_N;
+    const uidx row = N > m ? index % m_tiles() : index / N_TILES;
+    return {idx((backwards ? m_tiles() - 1 - row : row) * TILE_M), first_n};
   }
 };
 
@@ -64,13 +72,14 @@ DEVICE void release(u32 barrier) {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
-DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map, bool backwards) {
+DEVICE void fetch_pixels(const Work& work, Cursor cursor, const TensorMap& map, bool backwards) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
   await_inputs();
-  for (idx index = blockIdx.x; index < TILES; index += gridDim.x) {
-    const uidx m = Tile(index, backwards).first_m;
-    const i32 left = i32(m % OW) * STRIDE_W - PAD_W, top = i32(m / OW % OH) * STRIDE_H - PAD_H;
-    const i32 image = m / (OW * OH);
+  for (idx index = blockIdx.x; index < work.tiles(); index += gridDim.x) {
+    const uidx m = work.tile(index, backwards).first_m;
+    const i32 left = i32(m % work.width) * STRIDE_W - PAD_W;
+    const i32 top = i32(m / work.width % work.height) * STRIDE_H - PAD_H;
+    const i32 image = m / (work.width * work.height);
 #pragma unroll 1
     for (u32 slice = 0; slice < SLICES; ++slice, cursor.advance()) {
       cursor.claim(PIXEL_BYTES);
@@ -97,9 +106,9 @@ DEVICE void fetch_pixels(Cursor cursor, const TensorMap& map, bool backwards) {
 }
 
 /// Weights do not depend on the kernel before, so they start moving while it still runs.
-DEVICE void fetch_weights(Cursor cursor, const u8* packed) {
-  for (idx index = blockIdx.x; index < TILES; index += gridDim.x) {
-    const idx first_n = Tile(index, false).first_n;
+DEVICE void fetch_weights(const Work& work, Cursor cursor, const u8* packed) {
+  for (idx index = blockIdx.x; index < work.tiles(); index += gridDim.x) {
+    const idx first_n = work.tile(index, false).first_n;
     const u32 bytes = min(TILE_N, PACKED_N - first_n) * SPAN;
     const u8* from = packed + i64(first_n) * SPAN;
 #pragma unroll 1
@@ -118,9 +127,9 @@ DEVICE void fetch_weights(Cursor cursor, const u8* packed) {
 }
 
 /// Each block asks for its share of all the weights, which are seldom in the cache.
-DEVICE void prefetch_weights(const u8* packed) {
+DEVICE void prefetch_weights(const u8* packed, idx blocks) {
   constexpr u32 BYTES = u32(SLICES * DEPTH * SPAN) * PACKED_N, PIECE = 4096;
-  for (u32 at = (threadIdx.x % 32 * BLOCKS + blockIdx.x) * PIECE; at < BYTES; at += 32 * BLOCKS * PIECE)
+  for (u32 at = (threadIdx.x % 32 * blocks + blockIdx.x) * PIECE; at < BYTES; at += 32 * blocks * PIECE)
     prefetch_to_l2(packed + at, min(PIECE, BYTES - at));
 }
 
@@ -147,14 +156,14 @@ DEVICE void multiply(Cursor& cursor, u32 first_row, sum_t (&sums)[PARTS][TILE_N 
   }
 }
 
-DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& vectors,
+DEVICE void make_tiles(const Work& work, u32 ring, f32* vector_memory, int group, const Vectors& vectors,
                        const residual_t* others, y_t* y, bool backwards) {
   const int team = TEAMS == 2 ? group : 0, first_row = TEAMS == 2 ? 0 : group * PARTS * 64;
   const int my_row = first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4,
             my_column = threadIdx.x % 4 * V;
   const idx step = TEAMS * gridDim.x;
   idx index = blockIdx.x + team * gridDim.x;
-  if (index >= TILES) return;
+  if (index >= work.tiles()) return;
 
   // Each team has two buffers of vectors, since one warp may start on a tile while another finishes the last.
   const auto my_vectors = [&](u32 turn) {
@@ -166,7 +175,7 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
   };
   // Row r of a thread's rows lies in part r / 2.
   const auto is_inside = [&](const Tile& tile, int run, int r) {
-    return (M % TILE_M == 0 || tile.first_m + my_row + r / 2 * 64 + r % 2 * 8 < M) &&
+    return (work.m % TILE_M == 0 || tile.first_m + my_row + r / 2 * 64 + r % 2 * 8 < work.m) &&
            (N % TILE_N == 0 || tile.first_n + my_column + run * 4 * V < N);
   };
   const auto place_of = [&](auto* tensor, idx stride, const Tile& tile, int run, int r) {
@@ -179,21 +188,21 @@ DEVICE void make_tiles(u32 ring, f32* vector_memory, int group, const Vectors& v
     if (HAS_residual && is_inside(tile, run, r)) other[run][r].read(place_of(others, N, tile, run, r));
   };
 
-  copy_vectors(Tile(index, backwards), team);
+  copy_vectors(work.tile(index, backwards), team);
   await_inputs();
   UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i)
-      read_residual(Tile(index, backwards), i / (2 * PARTS), i % (2 * PARTS));
+      read_residual(work.tile(index, backwards), i / (2 * PARTS), i % (2 * PARTS));
 
-  for (u32 turn = team; index < TILES; index += step, turn += TEAMS) {
-    const Tile tile(index, backwards), next(index + step, backwards);
-    const bool has_next = TILES > TEAMS * BLOCKS && index + step < TILES;
+  for (u32 turn = team; index < work.tiles(); index += step, turn += TEAMS) {
+    const Tile tile = work.tile(index, backwards), next = work.tile(index + step, backwards);
+    const bool has_next = work.tiles() > TEAMS * work.blocks && index + step < work.tiles();
     Cursor cursor{ring, int(turn * SLICES % STAGES), int(turn * SLICES / STAGES % 2)};
     sum_t sums[PARTS][TILE_N / 2];
     u32 last_read;
     // A barrier tells only one lap from the next, so a team must not look at the ring before its turn.
     if (TEAMS == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
     multiply(cursor, first_row, sums, last_read);
-    if (TEAMS == 2 && index + gridDim.x < TILES)
+    if (TEAMS == 2 && index + gridDim.x < work.tiles())
       asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
     if constexpr (Vectors::COUNT > 0) {
       asm volatile("cp.async.wait_all;\nbar.sync %0, %1;" ::"r"(3 + team), "n"(TEAM_THREADS) : "memory");
@@ -231,16 +240,17 @@ KERNEL {
 
   // With a whole warpgroup to fetch, the others can be given its registers.
   constexpr bool SHARES_REGISTERS = BLOCK == 384;
+  const Work work{M, OH, OW, BLOCKS};
   const int warp = __shfl_sync(0xffffffffU, threadIdx.x / 32, 0);
   if (warp >= 4 * GROUPS) {
     if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     const auto* packed = reinterpret_cast<const u8*>(w);
-    if (PREFETCH && warp == 4 * GROUPS) prefetch_weights(packed);
-    if (threadIdx.x == GROUPS * 128) fetch_pixels({ring}, map, backwards);
-    if (threadIdx.x == GROUPS * 128 + 32) fetch_weights({ring}, packed);
+    if (PREFETCH && warp == 4 * GROUPS) prefetch_weights(packed, BLOCKS);
+    if (threadIdx.x == GROUPS * 128) fetch_pixels(work, {ring}, map, backwards);
+    if (threadIdx.x == GROUPS * 128 + 32) fetch_weights(work, {ring}, packed);
   } else {
     if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    make_tiles(ring, reinterpret_cast<f32*>(memory + STAGES * (STAGE_BYTES + 16)), warp / 4,
+    make_tiles(work, ring, reinterpret_cast<f32*>(memory + STAGES * (STAGE_BYTES + 16)), warp / 4,
                {scales, bias, output_scales, output_zero}, residual, y, backwards);
   }
 }

@@ -9,7 +9,7 @@
 constexpr int TILE_M = BLOCK / 2;
 constexpr idx K = KH * KW * C;
 constexpr int SIZE = sizeof(x_t), SLICE = 128 / SIZE;
-constexpr idx M_TILES = (M + TILE_M - 1) / TILE_M, N_TILES = (N + TILE_N - 1) / TILE_N;
+constexpr idx N_TILES = (N + TILE_N - 1) / TILE_N;
 constexpr int SLICES = ((K + SLICE - 1) / SLICE + SPLIT - 1) / SPLIT;
 constexpr int STEPS = K < SLICE ? (K * SIZE + 31) / 32 : 4;
 constexpr int STAGE_BYTES = (TILE_M + TILE_N) * 128;
@@ -45,7 +45,7 @@ DEVICE const sum_t* in_block(const sum_t* mine, int block) {
 
 KERNEL {
   extern __shared__ __align__(1024) u8 memory[];
-  const idx m_tile = blockIdx.x / N_TILES;
+  const idx m_tiles = (M + TILE_M - 1) / TILE_M, m_tile = blockIdx.x / N_TILES;
   const idx first_m = m_tile * TILE_M, first_n = blockIdx.x % N_TILES * TILE_N;
   const idx first_k = idx(blockIdx.y) * SLICES * SLICE;
   const int my_row = threadIdx.x / (SLICE / CHUNK), my_k = threadIdx.x % (SLICE / CHUNK) * CHUNK;
@@ -73,8 +73,8 @@ KERNEL {
 #if WARPGROUPS
   if constexpr (PREFETCH && SLICES >= STAGES && K * SIZE % 16 == 0) {
     const idx from = first_k + (STAGES - 1) * SLICE, count = min(K, first_k + SLICES * SLICE) - from;
-    for (idx row = m_tile + threadIdx.x * M_TILES; row < TILE_N && first_n + row < N && count > 0;
-         row += BLOCK * M_TILES) {
+    for (idx row = m_tile + threadIdx.x * m_tiles; row < TILE_N && first_n + row < N && count > 0;
+         row += BLOCK * m_tiles) {
       prefetch_to_l2(w + (first_n + row) * K + from, count * SIZE);
     }
   }
