@@ -139,9 +139,7 @@ class Build : public Command {
     Builder builder(open_for_route(route), graph, onnx.hash(), options_);
     if (stored_.empty()) {
       require_samples_for(route, builder.device(), samples.has_value());
-      const Ranker& ranker = builder.runtime().ranker();
-      if (!ranker.knows_device() && builder.device().kind != DeviceKind::reference)
-        log::note(ranker.description());
+      builder.runtime().ranker().note_if_unknown();
       const Plan plan = samples ? verified_plan(builder, route_.route(builder.device()), *samples)
                                 : builder.plan(route, logged_progress());
       return {plan, plan};
@@ -167,6 +165,7 @@ class Build : public Command {
     }
     flexible.plans = {plan};
     warn_of_host_nodes(flexible, device->info());
+    Ranker::open(device->info()).note_if_unknown();
     Made made{plan, plan};
     if (samples && changes_numerics(plan.route)) {
       made.shown.evidence = finite_evidence(verify(flexible, device, *samples), *samples);

@@ -15,6 +15,7 @@
 #include "cli/winner.h"
 #include "cli/worker_session.h"
 #include "data/sample_checks.h"
+#include "heuristic/ranker.h"
 #include "knobs/builder_knobs.h"
 #include "runtime/devices.h"
 
@@ -215,6 +216,8 @@ class Tune : public Command {
     if (range) range->admit(*onnx, flags_.model.input_shapes(flags_.model.samples(*onnx)));
     const Subject subject = open_subject(*onnx);
     const DeviceInfo device = workers->open(*onnx);
+    // A cluster's nodes may have databases of their own.
+    if (flags_.ray_address.empty()) Ranker::open(device, flags_.model.database).note_if_unknown();
     const Expression space = flags_.space(expression, &device);
     check_space(subject.graph, space);
     check_providers(space, workers->providers());

@@ -15,9 +15,9 @@ namespace ridgeline {
 namespace {
 
 /// Without what times tactics or fixes them, which holds only for the shapes that it was chosen on.
-/// Unless the route says otherwise, a GPU's kernels are those that many shapes share.
-Route for_any_shape(const Route& route, DeviceKind device) {
-  Route result = knobs::exact_sizes.acts_on(device) ? Route().with(knobs::exact_sizes, "off") : Route();
+/// If `shares`, kernels are those that serve many shapes, unless the route says otherwise.
+Route for_any_shape(const Route& route, bool shares) {
+  Route result = shares ? Route().with(knobs::exact_sizes, "off") : Route();
   for (const Route::Setting& setting : route.settings()) {
     if (setting.knob != &knobs::select && setting.knob != &knobs::tactic)
       result = result.with(*setting.knob, setting.value, setting.glob);
@@ -167,8 +167,9 @@ std::shared_ptr<const Engine> FlexibleEngine::plan_engine(Graph graph, const Inp
   }
   Builder builder(runtime_, std::move(graph), {}, {.constraints = near.constraints});
   const bool stored = !stored_.staged && near.shapes == shapes;
-  if (stored) return builder.load(builder.adopt(near));
-  return builder.load(builder.plan(for_any_shape(near.route, builder.device().kind), {}, near.findings));
+  const bool shares = near.shapes != shapes && knobs::exact_sizes.acts_on(builder.device().kind);
+  return builder.load(stored ? builder.adopt(near)
+                             : builder.plan(for_any_shape(near.route, shares), {}, near.findings));
 }
 
 std::shared_ptr<const Engine> FlexibleEngine::engine_for(const InputShapes& given) {

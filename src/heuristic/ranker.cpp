@@ -56,7 +56,10 @@ void correct(std::vector<Ranked>& ranking, const Traits& traits, const Correctio
 void recall(std::vector<Ranked>& ranking, const Profile& profile) {
   double predicted = INFINITY, measured = INFINITY;
   for (Ranked& one : ranking) {
-    const auto found = profile.ms.find(one.candidate.tactic.id());
+    // A GPU kernel that takes its sizes as parameters is profiled in its exact form.
+    Tactic exact = one.candidate.tactic;
+    exact.settings.erase("any_size");
+    const auto found = profile.ms.find(exact.id());
     if (found == profile.ms.end()) continue;
     predicted = std::min(predicted, one.ms);
     measured = std::min(measured, one.ms = found->second);
@@ -107,6 +110,10 @@ std::vector<Ranked> Ranker::rank(const Problem& problem, std::vector<Offer> offe
       recall(ranking, profile);
   }
   return in_order(std::move(ranking));
+}
+
+void Ranker::note_if_unknown() const {
+  if (!knows_device() && device_.kind != DeviceKind::reference) log::note(description());
 }
 
 std::string Ranker::description() const {

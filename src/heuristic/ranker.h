@@ -24,6 +24,8 @@ class Ranker {
   bool knows_device() const { return database_ && is_same_device(database_->device, device_); }
   /// A sentence on what its rankings rest on.
   std::string description() const;
+  /// Tells the user that sentence, unless it knows the device or the device has nothing to choose from.
+  void note_if_unknown() const;
 
  private:
   DeviceInfo device_;

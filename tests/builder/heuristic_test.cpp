@@ -30,6 +30,9 @@ TEST(Ranker, RecallsOnlyTheVeryProblemThatWasMeasured) {
   const Ranker ranker(device, parse_database(database_text(measured), "text"), "text");
   EXPECT_EQ(ranker.rank(square, offers).at(0).basis, Ranked::Basis::measured);
   EXPECT_EQ(ranker.rank(line, offers).at(0).basis, Ranked::Basis::model);
+  std::vector<Offer> shared = offers;
+  shared[0].candidates[0].tactic.settings["any_size"] = 1;
+  EXPECT_EQ(ranker.rank(square, shared).at(0).ms, 7);
 }
 
 TEST(Ranker, KeepsTacticsPastTheProfiledPlacesBehindTheLastOfThose) {

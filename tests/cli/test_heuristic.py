@@ -122,6 +122,8 @@ def test_a_short_profile_keeps_what_the_shipped_database_knows(ridgeline, net, t
 def test_an_unknown_device_is_served_by_the_model_and_says_so(ridgeline, net, tmp_path):
     flags = ["--device", "cpu", "--threads", 37]
     assert "analytic model" in ridgeline("build", *net, *flags, "-o", tmp_path / "engine").stderr
+    tune = ["--tolerance", 1, "--routes=-fuse_bias=on", "-o", tmp_path / "tuned"]
+    assert "analytic model" in ridgeline("tune", *net, *flags, *tune).stderr
     layers = ridgeline("tactics", *net, *flags, "--json").json["layers"]
     assert {c["basis"] for layer in layers for c in layer["candidates"]} == {"model"}
 
