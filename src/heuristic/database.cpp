@@ -125,6 +125,12 @@ ProfileDatabase read_lines(std::string_view text, const json& head) {
 
 }  // namespace
 
+double Profile::best_ms() const {
+  double best = INFINITY;
+  for (const auto& [id, time] : ms) best = std::min(best, time);
+  return best;
+}
+
 std::string database_text(const ProfileDatabase& database) {
   std::map<std::string, size_t> places;
   std::string body;

@@ -16,6 +16,9 @@ struct Profile {
   std::vector<Offer> offers;
   /// By tactic. One that failed has infinity.
   std::map<std::string, double> ms;
+
+  /// Infinity if no tactic passed.
+  double best_ms() const;
 };
 
 /// How far a device's times lie from the analytic model's, as natural logarithms, for one group of problems.

@@ -64,12 +64,6 @@ Corrections settings_of(const std::vector<const Profile*>& profiles) {
   return corrections;
 }
 
-double best_ms(const Profile& profile) {
-  double best = INFINITY;
-  for (const auto& [id, ms] : profile.ms) best = std::min(best, ms);
-  return best;
-}
-
 Case case_of(const Profile& profile, const DeviceInfo& device, const Corrections& corrections) {
   Case made{{profile.problem, device}};
   made.ranking = rank_by_model(profile.offers, made.traits);
@@ -78,7 +72,7 @@ Case case_of(const Profile& profile, const DeviceInfo& device, const Corrections
     if (measured == profile.ms.end()) continue;
     const std::string& provider = one.candidate.tactic.provider;
     Timing timing{
-        {}, std::log(std::min(measured->second, slowest * best_ms(profile))), std::log(one.model_ms)};
+        {}, std::log(std::min(measured->second, slowest * profile.best_ms())), std::log(one.model_ms)};
     describe(timing.point, made.traits, made.ranking, one, corrections.providers.at(provider).settings);
     made.timings.emplace_back(provider, std::move(timing));
   }
@@ -136,7 +130,7 @@ Corrections fit_group(const std::vector<const Profile*>& profiles, const DeviceI
 std::map<std::string_view, std::vector<const Profile*>> by_group(const ProfileDatabase& database) {
   std::map<std::string_view, std::vector<const Profile*>> groups;
   for (const Profile& profile : database.profiles) {
-    if (std::isfinite(best_ms(profile)))
+    if (std::isfinite(profile.best_ms()))
       groups[Traits(profile.problem, database.device).group].push_back(&profile);
   }
   return groups;

@@ -52,7 +52,8 @@ void correct(std::vector<Ranked>& ranking, const Traits& traits, const Correctio
   }
 }
 
-/// Those that the profile lacks keep their distance from the best that it has, but never pass it.
+/// Those that the profile lacks keep their distance from the best that it has. They may pass that only if its
+/// very fastest is not on offer.
 void recall(std::vector<Ranked>& ranking, const Profile& profile) {
   double predicted = INFINITY, measured = INFINITY;
   for (Ranked& one : ranking) {
@@ -65,9 +66,10 @@ void recall(std::vector<Ranked>& ranking, const Profile& profile) {
     measured = std::min(measured, one.ms = found->second);
     one.basis = Ranked::Basis::measured;
   }
+  const bool has_fastest = measured <= profile.best_ms();
   for (Ranked& one : ranking) {
     if (one.basis != Ranked::Basis::measured && std::isfinite(measured))
-      one.ms = measured * std::max(one.ms / predicted, 1.01);
+      one.ms = measured * std::max(one.ms / predicted, has_fastest ? 1.01 : 0);
   }
 }
 

@@ -35,6 +35,21 @@ TEST(Ranker, RecallsOnlyTheVeryProblemThatWasMeasured) {
   EXPECT_EQ(ranker.rank(square, shared).at(0).ms, 7);
 }
 
+TEST(Ranker, LetsAnUnmeasuredTacticLeadOnlyWhenTheMeasuredFastestIsNotOffered) {
+  const Operand x{{DType::f32, {64}}, Layout{{1}}};
+  const Problem copy{Pointwise::copy(DType::f32), fp32, {x}, {x}};
+  const Tactic slow{"slow"}, fast{"fast"}, unmeasured{"unmeasured"};
+  const DeviceInfo device{DeviceKind::cuda, "fake"};
+  const Profile profile{copy, {{.candidates = {{slow}, {fast}}}}, {{slow.id(), 2}, {fast.id(), 1}}};
+  const Ranker ranker(device, ProfileDatabase{device, {}, {profile}}, "text");
+  const auto first = [&](std::vector<Candidate> offered) {
+    return ranker.rank(copy, {{.candidates = std::move(offered)}}).at(0).candidate.tactic;
+  };
+  EXPECT_EQ(first({{unmeasured}, {slow}, {fast}}), fast);
+  EXPECT_EQ(first({{unmeasured}, {slow}}), unmeasured);
+  EXPECT_EQ(first({{slow}, {unmeasured}}), slow);
+}
+
 TEST(Ranker, KeepsTacticsPastTheProfiledPlacesBehindTheLastOfThose) {
   const auto offers = [](const Shape& engines) {
     Offer offer;

@@ -195,6 +195,24 @@ TEST(Generation, DepthwiseTacticsComeFastestFirstByTheirModel) {
   EXPECT_LT(10 * small.predicted_ms, large.predicted_ms);
 }
 
+TEST(Generation, BlocksGrowOnlyWhereStartingThemWouldSetThePace) {
+  const auto largest_block = [](const Op& op, const Shape& shape, const Route& route = default_route) {
+    const Operand x{{DType::f16, shape}, Layout::row_major(shape)};
+    int64_t largest = 0;
+    for (const Candidate& one :
+         generic_generator.offer({op, Precision::fp16, {x}, {x}}, {route}, {}).candidates)
+      largest = std::max(largest, one.tactic.get("block"));
+    return largest;
+  };
+  const Op copy = Pointwise::copy(DType::f16), softmax = Softmax{1};
+  EXPECT_EQ(largest_block(copy, {1001, 49}), 256);
+  EXPECT_EQ(largest_block(copy, {100001, 49}), 1024);
+  EXPECT_EQ(largest_block(softmax, {2001, 49}), 128);
+  EXPECT_EQ(largest_block(softmax, {100001, 49}), 1024);
+  const Route fixed = default_route.with(knobs::block_size, "64");
+  for (const Op& op : {copy, softmax}) EXPECT_EQ(largest_block(op, {100001, 49}, fixed), 64);
+}
+
 TEST(Generation, HugeTensorsGetWideIndices) {
   const auto source_for = [](int64_t count) {
     const Operand x{{DType::u8, {count}}, {{1}}};

@@ -22,6 +22,7 @@ void add_norm_cases(CaseTable& t) {
   t.add("layer_one_long_row", layer(1, true),
         {in({1, 40003}).of(normal(3, 1)), affine({40003}), affine({40003}), in({1, 40003})});
   t.add("layer_narrow_large_epsilon", Norm{Norm::Kind::layer, 1, 0.5}, {in({301, 3}), affine({3})});
+  t.add("layer_many_short_rows", layer(1, true), {in({2203, 201}), affine({201}), absent(), in({2203, 201})});
   t.add("layer_of_views", layer(1),
         {in({5, 6, 4}).strided({1, -40, 10}), in({6, 4}).nested({1, 0}), affine({6, 4})},
         {out().nested({2, 0, 1})});
@@ -38,6 +39,7 @@ void add_softmax_cases(CaseTable& t) {
   const Fill logits = normal(0, 3);
   t.add("rows", Softmax{2}, {in({3, 11, 197}).of(logits)});
   t.add("short_rows", Softmax{1}, {in({301, 2}).of(logits).misaligned()});
+  t.add("many_short_rows", Softmax{1}, {in({17001, 49}).of(logits)});
   t.add("long_rows", Softmax{1}, {in({2, 30522})}, {out().as(f32)});
   t.add("masked", Softmax{1}, {in({9, 128}).of(sprinkled(normal(100, 3), 3, {-INFINITY, -FLT_MAX, -1e4}))});
   t.add("masked_at_the_start", Softmax{1},

@@ -136,6 +136,7 @@ void add_layout_cases(CaseTable& t) {
   const Pointwise copy = Pointwise::copy(t.real);
   const Slot image = in({2, 24, 7, 9}), last = image.channels_last(), to_last = out().channels_last();
   t.add("large_with_tail", add, {in({70001}), in({70001})});
+  t.add("many_short_rows", add, {in({12001, 49}), in({49})});
   t.add("scalars", add, {in({}), in({})});
   t.add("in_place", scale_shift(t.real), {in({33, 64}), in({64}).constant(), in({33, 1})}).in_place = true;
   t.add("misaligned", add, {in({8, 64}).misaligned(), in({8, 64})}, {out().misaligned()});

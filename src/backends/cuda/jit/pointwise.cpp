@@ -87,9 +87,12 @@ Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnob
   const Shape blocks = choices(knobs.number(knobs::block_size), serial ? Shape{128} : Shape{128, 256});
   Offer offer;
   for (const int64_t block : blocks) {
-    for (const int64_t vector : vectors) {
-      add_candidate(offer, base, {{"vector", vector_within(vector, inner)}, {"block", block}},
-                    "a thread for each few outputs");
+    // A pool's threads read more than their share of its bytes, and so are worth starting.
+    const bool grows = block > blocks.front() && !std::holds_alternative<Pool>(problem.op);
+    for (const int64_t wanted : vectors) {
+      const int64_t vector = vector_within(wanted, inner), threads = element_count(output.shape) / vector;
+      const int64_t size = grows ? block_worth_starting(block, threads, problem, target) : block;
+      add_candidate(offer, base, {{"vector", vector}, {"block", size}}, "a thread for each few outputs");
     }
   }
   return offer;

@@ -92,7 +92,9 @@ Offer offer_rows(const Problem& problem, const Tactic& base, const LayerKnobs& k
     };
     const Shape spreads{threads_for(few_rows ? 1 : 4), threads_for(few_rows ? 4 : 2)};
     for (const int64_t threads : choices(knobs.number(knobs::row_threads), spreads)) {
-      const int64_t block = std::max(threads, knobs.number(knobs::block_size).value_or(few_rows ? 32 : 128));
+      const int64_t usual =
+          block_worth_starting(few_rows ? 32 : 128, split.rows() * threads, problem, target);
+      const int64_t block = std::max(threads, knobs.number(knobs::block_size).value_or(usual));
       add_candidate(offer, base, {{"vector", vector}, {"threads", threads}, {"block", block}},
                     threads <= 32 ? "lanes of one warp for each row, which meet by shuffles"
                                   : "several warps for each row, which meet in shared memory");

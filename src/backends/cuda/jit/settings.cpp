@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "knobs/cuda_knobs.h"
+#include "tactics/work.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -61,6 +62,16 @@ Shape choices(std::optional<int64_t> knob, Shape automatic) {
 
 int64_t vector_within(int64_t limit, int64_t size) {
   return std::gcd(static_cast<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(limit, 1))), size);
+}
+
+int64_t block_worth_starting(int64_t block, int64_t threads, const Problem& problem, const Target& target) {
+  // Hopper starts a block every 1.25 ns, in which time its L2 cache moves about this much.
+  constexpr double bytes_a_start = 6 * 1024;
+  // So few start within the time that any kernel takes.
+  const double few = 8.0 * target.multiprocessors;
+  const double most_blocks = std::max(few, work_of(problem).bytes / bytes_a_start);
+  while (block < 1024 && static_cast<double>(threads) > most_blocks * static_cast<double>(block)) block *= 2;
+  return block;
 }
 
 void add_candidate(Offer& offer, Tactic base,

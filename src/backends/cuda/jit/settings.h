@@ -20,6 +20,10 @@ Shape choices(std::optional<int64_t> knob, Shape automatic);
 /// The largest power of two that is at most `limit` and divides `size`.
 int64_t vector_within(int64_t limit, int64_t size);
 
+/// `block`, or a larger size if a grid of `threads` would take longer to start in such blocks than to move
+/// the problem's bytes.
+int64_t block_worth_starting(int64_t block, int64_t threads, const Problem& problem, const Target& target);
+
 /// Adds `base` with `settings` to `offer`, unless it is there already.
 void add_candidate(Offer& offer, Tactic base,
                    std::initializer_list<std::pair<std::string_view, int64_t>> settings,
