@@ -209,6 +209,11 @@ TEST(Generation, BlocksGrowOnlyWhereStartingThemWouldSetThePace) {
   EXPECT_EQ(largest_block(copy, {100001, 49}), 1024);
   EXPECT_EQ(largest_block(softmax, {2001, 49}), 128);
   EXPECT_EQ(largest_block(softmax, {100001, 49}), 1024);
+  const Op pool = Pool{Pool::Kind::max, {3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  EXPECT_EQ(largest_block(pool, {64, 64, 49, 49}), 256);
+  const Operand x{{DType::f16, {100001, 49}}, {{49, 1}}};
+  const Problem concat{Concat{0}, Precision::fp16, {x}, {x}};
+  EXPECT_EQ(generic_generator.offer(concat, {default_route}, {}).candidates.at(0).tactic.get("block"), 1024);
   const Route fixed = default_route.with(knobs::block_size, "64");
   for (const Op& op : {copy, softmax}) EXPECT_EQ(largest_block(op, {100001, 49}, fixed), 64);
 }

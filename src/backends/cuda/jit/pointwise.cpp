@@ -85,10 +85,14 @@ Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnob
   const Shape vectors =
       serial ? Shape{1} : choices(knobs.number(knobs::vector_width), {likely, likely < 8 ? 8 : 4});
   const Shape blocks = choices(knobs.number(knobs::block_size), serial ? Shape{128} : Shape{128, 256});
+  // A pool's threads read more than their share of its bytes, and so are worth starting.
+  const bool may_grow = blocks.size() > 1 && !std::holds_alternative<Pool>(problem.op);
+  // The database's trees choose for these, and know the small block by its place.
+  const bool profiled =
+      std::holds_alternative<Pointwise>(problem.op) || std::holds_alternative<Pad>(problem.op);
   Offer offer;
   for (const int64_t block : blocks) {
-    // A pool's threads read more than their share of its bytes, and so are worth starting.
-    const bool grows = block > blocks.front() && !std::holds_alternative<Pool>(problem.op);
+    const bool grows = may_grow && !(profiled && block == blocks.front());
     for (const int64_t wanted : vectors) {
       const int64_t vector = vector_within(wanted, inner), threads = element_count(output.shape) / vector;
       const int64_t size = grows ? block_worth_starting(block, threads, problem, target) : block;
