@@ -69,6 +69,10 @@ def build(subject: Subject, args: argparse.Namespace) -> tuple[Path, Path]:
     flags = {"output": engine, "device": args.device, "precision": args.precision, "quiet": True}
     # `ridgeline.build` would open the engine too, and so warm this process for the opening that is timed.
     command("build", model, flags | ends)
+    if args.warm:
+        start = time.perf_counter()
+        command("warm", engine, {"quiet": True})
+        print(f"Warming {subject.workload} took {time.perf_counter() - start:.1f} s")
     return model, engine
 
 
@@ -132,6 +136,7 @@ def main() -> None:
     add = parser.add_argument
     add("--device", choices=["cpu", "cuda"], default="cpu")
     add("--precision", default="fp32", help="default: %(default)s")
+    add("--warm", action="store_true", help="runs `ridgeline warm` on each engine first")
     add("--count", type=int, default=1000, metavar="N", help="random shapes, 4 to 2020 (default: 1000)")
     add("--work", type=Path, default=BUILD / "bench", metavar="DIR", help="for models and engines")
     args = parser.parse_args()

@@ -28,6 +28,9 @@ class OpenEngine {
   /// Seeded inputs, of the engine's first plan's shapes unless `shapes` gives others.
   std::vector<Tensor> random_inputs(const InputShapes& shapes) const;
 
+  /// As FlexibleEngine's. Opening a fixed engine has compiled all of its kernels.
+  bool compile_ahead(const InputShapes& shapes) { return !flexible_ || flexible_->compile_ahead(shapes); }
+
   std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
   /// Repeats the last `infer`, which was of `inputs`, and returns the milliseconds that each time took.
   double time(const std::vector<Tensor>& inputs, int times);

@@ -100,6 +100,20 @@ void FlexibleEngine::prepare() {
   if (!stored_.staged) engine_for(stored_.plans.front().shapes);
 }
 
+bool FlexibleEngine::compile_ahead(const InputShapes& shapes) {
+  Graph graph;
+  try {
+    graph = stored_.model->import(shapes);
+  } catch (const UserError& error) {
+    log::detail(fmt::format("{} is skipped: {}", shapes_text(shapes), error.what()));
+    return false;
+  }
+  const Plan& near = nearest_plan(stored_.plans, shapes);
+  Builder builder(runtime_, std::move(graph), {}, {.constraints = near.constraints});
+  plan_near(builder, near, shapes);
+  return true;
+}
+
 InputShapes FlexibleEngine::checked_shapes(const std::vector<Tensor>& inputs) const {
   const std::vector<DeclaredPort>& ports = stored_.model->inputs();
   if (inputs.size() != ports.size())
@@ -158,6 +172,12 @@ std::shared_ptr<FlexibleEngine::Compiled> FlexibleEngine::compile(Stage stage, c
   return compiled;
 }
 
+Plan FlexibleEngine::plan_near(Builder& builder, const Plan& near, const InputShapes& shapes) const {
+  if (!stored_.staged && near.shapes == shapes) return builder.adopt(near);
+  const bool shares = near.shapes != shapes && knobs::exact_sizes.acts_on(builder.device().kind);
+  return builder.plan(for_any_shape(near.route, shares), {}, near.findings);
+}
+
 std::shared_ptr<const Engine> FlexibleEngine::plan_engine(Graph graph, const InputShapes& shapes) {
   const Plan& near = nearest_plan(stored_.plans, shapes);
   if (near.evidence && near.shapes != shapes && !std::exchange(warned_, true)) {
@@ -166,10 +186,7 @@ std::shared_ptr<const Engine> FlexibleEngine::plan_engine(Graph graph, const Inp
         shapes_text(shapes), shapes_text(near.shapes)));
   }
   Builder builder(runtime_, std::move(graph), {}, {.constraints = near.constraints});
-  const bool stored = !stored_.staged && near.shapes == shapes;
-  const bool shares = near.shapes != shapes && knobs::exact_sizes.acts_on(builder.device().kind);
-  return builder.load(stored ? builder.adopt(near)
-                             : builder.plan(for_any_shape(near.route, shares), {}, near.findings));
+  return builder.load(plan_near(builder, near, shapes));
 }
 
 std::shared_ptr<const Engine> FlexibleEngine::engine_for(const InputShapes& given) {

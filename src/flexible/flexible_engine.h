@@ -41,6 +41,9 @@ class FlexibleEngine {
   /// Does now what the first call would wait for whatever its shape: it reads the heuristic's database, and
   /// loads the first stored plan with its weights and libraries.
   void prepare();
+  /// Compiles the kernels that these shapes of the range would wait for, and loads no weights. It is false if
+  /// the model has no one graph for them.
+  bool compile_ahead(const InputShapes& shapes);
 
   /// A UserError if the inputs have the wrong types, lie outside the range or disagree on a symbol.
   InputShapes checked_shapes(const std::vector<Tensor>& inputs) const;
@@ -70,6 +73,8 @@ class FlexibleEngine {
 
   void plan_rest(Run& run);
   std::shared_ptr<Compiled> compile(Stage stage, const InputShapes& shapes);
+  /// The stored plan for `shapes`, or else a new one under the route of the `near` one.
+  Plan plan_near(Builder& builder, const Plan& near, const InputShapes& shapes) const;
   std::shared_ptr<const Engine> plan_engine(Graph graph, const InputShapes& shapes);
   void remember(Trace trace);
   void trim();

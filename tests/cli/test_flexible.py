@@ -1,5 +1,7 @@
 """Engines that take a range of shapes, and those whose work depends on their inputs' values."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -172,6 +174,26 @@ def test_new_shapes_share_their_tensor_core_kernels(ridgeline, device, model, tm
     assert not shared("x:3x33x16")
 
 
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_a_warmed_engine_compiles_nothing_for_its_shapes(ridgeline, device, model, tmp_path):
+    engine, env = tmp_path / "engine", {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+    narrow = ["--min-shape", "x:1x30x16", "--max-shape", "x:2x33x16"]
+    ridgeline("build", model, "-o", engine, "--device", device, "--precision", "fp16", *narrow)
+    warmed = ridgeline("warm", engine, "--json", env=env).json
+    kernels = set(Path(warmed["cache"]).iterdir())
+    assert (warmed["shapes"], warmed["skipped"]) == (8, 0) and kernels
+    data = save_samples(tmp_path / "data", [sample(1, 31), sample(2, 32), sample(2, 33)])
+    ridgeline("run", engine, "--data", data, "--out", tmp_path / "out", env=env)
+    assert set(Path(warmed["cache"]).iterdir()) == kernels
+    assert str(engine) in ridgeline("warm", engine, env={"XDG_CACHE_HOME": str(engine)}, expect=2).stderr
+
+
+def test_warming_a_cpu_engine_does_nothing(ridgeline, model, tmp_path):
+    ridgeline("build", model, "-o", tmp_path / "engine", "--device", "cpu", *RANGE)
+    warmed = ridgeline("warm", tmp_path / "engine", "--json").json
+    assert (warmed["cache"], warmed["shapes"]) == (None, 0)
+
+
 @pytest.fixture
 def staged(tmp_path):
     """It picks the rows that pass a test, and then branches on their sum."""
@@ -208,6 +230,7 @@ def test_a_staged_engine_is_described_timed_and_rebuilt(ridgeline, device, stage
     assert shown["staged"] and shown["host_nodes"] == {"pick": "Compress"}
     assert "on the host" in ridgeline("inspect", engine).stdout
     assert "--data" in ridgeline("bench", engine, expect=2).stderr
+    assert "'ridgeline run'" in ridgeline("warm", engine, expect=2).stderr
     data = save_samples(tmp_path / "data", staged_samples(2))
     timed = ridgeline("bench", engine, "--data", data, "--profile", "--seconds", 0, "--json").json
     # The product is kept from the first stage for the last.

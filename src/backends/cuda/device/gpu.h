@@ -61,7 +61,7 @@ class Gpu {
 
   int index_;
   Target target_;
-  CubinCache cubins_{cache_folder("kernels")};
+  CubinCache cubins_{kernel_folder()};
   std::mutex mutex_;
   std::map<Hash, Entry> loaded_;
 };

@@ -1,0 +1,98 @@
+// Compiling a flexible engine's kernels ahead of its shapes.
+
+#include <gtest/gtest.h>
+#include <onnx/defs/parser.h>
+
+#include <set>
+
+#include "fake_device.h"
+#include "flexible/flexible_engine.h"
+#include "flexible/shape_spread.h"
+
+namespace ridgeline::testing {
+namespace {
+
+DeclaredPort open_port(const std::string& name, const std::vector<std::string>& symbols) {
+  return {name, DType::f32, Shape(symbols.size(), -1), symbols};
+}
+
+TEST(ShapeSpread, HasTheEndsAndEveryScaleBetween) {
+  const ShapeRange range{{{"x", {1, 8}}}, {{"x", {32, 512}}}};
+  const std::vector inputs{open_port("x", {"batch", "length"})};
+  const std::vector<InputShapes> spread = spread_over(range, inputs, 128);
+  ASSERT_EQ(std::set(spread.begin(), spread.end()).size(), 128);
+  EXPECT_EQ(spread, spread_over(range, inputs, 128));
+  EXPECT_EQ(spread[0], range.least);
+  EXPECT_EQ(spread[1], range.most);
+  std::set<std::pair<int, int>> scales;
+  int round = 0, odd = 0;
+  for (const InputShapes& shapes : spread) {
+    range.check(shapes);
+    const int64_t batch = shapes.at("x")[0], length = shapes.at("x")[1];
+    scales.emplace((batch > 2) + (batch > 8), (length > 32) + (length > 128));
+    round += length % 32 == 0;
+    odd += length % 2 != 0;
+  }
+  EXPECT_EQ(scales.size(), 9);
+  EXPECT_GE(round, 16);
+  EXPECT_GE(odd, 16);
+}
+
+TEST(ShapeSpread, TakesAllOfASmallRange) {
+  const std::vector inputs{open_port("x", {"", ""})};
+  EXPECT_EQ(spread_over({{{"x", {0, 5}}}, {{"x", {3, 7}}}}, inputs, 128).size(), 12);
+  EXPECT_EQ(spread_over({{{"x", {2, 5}}}, {{"x", {2, 5}}}}, inputs, 128).size(), 1);
+  EXPECT_TRUE(spread_over({{{"x", {0, 5}}}, {{"x", {3, 7}}}}, inputs, 0).empty());
+}
+
+TEST(ShapeSpread, KeepsTogetherTheSizesThatMustAgree) {
+  const std::vector inputs{open_port("ids", {"batch", "length"}), open_port("mask", {"length", "length"}),
+                           open_port("types", {"", "its_own"})};
+  const ShapeRange range{{{"ids", {1, 1}}, {"mask", {1, 1}}, {"types", {1, 1}}},
+                         {{"ids", {9, 99}}, {"mask", {99, 99}}, {"types", {9, 99}}}};
+  const std::vector<InputShapes> spread = spread_over(range, inputs, 50);
+  ASSERT_EQ(spread.size(), 50);
+  for (const InputShapes& shapes : spread) {
+    EXPECT_EQ(shapes.at("types"), shapes.at("ids"));
+    EXPECT_EQ(shapes.at("mask"), Shape(2, shapes.at("ids")[1]));
+  }
+}
+
+/// It takes an even number of rows.
+std::shared_ptr<const OnnxModel> pairing_model() {
+  onnx::ModelProto model;
+  EXPECT_TRUE(onnx::OnnxParser::Parse(model, R"(<ir_version: 10, opset_import: ["" : 17]>
+    g (float[rows, 2] x) => (float[?, 4] y) <float[2, 2] w = {1, 2, 3, 4}, int64[2] pairs = {-1, 4}> {
+      h = MatMul(x, w)
+      y = Reshape(h, pairs)
+    })")
+                  .IsOK());
+  const std::filesystem::path path = scratch_path("model.onnx");
+  write_file(path, model.SerializeAsString());
+  return std::make_shared<const OnnxModel>(path);
+}
+
+TEST(CompileAhead, LeavesTheShapeNothingToCompile) {
+  const auto model = pairing_model();
+  const auto rows = [](int64_t count) { return InputShapes{{"x", {count, 2}}}; };
+  const std::vector<FakeTactic> tactics{{}};
+  const Plan plan = Builder(std::make_shared<FakeDevice>(tactics), model->import(rows(8)), {}).plan({});
+  const auto device = std::make_shared<FakeDevice>(tactics);
+  FlexibleEngine engine({model, {rows(1), rows(8)}, {plan}}, device);
+
+  EXPECT_FALSE(engine.compile_ahead(rows(3)));
+  EXPECT_TRUE(engine.compile_ahead(rows(4)));
+  EXPECT_TRUE(engine.compile_ahead(rows(8)));
+  EXPECT_EQ(device->compilations(), 2);
+  EXPECT_EQ(device->allocated, 0);
+
+  engine.engine_for(rows(4));
+  engine.infer({random_tensor({4, 2}, 0)});
+  engine.infer({random_tensor({8, 2}, 0)});
+  EXPECT_EQ(device->compilations(), 2);
+  engine.engine_for(rows(6));
+  EXPECT_EQ(device->compilations(), 3);
+}
+
+}  // namespace
+}  // namespace ridgeline::testing
