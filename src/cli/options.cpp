@@ -183,12 +183,13 @@ void check_outputs(const std::vector<std::string>& outputs, const std::vector<st
   }
 }
 
-Pacing logged_progress() {
+Pacing logged_progress(std::string verb, std::string things) {
   using Clock = std::chrono::steady_clock;
-  return {.progress = [last = Clock::now()](size_t done, size_t total) mutable {
+  return {.progress = [verb = std::move(verb), things = std::move(things), last = Clock::now()](
+                          size_t done, size_t total) mutable {
     if (Clock::now() - last < std::chrono::seconds(2)) return;
     last = Clock::now();
-    log::note(fmt::format("Measured {} of {} problems", done, total));
+    log::note(fmt::format("{} {} of {} {}", verb, done, total, things));
   }};
 }
 

@@ -73,7 +73,7 @@ std::string size_text(int64_t bytes);
 /// or as one of `inputs`. Empty paths are passed over.
 void check_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs);
 
-/// No deadline, and a line on standard error every few seconds.
-Pacing logged_progress();
+/// No deadline, and every few seconds a line on standard error: "`verb` 3 of 8 `things`".
+Pacing logged_progress(std::string verb = "Measured", std::string things = "problems");
 
 }  // namespace ridgeline::cli

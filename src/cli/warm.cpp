@@ -1,12 +1,10 @@
 #include <fmt/format.h>
 
-#include <chrono>
 #include <nlohmann/json.hpp>
 
 #include "base/device_json.h"
 #include "base/error.h"
 #include "base/folders.h"
-#include "base/log.h"
 #include "cli/open_engine.h"
 #include "flexible/shape_spread.h"
 #include "runtime/devices.h"
@@ -37,8 +35,7 @@ class Warm : public Command {
     if (engine.staged()) {
       throw UserError(
           "this engine's kernels depend on the values of its inputs. 'ridgeline run' on your samples "
-          "compiles "
-          "them");
+          "compiles them");
     }
     const bool has_cache = engine.device().kind == DeviceKind::cuda;
     const std::string folder = has_cache ? writable_kernel_folder().string() : "";
@@ -68,13 +65,10 @@ class Warm : public Command {
       std::erase(all, plan.shapes);
       all.push_back(plan.shapes);
     }
-    using Clock = std::chrono::steady_clock;
-    Clock::time_point told = Clock::now();
+    const Pacing pacing = logged_progress("Went through", "shapes");
     for (const InputShapes& shapes : all) {
       ++(engine.compile_ahead(shapes) ? compiled_ : skipped_);
-      if (Clock::now() - told < std::chrono::seconds(2)) continue;
-      told = Clock::now();
-      log::note(fmt::format("Went through {} of {} shapes", compiled_ + skipped_, all.size()));
+      pacing.progress(compiled_ + skipped_, all.size());
     }
   }
 
