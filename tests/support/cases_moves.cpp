@@ -85,6 +85,7 @@ void add_copy_cases(CaseTable& t) {
   t.add("class_token", Concat{1}, {in({2, 1, 48}).constant(), in({2, 9, 48}).nested({0, 2, 1})});
   t.add("odd_parts", Concat{1},
         {in({5, 3}).misaligned(), in({5, 0}), in({5, 8}).as(f32), in({5, 2}).strided({0, -1})});
+  t.add("many_short_rows", Concat{1}, {in({12001, 20}), in({12001, 29})});
   t.add("many_parts", Concat{0}, std::vector(40, in({1, 6})));
 
   t.add("constant_last", Pad{Pad::Mode::constant, {0, 0, 1, 0}, {0, 5, 2, 3}, -1.5}, {last({2, 3, 6, 5})},
@@ -97,6 +98,7 @@ void add_copy_cases(CaseTable& t) {
     return in(std::move(shape)).as(type).of(whole_numbers(low, high));
   };
   t.add("embedding", Gather{0}, {in({100, 72}).constant(), indices({2, 19}, -100, 99)});
+  t.add("many_short_rows", Gather{0}, {in({100, 49}), indices({12001}, -100, 99)});
   t.add("embedding_from_f32", Gather{0}, {in({30, 13}).as(f32).constant(), indices({11}, 0, 29, i32)},
         {out().as(t.real)});
   t.add("out_of_range", Gather{1},
