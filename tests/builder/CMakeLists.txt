@@ -1,2 +1,1 @@
-find_package(ONNX REQUIRED)
-ridgeline_test(builder ridgeline_flexible ridgeline_host ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+ridgeline_test(builder ridgeline_flexible ridgeline_host ridgeline_test_models)

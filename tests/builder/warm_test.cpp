@@ -1,13 +1,13 @@
 // Compiling a flexible engine's kernels ahead of its shapes.
 
 #include <gtest/gtest.h>
-#include <onnx/defs/parser.h>
 
 #include <set>
 
 #include "fake_device.h"
 #include "flexible/flexible_engine.h"
 #include "flexible/shape_spread.h"
+#include "models/models.h"
 
 namespace ridgeline::testing {
 namespace {
@@ -60,16 +60,11 @@ TEST(ShapeSpread, KeepsTogetherTheSizesThatMustAgree) {
 
 /// It takes an even number of rows.
 std::shared_ptr<const OnnxModel> pairing_model() {
-  onnx::ModelProto model;
-  EXPECT_TRUE(onnx::OnnxParser::Parse(model, R"(<ir_version: 10, opset_import: ["" : 17]>
+  return std::make_shared<const OnnxModel>(open_text(R"(
     g (float[rows, 2] x) => (float[?, 4] y) <float[2, 2] w = {1, 2, 3, 4}, int64[2] pairs = {-1, 4}> {
       h = MatMul(x, w)
       y = Reshape(h, pairs)
-    })")
-                  .IsOK());
-  const std::filesystem::path path = scratch_path("model.onnx");
-  write_file(path, model.SerializeAsString());
-  return std::make_shared<const OnnxModel>(path);
+    })"));
 }
 
 TEST(CompileAhead, LeavesTheShapeNothingToCompile) {

@@ -1,13 +1,11 @@
 // Reading a model's files. The tests that need protobuf are all here, as it is slow to compile.
 
-#include <fmt/format.h>
-#include <onnx/defs/parser.h>
+#include <onnx/onnx_pb.h>
 
-#include <fstream>
 #include <random>
 
 #include "base/files.h"
-#include "models.h"
+#include "models/models.h"
 #include "onnx/tensor_file.h"
 #include "support/refusal.h"
 #include "support/run_graph.h"
@@ -18,31 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-onnx::ModelProto parse(const std::string& text, int64_t opset = 17) {
-  const std::string whole =
-      fmt::format(R"(<ir_version: 10, opset_import: ["" : {}, "local" : 1]> {})", opset, text);
+onnx::ModelProto parse(const std::string& text) {
   onnx::ModelProto model;
-  const auto status = onnx::OnnxParser::Parse(model, whole.c_str());
-  if (!status.IsOK()) throw InternalError("{}", status.ErrorMessage());
+  EXPECT_TRUE(model.ParseFromString(model_bytes(text)));
   return model;
 }
-
-}  // namespace
-
-std::string model_bytes(const std::string& text, int64_t opset) {
-  return parse(text, opset).SerializeAsString();
-}
-
-OnnxModel open_bytes(const std::string& bytes) {
-  const ScratchFolder folder;
-  // Not `write_file`, which waits for the disk: the tests open hundreds of models.
-  std::ofstream(folder / "model.onnx", std::ios::binary) << bytes;
-  return OnnxModel(folder / "model.onnx");
-}
-
-OnnxModel open_text(const std::string& text, int64_t opset) { return open_bytes(model_bytes(text, opset)); }
-
-namespace {
 
 const std::string with_weights = "g (float[2] x) => (float[2] y) <float[2] w = {1.5, -2}> { y = Add(x, w) }";
 

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include "models.h"
+#include "models/models.h"
 #include "support/refusal.h"
 #include "support/run_graph.h"
 
