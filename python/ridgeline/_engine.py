@@ -130,6 +130,10 @@ class Engine:
         """What `ridgeline bench --json` prints. Each option is one of its flags."""
         return command("bench", self._file(), options)
 
+    def warm(self, **options: Any) -> dict[str, Any]:
+        """Compiles the kernels of a range's shapes before they come, as `ridgeline warm` does."""
+        return command("warm", self._file(), {"device": self.device} | options)
+
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))
         return f"<ridgeline.Engine on {self.device}: {inputs} -> {outputs}>"
