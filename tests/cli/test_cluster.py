@@ -38,14 +38,20 @@ def check_result(job, result, workers):
         assert rel_l2(got, want) < 1e-5
 
 
-def acting(steps):
-    """A metric that also takes each of `steps` at its sample, while the trial in hand waits."""
-    count = 0
+def striking(job, strike, both_started=lambda: True):
+    """A metric that calls `strike` once, as soon as the study has trials from two workers."""
+    struck = False
 
     def answer(outputs, references, tuner):
-        nonlocal count
-        count += 1
-        steps.get(count, lambda _: None)(tuner)
+        nonlocal struck
+        if not struck:
+            wait_until(both_started)
+            struck = job.study.exists() and len({trial["worker"] for trial in job.trials()}) == 2
+            if struck:
+                strike(tuner)
+            else:
+                # Else the first worker might make every trial before the second has made one.
+                time.sleep(0.3)
         return largest_error(outputs, references, tuner)
 
     return answer
@@ -57,7 +63,7 @@ def test_two_local_workers_share_the_trials_and_a_killed_ones_runs_again(job):
         assert len(children) == 2
         os.kill(int(children[0]), signal.SIGKILL)
 
-    result = tune(job, acting({7: kill_one}), MANY, device="cpu, cpu")
+    result = tune(job, striking(job, kill_one), MANY, device="cpu, cpu")
 
     check_result(job, result, workers=2)
     assert result.stderr.count("runs again") == 1
@@ -119,12 +125,8 @@ class TestOnRay:
         return Job(dataclasses.replace(ridgeline, env={**ridgeline.env, **cluster.env}), tmp_path)
 
     def tune_and_strike(self, job, cluster, strike):
-        def await_both(_):
-            wait_until(lambda: all(map(cluster.workers, cluster.nodes)))
-            # A worker that has its model sleeps until it is asked for something.
-            time.sleep(1)
-
-        return tune(job, acting({4: await_both, 13: strike}), MANY, "--ray", cluster.address)
+        metric = striking(job, strike, lambda: all(map(cluster.workers, cluster.nodes)))
+        return tune(job, metric, MANY, "--ray", cluster.address)
 
     def test_a_killed_workers_trial_runs_again_and_is_recorded_once(self, job, cluster):
         onnx.save(onnx.load(job.model), job.model, save_as_external_data=True, location="the weights")
