@@ -25,6 +25,11 @@ Route for_any_shape(const Route& route, bool shares) {
   return result;
 }
 
+Plan plan_anew(Builder& builder, const Plan& near, bool for_other_shapes) {
+  const bool shares = for_other_shapes && knobs::exact_sizes.acts_on(builder.device().kind);
+  return builder.plan(for_any_shape(near.route, shares), {}, near.findings);
+}
+
 /// The whole of a model that needs no stages.
 Stage only_stage(Graph graph) {
   Stage stage;
@@ -111,6 +116,8 @@ bool FlexibleEngine::compile_ahead(const InputShapes& shapes) {
   const Plan& near = nearest_plan(stored_.plans, shapes);
   Builder builder(runtime_, std::move(graph), {}, {.constraints = near.constraints});
   plan_near(builder, near, shapes);
+  // A stored plan's kernels are its own. The shapes next to it take those that this one would share.
+  if (near.shapes == shapes) plan_anew(builder, near, true);
   return true;
 }
 
@@ -174,8 +181,7 @@ std::shared_ptr<FlexibleEngine::Compiled> FlexibleEngine::compile(Stage stage, c
 
 Plan FlexibleEngine::plan_near(Builder& builder, const Plan& near, const InputShapes& shapes) const {
   if (!stored_.staged && near.shapes == shapes) return builder.adopt(near);
-  const bool shares = near.shapes != shapes && knobs::exact_sizes.acts_on(builder.device().kind);
-  return builder.plan(for_any_shape(near.route, shares), {}, near.findings);
+  return plan_anew(builder, near, near.shapes != shapes);
 }
 
 std::shared_ptr<const Engine> FlexibleEngine::plan_engine(Graph graph, const InputShapes& shapes) {

@@ -15,15 +15,23 @@ constexpr int64_t round_size = 32;
 /// Small sizes come up again and again, and a small range may have too few shapes.
 constexpr size_t draws_a_shape = 8;
 
-int64_t size_between(int64_t low, int64_t high, bool round, std::mt19937_64& random) {
+struct Manner {
+  /// Evenly over the logarithm meets every scale, but seldom has all sizes large at once, as most shapes of a
+  /// range do. Evenly over the sizes meets those.
+  bool by_logarithm;
+  bool round;
+};
+
+int64_t size_between(int64_t low, int64_t high, Manner manner, std::mt19937_64& random) {
   const double share = std::ldexp(static_cast<double>(random()), -64);
-  const double logarithm = std::lerp(std::log(low + 0.5), std::log(high + 1.5), share);
-  const int64_t size = std::clamp<int64_t>(std::llround(std::exp(logarithm)) - 1, low, high);
+  const double from = low + 0.5, to = high + 1.5;
+  const double drawn = manner.by_logarithm ? from * std::pow(to / from, share) : std::lerp(from, to, share);
+  const int64_t size = std::clamp<int64_t>(std::llround(drawn) - 1, low, high);
   const int64_t rounded = size / round_size * round_size;
-  return round && rounded >= std::max(low, round_size) ? rounded : size;
+  return manner.round && rounded >= std::max(low, round_size) ? rounded : size;
 }
 
-InputShapes draw(const ShapeRange& range, const std::vector<DeclaredPort>& inputs, bool round,
+InputShapes draw(const ShapeRange& range, const std::vector<DeclaredPort>& inputs, Manner manner,
                  std::mt19937_64& random) {
   // Exporters often leave unnamed, or name apart, sizes that must agree. So inputs with the same bounds on an
   // axis get one size there.
@@ -34,7 +42,7 @@ InputShapes draw(const ShapeRange& range, const std::vector<DeclaredPort>& input
     Shape& shape = shapes.at(input.name);
     for (size_t i = 0; i < shape.size(); ++i) {
       const int64_t low = shape[i], high = range.most.at(input.name)[i];
-      shape[i] = by_place.try_emplace({i, low, high}, size_between(low, high, round, random)).first->second;
+      shape[i] = by_place.try_emplace({i, low, high}, size_between(low, high, manner, random)).first->second;
       if (input.has_rank && !input.symbols[i].empty())
         shape[i] = by_symbol.try_emplace(input.symbols[i], shape[i]).first->second;
     }
@@ -55,7 +63,7 @@ std::vector<InputShapes> spread_over(const ShapeRange& range, const std::vector<
   add(range.most);
   std::mt19937_64 random(0);
   for (size_t i = 0; i < draws_a_shape * count && spread.size() < count; ++i)
-    add(draw(range, inputs, i % 4 == 0, random));
+    add(draw(range, inputs, {.by_logarithm = i % 3 != 0, .round = i % 4 == 0}, random));
   return spread;
 }
 

@@ -4,8 +4,8 @@
 
 namespace ridgeline {
 
-/// Up to `count` different shapes that stand for all of `range`: its ends, and seeded ones that are spread
-/// evenly over the logarithm of each size. They are the same on every call, and agree on the inputs' symbols.
+/// Up to `count` different shapes that stand for all of `range`: its ends, and seeded ones of every scale.
+/// They are the same on every call, and agree on the inputs' symbols.
 std::vector<InputShapes> spread_over(const ShapeRange& range, const std::vector<DeclaredPort>& inputs,
                                      size_t count);
 

@@ -2,11 +2,13 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <set>
 
 #include "fake_device.h"
 #include "flexible/flexible_engine.h"
 #include "flexible/shape_spread.h"
+#include "knobs/builder_knobs.h"
 #include "models/models.h"
 
 namespace ridgeline::testing {
@@ -36,6 +38,16 @@ TEST(ShapeSpread, HasTheEndsAndEveryScaleBetween) {
   EXPECT_EQ(scales.size(), 9);
   EXPECT_GE(round, 16);
   EXPECT_GE(odd, 16);
+}
+
+TEST(ShapeSpread, OftenHasAllSizesLargeAtOnce) {
+  const ShapeRange range{{{"x", {1, 1}}}, {{"x", {1000, 2000}}}};
+  const std::vector<InputShapes> spread = spread_over(range, {open_port("x", {"rows", "columns"})}, 256);
+  const auto is_large = [](const InputShapes& shapes) {
+    return shapes.at("x")[0] > 500 && shapes.at("x")[1] > 1000;
+  };
+  // These are a quarter of the range, but a hundredth of it by the logarithm.
+  EXPECT_GE(std::ranges::count_if(spread, is_large), 16);
 }
 
 TEST(ShapeSpread, TakesAllOfASmallRange) {
@@ -87,6 +99,22 @@ TEST(CompileAhead, LeavesTheShapeNothingToCompile) {
   EXPECT_EQ(device->compilations(), 2);
   engine.engine_for(rows(6));
   EXPECT_EQ(device->compilations(), 3);
+}
+
+TEST(CompileAhead, GivesAStoredShapeTheKernelsOfItsNeighboursToo) {
+  const auto model = pairing_model();
+  const InputShapes least{{"x", {2, 2}}}, most{{"x", {8, 2}}};
+  // The stored plan has the second, and a shape that is planned when it comes has the first.
+  const std::vector<FakeTactic> tactics{{300}, {100}};
+  const Route measured = Route().with(knobs::select, "measure");
+  const Plan plan = Builder(std::make_shared<FakeDevice>(tactics), model->import(most), {}).plan(measured);
+  const auto device = std::make_shared<FakeDevice>(tactics);
+  FlexibleEngine engine({model, {least, most}, {plan}}, device);
+
+  engine.engine_for(most);
+  EXPECT_EQ(device->compilations(), 1);
+  EXPECT_TRUE(engine.compile_ahead(most));
+  EXPECT_EQ(device->compilations(), 2);
 }
 
 }  // namespace
