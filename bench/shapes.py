@@ -142,7 +142,8 @@ def main() -> None:
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as caches:
-        os.environ["XDG_CACHE_HOME"] = caches  # no kernel is left from an earlier run
+        # No kernel is left from an earlier run, in our cache or in NVIDIA's.
+        os.environ.update(XDG_CACHE_HOME=caches, CUDA_CACHE_PATH=str(Path(caches) / "cuda"))
         files = {subject.workload: build(subject, args) for subject in (MINILM, RESNET)}
         print("| Model | Sizes | Later runs, ms | The first's extra, ms | Loss |\n" + "|---" * 5 + "|")
         for subject in (MINILM, RESNET):
