@@ -162,7 +162,8 @@ def test_a_calibrated_route_carries_over_to_other_shapes(ridgeline, model, tmp_p
 def test_new_shapes_share_their_tensor_core_kernels(ridgeline, device, model, tmp_path):
     def shared(shape):
         flags = ["--shape", shape, "--profile", "--seconds", 0, "--json"]
-        return any("any_size" in one["tactic"] for one in ridgeline("bench", engine, *flags).json["layers"])
+        tactics = [one["tactic"] for one in ridgeline("bench", engine, *flags).json["layers"]]
+        return any("any_size" in one for one in tactics if one.startswith(("tma", "wgmma", "mma", "flash")))
 
     engine = tmp_path / "engine"
     build = ["build", model, "-o", engine, "--device", device, *RANGE]

@@ -9,6 +9,7 @@
 
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/nvrtc.h"
+#include "backends/cuda/jit/stages.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "knobs/cuda_knobs.h"
@@ -38,10 +39,11 @@ bool packs_bytes_with_relu(const std::string& cubin) {
 }
 
 /// Compiles the first choice for each problem.
-void expect_to_compile(const std::vector<Problem>& problems, const Target& target) {
+void expect_to_compile(const std::vector<Problem>& problems, const Target& target,
+                       const Route& route = default_route) {
   parallel_for(problems.size(), available_threads(), [&](size_t i) {
     for (const Generator* generator : generators) {
-      const Offer offer = generator->offer(problems[i], {default_route}, target);
+      const Offer offer = generator->offer(problems[i], {route}, target);
       if (offer.candidates.empty()) continue;
       for (const Stage& stage : generator->generate(problems[i], offer.candidates[0].tactic, target).stages) {
         try {
@@ -176,6 +178,84 @@ TEST(Generation, WithoutExactSizesOneTensorCoreKernelServesManyShapes) {
     EXPECT_TRUE(small.source == large.source) << tactic.id();
     EXPECT_NE(small.numbers, large.numbers);
     EXPECT_TRUE(compile_cubin(small.source, 90).starts_with("\177ELF"));
+  }
+}
+
+TEST(Generation, WithoutExactSizesOneLightKernelServesManyShapes) {
+  const auto image = [](const Shape& shape) {
+    return Operand{{DType::f32, shape}, Layout::channels_last(shape)};
+  };
+  const auto problems = [&](int64_t batch, int64_t side) {
+    const Operand x = image({batch, 8, side, side + 2}), colours = image({batch, 3, side, side});
+    const Operand planar{{DType::f32, colours.shape}, Layout::row_major(colours.shape)};
+    const Operand table{{DType::f32, {100, 8}}, {{8, 1}}}, tokens{{DType::i64, {batch, side}}, {{side, 1}}};
+    const Operand embedded{{DType::f32, {batch, side, 8}}, {{side * 8, 8, 1}}};
+    Pointwise copy;
+    copy.results = {copy.input(0, DType::f32)};
+    const Pool pool{
+        .kernel = {2, 2}, .strides = {2, 2}, .dilations = {1, 1}, .pads_begin = {0, 0}, .pads_end = {0, 0}};
+    return std::vector<Problem>{
+        {copy, Precision::fp32, {planar}, {colours}},
+        {Gather{}, Precision::fp32, {table, tokens}, {embedded}},
+        {pool, Precision::fp32, {x}, {image({batch, 8, side / 2, side / 2 + 1})}},
+        {Reduce{Reduce::Kind::mean, {2, 3}}, Precision::fp32, {x}, {image({batch, 8, 1, 1})}}};
+  };
+  const Route open = Route().with(knobs::exact_sizes, "off");
+  const std::vector<Problem> small = problems(2, 8), large = problems(5, 36);
+  for (size_t i = 0; i < small.size(); ++i) {
+    for (const Route* route : {&open, &default_route}) {
+      for (const Candidate& one : generic_generator.offer(small[i], {*route}, {}).candidates) {
+        const auto source = [&](const Problem& problem) {
+          std::string all;
+          for (const Stage& stage : generic_generator.generate(problem, one.tactic, {}).stages)
+            all += stage.source;
+          return all;
+        };
+        EXPECT_EQ(source(small[i]) == source(large[i]), route == &open) << i << " " << one.tactic.id();
+      }
+    }
+  }
+}
+
+TEST(Generation, APoolsPaddedSizeMayPass32Bits) {
+  const Shape line{1, 1, (int64_t{1} << 31) - 1};
+  const Operand x{{DType::f16, line}, Layout::row_major(line)};
+  const Pool pool{.kind = Pool::Kind::average,
+                  .kernel = {3},
+                  .strides = {1},
+                  .dilations = {1},
+                  .pads_begin = {1},
+                  .pads_end = {1},
+                  .count_padding = true};
+  const Problem problem{pool, Precision::fp16, {x}, {x}};
+  const Tactic tactic = generic_generator.offer(problem, {default_route}, {}).candidates.at(0).tactic;
+  EXPECT_NE(generic_generator.generate(problem, tactic, {}).stages[0].source.find("< 2147483648;"),
+            std::string::npos);
+}
+
+TEST(Generation, EveryLightCaseCompilesWithoutExactSizes) {
+  const Route open = Route().with(knobs::exact_sizes, "off");
+  std::vector<Problem> problems = problems_in({Precision::fp32});
+  std::erase_if(problems, [&](const Problem& problem) {
+    return generic_generator.offer(problem, {open}, {}).candidates.at(0).tactic.get("any_size") == 0;
+  });
+  ASSERT_FALSE(problems.empty());
+  expect_to_compile(problems, Target{}, open);
+}
+
+TEST(Generation, WithoutExactSizesOneEpilogueServesAllSizesAndChannelCounts) {
+  for (const auto layout_of : {Layout::channels_last, Layout::row_major}) {
+    const auto epilogue = [&](const Shape& image, int64_t any_size) {
+      const Shape filter{image[1], image[1], 1, 1};
+      const Operand x{{DType::f32, image}, layout_of(image)}, w{{DType::f32, filter}, layout_of(filter)};
+      const Operand bias{{DType::f32, {image[1]}}, {{1}}};
+      const Problem problem{Conv{{1, 1}, {1, 1}, {0, 0}, {0, 0}, 1}, Precision::fp32, {x, w, bias, x}, {x}};
+      return epilogue_stage(Epilogue::of(problem), {problem, Tactic{"", {{"any_size", any_size}}}, Target{}});
+    };
+    const Shape small{2, 64, 4, 4}, large{3, 96, 128, 130};
+    EXPECT_TRUE(epilogue(small, 1).source == epilogue(large, 1).source);
+    EXPECT_FALSE(epilogue(small, 0).source == epilogue(large, 0).source);
+    EXPECT_TRUE(compile_cubin(epilogue(small, 1).source, 90).starts_with("\177ELF"));
   }
 }
 

@@ -121,6 +121,18 @@ TEST(CudaKnobs, ChangeTheLibraryKernels) {
   }
 }
 
+TEST(CudaKnobs, WithoutExactSizesTheLibrariesEpiloguesAreShared) {
+  if (first_gpu() == nullptr) GTEST_SKIP() << "no GPU";
+  const Problem problem = layer(conv(0), {image({2, 64, 28, 28}), weights({128, 64, 1, 1})});
+  std::set<std::string> sharing;
+  for (const std::string& id : offered_tactics(problem, Route().with(knobs::exact_sizes, "off"))) {
+    if (const Tactic tactic = Tactic::from_id(id); tactic.get("any_size") != 0)
+      sharing.insert(tactic.provider);
+  }
+  EXPECT_TRUE(sharing.contains("cublaslt"));
+  EXPECT_TRUE(sharing.contains("cudnn_unfused"));
+}
+
 TEST(CudaKnobs, EachHasACase) {
   std::set<const Knob*> covered;
   for (const auto& cases : {generated_cases(), library_cases()}) {

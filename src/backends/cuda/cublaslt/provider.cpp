@@ -85,7 +85,7 @@ class CublasLtProvider final : public Provider {
       if (!matmul) continue;
       const bool alone = matmul->rest().empty();
       Tactic base =
-          alone ? Tactic{std::string(name())} : generated_tactic(name(), problem, knobs, gpu_.target());
+          alone ? Tactic{std::string(name())} : shareable_tactic(name(), problem, knobs, gpu_.target());
       base.settings.insert({{"fused", fused ? 1 : 0}, {"nk", k_innermost ? 1 : 0}});
       for (const auto& result :
            matmul->rank(handle(), depth == Depth::all ? all_count : likely_count, workspace_limit)) {

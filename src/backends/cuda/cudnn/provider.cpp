@@ -100,7 +100,7 @@ class CudnnProvider final : public Provider {
     }
 
     const Tactic base =
-        fused_ ? Tactic{std::string(name())} : generated_tactic(name(), problem, knobs, gpu_.target());
+        fused_ ? Tactic{std::string(name())} : shareable_tactic(name(), problem, knobs, gpu_.target());
     const bool is_attention = std::holds_alternative<Attention>(problem.op);
     Offer made{.reason = "it has no engine for this problem at this precision"};
     // Its fused engines take a depthwise layer for many small dense ones, at up to 20 times the time.

@@ -108,7 +108,7 @@ Offer offer_flash(const Problem& problem, const LayerKnobs& knobs, const Target&
   const Sizes sizes(problem);
   // Warps share the keys that a block copies in, but a small problem needs the blocks more.
   const bool small = sizes.heads_in_all * ceil_div(sizes.queries, 64) < target.multiprocessors / 2;
-  const Tactic base = tensor_core_tactic(flash_generator.name, problem, knobs, target);
+  const Tactic base = shareable_tactic(flash_generator.name, problem, knobs, target);
   Offer offer{.reason = "it needs more shared memory than the device has"};
   for (const int64_t keys : choices(knobs.number(knobs::attention_keys), {64, 32})) {
     for (const int64_t warps :

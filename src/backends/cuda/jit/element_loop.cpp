@@ -23,9 +23,9 @@ std::string ElementLoop::load(std::string_view name, const Operand& operand, con
 }
 
 std::string ElementLoop::store(std::string_view name, const Operand& operand, const Shape& strides,
-                               std::string_view from) const {
-  return fmt::format("store{}({} + {}, {});\n", access_text(operand, strides, inner_, vector_), name,
-                     offset_text(shape_, strides, coordinates_), from);
+                               std::string_view offset, std::string_view from) const {
+  return fmt::format("store{}({} + {}, {});\n", access_text(operand, strides, inner_, vector_), name, offset,
+                     from);
 }
 
 Stage ElementLoop::finish(Source& source, std::string_view body, const Operand& output) const {
@@ -33,10 +33,12 @@ Stage ElementLoop::finish(Source& source, std::string_view body, const Operand& 
   source.constant("L", lanes_);
   const std::string shifted =
       lanes_ == vector_ ? "" : fmt::format("const idx c{} = vector_start + lane;\n", inner_);
-  return finish_bare(source,
-                     fmt::format("W result[V];\nUNROLL for (int lane = 0; lane < V; lane += L) {{\n"
-                                 "W* const r = result + lane;\n{}{}}}\n{}",
-                                 shifted, body, store("y", output, effective_strides(output), "result")));
+  const Shape strides = effective_strides(output);
+  const std::string writing =
+      store("y", output, strides, source.offset(shape_, strides, coordinates_), "result");
+  return finish_bare(source, fmt::format("W result[V];\nUNROLL for (int lane = 0; lane < V; lane += L) {{\n"
+                                         "W* const r = result + lane;\n{}{}}}\n{}",
+                                         shifted, body, writing));
 }
 
 Stage ElementLoop::finish_bare(Source& source, std::string_view body) const {
@@ -47,8 +49,8 @@ Stage ElementLoop::finish_bare(Source& source, std::string_view body) const {
   for (size_t i = order_.size(); i-- > 0;) {
     const int64_t step = order_[i] == inner_ ? vector_ : 1;
     const int64_t count = shape_[order_[i]] / step;
-    const std::string wrap = i == 0 ? "" : fmt::format(" % {}", count);
-    values[order_[i]] = fmt::format("thread / {}{} * {}", below, wrap, step);
+    const std::string wrap = i == 0 ? "" : fmt::format(" % {}", source.size_text(count));
+    values[order_[i]] = fmt::format("thread / {}{} * {}", source.size_text(below), wrap, step);
     below *= count;
   }
   // Nothing else tells the outermost size, so shapes that differ only in that share a kernel.

@@ -27,9 +27,9 @@ class ElementLoop {
   /// loop's dimensions, followed by any others that `offset` adds multiples of.
   std::string load(std::string_view name, const Operand& operand, const Shape& strides,
                    std::string_view offset, std::string_view to) const;
-  /// A statement that writes the thread's whole vector.
+  /// A statement that writes the thread's whole vector at `offset`.
   std::string store(std::string_view name, const Operand& operand, const Shape& strides,
-                    std::string_view from) const;
+                    std::string_view offset, std::string_view from) const;
 
   /// The kernel that runs `body` and writes `output`, as the parameter `y`.
   Stage finish(Source& source, std::string_view body, const Operand& output) const;

@@ -11,7 +11,9 @@ bool is_any(const Op& op) {
 }
 
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
-  const Tactic base = generated_tactic(generic_generator.name, problem, knobs, target);
+  const auto tactic_of =
+      is_any<Pointwise, Gather, Pool, Reduce>(problem.op) ? shareable_tactic : generated_tactic;
+  const Tactic base = tactic_of(generic_generator.name, problem, knobs, target);
   if (is_any<Norm, Softmax>(problem.op)) return offer_rows(problem, base, knobs, target);
   if (is_any<Reduce>(problem.op)) return offer_reduce(problem, base, knobs, target);
   if (is_any<Pool>(problem.op)) return offer_pool(problem, base, knobs, target);

@@ -96,19 +96,20 @@ Stage stage_of(const Gather& op, const Request& request) {
   Shape strides = effective_strides(data);
   const int64_t step = strides[op.axis];
   strides.insert(strides.erase(strides.begin() + op.axis), op.elements ? 1 : rank, 0);
-  const std::string offset = offset_text(request.output().shape, strides, loop.coordinates());
+  Source source(request.problem, request.tactic, request.target);
+  std::string offset = source.offset(request.output().shape, strides, loop.coordinates());
+  offset += " + idx(index) * " + source.size_text(step);
   strides.push_back(step);
 
-  Source source(request.problem, request.tactic, request.target);
   source.bind_input("data", 0);
   source.bind_input("indices", 1);
   const std::vector<std::string> at(loop.coordinates().begin() + first, loop.coordinates().begin() + last);
+  const std::string place = source.offset(indices.shape, indices.layout.strides, at);
   return loop.finish(
       source,
       fmt::format(
-          "i64 index = indices[{0}];\nif (index < 0) index += {1};\nif (u64(index) < {1}) {2}else {3}",
-          offset_text(indices.shape, indices.layout.strides, at), data.shape[op.axis],
-          loop.load("data", data, strides, fmt::format("{} + idx(index) * {}", offset, step), "r"),
+          "i64 index = indices[{0}];\nif (index < 0) index += {1};\nif (u64(index) < {1}) {2}else {3}", place,
+          source.size_text(data.shape[op.axis]), loop.load("data", data, strides, offset, "r"),
           fill(is_float(data.type) ? "not_a_number()" : "0")),
       request.output());
 }

@@ -29,12 +29,13 @@ MergedLoop merged_loop(const Problem& problem) {
   return loop;
 }
 
+int64_t widest_vector(DType type) { return static_cast<int64_t>(std::min<size_t>(8, 16 / size_of(type))); }
+
 /// 16 bytes a thread, or fewer if that would leave most of the GPU without threads.
 int64_t likely_vector(const Problem& problem, const Target& target) {
   const Operand& output = problem.outputs[0];
   const int64_t enough_threads = int64_t{target.multiprocessors} * 128;
-  const auto widest = static_cast<int64_t>(std::min<size_t>(8, 16 / size_of(output.type)));
-  return std::clamp<int64_t>(element_count(output.shape) / enough_threads, 1, widest);
+  return std::clamp<int64_t>(element_count(output.shape) / enough_threads, 1, widest_vector(output.type));
 }
 
 }  // namespace
@@ -44,6 +45,9 @@ Stage stage_of(const Pointwise& op, const Request& request) {
   const MergedLoop merged = merged_loop(problem);
   const ElementLoop loop(merged.shape, merged.strides[0], request.tactic);
   Source source(problem, request.tactic, request.target);
+  const auto offset = [&](const Shape& strides) {
+    return source.offset(merged.shape, strides, loop.coordinates());
+  };
   std::string body;
   std::vector<std::string> lanes;
   for (size_t i = 0; i < problem.inputs.size(); ++i) {
@@ -51,8 +55,7 @@ Stage stage_of(const Pointwise& op, const Request& request) {
     const Shape& strides = merged.strides[problem.outputs.size() + i];
     source.bind_input(name, i);
     body += fmt::format("{} a{}[V];\n", wide_name(request.input(i).type), i);
-    body += loop.load(name, request.input(i), strides, offset_text(merged.shape, strides, loop.coordinates()),
-                      fmt::format("a{}", i));
+    body += loop.load(name, request.input(i), strides, offset(strides), fmt::format("a{}", i));
     lanes.push_back(fmt::format("a{}[i]", i));
   }
   std::string results;
@@ -62,7 +65,8 @@ Stage stage_of(const Pointwise& op, const Request& request) {
     source.bind_output(name, i);
     body += fmt::format("{} r{}[V];\n", wide_name(problem.outputs[i].type), i);
     results += fmt::format("r{}[i] = t{};\n", i, op.results[i]);
-    stores += loop.store(name, problem.outputs[i], merged.strides[i], fmt::format("r{}", i));
+    stores += loop.store(name, problem.outputs[i], merged.strides[i], offset(merged.strides[i]),
+                         fmt::format("r{}", i));
   }
   body += fmt::format("UNROLL for (int i = 0; i < V; ++i) {{\n{}{}}}\n{}", program_text(op, lanes), results,
                       stores);
@@ -131,10 +135,14 @@ Stage epilogue_stage(const Epilogue& epilogue, const Request& request) {
   program.results = {epilogue.activation.append_to(program, value)};
   problem.op = program;
 
+  // NVRTC parses one source at a time, so a new shape waits for each distinct epilogue in turn.
+  const int64_t any_size = request.tactic.get("any_size");
+  const int64_t vector = any_size != 0 ? widest_vector(output.type) : likely_vector(problem, request.target);
   const Tactic tactic{"",
                       {{"overlap", request.tactic.get("overlap")},
                        {"fast", request.tactic.get("fast")},
-                       {"vector", vector_within(likely_vector(problem, request.target), 8)},
+                       {"any_size", any_size},
+                       {"vector", vector_within(vector, 8)},
                        {"block", 128}}};
   Stage stage = stage_of(program, {problem, tactic, request.target});
   slots.push_back(Slot::output(0));

@@ -45,8 +45,8 @@ struct Tiling {
 Source start(const Reduce& op, const Request& request, const Reduction& reduction, const Tiling& tiling) {
   Source source(request.problem, request.tactic, request.target);
   source.define("W", wide_name(request.input().type));
-  source.constant("OUTPUTS", reduction.rows());
-  source.constant("LENGTH", tiling.length);
+  source.size("OUTPUTS", reduction.rows());
+  source.size("LENGTH", tiling.length);
   source.constant("INNER", tiling.inner ? 1 : 0);
   source.constant("V", tiling.vector);
   source.constant("ACROSS", tiling.across);
@@ -83,19 +83,20 @@ void read_input(Source& source, const Request& request, const Reduction& reducti
   source.bind_input("x", 0);
   source.define("LOAD_x(row, column, to)",
                 fmt::format("load{}(x + {}, to)", reduction.access(request.input(), axes, tiling.vector),
-                            reduction.offset(request.input())));
+                            reduction.offset(source, request.input())));
 }
 
 void write_output(Source& source, const Reduce& op, const Request& request, const Reduction& reduction,
                   const Tiling& tiling) {
   source.bind_output("y");
-  source.define("FINISH(value)", op.kind == Reduce::Kind::mean
-                                     ? fmt::format("fn_div(value, W({}))", reduction.columns())
-                                     : "value");
+  source.define("FINISH(value)",
+                op.kind == Reduce::Kind::mean
+                    ? fmt::format("fn_div(value, W({}))", source.size_text(reduction.columns()))
+                    : "value");
   source.define("STORE_y(row, part, from)", fmt::format("store{}(y + {}, from)",
                                                         reduction.access(request.output(), reduction.row_axes,
                                                                          tiling.inner ? 1 : tiling.vector),
-                                                        reduction.offset(request.output())));
+                                                        reduction.offset(source, request.output())));
 }
 
 }  // namespace

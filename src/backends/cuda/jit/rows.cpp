@@ -43,7 +43,7 @@ Stage finish_rows(Source& source, const Request& request) {
                           const Operand& operand) {
     source.define(fmt::format("{}_{}(row, column, values)", macro, name),
                   fmt::format("{}{}({} + {}, values)", call, split.access(operand, split.column_axes, vector),
-                              name, split.offset(operand)));
+                              name, split.offset(source, operand)));
   };
   constexpr std::string_view inputs[] = {"x", "scale", "bias", "residual", "output_scales", "output_zero"};
   for (size_t i = 0; i < std::size(inputs); ++i) {

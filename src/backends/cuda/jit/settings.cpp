@@ -49,8 +49,8 @@ Tactic generated_tactic(std::string_view provider, const Problem& problem, const
   return tactic;
 }
 
-Tactic tensor_core_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
-                          const Target& target) {
+Tactic shareable_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
+                        const Target& target) {
   Tactic tactic = generated_tactic(provider, problem, knobs, target);
   if (knobs.get(knobs::exact_sizes) == "off") tactic.settings["any_size"] = 1;
   return tactic;

@@ -11,8 +11,8 @@ Tactic generated_tactic(std::string_view provider, const Problem& problem, const
                         const Target& target);
 
 /// The same, with `any_size` if the route asks for a kernel that serves many shapes (see Source::size).
-Tactic tensor_core_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
-                          const Target& target);
+Tactic shareable_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
+                        const Target& target);
 
 /// The values to try for one setting: the knob's if it is a number, else `automatic`, the best guess first.
 Shape choices(std::optional<int64_t> knob, Shape automatic);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <limits>
 
 #include "base/error.h"
@@ -31,6 +32,17 @@ std::string instruction_text(const Instruction& step, const std::vector<std::str
     case Fn::cast: return fmt::format("widen(convert<{}>(t{}))", name_of(step.type), step.operands[0]);
     default: return fmt::format("fn_{}(t{})", name_of(step.fn), fmt::join(step.operands, ", t"));
   }
+}
+
+template <class Spell>
+std::string sum_of_products(const Shape& shape, const Shape& strides,
+                            const std::vector<std::string>& coordinates, Spell spell) {
+  std::string text = "(0";
+  for (size_t i = 0; i < shape.size(); ++i) {
+    if (shape[i] != 1 && strides[i] != 0)
+      text += fmt::format(" + idx({}) * {}", coordinates[i], spell(strides[i]));
+  }
+  return text + ")";
 }
 
 }  // namespace
@@ -70,6 +82,29 @@ void Source::number(std::string_view name, int64_t value) {
 
 void Source::size(std::string_view name, int64_t value) {
   any_size_ ? number(name, value) : constant(name, value);
+}
+
+std::string Source::size_text(int64_t value) {
+  if (!any_size_ || value == 0 || value == 1) return std::to_string(value);
+  std::string name = fmt::format("size{}", numbers_.size());
+  number(name, value);
+  return name;
+}
+
+std::string Source::offset(const Shape& shape, const Shape& strides,
+                           const std::vector<std::string>& coordinates) {
+  return sum_of_products(shape, strides, coordinates, [&](int64_t stride) { return size_text(stride); });
+}
+
+std::string Source::flat_offset(Shape shape, Shape strides, std::string_view index) {
+  merge_dimensions(shape, {&strides, 1});
+  const Shape inner = row_major_strides(shape);
+  std::vector<std::string> coordinates;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    coordinates.push_back(fmt::format("uidx({}) / {}", index, size_text(inner[i])));
+    if (i > 0) coordinates.back() += fmt::format(" % {}", size_text(std::max<int64_t>(shape[i], 1)));
+  }
+  return offset(shape, strides, coordinates);
 }
 
 void Source::real_constant(std::string_view name, double value) {
@@ -128,22 +163,7 @@ std::string program_text(const Pointwise& pointwise, const std::vector<std::stri
 
 std::string offset_text(const Shape& shape, const Shape& strides,
                         const std::vector<std::string>& coordinates) {
-  std::string text = "(0";
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] != 1 && strides[i] != 0) text += fmt::format(" + idx({}) * {}", coordinates[i], strides[i]);
-  }
-  return text + ")";
-}
-
-std::string flat_offset_text(Shape shape, Shape strides, std::string_view index) {
-  merge_dimensions(shape, {&strides, 1});
-  const Shape inner = row_major_strides(shape);
-  std::vector<std::string> coordinates;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    coordinates.push_back(fmt::format("uidx({}) / {}", index, inner[i]));
-    if (i > 0) coordinates.back() += fmt::format(" % {}", std::max<int64_t>(shape[i], 1));
-  }
-  return offset_text(shape, strides, coordinates);
+  return sum_of_products(shape, strides, coordinates, std::identity());
 }
 
 void merge_dimensions(Shape& shape, std::span<Shape> strides) {

@@ -38,6 +38,12 @@ class Source {
   void number(std::string_view name, int64_t value);
   /// A size that follows the input's shape: a number if the tactic has `any_size`, and else a constant.
   void size(std::string_view name, int64_t value);
+  /// An expression for such a size or stride, which needs no name. 0 and 1 are always compiled in.
+  std::string size_text(int64_t value);
+  /// As `offset_text`, with strides that are such sizes.
+  std::string offset(const Shape& shape, const Shape& strides, const std::vector<std::string>& coordinates);
+  /// The same for element `index` of `shape`, counted in row-major order.
+  std::string flat_offset(Shape shape, Shape strides, std::string_view index);
   /// A constant of type W.
   void real_constant(std::string_view name, double value);
   /// `name` may have a parameter list.
@@ -74,8 +80,6 @@ std::string program_text(const Pointwise& pointwise, const std::vector<std::stri
 /// The sum of coordinates times strides, without the dimensions of size 1.
 std::string offset_text(const Shape& shape, const Shape& strides,
                         const std::vector<std::string>& coordinates);
-/// The offset of element `index` of `shape`, counted in row-major order.
-std::string flat_offset_text(Shape shape, Shape strides, std::string_view index);
 
 /// Drops the dimensions of size 1, and merges each into the one before it where all of `strides` allow.
 void merge_dimensions(Shape& shape, std::span<Shape> strides);

@@ -16,11 +16,11 @@ Part part_of(const Shape& shape, const Operand& operand, const Shape& axes) {
 
 }  // namespace
 
-std::string SplitAxes::offset(const Operand& operand) const {
+std::string SplitAxes::offset(Source& source, const Operand& operand) const {
   const Part row = part_of(shape, operand, row_axes);
   const Part column = part_of(shape, operand, column_axes);
-  return flat_offset_text(row.shape, row.strides, "row") + " + " +
-         flat_offset_text(column.shape, column.strides, "column");
+  const std::string of_row = source.flat_offset(row.shape, row.strides, "row");
+  return of_row + " + " + source.flat_offset(column.shape, column.strides, "column");
 }
 
 int64_t SplitAxes::run(const Operand& operand, const Shape& axes) const {

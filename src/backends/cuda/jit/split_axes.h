@@ -15,7 +15,7 @@ struct SplitAxes {
 
   /// The offset of (`row`, `column`), which are names in the kernel, in an operand that broadcasts to
   /// `shape`.
-  std::string offset(const Operand& operand) const;
+  std::string offset(Source& source, const Operand& operand) const;
   /// The most elements along `axes` (the rows' or the columns') that lie evenly spaced in `operand`.
   int64_t run(const Operand& operand, const Shape& axes) const;
   /// The template arguments for reading or writing `count` of those; `count` divides the run.

@@ -65,7 +65,7 @@ struct Epilogue {
   static Epilogue of(const Problem& problem);
   bool empty() const { return !bias && !residual && activation.kind == Activation::Kind::none; }
 };
-/// Applies `epilogue` to the output, in place. Of the tactic it reads only `overlap` and `fast`.
+/// Applies `epilogue` to the output, in place. Of the tactic it reads only `overlap`, `fast` and `any_size`.
 Stage epilogue_stage(const Epilogue& epilogue, const Request& request);
 
 }  // namespace ridgeline::cuda

@@ -45,7 +45,7 @@ void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& i
   const Route route = Route().with(knobs::reduce_split, "1");
   const Offer offer = generic_generator.offer(step, {route}, request.target);
   Tactic tactic = offer.candidates.at(0).tactic;
-  for (const char* name : {"overlap", "fast"}) tactic.settings[name] = request.tactic.get(name);
+  for (const char* name : {"overlap", "fast", "any_size"}) tactic.settings[name] = request.tactic.get(name);
   tactic.settings.erase("separable");
   Stage stage = generic_generator.generate(step, tactic, request.target).stages.at(0);
   for (Slot& slot : stage.parameters) slot = slot.kind == Slot::Kind::input ? inputs.at(slot.index) : output;

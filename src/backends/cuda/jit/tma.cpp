@@ -135,7 +135,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const std::optional<Fetched> product = fetched(problem, target);
   if (!product) return Offer::decline(needs());
   if (!knobs.on(knobs::tma)) return Offer::decline("knob tma is off");
-  Tactic base = tensor_core_tactic(tma_generator.name, problem, knobs, target);
+  Tactic base = shareable_tactic(tma_generator.name, problem, knobs, target);
   if (!knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
   Offer made{.reason = "the knobs leave it no tile that fits"};
   made.candidates.reserve(offered_tilings);

@@ -88,8 +88,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (!product || (warpgroups && !hopper)) return Offer::decline(needs(warpgroups));
   if (hopper && warpgroups != knobs.on(knobs::wgmma))
     return Offer::decline(warpgroups ? "knob wgmma is off" : "knob wgmma is on");
-  Tactic base =
-      tensor_core_tactic((warpgroups ? wgmma_generator : mma_generator).name, problem, knobs, target);
+  Tactic base = shareable_tactic((warpgroups ? wgmma_generator : mma_generator).name, problem, knobs, target);
   if (warpgroups && !knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
   Offer made;
   made.candidates.reserve(offered_tilings);

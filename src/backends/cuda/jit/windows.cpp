@@ -17,7 +17,8 @@ struct Window {
 };
 
 template <class Windowed>
-Window window_of(const Windowed& op, const Shape& kernel, const Operand& x, const ElementLoop& loop) {
+Window window_of(Source& source, const Windowed& op, const Shape& kernel, const Operand& x,
+                 const ElementLoop& loop) {
   Window window{.coordinates = loop.coordinates()};
   const bool unroll = element_count(kernel) <= 25;
   for (size_t i = 0; i < kernel.size(); ++i) {
@@ -26,8 +27,8 @@ Window window_of(const Windowed& op, const Shape& kernel, const Operand& x, cons
         fmt::format("{2}for (idx k{0} = 0; k{0} < {1}; ++k{0})\n", axis, kernel[i], unroll ? "UNROLL " : "");
     const std::string& at = window.coordinates[axis] =
         fmt::format("c{0} * {1} - {2} + k{0} * {3}", axis, op.strides[i], op.pads_begin[i], op.dilations[i]);
-    window.inside += fmt::format(" && uidx({}) < {}", at, x.shape[axis]);
-    window.inside_padding += fmt::format(" && {} < {}", at, x.shape[axis] + op.pads_end[i]);
+    window.inside += fmt::format(" && uidx({}) < {}", at, source.size_text(x.shape[axis]));
+    window.inside_padding += fmt::format(" && {} < {}", at, source.size_text(x.shape[axis] + op.pads_end[i]));
   }
   return window;
 }
@@ -45,10 +46,10 @@ std::string multiply_add(const Problem& problem, const std::string& a, const std
 }
 
 /// The kernel that runs `sum_up`, which adds to `sum`, and then the epilogue.
-Stage finish_product(const Request& request, ElementLoop& loop, std::string_view sum_up, size_t bias_axis) {
+Stage finish_product(Source& source, const Request& request, ElementLoop& loop, std::string_view sum_up,
+                     size_t bias_axis) {
   loop.separate_lanes();
   const Problem& problem = request.problem;
-  Source source(problem, request.tactic, request.target);
   source.bind_input("a", 0);
   source.bind_input("b", 1);
   source.bind_input("input_zero", Conv::input_zero);
@@ -80,7 +81,7 @@ Stage pool_stage(const Pool& op, const Request& request) {
   if (!loop.is_inner(0) && !loop.is_inner(1)) loop.separate_lanes();
   Source source(request.problem, request.tactic, request.target);
   source.bind_input("x", 0);
-  const Window window = window_of(op, op.kernel, x, loop);
+  const Window window = window_of(source, op, op.kernel, x, loop);
   const Shape strides = effective_strides(x);
   const bool is_max = op.kind == Pool::Kind::max;
   return loop.finish(
@@ -91,7 +92,7 @@ Stage pool_stage(const Pool& op, const Request& request) {
           "values[i]);\n}}\n}}\n{}",
           is_max ? "lowest<W>()" : "0", window.loops,
           op.count_padding ? window.inside_padding : window.inside, window.inside,
-          loop.load("x", x, strides, offset_text(x.shape, strides, window.coordinates), "values"),
+          loop.load("x", x, strides, source.offset(x.shape, strides, window.coordinates), "values"),
           is_max ? "fn_max" : "fn_add",
           is_max ? "" : "UNROLL for (int i = 0; i < L; ++i) r[i] = fn_div(r[i], W(fn_max(taps, idx(1))));\n"),
       request.output());
@@ -101,12 +102,13 @@ Stage stage_of(const Conv& op, const Request& request) {
   const Operand& x = request.input(Conv::x);
   const Operand& w = request.input(Conv::w);
   ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
-  Window window = window_of(op, {w.shape.begin() + 2, w.shape.end()}, x, loop);
+  Source source(request.problem, request.tactic, request.target);
+  Window window = window_of(source, op, {w.shape.begin() + 2, w.shape.end()}, x, loop);
   window.coordinates[1] = fmt::format("c1 / {} * {} + k1", w.shape[0] / op.groups, w.shape[1]);
   std::vector<std::string> tap{"c1"};
   for (size_t axis = 1; axis < w.shape.size(); ++axis) tap.push_back(fmt::format("k{}", axis));
   return finish_product(
-      request, loop,
+      source, request, loop,
       fmt::format("{}if ({}) for (idx k1 = 0; k1 < {}; ++k1) {}", window.loops, window.inside, w.shape[1],
                   multiply_add(request.problem, element("a", x, window.coordinates), element("b", w, tap))),
       1);
@@ -119,7 +121,8 @@ Stage stage_of(const MatMul& /*op*/, const Request& request) {
   std::vector<std::string> in_b = loop.coordinates();
   in_a[last] = in_b[last - 1] = "k";
   const Operand& a = request.input(MatMul::a);
-  return finish_product(request, loop,
+  Source source(request.problem, request.tactic, request.target);
+  return finish_product(source, request, loop,
                         fmt::format("for (idx k = 0; k < {}; ++k) {}", a.shape.back(),
                                     multiply_add(request.problem, element("a", a, in_a),
                                                  element("b", request.input(MatMul::b), in_b))),
