@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.28)
-project(ridgeline VERSION 0.1.0 LANGUAGES CXX)
+project(ridgeline VERSION 0.2.0 LANGUAGES CXX)
 
 option(RIDGELINE_TESTS "Build the tests" ON)
 option(RIDGELINE_SANITIZE "Build with ASan, UBSan and the libFuzzer targets, which takes Clang" OFF)

@@ -5,33 +5,55 @@ from collections.abc import Callable
 from importlib import resources
 from pathlib import Path
 from pydoc_data.topics import topics
+from typing import TYPE_CHECKING
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 Sample = dict[str, np.ndarray]
 
 # The colour photographs in scikit-image's own wheel.
 PHOTOGRAPHS = ["astronaut.png", "chelsea.png", "coffee.png", "motorcycle_left.png", "rocket.jpg"]
 SIDE = 224
+PATCH_SIDE = 96
 TOKENS = 64
+MOST_WORDS = 60
+
+
+def photographs() -> list["Image"]:
+    from PIL import Image
+
+    folder = resources.files("skimage") / "data"
+    return [Image.open(str(folder / name)).convert("RGB") for name in PHOTOGRAPHS]
+
+
+def normalised(picture: "Image") -> Sample:
+    image = (np.asarray(picture) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return {"image": np.ascontiguousarray(image.transpose(2, 0, 1)[None], np.float32)}
 
 
 def crops(count: int) -> list[Sample]:
-    """Seeded square crops of photographs."""
-    from PIL import Image
-
-    photographs = [
-        Image.open(str(resources.files("skimage") / "data" / name)).convert("RGB") for name in PHOTOGRAPHS
-    ]
-    rng = np.random.default_rng(0)
+    """Seeded square crops of photographs, each of a large part of one."""
+    whole, rng = photographs(), np.random.default_rng(0)
     samples = []
     for _ in range(count):
-        photograph = photographs[rng.integers(len(photographs))]
+        photograph = whole[rng.integers(len(whole))]
         side = int(min(photograph.size) * rng.uniform(0.4, 1))
         left, top = (int(rng.integers(size - side + 1)) for size in photograph.size)
-        pixels = np.asarray(photograph.resize((SIDE, SIDE), box=(left, top, left + side, top + side))) / 255
-        image = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-        samples.append({"image": np.ascontiguousarray(image.transpose(2, 0, 1)[None], np.float32)})
+        samples.append(normalised(photograph.resize((SIDE, SIDE), box=(left, top, left + side, top + side))))
+    return samples
+
+
+def patches(count: int) -> list[Sample]:
+    """Seeded small crops at the photographs' own scale. They vary more: some show only sky."""
+    whole, rng = photographs(), np.random.default_rng(0)
+    samples = []
+    for _ in range(count):
+        photograph = whole[rng.integers(len(whole))]
+        left, top = (int(rng.integers(size - PATCH_SIDE + 1)) for size in photograph.size)
+        samples.append(normalised(photograph.crop((left, top, left + PATCH_SIDE, top + PATCH_SIDE))))
     return samples
 
 
@@ -42,21 +64,33 @@ def sentences(count: int) -> list[str]:
     return [str(sentence) for sentence in np.random.default_rng(0).choice(found, count, replace=False)]
 
 
-def resnet18(model: Path, count: int) -> list[Sample]:
+def phrases(count: int) -> list[str]:
+    """Seeded runs of 1 to 60 words from the same text."""
+    words, rng = re.findall(r"[A-Za-z]+[,.]?", " ".join(topics.values())), np.random.default_rng(0)
+    starts, lengths = (
+        rng.integers(len(words) - MOST_WORDS, size=count),
+        rng.integers(1, MOST_WORDS + 1, count),
+    )
+    return [" ".join(words[start : start + length]) for start, length in zip(starts, lengths, strict=True)]
+
+
+def resnet18(model: Path, count: int, source: Callable[[int], list[Sample]] = crops) -> list[Sample]:
     """timm's ResNet-18."""
     import torch
     import torchvision
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
+    samples = source(count)
     if not model.exists():
         net = torchvision.models.resnet18().eval()
         net.load_state_dict(load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")))
-        torch.onnx.export(net, (torch.zeros(1, 3, SIDE, SIDE),), model, input_names=["image"], dynamo=False)
-    return crops(count)
+        example = torch.from_numpy(samples[0]["image"])
+        torch.onnx.export(net, (example,), model, input_names=["image"], dynamo=False)
+    return samples
 
 
-def minilm(model: Path, count: int) -> list[Sample]:
+def minilm(model: Path, count: int, source: Callable[[int], list[str]] = sentences) -> list[Sample]:
     """all-MiniLM-L6-v2."""
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
@@ -73,7 +107,7 @@ def minilm(model: Path, count: int) -> list[Sample]:
             "attention_mask": np.array([tokens.attention_mask], np.int64),
             "token_type_ids": np.array([tokens.type_ids], np.int64),
         }
-        for tokens in tokenizer.encode_batch(sentences(count))
+        for tokens in tokenizer.encode_batch(source(count))
     ]
 
 

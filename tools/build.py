@@ -53,7 +53,6 @@ def compiler(options: Options, toolchain: Path) -> dict[str, str | Path]:
     return {
         "CMAKE_CXX_COMPILER": clang / "bin/clang++-22",
         "CMAKE_CXX_FLAGS": shlex.join([*clang_flags(toolchain), f"-B{toolchain / 'bin'}"]),
-        "CMAKE_LIBRARY_PATH": clang / "lib",  # for its OpenMP, which serves oneDNN too
     }
 
 

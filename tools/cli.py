@@ -25,6 +25,7 @@ To bundle an existing build as it is, installing and compiling nothing:
 SCRIPTS = {
     "bench": ("run.py", "bench"),
     "frontier": ("frontier.py", "bench"),
+    "new-inputs": ("new_inputs.py", "bench"),
     "heuristic": ("heuristic.py", "bench"),
     "models": ("models.py", "bench"),
     "conformance": ("conformance.py", "python"),
@@ -84,6 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
     details = "Builds, installs PyTorch, and runs bench/run.py with all other arguments. See its --help."
     add("bench", "tune the benchmark workloads and time the peers", details)
     add("frontier", "tune pretrained models at several tolerances", details.replace("run.py", "frontier.py"))
+    add("new-inputs", "check tolerances on unseen inputs", details.replace("run.py", "new_inputs.py"))
     add("heuristic", "set the heuristic against exhaustive timing", details.replace("run.py", "heuristic.py"))
     add("models", "build, check and tune real models", details.replace("run.py", "models.py"))
     details = "Builds, and runs bench/conformance.py with all other arguments. See its --help."

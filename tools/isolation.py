@@ -1,6 +1,6 @@
 """Keeps a wheel's libraries apart from all others in the process.
 
-PyTorch, NumPy and ONNX Runtime bring a C++ library, OpenMP, Protobuf or oneDNN of their own, in other
+PyTorch, NumPy and ONNX Runtime bring a C++ library, Protobuf or oneDNN of their own, in other
 releases. The loader takes whichever came first under a file name, and shares some symbols whatever the name.
 So in a wheel, each of the toolchain's libraries gets a name of its own, and so does every symbol that they
 define.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "ridgeline/tensor.h"
@@ -48,6 +49,12 @@ class Engine {
 /// Tensors come in the order of the engine's ports. Those on the engine's device are used where they lie.
 /// A GPU's engine only queues its work on `stream`; but it also takes tensors that are all on the host, which
 /// it copies, and then it has finished when it returns.
+///
+/// An index that is out of range is an InputError. A run that was only queued reports it from `wait`, or from
+/// the first call after it has finished, which then runs nothing.
+///
+/// A call may be captured in the caller's CUDA graph, which then keeps alive all that it needs. No call
+/// changes the thread's current GPU.
 class Context {
  public:
   explicit Context(const Engine& engine);
@@ -55,11 +62,23 @@ class Context {
   Context& operator=(Context&&) noexcept;
   ~Context();
 
-  /// The outputs lie where the inputs do. Once one is dropped, later runs of this context reuse its memory.
+  /// The outputs lie where the inputs do. One may be dropped while queued work still reads it: before its
+  /// memory is used again, the call waits for the whole GPU, as cudaFree would. That happens once in eight
+  /// runs, and never in `run_into`.
   std::vector<Tensor> run(const std::vector<TensorView>& inputs, Stream stream = nullptr);
   /// Writes to the caller's tensors, which must have the outputs' types and shapes.
   void run_into(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs,
                 Stream stream = nullptr);
+  /// The shapes that a run of these inputs on `stream` will give, or nothing if they depend on the inputs'
+  /// values.
+  std::optional<std::vector<Shape>> output_shapes(const std::vector<TensorView>& inputs,
+                                                  Stream stream = nullptr);
+
+  /// These concern all runs so far, but for those in a caller's graph. `precede` makes the later work of
+  /// `stream` wait for them, and any thread may call it.
+  void wait();
+  bool is_finished() const;
+  void precede(Stream stream) const;
 
  private:
   class State;

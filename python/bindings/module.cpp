@@ -1,56 +1,15 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <bit>
-
 #include "ridgeline/engine.h"
-#include "tensors.h"
+#include "runner.h"
+#include "watch.h"
 
 namespace ridgeline::python {
 namespace {
-
-std::vector<TensorView> views_of(nb::handle objects, std::string_view role, const std::vector<Port>& ports,
-                                 std::vector<Held>& held) {
-  std::vector<TensorView> views;
-  views.reserve(ports.size());
-  // The context refuses any that are too many.
-  for (const nb::handle object : objects)
-    views.push_back(views.size() < ports.size() ? view_of(object, role, ports[views.size()].name, held)
-                                                : TensorView());
-  return views;
-}
-
-class Runner {
- public:
-  explicit Runner(const Engine& engine) : engine_(engine), context_(engine) {}
-
-  nb::list run(nb::handle inputs, nb::handle outputs, uintptr_t stream, Form form) {
-    std::vector<Held> held;
-    const std::vector<TensorView> given = views_of(inputs, "input", engine_.inputs(), held);
-    const bool into = !outputs.is_none();
-    const std::vector<TensorView> targets =
-        into ? views_of(outputs, "output", engine_.outputs(), held) : std::vector<TensorView>();
-    std::vector<Tensor> made;
-    {
-      const nb::gil_scoped_release released;
-      const auto handle = std::bit_cast<Stream>(stream);
-      if (into) {
-        context_.run_into(given, targets, handle);
-      } else {
-        made = context_.run(given, handle);
-      }
-    }
-    nb::list results;
-    for (Tensor& tensor : made) results.append(object_of(std::move(tensor), form));
-    return results;
-  }
-
- private:
-  Engine engine_;
-  Context context_;
-};
 
 nb::list ports_of(const std::vector<Port>& ports) {
   nb::list result;
@@ -81,7 +40,13 @@ void bind(nb::module_& module) {
       .def("gpu", &Engine::gpu);
   nb::class_<Runner>(module, "Context")
       .def(nb::init<const Engine&>())
-      .def("run", &Runner::run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+      .def("run", &Runner::run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg("hold") = false)
+      .def("run_allocating", &Runner::run_allocating)
+      .def("wait", &Runner::wait)
+      .def("precede", &Runner::precede);
+  nb::class_<Watch>(module, "Watch")
+      .def(nb::init<const std::string&, const Watch::Ranges&>(), nb::call_guard<nb::gil_scoped_release>())
+      .def("hash", &Watch::hash, nb::call_guard<nb::gil_scoped_release>());
   bind_operators(module);
 }
 

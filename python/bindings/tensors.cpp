@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.h"
+
 namespace ridgeline::python {
 namespace {
 
@@ -39,7 +41,7 @@ nb::object exported(Tensor tensor) {
 TensorView view_of(nb::handle object, std::string_view role, const std::string& name,
                    std::vector<Held>& held) {
   const auto refuse = [&](const std::string& fault) {
-    throw InputError(std::string(role) + " '" + name + "' " + fault);
+    throw InputError(std::string(role) + " '" + printable(name) + "' " + fault);
   };
   const bool written = role == "output";
   const Held& array = held.emplace_back(written ? imported<>(object, false) : imported<nb::ro>(object, true));

@@ -62,7 +62,7 @@ def command(
         tempfile.TemporaryFile("w+", errors="replace") as progress,
         subprocess.Popen(
             [EXECUTABLE, *words],
-            env=environment(),
+            env={**environment(), "RIDGELINE_CALLER": str(os.getpid())},
             stdin=subprocess.DEVNULL,
             stdout=printed,
             stderr=progress if quiet else None,
@@ -86,11 +86,14 @@ def command(
         text = printed.read()
         progress.seek(0)
         sys.stderr.writelines(line for line in progress if line.startswith("warning: "))
-    if process.returncode not in range(4) or not text:
-        raise Error(f"'ridgeline {name}' ended with status {process.returncode} and no result")
-    document: dict[str, Any] = json.loads(text)
-    if process.returncode == 3:
+    # If the caller ignores SIGCHLD, every status reads as 0. So the document alone tells how it ended.
+    try:
+        document: dict[str, Any] = json.loads(text)
+    except ValueError:
+        raise Error(f"'ridgeline {name}' ended with status {process.returncode} and no result") from None
+    status = document.get("exit_code", 0)
+    if status == 3:
         raise NoEligibleRoute(document)
-    if process.returncode != 0:
-        raise (InputError if process.returncode == 2 else Error)(document["error"])
+    if status != 0:
+        raise (InputError if status == 2 else Error)(document["error"])
     return document

@@ -1,6 +1,6 @@
 import enum
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 class Error(Exception): ...
@@ -20,8 +20,28 @@ class Engine:
 class Context:
     def __init__(self, engine: Engine, /) -> None: ...
     def run(
-        self, inputs: Sequence[Any], outputs: Sequence[Any] | None, stream: int, form: Form, /
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any] | None,
+        stream: int,
+        form: Form,
+        /,
+        hold: bool = False,
     ) -> list[Any]: ...
+    def run_allocating(
+        self,
+        inputs: Sequence[Any],
+        allocate: Callable[[str, list[int]], tuple[Any, int]],
+        stream: int,
+        hold: bool,
+        /,
+    ) -> list[Any] | None: ...
+    def wait(self) -> None: ...
+    def precede(self, stream: int, /) -> None: ...
+
+class Watch:
+    def __init__(self, device: str, ranges: Sequence[tuple[int, int]], /) -> None: ...
+    def hash(self, stream: int, /) -> tuple[int, int]: ...
 
 _Algorithm = tuple[str, str, bool, float, float | None]
 

@@ -1,5 +1,6 @@
 """Running an engine."""
 
+import contextlib
 import os
 import shutil
 import threading
@@ -10,11 +11,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ridgeline import _core
 from ridgeline._command import StrPath, command
-from ridgeline._frameworks import Tensors, runner_for, stream_handle
+from ridgeline._frameworks import runner_for, stream_handle
 from ridgeline._native import load_nvidia_libraries
+from ridgeline._streams import Tensors
 
 if TYPE_CHECKING:
     from ridgeline._study import Study
+
+MAGIC = b"RIDGELINE ENGINE"
 
 
 class Port(NamedTuple):
@@ -38,6 +42,11 @@ def in_order(tensors: Any, wanted: Sequence[Port], role: str) -> Tensors:
     if missing := [name for name in names if name not in tensors]:
         raise _core.InputError(f"{role} {missing[0]!r} is missing")
     return [tensors[name] for name in names]
+
+
+def stamp_of(descriptor: int) -> tuple[int, int]:
+    status = os.fstat(descriptor)
+    return status.st_size, status.st_mtime_ns
 
 
 class Contexts(threading.local):
@@ -69,6 +78,7 @@ class Engine:
         # A later build may put another file at that path.
         self._descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self._descriptor)
+        self._stamp = stamp_of(self._descriptor)
 
     @classmethod
     def _of(cls, engine: _core.Engine) -> Self:
@@ -109,12 +119,21 @@ class Engine:
         outputs = run(self._contexts.context, self._gpu, given, targets, handle)
         return dict(zip((port.name for port in self.outputs), targets or outputs, strict=True))
 
+    def wait(self) -> None:
+        """Waits for this thread's calls, and raises the InputError of any index that was out of range."""
+        self._contexts.context.wait()
+
     def _file(self) -> Path:
         if self.path is None:
             raise _core.InputError("the engine of one operator has no file")
+        if stamp_of(self._descriptor) != self._stamp:
+            raise _core.InputError(f"{str(self.path)!r} has been overwritten since this engine was opened")
         return Path(f"/proc/{os.getpid()}/fd/{self._descriptor}")
 
     def save(self, path: StrPath) -> None:
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as existing:
+            if existing.read(len(MAGIC)) not in (b"", MAGIC):
+                raise _core.InputError(f"{os.fspath(path)!r} is no engine, and would be replaced")
         partial = Path(f"{os.fspath(path)}.{os.getpid()}.partial")
         try:
             shutil.copyfile(self._file(), partial)

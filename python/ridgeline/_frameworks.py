@@ -2,20 +2,34 @@
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ridgeline._core import Context, Form, InputError
+from ridgeline._streams import DEFAULT_STREAM, CuPy, Tensors, Torch, is_on_gpu, passed
 
-Tensors = Sequence[Any]
 # Takes a context, the engine's GPU or -1, inputs, outputs and a stream.
 Runner = Callable[[Context, int, Tensors, Tensors | None, int | None], list[Any]]
 
-# DLPack's name for CUDA's default stream, which CUDA calls 0.
-DEFAULT_STREAM = 1
-CUDA_DEVICE = 2
+# What a consumer gives as its stream if it needs no ordering.
+NO_STREAM = -1
+
+
+class Pending:
+    """An output that a GPU may still be computing. Its consumer's stream is made to wait for it."""
+
+    def __init__(self, context: Context, exporter: Any) -> None:
+        self._context, self._exporter = context, exporter
+
+    def __dlpack_device__(self) -> Any:
+        return self._exporter.__dlpack_device__()
+
+    def __dlpack__(self, *, stream: int | None = None, **options: Any) -> Any:
+        if stream != NO_STREAM:
+            self._context.precede(DEFAULT_STREAM if stream is None else stream)
+        return self._exporter.__dlpack__(**options)
 
 
 def run_numpy(
@@ -25,40 +39,32 @@ def run_numpy(
 
 
 def torch_runner(torch: Any) -> Runner:
-    """PyTorch's public functions for these take several microseconds each."""
-    to_capsule, from_capsule, tensor = torch._C._to_dlpack, torch._C._from_dlpack, torch.Tensor
-    form = Form.capsule
+    library, from_capsule, form = Torch(torch), torch._C._from_dlpack, Form.capsule
 
     def run(
         context: Context, gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None
     ) -> list[Any]:
-        if stream is None:
-            stream = torch._C._cuda_getCurrentRawStream(gpu) if gpu >= 0 and inputs[0].is_cuda else 0
-        try:
-            given = [to_capsule(x.contiguous()) if isinstance(x, tensor) else x for x in inputs]
-        except (BufferError, RuntimeError):
-            given = list(inputs)  # the context names the one that cannot pass
-        return [from_capsule(y) for y in context.run(given, out, stream, form)]
+        if gpu >= 0 and inputs[0].is_cuda:
+            return library.run(context, gpu, inputs, out, stream)
+        given = [library.exported(x, 0) for x in inputs]
+        return [from_capsule(y) for y in context.run(given, out, stream or 0, form)]
 
     return run
 
 
 def run_other(
-    context: Context, _gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None
+    context: Context, gpu: int, inputs: Tensors, out: Tensors | None, stream: int | None
 ) -> list[Any]:
     library = sys.modules.get(type(inputs[0]).__module__.partition(".")[0])
+    if gpu >= 0 and library is not None and library.__name__ == "cupy":
+        return CuPy(library).run(context, gpu, inputs, out, stream)
     if hasattr(inputs[0], "__array_namespace__"):
         library = inputs[0].__array_namespace__()
-    on_gpu = [hasattr(x, "__dlpack_device__") and x.__dlpack_device__()[0] == CUDA_DEVICE for x in inputs]
-    if stream is None and any(on_gpu) and library is not None and library.__name__ == "cupy":
-        stream = library.cuda.get_current_stream().ptr
-    # Each producer makes the stream wait for its own work.
-    given = [
-        x.__dlpack__(stream=stream or DEFAULT_STREAM) if there else x
-        for x, there in zip(inputs, on_gpu, strict=True)
-    ]
-    results = context.run(given, out, stream or 0, Form.exporter)
-    return [getattr(library, "from_dlpack", lambda y: y)(y) for y in results]
+    queued = is_on_gpu(inputs[0])
+    given = [passed(x, stream or 0) for x in inputs]
+    results = context.run(given, out, stream or 0, Form.exporter, queued)
+    adopt = getattr(library, "from_dlpack", lambda y: y)
+    return [adopt(Pending(context, y) if queued else y) for y in results]
 
 
 def choose_runner(kind: type) -> Runner:

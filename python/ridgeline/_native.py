@@ -12,15 +12,15 @@ EXECUTABLE = Path(__file__).parent / "native/bin/ridgeline"
 NVIDIA_LIBRARIES = (
     "nvidia/cu13/lib/libcudart.so.13",
     "nvidia/cu13/lib/libcublasLt.so.13",
+    # NVRTC opens this by name, and so finds it only if it is loaded or on the path.
+    "nvidia/cu13/lib/libnvrtc-builtins.so.13.*",
     "nvidia/cu13/lib/libnvrtc.so.13",
     "nvidia/cudnn/lib/libcudnn.so.9",
 )
 
 
 def nvidia_libraries() -> list[Path]:
-    found = (
-        [path for folder in sys.path if (path := Path(folder, name)).is_file()] for name in NVIDIA_LIBRARIES
-    )
+    found = ([path for folder in sys.path for path in Path(folder).glob(name)] for name in NVIDIA_LIBRARIES)
     return [paths[0].absolute() for paths in found if paths]
 
 

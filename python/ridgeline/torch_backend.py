@@ -2,6 +2,7 @@
 
 The options are those of `ridgeline.tune`, and `samples`: how many calls PyTorch answers itself, while their
 inputs are gathered to tune on. An engine is tuned for each set of shapes and weights that a graph meets.
+Every call hashes the weights to learn of any change, unless the option `frozen` declares that there is none.
 """
 
 import warnings
@@ -15,8 +16,9 @@ from ridgeline._compile import build, tune
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
 from ridgeline._probe import Probe
+from ridgeline._weights import Weights, is_readable
 
-# Fewer samples than this cannot show that scales fitted to them hold on others.
+# With fewer samples than this, 8 bits are not worth a share of the budget.
 LEAST_SAMPLES_FOR_8_BITS = 4
 MOST_VARIANTS = 16
 
@@ -79,8 +81,6 @@ class Variant:
         self.eager = not owner.inputs or not self.probe.places
         if self.probe.obstacle:
             self.give_up(self.probe.obstacle)
-        elif any(w.is_inference() for w in self.weights):
-            self.give_up("has weights that were made in inference mode, where no change to them would show")
 
     def give_up(self, reason: str) -> None:
         self.eager = True
@@ -131,19 +131,22 @@ class CompiledGraph:
     def __init__(self, graph: torch.fx.GraphModule, examples: Sequence[Any], options: dict[str, Any]) -> None:
         self.graph, self.options = graph, options
         self.sample_count = int(options.pop("samples", 1))
+        self.watched = Weights(bool(options.pop("frozen", False)))
         nodes = graph.graph.find_nodes(op="placeholder")
         self.weights = [i for i, value in enumerate(examples) if is_weight(nodes[i], value)]
         self.numbers = [i for i, value in enumerate(examples) if not isinstance(value, torch.Tensor)]
         self.inputs = sorted(set(range(len(examples))) - {*self.weights, *self.numbers})
+        self.own_weights = [*graph.parameters(), *graph.buffers()]
         self.variants: dict[tuple[Any, ...], Variant] = {}
 
     def __call__(self, *arguments: Any) -> Sequence[Any]:
-        weights = [arguments[i] for i in self.weights]
+        state = self.watched.state_of([*(arguments[i] for i in self.weights), *self.own_weights])
+        if state is None:
+            return list(self.graph(*arguments))
         key = (
             *((arguments[i].shape, arguments[i].stride()) for i in self.inputs),
             *(arguments[i] for i in self.numbers),
-            *(w.data_ptr() for w in weights),
-            *(0 if w.is_inference() else w._version for w in weights),
+            state,
         )
         variant = self.variants[key] = (
             self.variants.pop(key) if key in self.variants else Variant(self, arguments)
@@ -158,4 +161,10 @@ def compile_graph(
 ) -> Callable[..., Sequence[Any]]:
     if not options or "tolerance" not in options:
         raise InputError('give the loss that you accept, as in options={"tolerance": 0.01}')
-    return CompiledGraph(graph, examples, dict(options))
+    compiled = CompiledGraph(graph, examples, dict(options))
+    if all(map(is_readable, [*(examples[i] for i in compiled.weights), *compiled.own_weights])):
+        return compiled
+    warnings.warn(
+        "Ridgeline leaves a graph to PyTorch, since it cannot read all of its weights", stacklevel=2
+    )
+    return lambda *arguments: graph(*arguments)

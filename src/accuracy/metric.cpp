@@ -28,6 +28,7 @@ struct Sums {
   Real output_squared = 0;
   Real reference_squared = 0;
   int64_t far = 0;
+  Real farthest = 0;
 };
 
 /// Nothing if a NaN or an infinity does not agree.
@@ -48,7 +49,9 @@ std::optional<Sums<Wide<T>>> sums_of(std::span<const T> output, std::span<const 
     sums.largest = std::max(sums.largest, error);
     sums.output_squared += y * y;
     sums.reference_squared += r * r;
-    sums.far += error > closeness.atol + closeness.rtol * std::abs(r) ? 1 : 0;
+    const Wide<T> allowed = closeness.atol + closeness.rtol * std::abs(r);
+    sums.far += error > allowed ? 1 : 0;
+    if (error > sums.farthest * allowed) sums.farthest = error / allowed;
   }
   return sums;
 }
@@ -134,6 +137,7 @@ void LossMeter::add(const Tensor& output, const Tensor& reference) {
     for (size_t i = 0; i < metric_count; ++i) {
       worst_[i] = std::max(worst_[i], sample_loss(static_cast<Metric>(i), *sums, y.size()));
     }
+    farthest_ = std::max<double>(farthest_, sums->farthest);
     if (!is_float(output.type())) {
       // Integers are labels: the model has taken the argmax itself.
       rows_ += y.size();
@@ -149,6 +153,7 @@ void LossMeter::add(const Tensor& output, const Tensor& reference) {
 
 void LossMeter::merge(const LossMeter& other) {
   for (size_t i = 0; i < metric_count; ++i) worst_[i] = std::max(worst_[i], other.worst_[i]);
+  farthest_ = std::max(farthest_, other.farthest_);
   rows_ += other.rows_;
   wrong_rows_ += other.wrong_rows_;
 }

@@ -39,11 +39,16 @@ class LossMeter {
   double loss(Metric metric) const;
   /// Under the metric that it was made with.
   double loss() const { return loss(metric_); }
+  /// How many rows `top1` is a share of.
+  int64_t rows() const { return rows_; }
+  /// The largest error, as a multiple of what `l0` lets pass.
+  double farthest() const { return farthest_; }
 
  private:
   Metric metric_;
   Closeness closeness_;
   std::array<double, metric_count> worst_{};
+  double farthest_ = 0;
   int64_t rows_ = 0;
   int64_t wrong_rows_ = 0;
 };

@@ -67,16 +67,12 @@ void Binder::launch(const Addresses& addresses, Stream stream) {
     if (gpu_ != host) return device_.queue(context_.launches(moved_to(addresses)), stream);
   }
   std::unique_ptr<Replay>& replay = recordings_.front().replay;
-  if (!replay) {
-    // Recording may run the launches, on a stream of its own.
-    device_.wait(stream);
-    replay = device_.record(context_.launches(moved_to(addresses)));
-  }
+  if (!replay) replay = device_.record_again(context_.launches(moved_to(addresses)));
   replay->queue(stream);
 }
 
-void Binder::run(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs,
-                 Stream stream) {
+void Binder::run(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs, Stream stream,
+                 bool captured) {
   const Graph& graph = context_.engine().graph();
   const Addresses addresses = addresses_of(inputs, outputs);
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -84,7 +80,7 @@ void Binder::run(const std::vector<TensorView>& inputs, const std::vector<Tensor
       device_.queue_copy(context_.address_of(graph.inputs[i].value), inputs[i].data, inputs[i].bytes(),
                          stream);
   }
-  launch(addresses, stream);
+  captured ? device_.queue(context_.launches(moved_to(addresses)), stream) : launch(addresses, stream);
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (addresses[inputs.size() + i] != nullptr) continue;
     const std::optional<ridgeline::Tensor>& constant = constants_[i];

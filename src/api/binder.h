@@ -16,8 +16,11 @@ class Binder {
   Binder(std::shared_ptr<const ridgeline::Engine> engine, int gpu);
 
   const ridgeline::Engine& engine() const { return context_.engine(); }
-  /// The tensors suit the engine's ports. It does not wait for `stream`.
-  void run(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs, Stream stream);
+  /// The tensors suit the engine's ports. It does not wait for `stream`. If that is being `captured`, the
+  /// kernels are launched one by one, since a graph cannot be launched into another.
+  void run(const std::vector<TensorView>& inputs, const std::vector<TensorView>& outputs, Stream stream,
+           bool captured);
+  std::optional<std::string> take_fault() const { return context_.take_fault(); }
 
  private:
   /// For each input and then each output, the caller's memory that the kernels use, or null.

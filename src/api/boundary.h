@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <new>
 
+#include "api/fork_guard.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "ridgeline/tensor.h"
@@ -17,6 +18,7 @@ static_assert(inner_type(Type::boolean) == DType::boolean);
 
 /// Calls `work`, and turns what it throws into the public errors.
 auto guarded(const auto& work) {
+  const ForkGuard guard;
   try {
     return work();
   } catch (const UserError& error) {

@@ -1,6 +1,7 @@
 #include "ridgeline/compile.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -51,11 +52,17 @@ class Command {
 
   json run() const {
     std::string printed;
-    const auto [status, failure] = reproc::run(words_, {}, reproc::sink::string(printed), reproc::sink::null);
-    if (failure) throw Error(fmt::format("cannot run '{}': {}", words_[0], failure.message()));
+    reproc::options options;
+    const std::map<std::string, std::string> variables{{"RIDGELINE_CALLER", std::to_string(::getpid())}};
+    options.env.extra = variables;
+    const std::error_code failure =
+        reproc::run(words_, options, reproc::sink::string(printed), reproc::sink::null).second;
+    // If the caller ignores SIGCHLD there is no status to wait for, so the document alone tells how it ended.
+    if (failure && failure != std::errc::no_child_process)
+      throw Error(fmt::format("cannot run '{}': {}", words_[0], failure.message()));
     json document = json::parse(printed, nullptr, /*allow_exceptions=*/false);
-    if (!document.is_object())
-      throw Error(fmt::format("'ridgeline {}' ended with status {} and no result", words_[1], status));
+    if (!document.is_object()) throw Error(fmt::format("'ridgeline {}' ended with no result", words_[1]));
+    const int status = document.value("exit_code", 0);
     if (status == 3)
       throw NoEligibleRoute(fmt::format("no route meets the constraints. The nearest miss is {}",
                                         document["nearest_miss"].dump()));

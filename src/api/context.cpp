@@ -1,10 +1,9 @@
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "api/boundary.h"
-#include "api/engine_state.h"
 #include "api/output_pool.h"
+#include "api/tensor_checks.h"
+#include "base/log.h"
 
 namespace ridgeline::api {
 namespace {
@@ -12,41 +11,73 @@ namespace {
 using Views = std::vector<TensorView>;
 
 /// A context keeps the outputs of this many runs for reuse.
-constexpr size_t idle_runs = 4;
-
-std::string place_text(int gpu) { return gpu == host ? "the host" : fmt::format("cuda:{}", gpu); }
-
-void check_count(std::string_view role, size_t given, const std::vector<Port>& ports) {
-  if (given == ports.size()) return;
-  std::string names;
-  for (const Port& port : ports) names += fmt::format("{}'{}'", names.empty() ? "" : ", ", port.name);
-  throw UserError("the engine has {} {}{} ({}), but is given {}", ports.size(), role,
-                  ports.size() == 1 ? "" : "s", names, given);
-}
-
-void check_tensor(std::string_view role, const TensorView& tensor, const Port& port, int place) {
-  if (tensor.type != port.type) {
-    throw UserError("{} '{}' is {}, but the engine takes {}", role, port.name, type_name(tensor.type),
-                    type_name(port.type));
-  }
-  if (tensor.gpu != place) {
-    throw UserError("{} '{}' is on {}, but must be on {}", role, port.name, place_text(tensor.gpu),
-                    place_text(place));
-  }
-  if (tensor.data == nullptr && tensor.count() != 0)
-    throw UserError("{} '{}' has no memory", role, port.name);
-}
-
-void check_shape(std::string_view role, const TensorView& tensor, const Port& port, const Shape& wanted) {
-  if (tensor.shape == wanted) return;
-  throw UserError("{} '{}' has shape {}, but the engine takes {}", role, port.name, shape_text(tensor.shape),
-                  shape_text(wanted));
-}
+constexpr size_t idle_runs = 8;
 
 std::shared_ptr<std::byte> allocate_on_host(size_t bytes) {
   const auto tensor = std::make_shared<ridgeline::Tensor>(DType::u8, Shape{static_cast<int64_t>(bytes)});
   return {tensor, tensor->bytes().data()};
 }
+
+const Shape& output_shape(const Binder& binder, size_t index) {
+  const Graph& graph = binder.engine().graph();
+  return graph[graph.outputs[index].value].shape;
+}
+
+/// The binders of the shapes that one line of work has met, the one used last first.
+class Binders {
+ public:
+  /// Null if the work depends on the inputs' values.
+  Binder* find_or_add(Engine::State& engine, const Views& inputs) {
+    const auto known = std::ranges::find_if(bound_, [&](const Bound& bound) {
+      return std::ranges::equal(bound.shapes, inputs, {}, {}, &TensorView::shape);
+    });
+    if (known != bound_.end()) {
+      bound_.splice(bound_.begin(), bound_, known);
+    } else {
+      Bound& fresh = bound_.emplace_front(std::vector<Shape>(), engine.binder_for(inputs));
+      for (const TensorView& input : inputs) fresh.shapes.push_back(input.shape);
+    }
+    return bound_.front().binder.get();
+  }
+
+  /// Drops those that are past the bounds, once `finished` shows that they can report nothing more.
+  void trim(Event& finished) {
+    FlexibleEngine::keep_within_bounds(
+        bound_,
+        [](const Bound& bound) { return bound.binder ? bound.binder->engine().schedule().arena_bytes : 0; },
+        [&](const Bound& bound) {
+          finished.wait();
+          take_fault_of(bound);
+        });
+  }
+
+  std::optional<std::string> take_fault() {
+    for (const Bound& bound : bound_) take_fault_of(bound);
+    return std::exchange(fault_, std::nullopt);
+  }
+
+ private:
+  struct Bound {
+    std::vector<Shape> shapes;
+    std::unique_ptr<Binder> binder;
+  };
+
+  void take_fault_of(const Bound& bound) {
+    if (auto fault = bound.binder ? bound.binder->take_fault() : std::nullopt) fault_ = std::move(fault);
+  }
+
+  std::list<Bound> bound_;
+  std::optional<std::string> fault_;
+};
+
+/// What the calls on one stream of a caller's CUDA graph use. The graph owns it, and may run beside any call.
+struct Capture {
+  std::shared_ptr<Engine::State> engine;
+  uint64_t id = 0;
+  Stream stream = nullptr;
+  Binders binders;
+  std::vector<std::shared_ptr<void>> outputs;
+};
 
 }  // namespace
 
@@ -54,18 +85,38 @@ class Context::State {
  public:
   explicit State(std::shared_ptr<Engine::State> engine) : engine_(std::move(engine)) {
     const size_t most_idle = idle_runs * engine_->outputs().size();
-    host_pool_ = std::make_shared<OutputPool>(allocate_on_host, most_idle);
+    host_pool_ = std::make_shared<OutputPool>(allocate_on_host, most_idle / 2);
     device_pool_ = std::make_shared<OutputPool>(
-        [engine = engine_](size_t bytes) { return engine->device().allocate(bytes); }, most_idle);
+        [engine = engine_](size_t bytes) { return engine->device().allocate(bytes); }, most_idle,
+        [&device = engine_->device()] { device.wait_for_all(); });
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    try {
+      wait();
+    } catch (const UserError& error) {
+      log::warning(error.what());
+    } catch (
+        const std::exception&) {  // NOLINT(bugprone-empty-catch): CUDA ends before a process's statics do
+    }
   }
 
   /// Where `given` is null, it makes the outputs, and returns them.
   std::vector<Tensor> run(const Views& inputs, const Views* given, Stream stream) {
-    const int place = checked_place(inputs, given);
+    const int place = checked_place(*engine_, inputs, given);
+    report_faults("in an earlier run, ");
     Device& device = engine_->device();
-    // The arena, and the outputs that were dropped, may still be in use on the stream before.
-    if (last_stream_ && *last_stream_ != stream) device.wait(*std::exchange(last_stream_, std::nullopt));
-    Binder* const binder = binder_for(inputs);
+    const std::shared_ptr<Capture> capture = capture_on(stream);
+    Binder* const binder = binder_for(inputs, capture.get());
+    const bool waits = place == host || binder == nullptr;
+    if (capture && waits) {
+      throw UserError("this call cannot be captured in a CUDA graph, since {}",
+                      binder == nullptr ? "the engine's work depends on the values of its inputs"
+                                        : "its tensors are on the host");
+    }
+    // The arena may still be in use on another stream.
+    if (!capture && pending_) finished_->precede(stream);
     const std::vector<ridgeline::Tensor> results =
         binder != nullptr ? std::vector<ridgeline::Tensor>() : engine_->infer(on_host(inputs, stream));
 
@@ -76,60 +127,70 @@ class Context::State {
       if (given != nullptr) {
         check_shape("output", (*given)[i], port, shape);
       } else {
-        made.push_back(allocate({nullptr, port.type, shape, place}));
+        made.push_back(allocate({nullptr, port.type, shape, place}, capture.get()));
       }
     }
     const Views made_views(made.begin(), made.end());
     const Views& outputs = given != nullptr ? *given : made_views;
-    last_stream_ = stream;
-    if (binder != nullptr) binder->run(inputs, outputs, stream);
+    if (binder != nullptr) binder->run(inputs, outputs, stream, capture != nullptr);
     for (size_t i = 0; i < results.size(); ++i)
       device.queue_copy(outputs[i].data, results[i].bytes().data(), outputs[i].bytes(), stream);
-    if (place == host || binder == nullptr) device.wait(*std::exchange(last_stream_, std::nullopt));
+    if (capture) return made;
+    pending_ = !waits;
+    if (pending_) {
+      finished_->record(stream);
+    } else {
+      device.wait(stream);
+      report_faults("");
+    }
     return made;
   }
 
- private:
-  struct Bound {
+  std::optional<std::vector<Shape>> output_shapes(const Views& inputs, Stream stream) {
+    checked_place(*engine_, inputs, nullptr);
+    const Binder* const binder = binder_for(inputs, capture_on(stream).get());
+    if (binder == nullptr) return std::nullopt;
     std::vector<Shape> shapes;
-    std::unique_ptr<Binder> binder;
-  };
-
-  static const Shape& output_shape(const Binder& binder, size_t index) {
-    const Graph& graph = binder.engine().graph();
-    return graph[graph.outputs[index].value].shape;
+    for (size_t i = 0; i < engine_->outputs().size(); ++i) shapes.push_back(output_shape(*binder, i));
+    return shapes;
   }
 
-  /// Where all the tensors lie.
-  int checked_place(const Views& inputs, const Views* outputs) const {
-    const std::vector<Port>& ports = engine_->inputs();
-    check_count("input", inputs.size(), ports);
-    const bool all_on_host = std::ranges::count(inputs, host, &TensorView::gpu) == std::ssize(inputs);
-    const int place = all_on_host ? host : engine_->gpu();
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      check_tensor("input", inputs[i], ports[i], place);
-      if (engine_->is_fixed()) check_shape("input", inputs[i], ports[i], ports[i].shape);
+  void wait() {
+    if (std::exchange(pending_, false)) finished_->wait();
+    report_faults("");
+  }
+  Event& finished() const { return *finished_; }
+
+ private:
+  /// Null if the stream is not being captured.
+  std::shared_ptr<Capture> capture_on(Stream stream) {
+    const uint64_t id = engine_->device().capture_of(stream);
+    if (id == 0) return nullptr;
+    for (const std::weak_ptr<Capture>& known : captures_) {
+      std::shared_ptr<Capture> capture = known.lock();
+      if (capture && capture->id == id && capture->stream == stream) return capture;
     }
-    if (outputs == nullptr) return place;
-    check_count("output", outputs->size(), engine_->outputs());
-    for (size_t i = 0; i < outputs->size(); ++i)
-      check_tensor("output", (*outputs)[i], engine_->outputs()[i], place);
-    return place;
+    auto capture = std::make_shared<Capture>(engine_, id, stream);
+    engine_->device().keep_for_capture(stream, capture);
+    captures_.push_back(capture);
+    return capture;
   }
 
-  Binder* binder_for(const Views& inputs) {
-    const auto known = std::ranges::find_if(bound_, [&](const Bound& bound) {
-      return std::ranges::equal(bound.shapes, inputs, {}, {}, &TensorView::shape);
+  Binder* binder_for(const Views& inputs, Capture* capture) {
+    if (capture != nullptr) return capture->binders.find_or_add(*engine_, inputs);
+    Binder* const binder = binders_.find_or_add(*engine_, inputs);
+    if (!engine_->is_fixed()) binders_.trim(*finished_);
+    return binder;
+  }
+
+  void report_faults(std::string_view when) {
+    std::optional<std::string> fault = binders_.take_fault();
+    std::erase_if(captures_, [&](const std::weak_ptr<Capture>& known) {
+      const std::shared_ptr<Capture> capture = known.lock();
+      if (auto found = capture ? capture->binders.take_fault() : std::nullopt) fault = std::move(found);
+      return capture == nullptr;
     });
-    if (known != bound_.end()) {
-      bound_.splice(bound_.begin(), bound_, known);
-      return bound_.front().binder.get();
-    }
-    Bound& fresh = bound_.emplace_front(std::vector<Shape>(), engine_->binder_for(inputs));
-    for (const TensorView& input : inputs) fresh.shapes.push_back(input.shape);
-    FlexibleEngine::keep_within_bounds(
-        bound_, [](const Bound& bound) { return bound.binder ? bound.binder->engine().memory().arena : 0; });
-    return fresh.binder.get();
+    if (fault) throw UserError("{}{}. Check the inputs", when, *fault);
   }
 
   std::vector<ridgeline::Tensor> on_host(const Views& inputs, Stream stream) const {
@@ -142,21 +203,25 @@ class Context::State {
     return tensors;
   }
 
-  Tensor allocate(TensorView form) const {
-    std::shared_ptr<void> memory = (form.gpu == host ? host_pool_ : device_pool_)->take(form.bytes());
+  Tensor allocate(TensorView form, Capture* capture) const {
+    std::shared_ptr<void> memory =
+        capture != nullptr ? capture->outputs.emplace_back(engine_->device().allocate(form.bytes()))
+                           : (form.gpu == host ? host_pool_ : device_pool_)->take(form.bytes());
     form.data = memory.get();
     return {std::move(form), std::move(memory)};
   }
 
   std::shared_ptr<Engine::State> engine_;
   std::shared_ptr<OutputPool> host_pool_, device_pool_;
-  /// The one used last comes first.
-  std::list<Bound> bound_;
-  /// Where work may still be queued.
-  std::optional<Stream> last_stream_;
+  Binders binders_;
+  std::vector<std::weak_ptr<Capture>> captures_;
+  /// Follows the last run that was only queued. The caller may since have destroyed its stream.
+  std::unique_ptr<Event> finished_ = engine_->device().make_event();
+  bool pending_ = false;
 };
 
-Context::Context(const Engine& engine) : state_(std::make_unique<State>(engine.state_)) {}
+Context::Context(const Engine& engine)
+    : state_(guarded([&] { return std::make_unique<State>(engine.state_); })) {}
 Context::Context(Context&&) noexcept = default;
 Context& Context::operator=(Context&&) noexcept = default;
 Context::~Context() = default;
@@ -167,6 +232,22 @@ std::vector<Tensor> Context::run(const Views& inputs, Stream stream) {
 
 void Context::run_into(const Views& inputs, const Views& outputs, Stream stream) {
   guarded([&] { return state_->run(inputs, &outputs, stream); });
+}
+
+std::optional<std::vector<Shape>> Context::output_shapes(const Views& inputs, Stream stream) {
+  return guarded([&] { return state_->output_shapes(inputs, stream); });
+}
+
+void Context::wait() {
+  guarded([&] { state_->wait(); });
+}
+
+bool Context::is_finished() const {
+  return guarded([&] { return state_->finished().is_reached(); });
+}
+
+void Context::precede(Stream stream) const {
+  guarded([&] { state_->finished().precede(stream); });
 }
 
 }  // namespace ridgeline::api

@@ -3,6 +3,7 @@
 #include <compare>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ struct Hash {
 
 Hash hash_of(std::span<const std::byte> bytes);
 Hash hash_of(std::string_view text);
+/// As `hash_of` all that `next` gives before it gives nothing.
+Hash hash_of_pieces(const std::function<std::span<const std::byte>()>& next);
 /// Order matters.
 Hash combine(Hash first, Hash second);
 

@@ -3,6 +3,8 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include "base/text.h"
+
 namespace ridgeline::log {
 namespace {
 
@@ -17,9 +19,9 @@ spdlog::logger& logger() {
 
 }  // namespace
 
-void detail(std::string_view message) { logger().debug(message); }
-void note(std::string_view message) { logger().info(message); }
-void warning(std::string_view message) { logger().warn("warning: {}", message); }
+void detail(std::string_view message) { logger().debug(printable(message)); }
+void note(std::string_view message) { logger().info(printable(message)); }
+void warning(std::string_view message) { logger().warn("warning: {}", printable(message)); }
 void set_verbose(bool verbose) { logger().set_level(verbose ? spdlog::level::debug : spdlog::level::info); }
 bool verbose() { return logger().should_log(spdlog::level::debug); }
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-/// Messages for the user. All go to standard error, from any thread.
+/// Messages for the user. All go to standard error, from any thread, each as one `printable` line.
 namespace ridgeline::log {
 
 /// Shown only after `set_verbose(true)`.

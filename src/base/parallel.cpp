@@ -7,11 +7,15 @@
 #include <future>
 #include <vector>
 
+#include "base/cpu_quota.h"
+
 namespace ridgeline {
 
 int available_threads() {
+  static const std::optional<double> quota = cpu_quota();
   cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int processors = sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return static_cast<int>(std::clamp<double>(quota.value_or(processors), 1, processors));
 }
 
 void parallel_for(size_t count, int threads, const std::function<void(size_t)>& body) {

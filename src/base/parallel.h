@@ -5,7 +5,7 @@
 
 namespace ridgeline {
 
-/// How many processors this process may run on.
+/// How many processors this process may keep busy: those that it may run on, or the whole ones in its quota.
 int available_threads();
 
 /// Calls `body(0)` to `body(count - 1)` on up to `threads` threads, for build-time work such as compiling

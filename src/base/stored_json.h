@@ -12,6 +12,12 @@
 
 namespace ridgeline::stored {
 
+/// What the library says is wrong, without its code: "parse error at line 3, column 7: ...".
+inline std::string_view fault_of(const nlohmann::json::exception& error) {
+  const std::string_view words = error.what();
+  return words.substr(words.find("] ") + 2);
+}
+
 /// The library's own conversion would round 2.5 and wrap what does not fit.
 template <class Integer = int64_t>
 Integer integer_of(const nlohmann::json& json) {

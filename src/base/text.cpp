@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -38,6 +39,28 @@ std::string nearest_name(std::string_view word, const std::vector<std::string>& 
   const auto best =
       std::ranges::min_element(names, {}, [&](const std::string& name) { return edit_distance(word, name); });
   return best == names.end() ? "" : *best;
+}
+
+std::string printable(std::string_view text) {
+  const auto byte = [&](size_t i) -> unsigned { return i < text.size() ? static_cast<uint8_t>(text[i]) : 0; };
+  std::string shown;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool punctuation = byte(i) == 0xe2 && byte(i + 1) >> 1 == 0x40 && byte(i + 2) >> 6 == 2;
+    const unsigned code = punctuation ? 0x2000 | (byte(i + 1) & 1) << 6 | (byte(i + 2) & 0x3f) : 0;
+    if (text[i] == '\n') {
+      shown += "\\n";
+    } else if (byte(i) < 0x20 || byte(i) == 0x7f) {
+      shown += fmt::format("\\x{:02x}", byte(i));
+    } else if (byte(i) == 0xc2 && byte(i + 1) >> 5 == 4) {
+      shown += fmt::format("\\u{:04x}", byte(++i));
+    } else if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069)) {
+      shown += fmt::format("\\u{:04x}", code);
+      i += 2;
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
 }
 
 }  // namespace ridgeline

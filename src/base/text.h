@@ -12,4 +12,8 @@ bool glob_matches(std::string_view pattern, std::string_view text);
 /// The name that takes the fewest edits to reach from `word`, or "" if there are no names.
 std::string nearest_name(std::string_view word, const std::vector<std::string>& names);
 
+/// `text` with each character that would steer a terminal spelled as an escape, such as \n or \x1b. Those
+/// are the control characters, and Unicode's line breaks and changes of direction.
+std::string printable(std::string_view text);
+
 }  // namespace ridgeline

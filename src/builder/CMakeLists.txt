@@ -1,1 +1,1 @@
-ridgeline_library(builder PUBLIC ridgeline_runtime PRIVATE ridgeline_passes ridgeline_accuracy)
+ridgeline_library(builder PUBLIC ridgeline_runtime ridgeline_accuracy PRIVATE ridgeline_passes)

@@ -1,6 +1,7 @@
 #include "builder/activations.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/parallel.h"
@@ -36,7 +37,8 @@ Problem copy_of(const Graph& graph, ValueId view) {
 
 ActivationStream::ActivationStream(std::shared_ptr<const Engine> engine) : context_(std::move(engine)) {
   Device& device = context_.engine().runtime().device();
-  for (const Launch& launch : context_.launches()) {
+  const std::vector<Launch> launches = context_.launches();
+  for (const Launch& launch : launches | std::views::take(context_.engine().layers().size())) {
     steps_.push_back(device.record({Launch{launch.kernel, launch.arguments}}));
   }
   prepare_parts();

@@ -60,7 +60,7 @@ Calibration::Calibration(Builder& builder, const SampleSource& samples) {
     const ValueId x = node.inputs[Conv::x];
     const int64_t axis = passes::channel_axis(node, graph[x].shape);
     const auto [entry, fresh] = watched[graph.storage_of(x)].try_emplace({x, axis}, inputs_.size());
-    if (fresh) inputs_.push_back({Distribution(graph[x].shape[axis])});
+    if (fresh) inputs_.push_back({std::vector(fold_count, Distribution(graph[x].shape[axis]))});
     inputs_[entry->second].readers.push_back({node.sources, *weights, passes::groups_of(node)});
     inputs_[entry->second].padded |= passes::has_padding(node);
   }
@@ -68,11 +68,11 @@ Calibration::Calibration(Builder& builder, const SampleSource& samples) {
 
   std::vector<std::pair<ValueId, Tensor>> batch;
   size_t bytes = 0;
-  const auto study_batch = [&] {
+  const auto study_batch = [&](size_t fold) {
     parallel_for(batch.size(), engine->runtime().threads(), [&](size_t i) {
       for (const auto& [seen, input] : watched.at(batch[i].first)) {
         const Tensor rows = rows_of(batch[i].second, graph[seen.first], seen.second);
-        inputs_[input].distribution.add(rows.elements<float>());
+        inputs_[input].distributions[fold].add(rows.elements<float>());
       }
     });
     batch.clear();
@@ -86,14 +86,15 @@ Calibration::Calibration(Builder& builder, const SampleSource& samples) {
       engine->runtime().device().download(memory.bytes(), elements.first);
       batch.emplace_back(id, memory);
       bytes += memory.bytes().size();
-      if (bytes >= batch_bytes) study_batch();
+      if (bytes >= batch_bytes) study_batch(fold_of(index));
     });
-    study_batch();
+    study_batch(fold_of(index));
   }
 }
 
-std::vector<float> Calibration::smoothing_factors(Input& input, const LevelRange& range, double strength) {
-  const std::vector<Distribution::Channel>& channels = input.distribution.channels();
+std::vector<float> Calibration::smoothing_factors(Input& input, const Distribution& seen,
+                                                  const LevelRange& range, double strength) {
+  const std::vector<Distribution::Channel>& channels = seen.channels();
   if (input.weight_peaks.empty()) {
     input.weight_peaks.resize(channels.size());
     for (const Reader& reader : input.readers) {
@@ -124,23 +125,27 @@ std::vector<float> Calibration::smoothing_factors(Input& input, const LevelRange
 }
 
 std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& reader,
-                                                const passes::Target& target) {
-  if (!input.distribution.finite()) return std::nullopt;
+                                                const passes::Target& target, size_t left_out) {
+  Distribution seen(std::ssize(input.distributions[0].channels()));
+  for (size_t fold = 0; fold < fold_count; ++fold) {
+    if (fold != left_out) seen.merge(input.distributions[fold]);
+  }
+  if (!seen.finite()) return std::nullopt;
   const LayerKnobs settings{target.route, reader.sources};
   const bool fp8 = target.asked_precision(reader.sources).precision == Precision::fp8;
   // FP8's error is relative, so clipping gains it nothing.
   const std::string_view method = fp8 ? "max" : settings.get(knobs::calibration);
   const std::string percentile(method == "percentile" ? settings.get(knobs::percentile) : "0");
-  const auto [entry, fresh] = input.ranges.try_emplace(fmt::format("{} {}", method, percentile));
-  if (fresh) entry->second = clipped_range(input.distribution, method, std::stod(percentile));
+  const auto [entry, fresh] = input.ranges.try_emplace(fmt::format("{} {} {}", method, percentile, left_out));
+  if (fresh) entry->second = clipped_range(seen, method, std::stod(percentile));
   LevelRange range = entry->second;
   if (range.step() < smallest_step) return std::nullopt;
 
   InputScale scale{reader.sources[0]};
-  const std::vector<Distribution::Channel>& channels = input.distribution.channels();
+  const std::vector<Distribution::Channel>& channels = seen.channels();
   const std::string strength(settings.get(knobs::smoothing));
   if (strength != "off" && (!target.is_gpu() || channels.size() >= stem_channels)) {
-    scale.factors = smoothing_factors(input, range, std::stod(strength));
+    scale.factors = smoothing_factors(input, seen, range, std::stod(strength));
     LevelRange smoothed;
     for (size_t c = 0; c < channels.size(); ++c) {
       smoothed.low = std::min(smoothed.low, std::max<double>(channels[c].low, range.low) / scale.factors[c]);
@@ -162,12 +167,12 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
     scale.zero = passes::middle_level;
   }
   for (size_t c = 0; settings.on(knobs::bias_correction) && c < channels.size(); ++c) {
-    scale.means.push_back(static_cast<float>(input.distribution.mean(c)));
+    scale.means.push_back(static_cast<float>(seen.mean(c)));
   }
   return scale;
 }
 
-std::vector<InputScale> Calibration::scales(const Route& route, const DeviceInfo& device) {
+std::vector<InputScale> Calibration::scales(const Route& route, const DeviceInfo& device, size_t left_out) {
   const passes::Target target(route, device);
   std::vector<InputScale> scales;
   std::map<std::string, int> layers_named;
@@ -175,7 +180,7 @@ std::vector<InputScale> Calibration::scales(const Route& route, const DeviceInfo
     for (const Reader& reader : input.readers) {
       ++layers_named[reader.sources[0]];
       if (!is_8_bit(target.asked_precision(reader.sources).precision)) continue;
-      if (auto scale = scale_of(input, reader, target)) scales.push_back(*std::move(scale));
+      if (auto scale = scale_of(input, reader, target, left_out)) scales.push_back(*std::move(scale));
     }
   }
   // A node that the importer spells with several products gives no way to tell them apart.

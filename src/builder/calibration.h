@@ -3,6 +3,7 @@
 #include <map>
 
 #include "builder/clipping.h"
+#include "builder/folds.h"
 #include "builder/safe_lowering.h"
 #include "passes/target.h"
 
@@ -14,9 +15,9 @@ class Calibration {
  public:
   Calibration(Builder& builder, const SampleSource& samples);
 
-  /// The scales of the layers for which `route` asks 8 bits, by its calibration knobs. A layer whose input
-  /// was not finite, or was all zeros, has none.
-  std::vector<InputScale> scales(const Route& route, const DeviceInfo& device);
+  /// The scales of the layers for which `route` asks 8 bits, by its calibration knobs, from all samples but
+  /// those of the fold `left_out`. A layer whose input was not finite, or was all zeros, has none.
+  std::vector<InputScale> scales(const Route& route, const DeviceInfo& device, size_t left_out);
 
  private:
   struct Reader {
@@ -26,17 +27,20 @@ class Calibration {
   };
   /// One tensor, as some layers see its channels.
   struct Input {
-    Distribution distribution;
+    /// One for each fold.
+    std::vector<Distribution> distributions;
     std::vector<Reader> readers;
     /// Whether any of them pads it.
     bool padded = false;
-    /// Made when first needed: its ranges by method, and the largest weight that meets each channel.
+    /// Made when first needed: its ranges by method and fold, and the largest weight that meets each channel.
     std::map<std::string, LevelRange> ranges;
     std::vector<float> weight_peaks;
   };
 
-  static std::optional<InputScale> scale_of(Input& input, const Reader& reader, const passes::Target& target);
-  static std::vector<float> smoothing_factors(Input& input, const LevelRange& range, double strength);
+  static std::optional<InputScale> scale_of(Input& input, const Reader& reader, const passes::Target& target,
+                                            size_t left_out);
+  static std::vector<float> smoothing_factors(Input& input, const Distribution& seen, const LevelRange& range,
+                                              double strength);
 
   std::vector<Input> inputs_;
 };

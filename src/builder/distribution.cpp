@@ -22,6 +22,18 @@ void Distribution::add(std::span<const float> rows) {
   }
 }
 
+void Distribution::merge(const Distribution& other) {
+  rows_ += other.rows_;
+  for (size_t c = 0; c < channels_.size(); ++c) {
+    const Channel& theirs = other.channels_[c];
+    Channel& channel = channels_[c];
+    channel = {std::min(channel.low, theirs.low), std::max(channel.high, theirs.high),
+               channel.sum + theirs.sum};
+  }
+  for (const auto& [page, counts] : other.pages_)
+    std::ranges::transform(pages_[page], counts, pages_[page].begin(), std::plus());
+}
+
 bool Distribution::finite() const {
   return rows_ > 0 &&
          std::ranges::all_of(channels_, [](const Channel& channel) { return std::isfinite(channel.sum); });

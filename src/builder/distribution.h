@@ -28,6 +28,8 @@ class Distribution {
 
   /// `rows` holds a whole number of rows, each with a value for every channel.
   void add(std::span<const float> rows);
+  /// As if it had also been given the rows of `other`.
+  void merge(const Distribution& other);
 
   const std::vector<Channel>& channels() const { return channels_; }
   double mean(size_t channel) const { return channels_[channel].sum / static_cast<double>(rows_); }

@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "accuracy/held_out.h"
+#include <algorithm>
 #include "builder/calibration.h"
+#include "builder/folds.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 
@@ -12,7 +13,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr size_t fewest_calibration_samples = 8;
+/// Enough to fit to 8 without the fold that is left out.
+constexpr size_t fewest_calibration_samples = 10;
 /// Each layer's error is measured on this many samples. Whole engines are still checked on all.
 constexpr size_t probe_samples = 3;
 
@@ -23,9 +25,12 @@ bool needs_samples(const Route& route) {
 }
 
 Fitter::Fitter(Builder& builder, Source source) : builder_(builder), source_(std::move(source)) {
+  std::vector<size_t> fitted;
   for (size_t index = 0; index < source_.count; ++index) {
-    if (!is_held_out(index)) indices_.push_back(index);
+    if (fold_of(index) != held_out_fold) fitted.push_back(index);
   }
+  const size_t count = std::min(probe_samples, fitted.size());
+  for (size_t i = 0; i < count; ++i) probes_.push_back(fitted[i * fitted.size() / count]);
 }
 
 Fitter::~Fitter() = default;
@@ -39,10 +44,10 @@ Calibration& Fitter::calibration() {
   if (calibration_) return *calibration_;
   Pacing pacing;
   calibration_ = std::make_unique<Calibration>(builder_, [&](size_t index) {
-    source_.report(fmt::format("calibrating on sample {}/{}", index + 1, indices_.size()));
+    source_.report(fmt::format("calibrating on sample {}/{}", index + 1, source_.count));
     if (index == 0) pacing.deadline = deadline();
-    const bool more = index < indices_.size() && (index < fewest_calibration_samples || !pacing.expired());
-    return more ? std::optional(source_.inputs(indices_[index])) : std::nullopt;
+    const bool more = index < source_.count && (index < fewest_calibration_samples || !pacing.expired());
+    return more ? std::optional(source_.inputs(index)) : std::nullopt;
   });
   return *calibration_;
 }
@@ -56,8 +61,7 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
   }
   if (const auto found = costs_.find(key); found != costs_.end()) return found->second;
   std::vector<std::vector<Tensor>> samples;
-  const size_t count = std::min(probe_samples, indices_.size());
-  for (size_t i = 0; i < count; ++i) samples.push_back(source_.inputs(indices_[i * indices_.size() / count]));
+  for (const size_t index : probes_) samples.push_back(source_.inputs(index));
   const Pacing pacing{deadline(), [&](size_t done, size_t total) {
                         source_.report(fmt::format("measuring layers {}/{}", done, total));
                       }};
@@ -67,11 +71,19 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
 Findings Fitter::fit(const Route& route, std::vector<KeptWide> fragile) {
   check_precisions(route, builder_.device());
   Findings findings{.fragile = std::move(fragile)};
-  if (asks_for_8_bits(route)) findings.scales = calibration().scales(route, builder_.device());
+  if (asks_for_8_bits(route)) findings.scales = calibration().scales(route, builder_.device(), held_out_fold);
   if (const std::optional<double> budget = parse_error_budget(route.get(knobs::error_budget))) {
     findings.spared = spare_layers(costs(route, findings), *budget);
   }
   return findings;
 }
+
+Findings Fitter::refit(const Plan& plan, size_t left_out) {
+  Findings findings = plan.findings;
+  findings.scales = calibration().scales(plan.route, builder_.device(), left_out);
+  return findings;
+}
+
+bool Fitter::is_probe(size_t sample) const { return std::ranges::count(probes_, sample) > 0; }
 
 }  // namespace ridgeline

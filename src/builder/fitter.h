@@ -10,8 +10,8 @@ namespace ridgeline {
 
 class Calibration;
 
-/// Fits routes to the samples: INT8 scales, and which layers an error budget lowers. It never sees the
-/// samples that are held out (see accuracy/held_out.h). What it measures carries over from route to route.
+/// Fits routes to the samples: INT8 scales, and which layers an error budget lowers. No fit depends on the
+/// fold that it leaves out (see folds.h). What it measures carries over from route to route.
 class Fitter {
  public:
   struct Source {
@@ -30,6 +30,10 @@ class Fitter {
 
   /// `fragile` is the route's, from safe_lowering.h.
   Findings fit(const Route& route, std::vector<KeptWide> fragile);
+  /// The findings of `plan`, with its scales fitted again to all folds but `left_out`.
+  Findings refit(const Plan& plan, size_t left_out);
+  /// Whether the layers that an error budget lowers are chosen on this sample.
+  bool is_probe(size_t sample) const;
 
  private:
   std::optional<std::chrono::steady_clock::time_point> deadline() const;
@@ -38,8 +42,7 @@ class Fitter {
 
   Builder& builder_;
   Source source_;
-  /// The samples that it may see.
-  std::vector<size_t> indices_;
+  std::vector<size_t> probes_;
   std::unique_ptr<Calibration> calibration_;
   /// By the engine in which all are lowered, and the precisions that the route names.
   std::map<std::string, std::vector<LayerCost>> costs_;

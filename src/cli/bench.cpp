@@ -51,7 +51,7 @@ class Bench : public Command {
   }
 
   Exit run(const Output& output) override {
-    check_outputs({trace_}, {flags_.engine});
+    check_outputs({{FileKind::trace, trace_}}, {flags_.engine});
     OpenEngine engine(flags_);
     const DeviceInfo& device = engine.device();
     const std::vector<Tensor> inputs = data_.empty() ? engine.random_inputs(parse_shapes(shapes_))
@@ -112,7 +112,10 @@ class Bench : public Command {
          {"memory",
           fmt::format("{} of weights, {} of arena", size_text(memory.weights), size_text(memory.arena))}});
     if (profile_) print_profile(layers);
-    if (!trace_.empty()) Output::line(fmt::format("\nTrace: {}, for ui.perfetto.dev", trace_));
+    if (!trace_.empty()) {
+      Output::line();
+      Output::line(fmt::format("Trace: {}, for ui.perfetto.dev", trace_));
+    }
     return Exit::done;
   }
 

@@ -12,6 +12,7 @@
 #include "cli/engine_writer.h"
 #include "cli/options.h"
 #include "cli/route_flags.h"
+#include "cli/slow_layers.h"
 #include "cli/verify.h"
 #include "data/sample_checks.h"
 #include "flexible/flexible_engine.h"
@@ -67,14 +68,15 @@ class Build : public Command {
 
   Exit run(const Output& output) override {
     if (files_.engine.empty()) throw UserError("-o needs a file name");
-    check_outputs({files_.engine, files_.plan, flags_.timing_cache}, {flags_.model});
-    check_outputs({files_.engine}, plans_);
+    std::vector<OutputFile> written = files_.files();
+    written.push_back({FileKind::timing_cache, flags_.timing_cache});
+    check_outputs(written, {flags_.model});
     for (const std::string& path : plans_) stored_.push_back(read_plan(path));
     const Route route = route_.route();
     options_ = flags_.build_options();
 
     const auto onnx = std::make_shared<const OnnxModel>(flags_.model);
-    check_outputs({files_.engine, files_.plan, flags_.timing_cache}, onnx->weight_files());
+    check_outputs(written, onnx->weight_files());
     const std::optional<ShapeRange> range = range_.range(*onnx);
     if (stored_.size() > 1 && (!range || !files_.plan.empty())) {
       throw UserError("several plans make one engine only with --max-shape, and without --save-plan");
@@ -142,6 +144,7 @@ class Build : public Command {
       builder.runtime().ranker().note_if_unknown();
       const Plan plan = samples ? verified_plan(builder, route_.route(builder.device()), *samples)
                                 : builder.plan(route, logged_progress());
+      name_slow_layers(builder, plan, samples ? *samples : Samples::random(graph, 1, 0));
       return {plan, plan};
     }
     const Plan plan = builder.adopt(stored_.front());

@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <utility>
 
 #include "base/log.h"
+#include "base/text.h"
 
 namespace ridgeline::cli {
 namespace {
@@ -15,21 +17,24 @@ namespace {
 /// Set while `run_command` runs. Like standard output, which it stands in for, it is the process's.
 const Listener* current_listener = nullptr;
 
-}  // namespace
-
-void Output::document(const nlohmann::json& document) {
-  if (current_listener != nullptr) return current_listener->document(document);
-  line(document.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
-}
-
-void Output::line(std::string_view text) {
+void write_line(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fputc('\n', stdout);
 }
 
-void Output::table(const std::vector<std::vector<std::string>>& rows) {
+}  // namespace
+
+void Output::document(const nlohmann::json& document) {
+  if (current_listener != nullptr) return current_listener->document(document);
+  write_line(document.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace));
+}
+
+void Output::line(std::string_view text) { write_line(printable(text)); }
+
+void Output::table(std::vector<std::vector<std::string>> rows) {
   std::vector<size_t> widths;
-  for (const std::vector<std::string>& row : rows) {
+  for (std::vector<std::string>& row : rows) {
+    for (std::string& cell : row) cell = printable(cell);
     widths.resize(std::max(widths.size(), row.size()));
     for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
   }
@@ -42,7 +47,8 @@ void Output::table(const std::vector<std::vector<std::string>>& rows) {
 }
 
 Exit Output::fail(Exit code, std::string_view message) const {
-  log::note(fmt::format("error: {}", message));
+  const std::string text = fmt::format("error: {}", message);
+  for (const auto part : std::views::split(text, '\n')) log::note({part.begin(), part.end()});
   if (json) document({{"error", message}, {"exit_code", static_cast<int>(code)}});
   return code;
 }

@@ -60,11 +60,12 @@ struct Output {
 
   /// Bytes that are not UTF-8 become U+FFFD.
   static void document(const nlohmann::json& document);
+  /// One `printable` line, whatever names it holds.
   static void line(std::string_view text = "");
   /// Rows in aligned columns, indented by two spaces.
-  static void table(const std::vector<std::vector<std::string>>& rows);
+  static void table(std::vector<std::vector<std::string>> rows);
 
-  /// Reports the error that ends the program, and returns `code`.
+  /// Reports the error that ends the program, and returns `code`. `message` is as an Error has it.
   Exit fail(Exit code, std::string_view message) const;
 };
 

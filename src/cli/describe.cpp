@@ -5,7 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "accuracy/held_out.h"
+#include "accuracy/bound.h"
 #include "cli/options.h"
 #include "ir/op_json.h"
 #include "knobs/route_text.h"
@@ -43,10 +43,14 @@ void add_evidence(std::vector<std::vector<std::string>>& rows, const Evidence& e
                      evidence.random_samples ? "random " : "", evidence.samples == 1 ? "" : "s",
                      std::isinf(loss.tolerance) ? "" : fmt::format(" (tolerance {})", loss.tolerance))});
     if (loss.held_out) {
-      rows.push_back({"", fmt::format("with its margin; {:.3g} on the {} held out of the fit", *loss.held_out,
-                                      held_out_count(evidence.samples))});
+      const bool bounded = evidence.coverage.has_value();
+      rows.push_back({"", fmt::format("{}{:.3g} at worst on the samples held out of any fit",
+                                      bounded ? "as a bound for new inputs; " : "", *loss.held_out)});
     }
   }
+  rows.push_back({"new inputs", evidence.coverage
+                                    ? coverage_text(*evidence.coverage, evidence.random_samples)
+                                    : "No share of them is promised. 'ridgeline tune' bounds their loss."});
   if (evidence.latency_ms) rows.push_back({"latency", fmt::format("{:.4g} ms", *evidence.latency_ms)});
   if (evidence.default_latency_ms) {
     rows.push_back({"default route", fmt::format("{:.4g} ms", *evidence.default_latency_ms)});

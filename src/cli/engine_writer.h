@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/output_files.h"
 #include "flexible/flexible_file.h"
 
 namespace ridgeline::cli {
@@ -10,6 +11,7 @@ struct EngineWriter {
   /// "" for none. It gets the first plan.
   std::string plan;
 
+  std::vector<OutputFile> files() const { return {{FileKind::engine, engine}, {FileKind::plan, plan}}; }
   void write(const Graph& graph, const Plan& made) const;
   void write(const StoredFlexible& flexible) const;
   /// A flexible engine if there is a range.

@@ -59,7 +59,8 @@ void inspect_model(const std::string& path, const Output& output) {
   print_ports(document);
   Rows rows;
   for (const auto& [name, count] : onnx.operator_counts()) rows.push_back({name, std::to_string(count)});
-  Output::line("\nOperators");
+  Output::line();
+  Output::line("Operators");
   Output::table(rows);
 }
 
@@ -163,8 +164,9 @@ void inspect_engine(const std::string& path, const Output& output) {
   Output::line();
   print_ports(document);
   if (!has_graph) return;
+  Output::line();
   Output::line(
-      fmt::format("\n{} layers{}", stored.plan.layers.size(),
+      fmt::format("{} layers{}", stored.plan.layers.size(),
                   engine ? fmt::format(", {} launches, {} of weights, {} of arena", engine->launch_count(),
                                        size_text(memory.weights), size_text(memory.arena))
                          : ""));

@@ -1,4 +1,6 @@
 #include <fmt/format.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
@@ -132,17 +134,29 @@ Exit dispatch(const std::vector<std::string>& given) {
 
 namespace {
 
-/// OpenMP's threads spin for about 10 ms before they sleep. Where one shares its core, the others then wait
-/// that long at every layer. A thirtieth of it still bridges the gaps between layers. OpenMP reads this only
-/// from the environment, as the CPU back end is loaded.
-void bound_spinning() {
-  if (std::getenv("OMP_WAIT_POLICY") == nullptr) ::setenv("GOMP_SPINCOUNT", "10000", /*overwrite=*/0);
+/// The library that starts this program names its own process, so that no command outlives its caller. `tune`
+/// then keeps what it has found, as on any SIGTERM.
+void follow_caller() {
+  const char* caller = std::getenv("RIDGELINE_CALLER");
+  if (caller == nullptr) return;
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (caller != std::to_string(::getppid())) std::raise(SIGTERM);
+  ::unsetenv("RIDGELINE_CALLER");
+}
+
+/// A caller's ignored and blocked signals are inherited. Without SIGCHLD no worker's fate could be learnt.
+void restore_signals() {
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+  std::signal(SIGCHLD, SIG_DFL);
 }
 
 }  // namespace
 
 Exit run_program(const std::vector<std::string>& given) {
-  bound_spinning();
+  restore_signals();
+  follow_caller();
   std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails as on a full disk.
   const Output output{std::ranges::count(given, "--json") > 0};
   try {
@@ -152,14 +166,14 @@ Exit run_program(const std::vector<std::string>& given) {
   } catch (const UserError& error) {
     return output.fail(Exit::bad_input, error.what());
   } catch (const std::filesystem::filesystem_error& error) {
-    return output.fail(Exit::bad_input,
-                       fmt::format("cannot use '{}': {}", error.path1().string(), error.code().message()));
+    return output.fail(Exit::bad_input, fmt::format("cannot use '{}': {}", printable(error.path1().string()),
+                                                    error.code().message()));
   } catch (const std::bad_alloc&) {
     return output.fail(Exit::bad_input,
                        "there is not enough memory. Use a smaller --shape or --workspace, or free some");
   } catch (const std::exception& error) {
-    return output.fail(Exit::our_fault,
-                       fmt::format("{}\nThis is a fault in Ridgeline. Please report it", error.what()));
+    return output.fail(Exit::our_fault, fmt::format("{}\nThis is a fault in Ridgeline. Please report it",
+                                                    printable(error.what())));
   }
 }
 

@@ -46,11 +46,6 @@ void read_shapes(std::string_view text, InputShapes& shapes) {
   }
 }
 
-bool same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
-  const auto resolved = [](const std::filesystem::path& path) { return weakly_canonical(absolute(path)); };
-  return !a.empty() && !b.empty() && resolved(a) == resolved(b);
-}
-
 }  // namespace
 
 void DeviceFlags::declare(Parser& parser) {
@@ -160,27 +155,6 @@ std::string size_text(int64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   const int power = std::min(std::ilogb(static_cast<double>(bytes)) / 10, 4);
   return fmt::format("{:.1f} {}iB", std::ldexp(bytes, -10 * power), "KMGT"[power - 1]);
-}
-
-void check_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs) {
-  std::vector<std::string> others = inputs;
-  for (const std::string& path : outputs) {
-    if (path.empty()) continue;
-    if (std::filesystem::is_other(path))
-      throw UserError("'{}' is not a regular file. Give a file name", path);
-    remove_abandoned_parts(std::filesystem::absolute(path).parent_path());
-    const AtomicFile trial(path);
-    if (std::ranges::any_of(others, [&](const std::string& other) { return same_file(path, other); })) {
-      throw UserError("'{}' is given for two files, and one would replace the other. Give each its own name",
-                      path);
-    }
-    const std::string extension = std::filesystem::path(path).extension();
-    const bool is_input =
-        extension == ".npy" || extension == ".npz" || extension == ".pb" || extension == ".onnx";
-    if (is_input && std::filesystem::exists(path))
-      throw UserError("'{}' is a model or a sample, and would be replaced. Give another name", path);
-    others.push_back(path);
-  }
 }
 
 Pacing logged_progress(std::string verb, std::string things) {

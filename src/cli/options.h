@@ -6,6 +6,7 @@
 
 #include "builder/builder.h"
 #include "cli/command.h"
+#include "cli/output_files.h"
 #include "data/samples.h"
 #include "flexible/shape_range.h"
 
@@ -68,10 +69,6 @@ InputShapes parse_shapes(const std::vector<std::string>& texts);
 int64_t parse_size(const std::string& text, std::string_view flag);
 /// "44.6 MiB"
 std::string size_text(int64_t bytes);
-
-/// Throws a UserError at once if one of `outputs` cannot be written, or is the same file as another of them
-/// or as one of `inputs`. Empty paths are passed over.
-void check_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs);
 
 /// No deadline, and every few seconds a line on standard error: "`verb` 3 of 8 `things`".
 Pacing logged_progress(std::string verb = "Measured", std::string things = "problems");

@@ -52,7 +52,7 @@ class Pick : public Command {
           files_.study, name_of(lacking->metric), lacking->name);
     }
     const std::string model = study_model_path(run, files_.study, model_);
-    check_outputs({files_.engine, files_.plan}, {files_.study, model});
+    check_outputs(writer().files(), {files_.study, model});
     const auto onnx = open_study_model(run, files_.study, model);
     if (const size_t others = study.trials().size() - trials.size(); others > 0) {
       log::warning(fmt::format(
@@ -66,6 +66,8 @@ class Pick : public Command {
   }
 
  private:
+  EngineWriter writer() const { return {files_.engine, files_.plan}; }
+
   Gate gate_for(const Run& run) const {
     Gate gate = run.gate;
     if (!tolerances_.empty()) {
@@ -91,13 +93,13 @@ class Pick : public Command {
   }
 
   void build(const std::shared_ptr<const OnnxModel>& onnx, const Plan& plan) const {
-    check_outputs({files_.engine, files_.plan}, onnx->weight_files());
+    check_outputs(writer().files(), onnx->weight_files());
     const std::optional<ShapeRange> range = range_.range(*onnx);
     if (range) range->check(plan.shapes);
     std::shared_ptr<Device> device = open_device_for(plan, files_.study, device_.name, device_.threads);
     Builder builder(std::move(device), onnx->import(plan.shapes), onnx->hash(),
                     {.constraints = plan.constraints, .threads = device_.threads});
-    EngineWriter{files_.engine, files_.plan}.write(onnx, range, builder.graph(), builder.adopt(plan));
+    writer().write(onnx, range, builder.graph(), builder.adopt(plan));
   }
 
   TuneFiles files_;

@@ -5,6 +5,8 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/slow_layers.h"
+#include "heuristic/traits.h"
 
 namespace ridgeline::cli {
 
@@ -19,7 +21,9 @@ std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts) {
       const Node& node = engine.graph().nodes[engine.layers()[step.layer].node];
       const Problem problem = problem_of(engine.graph(), node);
       rows.push_back({&engine.plan().layers[step.layer], node.sources, times[step.layer], work_of(problem),
-                      roofline.floor_of(problem), step.stream});
+                      roofline.floor_of(problem), step.stream,
+                      Traits(problem, engine.runtime().device().info()).start_ms,
+                      runs_last_resort(engine, step.layer)});
     }
   }
   return rows;
@@ -37,6 +41,8 @@ nlohmann::json profile_json(const std::vector<ProfiledLayer>& rows) {
                       {"flops", 2 * row.work.products},
                       {"ms", row.ms},
                       {"floor_ms", row.floor.ms()},
+                      {"launch_ms", row.launch_ms},
+                      {"last_resort", row.last_resort},
                       {"bound", row.bound()}});
   }
   return layers;
@@ -59,9 +65,11 @@ void print_profile(std::vector<ProfiledLayer> rows) {
     table.push_back({fmt::format("{:.4f}", row.ms), fmt::format("{:4.1f}%", 100 * row.ms / total),
                      rate(row.work.bytes), rate(2 * row.work.products),
                      fmt::format("{:.1f}x {}", row.ms / row.floor.ms(), row.bound()), row.layer->op,
-                     row.layer->name, row.layer->tactic.id(), fmt::format("{}", fmt::join(row.nodes, ", "))});
+                     row.layer->name, row.layer->tactic.id() + (row.last_resort ? " (a last resort)" : ""),
+                     fmt::format("{}", fmt::join(row.nodes, ", "))});
   }
-  Output::line(fmt::format("\nThe layers take {:.4g} ms in all, and their floors {:.4g} ms", total, floor));
+  Output::line();
+  Output::line(fmt::format("The layers take {:.4g} ms in all, and their floors {:.4g} ms", total, floor));
   Output::table(table);
 }
 

@@ -17,6 +17,9 @@ struct ProfiledLayer {
   Work work;
   Roofline::Floor floor;
   int stream;
+  /// What starting any kernel takes, which the floor leaves out.
+  double launch_ms;
+  bool last_resort;
 
   std::string_view bound() const { return floor.arithmetic_ms > floor.memory_ms ? "arithmetic" : "memory"; }
 };

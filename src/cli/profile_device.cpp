@@ -38,7 +38,7 @@ class ProfileDevice : public Command {
     Runtime runtime(open_device(device_.name, device_.threads), device_.threads);
     const DeviceInfo& device = runtime.device().info();
     if (path_.empty()) choose_path(device);
-    check_outputs({path_}, {});
+    check_outputs({{FileKind::database, path_}}, {});
     shipped_ = shipped_database(device);
     ProfileDatabase database = first_database(device);
     database.commands.push_back(

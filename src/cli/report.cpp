@@ -134,9 +134,7 @@ bool ReportWriter::write() const {
   if (Standings(run, trials).default_trial() == nullptr)
     throw UserError("the study '{}' holds no measured trial. Continue it with 'ridgeline tune --resume'",
                     study);
-  check_outputs({file}, {study, model, run.model_path});
-  if (is_engine_file(file) || Study::is_study(file))
-    throw UserError("'{}' is an engine or a study, and the report would replace it. Give another name", file);
+  check_outputs({{FileKind::report, file}}, {study, model, run.model_path});
 
   ReportExtras extras{{as_argument(study)}, opened.trials().size() - trials.size()};
   std::shared_ptr<const OnnxModel> onnx;
@@ -156,7 +154,7 @@ bool ReportWriter::write() const {
   } catch (const UserError& error) {
     do_without(error.what());
   }
-  check_outputs({file}, inputs);
+  check_outputs({{FileKind::report, file}}, inputs);
 
   Plans plans;
   for (const int64_t id : reported_trials(run, trials))

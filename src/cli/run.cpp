@@ -7,17 +7,13 @@
 #include "accuracy/metric.h"
 #include "base/error.h"
 #include "cli/open_engine.h"
-#include "data/npy.h"
+#include "cli/output_folder.h"
 #include "runtime/devices.h"
 
 namespace ridgeline::cli {
 namespace {
 
 using nlohmann::json;
-
-constexpr std::string_view index_file = "outputs.json";
-
-std::string output_file(size_t index) { return fmt::format("output_{}.npy", index); }
 
 /// A flexible engine learns an output's rank only by running, so its reference may still lack the batch axis,
 /// or have that of a stack.
@@ -32,7 +28,7 @@ Tensor aligned(const Tensor& reference, const Shape& shape) {
 void check_samples(const OpenEngine& engine, const Samples& samples) {
   for (size_t i = 0; i < samples.size(); ++i) {
     const std::string& name = samples.name(i);
-    if (name.empty() || name == "." || name == ".." || name == index_file) {
+    if (name.empty() || name == "." || name == ".." || name == OutputFolder::index_file) {
       throw UserError("a sample named '{}' cannot have a folder of that name. Rename its file", name);
     }
     engine.load(samples, i);
@@ -53,27 +49,28 @@ class Run : public Command {
     const std::vector<DeclaredPort>& ports = engine.outputs();
     const Samples samples = engine.samples(data_);
     check_samples(engine, samples);
-    const std::filesystem::path out = out_;
-    std::filesystem::create_directories(out);
-    check_outputs({out / index_file}, {});
+    OutputFolder folder(out_);
 
     std::vector<std::optional<LossMeter>> meters(ports.size());
     std::vector<Tensor> outputs;
     for (size_t s = 0; s < samples.size(); ++s) {
       const Sample sample = samples.load(s);
-      outputs = engine.infer(sample.inputs);
-      std::filesystem::create_directory(out / samples.name(s));
+      try {
+        outputs = engine.infer(sample.inputs);
+      } catch (const UserError& error) {
+        throw UserError("sample '{}': {}", samples.name(s), error.what());
+      }
+      folder.add(samples.name(s), outputs);
       for (size_t i = 0; i < outputs.size(); ++i) {
-        write_npy(out / samples.name(s) / output_file(i), outputs[i]);
         if (!sample.outputs[i]) continue;
         if (!meters[i]) meters[i].emplace(Metric::rel_l2);
         meters[i]->add(outputs[i], aligned(*sample.outputs[i], outputs[i].shape()));
       }
     }
 
-    json files = json::object();
-    for (size_t i = 0; i < ports.size(); ++i) files[output_file(i)] = ports[i].name;
-    write_file(out / index_file, files.dump(2, ' ', false, json::error_handler_t::replace) + '\n');
+    std::vector<std::string> names;
+    for (const DeclaredPort& port : ports) names.push_back(port.name);
+    folder.commit(names);
     report(engine, outputs, samples, meters, output);
     return Exit::done;
   }
@@ -87,11 +84,12 @@ class Run : public Command {
     for (size_t i = 0; i < meters.size(); ++i) {
       const DeclaredPort& port = engine.outputs()[i];
       const TensorType value{last[i].type(), last[i].shape()};
-      outputs.push_back({{"file", output_file(i)},
+      outputs.push_back({{"file", OutputFolder::file_of(i)},
                          {"name", port.name},
                          {"type", name_of(value.type)},
                          {"shape", value.shape}});
-      rows.push_back({output_file(i), port.name, std::string(name_of(value.type)), shape_text(value.shape)});
+      rows.push_back(
+          {OutputFolder::file_of(i), port.name, std::string(name_of(value.type)), shape_text(value.shape)});
       if (!meters[i]) continue;
       const double loss = meters[i]->loss();
       outputs.back()["rel_l2"] = std::isinf(loss) ? json("inf") : json(loss);

@@ -55,6 +55,7 @@ json trial_json(const Standings& standings, const Trial* trial) {
   result["noise"] = finalist != nullptr ? finalist->noise : trial->noise;
   result["finalist"] = finalist != nullptr;
   result["loss"] = number(standings.worst_loss(*trial));
+  result["coverage"] = standings.coverage(*trial);
   return result;
 }
 
@@ -121,6 +122,8 @@ void print_summary_json(const Standings& standings, const TuneFiles& files) {
   result["engine"] = text_or_null(files.engine);
   result["plan"] = text_or_null(files.plan);
   result["report"] = text_or_null(files.report);
+  // A caller that ignores SIGCHLD cannot learn the status otherwise.
+  if (standings.run().winner == 0) result["exit_code"] = static_cast<int>(Exit::no_route);
   Output::document(result);
 }
 

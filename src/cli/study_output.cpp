@@ -41,7 +41,7 @@ std::vector<std::string> figures_row(const Standings& standings, std::string lab
 void print_losses(const Standings& standings, const Trial& trial) {
   Table rows{{"output", "metric", "loss", "tolerance"}};
   if (!trial.held_out_losses.empty())
-    rows[0] = {"output", "metric", "loss with margin", "tolerance", "loss on those held out"};
+    rows[0] = {"output", "metric", "bound for new inputs", "tolerance", "worst held-out sample"};
   const std::vector<double> losses = standings.losses(trial);
   for (size_t i = 0; i < losses.size(); ++i) {
     const Tolerance& tolerance = standings.gate().tolerances[i];
@@ -86,6 +86,16 @@ void print_winner(const Standings& standings, const Trial& winner) {
   }
   Output::line(fmt::format("The winner's loss on {}:", standings.run().conditions.at("samples")));
   print_losses(standings, winner);
+  Output::line(coverage_text(standings.coverage(winner), standings.run().has_random_samples()));
+}
+
+void print_unproven(const Standings& standings) {
+  const Trial* trial = standings.fastest_unproven();
+  if (trial == nullptr) return;
+  Output::line(fmt::format(
+      "Trial {} ({}, {:.2f}x) was within the tolerance on every sample, but its bound for new inputs is "
+      "{:.3g}. More samples narrow a bound.",
+      trial->id, route_words(trial->route), 1 / standings.relative(*trial), standings.worst_loss(*trial)));
 }
 
 void print_exclusions(const Standings& standings) {
@@ -123,6 +133,7 @@ void print_verdict(const Standings& standings) {
     Output::line(nearest_miss_text(standings));
     print_losses(standings, *nearest);
   }
+  if (standings.decided()) print_unproven(standings);
   print_exclusions(standings);
 }
 

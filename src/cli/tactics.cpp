@@ -135,7 +135,7 @@ class Tactics : public Command {
   }
 
   Exit run(const Output& output) override {
-    check_outputs({flags_.timing_cache}, {flags_.model});
+    check_outputs({{FileKind::timing_cache, flags_.timing_cache}}, {flags_.model});
     Route route = route_.route();
     options_.constraints = flags_.build_options().constraints;
     options_.depth = all_ ? Depth::all : Depth::likely;

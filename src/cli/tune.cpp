@@ -8,6 +8,7 @@
 #include "base/version.h"
 #include "cli/engine_writer.h"
 #include "cli/report.h"
+#include "cli/slow_layers.h"
 #include "cli/study_output.h"
 #include "cli/tune_flags.h"
 #include "cli/tune_progress.h"
@@ -49,12 +50,24 @@ void check_providers(const Expression& space, const std::vector<std::string>& pr
   }
 }
 
-/// What is kept back from the budget to stop the worker, and to convert and write the weights on a slow disk.
+/// What is kept back from the budget to stop the worker, to convert and write the weights on a slow disk, and
+/// to look for slow layers.
 double spare_seconds(const Graph& graph, double budget_seconds) {
   constexpr double bytes_a_second = 200e6;
   double bytes = 0;
   for (const Value& value : graph.values) bytes += value.constant ? value.bytes() : 0;
-  return std::min(1.0, 0.04 * budget_seconds) + bytes / bytes_a_second;
+  return std::min(2.5, 0.06 * budget_seconds) + bytes / bytes_a_second;
+}
+
+/// Whether the file is an engine that `tune` or `pick` wrote.
+bool holds_tuned_engine(const std::string& path) {
+  try {
+    const std::optional<Evidence> evidence =
+        parse_plan(read_container(path).at("plan").text(), path).evidence;
+    return evidence && evidence->latency_ms;
+  } catch (const UserError&) {
+    return false;
+  }
 }
 
 class Tune : public Command {
@@ -66,7 +79,6 @@ class Tune : public Command {
     if (flags_.check_only) return check_arguments();
     if (flags_.dry_run) return list_routes(progress, output);
     if (const std::optional<Exit> exit = tune_model(progress, output)) return *exit;
-    progress.say("Interrupted before any route was measured; nothing was written.");
     TuneProgress::die_of_interruption();
   }
 
@@ -145,7 +157,7 @@ class Tune : public Command {
       result["l0"] = fmt::format("atol {}, rtol {}", atol, rtol);
     }
     if (!flags_.metric_id.empty()) result["custom metric"] = flags_.metric_id;
-    if (flags_.margin != default_margin) result["margin"] = fmt::format("{}", flags_.margin);
+    result["margin"] = fmt::format("{} standard deviations", flags_.margin);
     result["workspace"] = fmt::format("{} bytes", constraints.workspace);
     result["deterministic"] = constraints.deterministic ? "yes" : "no";
     return result;
@@ -188,13 +200,16 @@ class Tune : public Command {
     return Exit::done;
   }
 
-  /// Nothing if it was interrupted before it had a result.
+  /// Nothing if it was interrupted, and left the engine as it was.
   std::optional<Exit> tune_model(TuneProgress& progress, const Output& output) const {
     require_essentials();
     const std::optional<Expression> expression = flags_.expression();
-    check_outputs(
-        {flags_.engine, flags_.save_plan, flags_.study_path(), flags_.model.timing_cache, flags_.report},
-        {flags_.model.model, flags_.routes_file});
+    const std::vector<OutputFile> written{{FileKind::engine, flags_.engine},
+                                          {FileKind::plan, flags_.save_plan},
+                                          {FileKind::study, flags_.study_path()},
+                                          {FileKind::timing_cache, flags_.model.timing_cache},
+                                          {FileKind::report, flags_.report}};
+    check_outputs(written, {flags_.model.model, flags_.routes_file});
     std::optional<CustomMetric> metric;
     if (flags_.metric_descriptor >= 0)
       metric.emplace(flags_.metric_descriptor, [&] { return progress.interrupted(); });
@@ -209,8 +224,7 @@ class Tune : public Command {
             .budget_seconds = flags_.budget_seconds,
             .seed = static_cast<uint64_t>(flags_.seed)};
     const auto onnx = std::make_shared<const OnnxModel>(flags_.model.model);
-    check_outputs({flags_.engine, flags_.save_plan, flags_.study_path(), flags_.report},
-                  onnx->weight_files());
+    check_outputs(written, onnx->weight_files());
     run.gate = flags_.gate(*onnx);
     const std::optional<ShapeRange> range = flags_.range.range(*onnx);
     if (range) range->admit(*onnx, flags_.model.input_shapes(flags_.model.samples(*onnx)));
@@ -228,23 +242,48 @@ class Tune : public Command {
     run.space = expression_text(space);
     if (flags_.resume) announce_resumption(*slot, run);
 
+    const bool builds_on_study =
+        slot->study() != nullptr && !slot->study()->trials_under(run.conditions).empty();
+
     TuneProgress::catch_interruptions();
     const double for_report = flags_.report.empty() ? 0 : std::min(10.0, 0.1 * run.budget_seconds);
     const std::deque<Trial> trials =
         workers->tune(run, spare_seconds(subject.graph, run.budget_seconds) + for_report, *slot, progress);
     workers.reset();
     progress.clear();
-    if (run.ending == Ending::unfinished) return std::nullopt;
+    if (run.ending == Ending::unfinished) {
+      progress.say("Interrupted before any route was measured; nothing was written.");
+      return std::nullopt;
+    }
+    const bool cut_short = (run.ending == Ending::interrupted && TuneProgress::was_signalled()) ||
+                           run.ending == Ending::worker_lost;
+    if (cut_short && (slot->replaces() || (!builds_on_study && holds_tuned_engine(flags_.engine)))) {
+      if (!slot->replaces()) slot->commit();
+      const std::string kept = fmt::format(
+          "The search was cut short, so '{}' is left as it was. 'ridgeline pick {}' builds the best that it "
+          "found",
+          flags_.engine, slot->replaces() ? slot->failed_path().string() : flags_.study_path());
+      if (run.ending == Ending::worker_lost) throw UserError("{}", kept);
+      progress.say(kept);
+      return std::nullopt;
+    }
 
     const Standings standings(run, trials);
     TuneFiles files{run.winner == 0 && slot->replaces() ? slot->failed_path().string() : flags_.study_path()};
+    std::optional<Plan> winner;
     if (run.winner != 0) {
       files = {files.study, flags_.engine, flags_.save_plan};
-      EngineWriter{files.engine, files.plan}.write(onnx, range, subject.graph,
-                                                   winning_plan(standings, *slot->study(), files.study));
+      winner = winning_plan(standings, *slot->study(), files.study);
+      EngineWriter{files.engine, files.plan}.write(onnx, range, subject.graph, *winner);
     }
     if (run.winner != 0 || !slot->replaces()) slot->commit();
     slot.reset();  // It moves a failed study to its place.
+    // A cluster's device is not here.
+    if (winner && !cut_short && flags_.ray_address.empty()) {
+      Builder builder(open_device(flags_.devices().front(), flags_.model.device.threads), subject.graph,
+                      subject.model);
+      name_slow_layers(builder, *winner, subject.samples);
+    }
     run.seconds = progress.seconds();
     if (run.seconds > run.budget_seconds && trials.size() == 1) {
       log::warning("the default route alone took the whole --budget. Raise it to try others");

@@ -35,7 +35,8 @@ void TuneFlags::declare(Parser& parser) {
       .within(0, huge);
   parser
       .add("--margin", margin, "K",
-           "A route fitted to the samples must pass by K standard deviations of their losses (3)")
+           "The confidence of the bound on new inputs' loss, in standard deviations (2). 0 takes the worst "
+           "sample's")
       .within(0, huge);
   parser.add("--max-latency", max_latency_ms, "MS", "Exclude slower routes")
       .within(0, std::numeric_limits<double>::infinity());

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "accuracy/held_out.h"
+#include "accuracy/bound.h"
 #include "cli/options.h"
 #include "tuner/gate.h"
 #include "tuner/search.h"

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/stored_json.h"
 #include "base/text.h"
 
 namespace ridgeline::cli {
@@ -43,8 +44,7 @@ Json parse(const std::string& text) {
   try {
     return Json::parse(text, watch, /*allow_exceptions=*/true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
-    const std::string_view words = error.what();
-    throw UserError("it is not JSON: {}", words.substr(words.find("] ") + 2));
+    throw UserError("it is not JSON: {}", stored::fault_of(error));
   }
 }
 

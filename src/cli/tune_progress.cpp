@@ -20,6 +20,7 @@ constexpr double bar_period_seconds = 0.1;
 constexpr double line_period_seconds = 10;
 
 std::atomic<int> caught_signal = 0;
+std::atomic<bool> asked_to_end = false;
 
 /// `text` in plain ASCII, cut to what fits beside the bar: a line that wraps cannot be redrawn.
 std::string fitted(std::string text) {
@@ -27,7 +28,7 @@ std::string fitted(std::string text) {
   ::ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
   const size_t columns = size.ws_col > 0 ? size.ws_col : 80;
   text.resize(columns - std::min(columns, bar_width + 5), ' ');
-  std::ranges::replace_if(text, [](unsigned char byte) { return byte > '~'; }, '?');
+  std::ranges::replace_if(text, [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
   return text;
 }
 
@@ -57,7 +58,11 @@ double TuneProgress::seconds() const {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
-bool TuneProgress::interrupted() const { return caught_signal != 0; }
+void TuneProgress::end_search() { asked_to_end = true; }
+
+bool TuneProgress::was_signalled() { return caught_signal != 0; }
+
+bool TuneProgress::interrupted() const { return was_signalled() || asked_to_end; }
 
 void TuneProgress::working(std::string_view subject, std::string_view activity) {
   const double now = seconds();

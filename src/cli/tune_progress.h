@@ -20,6 +20,9 @@ class TuneProgress : public TunerHost {
   explicit TuneProgress(double budget_seconds);
   ~TuneProgress() override;
 
+  /// Ends the search as an interruption does, but its best so far counts as the result that was asked for.
+  static void end_search();
+  static bool was_signalled();
   /// From now on, Ctrl-C and SIGTERM ask the tuner to end rather than ending the process.
   static void catch_interruptions();
   /// Ends the process as the signal that was caught would have.

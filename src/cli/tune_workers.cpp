@@ -8,6 +8,18 @@
 #include "runtime/devices.h"
 
 namespace ridgeline::cli {
+namespace {
+
+/// How many different arithmetics the search may choose among. `auto` tries fewer than any bound allows for.
+int64_t rival_count(const Run& run) {
+  if (run.search == Search::automatic) return 1;
+  Expression changing = parse_expression(run.space);
+  std::erase_if(changing, [](const Axis& axis) { return axis.knob->numerics == Knob::Numerics::keeps; });
+  if (run.search == Search::fast) return std::ssize(foreseen_routes(run.search, changing));
+  return static_cast<int64_t>(std::min(combination_count(changing), max_routes));
+}
+
+}  // namespace
 
 TuneWorkers::TuneWorkers(const TuneFlags& flags, WorkerRunner::Options options)
     : flags_(flags), options_(std::move(options)) {
@@ -65,7 +77,7 @@ const DeviceInfo& TuneWorkers::open(const OnnxModel& onnx) {
 
 std::deque<Trial> TuneWorkers::tune(Run& run, double spare_seconds, StudySlot& slot, TunerHost& host) {
   while (cluster_ && std::ssize(runners_) < cluster_->worker_count()) add_ray_worker();
-  for (WorkerRunner& runner : runners_) runner.set_tolerances(run.gate.tolerances);
+  for (WorkerRunner& runner : runners_) runner.set_tolerances(run.gate.tolerances, rival_count(run));
   if (!cluster_ && runners_.size() == 1)
     return ridgeline::tune(run, spare_seconds, runners_.front(), slot, host);
 

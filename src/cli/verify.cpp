@@ -5,12 +5,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "accuracy/held_out.h"
+#include "accuracy/bound.h"
 #include "base/log.h"
+#include "builder/folds.h"
 #include "flexible/flexible_engine.h"
 
 namespace ridgeline::cli {
 namespace {
+
+/// With fewer samples than this, those held out tell little of new data.
+constexpr size_t enough_samples = 16;
 
 using Infer = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
 
@@ -27,7 +31,8 @@ Verification compare(const Infer& route, const Infer& default_route, const std::
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& reference = sample.outputs[i] ? *sample.outputs[i] : defaults[i];
-      meters[i].add(outputs[i], reference);
+      fold_of(index) == held_out_fold ? meters[i].add_held_out(outputs[i], reference)
+                                      : meters[i].add_fitted(outputs[i], reference);
       // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
       if (!result.fault && std::isinf(meters[i].loss(Metric::linf))) result.fault = {index, ports[i].name};
     }
@@ -35,19 +40,13 @@ Verification compare(const Infer& route, const Infer& default_route, const std::
   for (size_t i = 0; i < ports.size(); ++i) {
     Evidence::Loss& loss =
         result.evidence.losses.emplace_back(ports[i].name, std::string(name_of(Metric::rel_l2)));
-    loss.loss = meters[i].loss_with_margin(Metric::rel_l2, fitted ? default_margin : 0);
-    if (fitted && held_out_count(samples.size()) > 0) loss.held_out = meters[i].held_out_loss(Metric::rel_l2);
+    loss.loss = meters[i].loss(Metric::rel_l2);
+    if (fitted && meters[i].held_out_count() > 0) loss.held_out = meters[i].held_out_loss(Metric::rel_l2);
   }
   return result;
 }
 
 }  // namespace
-
-bool changes_numerics(const Route& route) {
-  return std::ranges::any_of(route.settings(), [](const Route::Setting& setting) {
-    return setting.knob->numerics == Knob::Numerics::changes;
-  });
-}
 
 Verification verify(Builder& builder, const Plan& plan, const Samples& samples) {
   Context context(builder.load(plan));
@@ -76,7 +75,7 @@ void warn_of_few_samples(const Plan& plan) {
       fmt::format("this engine was fitted to its samples, and {} of the {} could be held out of the fit. "
                   "That is too few to tell "
                   "its loss on new data: give at least {} samples",
-                  held_out_count(samples), samples, enough_samples));
+                  samples / fold_count, samples, enough_samples));
 }
 
 }  // namespace ridgeline::cli

@@ -3,17 +3,15 @@
 #include <vector>
 
 #include "builder/builder.h"
+#include "builder/risks.h"
 #include "data/samples.h"
 #include "flexible/flexible_file.h"
 
 namespace ridgeline::cli {
 
-/// Whether the route sets a knob that changes results by more than the order of rounding.
-bool changes_numerics(const Route& route);
-
 /// What a plan gave on the samples, against their references or else the default route's outputs.
 struct Verification {
-  /// The worst `rel-l2` of each output, with the default margin if the plan was fitted.
+  /// The worst `rel-l2` of each output, and if the plan was fitted, that on the samples held out.
   Evidence evidence;
   /// The first place where an output has a NaN or infinity that its reference lacks, or the reverse.
   struct Fault {

@@ -4,8 +4,6 @@
 #include <charconv>
 #include <cmath>
 
-#include "cli/verify.h"
-
 namespace ridgeline::cli {
 namespace {
 
@@ -34,11 +32,9 @@ Plan winning_plan(const Standings& standings, const Study& study, std::string_vi
     evidence.losses.push_back({tolerance.name, std::string(name_of(tolerance.metric)), losses[i],
                                tolerance.limit, held_out_loss(winner, tolerance)});
   }
-  // "1 sample" or "4 random samples".
-  const std::string& samples = standings.run().conditions.at("samples");
-  std::from_chars(samples.data(), samples.data() + samples.size(), evidence.samples);
-  evidence.random_samples = samples.find("random") != std::string::npos;
-  warn_of_few_samples(plan);
+  evidence.samples = standings.run().sample_count();
+  evidence.random_samples = standings.run().has_random_samples();
+  evidence.coverage = standings.coverage(winner);
   evidence.latency_ms = standings.latency_ms(winner);
   evidence.default_latency_ms = standings.latency_ms(*standings.default_trial());
   if (const auto hash = standings.run().conditions.find("samples' hash");

@@ -29,7 +29,7 @@ std::string line_of(const json& message) {
 }
 
 void show_sample(const WorkerChannel& channel, const std::vector<Port>& ports,
-                 const std::vector<Tensor>& outputs, const std::vector<Tensor>& references) {
+                 const std::vector<Tensor>& outputs, const std::vector<Tensor>& references, bool held_out) {
   json described = json::array();
   std::vector<std::span<const std::byte>> payload;
   size_t bytes = 0;
@@ -40,7 +40,7 @@ void show_sample(const WorkerChannel& channel, const std::vector<Port>& ports,
     bytes += 2 * outputs[i].bytes().size();
   }
   for (const Tensor& reference : references) payload.emplace_back(reference.bytes());
-  channel.send(line_of({{"bytes", bytes}, {"outputs", described}}), payload);
+  channel.send(line_of({{"bytes", bytes}, {"outputs", described}, {"held_out", held_out}}), payload);
 }
 
 json serve(WorkerSession& session, const json& request, const WorkerChannel& channel) {
@@ -59,9 +59,12 @@ json serve(WorkerSession& session, const json& request, const WorkerChannel& cha
   if (kind == "check") {
     WorkerSession::Show show;
     if (request.at("show")) show = std::bind_front(show_sample, std::cref(channel));
-    const auto checked = session.check(request.at("plan"), {request.at("atol"), request.at("rtol")},
-                                       request.at("margin"), show);
-    return {{"fitted", checked.fitted},
+    const auto checked =
+        session.check(request.at("plan"), {request.at("atol"), request.at("rtol")},
+                      {.margin = request.at("margin"), .rivals = request.at("rivals")}, show);
+    return {{"risk", checked.risk},
+            {"coverage", checked.coverage},
+            {"finite", checked.finite},
             {"all_losses", checked.all_losses},
             {"held_out_losses", checked.held_out_losses},
             {"memory", checked.memory_bytes},

@@ -161,8 +161,9 @@ json WorkerRunner::await(std::string activity, double patience, double& longest_
       if (message.contains("died")) throw TrialFailure(Outcome::crashed, message["died"]);
       if (message.contains("bytes")) {
         const std::string bytes = worker_->receive_bytes(message["bytes"], patience, [&] { tick(activity); });
-        custom_losses_.add(options_.custom_metric->loss(message.at("outputs"), bytes,
-                                                        [&] { tick("in the custom metric"); }));
+        const double loss =
+            options_.custom_metric->loss(message.at("outputs"), bytes, [&] { tick("in the custom metric"); });
+        (message.at("held_out") ? custom_held_out_ : custom_fitted_).add(loss);
       }
     }
   } catch (const TrialFailure& failure) {
@@ -194,25 +195,29 @@ TrialRunner::Planned WorkerRunner::plan(const Route& route, double seconds, cons
 
 TrialRunner::Checked WorkerRunner::check(const std::string& plan, const Tick& tick) {
   const bool custom = std::ranges::count(tolerances_, Metric::custom, &Tolerance::metric) > 0;
-  custom_losses_ = {};
+  custom_held_out_ = custom_fitted_ = {};
   const json result = call({{"request", "check"},
                             {"plan", plan},
                             {"show", custom},
                             {"atol", options_.closeness.atol},
                             {"rtol", options_.closeness.rtol},
-                            {"margin", options_.margin}},
+                            {"margin", options_.margin},
+                            {"rivals", rivals_}},
                            "loading", tick);
   Checked checked{.memory_bytes = result.at("memory"),
                   .latency_ms = result.at("latency"),
                   .all_losses = losses_of(result.at("all_losses")),
                   .held_out_losses = losses_of(result.at("held_out_losses")),
-                  .fitted = result.at("fitted")};
-  double custom_loss = custom_losses_.loss_with_margin(checked.fitted ? options_.margin : 0);
-  if (checked.fitted) checked.held_out_custom_loss = custom_losses_.held_out_loss();
+                  .risk = result.at("risk"),
+                  .coverage = result.at("coverage")};
+  // Nothing is known of a user's function, so its loss may well be stepped.
+  double custom_loss =
+      std::max(custom_held_out_.bound({checked.risk, options_.margin, rivals_}, /*stepped=*/true),
+               custom_fitted_.worst());
+  if (checked.risk != Risk::none && custom_held_out_.count() > 0)
+    checked.held_out_custom_loss = custom_held_out_.worst();
   // A NaN that the reference lacks excludes a route even if the user's metric overlooks it.
-  for (auto i = static_cast<size_t>(Metric::linf); i < checked.all_losses.size(); i += metric_count) {
-    if (std::isinf(checked.all_losses[i])) custom_loss = INFINITY;
-  }
+  if (!result.at("finite")) custom_loss = INFINITY;
   for (const Tolerance& tolerance : tolerances_) {
     checked.losses.push_back(tolerance.metric == Metric::custom ? custom_loss
                                                                 : checked.all_losses.at(tolerance.place()));

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "accuracy/held_out.h"
+#include "accuracy/bound.h"
 #include "accuracy/tolerance.h"
 #include "cli/options.h"
 #include "tuner/custom_metric.h"
@@ -45,8 +45,11 @@ class WorkerRunner : public TrialRunner {
   const DeviceInfo& device();
   /// The names of the device's, once it is open.
   const std::vector<std::string>& providers() const { return providers_; }
-  /// Which losses `check` gives.
-  void set_tolerances(std::vector<Tolerance> tolerances) { tolerances_ = std::move(tolerances); }
+  /// Which losses `check` gives. `rivals` is as in Caution.
+  void set_tolerances(std::vector<Tolerance> tolerances, int64_t rivals) {
+    tolerances_ = std::move(tolerances);
+    rivals_ = rivals;
+  }
   /// Makes it one of several. A worker whose device is not like `device` loses the runner.
   void join(const DeviceInfo& device, SharedTimings& timings);
 
@@ -72,8 +75,9 @@ class WorkerRunner : public TrialRunner {
   Options options_;
   std::string executable_;
   std::vector<Tolerance> tolerances_;
-  /// Of the check in hand.
-  CustomLosses custom_losses_;
+  int64_t rivals_ = 1;
+  /// What a user's metric gave in the check in hand.
+  LossSeries custom_held_out_, custom_fitted_;
   std::optional<DeviceInfo> device_;
   std::vector<std::string> providers_;
   std::unique_ptr<Link> worker_;

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "accuracy/held_out.h"
 #include "base/error.h"
+#include "builder/folds.h"
 #include "builder/safe_lowering.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/graph_knobs.h"
@@ -132,46 +132,86 @@ void WorkerSession::complete(Sample& sample, size_t index, const std::vector<Ten
   if (kept_.size() == model_.samples.size()) reference_.reset();
 }
 
-TrialRunner::Checked WorkerSession::check(const std::string& plan, Closeness closeness, double margin,
-                                          const Show& show) {
-  Loaded& loaded = load(plan);
-  Context& context = loaded.context;
-  check_arena(context.engine());
-  const bool by_default = context.engine().plan().route == Route();
-  std::vector<SampleLosses> meters(model_.builder.graph().outputs.size(), SampleLosses(closeness));
+bool WorkerSession::is_held_out(size_t index, const Plan& plan, size_t left_out) const {
+  return (plan.findings.scales.empty() || fold_of(index) == left_out) &&
+         (plan.findings.spared.empty() || !fitter_.is_probe(index));
+}
 
-  for (size_t index = 0; index < model_.samples.size(); ++index) {
-    report_(fmt::format("checking sample {}/{}", index + 1, model_.samples.size()));
-    Sample current = sample(index);
-    try {
-      context.set_inputs(current.inputs);
-    } catch (const UserError& error) {
-      throw UserError("sample '{}': {}", model_.samples.name(index), error.what());
-    }
-    const double latency_ms = context.run();
+double WorkerSession::judge(Context& context, size_t index, bool held_out, std::vector<SampleLosses>& meters,
+                            const Show& show) {
+  report_(fmt::format("checking sample {}/{}", index + 1, model_.samples.size()));
+  Sample current = sample(index);
+  double latency_ms = 0;
+  std::vector<Tensor> outputs;
+  try {
+    context.set_inputs(current.inputs);
+    latency_ms = context.run();
+    outputs = context.outputs();
+  } catch (const UserError& error) {
+    throw UserError("sample '{}': {}", model_.samples.name(index), error.what());
+  }
+  complete(current, index, outputs, context.engine().plan().route == Route());
+  std::vector<Tensor> references;
+  for (size_t i = 0; i < meters.size(); ++i) {
+    const Tensor& reference = *current.outputs.at(i);
+    held_out ? meters[i].add_held_out(outputs.at(i), reference)
+             : meters[i].add_fitted(outputs.at(i), reference);
+    if (show) references.push_back(reference.converted(outputs[i].type()));
+  }
+  if (show) show(model_.builder.graph().outputs, outputs, references, held_out);
+  return latency_ms;
+}
+
+TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness closeness, Caution caution,
+                                          const Show& show) {
+  Loaded& loaded = load(text);
+  check_arena(loaded.context.engine());
+  const Plan& plan = loaded.context.engine().plan();
+  const size_t count = model_.samples.size();
+  caution.risk = risks_.of(plan);
+  std::vector<SampleLosses> meters;
+  for (size_t i = 0; i < model_.builder.graph().outputs.size(); ++i)
+    meters.emplace_back(closeness, risks_.is_stepped(i));
+
+  // A user's metric sees each sample once.
+  const bool refits = caution.asks_for_bound() && !plan.findings.scales.empty() && count > 1;
+  for (size_t index = 0; index < count; ++index) {
+    const bool held_out = caution.risk != Risk::fitting || is_held_out(index, plan, held_out_fold);
+    const bool again = refits && fold_of(index) != held_out_fold;
+    const double latency_ms = judge(loaded.context, index, held_out, meters, again ? Show() : show);
     loaded.latency_ms = index == 0 ? latency_ms : std::min(loaded.latency_ms, latency_ms);
-    const std::vector<Tensor> outputs = context.outputs();
-    complete(current, index, outputs, by_default);
-    for (size_t i = 0; i < meters.size(); ++i) meters[i].add(outputs.at(i), *current.outputs.at(i));
-    if (!show) continue;
-    std::vector<Tensor> references;
-    for (size_t i = 0; i < outputs.size(); ++i)
-      references.push_back(current.outputs[i]->converted(outputs[i].type()));
-    show(model_.builder.graph().outputs, outputs, references);
+  }
+  for (size_t fold = 0; refits && fold < std::min(held_out_fold, count); ++fold) {
+    report_("fitting again without some samples");
+    const Pacing untimed{std::chrono::steady_clock::now()};
+    Context twin(model_.builder.load(model_.builder.plan(plan.route, untimed, fitter_.refit(plan, fold))));
+    for (size_t index = fold; index < count; index += fold_count)
+      judge(twin, index, is_held_out(index, plan, fold), meters, show);
   }
   warm_up(loaded);
 
-  TrialRunner::Checked checked{{}, context.engine().memory().total(), loaded.latency_ms};
-  const bool fitted = context.engine().plan().findings.fitted();
+  TrialRunner::Checked checked{.memory_bytes = loaded.context.engine().memory().total(),
+                               .latency_ms = loaded.latency_ms,
+                               .risk = caution.risk};
+  const int64_t held_out = meters.empty() ? 0 : meters[0].held_out_count();
   for (const SampleLosses& meter : meters) {
     for (size_t i = 0; i < metric_count; ++i) {
       const auto metric = static_cast<Metric>(i);
-      checked.all_losses.push_back(fitted ? meter.loss_with_margin(metric, margin) : meter.loss(metric));
-      if (fitted && held_out_count(model_.samples.size()) > 0)
+      checked.all_losses.push_back(meter.bound(metric, caution));
+      if (caution.risk != Risk::none && held_out > 0)
         checked.held_out_losses.push_back(meter.held_out_loss(metric));
     }
   }
-  checked.fitted = fitted;
+  const bool lossless = std::ranges::all_of(checked.all_losses, [](double loss) { return loss == 0; });
+  if (caution.risk == Risk::none && (lossless || is_all_fp32(plan))) {
+    checked.coverage = 1;
+  } else if (caution.asks_for_bound() && caution.margin >= default_margin) {
+    checked.coverage = bound_coverage;
+  } else {
+    checked.coverage = std::min(coverage_of_worst(held_out), bound_coverage);
+  }
+  for (const SampleLosses& meter : meters)
+    checked.finite = checked.finite && std::isfinite(meter.loss(Metric::linf));
   return checked;
 }
 

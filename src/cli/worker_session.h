@@ -5,6 +5,7 @@
 
 #include "accuracy/tolerance.h"
 #include "builder/fitter.h"
+#include "builder/risks.h"
 #include "cli/options.h"
 #include "tuner/trial.h"
 
@@ -20,9 +21,10 @@ class WorkerSession {
  public:
   /// Called between steps, as a sign of life.
   using Report = std::function<void(const std::string& activity)>;
-  /// Gets the model's outputs on one sample, and their references in the same types.
+  /// Gets the model's outputs on one sample, their references in the same types, and whether the engine was
+  /// fitted without that sample.
   using Show = std::function<void(const std::vector<Port>& ports, const std::vector<Tensor>& outputs,
-                                  const std::vector<Tensor>& references)>;
+                                  const std::vector<Tensor>& references, bool held_out)>;
 
   /// `budget_seconds` is that of the whole search.
   WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, double budget_seconds,
@@ -31,8 +33,9 @@ class WorkerSession {
   TimingCache& timings() const { return model_.builder.timings(); }
 
   TrialRunner::Planned plan(const Route& route, double seconds);
-  /// It leaves `losses` to the caller, who knows the tolerances. `show` may be empty.
-  TrialRunner::Checked check(const std::string& plan, Closeness closeness, double margin, const Show& show);
+  /// It leaves `losses` to the caller, who knows the tolerances. `show` may be empty. `caution` gets its risk
+  /// here.
+  TrialRunner::Checked check(const std::string& text, Closeness closeness, Caution caution, const Show& show);
   TrialRunner::Rounds time(const std::vector<std::string>& plans, int rounds);
 
  private:
@@ -55,10 +58,16 @@ class WorkerSession {
   /// Gives `sample` the references that it lacks. `outputs` are the default route's if `by_default`.
   void complete(Sample& sample, size_t index, const std::vector<Tensor>& outputs, bool by_default);
   void warm_up(Loaded& loaded);
+  /// Runs one sample, adds its losses, and returns the milliseconds that it took.
+  double judge(Context& context, size_t index, bool held_out, std::vector<SampleLosses>& meters,
+               const Show& show);
+  /// Whether an engine of `plan` whose scales left out the fold `left_out` was fitted without that sample.
+  bool is_held_out(size_t index, const Plan& plan, size_t left_out) const;
 
   Report report_;
   Model model_;
   Fitter fitter_;
+  Risks risks_{model_.builder};
   std::list<Loaded> loaded_;
   /// The first samples with their references, as many as fit a bound. The others are read for each trial,
   /// and `reference_` computes their references again.

@@ -17,16 +17,21 @@ class FlexibleEngine {
   static constexpr size_t most_cached = 16;
   static constexpr int64_t most_cached_bytes = int64_t{1} << 30;
 
-  /// Drops the end of a list that is past those. The first always stays.
+  /// Drops the end of a list that is past those, and shows each to `dropping` first. The first always stays.
   template <class T>
-  static void keep_within_bounds(std::list<T>& kept, const auto& bytes_of) {
+  static void keep_within_bounds(std::list<T>& kept, const auto& bytes_of, const auto& dropping) {
     int64_t bytes = 0;
     size_t count = 0;
     std::erase_if(kept, [&](const T& one) {
       bytes += bytes_of(one);
-      ++count;
-      return count > 1 && (count > most_cached || bytes > most_cached_bytes);
+      const bool drops = ++count > 1 && (count > most_cached || bytes > most_cached_bytes);
+      if (drops) dropping(one);
+      return drops;
     });
+  }
+  template <class T>
+  static void keep_within_bounds(std::list<T>& kept, const auto& bytes_of) {
+    keep_within_bounds(kept, bytes_of, [](const T& /*one*/) {});
   }
 
   /// The runtime's device has passed `check_plan_on_device`.

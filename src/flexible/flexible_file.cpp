@@ -13,10 +13,10 @@ std::string plan_section(size_t index) { return index == 0 ? "plan" : fmt::forma
 std::string weight_section(size_t index) { return fmt::format("weight/{}", index); }
 
 StoredFlexible flexible_from(const Sections& sections, const std::filesystem::path& path) {
-  ModelParts parts{std::string(sections.at("model").text())};
+  ModelParts parts{sections.at("model").text()};
   while (sections.contains(weight_section(parts.weights.size()))) {
     const Section& section = sections.at(weight_section(parts.weights.size()));
-    parts.weights.emplace_back(DType::u8, Shape{static_cast<int64_t>(section.size)}, section.data);
+    parts.weights.emplace_back(DType::u8, Shape{static_cast<int64_t>(section.size)}, section.read());
   }
   StoredFlexible engine{std::make_shared<const OnnxModel>(parts, path.string())};
   while (sections.contains(plan_section(engine.plans.size()))) {

@@ -163,11 +163,11 @@ ProfileDatabase parse_database(std::string_view text, std::string_view origin) {
     if (head.at("format") != format_name) throw UserError("it is another kind of file");
     if (head.at("version") > format_version) throw UserError("it is from a later release of Ridgeline");
     return read_lines(text, head);
-  } catch (const json::exception&) {
+  } catch (const json::exception& error) {
     throw UserError(
-        "the database '{}' cannot be used: it is damaged, or is no database. 'ridgeline profile-device' "
+        "the database '{}' cannot be used: it is damaged, or is no database ({}). 'ridgeline profile-device' "
         "makes a new one",
-        origin);
+        origin, stored::fault_of(error));
   } catch (const UserError& error) {
     throw UserError("the database '{}' cannot be used: {}. 'ridgeline profile-device' makes a new one",
                     origin, error.what());

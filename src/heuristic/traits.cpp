@@ -1,6 +1,7 @@
 #include "heuristic/traits.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <numeric>
 
@@ -15,8 +16,13 @@ struct Rates {
 };
 
 Rates rates_of(const DeviceInfo& device) {
-  if (device.kind == DeviceKind::cuda)
-    return device.architecture >= "sm_90" ? Rates{190, 3000, 20, 2000} : Rates{90, 1000, 13, 2500};
+  if (device.kind == DeviceKind::cuda) {
+    const std::string_view digits =
+        std::string_view(device.architecture).substr(device.architecture.find('_') + 1);
+    int capability = 0;
+    std::from_chars(digits.begin(), digits.end(), capability);
+    return capability >= 90 ? Rates{190, 3000, 20, 2000} : Rates{90, 1000, 13, 2500};
+  }
   return device.architecture == "avx512" ? Rates{50, 100, 15, 500} : Rates{30, 30, 15, 500};
 }
 

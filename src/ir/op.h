@@ -125,11 +125,15 @@ struct Attention {
   bool zero_masked_rows = false;
   /// As Quantised::output.
   DType output = DType::f32;
+  /// Whether a mask of at most `replacing` takes the score's place, as Where does. Its key then has no
+  /// effect, even if it holds NaN.
+  bool selects = false;
+  static constexpr float replacing = -1e30F;
 
   bool operator==(const Attention&) const = default;
   void fields(auto&& field) {
     field("scale", scale), field("causal", causal), field("zero_masked_rows", zero_masked_rows),
-        field("output", output);
+        field("output", output), field("selects", selects);
   }
 };
 
@@ -276,7 +280,8 @@ struct Pad {
 };
 
 /// ONNX's Gather of (data, indices) or, with `elements`, its GatherElements. A negative index counts from
-/// the end. One that is still out of range reads nothing: it gives NaN, or 0 for an integer.
+/// the end. One that is still out of range reads nothing: it gives NaN, or 0 for an integer, and the
+/// kernel reports a fault.
 struct Gather {
   static constexpr std::string_view name = "gather";
   int64_t axis = 0;
@@ -287,7 +292,7 @@ struct Gather {
 };
 
 /// ONNX's ScatterElements of (data, indices, updates), applied in the order of the updates. A negative index
-/// counts from the end. One that is still out of range writes nothing.
+/// counts from the end. One that is still out of range writes nothing, and the kernel reports a fault.
 struct Scatter {
   static constexpr std::string_view name = "scatter";
   enum Input : uint8_t { data, indices, updates };

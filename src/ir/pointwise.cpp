@@ -79,6 +79,16 @@ int64_t Pointwise::convert(int64_t operand, DType to) {
   return append(*this, {.fn = Fn::cast, .type = to, .operands = {operand}});
 }
 
+std::vector<int64_t> Pointwise::quantised_floats() const {
+  std::vector<int64_t> found;
+  for (const Instruction& step : program) {
+    if (step.fn == Fn::cast && is_8_bit(step.type) && !is_float(step.type) &&
+        is_float(program[step.operands[0]].type))
+      found.push_back(step.operands[0]);
+  }
+  return found;
+}
+
 int64_t Activation::append_to(Pointwise& program, int64_t operand) const {
   const DType type = program.program[operand].type;
   switch (kind) {

@@ -85,6 +85,9 @@ struct Pointwise {
   int64_t call(Fn fn, std::vector<int64_t> operands);
   int64_t convert(int64_t operand, DType to);
 
+  /// The instructions whose floats it casts to 8-bit integers.
+  std::vector<int64_t> quantised_floats() const;
+
   bool operator==(const Pointwise&) const = default;
   void fields(auto&& field) { field("program", program), field("results", results); }
 };

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "onnx/call.h"
 #include "onnx/converters.h"
@@ -75,11 +76,14 @@ ValueId positional_mask(Call& c, ValueId mask, int64_t queries, int64_t keys, in
 }
 
 /// The scores, and what they are after the cap, after the mask and after the softmax.
-std::array<ValueId, 4> score_steps(Call& c, ValueId q, ValueId k, ValueId mask, double scale, double cap) {
-  const ValueId scores = c.scaled(c.matmul(c.widened(q), c.widened(c.moved(k, 3, 2))), scale);
+std::array<ValueId, 4> score_steps(Call& c, const Attention& op, ValueId q, ValueId k, ValueId mask,
+                                   double cap) {
+  const ValueId scores = c.scaled(c.matmul(c.widened(q), c.widened(c.moved(k, 3, 2))), op.scale);
   const ValueId capped = cap > 0 ? c.scaled(c.apply(Fn::tanh, {c.scaled(scores, 1 / cap)}), cap) : scores;
   if (mask == no_value) return {scores, capped, capped, c.emit(Softmax{3}, {capped})};
-  const ValueId masked = c.add(capped, c.cast(mask, c.type(scores)));
+  const ValueId bias = c.cast(mask, c.type(scores));
+  ValueId masked = c.add(capped, bias);
+  if (op.selects) masked = c.select(c.apply(Fn::equal, {bias, c.scalar(hidden, bias)}), bias, masked);
   const ValueId blind =
       c.apply(Fn::equal, {c.reduce(Reduce::Kind::max, masked, {3}), c.scalar(hidden, masked)});
   return {scores, capped, masked, c.select(blind, c.scalar(0, masked), c.emit(Softmax{3}, {masked}))};
@@ -107,13 +111,16 @@ ValueId attention(Call& c) {
   const bool causal = c.flag("is_causal"), offset = c.has_input(4) || c.has_input(6) || in_steps;
   const int64_t behind = c.integer("left_window_size", -1), ahead = c.integer("right_window_size", -1);
   ValueId mask = given_mask(c, keys);
-  mask = positional_mask(c, mask, shape[2], keys, behind, causal && offset ? 0 : ahead);
+  const ValueId given =
+      std::exchange(mask, positional_mask(c, mask, shape[2], keys, behind, causal && offset ? 0 : ahead));
+  const bool selects = mask != given || (c.has_input(3) && c.type(c.input(3)) == DType::boolean);
   const Attention op{.scale = c.find<double>("scale").value_or(1 / std::sqrt(static_cast<double>(shape[3]))),
                      .causal = causal && !offset,
-                     .zero_masked_rows = mask != no_value};
+                     .zero_masked_rows = mask != no_value,
+                     .selects = selects};
   k = with_heads(c, k, shape[1]), v = with_heads(c, v, shape[1]);
   if (!in_steps) return like_first_input(c, c.emit(op, {q, k, v, mask}));
-  const std::array<ValueId, 4> steps = score_steps(c, q, k, mask, op.scale, cap);
+  const std::array<ValueId, 4> steps = score_steps(c, op, q, k, mask, cap);
   if (shown < 0 || shown >= std::ssize(steps)) c.expect("qk_matmul_output_mode", 0);
   c.set_output(3, c.cast(steps[shown], c.type(q)));
   return like_first_input(c, c.matmul(c.cast(steps.back(), c.type(v)), v));
@@ -130,7 +137,7 @@ ValueId rotary_embedding(Call& c) {
   const auto factor = [&](size_t index) {
     ValueId table = c.input(index, 2);
     table = c.slice(table, c.rank(table) - 1, 0, half);
-    if (c.has_input(3)) table = c.emit(Gather{}, {table, c.input(3)});
+    if (c.has_input(3)) table = c.as("Gather", {table, c.input(3)});
     return c.reshape(table, {c.shape(table).front(), 1, shape[2], half});
   };
   const ValueId cosine = factor(1), sine = factor(2);

@@ -130,6 +130,7 @@ ValueId updated_cache(Call& c, size_t index, ValueId fresh, ValueId past, ValueI
     const Pad longer{.begin = Shape(4, 0), .end = {0, 0, length - c.shape(c.input(index))[2], 0}};
     cache = c.select(c.less(c.along(c.iota(length), 2, 4), past), c.emit(longer, {c.input(index)}), cache);
   }
+  check_known_indices(c, positions, length);
   return c.emit(Scatter{2}, {cache, c.expand(positions, c.shape(fresh)), fresh});
 }
 

@@ -11,20 +11,6 @@ namespace {
 /// Of the index tables that import scans.
 constexpr int64_t most_indices = int64_t{1} << 24;
 
-/// Indices that are known at build time are refused there if they are out of range.
-void check_known_indices(Call& c, ValueId indices, int64_t size) {
-  const std::optional<Constant> known = c.constant_of(indices);
-  if (!known || element_count(known->shape()) > most_indices) return;
-  for (const int64_t index : known->load().integers()) {
-    if (index < -size || index >= size) {
-      throw UserError(
-          "index {} is out of range for an axis of size {}. Check that the input shapes are ones "
-          "that the model can take",
-          index, size);
-    }
-  }
-}
-
 template <bool elements>
 ValueId gather(Call& c) {
   const ValueId data = c.input(0), indices = c.input(1);
@@ -136,6 +122,7 @@ ValueId tensor_scatter(Call& c) {
   if (c.choice("mode", {"linear", "circular"}) == 1) {
     places = c.apply(Fn::mod, {places, c.scalar(static_cast<double>(c.shape(cache)[axis]), places)});
   }
+  check_known_indices(c, places, c.shape(cache)[axis]);
   return c.emit(Scatter{axis}, {cache, c.expand(places, c.shape(update)), update});
 }
 
@@ -145,8 +132,9 @@ ValueId reverse_sequence(Call& c) {
   const ValueId lengths = c.along(c.input(1), checked_axis(c.integer("batch_axis", 1), rank), rank);
   const ValueId steps = c.along(c.iota(c.shape(x)[time]), time, rank);
   const ValueId mirrored = c.sub(c.shifted(lengths, -1), steps);
-  return c.emit(Gather{time, true},
-                {x, c.expand(c.select(c.less(steps, lengths), mirrored, steps), c.shape(x))});
+  const ValueId places = c.select(c.less(steps, lengths), mirrored, steps);
+  check_known_indices(c, places, c.shape(x)[time]);
+  return c.emit(Gather{time, true}, {x, c.expand(places, c.shape(x))});
 }
 
 constexpr Converter table[] = {
@@ -162,6 +150,19 @@ constexpr Converter table[] = {
 };
 
 }  // namespace
+
+void check_known_indices(Call& c, ValueId indices, int64_t size) {
+  const std::optional<Constant> known = c.constant_of(indices);
+  if (!known || element_count(known->shape()) > most_indices) return;
+  for (const int64_t index : known->load().integers()) {
+    if (index < -size || index >= size) {
+      throw UserError(
+          "index {} is out of range for an axis of size {}. Check that the input shapes are ones "
+          "that the model can take",
+          index, size);
+    }
+  }
+}
 
 std::span<const Converter> indexing_converters() { return table; }
 

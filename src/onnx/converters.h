@@ -42,4 +42,7 @@ std::span<const Converter> shape_converters();
 std::span<const Converter> signal_converters();
 std::span<const Converter> spatial_converters();
 
+/// Refuses indices that are known at build time and out of range. Kernels report the others as they run.
+void check_known_indices(Call& c, ValueId indices, int64_t size);
+
 }  // namespace ridgeline::importer

@@ -1,4 +1,5 @@
 #include "onnx/taps.h"
+#include "onnx/converters.h"
 
 namespace ridgeline::importer {
 
@@ -58,6 +59,7 @@ std::vector<ValueId> weighted_pixels(Call& c, ValueId image, ValueId item, const
       c.reshape(c.moved(image, 1, rank - 1), {shape[0] * count_between(shape, 2, rank), shape[1]});
   std::vector<ValueId> terms;
   for (const Tap& corner : corners) {
+    check_known_indices(c, corner.index, c.shape(table)[0]);
     ValueId term = c.gather(table, corner.index);
     if (corner.weight != no_value) {
       term = c.mul(term, c.cast(c.unsqueeze(corner.weight, c.rank(corner.weight)), c.type(term)));

@@ -204,6 +204,7 @@ class Heads {
     }
     const bool in_f32 = mask_ != nullptr && computes_in_f32(q_.type());
     for (size_t t = 0; t < scores.size(); ++t) {
+      if (op_.selects && scores[t] <= Attention::replacing) continue;
       scores[t] += op_.scale * dot(query.data(), keys_.data() + t * depth, depth);
       if (in_f32) scores[t] = static_cast<float>(scores[t]);
     }

@@ -9,8 +9,6 @@
 namespace ridgeline::passes {
 namespace {
 
-/// Adding this to a score in FP32 gives this, just as selecting it would.
-constexpr double absorbing = -1e30;
 /// More nodes than lie between any model's first matmul and its softmax.
 constexpr int most_steps = 8;
 
@@ -48,7 +46,7 @@ class Matcher {
     for (const Node* node : std::views::reverse(matched_)) add_sources(sources, node->sources);
     add_sources(sources, node_.sources);
     const double hiding = target.hiding_mask(sources, graph_.type(product_->outputs[0]));
-    if (!target.route.on(knobs::fuse_attention, sources) || !masks_can_be_added(hiding)) return no_value;
+    if (!target.route.on(knobs::fuse_attention, sources) || !masks_can_be_fused(hiding)) return no_value;
     return emit(sources);
   }
 
@@ -126,11 +124,11 @@ class Matcher {
 
   static bool is_scale(double factor) { return factor > 0 && std::isfinite(factor); }
 
-  /// A selected fill can be added instead if it absorbs the scores. One up to `hiding` can be swapped for one
-  /// that does, provided that no other mask competes with it in a row that is all masked.
-  bool masks_can_be_added(double hiding) const {
+  /// The fused mask can carry a fill that is low enough to replace scores. One up to `hiding` can be swapped
+  /// for one that is, provided that no other mask competes with it in a row that is all masked.
+  bool masks_can_be_fused(double hiding) const {
     return std::ranges::all_of(maskings_, [&](const Masking& masking) {
-      const double limit = maskings_.size() == 1 ? hiding : absorbing;
+      const double limit = maskings_.size() == 1 ? hiding : -1e30;
       return masking.frame == maskings_[0].frame && (!masking.fill || *masking.fill * masking.scale <= limit);
     });
   }
@@ -140,7 +138,8 @@ class Matcher {
     ValueId sum = no_value;
     for (const Masking& masking : maskings_) {
       if (masking.fill) {
-        const ValueId fill = scalar(std::min(*masking.fill * masking.scale, absorbing));
+        attention_.selects = true;
+        const ValueId fill = scalar(std::min(*masking.fill * masking.scale, double{Attention::replacing}));
         const ValueId rest = sum == no_value ? scalar(0) : sum;
         sum = graph_.emit(Fn::select,
                           {masking.mask, masking.inverted ? fill : rest, masking.inverted ? rest : fill},

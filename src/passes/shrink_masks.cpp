@@ -92,7 +92,7 @@ ValueId shrink(Rewriter& graph, const Node& node, Attention attention, const Tar
     }
   }
   if (mask == no_value) {
-    attention.zero_masked_rows = false;
+    attention.zero_masked_rows = attention.selects = false;
   } else {
     mask = graph.reshape(mask, with_rank(graph.shape(mask), 4), node.sources);
   }

@@ -48,12 +48,14 @@ json trials_json(const Standings& standings) {
     if (!trial.measured()) continue;
     json losses = json::array();
     for (const double loss : standings.losses(trial)) losses.push_back(real(loss));
-    list.back().update({{"ms", standings.latency_ms(trial)},
-                        {"speedup", 1 / standings.relative(trial)},
-                        {"memory", trial.memory_bytes},
-                        {"finalist", standings.finalist(trial) != nullptr},
-                        {"fitted", !trial.held_out_losses.empty()},
-                        {"losses", losses}});
+    list.back().update(
+        {{"ms", standings.latency_ms(trial)},
+         {"speedup", 1 / standings.relative(trial)},
+         {"memory", trial.memory_bytes},
+         {"finalist", standings.finalist(trial) != nullptr},
+         {"bounded", !trial.held_out_losses.empty()},
+         {"coverage", coverage_text(standings.coverage(trial), standings.run().has_random_samples())},
+         {"losses", losses}});
   }
   return list;
 }

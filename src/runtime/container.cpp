@@ -1,7 +1,8 @@
 #include "runtime/container.h"
 
 #include <fmt/format.h>
-#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +11,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "base/aligned.h"
 #include "base/error.h"
 
 namespace ridgeline {
@@ -18,7 +20,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view magic = "RIDGELINE ENGINE";
-constexpr uint64_t format_version = 1;
+constexpr uint64_t format_version = 2;
 constexpr size_t boundary = 64;
 
 struct Header {
@@ -58,17 +60,17 @@ bool all_zero(std::span<const std::byte> bytes) {
   return std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
 }
 
-using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+using Handle = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
-File open_file(const std::filesystem::path& path) { return {std::fopen(path.c_str(), "rbe"), std::fclose}; }
+Handle open_file(const std::filesystem::path& path) { return {std::fopen(path.c_str(), "rbe"), std::fclose}; }
 
-bool starts_with_magic(const File& file) {
+bool starts_with_magic(const Handle& file) {
   std::array<char, magic.size()> start{};
   return std::fread(start.data(), start.size(), 1, file.get()) == 1 && std::ranges::equal(start, magic);
 }
 
-Section map_file(const std::filesystem::path& path) {
-  const File file = open_file(path);
+Handle open_container(const std::filesystem::path& path) {
+  Handle file = open_file(path);
   if (!file) throw UserError("cannot read '{}': {}", path.string(), std::strerror(errno));
   if (!std::filesystem::is_regular_file(path) || !starts_with_magic(file)) {
     throw UserError(
@@ -76,14 +78,52 @@ Section map_file(const std::filesystem::path& path) {
         "ENGINE'",
         path.string());
   }
-  std::fseek(file.get(), 0, SEEK_END);
-  const auto size = static_cast<size_t>(std::ftell(file.get()));
-  void* start = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, ::fileno(file.get()), 0);
-  if (start == MAP_FAILED) throw UserError("cannot map '{}': {}", path.string(), std::strerror(errno));
-  return {{static_cast<std::byte*>(start), [size](std::byte* data) { ::munmap(data, size); }}, size};
+  return file;
+}
+
+/// False if the file ends first.
+bool read_at(const Handle& file, size_t offset, std::span<std::byte> to) {
+  while (!to.empty()) {
+    const ssize_t count = ::pread(::fileno(file.get()), to.data(), to.size(), static_cast<off_t>(offset));
+    if (count <= 0) return false;
+    to = to.subspan(count);
+    offset += count;
+  }
+  return true;
 }
 
 }  // namespace
+
+struct Section::File {
+  Handle handle;
+  std::filesystem::path path;
+
+  std::vector<std::byte> read(size_t offset, size_t size) const {
+    std::vector<std::byte> bytes(size);
+    if (!read_at(handle, offset, bytes)) fail_damaged(path, "it is cut short");
+    return bytes;
+  }
+
+  /// A piece at a time, so that the largest weight need not fit in memory twice.
+  Hash checksum(size_t offset, size_t size) const {
+    std::vector<std::byte> piece(std::min(size, size_t{1} << 18));
+    return hash_of_pieces([&, end = offset + size] {
+      const std::span<std::byte> next = std::span(piece).first(std::min(piece.size(), end - offset));
+      if (!read_at(handle, offset, next)) fail_damaged(path, "it is cut short");
+      offset += next.size();
+      return next;
+    });
+  }
+};
+
+std::shared_ptr<std::byte> Section::read() const {
+  std::shared_ptr<std::byte> data = allocate_aligned(std::max<size_t>(size, 1), boundary);
+  if (!read_at(file->handle, offset, {data.get(), size}) || hash_of({data.get(), size}) != checksum) {
+    throw UserError("the engine '{}' was overwritten while it was being opened. Open it again",
+                    file->path.string());
+  }
+  return data;
+}
 
 ContainerWriter::ContainerWriter(AtomicFile& file) : file_(file), position_(sizeof(Header)) {
   Header header{.version = format_version};
@@ -108,10 +148,12 @@ void ContainerWriter::finish() {
 }
 
 Sections read_container(const std::filesystem::path& path) {
-  const Section whole = map_file(path);
-  const std::span<const std::byte> bytes(whole.data.get(), whole.size);
-  if (bytes.size() < sizeof(Header) + sizeof(Footer)) fail_damaged(path, "it is cut short");
-  const auto header = record_at<Header>(bytes, 0);
+  const auto file = std::make_shared<const Section::File>(open_container(path), path);
+  struct stat status{};
+  ::fstat(::fileno(file->handle.get()), &status);
+  const auto size = static_cast<size_t>(status.st_size);
+  if (size < sizeof(Header) + sizeof(Footer)) fail_damaged(path, "it is cut short");
+  const auto header = record_at<Header>(file->read(0, sizeof(Header)), 0);
   if (header.version > format_version) {
     throw UserError(
         "'{}' has engine format {}, and this release reads up to {}. Use a newer Ridgeline, or build "
@@ -120,36 +162,37 @@ Sections read_container(const std::filesystem::path& path) {
   }
   if (header.version == 0 || !all_zero(bytes_of(header.reserved))) fail_damaged(path, "its header is wrong");
 
-  const size_t directory_end = bytes.size() - sizeof(Footer);
-  const auto footer = record_at<Footer>(bytes, directory_end);
+  const size_t directory_end = size - sizeof(Footer);
+  const auto footer = record_at<Footer>(file->read(directory_end, sizeof(Footer)), 0);
   const bool fits = footer.entries <= (directory_end - sizeof(Header)) / sizeof(Entry);
   const size_t directory = fits ? directory_end - footer.entries * sizeof(Entry) : 0;
-  if (!fits || hash_of(bytes.subspan(directory, directory_end - directory)) != footer.checksum) {
+  if (!fits || file->checksum(directory, directory_end - directory) != footer.checksum) {
     fail_damaged(path, "it is cut short, or its directory fails its checksum");
   }
 
   Sections sections;
   size_t position = sizeof(Header);
-  for (size_t at = directory; at < directory_end; at += sizeof(Entry)) {
-    const auto entry = record_at<Entry>(bytes, at);
+  const std::vector<std::byte> entries = file->read(directory, directory_end - directory);
+  for (size_t at = 0; at < entries.size(); at += sizeof(Entry)) {
+    const auto entry = record_at<Entry>(entries, at);
     const std::string name(entry.name.begin(), std::ranges::find(entry.name, '\0'));
     const size_t padding = -entry.size % boundary;
     if (entry.offset != position || entry.size > directory - position ||
         padding > directory - position - entry.size) {
       fail_damaged(path, fmt::format("section '{}' is out of place", name));
     }
-    if (hash_of(bytes.subspan(position, entry.size)) != entry.checksum ||
-        !all_zero(bytes.subspan(position + entry.size, padding))) {
+    if (file->checksum(position, entry.size) != entry.checksum ||
+        !all_zero(file->read(position + entry.size, padding))) {
       fail_damaged(path, fmt::format("section '{}' fails its checksum", name));
     }
-    sections[name] = {{whole.data, whole.data.get() + position}, entry.size, entry.checksum};
+    sections[name] = {file, position, entry.size, entry.checksum};
     position += entry.size + padding;
   }
   return sections;
 }
 
 bool has_container_magic(const std::filesystem::path& path) {
-  const File file = open_file(path);
+  const Handle file = open_file(path);
   return file && starts_with_magic(file);
 }
 

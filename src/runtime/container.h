@@ -29,18 +29,22 @@ class ContainerWriter {
   std::vector<std::byte> directory_;
 };
 
+/// Nothing of the file stays mapped, since it may be overwritten while it is open.
 struct Section {
-  /// On a 64-byte boundary in the mapped file, which it keeps mapped. It is read-only.
-  std::shared_ptr<std::byte> data;
+  struct File;
+  std::shared_ptr<const File> file;
+  size_t offset = 0;
   size_t size = 0;
   Hash checksum;
 
-  std::string_view text() const { return {reinterpret_cast<const char*>(data.get()), size}; }
+  /// A copy of its bytes, on a 64-byte boundary. If they have changed since the file was opened, a UserError.
+  std::shared_ptr<std::byte> read() const;
+  std::string text() const { return {reinterpret_cast<const char*>(read().get()), size}; }
 };
 
 using Sections = std::map<std::string, Section>;
 
-/// Maps the file and checks every byte of it. All that is wrong with it is a UserError.
+/// Opens the file and checks every byte of it. All that is wrong with it is a UserError.
 Sections read_container(const std::filesystem::path& path);
 
 /// Whether the file starts as a container does.

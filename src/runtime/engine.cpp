@@ -12,6 +12,12 @@ Engine::Engine(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan)
   std::vector<int64_t> workspaces;
   for (const Layer& layer : layers_) workspaces.push_back(layer.kernel->workspace_bytes());
   schedule_ = make_schedule(graph_, workspaces, plan_.route, runtime_->device().info().kind);
+  watches_ = watches_of(graph_, plan_);
+  std::vector<TensorType> tainted;
+  for (const size_t output : watches_.tainted)
+    tainted.push_back(
+        {graph_[graph_.outputs[output].value].type, graph_[graph_.outputs[output].value].shape});
+  if (!tainted.empty()) nan_spreader_ = runtime_->device().nan_spreader(tainted);
   load_weights();
   runtime_->trim();
 }
@@ -60,7 +66,7 @@ Engine::Memory Engine::memory() const {
 }
 
 int64_t Engine::launch_count() const {
-  int64_t count = 0;
+  int64_t count = nan_spreader_ ? nan_spreader_->launch_count() : 0;
   for (const Layer& layer : layers_) count += layer.kernel->launch_count();
   return count;
 }

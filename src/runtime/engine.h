@@ -7,6 +7,7 @@
 #include "runtime/plan.h"
 #include "runtime/runtime.h"
 #include "runtime/schedule.h"
+#include "runtime/watches.h"
 
 namespace ridgeline {
 
@@ -40,6 +41,9 @@ class Engine {
   /// In the order of the plan's layers.
   const std::vector<Layer>& layers() const { return layers_; }
   const Schedule& schedule() const { return schedule_; }
+  const Watches& watches() const { return watches_; }
+  /// For the tainted outputs. Null if there are none.
+  const std::shared_ptr<const Kernel>& nan_spreader() const { return nan_spreader_; }
   /// The row-major elements of a constant that is the storage of a view.
   const Weight& viewed_constant(ValueId id) const { return viewed_constants_.at(id); }
 
@@ -57,6 +61,8 @@ class Engine {
   std::vector<Layer> layers_;
   std::map<ValueId, Weight> viewed_constants_;
   Schedule schedule_;
+  Watches watches_;
+  std::shared_ptr<const Kernel> nan_spreader_;
 };
 
 }  // namespace ridgeline

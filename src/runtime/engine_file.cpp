@@ -56,8 +56,9 @@ Value value_from_json(const json& object, const Sections& sections) {
       throw InternalError("constant '{}' has the wrong size", value.name);
     }
     const Hash id = combine(section.checksum, hash_of(object["type"].dump() + shape_text(value.shape)));
-    value.constant.emplace(value.type, value.shape, id,
-                           [tensor = Tensor(value.type, value.shape, section.data)] { return tensor; });
+    value.constant.emplace(value.type, value.shape, id, [section, type = value.type, shape = value.shape] {
+      return Tensor(type, shape, section.read());
+    });
   }
   return value;
 }
@@ -87,6 +88,10 @@ Graph graph_from_sections(const Sections& sections) {
   for (const json& value : object.at("values")) graph.values.push_back(value_from_json(value, sections));
   for (const json& node : object.at("nodes")) graph.nodes.push_back(node_from_json(node));
   validate_lowered(graph);
+  // The others are on the device once the engine is open. These are read by every context.
+  for (const Port& port : graph.outputs) {
+    if (std::optional<Constant>& constant = graph[port.value].constant) constant = Constant(constant->load());
+  }
   return graph;
 }
 

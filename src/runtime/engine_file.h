@@ -11,7 +11,7 @@ namespace ridgeline {
 
 /// What an engine file holds. Reading one needs no device.
 struct StoredEngine {
-  /// Lowered. Its constants lie in the mapped file, and keep it mapped.
+  /// Lowered. Its constants keep the file open, and are read from it when they are loaded.
   Graph graph;
   Plan plan;
 };

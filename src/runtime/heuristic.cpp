@@ -161,8 +161,8 @@ Choice heuristic_choice(Runtime& runtime, const Query& query,
   std::vector<std::string> failures;
   if (auto choice = first_usable(runtime, query, Depth::likely, allowed, failures)) return *std::move(choice);
   const std::string message =
-      fmt::format("no tactic computes the {} of ONNX node '{}':\n  {}", op_name(query.problem.op),
-                  query.knobs.layer.empty() ? "" : query.knobs.layer[0], fmt::join(failures, "\n  "));
+      fmt::format("no tactic computes the {} of ONNX node '{}': {}", op_name(query.problem.op),
+                  query.knobs.layer.empty() ? "" : query.knobs.layer[0], fmt::join(failures, "; "));
   if (query.constraints == Constraints{}) throw InternalError("{}", message);
   throw UserError("{}\nRaise --workspace, or leave out --deterministic", message);
 }

@@ -35,7 +35,8 @@ struct Evidence {
     std::string metric;
     double loss = 0;
     double tolerance = std::numeric_limits<double>::infinity();
-    /// Of a fitted plan: the loss on the samples that were kept out of the fit. `loss` then has its margin.
+    /// The worst loss on samples that the engine was not fitted to, where `loss` is something else: a bound
+    /// for new inputs, or the worst of all samples.
     std::optional<double> held_out;
 
     bool operator==(const Loss&) const = default;
@@ -44,6 +45,8 @@ struct Evidence {
   int64_t samples = 0;
   /// Whether the samples were random inputs rather than the user's.
   bool random_samples = false;
+  /// The share of new inputs from the samples' source that the losses hold for. `build` claims none.
+  std::optional<double> coverage;
   std::optional<double> latency_ms;
   std::optional<double> default_latency_ms;
   /// What `verify` needs of the tuning: the samples' hash or "", and these flags where they were given.

@@ -15,6 +15,7 @@ constexpr std::string_view format_name = "ridgeline-plan";
 constexpr int64_t format_version = 1;
 
 constexpr std::pair<const char*, std::optional<double> Evidence::*> optional_figures[] = {
+    {"coverage", &Evidence::coverage},
     {"latency_ms", &Evidence::latency_ms},
     {"default_latency_ms", &Evidence::default_latency_ms},
     {"max_latency_ms", &Evidence::max_latency_ms},
@@ -219,7 +220,13 @@ std::string plan_text(const Plan& plan) {
 }
 
 Plan parse_plan(std::string_view text, std::string_view origin) {
-  const json object = json::parse(text, nullptr, /*allow_exceptions=*/false);
+  json object;
+  try {
+    object = json::parse(text);
+  } catch (const json::exception& error) {
+    throw UserError("'{}' is not a Ridgeline plan, or is damaged: {}. Write one with --save-plan", origin,
+                    stored::fault_of(error));
+  }
   if (!object.is_object() || object.value("format", json()) != json(format_name)) {
     throw UserError("'{}' is not a Ridgeline plan, or is damaged. Write one with --save-plan", origin);
   }

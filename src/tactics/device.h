@@ -1,10 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
 #include "base/device_info.h"
+#include "base/hash.h"
 #include "tactics/provider.h"
 
 namespace ridgeline {
@@ -36,6 +39,19 @@ class Replay {
   virtual std::vector<double> time_each() { return {}; }
 };
 
+/// A place in a stream's work, which outlives the stream. On a device without streams it is always reached.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  /// Moves it to the end of what `stream` has been given so far.
+  virtual void record(Stream /*stream*/) {}
+  /// Makes what `stream` is given next wait for it. The host does not wait.
+  virtual void precede(Stream /*stream*/) {}
+  virtual bool is_reached() { return true; }
+  virtual void wait() {}
+};
+
 /// How two runs of elements differ. Where both are NaN, or the same infinity, they agree.
 struct Difference {
   /// The sum of (a - b)^2 and of b^2, over the places where both are finite.
@@ -48,7 +64,7 @@ struct Difference {
 };
 
 /// One back end, opened on one device. It outlives all that it makes. Several threads may use it at once, but
-/// for `compare`, and each Replay serves one at a time.
+/// for `compare`, and each Replay serves one at a time. No call changes the calling thread's current GPU.
 class Device {
  public:
   virtual ~Device() = default;
@@ -60,6 +76,8 @@ class Device {
 
   /// On a 256-byte boundary. Throws std::bad_alloc if the device is full.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;
+  /// Memory that both kernels and the host can address. It is slow for a GPU.
+  virtual std::shared_ptr<std::byte> allocate_shared(size_t bytes) { return allocate(bytes); }
   // These have finished when they return.
   virtual void upload(void* to, std::span<const std::byte> from) = 0;
   virtual void download(std::span<std::byte> to, const void* from) = 0;
@@ -69,6 +87,12 @@ class Device {
 
   /// The kernels must be this device's. Preparing may run the launches once.
   virtual std::unique_ptr<Replay> record(std::vector<Launch> launches) = 0;
+  /// The same for kernels that have been recorded before. It runs nothing.
+  virtual std::unique_ptr<Replay> record_again(std::vector<Launch> launches) {
+    return record(std::move(launches));
+  }
+  /// A kernel that, if its `fault` is set, clears that and fills its outputs with NaN. They are dense floats.
+  virtual std::shared_ptr<const Kernel> nan_spreader(const std::vector<TensorType>& outputs) = 0;
 
   /// These queue work, in order, and do not wait. A copy may have either end on the host.
   virtual void queue(const std::vector<Launch>& launches, Stream /*stream*/) { record(launches)->run(); }
@@ -76,7 +100,30 @@ class Device {
     copy(to, from, bytes);
   }
   virtual void wait(Stream /*stream*/) {}
+  /// For every stream of the process.
+  virtual void wait_for_all() {}
+  virtual std::unique_ptr<Event> make_event() { return std::make_unique<Event>(); }
+
+  /// Identifies the caller's CUDA graph into which `stream` is being captured, or is 0.
+  virtual uint64_t capture_of(Stream /*stream*/) { return 0; }
+  /// Keeps `owner` for as long as that graph can run.
+  virtual void keep_for_capture(Stream /*stream*/, const std::shared_ptr<void>& /*owner*/) {}
+
+  /// Gives a function that hashes `ranges` of this device's memory, as they are after the work of a stream.
+  using Hasher = std::function<Hash(Stream)>;
+  virtual Hasher hasher_of(std::vector<std::span<const std::byte>> ranges) = 0;
 };
+
+/// The same bytes, in ranges of at most `most`.
+inline std::vector<std::span<const std::byte>> in_pieces(
+    const std::vector<std::span<const std::byte>>& ranges, size_t most) {
+  std::vector<std::span<const std::byte>> pieces;
+  for (const std::span<const std::byte> range : ranges) {
+    for (size_t first = 0; first < range.size(); first += most)
+      pieces.push_back(range.subspan(first, std::min(most, range.size() - first)));
+  }
+  return pieces;
+}
 
 struct DeviceOptions {
   /// Which GPU.

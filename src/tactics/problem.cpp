@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "ir/op_json.h"
@@ -25,6 +26,14 @@ std::string operand_text(const Operand& operand) {
 bool Problem::writes_levels() const {
   const std::optional<size_t> scales = output_scales_index(op);
   return scales && is_8_bit(outputs[0].type) && (is_8_bit(precision) || input(*scales) != nullptr);
+}
+
+bool Problem::hides_nan() const {
+  if (const auto* pointwise = std::get_if<Pointwise>(&op)) return !pointwise->quantised_floats().empty();
+  const auto varies = [](const auto& operand) {
+    return operand && !operand->constant && is_float(operand->type);
+  };
+  return writes_levels() && !is_float(outputs[0].type) && std::ranges::any_of(inputs, varies);
 }
 
 std::string Problem::key() const {

@@ -34,6 +34,12 @@ struct Problem {
   }
   /// Whether its first output holds floats that were rounded to levels.
   bool writes_levels() const;
+  /// Whether it rounds floats that may be NaN to 8-bit integers, which have none.
+  bool hides_nan() const;
+  /// Whether its second input holds indices into its first.
+  bool takes_indices() const {
+    return std::holds_alternative<Gather>(op) || std::holds_alternative<Scatter>(op);
+  }
   /// Readable, and equal only for equal problems.
   std::string key() const;
 

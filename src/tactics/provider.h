@@ -20,6 +20,9 @@ struct Arguments {
   void* workspace = nullptr;
   /// A hint to start on the last rows, which changes no result.
   bool backwards = false;
+  /// If it is not null, the kernel sets it to 1 on meeting what its result cannot show: an index that is out
+  /// of range, or a NaN that it rounds to an integer (see Problem::hides_nan).
+  int32_t* fault = nullptr;
 };
 
 /// A compiled tactic. It holds no weights, so all layers with one problem share it. Each back end derives

@@ -58,9 +58,10 @@ const std::array repairs{Repair{&knobs::bias_correction, "on"},     Repair{&knob
 
 /// The highest `rel-l2` of the trial's outputs, which is what error budgets are in.
 double relative_error(const Trial& trial) {
-  double worst = trial.all_losses.empty() ? std::ranges::max(trial.losses) : 0;
-  for (size_t i = 0; i < trial.all_losses.size(); i += metric_count)
-    worst = std::max(worst, trial.all_losses[i]);
+  // Budgets are of errors on samples, which a bound for new inputs lies well above.
+  const std::vector<double>& seen = trial.held_out_losses.empty() ? trial.all_losses : trial.held_out_losses;
+  double worst = seen.empty() ? std::ranges::max(trial.losses) : 0;
+  for (size_t i = 0; i < seen.size(); i += metric_count) worst = std::max(worst, seen[i]);
   return worst;
 }
 

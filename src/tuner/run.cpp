@@ -12,6 +12,17 @@ std::span<const std::string_view> names_of(Ending) {
   return names;
 }
 
+// The condition reads "1 sample" or "4 random samples".
+int64_t Run::sample_count() const {
+  const auto found = conditions.find("samples");
+  return found == conditions.end() ? 0 : std::strtoll(found->second.c_str(), nullptr, 10);
+}
+
+bool Run::has_random_samples() const {
+  const auto found = conditions.find("samples");
+  return found != conditions.end() && found->second.find("random") != std::string::npos;
+}
+
 std::vector<std::string> check_resumable(const Run& last, const Run& next, std::string_view origin) {
   if (last.model != next.model) {
     throw UserError(

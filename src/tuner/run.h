@@ -54,6 +54,10 @@ struct Run {
   int64_t winner = 0;
   int64_t precision_baseline = 0;
 
+  /// From the conditions.
+  int64_t sample_count() const;
+  bool has_random_samples() const;
+
   bool operator==(const Run&) const = default;
 };
 

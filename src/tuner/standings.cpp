@@ -114,6 +114,29 @@ std::string_view Standings::status(const Trial& trial) const {
   return broken.empty() ? "eligible" : name_of(broken[0].bound);
 }
 
+double Standings::coverage(const Trial& trial) const {
+  if (trial.coverage) return *trial.coverage;
+  // A study that has no bounds has each trial's worst sample. It held one in four out of any fit.
+  return coverage_of_worst(run_.sample_count() / (trial.held_out_losses.empty() ? 1 : 4));
+}
+
+const Trial* Standings::fastest_unproven() const {
+  const Trial* fastest = nullptr;
+  const Trial* winner = find(run_.winner);
+  for (const Trial& trial : trials_) {
+    if (trial.held_out_losses.empty() || eligible(trial)) continue;
+    std::vector<double> seen;
+    for (const Tolerance& tolerance : gate().tolerances)
+      seen.push_back(held_out_loss(trial, tolerance).value_or(INFINITY));
+    const Trial* rival = fastest != nullptr ? fastest : winner;
+    if (gate().misses(seen, trial.memory_bytes, latency_ms(trial)).empty() &&
+        (rival == nullptr || Comparison{relative(trial) / relative(*rival), trial.noise}.faster())) {
+      fastest = &trial;
+    }
+  }
+  return fastest;
+}
+
 std::map<std::string_view, int64_t> Standings::excluded() const {
   std::map<std::string_view, int64_t> counts;
   for (const Trial& trial : trials_) {

@@ -9,7 +9,7 @@
 
 namespace ridgeline {
 
-/// Nothing unless the trial's plan was fitted, and some samples were held out.
+/// The worst loss that was seen, if the trial's own is a bound for new inputs.
 std::optional<double> held_out_loss(const Trial& trial, const Tolerance& tolerance);
 
 /// A run's verdict on the trials that can be compared with its own. It refers to both.
@@ -53,6 +53,11 @@ class Standings {
   bool eligible(const Trial& trial) const { return trial.measured() && misses(trial).empty(); }
   /// "eligible", the bound that it breaks worst, or how it failed.
   std::string_view status(const Trial& trial) const;
+  /// The share of new inputs that a measured trial's losses hold for.
+  double coverage(const Trial& trial) const;
+  /// The fastest trial that would beat the winner if its worst sample, and not its bound, were its loss. Null
+  /// if there is none.
+  const Trial* fastest_unproven() const;
   /// How many trials have each status but "eligible".
   std::map<std::string_view, int64_t> excluded() const;
   /// Of the measured trials that are not eligible. Null if there are none.

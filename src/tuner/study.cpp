@@ -46,6 +46,10 @@ constexpr const char* details_table =
     "CREATE TABLE IF NOT EXISTS details(trial INTEGER PRIMARY KEY REFERENCES trials, worker TEXT,"
     " held_out_custom_loss REAL)";
 
+/// Nor this.
+constexpr const char* coverage_table =
+    "CREATE TABLE IF NOT EXISTS coverage(trial INTEGER PRIMARY KEY REFERENCES trials, share REAL)";
+
 /// The file holds what no release of this format writes.
 struct Damaged : std::exception {};
 
@@ -197,6 +201,10 @@ std::deque<Trial> Study::read_trials() const {
         if (const auto* loss = std::get_if<double>(&cells.at(1))) trial.held_out_custom_loss = *loss;
       }
     }
+    if (tables.contains("coverage")) {
+      for (const auto& cells : database_.query("SELECT share FROM coverage WHERE trial = ?", {trial.id}))
+        read_row(cells, trial.coverage.emplace());
+    }
     const auto run = std::ranges::find(runs, trial.run, &Run::id);
     if (run == runs.end() || trial.rival >= trial.id || trial.same_as >= trial.id) throw Damaged();
     if (trial.measured() && trial.losses.size() != run->gate.tolerances.size()) throw Damaged();
@@ -235,6 +243,7 @@ void Study::add_run(Run& run) {
       database_.query(fmt::format("CREATE TABLE IF NOT EXISTS {}({})", table, loss_columns).c_str());
     }
     database_.query(details_table);
+    database_.query(coverage_table);
     const auto rows = database_.query(
         "INSERT INTO runs(model, model_path, device_kind, search, space, max_latency_ms, max_memory_bytes,"
         " budget_seconds, ending, seconds, winner, precision_baseline)"
@@ -266,6 +275,7 @@ void Study::add_trial(Trial& trial, const std::string& plan) {
       database_.query("INSERT INTO details VALUES(?, ?, ?)",
                       {trial.id, trial.worker, loss ? Database::Cell(*loss) : Database::Cell()});
     }
+    if (trial.coverage) database_.query("INSERT INTO coverage VALUES(?, ?)", {trial.id, *trial.coverage});
     int64_t place = 0;
     for (const double loss : trial.losses) {
       database_.query("INSERT INTO losses VALUES(?, ?, ?)", {trial.id, place++, loss});

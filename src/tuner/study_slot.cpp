@@ -92,16 +92,16 @@ void StudySlot::add_trial(Run& run, Trial& trial, const std::string& plan) {
     study_ = Study::create(beside(".new"));
   }
   if (run.id == 0) study_->add_run(run);
+  replaced_ = replaced_ || fs::exists(beside(".previous"));
   trial.run = run.id;
   study_->add_trial(trial, plan);
   if (!first) return;
 
   study_.reset();
   std::error_code error;
-  if (fs::exists(path_)) {
-    error = move_database(path_, beside(".previous"));
-    replaced_ = !error;
-  }
+  // After a kill, the study that waits is the finished one.
+  if (fs::exists(path_)) error = move_database(path_, replaced_ ? failed_path() : beside(".previous"));
+  replaced_ = !error && fs::exists(beside(".previous"));
   if (!error) error = move_database(beside(".new"), path_);
   if (error) throw UserError("cannot write the study '{}': {}", path_.string(), error.message());
   study_ = Study::open(path_);

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "accuracy/bound.h"
 #include "knobs/route.h"
 
 namespace ridgeline {
@@ -39,10 +40,12 @@ struct Trial {
   std::vector<double> losses;
   /// For each output in turn, its loss under each Metric. An older study may lack them.
   std::vector<double> all_losses;
-  /// The same on the held-out samples alone, if the plan was fitted to the others. Then the two lists above
-  /// have their margin.
+  /// If the route changes numerics, the two lists above are bounds for new inputs. These are then the worst
+  /// losses that were seen, on samples that the engine was not fitted to.
   std::vector<double> held_out_losses;
   std::optional<double> held_out_custom_loss;
+  /// The share of new inputs that its losses hold for. An older study lacks it.
+  std::optional<double> coverage;
   int64_t memory_bytes = 0;
   /// The median while it was timed. The machine's speed drifts, so trials are compared by `relative`.
   double latency_ms = 0;
@@ -96,8 +99,10 @@ class TrialRunner {
     std::vector<double> all_losses;
     std::vector<double> held_out_losses;
     std::optional<double> held_out_custom_loss;
-    /// Whether the plan was fitted to the samples, so that its losses have a margin.
-    bool fitted = false;
+    Risk risk = Risk::none;
+    double coverage = 1;
+    /// False if an output and its reference differed by a NaN or an infinity.
+    bool finite = true;
   };
   /// For each plan, the milliseconds that one run took in each round.
   using Rounds = std::vector<std::vector<double>>;

@@ -197,6 +197,7 @@ class Tuner : public Explorer, public TrialMaker {
     trial.all_losses = std::move(checked.all_losses);
     trial.held_out_losses = std::move(checked.held_out_losses);
     trial.held_out_custom_loss = checked.held_out_custom_loss;
+    trial.coverage = checked.coverage;
     trial.memory_bytes = checked.memory_bytes;
 
     const Trial* rival = ledger_.incumbent();

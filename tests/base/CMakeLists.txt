@@ -1,1 +1,1 @@
-ridgeline_test(base ridgeline_base)
+ridgeline_test(base ridgeline_test_support ridgeline_base)

@@ -35,6 +35,17 @@ TEST(Ranker, RecallsOnlyTheVeryProblemThatWasMeasured) {
   EXPECT_EQ(ranker.rank(square, shared).at(0).ms, 7);
 }
 
+TEST(Traits, GiveGpusAfterHopperItsRatesAndNotAmperes) {
+  const Operand x{{DType::f32, {1 << 24}}, Layout{{1}}};
+  const auto floor_on = [&](const char* architecture) {
+    return Traits({Pointwise::copy(DType::f32), fp32, {x}, {x}}, {DeviceKind::cuda, "", architecture, 100})
+        .floor_ms();
+  };
+  EXPECT_LT(floor_on("sm_90"), floor_on("sm_89"));
+  EXPECT_EQ(floor_on("sm_100"), floor_on("sm_90"));
+  EXPECT_EQ(floor_on("sm_120"), floor_on("sm_90"));
+}
+
 TEST(Ranker, LetsAnUnmeasuredTacticLeadOnlyWhenTheMeasuredFastestIsNotOffered) {
   const Operand x{{DType::f32, {64}}, Layout{{1}}};
   const Problem copy{Pointwise::copy(DType::f32), fp32, {x}, {x}};

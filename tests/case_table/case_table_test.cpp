@@ -186,6 +186,12 @@ TEST(Runner, CatchesReadsOfWhatWasNeverWritten) {
   });
 }
 
+TEST(Runner, CatchesALostNan) {
+  expect_caught("matmul_linear", "a NaN reaches it", [](const Problem& p, const Arguments& a) {
+    std::ranges::replace_if(floats(p, a), [](float value) { return std::isnan(value); }, 0.F);
+  });
+}
+
 TEST(Runner, CatchesChangingBits) {
   uint8_t runs = 0;
   expect_caught("softmax_rows", "marked deterministic", [&](const Problem&, const Arguments& a) {

@@ -15,6 +15,9 @@ from onnx import helper, numpy_helper
 
 Tensors = Mapping[str, np.ndarray]
 
+# A command replaces only a file of the kind that it writes, which it knows by the first bytes.
+OLD_ENGINE = "RIDGELINE ENGINE of an earlier run"
+
 
 @dataclass(frozen=True)
 class Result:

@@ -40,3 +40,20 @@ def conv_net(folder: Path, seed: int = 0) -> Example:
         {"image:0": rng.normal(size=(2, 3, 12, 12)).astype(np.float32)} for _ in range(2)
     ]
     return Example(model, save_samples(folder / "data", samples), samples)
+
+
+def token_net(folder: Path) -> Path:
+    """Any number of ids into a table of 10, and then layers that could hide the NaN of a bad one."""
+    rng = np.random.default_rng(0)
+    weights = {
+        "table": rng.normal(size=(10, 8)).astype(np.float32),
+        "w": rng.normal(size=(6, 8, 1)).astype(np.float32),
+    }
+    nodes = [
+        helper.make_node("Gather", ["table", "ids"], ["rows"], "lookup"),
+        helper.make_node("Transpose", ["rows"], ["columns"], perm=[0, 2, 1]),
+        helper.make_node("Conv", ["columns", "w"], ["mixed"]),
+        helper.make_node("Relu", ["mixed"], ["y"]),
+    ]
+    ids = helper.make_tensor_value_info("ids", TensorProto.INT64, [1, "length"])
+    return save_model(folder / "tokens.onnx", nodes, [ids], ["y"], weights)

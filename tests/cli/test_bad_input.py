@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from harness import save_model, save_samples
+from harness import OLD_ENGINE, save_model, save_samples
 from small_models import conv_net
 
 
@@ -31,14 +31,14 @@ def refused(ridgeline, tmp_path):
     """Runs a command in a folder that holds a file `engine`, and checks that it changes nothing there."""
     folder = tmp_path / "work"
     folder.mkdir()
-    (folder / "engine").write_text("an earlier engine")
+    (folder / "engine").write_text(OLD_ENGINE)
 
     def run(*args, saying):
         result = ridgeline(*args, "--json", expect=2, cwd=folder)
         assert saying in result.stderr
         assert saying in result.json["error"]
         assert os.listdir(folder) == ["engine"]
-        assert (folder / "engine").read_text() == "an earlier engine"
+        assert (folder / "engine").read_text() == OLD_ENGINE
 
     return run
 
@@ -118,7 +118,7 @@ def test_a_damaged_or_newer_engine(refused, built, tmp_path, command):
     for content, saying in [
         (whole[:middle], "cut short"),
         (whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :], "checksum"),
-        (whole[:16] + b"\x02" + whole[17:], "newer Ridgeline"),
+        (whole[:16] + b"\x7f" + whole[17:], "newer Ridgeline"),
     ]:
         (tmp_path / "bad").write_bytes(content)
         refused(command, tmp_path / "bad", saying=saying)
@@ -171,5 +171,5 @@ def test_an_output_cannot_replace_the_models_weights(ridgeline, command, tmp_pat
     case = shutil.copytree(Path(__file__).parents[1] / "cases/external_weights", tmp_path / "case")
     before = (case / "weights.bin").read_bytes()
     result = ridgeline(*command, case / "model.onnx", "-o", case / "weights.bin", "--device", "cpu", expect=2)
-    assert "two files" in result.stderr
+    assert "would replace" in result.stderr
     assert (case / "weights.bin").read_bytes() == before

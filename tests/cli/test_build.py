@@ -260,21 +260,6 @@ def test_names_that_are_not_utf8_survive(ridgeline, tmp_path):
     assert ridgeline("bench", engine, "--profile", "--seconds", 0, "--json").json["layers"]
 
 
-@pytest.mark.parametrize(
-    ("given", "spins"), [({}, 10000), ({"OMP_WAIT_POLICY": "passive"}, 0), ({"GOMP_SPINCOUNT": "7"}, 7)]
-)
-def test_waiting_threads_spin_briefly_unless_the_user_decides(
-    ridgeline, device, net, tmp_path, monkeypatch, given, spins
-):
-    if device != "cpu":
-        pytest.skip("only the CPU back end has OpenMP threads")
-    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
-    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
-    flags = ["-o", tmp_path / "engine", "--data", net.data, "--device", device]
-    result = ridgeline("build", net.model, *flags, env={"OMP_DISPLAY_ENV": "verbose", **given})
-    assert f"GOMP_SPINCOUNT = '{spins}'" in result.stderr
-
-
 def test_a_knob_of_another_device_is_warned_of(build, device):
     _, result = build("--route", "-streams=2 -cpu_pack_weights=off")
     idle = "streams" if device == "cpu" else "cpu_pack_weights"

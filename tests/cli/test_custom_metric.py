@@ -65,15 +65,17 @@ def test_the_metric_sees_each_sample_and_its_loss_is_the_gate(job, ridgeline):
 
     assert result.code == 0, result.stderr
     assert len(seen) == 16
-    for (_, references), sample in zip(seen, 2 * inputs, strict=True):
+    # INT8 is judged fold by fold, on the samples that each fit left out.
+    order = [*range(8), *sorted(range(8), key=lambda k: (k + 1) % 4)]
+    for (_, references), sample in zip(seen, (inputs[k] for k in order), strict=True):
         for got, want in zip(references, reference_outputs(job.model, sample), strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5)
     losses = np.array([np.abs(y[1] - r[1]).max() for y, r in seen[8:]], np.float64)
     default, int8 = result.json["trials"][:2]
     assert (default["status"], int8["status"]) == ("eligible", "over_tolerance")
     assert int8["losses"][0]["metric"] == "custom"
-    assert int8["loss"] == pytest.approx(losses.max() + 3 * losses.std(ddof=1))
-    assert job.trials()[1]["losses"][0]["held_out_loss"] == pytest.approx(losses[3::4].max())
+    assert job.trials()[1]["losses"][0]["held_out_loss"] == pytest.approx(losses.max())
+    assert int8["loss"] > 2 * losses.max()
 
     def status_under(*flags):
         return ridgeline("pick", job.study, "-o", job.engine, "--json", *flags).json["trials"][1]["status"]

@@ -1,5 +1,8 @@
 """`doctor`."""
 
+import os
+import shutil
+
 
 def test_it_lists_the_device_with_its_libraries(ridgeline, device):
     [found] = [
@@ -23,3 +26,16 @@ def test_it_says_what_to_do_about_all_that_is_missing(ridgeline):
     assert len(facts["libraries"]) == 5
     for library in facts["libraries"]:
         assert library["path" if library["found"] else "remedy"] in text
+
+
+def test_it_notices_the_cudnn_of_a_pytorch_for_cuda_12(ridgeline, tmp_path):
+    folder = tmp_path / "nvidia/cudnn/lib"
+    folder.mkdir(parents=True)
+    # Any library serves under that name, if the back end has not loaded the real one.
+    libraries = {row["file"]: row for row in ridgeline("doctor", "--json").json["libraries"]}
+    stand_in = libraries["libcudnn.so.9"].get("path") or next(ridgeline.path.parents[1].glob("lib/*_base.so"))
+    shutil.copy(stand_in, folder / "libcudnn.so.9")
+    env = {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+    assert ridgeline("doctor", "--json", env=env).json["conflicts"] == []
+    (tmp_path / "nvidia_cudnn_cu12-9.1.0.dist-info").mkdir()
+    assert "nvidia-cudnn-cu12" in ridgeline("doctor", env=env).stdout

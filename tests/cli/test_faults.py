@@ -21,7 +21,7 @@ SCARCE_MEMORY = ("prlimit", f"--as={4 << 30}")
 
 
 def files(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.fixture
@@ -34,7 +34,7 @@ def test_a_full_disk_leaves_the_engine_and_the_outputs(ridgeline, job):
     run = ["run", job.engine, "--data", job.data, "--out", job.folder / "outputs"]
     ridgeline(*build)
     ridgeline(*run)
-    for command, folder in ((build, job.engine.parent), (run, job.folder / "outputs/sample_0")):
+    for command, folder in ((build, job.engine.parent), (run, job.folder / "outputs")):
         before = files(folder)
         message = ridgeline.under("prlimit", "--fsize=4096")(*command, expect=2).stderr
         assert f"cannot write '{folder}/" in message

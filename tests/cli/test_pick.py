@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
+from harness import OLD_ENGINE, load_outputs, reference_outputs, rel_l2, save_model, save_samples
 from test_tune import FIXTURES, Job, random_inputs, summary_of, worker_of, write_model
 
 ROUTES = ["--routes=-gelu=tanh", "--search", "full"]
@@ -77,14 +77,16 @@ def test_the_frontier_says_what_each_tolerance_and_metric_picks(job, ridgeline):
         got, want = load_outputs(job.folder / "y", f"sample_{k}")[0], reference_outputs(job.model, sample)[0]
         errors.append((rel_l2(got, want), float(np.abs(got - want).max())))
     worst, linf = np.max(errors, axis=0)
-    assert worst == pytest.approx(fast["loss"], rel=0.01)
-    assert (winner(f"linf={linf * 0.98}"), winner(f"linf={linf * 1.02}")) == (1, 2)
+    assert worst == pytest.approx(job.trials()[1]["losses"][0]["held_out_loss"], rel=0.01)
+    # Three samples support no tighter a bound than a few times the worst of them, under any metric.
+    assert 4 * worst < fast["loss"] < 5 * worst
+    assert (winner(f"linf={linf * 4}"), winner(f"linf={linf * 5}")) == (1, 2)
 
 
 def test_bounds_hold_in_tune_and_carry_over_to_pick(job):
     memory = job.tune(*ROUTES, "--json").json["default"]["memory_bytes"]
     job.tune(*ROUTES, "--max-memory", memory, "--max-latency", 1e4)
-    (job.folder / "picked").write_text("old")
+    (job.folder / "picked").write_text(OLD_ENGINE)
     assert "--max-latency is 1e-06" in pick(job, "--max-latency", 1e-6, expect=3).stdout
 
     earlier = job.study.read_bytes()
@@ -93,7 +95,7 @@ def test_bounds_hold_in_tune_and_carry_over_to_pick(job):
     job.study = failed
     missed = pick(job, "--tolerance", "inf", "--json", expect=3).json
     assert (missed["engine"], missed["nearest_miss"]["status"]) == (None, "over_max_memory")
-    assert (job.folder / "picked").read_text() == "old"
+    assert (job.folder / "picked").read_text() == OLD_ENGINE
     pick(job, "--max-memory", "inf")
     bench = job.ridgeline("bench", job.folder / "picked", "--seconds", 0.01, "--threads", 1, "--json").json
     assert bench["memory"]["total"] == memory

@@ -58,9 +58,7 @@ def test_random_graphs_under_random_routes(ridgeline, device, effort, tmp_path):
             ["build", model, "-o", engine, route, "--device", device],
             ["run", engine, "--data", data, "--out", folder],
         ):
-            result = ridgeline(
-                *command, "--threads", 1 + seed % 3, expect=None, env={"OMP_WAIT_POLICY": "passive"}
-            )
+            result = ridgeline(*command, "--threads", 1 + seed % 3, expect=None)
             if result.code != 0:
                 return f"{route}: exit {result.code}: {result.stderr}"
         for i, (got, want) in enumerate(

@@ -226,13 +226,13 @@ def test_bad_input_leaves_every_file_as_it_was(ridgeline, tmp_path):
     job = Job(ridgeline, tmp_path)
     job.tune("--routes=-fuse_bias=off")
     report = job.engine.with_name("report.html")
-    report.write_text("old")
+    report.write_text("<title>Ridgeline report</title>")
     before, model = job.files(), job.model.read_bytes()
     mistakes = [
         ([job.engine, "-o", report], "is not a study"),
         ([job.study, "-o", job.study], "two files"),
         ([job.study, "-o", job.engine], "would replace it"),
-        ([job.study, "-o", job.data / "sample_0.npz"], "would be replaced"),
+        ([job.study, "-o", job.data / "sample_0.npz"], "would replace it"),
         ([job.study, "-o", job.model], "two files"),
         ([job.study, "-o", tmp_path / "absent/report.html"], "absent"),
         ([job.study, "-o", report, "--device", "tpu"], "no device 'tpu'"),

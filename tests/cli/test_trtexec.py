@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
+from harness import OLD_ENGINE, load_outputs, reference_outputs, rel_l2, save_model, save_samples
 from small_models import conv_net
 
 QUICK = ["--warmUp=0", "--duration=0"]
@@ -273,10 +273,10 @@ def test_each_algorithm_gives_its_documented_loss(bench):
 
 @pytest.mark.parametrize("mode", ["--skipInference", TWO_KNOBS])
 def test_one_wrong_pair_fails_and_leaves_the_engine_as_it_was(bench, mode):
-    (bench.folder / "e").write_text("old")
+    (bench.folder / "e").write_text(OLD_ENGINE)
     flags = [mode, "--accuracyThreshold=0", "--saveEngine=e", "--refPair=0", *pair(0, 0), "--refPair=1"]
     assert not bench.model(*flags, *pair(1, 0), "--json", expect=3).json["passed"]
-    assert (bench.folder / "e").read_text() == "old"
+    assert (bench.folder / "e").read_text() == OLD_ENGINE
     bench.model(*flags, *pair(1, 1))
     assert bench.inspect("e")["kind"] == "engine"
 

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto, helper
 
-from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
+from harness import OLD_ENGINE, load_outputs, reference_outputs, rel_l2, save_model, save_samples
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures"
 # Twelve routes, which keep the worker busy while a test acts.
@@ -172,16 +172,16 @@ def test_samples_beyond_those_kept_in_memory_count_too(job):
     default, tanh = job.tune("--routes=-gelu=tanh", "--json", tolerance=1e-5).json["trials"]
     assert default["loss"] == 0
     assert tanh["status"] == "over_tolerance"
-    assert tanh["loss"] == pytest.approx(1.8e-4, rel=0.05)
+    assert tanh["losses"][0]["held_out_loss"] == pytest.approx(1.8e-4, rel=0.05)
 
 
 @pytest.mark.parametrize("bound", ["--max-latency=1e-6", "--max-memory=1K"])
 def test_an_unreachable_bound_leaves_the_engine(job, bound):
-    job.engine.write_text("old")
+    job.engine.write_text(OLD_ENGINE)
     result = job.tune(ONE, bound, expect=3)
     assert "nearest miss" in result.stdout
     assert bound.split("=")[0] in result.stdout
-    assert job.engine.read_text() == "old"
+    assert job.engine.read_text() == OLD_ENGINE
 
 
 def test_a_route_may_not_spread_its_arena_past_the_workspace(job):

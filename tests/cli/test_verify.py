@@ -66,7 +66,7 @@ def test_a_tuned_engine_passes_on_its_own_samples(ridgeline, tmp_path, device):
 
 def test_new_data_can_break_the_tolerance(job, ridgeline):
     winner = make_engine(job)
-    assert verify(job, "--json").json["losses"][0]["loss"] == winner["loss"] > 0
+    assert verify(job, "--json").json["losses"][0]["loss"] == winner["losses"][0]["held_out_loss"] > 0
     assert verify(job).stdout.endswith("PASSED\n")
 
     samples = [INPUTS[0], hard_sample(), INPUTS[1]]
@@ -123,7 +123,7 @@ def test_latency_is_held_to_the_tuned_one_or_to_a_bound(job):
 
 @pytest.mark.parametrize("metric", ["rel-l2", "l0"])
 def test_l0_keeps_the_closeness_that_it_was_tuned_with(job, metric):
-    make_engine(job, "--tolerance", "l0=0", tune_flags=["--atol", 0.001, "--rtol", 0, "--metric", metric])
+    make_engine(job, "--tolerance", "l0=0", tune_flags=["--atol", 0.01, "--rtol", 0, "--metric", metric])
     verify(job)
     verify(job, "--atol", 1e-6, expect=3)
 

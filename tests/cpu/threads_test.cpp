@@ -1,6 +1,9 @@
 #include <gmock/gmock.h>
-#include <omp.h>
 
+#include <atomic>
+#include <thread>
+
+#include "backends/cpu/threads.h"
 #include "cpu_device.h"
 #include "support/case_table.h"
 #include "support/kernel_runner.h"
@@ -18,18 +21,39 @@ void expect_products_are_whole() {
     EXPECT_THAT(run_case(*cpu_device(), row).failures, ::testing::IsEmpty()) << row.name;
 }
 
-TEST(CpuThreads, ResultsAreWholeWhereTeamsAreTurnedOff) {
-  const int levels = omp_get_max_active_levels();
-  omp_set_max_active_levels(0);
-  expect_products_are_whole();
-  EXPECT_EQ(omp_get_max_active_levels(), 0);
-  omp_set_max_active_levels(levels);
+TEST(CpuThreads, ResultsAreWholeInsideAPart) {
+  cpu::run_parts(2, cpu::Parts([](int part) {
+                   if (part == 1) expect_products_are_whole();
+                 }));
 }
 
-TEST(CpuThreads, ResultsAreWholeInsideTheCallersParallelRegion) {
-#pragma omp parallel num_threads(2)
-#pragma omp master
-  expect_products_are_whole();
+TEST(CpuThreads, EveryPartRunsOnceWhoeverTakesIt) {
+  // More threads than cores, from several callers, with pauses in which the helpers fall asleep.
+  std::atomic<int> wrong = 0;
+  const auto call = [&] {
+    for (int round = 0; round < 3000; ++round) {
+      std::vector<int> runs(1 + round % 9);
+      cpu::run_parts(static_cast<int>(runs.size()), cpu::Parts([&](int part) { ++runs[part]; }));
+      if (std::ranges::count(runs, 1) != std::ssize(runs)) ++wrong;
+      if (round % 500 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    }
+  };
+  {
+    const std::jthread first(call), second(call), third(call);
+  }
+  EXPECT_EQ(wrong, 0);
+}
+
+TEST(CpuThreads, HelpersRunBesideTheCaller) {
+  std::atomic<int> started = 0;
+  std::array<bool, 2> met{};
+  cpu::run_parts(2, cpu::Parts([&](int part) {
+                   ++started;
+                   for (int tries = 0; started < 2 && tries < 10000; ++tries)
+                     std::this_thread::sleep_for(std::chrono::milliseconds(1));
+                   met[part] = started == 2;
+                 }));
+  EXPECT_THAT(met, ::testing::Each(true));
 }
 
 }  // namespace

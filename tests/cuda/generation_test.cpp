@@ -7,6 +7,7 @@
 #include <cstring>
 #include <set>
 
+#include "backends/cuda/device/chores.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/nvrtc.h"
 #include "backends/cuda/jit/stages.h"
@@ -58,6 +59,14 @@ void expect_to_compile(const std::vector<Problem>& problems, const Target& targe
     }
     ADD_FAILURE() << "nothing takes " << problems[i].key();
   });
+}
+
+TEST(Generation, TheKernelsThatAreNoLayersCompile) {
+  const std::vector<TensorType> outputs(201, {DType::f16, {3}});
+  std::vector<Stage> stages = nan_spreading_recipe(outputs, {}).stages;
+  ASSERT_EQ(stages.size(), 2);
+  stages.push_back(hashing_stage(5, {}));
+  for (const Stage& stage : stages) EXPECT_TRUE(compile_cubin(stage.source, 90).starts_with("\177ELF"));
 }
 
 TEST(Generation, EveryCaseCompilesForHopper) {

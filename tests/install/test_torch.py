@@ -67,6 +67,49 @@ def test_a_compiled_module_follows_its_shapes_and_weights(device, cache):
     assert len(list(cache.glob("*/model.engine"))) == 3
 
 
+def fused_steps(model, given):
+    optimiser = torch.optim.AdamW(model.parameters(), lr=0.1, fused=True)
+    for _ in range(5):
+        model(*given)["sums"].square().sum().backward()
+        optimiser.step()
+
+
+def moving_statistics(model, given):
+    with torch.no_grad():
+        model.train()(given[0] * 5 + 3, given[1])
+    model.eval()
+
+
+def one_element_through_data(model, _given):
+    model.layers[3].bias.data[-1] += 1
+
+
+def swapped_rows(model, _given):
+    model.layers[3].weight.data.copy_(model.layers[3].weight.data.flip(0))
+
+
+@pytest.mark.parametrize("change", [fused_steps, moving_statistics, one_element_through_data, swapped_rows])
+def test_a_compiled_module_follows_changes_that_pytorch_does_not_count(device, cache, change):
+    model, given = Scorer().eval().to(device), inputs(device)
+    compiled = torch.compile(model, backend="ridgeline", options=QUICK)
+    with torch.no_grad():
+        compiled(*given)
+    change(model, given)
+    with torch.no_grad():
+        for _ in range(2):
+            assert_near(compiled(*given), model(*given))
+    assert len(list(cache.glob("*/model.engine"))) == 2
+
+
+def test_frozen_weights_are_not_read(cache):
+    model, given = Scorer().eval(), inputs("cpu")
+    compiled = torch.compile(model, backend="ridgeline", options={**QUICK, "frozen": True})
+    with torch.no_grad():
+        before = compiled(*given)
+        one_element_through_data(model, given)
+        assert_near(compiled(*given), before)
+
+
 def test_a_backward_pass_fails_aloud():
     output = torch.compile(nn.Linear(4, 4).eval(), backend="ridgeline", options=QUICK)(torch.randn(2, 4))
     with pytest.raises(RuntimeError, match="inference"):
@@ -83,9 +126,12 @@ def test_a_warm_up_on_zeros_is_no_sample_and_inference_mode_is_served(cache):
         x = torch.randn(2, 8)
         assert_near(compiled(x), model(x))
         assert len(list(cache.glob("*/model.engine"))) == 1
-        made_inside = torch.compile(nn.Linear(8, 4).eval(), backend="ridgeline", options=QUICK)
-        with pytest.warns(UserWarning, match="made in inference mode"):
-            made_inside(x)
+        inner = nn.Linear(8, 4).eval()
+        made_inside = torch.compile(inner, backend="ridgeline", options=QUICK)
+        assert_near(made_inside(x), inner(x))
+        inner.bias += 1
+        assert_near(made_inside(x), inner(x))
+        assert len(list(cache.glob("*/model.engine"))) == 3
 
 
 def test_results_have_the_strides_and_share_the_memory_that_pytorchs_do(cache):

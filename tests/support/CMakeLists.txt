@@ -3,3 +3,5 @@ add_library(ridgeline_test_support STATIC ${sources})
 ridgeline_expose_headers(ridgeline_test_support PUBLIC support)
 target_link_libraries(ridgeline_test_support PUBLIC ridgeline_tactics GTest::gtest)
 target_compile_options(ridgeline_test_support PRIVATE -O0)
+# These pass over every element of every tactic's results.
+set_source_files_properties(kernel_runner.cpp nan_trial.cpp tolerance.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -253,6 +253,18 @@ void add_attention_cases(CaseTable& t) {
   const Slot queries = in({1, 2, 20, 32}), keys = in({1, 2, 150, 32});
   t.add("rows_masked_finite", scaled(32), {queries, keys, keys, hide_rows(-FLT_MAX)});
   t.add("rows_masked_to_zero", scaled(32, false, true), {queries, keys, keys, hide_rows(-INFINITY)});
+  // The hidden keys are a cache that was never written.
+  const auto unwritten = [](int64_t i) {
+    const double junk[] = {NAN, INFINITY, 1e30, -INFINITY};
+    return i / 32 % 150 < 90 ? std::sin(static_cast<double>(i * i % 1009)) : junk[i / 32 % 4];
+  };
+  Attention selecting = scaled(32);
+  selecting.selects = true;
+  for (const int64_t count : {1, 20}) {
+    t.add("selects_for_" + std::to_string(count), selecting,
+          {in({1, 2, count, 32}), keys.of(by_index(unwritten)), keys,
+           key_padding(150, {90}, Attention::replacing)});
+  }
   t.add("causal_more_keys", scaled(32, true), {queries, keys, keys});
   t.add("one_query_wider_values", scaled(32), {in({2, 2, 1, 32}), in({2, 2, 300, 32}), in({2, 2, 300, 48})});
   const Slot shared = in({2, 4, 33, 16}).strided({528, 0, 16, 1});

@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
 #include <cstring>
 #include <set>
+#include <utility>
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "support/nan_trial.h"
 #include "support/tolerance.h"
 #include "tactics/health.h"
 
@@ -98,8 +101,10 @@ class Rig {
       const std::shared_ptr<const Kernel>& kernel)
       : row_(row),
         contents_(std::move(inputs)),
-        workspace_(Buffer::of_bytes(device, kernel->workspace_bytes())) {
+        workspace_(Buffer::of_bytes(device, kernel->workspace_bytes())),
+        fault_(device.allocate_shared(sizeof(int32_t))) {
     Arguments arguments{.workspace = workspace_.address()};
+    if (row.problem.takes_indices() || row.problem.hides_nan()) arguments.fault = flag();
     for (size_t i = 0; i < contents_.size(); ++i) {
       const Operand* operand = row.problem.input(i);
       std::optional<Buffer>& buffer = inputs_.emplace_back();
@@ -129,6 +134,14 @@ class Rig {
     return results;
   }
 
+  std::vector<Tensor> run(const NanTrial& trial) {
+    contents_[trial.input()] = trial.spoiled();
+    return run(poisons[0]);
+  }
+
+  /// Whether the last run set its fault.
+  bool reported() const { return *flag() != 0; }
+
   /// What the last run wrote that it should not have, or "".
   std::string trespass() const {
     for (size_t i = 0; i < outputs_.size(); ++i) {
@@ -141,7 +154,10 @@ class Rig {
   }
 
  private:
+  int32_t* flag() const { return reinterpret_cast<int32_t*>(fault_.get()); }
+
   void reset(std::byte poison) {
+    *flag() = 0;
     workspace_.reset(poison, nullptr);
     for (Buffer& output : outputs_) output.reset(poison, nullptr);
     for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -152,6 +168,7 @@ class Rig {
   const KernelCase& row_;
   OptionalTensors contents_;
   Buffer workspace_;
+  std::shared_ptr<std::byte> fault_;
   std::vector<std::optional<Buffer>> inputs_;
   std::vector<Buffer> outputs_;
   std::unique_ptr<Replay> forwards_, backwards_;
@@ -177,6 +194,21 @@ std::string fault_of(Rig& rig, const KernelCase& row, const std::vector<Tensor>&
     earlier = results;
   }
   return "";
+}
+
+/// Whether a kernel must set its fault on the row's own inputs. Nothing if a NaN among them leaves that open.
+std::optional<bool> must_report(const Problem& problem, const OptionalTensors& inputs) {
+  if (problem.takes_indices()) {
+    const auto* gather = std::get_if<Gather>(&problem.op);
+    const int64_t size =
+        inputs[0]->shape()[gather != nullptr ? gather->axis : std::get<Scatter>(problem.op).axis];
+    return std::ranges::any_of(inputs[1]->integers(),
+                               [&](int64_t index) { return index < -size || index >= size; });
+  }
+  const auto is_finite = [](const std::optional<Tensor>& input) {
+    return !input || std::ranges::all_of(input->reals(), [](double value) { return std::isfinite(value); });
+  };
+  return !problem.hides_nan() || std::ranges::all_of(inputs, is_finite) ? std::optional(false) : std::nullopt;
 }
 
 std::vector<Route> routes_for(DeviceKind device) {
@@ -244,6 +276,9 @@ CaseReport run_case(Device& device, const KernelCase& row) {
   for (const Operand& output : row.problem.outputs) types.push_back(output.type);
   const std::vector<Tensor> expected = evaluate(row.problem.op, inputs, types);
 
+  const std::optional<bool> reports = must_report(row.problem, inputs);
+  const std::optional<NanTrial> nan_trial = NanTrial::of(row, inputs);
+
   bool any_ran = false;
   for (const Entry& entry : entries) {
     const std::string id = entry.candidate.tactic.id();
@@ -261,6 +296,12 @@ CaseReport run_case(Device& device, const KernelCase& row) {
     try {
       Rig rig(device, row, inputs, entry.kernel);
       fault = fault_of(rig, row, expected, entry.candidate.deterministic);
+      if (fault.empty() && reports && rig.reported() != *reports)
+        fault = *reports ? "it did not report an index out of range" : "it reported a fault";
+      if (fault.empty() && nan_trial) {
+        const std::vector<Tensor> results = rig.run(*nan_trial);
+        fault = nan_trial->judge(results, rig.reported());
+      }
     } catch (const std::exception& error) {
       fault = fmt::format("threw: {}", error.what());
       report.device_lost = !still_works(device);

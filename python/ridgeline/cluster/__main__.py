@@ -56,6 +56,13 @@ def line_of(**message: object) -> bytes:
     return json.dumps(message).encode() + b"\n"
 
 
+def worker_environment() -> dict[str, str]:
+    """Lets a worker find NVIDIA's wheels among its own node's packages."""
+    wheels = [Path(packages, "nvidia", name, "lib") for packages in sys.path for name in ("cu13", "cudnn")]
+    folders = [*(str(path.absolute()) for path in wheels if path.is_dir()), os.environ.get("LD_LIBRARY_PATH")]
+    return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders))}
+
+
 class Host:
     """The Ray actor that holds one worker process, and a folder with its files."""
 
@@ -94,7 +101,12 @@ class Host:
             return
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            [found, *arguments], cwd=self.folder, stdin=pipe, stdout=pipe, stderr=pipe
+            [found, *arguments],
+            cwd=self.folder,
+            env=worker_environment(),
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
         )
         threading.Thread(target=self.listen, args=[self.process], daemon=True).start()
 

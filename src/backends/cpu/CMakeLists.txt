@@ -1,7 +1,6 @@
 find_package(dnnl 3 REQUIRED)
 find_package(hwy REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS CXX)
-ridgeline_library(cpu PUBLIC ridgeline_host PRIVATE DNNL::dnnl hwy::hwy OpenMP::OpenMP_CXX)
+ridgeline_library(cpu PUBLIC ridgeline_host PRIVATE DNNL::dnnl hwy::hwy)
 # Highway compiles each file once for every target. These are the ones worth their compile time.
 target_compile_definitions(ridgeline_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(~(HWY_AVX3|HWY_AVX2|HWY_SSE2|HWY_NEON|HWY_NEON_WITHOUT_AES|HWY_EMU128|HWY_SCALAR))")

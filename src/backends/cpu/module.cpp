@@ -22,7 +22,6 @@ std::string processor_name() {
 }  // namespace
 
 extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
-  cpu::prepare_for_forks();
   const int threads = cpu::granted_threads(options.threads);
   DeviceInfo info{.kind = DeviceKind::cpu,
                   .name = processor_name(),

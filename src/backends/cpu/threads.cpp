@@ -1,7 +1,11 @@
 #include "backends/cpu/threads.h"
 
 #include <fmt/format.h>
-#include <pthread.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
 
 #include "base/log.h"
 #include "base/parallel.h"
@@ -25,18 +29,25 @@ double size_of_pass(const Problem& problem) {
   return std::max(elements, work_of(problem).products / products_per_element);
 }
 
+/// The positive number that the variable starts with. OMP_NUM_THREADS may go on to list more.
+std::optional<int> count_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  int count = 0;
+  if (text != nullptr) std::from_chars(text + std::strspn(text, " "), text + std::strlen(text), count);
+  return count > 0 ? std::optional(count) : std::nullopt;
+}
+
 }  // namespace
 
 int granted_threads(int wanted) {
-  const int limit = omp_get_thread_limit();
-  if (wanted > limit)
-    log::warning(fmt::format("OMP_THREAD_LIMIT allows only {} of {} threads", limit, wanted));
-  return std::min(wanted > 0 ? wanted : available_threads(), limit);
-}
-
-void prepare_for_forks() {
-  [[maybe_unused]] static const int once =
-      ::pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
+  const std::optional<int> limit = count_in("OMP_THREAD_LIMIT");
+  if (limit && wanted > *limit)
+    log::warning(fmt::format("OMP_THREAD_LIMIT allows only {} of {} threads", *limit, wanted));
+  // A variable that was set for the whole machine must not overrun a container's share of it.
+  const int available = available_threads();
+  const int threads =
+      wanted > 0 ? wanted : std::min(count_in("OMP_NUM_THREADS").value_or(available), available);
+  return std::min(threads, limit.value_or(threads));
 }
 
 std::vector<int64_t> threading_choices(const Problem& problem, const LayerKnobs& knobs, Depth depth,

@@ -1,11 +1,33 @@
 #include "backends/host/generic.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "backends/host/host_device.h"
 #include "base/error.h"
 #include "ops/evaluate.h"
 
 namespace ridgeline {
 namespace {
+
+bool has_bad_index(const Op& op, const Tensor& data, const Tensor& indices) {
+  const auto* gather = std::get_if<Gather>(&op);
+  const int64_t size = data.shape()[gather != nullptr ? gather->axis : std::get<Scatter>(op).axis];
+  return std::ranges::any_of(indices.integers(),
+                             [&](int64_t index) { return index < -size || index >= size; });
+}
+
+/// It works the result out again, as far as the floats that are rounded.
+bool rounds_nan(Op op, const OptionalTensors& inputs, std::vector<DType> types) {
+  if (auto* pointwise = std::get_if<Pointwise>(&op)) {
+    pointwise->results = pointwise->quantised_floats();
+    types.assign(pointwise->results.size(), DType::f32);
+  }
+  types[0] = DType::f32;
+  return std::ranges::any_of(evaluate(op, inputs, types), [](const Tensor& floats) {
+    return std::ranges::any_of(floats.reals(), [](double value) { return std::isnan(value); });
+  });
+}
 
 class GenericKernel final : public HostKernel {
  public:
@@ -21,6 +43,11 @@ class GenericKernel final : public HostKernel {
     }
     std::vector<DType> types;
     for (const Operand& output : problem_.outputs) types.push_back(output.type);
+    if (arguments.fault != nullptr &&
+        (problem_.takes_indices() ? has_bad_index(problem_.op, *inputs[0], *inputs[1])
+                                  : rounds_nan(problem_.op, inputs, types))) {
+      report(arguments.fault);
+    }
     const std::vector<Tensor> outputs = evaluate(problem_.op, inputs, types);
     for (size_t i = 0; i < outputs.size(); ++i) {
       scatter_elements(outputs[i], static_cast<std::byte*>(arguments.outputs[i]), problem_.outputs[i].layout);

@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cmath>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
 #include "backends/host/generic.h"
@@ -48,6 +49,20 @@ class HostReplay final : public Replay {
  private:
   std::vector<Launch> launches_;
   std::vector<std::function<void()>> steps_;
+};
+
+class NanSpreader final : public HostKernel {
+ public:
+  explicit NanSpreader(std::vector<TensorType> outputs) : outputs_(std::move(outputs)) {}
+
+  void run(const Arguments& arguments) const override {
+    if (std::exchange(*arguments.fault, 0) == 0) return;
+    for (size_t i = 0; i < outputs_.size(); ++i)
+      std::memset(arguments.outputs[i], 0xff, outputs_[i].bytes());  // a NaN in every float type
+  }
+
+ private:
+  std::vector<TensorType> outputs_;
 };
 
 template <class T>
@@ -112,6 +127,23 @@ Difference HostDevice::compare(const void* a, const void* b, DType type, int64_t
 
 std::unique_ptr<Replay> HostDevice::record(std::vector<Launch> launches) {
   return std::make_unique<HostReplay>(std::move(launches));
+}
+
+std::shared_ptr<const Kernel> HostDevice::nan_spreader(const std::vector<TensorType>& outputs) {
+  return std::make_shared<NanSpreader>(outputs);
+}
+
+Device::Hasher HostDevice::hasher_of(std::vector<std::span<const std::byte>> ranges) {
+  constexpr size_t piece_bytes = size_t{1} << 20;
+  size_t bytes = 0;
+  for (const std::span<const std::byte> range : ranges) bytes += range.size();
+  // A thread takes as long to start as one piece takes to hash.
+  const int threads = static_cast<int>(std::clamp<size_t>(bytes / (4 * piece_bytes), 1, available_threads()));
+  return [threads, pieces = in_pieces(ranges, piece_bytes)](Stream /*stream*/) {
+    std::vector<Hash> hashes(pieces.size());
+    parallel_for(pieces.size(), threads, [&](size_t i) { hashes[i] = hash_of(pieces[i]); });
+    return hash_of(std::as_bytes(std::span(hashes)));
+  };
 }
 
 }  // namespace ridgeline

@@ -1,10 +1,16 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 
 #include "tactics/device.h"
 
 namespace ridgeline {
+
+/// Sets Arguments::fault, if there is one. Any thread may call it.
+inline void report(int32_t* fault) {
+  if (fault != nullptr) std::atomic_ref(*fault).store(1, std::memory_order_relaxed);
+}
 
 /// A kernel that works on host memory.
 class HostKernel : public Kernel {
@@ -33,6 +39,8 @@ class HostDevice : public Device {
   void fill(void* to, std::byte value, size_t bytes) override;
   Difference compare(const void* a, const void* b, DType type, int64_t count) override;
   std::unique_ptr<Replay> record(std::vector<Launch> launches) override;
+  std::shared_ptr<const Kernel> nan_spreader(const std::vector<TensorType>& outputs) override;
+  Hasher hasher_of(std::vector<std::span<const std::byte>> ranges) override;
 
  private:
   DeviceInfo info_;

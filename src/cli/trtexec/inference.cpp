@@ -134,7 +134,7 @@ Inference::Inference(const Flags& flags, const EngineFlags& engine, const Output
       pairs_(pairs_from(flags, engine_.inputs(), engine_.outputs())) {
   std::vector<std::string> read = files_of(pairs_);
   read.push_back(engine.engine);
-  check_outputs({flags.text("--exportTimes")}, read);
+  check_outputs({{FileKind::times, flags.text("--exportTimes")}}, read);
 }
 
 std::vector<Tensor> Inference::inputs(const Pair& pair) const {
@@ -188,12 +188,13 @@ void Inference::time(const TimingFlags& timing) {
                                                 {"queries", count},
                                                 {"seconds", seconds},
                                                 {"throughput_qps", count / seconds}};
-  std::string text =
-      fmt::format("=== Performance summary ===\n{} queries of {} in {:.4g} s on {}\nThroughput: {:g} qps",
-                  count, shapes_text(shapes_), seconds, device_text(engine_.device()), count / seconds);
+  std::vector<std::string> lines{"=== Performance summary ===",
+                                 fmt::format("{} queries of {} in {:.4g} s on {}", count,
+                                             shapes_text(shapes_), seconds, device_text(engine_.device())),
+                                 fmt::format("Throughput: {:g} qps", count / seconds)};
   const auto add = [&](std::string_view label, const std::string& key, const auto& part) {
     std::string_view joint = ":";
-    text += fmt::format("\n{}", label);
+    std::string& text = lines.emplace_back(label);
     for (const auto& [name, ms] : statistics(queries, part, timing.percentiles)) {
       performance[key][name] = ms;
       text += fmt::format("{} {} = {:g} ms", std::exchange(joint, ","), name, ms);
@@ -204,7 +205,7 @@ void Inference::time(const TimingFlags& timing) {
   // Scripts look for this label, so the CPU has it too.
   add("GPU Compute Time", "compute_ms", &Query::compute);
   add("D2H Latency", "d2h_ms", &Query::download);
-  if (!output_.json) Output::line(text);
+  if (!output_.json) std::ranges::for_each(lines, Output::line);
 
   if (!flags_.has("--dumpProfile")) return;
   if (output_.json) {

@@ -95,8 +95,11 @@ Recipe::Recipe(const Flags& flags, Expression asked) : flags(flags), device(devi
   read.insert(read.end(), onnx->weight_files().begin(), onnx->weight_files().end());
   read.insert(read.end(), {flags.text("--onnx"), flags.text("--tuneBuildRouteFile")});
   const std::string cache = flags.text("--tuningCacheFile");
-  check_outputs({flags.text("--saveEngine"), flags.text("--timingCacheFile"), flags.text("--exportTimes"),
-                 cache, cache.empty() ? "" : cache + ".study"},
+  check_outputs({{FileKind::engine, flags.text("--saveEngine")},
+                 {FileKind::timing_cache, flags.text("--timingCacheFile")},
+                 {FileKind::times, flags.text("--exportTimes")},
+                 {FileKind::sweep, cache},
+                 {FileKind::study, cache.empty() ? "" : cache + ".study"}},
                 read);
 
   const DeviceInfo info = open_device(device.name, device.threads)->info();

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/engine_writer.h"
+#include "cli/tune_progress.h"
 #include "cli/winner.h"
 
 namespace ridgeline::cli::trtexec {
@@ -96,9 +97,9 @@ std::string Sweep::tune(std::vector<std::string> arguments) {
   const auto on_trial = [&, start = Clock::now()](const Standings& standings) {
     iterations.update(standings);
     if (cache_) cache_->extend(iterations, standings);
-    // Between two trials, an interruption ends the search with the best so far and abandons nothing.
+
     const std::chrono::duration<double> elapsed = Clock::now() - start;
-    if (iterations.size() > 0 && elapsed.count() >= timeout_seconds_) std::raise(SIGTERM);
+    if (iterations.size() > 0 && elapsed.count() >= timeout_seconds_) TuneProgress::end_search();
   };
   run_command("tune", std::move(arguments),
               {[&](const json& summary) { study = summary.at("study"); }, on_trial});

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/stored_json.h"
 #include "base/version.h"
 
 namespace ridgeline::cli::trtexec {
@@ -88,8 +89,9 @@ StoredSweep read_sweep(const std::string& path) {
       if (argument != program && !replaced) sweep.arguments.push_back(argument);
     }
     sweep.arguments.push_back("--tuneBuildRoutes=" + header.at("tuning_expr").get<std::string>());
-  } catch (const json::exception&) {
-    throw UserError("'{}' is not a tuning cache, or its first line is damaged. Start the sweep again", path);
+  } catch (const json::exception& error) {
+    throw UserError("'{}' is not a tuning cache, or its first line is damaged: {}. Start the sweep again",
+                    path, stored::fault_of(error));
   }
   if (!std::filesystem::exists(TuningCache::study_of(path))) {
     throw UserError(

@@ -34,10 +34,11 @@ function showVerdict() {
     html("p", { class: "headline" }, timesText(best.speedup), html("small", {}, " the default route's speed")),
     table(["", ">Default", `>Trial ${best.id}`], [
       row("Latency", (trial) => timeText(trial.ms)),
-      row(best.fitted ? "Loss, with margin" : "Loss", (trial) => lossText(lossOf(trial))),
+      row(best.bounded ? "Loss, as a bound for new inputs" : "Loss", (trial) => lossText(lossOf(trial))),
       row("Memory", (trial) => sizeText(trial.memory))]),
     html("p", {}, best === standard ? "The default route wins: no eligible route was faster beyond noise."
       : routeMarks(study.sheets[best.id].route)),
+    note(best.coverage),
     best !== standard && !best.finalist &&
       note("It was not timed again in the finals. Tuning at this tolerance may find a faster route."));
 }

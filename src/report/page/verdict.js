@@ -50,8 +50,8 @@ const FAILURES = {
 function lossMiss(trial, output, metric, loss, limit) {
   if (loss <= limit) return [];
   const shown = Number(lossText(loss)) > limit ? lossText(loss) : exactText(loss);
-  const margin = trial.fitted ? " with its margin" : "";
-  return [`Output '${output}' has ${metric} loss ${shown}${margin}, over ${exactText(limit)}`];
+  const bound = trial.bounded ? " as its bound for new inputs" : "";
+  return [`Output '${output}' has ${metric} loss ${shown}${bound}, over ${exactText(limit)}`];
 }
 
 /** Why a trial may not win, in sentences. There are none if it is eligible. */

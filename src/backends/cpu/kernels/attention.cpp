@@ -81,7 +81,8 @@ class AttentionKernel final : public HostKernel {
     return std::max(std::max(query_block_, key_block_) * std::max(depth_, width_), query_block_ * key_block_);
   }
   int64_t scratch_floats() const {
-    return round_up(query_block_ * (depth_ + key_block_ + width_ + 2) + spare_floats(), lanes);
+    return round_up(
+        query_block_ * (depth_ + (op_.selects ? 2 : 1) * key_block_ + width_ + 2) + spare_floats(), lanes);
   }
 
   /// Loads `tile` into dense rows of `columns` floats, with zeros after its own columns.
@@ -109,7 +110,9 @@ class AttentionKernel final : public HostKernel {
     const int64_t columns = round_up(queries, lanes);
     float* q = scratch;
     float* scores = q + depth_ * columns;
-    float* weighted = scores + key_block_ * columns;
+    // The product is added to a mask that only adds.
+    float* mask = op_.selects ? scores + key_block_ * columns : scores;
+    float* weighted = mask + key_block_ * columns;
     float* total = weighted + width_ * columns;
     float* largest = total + columns;
     float* spare = largest + columns;
@@ -127,13 +130,14 @@ class AttentionKernel final : public HostKernel {
       const int64_t keys = std::min(key_block_, visible - first_key);
       const bool masked = !mask_.strides.empty();
       if (masked) {
-        load_padded(scores, mask_.at(arguments.inputs[Attention::mask], batch, head, first_query, first_key),
+        load_padded(mask, mask_.at(arguments.inputs[Attention::mask], batch, head, first_query, first_key),
                     mask_.type, {keys, queries, mask_.strides[3], mask_.strides[2]}, columns, spare);
       }
       const Matrix k = as_floats(k_, k_.at(arguments.inputs[Attention::k], batch, head, first_key), keys,
                                  depth_, true, spare);
       matrices_.multiply({scores, k.first, q, keys, columns, depth_, columns, k.row_stride, k.column_stride,
-                          columns, masked});
+                          columns, masked && !op_.selects});
+      if (masked && op_.selects) matrices_.select(scores, mask, keys * columns, Attention::replacing);
       if (op_.causal) {
         for (int64_t key = std::max(first_key, first_query + 1); key < first_key + keys; ++key) {
           std::fill_n(scores + (key - first_key) * columns, key - first_query, -infinity);

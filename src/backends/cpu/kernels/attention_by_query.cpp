@@ -55,7 +55,10 @@ class QueryKernel final : public HostKernel {
                static_cast<float>(op_.scale));
     if (!mask_.empty()) {
       const float* mask = input(Attention::mask, mask_, query);
-      for (int64_t key = 0; key < visible; ++key) scores[key] += mask[key * mask_[3]];
+      for (int64_t key = 0; key < visible; ++key) {
+        const float term = mask[key * mask_[3]];
+        scores[key] = op_.selects && term <= Attention::replacing ? term : scores[key] + term;
+      }
     }
     float* out = static_cast<float*>(arguments.outputs[0]) + offset(out_, query);
     if (op_.zero_masked_rows && rows_.fold_row(Fold::max, scores, visible) == -INFINITY) {

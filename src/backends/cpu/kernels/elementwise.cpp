@@ -27,7 +27,7 @@ class PointwiseKernel final : public HostKernel {
   explicit PointwiseKernel(Elementwise elementwise) : elementwise_(std::move(elementwise)) {}
 
   void run(const Arguments& arguments) const override {
-    elementwise_.run(arguments.inputs.data(), arguments.outputs.data());
+    elementwise_.run(arguments.inputs.data(), arguments.outputs.data(), arguments.fault);
   }
 
  private:
@@ -117,14 +117,14 @@ void Elementwise::choose_tiles(int64_t tile) {
   tile_rows_ = even_part(shape_[shape_.size() - 2], tile / tile_columns_, 4);
 }
 
-void Elementwise::run(const void* const* inputs, void* const* outputs) const {
+void Elementwise::run(const void* const* inputs, void* const* outputs, int32_t* fault) const {
   int64_t tiles = ceil_div(shape_.back(), tile_columns_) * ceil_div(shape_[shape_.size() - 2], tile_rows_);
   for (size_t i = 0; i + 2 < shape_.size(); ++i) tiles *= shape_[i];
   parallel_ranges(threads_, tiles,
-                  [&](int64_t begin, int64_t end, int) { run_tiles(inputs, outputs, begin, end); });
+                  [&](int64_t begin, int64_t end, int) { run_tiles(inputs, outputs, fault, begin, end); });
 }
 
-void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int64_t begin,
+void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int32_t* fault, int64_t begin,
                             int64_t end) const {
   alignas(64) std::byte stack[stack_bytes];
   const auto own = [&](int index) -> void* { return stack + index * register_bytes_; };
@@ -202,6 +202,9 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
     }
     for (const Program::Step& step : program_.steps) {
       void* target = direct != nullptr && &step == &program_.steps.back() ? direct : own(step.target);
+      if (step.quantises && fault != nullptr &&
+          row_routines().has_nan(static_cast<const float*>(values[step.operands[0]]), count))
+        report(fault);
       step.map(target, values[step.operands[0]], values[step.operands[1]], values[step.operands[2]], count);
     }
     for (size_t i = 0; direct == nullptr && i < program_.results.size(); ++i) {

@@ -16,7 +16,8 @@ class Elementwise {
   /// A copy, which may broadcast and cast. Any type may be copied to itself.
   static Elementwise copy(Operand from, Operand to, int threads);
 
-  void run(const void* const* inputs, void* const* outputs) const;
+  /// `fault` is as in Arguments.
+  void run(const void* const* inputs, void* const* outputs, int32_t* fault = nullptr) const;
   void run(const void* input, void* output) const { run(&input, &output); }
 
  private:
@@ -34,7 +35,8 @@ class Elementwise {
 
   void merge_dimensions(const Shape& shape);
   void choose_tiles(int64_t tile);
-  void run_tiles(const void* const* inputs, void* const* outputs, int64_t begin, int64_t end) const;
+  void run_tiles(const void* const* inputs, void* const* outputs, int32_t* fault, int64_t begin,
+                 int64_t end) const;
 
   Program program_;
   const ElementRoutines* routines_ = &element_routines();

@@ -143,6 +143,7 @@ class GatherKernel final : public HostKernel {
       if (index < 0) index += lines_.length;
       if (index < 0 || index >= lines_.length) {
         std::fill_n(to, run, missing);
+        report(arguments.fault);
         continue;
       }
       const int64_t line =

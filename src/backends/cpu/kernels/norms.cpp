@@ -94,6 +94,7 @@ class NormKernel final : public RowKernel {
         if (scales == nullptr || op_.keep_floats) write(arguments, floats, r, row.out);
         if (op_.keep_sum) write(arguments, 1, r, row.sum);
         if (scales == nullptr) continue;
+        if (routines_.has_nan(row.out, length_)) report(arguments.fault);
         routines_.levels(first, row.out, scales, zeros, length_, op_.output);
         write(arguments, 0, r, first);
       }

@@ -40,7 +40,10 @@ class ScatterKernel final : public HostKernel {
       }
       for (int64_t i = 0; i < width; ++i) {
         const int64_t place = index[i] < 0 ? index[i] + length_ : index[i];
-        if (place < 0 || place >= length_) continue;
+        if (place < 0 || place >= length_) {
+          report(arguments.fault);
+          continue;
+        }
         T& element = first[i * strides_.back() + place * step_];
         element = Combine()(element, update[i]);
       }

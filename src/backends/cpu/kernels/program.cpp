@@ -23,7 +23,11 @@ class Translator {
     for (size_t i = 0; i < operands.size(); ++i)
       operands[i] = held[step.operands[i < step.operands.size() ? i : 0]];
     const Instruction& last = all[step.operands.back()];
-    if (step.fn == Fn::cast) return cast(operands[0], last.type, step.type);
+    if (step.fn == Fn::cast) {
+      const int result = cast(operands[0], last.type, step.type);
+      if (is_float(last.type) && is_8_bit(step.type)) program_.steps.back().quantises = true;
+      return result;
+    }
     if (held_as_integer(last.type)) {
       const int result = call(integer_map(step.fn), operands);
       return held_as_integer(step.type) ? cast(result, DType::i64, step.type) : result;

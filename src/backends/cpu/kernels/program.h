@@ -24,6 +24,8 @@ struct Program {
     Map map;
     int target;
     std::array<int, 3> operands;
+    /// Whether it casts floats to 8-bit integers.
+    bool quantises = false;
   };
 
   std::vector<Load> loads;

@@ -1,3 +1,4 @@
+#include "backends/cpu/onednn/nan_keeper.h"
 #include "backends/cpu/onednn/recipe.h"
 
 namespace ridgeline::cpu {
@@ -58,7 +59,9 @@ Attributes add_epilogue(Recipe& recipe, const Epilogue& epilogue) {
   } else {
     combine(dnnl_binary_add, Conv::residual, epilogue.residual);
   }
-  if (epilogue.activation.kind != Activation::Kind::none) {
+  if (would_lose_nan(problem, epilogue.activation)) {
+    recipe.unfused = epilogue.activation;
+  } else if (epilogue.activation.kind != Activation::Kind::none) {
     const auto [algorithm, alpha, beta] = eltwise_of(epilogue.activation);
     check(dnnl_post_ops_append_eltwise(steps.get(), algorithm, static_cast<float>(alpha),
                                        static_cast<float>(beta)),

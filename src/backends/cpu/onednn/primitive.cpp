@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/cpu/onednn/nan_keeper.h"
 #include "backends/cpu/onednn/recipe.h"
-#include "backends/cpu/threads.h"
+#include "backends/cpu/onednn/threading.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -25,9 +26,7 @@ Primitive compile(const PrimitiveDesc& desc) {
 /// A primitive with its arguments.
 class Call {
  public:
-  explicit Call(Primitive primitive)
-      : primitive_(std::move(primitive)),
-        stream_(create(dnnl_stream_destroy, dnnl_stream_create, engine(), dnnl_stream_default_flags)) {}
+  explicit Call(Primitive primitive) : primitive_(std::move(primitive)), stream_(make_stream()) {}
 
   void add(int argument, const_dnnl_memory_desc_t desc, const void* first) {
     memories_.push_back(
@@ -78,12 +77,14 @@ class PrimitiveKernel final : public BindingKernel {
       : recipe_(std::move(recipe)),
         primitive_(compile(recipe_.desc)),
         weights_(reordered_weights(recipe_)),
+        keeper_(recipe_, threads),
         threads_(threads) {}
 
   int64_t workspace_bytes() const override { return primitive_workspace(recipe_); }
   int launch_count() const override {
     const auto preloads = std::ranges::count(recipe_.inputs, DNNL_ARG_DST, &Recipe::Input::argument);
-    return 1 + static_cast<int>(preloads) + (weights_ != nullptr && !packs(weights_->index) ? 1 : 0);
+    return 1 + keeper_.launch_count() + static_cast<int>(preloads) +
+           (weights_ != nullptr && !packs(weights_->index) ? 1 : 0);
   }
 
   std::string packing(size_t input) const override {
@@ -93,7 +94,7 @@ class PrimitiveKernel final : public BindingKernel {
 
   Tensor pack(size_t input, const Tensor& constant) const override {
     if (!packs(input)) return constant;
-    // Constants are packed side by side, on threads that have no OpenMP team.
+    // Constants are packed side by side, each on one thread.
     const ThreadScope scope(1);
     const Tensor packed(DType::u8, {bytes_of(weights_desc())});
     std::ranges::fill(packed.bytes(), std::byte{0});
@@ -123,10 +124,10 @@ class PrimitiveKernel final : public BindingKernel {
       call.add(DNNL_ARG_SCRATCHPAD, desc_of(recipe_.desc, dnnl_query_scratchpad_md), arguments.workspace);
     }
     calls.push_back(std::move(call));
-    return [calls = std::move(calls), threads = threads_] {
-      with_whole_team(threads, [&] {
-        for (const Call& next : calls) next.run();
-      });
+    return [this, arguments, calls = std::move(calls)] {
+      const ThreadScope same(threads_);
+      for (const Call& next : calls) next.run();
+      keeper_.run(arguments);
     };
   }
 
@@ -139,6 +140,7 @@ class PrimitiveKernel final : public BindingKernel {
   Recipe recipe_;
   Primitive primitive_;
   const Recipe::Input* weights_;
+  NanKeeper keeper_;
   int threads_;
 };
 

@@ -6,8 +6,9 @@
 #include <array>
 
 #include "backends/cpu/onednn/faults.h"
-#include "backends/cpu/onednn/merged_groups.h"
 #include "backends/cpu/onednn/recipe.h"
+#include "backends/cpu/onednn/rewrites.h"
+#include "backends/cpu/onednn/threading.h"
 #include "backends/cpu/settings.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
@@ -22,8 +23,6 @@ bool has_instructions(dnnl_cpu_isa_t wanted) { return (dnnl_get_effective_cpu_is
 int64_t implementation_id(const std::string& name) { return static_cast<int64_t>(hash_of(name).low >> 40); }
 
 bool mentions(const std::string& name, std::string_view part) { return name.find(part) != std::string::npos; }
-
-bool is_im2col(const std::string& name) { return name.starts_with("gemm:") || mentions(name, ":gemm:"); }
 
 /// Kernels without VNNI saturate a pair of products in 16 bits, and halve the weights beside a signed input.
 bool needs_vnni(const Problem& problem) {
@@ -85,8 +84,7 @@ class Search {
     if (std::holds_alternative<Conv>(problem_.op)) {
       add({});
       add({.matmul = true});
-      // Given row-major images, oneDNN has only im2col, which is slower than transposing them.
-      if (found_.empty() || is_im2col(found_[0].name) || depth_ == Depth::all) add_staged({});
+      if (found_.empty() || depth_ == Depth::all) add_staged({});
       if (found_.empty() || depth_ == Depth::all) add({.preloaded = true});
       if (found_.empty()) add_staged({.preloaded = true});
     } else if (std::holds_alternative<MatMul>(problem_.op)) {
@@ -140,7 +138,6 @@ class Search {
 
   /// Lower is better. Among equals, oneDNN's order holds.
   int rank(const Found& found) const {
-    if (is_im2col(found.name)) return unlikely_rank + 1;
     // Half-width vectors sometimes win, where they waste fewer lanes.
     if (mentions(found.name, ":sse41")) return unlikely_rank;
     if (mentions(found.name, ":avx2") && has_instructions(dnnl_cpu_isa_avx512_core)) return 2;
@@ -172,19 +169,22 @@ class Search {
   std::vector<Found> found_;
 };
 
-/// The problem's own candidates or, failing those, the ones that merge the fewest of its groups.
+/// The problem's own candidates or, failing those, the ones of the first rewrite that has any.
 std::vector<Candidate> candidates_for(const Problem& problem, const LayerKnobs& knobs,
                                       int64_t workspace_limit, Depth depth) {
   std::vector<Candidate> candidates = Search(problem, knobs, workspace_limit, depth).run();
-  for (int64_t count = 2; candidates.empty() && count <= most_merged_groups; ++count) {
-    const std::optional<Problem> merged = with_merged_groups(problem, count);
-    if (!merged) continue;
-    candidates = Search(*merged, knobs, workspace_limit, depth).run();
+  const auto fall_back = [&](const std::optional<Rewrite>& rewrite, const char* setting, int64_t value,
+                             const char* words) {
+    if (!candidates.empty() || !rewrite) return;
+    candidates = Search(rewrite->problem, knobs, workspace_limit, depth).run();
     for (Candidate& candidate : candidates) {
-      candidate.tactic.settings["merged"] = count;
-      candidate.algorithm += ", on merged groups";
+      candidate.tactic.settings[setting] = value;
+      candidate.algorithm += words;
     }
-  }
+  };
+  fall_back(as_convolution(problem), "convolution", 1, ", as a convolution");
+  for (int64_t count = 2; count <= most_merged_groups; ++count)
+    fall_back(with_merged_groups(problem, count), "merged", count, ", on merged groups");
   return candidates;
 }
 
@@ -241,15 +241,19 @@ class OneDnnProvider final : public Provider {
     if (std::holds_alternative<Conv>(problem.op)) {
       check_setting_names(tactic, {"impl", "threaded", "staged", "matmul", "preloaded", "merged"});
     } else if (std::holds_alternative<MatMul>(problem.op)) {
-      check_setting_names(tactic, {"impl", "threaded", "staged", "packed"});
+      check_setting_names(tactic, {"impl", "threaded", "staged", "packed", "convolution", "preloaded"});
     } else {
       check_setting_names(tactic, {"impl", "threaded"});
     }
     const int threads = checked_flag(tactic, "threaded") ? threads_ : 1;
     const int64_t count = checked_setting(tactic, "merged", 1, 1, most_merged_groups);
-    const std::optional<Problem> inner = count == 1 ? problem : with_merged_groups(problem, count);
-    if (const KernelPointer kernel = inner ? kernel_for(*inner, tactic, threads) : nullptr) {
-      return count == 1 ? kernel : merging_groups(problem, count, kernel);
+    if (count > 1 || checked_flag(tactic, "convolution")) {
+      const std::optional<Rewrite> rewrite =
+          count > 1 ? with_merged_groups(problem, count) : as_convolution(problem);
+      if (const KernelPointer kernel = rewrite ? kernel_for(rewrite->problem, tactic, threads) : nullptr)
+        return rewritten(*rewrite, kernel);
+    } else if (KernelPointer kernel = kernel_for(problem, tactic, threads)) {
+      return kernel;
     }
     throw UserError(
         "oneDNN {} has no tactic '{}' for this layer on this processor. 'ridgeline tactics' lists those that "

@@ -22,6 +22,8 @@ struct Recipe {
   /// At oneDNN's first implementation. Null if it has none, or the form does not apply.
   PrimitiveDesc desc;
   std::vector<Input> inputs;
+  /// What the primitive leaves to a NanKeeper.
+  Activation unfused;
 };
 
 /// These plan for the calling thread's ThreadScope. The problem is quantised, or its operands are f32, f16 or

@@ -88,6 +88,13 @@ void absorb(const SoftmaxBlock& given) {
   }
 }
 
+void select(float* scores, const float* mask, int64_t count, float limit) {
+  for (int64_t i = 0; i < count; i += width) {
+    const V term = get(mask + i);
+    put(scores + i, hn::IfThenElse(term <= all(limit), term, get(scores + i) + term));
+  }
+}
+
 void scale_columns(float* matrix, const float* factors, int64_t rows, int64_t columns) {
   for (int64_t r = 0; r < rows; ++r, matrix += columns) {
     for (int64_t c = 0; c < columns; c += width) put(matrix + c, get(matrix + c) * get(factors + c));
@@ -95,7 +102,7 @@ void scale_columns(float* matrix, const float* factors, int64_t rows, int64_t co
 }
 
 const MatrixRoutines* routines() {
-  static constexpr MatrixRoutines table{multiply, absorb, scale_columns};
+  static constexpr MatrixRoutines table{multiply, absorb, select, scale_columns};
   return &table;
 }
 

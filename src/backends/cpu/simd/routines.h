@@ -82,6 +82,7 @@ struct RowRoutines {
                 int64_t count);
   /// out[r] is `factor` times the dot product of x with row r of `tile`, whose column stride is 1.
   void (*dots)(float* out, const float* x, const float* rows, const Tile& tile, float factor);
+  bool (*has_nan)(const float* x, int64_t count);
 };
 const RowRoutines& row_routines();
 
@@ -111,6 +112,9 @@ struct SoftmaxBlock {
 struct MatrixRoutines {
   void (*multiply)(const Product& product);
   void (*absorb)(const SoftmaxBlock& block);
+  /// Adds `mask` to `scores`, or replaces those where it is at most `limit`. `count` is a multiple of
+  /// `lanes`.
+  void (*select)(float* scores, const float* mask, int64_t count, float limit);
   /// Multiplies column i of a dense matrix by factors[i]. `columns` is a multiple of `lanes`.
   void (*scale_columns)(float* matrix, const float* factors, int64_t rows, int64_t columns);
 };

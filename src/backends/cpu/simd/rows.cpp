@@ -94,6 +94,12 @@ void levels(float* out, const float* x, const float* scales, const float* zeros,
   });
 }
 
+bool has_nan(const float* x, int64_t count) {
+  auto found = hn::MaskFalse(floats);
+  for_parts(0, count, [&](auto part) { found = hn::Or(found, hn::IsNaN(part.read(x))); });
+  return !hn::AllFalse(floats, found);
+}
+
 void softmax(float* out, const float* x, int64_t count, bool log) {
   // A NaN that the maximum drops still reaches the total.
   V largest = all(-infinity);
@@ -194,8 +200,8 @@ void dots(float* out, const float* x, const float* rows, const Tile& tile, float
 }
 
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{moments,  normalise,    levels, softmax,
-                                     fold_row, fold_columns, blend,  dots};
+  static constexpr RowRoutines table{moments,      normalise, levels, softmax, fold_row,
+                                     fold_columns, blend,     dots,   has_nan};
   return &table;
 }
 

@@ -77,9 +77,9 @@ std::optional<Matmul> Matmul::of(const Problem& problem, bool fused, bool k_inne
   made.first_operation_ = first->operation;
   made.second_operation_ = second->operation;
   const auto batch = static_cast<int32_t>(gemm->batch);
-  made.first_.reset(first->describe(made.type_, batch));
-  made.second_.reset(second->describe(made.type_, batch));
-  made.result_.reset(result.describe(made.type_, batch));
+  made.first_ = Matrix(first->describe(made.type_, batch));
+  made.second_ = Matrix(second->describe(made.type_, batch));
+  made.result_ = Matrix(result.describe(made.type_, batch));
   made.split_epilogue(problem, *gemm, fused);
   made.alignments_ = {
       first->alignment(*problem.inputs[MatMul::b]), second->alignment(*problem.inputs[MatMul::a]),
@@ -98,10 +98,9 @@ void Matmul::split_epilogue(const Problem& problem, const Gemm& gemm, bool fused
     parts |= CUBLASLT_EPILOGUE_BIAS;
     rest_.bias = false;
   }
-  const Activation::Kind kind = rest_.activation.kind;
-  if (!rest_.bias && !rest_.residual &&
-      (kind == Activation::Kind::relu || kind == Activation::Kind::gelu_tanh)) {
-    parts |= kind == Activation::Kind::relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_GELU;
+  // Its ReLU would turn NaN into 0.
+  if (!rest_.bias && !rest_.residual && rest_.activation.kind == Activation::Kind::gelu_tanh) {
+    parts |= CUBLASLT_EPILOGUE_GELU;
     rest_.activation = {};
   }
   if (parts != 0) epilogue_ = static_cast<cublasLtEpilogue_t>(parts);

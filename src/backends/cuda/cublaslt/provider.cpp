@@ -70,6 +70,7 @@ class CublasLtProvider final : public Provider {
 
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
+    const Selection selected = gpu_.select();
     if (!Gemm::of_floats(problem))
       return Offer::decline("it is for float matmuls, and 1x1 convolutions with the channels last");
     if (std::holds_alternative<Conv>(problem.op) && !knobs.on(knobs::cublaslt_conv)) {
@@ -99,6 +100,7 @@ class CublasLtProvider final : public Provider {
   }
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
+    const Selection selected = gpu_.select();
     std::optional<Matmul> matmul = Matmul::of(problem, tactic.get("fused") != 0, tactic.get("nk") != 0);
     if (!matmul) refuse(tactic, "cuBLASLt cannot address these operands");
     const cublasLtMatmulAlgo_t algorithm = algorithm_of(*matmul, tactic);
@@ -124,11 +126,10 @@ class CublasLtProvider final : public Provider {
 
   /// Made on first use: a model without matmuls does not pay for it.
   cublasLtHandle_t handle() const {
-    gpu_.select();
     std::call_once(created_, [&] {
       cublasLtHandle_t made = nullptr;
       check(cublasLtCreate(&made));
-      handle_.reset(made);
+      handle_ = decltype(handle_)(made);
     });
     return handle_.get();
   }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <numeric>
 #include <utility>
 
@@ -25,45 +24,15 @@ Shape lifted(Shape values, size_t place, int64_t neutral) {
   return values;
 }
 
-Descriptor rectifier(double lowest, double highest, double slope) {
-  return OperationGraph::function(CUDNN_POINTWISE_RELU_FWD)
-      .set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, CUDNN_TYPE_DOUBLE, lowest)
-      .set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, highest)
-      .set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE, slope);
-}
-
-void add_activation(OperationGraph& graph, const Activation& activation, const GraphTensor& x,
-                    const GraphTensor& y) {
-  const auto unary = [&](cudnnPointwiseMode_t mode) { graph.apply(OperationGraph::function(mode), {x}, y); };
-  const auto with_number = [&](cudnnPointwiseMode_t mode, const GraphTensor& from, double number,
-                               const GraphTensor& to) {
-    return graph.apply(OperationGraph::function(mode),
-                       {from, graph.scalar(static_cast<float>(number), x.shape.size())}, to);
-  };
-  const auto clip = [&](const GraphTensor& from, double lowest, double highest, const GraphTensor& to) {
-    return with_number(CUDNN_POINTWISE_MIN, with_number(CUDNN_POINTWISE_MAX, from, lowest, graph.like(x)),
-                       highest, to);
-  };
-  const auto hard_sigmoid = [&](double slope, double offset, const GraphTensor& to) {
-    const GraphTensor scaled = with_number(CUDNN_POINTWISE_MUL, x, slope, graph.like(x));
-    return clip(with_number(CUDNN_POINTWISE_ADD, scaled, offset, graph.like(x)), 0, 1, to);
-  };
-  constexpr double unbounded = std::numeric_limits<float>::max();
+/// Nothing for those that it would compute by a minimum or maximum, which turns NaN into a number.
+std::optional<cudnnPointwiseMode_t> mode_of(const Activation& activation) {
   switch (activation.kind) {
-    case Kind::none: break;
-    case Kind::relu: unary(CUDNN_POINTWISE_RELU_FWD); break;
-    case Kind::leaky_relu: graph.apply(rectifier(0, unbounded, activation.alpha), {x}, y); break;
-    case Kind::clip: clip(x, activation.alpha, activation.beta, y); break;
-    case Kind::sigmoid: unary(CUDNN_POINTWISE_SIGMOID_FWD); break;
-    case Kind::silu: unary(CUDNN_POINTWISE_SWISH_FWD); break;
-    case Kind::tanh: unary(CUDNN_POINTWISE_TANH_FWD); break;
-    case Kind::gelu: unary(CUDNN_POINTWISE_GELU_FWD); break;
-    case Kind::gelu_tanh: unary(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD); break;
-    case Kind::hard_sigmoid: hard_sigmoid(activation.alpha, activation.beta, y); break;
-    case Kind::hard_swish:
-      graph.apply(OperationGraph::function(CUDNN_POINTWISE_MUL),
-                  {x, hard_sigmoid(1.0 / 6, 0.5, graph.like(x))}, y);
-      break;
+    case Kind::sigmoid: return CUDNN_POINTWISE_SIGMOID_FWD;
+    case Kind::silu: return CUDNN_POINTWISE_SWISH_FWD;
+    case Kind::tanh: return CUDNN_POINTWISE_TANH_FWD;
+    case Kind::gelu: return CUDNN_POINTWISE_GELU_FWD;
+    case Kind::gelu_tanh: return CUDNN_POINTWISE_GELU_APPROX_TANH_FWD;
+    default: return std::nullopt;
   }
 }
 
@@ -104,6 +73,9 @@ std::string_view convolution_obstacle(const Problem& problem, bool fused) {
   if (!all_have(problem, is_row_major) && !(w.constant && all_have(problem, is_channels_last))) {
     return "it needs all operands row-major, or all with the channels last and constant weights";
   }
+  const Activation& activation = std::get<Conv>(problem.op).activation;
+  if (fused && activation.kind != Kind::none && !mode_of(activation))
+    return "its own activation would turn NaN into a number";
   const Operand* bias = problem.input(Conv::bias);
   return fused && bias != nullptr && !bias->constant ? "it fuses only a constant bias" : "";
 }
@@ -145,7 +117,8 @@ CudnnLayer convolution_layer(const Problem& problem, bool fused) {
     layer.packings[Conv::bias] = {.type = output.type};
     add(bind(Slot::input(Conv::bias), *problem.inputs[Conv::bias], shape));
   }
-  add_activation(graph, epilogue.activation, value, y);
+  if (const auto mode = mode_of(epilogue.activation))
+    graph.apply(OperationGraph::function(*mode), {value}, y);
   return layer;
 }
 

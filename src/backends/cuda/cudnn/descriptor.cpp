@@ -23,7 +23,7 @@ void check(cudnnStatus_t status) {
 }
 
 Descriptor::State::~State() {
-  if (handle != nullptr) cudnnBackendDestroyDescriptor(handle);
+  if (handle != nullptr) destroy(handle);
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) : state_(std::make_shared<State>()) {

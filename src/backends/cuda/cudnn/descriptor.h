@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "backends/cuda/device/driver.h"
 #include "base/shape.h"
 
 namespace ridgeline::cuda {
@@ -57,6 +58,7 @@ class Descriptor {
   struct State {
     cudnnBackendDescriptor_t handle = nullptr;
     std::vector<Descriptor> given;
+    Destroyer<cudnnBackendDestroyDescriptor> destroy;
     ~State();
   };
   std::shared_ptr<State> state_;

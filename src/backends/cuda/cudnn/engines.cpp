@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "base/error.h"
 
@@ -73,6 +74,11 @@ bool EngineChoice::has(cudnnBackendNumericalNote_t note) const {
   return std::ranges::count(notes, note) != 0;
 }
 
+bool EngineChoice::drops_nan() const {
+  return has(CUDNN_NUMERICAL_NOTE_WINOGRAD) && !has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4) &&
+         !has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6) && !has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13);
+}
+
 std::string EngineChoice::algorithm() const {
   const bool tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   const char* kind = tensor_cores ? "implicit GEMM" : "direct or implicit GEMM";
@@ -88,6 +94,7 @@ std::vector<EngineChoice> rank_engines(const Descriptor& graph, Depth depth) {
     for (const Descriptor& configuration : ask(graph, mode)) choices.push_back(choice_of(configuration));
   }
   if (depth == Depth::all) add_winograd_engines(graph, choices);
+  std::erase_if(choices, std::mem_fn(&EngineChoice::drops_nan));
   return choices;
 }
 
@@ -101,8 +108,10 @@ Descriptor execution_plan(const Descriptor& graph, const Tactic& tactic, cudnnHa
                         .set(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE, tactic.get(knob_name(type)))
                         .finalize());
   }
+  const Descriptor configuration = configuration_of(graph, tactic.get("engine"), knobs);
+  if (choice_of(configuration).drops_nan()) throw UserError("{} would turn a NaN into a number", tactic.id());
   return Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-      .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration_of(graph, tactic.get("engine"), knobs))
+      .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, configuration)
       .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .finalize();
 }

@@ -13,6 +13,8 @@ struct EngineChoice {
   bool compiled_at_run_time = false;
 
   bool has(cudnnBackendNumericalNote_t note) const;
+  /// The Winograd engine that is one kernel ends with a maximum, which turns a NaN into the lowest number.
+  bool drops_nan() const;
   std::string algorithm() const;
 };
 

@@ -21,10 +21,7 @@ class Handles {
  public:
   using Lease = std::shared_ptr<std::remove_pointer_t<cudnnHandle_t>>;
 
-  explicit Handles(const Gpu& gpu) : gpu_(gpu) {}
-
   Lease take() {
-    gpu_.select();
     const std::scoped_lock lock(mutex_);
     if (idle_.empty()) {
       cudnnHandle_t made = nullptr;
@@ -40,7 +37,6 @@ class Handles {
   }
 
  private:
-  const Gpu& gpu_;
   std::mutex mutex_;
   std::vector<Owned<cudnnHandle_t, cudnnDestroy>> idle_;
 };
@@ -88,6 +84,7 @@ class CudnnProvider final : public Provider {
 
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t /*workspace_limit*/,
               Depth depth) const override {
+    const Selection selected = gpu_.select();
     std::string_view reason = obstacle(problem);
     if (reason.empty()) reason = forbidding_knob(problem, knobs);
     if (!reason.empty()) return Offer::decline(std::string(reason));
@@ -126,6 +123,7 @@ class CudnnProvider final : public Provider {
   }
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
+    const Selection selected = gpu_.select();
     if (const std::string_view reason = obstacle(problem); !reason.empty()) refuse(tactic, reason);
     const Handles::Lease handle = handles_->take();
     CudnnLayer layer = layer_of(problem);
@@ -168,7 +166,7 @@ class CudnnProvider final : public Provider {
 }  // namespace
 
 std::vector<std::unique_ptr<Provider>> cudnn_providers(Gpu& gpu) {
-  const auto handles = std::make_shared<Handles>(gpu);
+  const auto handles = std::make_shared<Handles>();
   std::vector<std::unique_ptr<Provider>> providers;
   for (const bool fused : {true, false})
     providers.push_back(std::make_unique<CudnnProvider>(gpu, handles, fused));

@@ -2,7 +2,10 @@
 
 #include "backends/cuda/cublaslt/provider.h"
 #include "backends/cuda/cudnn/provider.h"
+#include "backends/cuda/device/captures.h"
+#include "backends/cuda/device/chores.h"
 #include "backends/cuda/device/compare.h"
+#include "backends/cuda/device/events.h"
 #include "backends/cuda/device/graph_replay.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/nvrtc.h"
@@ -68,11 +71,9 @@ class CudaDevice final : public Device {
   const DeviceInfo& info() const override { return info_; }
   std::span<const std::unique_ptr<Provider>> providers() const override { return providers_; }
 
-  std::shared_ptr<std::byte> allocate(size_t bytes) override {
-    gpu_.select();
-    void* memory = nullptr;
-    check(cudaMalloc(&memory, std::max<size_t>(bytes, 1)));
-    return {static_cast<std::byte*>(memory), cudaFree};
+  std::shared_ptr<std::byte> allocate(size_t bytes) override { return gpu_.allocate(bytes); }
+  std::shared_ptr<std::byte> allocate_shared(size_t bytes) override {
+    return gpu_.allocate(bytes, /*on_host=*/true);
   }
 
   void upload(void* to, std::span<const std::byte> from) override { copy(to, from.data(), from.size()); }
@@ -85,11 +86,13 @@ class CudaDevice final : public Device {
 
   void fill(void* to, std::byte value, size_t bytes) override {
     if (bytes == 0) return;
+    const Selection selected = gpu_.select();
     check(cudaMemsetAsync(to, static_cast<int>(value), bytes, stream()));
     check(cudaStreamSynchronize(stream()));
   }
 
   Difference compare(const void* a, const void* b, DType type, int64_t count) override {
+    const Selection selected = gpu_.select();
     return comparer_.compare(a, b, type, count, stream());
   }
 
@@ -97,27 +100,53 @@ class CudaDevice final : public Device {
     return recorder_.record(std::move(launches));
   }
 
+  std::unique_ptr<Replay> record_again(std::vector<Launch> launches) override {
+    return recorder_.record_again(std::move(launches));
+  }
+
+  std::shared_ptr<const Kernel> nan_spreader(const std::vector<TensorType>& outputs) override {
+    return std::make_shared<CudaKernel>(gpu_, nan_spreading_recipe(outputs, gpu_.target()));
+  }
+
   void queue(const std::vector<Launch>& launches, Stream stream) override {
-    gpu_.select();
+    const Selection selected = gpu_.select();
     for (const Launch& launch : launches) start(launch, static_cast<cudaStream_t>(stream));
   }
 
   void queue_copy(void* to, const void* from, size_t bytes, Stream stream) override {
-    gpu_.select();
+    const Selection selected = gpu_.select();
     if (bytes > 0)
       check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, static_cast<cudaStream_t>(stream)));
   }
 
   void wait(Stream stream) override {
-    gpu_.select();
+    const Selection selected = gpu_.select();
     check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
   }
 
- private:
-  cudaStream_t stream() {
-    gpu_.select();
-    return recorder_.stream();
+  void wait_for_all() override {
+    const Selection selected = gpu_.select();
+    check(cudaDeviceSynchronize());
   }
+
+  std::unique_ptr<Event> make_event() override { return std::make_unique<StreamEvent>(gpu_); }
+
+  uint64_t capture_of(Stream stream) override {
+    const Selection selected = gpu_.select();
+    return cuda::capture_of(static_cast<cudaStream_t>(stream));
+  }
+
+  void keep_for_capture(Stream stream, const std::shared_ptr<void>& owner) override {
+    const Selection selected = gpu_.select();
+    cuda::keep_for_capture(static_cast<cudaStream_t>(stream), owner);
+  }
+
+  Hasher hasher_of(std::vector<std::span<const std::byte>> ranges) override {
+    return make_hasher(gpu_, *this, ranges);
+  }
+
+ private:
+  cudaStream_t stream() const { return recorder_.stream(); }
 
   DeviceInfo info_;
   Gpu gpu_;
@@ -129,7 +158,9 @@ class CudaDevice final : public Device {
 }  // namespace
 
 extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
-  return new CudaDevice(options.index, properties_of(options.index));
+  const cudaDeviceProp properties = properties_of(options.index);
+  const Selection selected(primary_context(options.index));
+  return new CudaDevice(options.index, properties);
 }
 
 }  // namespace ridgeline::cuda

@@ -1,7 +1,5 @@
 #include "backends/cuda/device/gpu.h"
 
-#include <filesystem>
-
 #include "backends/cuda/device/tensor_map.h"
 #include "base/error.h"
 
@@ -29,15 +27,6 @@ class GeneratedProvider final : public Provider {
 };
 
 }  // namespace
-
-void check(cudaError_t status, std::source_location where) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // or a library would find it later, and take it for its own
-  if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
-  throw InternalError("CUDA failed at {}:{}: {}",
-                      std::filesystem::path(where.file_name()).filename().string(), where.line(),
-                      cudaGetErrorString(status));
-}
 
 struct LoadedStage::Code {
   std::string cubin;
@@ -80,6 +69,17 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
     check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
 }
 
+std::shared_ptr<std::byte> Gpu::allocate(size_t bytes, bool on_host) const {
+  const Selection selected = select();
+  void* memory = nullptr;
+  bytes = std::max<size_t>(bytes, 1);
+  check(on_host ? cudaHostAlloc(&memory, bytes, cudaHostAllocMapped) : cudaMalloc(&memory, bytes));
+  return {static_cast<std::byte*>(memory), [context = context_, on_host](std::byte* first) {
+            const Selection again(context);
+            on_host ? cudaFreeHost(first) : cudaFree(first);
+          }};
+}
+
 LoadedStage Gpu::load(Stage stage) {
   const std::string source = std::move(stage.source);
   Entry& entry = [&]() -> Entry& {
@@ -90,10 +90,10 @@ LoadedStage Gpu::load(Stage stage) {
   if (auto code = entry.code.lock()) return {std::move(code), std::move(stage)};
 
   auto code = std::make_shared<LoadedStage::Code>(cubins_.get(source, target_.capability));
-  select();
+  const Selection selected = select();
   cudaLibrary_t library = nullptr;
   check(cudaLibraryLoadData(&library, code->cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-  code->library.reset(library);
+  code->library = decltype(code->library)(library);
   check(cudaLibraryGetKernel(&code->kernel, library, "kernel"));
   if (stage.shared_bytes > 0) {
     check(cudaKernelSetAttributeForDevice(code->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

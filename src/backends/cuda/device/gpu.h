@@ -6,25 +6,14 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <source_location>
 
+#include "backends/cuda/device/driver.h"
 #include "backends/cuda/jit/cubin_cache.h"
 #include "backends/cuda/jit/recipe.h"
 #include "base/folders.h"
 #include "base/hash.h"
 
 namespace ridgeline::cuda {
-
-/// Throws std::bad_alloc if memory ran out, and InternalError for any other failure.
-void check(cudaError_t status, std::source_location where = std::source_location::current());
-
-template <auto destroy>
-struct Destroyer {
-  void operator()(auto handle) const { destroy(handle); }
-};
-/// Owns a CUDA or library handle, which `destroy` releases.
-template <class Handle, auto destroy>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<destroy>>;
 
 /// A Stage that is compiled and loaded.
 class LoadedStage {
@@ -48,8 +37,10 @@ class Gpu {
   Gpu(int index, Target target) : index_(index), target_(target) {}
 
   const Target& target() const { return target_; }
-  /// Makes it the calling thread's GPU.
-  void select() const { check(cudaSetDevice(index_)); }
+  /// Makes it the calling thread's GPU, until the result is destroyed.
+  Selection select() const { return Selection(context_); }
+  /// Device memory, or host memory that the device can address too.
+  std::shared_ptr<std::byte> allocate(size_t bytes, bool on_host = false) const;
   /// Stages with one source share their code for as long as any of them lives.
   LoadedStage load(Stage stage);
 
@@ -60,6 +51,7 @@ class Gpu {
   };
 
   int index_;
+  CUcontext context_ = primary_context(index_);
   Target target_;
   CubinCache cubins_{kernel_folder()};
   std::mutex mutex_;

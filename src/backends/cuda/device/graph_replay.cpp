@@ -3,22 +3,16 @@
 #include <algorithm>
 #include <set>
 
+#include "backends/cuda/device/events.h"
 #include "backends/cuda/jit/source.h"
 
 namespace ridgeline::cuda {
 namespace {
 
-using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 using CapturedGraph = Owned<cudaGraph_t, cudaGraphDestroy>;
 
-Event make_event(unsigned flags) {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, flags));
-  return Event(event);
-}
-
-Event mark(cudaStream_t stream) {
-  Event event = make_event(cudaEventDisableTiming);
+OwnedEvent mark(cudaStream_t stream) {
+  OwnedEvent event = make_event(cudaEventDisableTiming);
   check(cudaEventRecord(event.get(), stream));
   return event;
 }
@@ -38,7 +32,7 @@ void queue_all(Streams& streams, const std::vector<Launch>& launches) {
     awaited.insert(launch.after.begin(), launch.after.end());
   }
   for (const int side : side_streams) check(cudaStreamWaitEvent(streams[side], mark(streams[0]).get()));
-  std::map<size_t, Event> finished;
+  std::map<size_t, OwnedEvent> finished;
   for (size_t i = 0; i < launches.size(); ++i) {
     cudaStream_t stream = streams[launches[i].stream];
     for (const size_t earlier : launches[i].after)
@@ -71,12 +65,12 @@ class GraphReplay final : public Replay {
       : gpu_(gpu), recorder_(recorder), stream_(recorder.stream()), launches_(std::move(launches)) {
     cudaGraphExec_t executable = nullptr;
     check(cudaGraphInstantiate(&executable, graph.get()));
-    executable_.reset(executable);
+    executable_ = decltype(executable_)(executable);
     check(cudaGraphUpload(executable, stream_));
   }
 
   double run(int times) override {
-    gpu_.select();
+    const Selection selected = gpu_.select();
     check(cudaEventRecord(before_.get(), stream_));
     for (int i = 0; i < times; ++i) check(cudaGraphLaunch(executable_.get(), stream_));
     check(cudaEventRecord(after_.get(), stream_));
@@ -87,13 +81,14 @@ class GraphReplay final : public Replay {
   }
 
   void queue(Stream stream) override {
-    gpu_.select();
+    const Selection selected = gpu_.select();
     check(cudaGraphLaunch(executable_.get(), static_cast<cudaStream_t>(stream)));
   }
 
   /// A kernel that notes the time follows each launch. What those add is spread evenly, and taken off again.
   std::vector<double> time_each() override {
     if (launches_.empty()) return {};
+    const Selection selected = gpu_.select();
     if (!stamped_) prepare_stamps();
     stamped_->run(2);
     std::vector<int64_t> stamps(launches_.size() + 1);
@@ -120,7 +115,7 @@ class GraphReplay final : public Replay {
         std::make_shared<CudaKernel>(gpu_, Recipe{{source.finish(kernel_file("stamp"), 1, 1)}});
     void* memory = nullptr;
     check(cudaMalloc(&memory, (launches_.size() + 1) * sizeof(int64_t)));
-    stamps_.reset(static_cast<int64_t*>(memory));
+    stamps_ = decltype(stamps_)(static_cast<int64_t*>(memory));
     std::vector<Launch> in_order;
     std::vector<Launch> stamped{{stamp, {.outputs = {memory}}}};
     for (const Launch& launch : launches_) {
@@ -137,8 +132,8 @@ class GraphReplay final : public Replay {
   /// The graph refers to their code.
   std::vector<Launch> launches_;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
-  Event before_ = make_event(cudaEventDefault);
-  Event after_ = make_event(cudaEventDefault);
+  OwnedEvent before_ = make_event(cudaEventDefault);
+  OwnedEvent after_ = make_event(cudaEventDefault);
   /// Made for the first profile: the launches on one stream, without and with stamps.
   Owned<int64_t*, cudaFree> stamps_;
   std::unique_ptr<Replay> in_order_, stamped_;
@@ -156,20 +151,25 @@ cudaStream_t Streams::operator[](size_t index) {
 }
 
 Recorder::Recorder(Gpu& gpu) : gpu_(gpu) {
-  gpu.select();
+  const Selection selected = gpu.select();
   stream_ = make_stream();
 }
 
 std::unique_ptr<Replay> Recorder::record(std::vector<Launch> launches) {
-  gpu_.select();
-  const std::scoped_lock lock(capturing_);
+  const Selection selected = gpu_.select();
   // Libraries load code and set themselves up on a kernel's first launch, which must not be captured. The
-  // values do not matter: no kernel's addresses depend on them, but for Gather's, which are checked.
+  // values do not matter: no kernel's addresses depend on them, but for indices, which are checked.
   std::set<const Kernel*> started;
   for (const Launch& launch : launches) {
     if (started.insert(launch.kernel.get()).second) start(launch, stream());
   }
   check(cudaStreamSynchronize(stream()));
+  return record_again(std::move(launches));
+}
+
+std::unique_ptr<Replay> Recorder::record_again(std::vector<Launch> launches) {
+  const Selection selected = gpu_.select();
+  const std::scoped_lock lock(capturing_);
   const CapturedGraph graph = capture(captured_, launches);
   return std::make_unique<GraphReplay>(gpu_, *this, graph, std::move(launches));
 }

@@ -23,7 +23,9 @@ class Recorder {
 
   /// The one on which its replays run. It is never captured.
   cudaStream_t stream() const { return stream_.get(); }
+  /// As in Device.
   std::unique_ptr<Replay> record(std::vector<Launch> launches);
+  std::unique_ptr<Replay> record_again(std::vector<Launch> launches);
 
  private:
   Gpu& gpu_;

@@ -6,15 +6,6 @@
 namespace ridgeline::cuda {
 namespace {
 
-/// The driver's library is not linked, so that this one loads on a machine without it.
-template <class Function>
-Function* driver_function(const char* name) {
-  void* function = nullptr;
-  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault));
-  if (function == nullptr) throw InternalError("the driver has no {}", name);
-  return reinterpret_cast<Function*>(function);
-}
-
 template <class T>
 std::vector<T> as(const Shape& values) {
   return {values.begin(), values.end()};

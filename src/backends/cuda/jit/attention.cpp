@@ -56,6 +56,10 @@ Source start(const Attention& op, const Request& request, Lengths lengths) {
   source.constant("D", sizes.depth);
   source.constant("E", sizes.width);
   source.constant("CAUSAL", op.causal ? 1 : 0);
+  source.define("MASKED(score, term)", op.selects
+                                           ? fmt::format("((term) <= f32({}) ? (term) : (score) + (term))",
+                                                         real_literal(Attention::replacing))
+                                           : "((score) + (term))");
   source.constant("ZERO_MASKED_ROWS", op.zero_masked_rows ? 1 : 0);
   source.real_constant("SCALE", op.scale);
   constexpr std::string_view inputs[] = {"q", "k", "v", "mask", "output_scales", "output_zero"};

@@ -107,10 +107,10 @@ Stage stage_of(const Gather& op, const Request& request) {
   const std::string place = source.offset(indices.shape, indices.layout.strides, at);
   return loop.finish(
       source,
-      fmt::format(
-          "i64 index = indices[{0}];\nif (index < 0) index += {1};\nif (u64(index) < {1}) {2}else {3}", place,
-          source.size_text(data.shape[op.axis]), loop.load("data", data, strides, offset, "r"),
-          fill(is_float(data.type) ? "not_a_number()" : "0")),
+      fmt::format("i64 index = indices[{0}];\nif (index < 0) index += {1};\nif (u64(index) < {1}) {2}else "
+                  "{{\nreport(fault);\n{3}}}\n",
+                  place, source.size_text(data.shape[op.axis]), loop.load("data", data, strides, offset, "r"),
+                  fill(is_float(data.type) ? "not_a_number()" : "0")),
       request.output());
 }
 

@@ -43,11 +43,11 @@ Recipe recipe_of(const Scatter& op, const Request& request) {
   if (op.reduction != Scatter::Reduction::none)
     value = fmt::format("fn_{}(W(widen({})), {})", name_of(op.reduction), target, value);
   recipe.stages.push_back(loop.finish_bare(
-      source,
-      fmt::format("for (idx step = 0; step < {0}; ++step) {{\ni64 index = {1};\n"
-                  "if (index < 0) index += {2};\nif (u64(index) < {2}) {3} = convert<y_t>({4});\n}}\n",
-                  updates.shape[op.axis], element("indices", indices, loop, op.axis, "step"),
-                  data.shape[op.axis], target, value)));
+      source, fmt::format("for (idx step = 0; step < {0}; ++step) {{\ni64 index = {1};\n"
+                          "if (index < 0) index += {2};\nif (u64(index) < {2}) {3} = "
+                          "convert<y_t>({4});\nelse report(fault);\n}}\n",
+                          updates.shape[op.axis], element("indices", indices, loop, op.axis, "step"),
+                          data.shape[op.axis], target, value)));
   return recipe;
 }
 

@@ -68,6 +68,8 @@ Stage stage_of(const Pointwise& op, const Request& request) {
     stores += loop.store(name, problem.outputs[i], merged.strides[i], offset(merged.strides[i]),
                          fmt::format("r{}", i));
   }
+  for (const int64_t step : op.quantised_floats())
+    results += fmt::format("report_nan<1>(fault, &t{});\n", step);
   body += fmt::format("UNROLL for (int i = 0; i < V; ++i) {{\n{}{}}}\n{}", program_text(op, lanes), results,
                       stores);
   return loop.finish_bare(source, body);

@@ -20,16 +20,18 @@ struct Target {
 
 /// Where a pointer that a kernel takes comes from.
 struct Slot {
-  enum class Kind : uint8_t { input, output, workspace };
+  enum class Kind : uint8_t { input, output, workspace, fault };
   Kind kind;
   size_t index = 0;
 
   static Slot input(size_t index) { return {Kind::input, index}; }
   static Slot output(size_t index) { return {Kind::output, index}; }
   static Slot workspace() { return {Kind::workspace}; }
+  static Slot fault() { return {Kind::fault}; }
 
   const void* address_in(const Arguments& arguments) const {
     if (kind == Kind::input) return arguments.inputs[index];
+    if (kind == Kind::fault) return arguments.fault;
     return kind == Kind::output ? arguments.outputs[index] : arguments.workspace;
   }
 };

@@ -55,6 +55,11 @@ Source::Source(const Problem& problem, const Tactic& tactic, const Target& targe
       any_size_(tactic.get("any_size") != 0) {
   declarations_ = fmt::format("using idx = i{0};\nusing uidx = u{0};\nusing W = {1};\n",
                               needs_wide_index(problem) ? 64 : 32, wide_name(working_type_));
+  if (problem.takes_indices() || problem.hides_nan()) {
+    bind("fault", Slot::fault(), DType::i32);
+  } else {
+    append("constexpr i32* fault = nullptr;\n");
+  }
 }
 
 void Source::bind(std::string_view name, Slot slot, DType type) {

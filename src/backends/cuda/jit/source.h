@@ -14,7 +14,8 @@ std::string_view kernel_file(std::string_view name);
 /// ever enters it.
 ///
 /// The body is `KERNEL { ... }`, and has BLOCK (its threads), W (the widened type of the first output, or f32
-/// if that holds levels) and `idx` and `uidx` (integers that are wide enough for every offset).
+/// if that holds levels) and `idx` and `uidx` (integers that are wide enough for every offset). It also has
+/// `fault`, as in Arguments, which is null from the start if the problem can have none.
 class Source {
  public:
   /// Reads the tactic's `overlap`, `fast` and `any_size` settings.

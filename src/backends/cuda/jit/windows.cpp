@@ -69,6 +69,7 @@ Stage finish_product(Source& source, const Request& request, ElementLoop& loop, 
   body += "r[0] = activate(r[0]);\n";
   apply("fn_mul", "output_scales", Conv::output_scales);
   apply("fn_add", "output_zero", Conv::output_zero);
+  if (problem.writes_levels()) body += "report_nan<1>(fault, r);\n";
   if (problem.writes_levels() && !is_float(request.output().type)) body += "r[0] = rint(r[0]);\n";
   return loop.finish(source, body, request.output());
 }

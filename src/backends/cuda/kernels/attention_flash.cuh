@@ -1,7 +1,7 @@
 // Attention on tensor cores, in 16-bit types. Each warp takes 16 queries and walks the keys, KEYS at a time,
 // with a running softmax, while the next keys and values are copied in. Scores and the mask stay in FP32.
 // Given for each operand: AT_name(batch, head, row, column), its offset. Rows are 16-byte aligned.
-// OUTPUT(value, head, column) applies the output scales, if there are any.
+// OUTPUT(value, head, column) applies the output scales, if there are any, and MASKED(score, term) the mask.
 
 constexpr int QUERIES = BLOCK / 2;
 constexpr int D_STEPS = (D + 15) / 16;
@@ -93,7 +93,7 @@ KERNEL {
         f32& score = scores[tile][i];
         score *= SCALE;
 #if HAS_mask
-        score += masks[tile][i];
+        score = MASKED(score, masks[tile][i]);
 #endif
         if ((T % KEYS != 0 && key >= T) || (CAUSAL && key > my_query + i / 2 * 8)) score = -infinity();
         peak[i / 2] = fmaxf(peak[i / 2], score);
@@ -136,6 +136,7 @@ KERNEL {
     UNROLL for (int i = 0; i < E / 4; ++i) {
       f32& result = sums[i / 2][2 * half + i % 2];
       result = OUTPUT(result * factor, head, i / 2 * 8 + my_column + i % 2);
+      if (my_query + half * 8 < S) report_nan<1>(fault, &result);
     }
   }
   // The results take the place of the warp's own queries, from where they are stored Y_V at a time.

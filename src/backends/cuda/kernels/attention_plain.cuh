@@ -60,7 +60,8 @@ KERNEL {
         const idx key = first_key + my_column + c;
         scores[r][c] *= SCALE;
 #if HAS_mask
-        if (query < S && key < T) scores[r][c] += widen(mask[AT_mask(batch, head, query, key)]);
+        if (query < S && key < T)
+          scores[r][c] = MASKED(scores[r][c], W(widen(mask[AT_mask(batch, head, query, key)])));
 #endif
         if (key >= T || (CAUSAL && key > query)) scores[r][c] = lowest<W>();
         peak = fmax(peak, scores[r][c]);
@@ -92,6 +93,7 @@ KERNEL {
       const W result = ZERO_MASKED_ROWS && sum == 0 ? 0 : sums[r][c] / sum;
       if (query >= S || column >= E) continue;
       const W output = OUTPUT(result, head, column);
+      report_nan<1>(fault, &output);
       store_result<1>(y + AT_y(batch, head, query, column), &output);
     }
   }

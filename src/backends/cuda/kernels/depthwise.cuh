@@ -8,7 +8,8 @@ constexpr int SPAN = (TILE - 1) * STRIDE_W + (KW - 1) * DILATION_W + 1;
 constexpr idx TILES = (OW + TILE - 1) / TILE;
 
 DEVICE void convolve(const x_t* x, const w_t* w, const residual_t* residual, y_t* y,
-                     const Epilogue<V>& epilogue, idx image, idx row, idx left, idx channel, f32* totals) {
+                     const Epilogue<V>& epilogue, idx image, idx row, idx left, idx channel, i32* fault,
+                     f32* totals) {
   f32 sums[TILE][V] = {};
 #pragma unroll(KH <= 3 || TILE * V * KW <= 64 ? KH : 1)
   for (int kh = 0; kh < KH; ++kh) {
@@ -38,7 +39,7 @@ DEVICE void convolve(const x_t* x, const w_t* w, const residual_t* residual, y_t
     const idx place = ((image * OH + row) * OW + left + t) * C + channel;
     Residual<V> other;
     if (HAS_residual) other.read(residual + place);
-    epilogue.finish(sums[t], other, y + place, totals);
+    epilogue.finish(sums[t], other, y + place, fault, totals);
   }
 }
 
@@ -52,7 +53,7 @@ KERNEL {
   if (image >= N) return;
   const Epilogue<V> epilogue({scales, bias, output_scales, output_zero}, channel);
   await_inputs();
-  convolve(x, w, residual, y, epilogue, image, row, left, channel, nullptr);
+  convolve(x, w, residual, y, epilogue, image, row, left, channel, fault, nullptr);
 }
 #else
 KERNEL {
@@ -65,7 +66,7 @@ KERNEL {
 #pragma unroll 1
   for (uidx tile = blockIdx.y * ALONG + threadIdx.x / ACROSS; tile < OH * TILES && channel < C;
        tile += SPLIT * ALONG)
-    convolve(x, w, residual, y, epilogue, image, tile / TILES, tile % TILES * TILE, channel, totals);
+    convolve(x, w, residual, y, epilogue, image, tile / TILES, tile % TILES * TILE, channel, fault, totals);
 
   __shared__ f32 of_warp[BLOCK / 32][ACROSS * V];
   UNROLL for (int i = 0; i < V; ++i) {

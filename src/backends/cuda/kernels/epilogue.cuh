@@ -100,7 +100,8 @@ struct Epilogue {
 
   /// The results are also added to `totals`, if there are any.
   template <class Sum>
-  DEVICE void finish(const Sum* sums, const Residual<V>& other, y_t* to, f32* totals = nullptr) const {
+  DEVICE void finish(const Sum* sums, const Residual<V>& other, y_t* to, i32* fault,
+                     f32* totals = nullptr) const {
     // CUDA 13.0 fuses max(x, 0) and the packing of unsigned levels into an instruction that the GPU refuses,
     // so the two must not meet. Packing saturates, which is all that a ReLU would do.
     constexpr bool PACKS_NEXT = same<y_t, u8> && !HAS_output_scales && !HAS_output_zero;
@@ -117,6 +118,7 @@ struct Epilogue {
       result[i] = value;
       if (totals != nullptr) totals[i] += value;
     }
+    report_nan<V>(fault, result);
     store_result<V>(to, result);
   }
 };

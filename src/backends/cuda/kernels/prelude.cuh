@@ -172,6 +172,18 @@ DEVICE void store_result(T* to, const W* from) {
   }
 }
 
+DEVICE void report(i32* fault) {
+  if (fault != nullptr) *fault = 1;
+}
+
+/// For floats that are about to become 8-bit integers.
+template <int N, class W>
+DEVICE void report_nan(i32* fault, const W* values) {
+  bool found = false;
+  UNROLL for (int i = 0; i < N; ++i) found |= values[i] != values[i];
+  if (found) report(fault);
+}
+
 /// Every kernel calls this before it touches an activation. Under dependent launch it lets the next kernel
 /// be set up, and waits until the one before has finished. No pointer is `__restrict__`, because the compiler
 /// may move a read through one above this wait.

@@ -113,6 +113,7 @@ KERNEL {
     LOAD_output_zero(row, column, zeros);
 #endif
     UNROLL for (int i = 0; i < V; ++i) result[i] = result[i] * factors[i] + zeros[i];
+    if (live) report_nan<V>(fault, result);
 #endif
     if (live) STORE_y(row, column, result);
 #ifdef STORE_sum

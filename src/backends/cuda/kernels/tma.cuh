@@ -157,7 +157,7 @@ DEVICE void multiply(Cursor& cursor, u32 first_row, sum_t (&sums)[PARTS][TILE_N 
 }
 
 DEVICE void make_tiles(const Work& work, u32 ring, f32* vector_memory, int group, const Vectors& vectors,
-                       const residual_t* others, y_t* y, bool backwards) {
+                       const residual_t* others, y_t* y, i32* fault, bool backwards) {
   const int team = TEAMS == 2 ? group : 0, first_row = TEAMS == 2 ? 0 : group * PARTS * 64;
   const int my_row = first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4,
             my_column = threadIdx.x % 4 * V;
@@ -218,7 +218,7 @@ DEVICE void make_tiles(const Work& work, u32 ring, f32* vector_memory, int group
         sum_t mine[V];
         UNROLL for (int i = 0; i < V; ++i) mine[i] = sums[r / 2][run * 2 * V + i / 2 * 4 + r % 2 * 2 + i % 2];
         if (is_inside(tile, run, r))
-          epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, tile, run, r));
+          epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, tile, run, r), fault);
         if (has_next) read_residual(next, run, r);
       }
     }
@@ -251,6 +251,6 @@ KERNEL {
   } else {
     if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     make_tiles(work, ring, reinterpret_cast<f32*>(memory + STAGES * (STAGE_BYTES + 16)), warp / 4,
-               {scales, bias, output_scales, output_zero}, residual, y, backwards);
+               {scales, bias, output_scales, output_zero}, residual, y, fault, backwards);
   }
 }

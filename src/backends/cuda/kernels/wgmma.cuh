@@ -180,7 +180,7 @@ KERNEL {
     }
     if constexpr (HAS_residual && !EARLY) other[0].read(residual + place);
     Epilogue<V>(Vectors::packed(vectors, TILE_N), column)
-        .finish(total, other[EARLY ? round : 0], y + place + (first_m + row) * (Y_STRIDE - N));
+        .finish(total, other[EARLY ? round : 0], y + place + (first_m + row) * (Y_STRIDE - N), fault);
   });
   if constexpr (SPLIT > 1) leave_cluster();
 }
