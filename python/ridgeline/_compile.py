@@ -44,20 +44,23 @@ class Job:
 
     @contextlib.contextmanager
     def keeping_model(self) -> Iterator[None]:
-        """`pick` needs the model. So one without a file goes beside the study, if that is written."""
-        before = self.study.exists() and self.study.stat().st_mtime_ns
+        """`pick` needs the model. So one without a file goes beside whichever study is written."""
+        failed = Path(f"{self.study}.failed")
+        places = {self.study: self.study.parent, failed: Path(f"{failed}.model")}
+        before = {study: study.exists() and study.stat().st_mtime_ns for study in places}
         try:
             yield
         finally:
-            here, there = Path(self.folder.name), self.study.parent
-            if (
-                self.model.parent == here != there
-                and self.study.exists()
-                and self.study.stat().st_mtime_ns != before
-            ):
-                for part in here.iterdir():
-                    if part.name.startswith(self.model.name):
-                        Path(shutil.copyfile(part, there / f"{part.name}.partial")).replace(there / part.name)
+            here = Path(self.folder.name)
+            for study, there in places.items():
+                written = study.exists() and study.stat().st_mtime_ns != before[study]
+                if written and self.model.parent == here != self.study.parent:
+                    there.mkdir(exist_ok=True)
+                    for part in here.iterdir():
+                        if part.name.startswith(self.model.name):
+                            Path(shutil.copyfile(part, there / f"{part.name}.partial")).replace(
+                                there / part.name
+                            )
 
     def engine(self, threads: int | None = None) -> Engine:
         device = str(self.flags.get("device") or "").partition(",")[0]
@@ -94,7 +97,8 @@ def tune(
     options: the flags of `ridgeline tune`, such as budget=30 or shapes={"x": (1, 3, 224, 224)}.
         quiet=True shows only warnings.
 
-    Ctrl-C stops it, after the study and the best engine so far have been written.
+    Ctrl-C stops it, after the study and the best engine so far have been written. An earlier tuned engine at
+    `output` is then left as it was.
     """
     if options.get("dry_run"):
         raise InputError("`tune` gives an engine, so it has no dry run. The command has")

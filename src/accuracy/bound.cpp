@@ -26,6 +26,9 @@ constexpr double telling_samples = 75;
 /// More samples than this are counted as this many, where they would narrow the bound by under 1%.
 constexpr double most_counted = 1e5;
 
+/// An output with no more distinct values than this may be resting at its limits.
+constexpr size_t most_limits = 2;
+
 /// The chance that luck flatters one route's bound. It shrinks with the rivals, so that at the default margin
 /// at most one of them is expected to be flattered.
 double chance_of_luck(const Caution& caution) {
@@ -102,6 +105,12 @@ void SampleLosses::add_held_out(const Tensor& output, const Tensor& reference) {
   LossMeter sample(Metric::rel_l2, closeness_);
   sample.add(output, reference);
   held_out_.merge(sample);
+  if (levels_.size() <= most_limits) {
+    for (const double value : reference.reals()) {
+      if (!std::isnan(value)) levels_.insert(value);
+      if (levels_.size() > most_limits) break;
+    }
+  }
   farthest_.add(sample.farthest());
   for (size_t i = 0; i < metric_count; ++i) series_[i].add(sample.loss(static_cast<Metric>(i)));
   far_shares_.add(std::max(sample.loss(Metric::l0), 1 / std::max(static_cast<double>(output.count()), 1.0)));
@@ -111,6 +120,10 @@ void SampleLosses::add_fitted(const Tensor& output, const Tensor& reference) {
   LossMeter sample(Metric::rel_l2, closeness_);
   sample.add(output, reference);
   fitted_.merge(sample);
+}
+
+bool SampleLosses::is_stepped() const {
+  return response_ == Response::stepped || (response_ == Response::smooth && levels_.size() <= most_limits);
 }
 
 double SampleLosses::loss(Metric metric) const {
@@ -135,15 +148,15 @@ double SampleLosses::bound(Metric metric, const Caution& caution) const {
   const LossSeries& series = series_[static_cast<size_t>(metric)];
   double found = 0;
   if (metric == Metric::top1) {
-    const bool untouched = farthest_.worst() == 0 && !stepped_;
+    const bool untouched = farthest_.worst() == 0 && !is_stepped();
     found = untouched ? 0 : changed_labels(caution);
   } else if (metric == Metric::l0) {
-    const double farthest = farthest_.bound(caution, stepped_);
+    const double farthest = farthest_.bound(caution, is_stepped());
     found = farthest <= 1                       ? 0
             : std::isinf(farthest) && seen == 0 ? 1
-                                                : std::min(far_shares_.bound(caution, stepped_), 1.0);
+                                                : std::min(far_shares_.bound(caution, is_stepped()), 1.0);
   } else {
-    found = series.bound(caution, stepped_, metric == Metric::l2 || metric == Metric::cos ? 2 : 1);
+    found = series.bound(caution, is_stepped(), metric == Metric::l2 || metric == Metric::cos ? 2 : 1);
   }
   return std::max(seen, found);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <limits>
+#include <set>
 #include <string>
 
 #include "accuracy/metric.h"
@@ -74,12 +75,20 @@ class LossSeries {
   bool negative_ = false;
 };
 
+/// How an output follows the floats that are computed on the way to it.
+enum class Response : uint8_t {
+  /// It depends on none, so no route changes it.
+  exact,
+  smooth,
+  /// Through a comparison, rounding or ranking, as a label does.
+  stepped
+};
+
 /// One output's losses under every metric.
 class SampleLosses {
  public:
-  /// `stepped` is as for a LossSeries.
-  explicit SampleLosses(Closeness closeness = {}, bool stepped = false)
-      : closeness_(closeness), stepped_(stepped) {}
+  explicit SampleLosses(Closeness closeness = {}, Response response = Response::smooth)
+      : closeness_(closeness), response_(response) {}
 
   /// Of an engine that was not fitted to this sample.
   void add_held_out(const Tensor& output, const Tensor& reference);
@@ -96,8 +105,13 @@ class SampleLosses {
  private:
   double changed_labels(const Caution& caution) const;
 
+  /// A smooth output that the samples all drive to its limits, as they may a ReLU or a clip, counts too.
+  bool is_stepped() const;
+
   Closeness closeness_;
-  bool stepped_;
+  Response response_;
+  /// The first few distinct values of the references.
+  std::set<double> levels_;
   LossMeter fitted_{Metric::rel_l2}, held_out_{Metric::rel_l2};
   std::array<LossSeries, metric_count> series_{};
   /// Each sample's LossMeter::farthest.

@@ -29,18 +29,18 @@ bool steps(const Op& op) {
   });
 }
 
-std::vector<bool> stepped_outputs(const Graph& graph) {
-  enum Kind : uint8_t { exact, computed, stepped };
-  std::vector<Kind> kinds(graph.values.size());
+std::vector<Response> responses_of(const Graph& graph) {
+  using enum Response;
+  std::vector<Response> kinds(graph.values.size());
   for (const Node& node : graph.nodes) {
-    Kind kind = exact;
+    Response kind = exact;
     for (const ValueId id : node.inputs) kind = id == no_value ? kind : std::max(kind, kinds[id]);
-    if (kind == computed && steps(node.op)) kind = stepped;
+    if (kind == smooth && steps(node.op)) kind = stepped;
     const bool rounds = !is_view(node.op) && is_float(graph[node.outputs[0]].type);
-    for (const ValueId id : node.outputs) kinds[id] = std::max(kind, rounds ? computed : exact);
+    for (const ValueId id : node.outputs) kinds[id] = std::max(kind, rounds ? smooth : exact);
   }
-  std::vector<bool> outputs;
-  for (const Port& port : graph.outputs) outputs.push_back(kinds[port.value] == stepped);
+  std::vector<Response> outputs;
+  for (const Port& port : graph.outputs) outputs.push_back(kinds[port.value]);
   return outputs;
 }
 
@@ -52,7 +52,7 @@ bool is_all_fp32(const Plan& plan) {
   return std::ranges::count(plan.layers, Precision::fp32, &Plan::Layer::precision) == std::ssize(plan.layers);
 }
 
-Risks::Risks(Builder& builder) : builder_(builder), stepped_(stepped_outputs(builder.graph())) {}
+Risks::Risks(Builder& builder) : builder_(builder), responses_(responses_of(builder.graph())) {}
 
 Hash Risks::fingerprint(const Route& route, const Findings& findings) {
   const std::string key = route_text(route);

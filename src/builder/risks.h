@@ -20,14 +20,13 @@ class Risks {
   explicit Risks(Builder& builder);
 
   Risk of(const Plan& plan);
-  /// Whether the output depends on a comparison, rounding or ranking of computed floats, as a label does.
-  bool is_stepped(size_t output) const { return stepped_[output]; }
+  Response response_of(size_t output) const { return responses_[output]; }
 
  private:
   Hash fingerprint(const Route& route, const Findings& findings);
 
   Builder& builder_;
-  std::vector<bool> stepped_;
+  std::vector<Response> responses_;
   /// By the text of a route.
   std::map<std::string, Hash> fingerprints_;
 };

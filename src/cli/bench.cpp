@@ -20,7 +20,8 @@ using nlohmann::json;
 constexpr double burst_ms = 4;
 constexpr double longest_burst = 10;
 constexpr double warm_up_share = 0.25;
-constexpr size_t fewest_times = 10;
+/// An engine that takes longer than this is run fewer times.
+constexpr std::chrono::milliseconds long_run{500};
 constexpr size_t most_times = 100'000;
 
 /// Times bursts for `seconds`, and at least `fewest` of them.
@@ -56,18 +57,21 @@ class Bench : public Command {
     const DeviceInfo& device = engine.device();
     const std::vector<Tensor> inputs = data_.empty() ? engine.random_inputs(parse_shapes(shapes_))
                                                      : engine.load(engine.samples(data_), 0).inputs;
+    const auto opened = std::chrono::steady_clock::now();
     engine.infer(inputs);
+    const bool slow = std::chrono::steady_clock::now() - opened > long_run;
     const std::vector<Context*> contexts = engine.last_contexts();
     const auto run = [&](int times) { return engine.time(inputs, times); };
 
-    const double rough_ms = std::ranges::min(time_bursts(run, 1, warm_up_share * seconds_, 3));
+    const double rough_ms = std::ranges::min(time_bursts(run, 1, warm_up_share * seconds_, slow ? 1 : 3));
+    const bool few = rough_ms > long_run.count();
     if (burst_ == 0) {
       const double runs =
           device.kind == DeviceKind::cuda ? std::ceil(burst_ms / std::max(rough_ms, 1e-6)) : 1;
       burst_ = static_cast<int>(std::min(runs, longest_burst));
     }
     const auto start = std::chrono::steady_clock::now();
-    const std::vector<double> times = time_bursts(run, burst_, seconds_, fewest_times);
+    const std::vector<double> times = time_bursts(run, burst_, seconds_, few ? 3 : 10);
     const std::chrono::duration<double, std::milli> wall = std::chrono::steady_clock::now() - start;
     const Latency latency = latency_of(times);
 
@@ -80,7 +84,7 @@ class Bench : public Command {
       launches += context->engine().launch_count();
     }
     std::vector<ProfiledLayer> layers;
-    if (profile_ || !trace_.empty()) layers = profile_layers(contexts);
+    if (profile_ || !trace_.empty()) layers = profile_layers(contexts, few ? 1 : 7);
     if (!trace_.empty()) write_file(trace_, trace_text(layers, flags_.engine, device, latency.median));
     if (output.json) {
       json document{{"device", device_to_json(device)},

@@ -43,6 +43,7 @@ Sample OpenEngine::load(const Samples& samples, size_t index) const {
 }
 
 std::vector<Tensor> OpenEngine::random_inputs(const InputShapes& shapes) const {
+  (fixed_ ? fixed_->engine().runtime() : flexible_->runtime()).overlook_bad_indices();
   if (fixed_) {
     for (const auto& [name, shape] : shapes) {
       const InputShapes& own = fixed_->engine().plan().shapes;

@@ -25,7 +25,8 @@ class OpenEngine {
   Samples samples(const std::string& folder) const { return {folder, inputs_, outputs_}; }
   /// Loads a sample, and refuses it by name unless the engine takes its shapes.
   Sample load(const Samples& samples, size_t index) const;
-  /// Seeded inputs, of the engine's first plan's shapes unless `shapes` gives others.
+  /// Seeded inputs, of the engine's first plan's shapes unless `shapes` gives others. Their indices may be
+  /// out of range, so the engine overlooks that from then on.
   std::vector<Tensor> random_inputs(const InputShapes& shapes) const;
 
   /// As FlexibleEngine's. Opening a fixed engine has compiled all of its kernels.

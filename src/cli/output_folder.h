@@ -28,6 +28,7 @@ class OutputFolder {
   void remove_earlier_outputs() const;
 
   std::filesystem::path path_, staging_;
+  int lock_ = -1;
   std::vector<std::string> samples_;
 };
 

@@ -10,13 +10,13 @@
 
 namespace ridgeline::cli {
 
-std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts) {
+std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts, int samples) {
   std::vector<ProfiledLayer> rows;
   if (contexts.empty()) return rows;
   Roofline roofline(contexts.front()->engine().runtime());
   for (Context* context : contexts) {
     const Engine& engine = context->engine();
-    const std::vector<double> times = context->profile();
+    const std::vector<double> times = context->profile(samples);
     for (const Schedule::Step& step : engine.schedule().steps) {
       const Node& node = engine.graph().nodes[engine.layers()[step.layer].node];
       const Problem problem = problem_of(engine.graph(), node);

@@ -25,7 +25,7 @@ struct ProfiledLayer {
 };
 
 /// In running order. They refer to the contexts' engines.
-std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts);
+std::vector<ProfiledLayer> profile_layers(std::span<Context* const> contexts, int samples = 7);
 
 nlohmann::json profile_json(const std::vector<ProfiledLayer>& rows);
 void print_profile(std::vector<ProfiledLayer> rows);

@@ -8,7 +8,8 @@ std::string study_model_path(const Run& run, const std::string& study, const std
   namespace fs = std::filesystem;
   if (!given.empty()) return given;
   const fs::path stored = run.model_path;
-  for (const fs::path& path : {stored, fs::path(study).replace_filename(stored.filename())}) {
+  for (const fs::path& path : {stored, fs::path(study + ".model") / stored.filename(),
+                               fs::path(study).replace_filename(stored.filename())}) {
     if (std::error_code error; fs::is_regular_file(path, error)) return path;
   }
   throw UserError("the model of the study '{}' is no longer at '{}'. Give --model with its place", study,

@@ -18,6 +18,7 @@
 #include "data/sample_checks.h"
 #include "heuristic/ranker.h"
 #include "knobs/builder_knobs.h"
+#include "knobs/route_text.h"
 #include "runtime/devices.h"
 
 namespace ridgeline::cli {
@@ -59,12 +60,14 @@ double spare_seconds(const Graph& graph, double budget_seconds) {
   return std::min(2.5, 0.06 * budget_seconds) + bytes / bytes_a_second;
 }
 
-/// Whether the file is an engine that `tune` or `pick` wrote.
-bool holds_tuned_engine(const std::string& path) {
+/// Whether the file is an engine that `tune` or `pick` wrote, by a route that these trials have not judged.
+bool holds_untried_winner(const std::string& path, const Run& run, const std::deque<Trial>& trials) {
   try {
-    const std::optional<Evidence> evidence =
-        parse_plan(read_container(path).at("plan").text(), path).evidence;
-    return evidence && evidence->latency_ms;
+    const Plan plan = parse_plan(read_container(path).at("plan").text(), path);
+    const bool tried = plan.model == run.model && std::ranges::any_of(trials, [&](const Trial& trial) {
+                         return trial.measured() && parse_route(trial.route) == plan.route;
+                       });
+    return plan.evidence && plan.evidence->latency_ms && !tried;
   } catch (const UserError&) {
     return false;
   }
@@ -242,9 +245,6 @@ class Tune : public Command {
     run.space = expression_text(space);
     if (flags_.resume) announce_resumption(*slot, run);
 
-    const bool builds_on_study =
-        slot->study() != nullptr && !slot->study()->trials_under(run.conditions).empty();
-
     TuneProgress::catch_interruptions();
     const double for_report = flags_.report.empty() ? 0 : std::min(10.0, 0.1 * run.budget_seconds);
     const std::deque<Trial> trials =
@@ -257,7 +257,7 @@ class Tune : public Command {
     }
     const bool cut_short = (run.ending == Ending::interrupted && TuneProgress::was_signalled()) ||
                            run.ending == Ending::worker_lost;
-    if (cut_short && (slot->replaces() || (!builds_on_study && holds_tuned_engine(flags_.engine)))) {
+    if (cut_short && (slot->replaces() || holds_untried_winner(flags_.engine, run, trials))) {
       if (!slot->replaces()) slot->commit();
       const std::string kept = fmt::format(
           "The search was cut short, so '{}' is left as it was. 'ridgeline pick {}' builds the best that it "
@@ -280,8 +280,9 @@ class Tune : public Command {
     slot.reset();  // It moves a failed study to its place.
     // A cluster's device is not here.
     if (winner && !cut_short && flags_.ray_address.empty()) {
-      Builder builder(open_device(flags_.devices().front(), flags_.model.device.threads), subject.graph,
-                      subject.model);
+      const std::string named = flags_.devices().front();
+      Builder builder(open_device(named.empty() ? run.device_kind : named, flags_.model.device.threads),
+                      subject.graph, subject.model);
       name_slow_layers(builder, *winner, subject.samples);
     }
     run.seconds = progress.seconds();

@@ -52,8 +52,9 @@ WorkerSession::Model WorkerSession::open_model(std::shared_ptr<Device> device, c
   const std::optional<Samples> given = flags.samples(onnx);
   Graph graph = onnx.import(flags.input_shapes(given));
   Samples samples = given ? *given : Samples::random(graph, random_sample_count, random_sample_seed);
-  return {Builder(std::move(device), std::move(graph), onnx.hash(), flags.build_options()),
-          std::move(samples)};
+  Builder builder(std::move(device), std::move(graph), onnx.hash(), flags.build_options());
+  if (!given) builder.runtime().overlook_bad_indices();
+  return {std::move(builder), std::move(samples)};
 }
 
 WorkerSession::WorkerSession(std::shared_ptr<Device> device, const ModelFlags& flags, double budget_seconds,
@@ -171,7 +172,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
   caution.risk = risks_.of(plan);
   std::vector<SampleLosses> meters;
   for (size_t i = 0; i < model_.builder.graph().outputs.size(); ++i)
-    meters.emplace_back(closeness, risks_.is_stepped(i));
+    meters.emplace_back(closeness, risks_.response_of(i));
 
   // A user's metric sees each sample once.
   const bool refits = caution.asks_for_bound() && !plan.findings.scales.empty() && count > 1;

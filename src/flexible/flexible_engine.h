@@ -41,6 +41,7 @@ class FlexibleEngine {
       : FlexibleEngine(std::move(stored), std::make_shared<Runtime>(std::move(device), threads)) {}
 
   const StoredFlexible& stored() const { return stored_; }
+  Runtime& runtime() const { return *runtime_; }
   const DeviceInfo& device() const { return runtime_->device().info(); }
 
   /// Does now what the first call would wait for whatever its shape: it reads the heuristic's database, and

@@ -110,7 +110,8 @@ void Context::set_inputs(const std::vector<Tensor>& inputs) {
 }
 
 std::vector<Tensor> Context::outputs() const {
-  if (const auto fault = take_fault()) throw UserError("{}. Check the inputs", *fault);
+  if (const auto fault = take_fault(); fault && !engine_->runtime().overlooks_bad_indices())
+    throw UserError("{}. Check the inputs", *fault);
   std::vector<Tensor> outputs;
   for (const Port& port : engine_->graph().outputs) {
     const Value& value = engine_->graph()[port.value];

@@ -27,12 +27,17 @@ class Runtime {
   /// Any thread may ask. Unless a database was named, the first to ask opens it.
   const Ranker& ranker();
 
+  /// For runs on random inputs, whose indices no caller chose. One that is out of range then gives NaN or 0.
+  void overlook_bad_indices() { overlooks_bad_indices_ = true; }
+  bool overlooks_bad_indices() const { return overlooks_bad_indices_; }
+
   /// Brings what is idle back within its bounds.
   void trim();
 
  private:
   std::shared_ptr<Device> device_;
   int threads_;
+  bool overlooks_bad_indices_ = false;
   KernelCache kernels_;
   WeightStore weights_;
   std::once_flag ranker_opened_;

@@ -36,6 +36,8 @@ def test_it_notices_the_cudnn_of_a_pytorch_for_cuda_12(ridgeline, tmp_path):
     stand_in = libraries["libcudnn.so.9"].get("path") or next(ridgeline.path.parents[1].glob("lib/*_base.so"))
     shutil.copy(stand_in, folder / "libcudnn.so.9")
     env = {"LD_LIBRARY_PATH": f"{folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+    if libraries["libcudnn.so.9"]["found"]:
+        env["LD_PRELOAD"] = str(folder / "libcudnn.so.9")
     assert ridgeline("doctor", "--json", env=env).json["conflicts"] == []
     (tmp_path / "nvidia_cudnn_cu12-9.1.0.dist-info").mkdir()
     assert "nvidia-cudnn-cu12" in ridgeline("doctor", env=env).stdout

@@ -98,3 +98,28 @@ def test_the_summary_the_report_and_inspect_give_the_share(ridgeline, tune, tmp_
     assert "The evidence supports 99% of new inputs" in report.read_text()
     # The worst of four samples is passed by one new input in five.
     assert in_8_bits(tune(inputs(16, 0), *INT8, "--tolerance", 1, "--margin", 0, "--json"))["coverage"] == 0.8
+
+
+def test_samples_that_all_rest_at_a_limit_prove_nothing(ridgeline, device, tmp_path):
+    """An alarm that none of the samples raises."""
+    rng = np.random.default_rng(0)
+    weights = {"w": rng.standard_normal((64, 64), np.float32), "threshold": np.float32(50)}
+    steps = [
+        ("MatMul", ["x", "w"], "score"),
+        ("Sub", ["score", "threshold"], "excess"),
+        ("Relu", ["excess"], "y"),
+    ]
+    samples = [{"x": rng.standard_normal((4, 64), np.float32)} for _ in range(8)]
+    nodes = [helper.make_node(kind, operands, [result]) for kind, operands, result in steps]
+    model = save_model(tmp_path / "alarm.onnx", nodes, samples[0], ["y"], weights)
+    flags = [
+        "--data",
+        save_samples(tmp_path / "data", samples),
+        "--device",
+        device,
+        "--routes=-precision=int8",
+    ]
+    _, int8 = ridgeline("tune", model, "-o", tmp_path / "engine", "--tolerance", 0.01, *flags, "--json").json[
+        "trials"
+    ][:2]
+    assert (int8["losses"][0]["held_out_loss"], int8["status"]) == (0, "over_tolerance")

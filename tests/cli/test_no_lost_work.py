@@ -1,6 +1,8 @@
 """Commands that could replace something that the user wants to keep."""
 
+import contextlib
 import signal
+import sqlite3
 
 import numpy as np
 import pytest
@@ -30,7 +32,7 @@ def stop_after_a_trial(ridgeline, arguments, how):
         "--routes=-select=* -conv_layout=* -node_order=* -views=* -memory_reuse=*",
     ]
     with ridgeline.start(*arguments, *endless) as process:
-        next(line for line in process.stderr if "trial 1:" in line)
+        next(line for line in process.stderr if "] trial " in line)
         process.send_signal(how)
         said = process.communicate(timeout=60)[1]
     return process.returncode, said
@@ -48,10 +50,18 @@ def test_an_interrupted_repeat_leaves_the_finished_study_and_engine(ridgeline, t
 
 
 def test_an_interrupted_tune_with_another_study_leaves_a_tuned_engine(ridgeline, tune, tmp_path):
+    # The later searches never try the route that is made to win here.
+    study = tmp_path / "engine.study"
     ridgeline(*tune, *QUICK)
+    with contextlib.closing(sqlite3.connect(study)) as rows:
+        rows.executescript(
+            "UPDATE trials SET relative = 0.1, noise = 0.01 WHERE id = 2; DELETE FROM finalists"
+        )
+    assert ridgeline("pick", study, "-o", tmp_path / "engine", "--json").json["winner"]["id"] == 2
     before = (tmp_path / "engine").read_bytes()
-    stop_after_a_trial(ridgeline, [*tune, "--study", tmp_path / "other"], signal.SIGINT)
-    assert (tmp_path / "engine").read_bytes() == before
+    for resume in ([], ["--resume"]):
+        stop_after_a_trial(ridgeline, [*tune, "--study", tmp_path / "other", *resume], signal.SIGINT)
+        assert (tmp_path / "engine").read_bytes() == before
     assert ridgeline("inspect", tmp_path / "other", "--json").json["ending"] == "interrupted"
 
 
@@ -72,7 +82,7 @@ def test_tune_replaces_no_file_of_another_kind(ridgeline, tune, tmp_path, flag):
         if flag == "-o"
         else [*tune, flag, precious]
     )
-    assert "would be replaced" in ridgeline(*arguments, *QUICK, expect=2).stderr
+    assert "would replace it" in ridgeline(*arguments, *QUICK, expect=2).stderr
     assert precious.read_text() == '{"my": "work"}'
 
 
@@ -89,7 +99,7 @@ def test_our_own_files_are_not_taken_for_each_other(ridgeline, net, tune, tmp_pa
         ["bench", engine, "--trace", plan],
         ["profile-device", "--fresh", "-o", study],
     ):
-        assert "would be replaced" in ridgeline(*arguments, expect=2).stderr
+        assert "would replace it" in ridgeline(*arguments, expect=2).stderr
     assert [file.read_bytes() for file in (engine, study, plan)] == before
     (tmp_path / "empty").touch()
     ridgeline(*build, "-o", tmp_path / "empty", "--save-plan", plan)
@@ -108,8 +118,14 @@ def test_a_run_replaces_all_of_an_earlier_runs_outputs_and_nothing_else(ridgelin
     )
     (out / "sample_1/mine.txt").write_text("kept")
     np.save(out / "sample_0/output_2.npy", 0)  # as from a model of three outputs
+    for folder in ("golden", ".ridgeline-0.run"):  # the user's copy, and what a killed run leaves
+        (out / folder).mkdir()
+        np.save(out / folder / "output_0.npy", 0)
     ridgeline("run", engine, "--data", net.data / "sample_0.npz", "--out", out)
     assert sorted(str(path.relative_to(out)) for path in out.rglob("*")) == [
+        ".ridgeline-samples",
+        "golden",
+        "golden/output_0.npy",
         "outputs.json",
         "sample_0",
         "sample_0/output_0.npy",

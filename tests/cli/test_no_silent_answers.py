@@ -181,3 +181,22 @@ def test_a_slip_in_a_plan_is_given_its_line(ridgeline, tmp_path):
     lines[3] += ","
     plan.write_text("\n".join(lines))
     assert "line 4" in ridgeline("build", model, *flags, "--plan", plan, expect=2).stderr
+
+
+def test_an_index_that_ridgeline_drew_itself_is_no_error(ridgeline, device, tmp_path):
+    nodes = [helper.make_node("Add", ["i", "j"], ["k"]), helper.make_node("Gather", ["table", "k"], ["y"])]
+    ids = np.zeros(64, np.int64)
+    model = save_model(tmp_path / "model.onnx", nodes, {"i": ids, "j": ids}, ["y"], {"table": np.arange(2)})
+    ridgeline(
+        "tune",
+        model,
+        "-o",
+        tmp_path / "engine",
+        "--device",
+        device,
+        "--tolerance",
+        0,
+        "--routes=-fuse_bias=off",
+    )
+    ridgeline("bench", tmp_path / "engine", "--seconds", 0)
+    run(ridgeline, tmp_path / "engine", tmp_path, {"i": ids + 1, "j": ids + 1}, expect=2)

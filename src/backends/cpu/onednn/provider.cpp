@@ -176,13 +176,14 @@ std::vector<Candidate> candidates_for(const Problem& problem, const LayerKnobs& 
   const auto fall_back = [&](const std::optional<Rewrite>& rewrite, const char* setting, int64_t value,
                              const char* words) {
     if (!candidates.empty() || !rewrite) return;
-    candidates = Search(rewrite->problem, knobs, workspace_limit, depth).run();
+    candidates = Search(rewrite->problem, knobs, workspace_limit - rewrite->workspace_bytes(), depth).run();
     for (Candidate& candidate : candidates) {
       candidate.tactic.settings[setting] = value;
       candidate.algorithm += words;
     }
   };
   fall_back(as_convolution(problem), "convolution", 1, ", as a convolution");
+  fall_back(with_padded_input(problem), "padded", 1, ", on a padded copy");
   for (int64_t count = 2; count <= most_merged_groups; ++count)
     fall_back(with_merged_groups(problem, count), "merged", count, ", on merged groups");
   return candidates;
@@ -239,7 +240,7 @@ class OneDnnProvider final : public Provider {
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
     if (std::holds_alternative<Conv>(problem.op)) {
-      check_setting_names(tactic, {"impl", "threaded", "staged", "matmul", "preloaded", "merged"});
+      check_setting_names(tactic, {"impl", "threaded", "staged", "matmul", "preloaded", "merged", "padded"});
     } else if (std::holds_alternative<MatMul>(problem.op)) {
       check_setting_names(tactic, {"impl", "threaded", "staged", "packed", "convolution", "preloaded"});
     } else {
@@ -247,11 +248,13 @@ class OneDnnProvider final : public Provider {
     }
     const int threads = checked_flag(tactic, "threaded") ? threads_ : 1;
     const int64_t count = checked_setting(tactic, "merged", 1, 1, most_merged_groups);
-    if (count > 1 || checked_flag(tactic, "convolution")) {
-      const std::optional<Rewrite> rewrite =
-          count > 1 ? with_merged_groups(problem, count) : as_convolution(problem);
+    const bool padded = checked_flag(tactic, "padded");
+    if (count > 1 || padded || checked_flag(tactic, "convolution")) {
+      const std::optional<Rewrite> rewrite = count > 1 ? with_merged_groups(problem, count)
+                                             : padded  ? with_padded_input(problem)
+                                                       : as_convolution(problem);
       if (const KernelPointer kernel = rewrite ? kernel_for(rewrite->problem, tactic, threads) : nullptr)
-        return rewritten(*rewrite, kernel);
+        return rewritten(problem, *rewrite, kernel, threads);
     } else if (KernelPointer kernel = kernel_for(problem, tactic, threads)) {
       return kernel;
     }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/kernels/elementwise.h"
+
 namespace ridgeline::cpu {
 namespace {
 
@@ -11,26 +13,44 @@ static_assert(int{Conv::w} == int{MatMul::b} && int{Conv::output_zero} == int{Ma
 
 class RewrittenKernel final : public BindingKernel {
  public:
-  RewrittenKernel(Rewrite rewrite, KernelPointer inner)
-      : rewrite_(std::move(rewrite)), inner_(std::move(inner)) {}
+  RewrittenKernel(const Problem& problem, Rewrite rewrite, KernelPointer inner, int threads)
+      : rewrite_(std::move(rewrite)), inner_(std::move(inner)) {
+    if (!rewrite_.margin) return;
+    const Operand& x = *problem.inputs[0];
+    pad_ = Elementwise::copy(x, {x, rewrite_.padded, static_cast<int64_t>(size_of(x.type))}, threads);
+  }
 
-  int64_t workspace_bytes() const override { return inner_->workspace_bytes(); }
-  int launch_count() const override { return inner_->launch_count(); }
+  int64_t workspace_bytes() const override { return inner_->workspace_bytes() + rewrite_.workspace_bytes(); }
+  int launch_count() const override { return inner_->launch_count() + (pad_ ? 1 : 0); }
 
   std::string packing(size_t input) const override {
-    if (input != Conv::w) return inner_->packing(input);
-    return fmt::format("{} {}", rewrite_.arrangement, inner_->packing(input));
+    return arranges(input) ? fmt::format("{} {}", rewrite_.arrangement, inner_->packing(input))
+                           : inner_->packing(input);
   }
   Tensor pack(size_t input, const Tensor& constant) const override {
-    const Tensor given = input == Conv::w ? rewrite_.arrange(constant) : constant;
+    const Tensor given = arranges(input) ? rewrite_.arrange(constant) : constant;
     return inner_->packing(input).empty() ? given : inner_->pack(input, given);
   }
 
-  std::function<void()> bind(const Arguments& arguments) const override { return inner_->bind(arguments); }
+  std::function<void()> bind(const Arguments& arguments) const override {
+    if (!pad_) return inner_->bind(arguments);
+    std::byte* const padded =
+        static_cast<std::byte*>(arguments.workspace) + round_up(inner_->workspace_bytes(), 256);
+    Arguments inner = arguments;
+    inner.inputs[0] = padded;
+    return [this, padded, x = arguments.inputs[0], run_inner = inner_->bind(inner)] {
+      std::fill_n(padded, rewrite_.problem.inputs[0]->bytes(), std::byte{0});
+      pad_->run(x, padded + *rewrite_.margin);
+      run_inner();
+    };
+  }
 
  private:
+  bool arranges(size_t input) const { return input == Conv::w && !rewrite_.arrangement.empty(); }
+
   Rewrite rewrite_;
   KernelPointer inner_;
+  std::optional<Elementwise> pad_;
 };
 
 bool is_dense(const Operand* operand) { return is_row_major(operand->shape, operand->layout); }
@@ -38,6 +58,23 @@ bool is_dense(const Operand* operand) { return is_row_major(operand->shape, oper
 bool has_plain_levels(const Problem& problem) {
   return problem.input(Conv::scales) != nullptr && problem.input(Conv::w)->constant &&
          is_dense(problem.input(Conv::w));
+}
+
+/// Makes a convolution of lines one of images that have one row. AVX2's depthwise kernel takes only those.
+void add_height(Problem& problem) {
+  Conv& conv = std::get<Conv>(problem.op);
+  for (Shape* steps : {&conv.strides, &conv.dilations}) steps->insert(steps->begin(), 1);
+  for (Shape* pads : {&conv.pads_begin, &conv.pads_end}) pads->insert(pads->begin(), 0);
+  const auto heighten = [](Operand& operand) {
+    if (operand.shape.size() != 3) return;
+    operand.layout.strides.insert(operand.layout.strides.begin() + 2,
+                                  operand.shape[2] * operand.layout.strides[2]);
+    operand.shape.insert(operand.shape.begin() + 2, 1);
+  };
+  for (std::optional<Operand>& input : problem.inputs) {
+    if (input) heighten(*input);
+  }
+  heighten(problem.outputs[0]);
 }
 
 /// Puts each output's filter at its own group's place among the merged inputs.
@@ -102,8 +139,30 @@ std::optional<Rewrite> as_convolution(const Problem& problem) {
   return Rewrite{made, "transposed", [filters](const Tensor& given) { return transposed(given, filters); }};
 }
 
-KernelPointer rewritten(Rewrite rewrite, KernelPointer inner) {
-  return std::make_shared<RewrittenKernel>(std::move(rewrite), std::move(inner));
+std::optional<Rewrite> with_padded_input(const Problem& problem) {
+  Rewrite rewrite{problem};
+  Conv* conv = std::get_if<Conv>(&rewrite.problem.op);
+  Operand& x = *rewrite.problem.inputs[0];
+  if (conv == nullptr || !is_float(x.type) || x.constant) return std::nullopt;
+  for (size_t i = 0; i < conv->strides.size(); ++i) {
+    if (conv->pads_begin[i] < 0 || conv->pads_end[i] < 0) return std::nullopt;
+    x.shape[i + 2] += conv->pads_begin[i] + conv->pads_end[i];
+  }
+  x.layout = Layout::channels_last(x.shape);
+  x.alignment = 16;
+  int64_t before = 0;
+  for (size_t i = 0; i < conv->strides.size(); ++i) {
+    before += conv->pads_begin[i] * x.layout.strides[i + 2];
+    conv->pads_begin[i] = conv->pads_end[i] = 0;
+  }
+  rewrite.margin = before * static_cast<int64_t>(size_of(x.type));
+  rewrite.padded = x.layout;
+  if (conv->strides.size() == 1) add_height(rewrite.problem);
+  return rewrite;
+}
+
+KernelPointer rewritten(const Problem& problem, Rewrite rewrite, KernelPointer inner, int threads) {
+  return std::make_shared<RewrittenKernel>(problem, std::move(rewrite), std::move(inner), threads);
 }
 
 }  // namespace ridgeline::cpu
