@@ -13,6 +13,7 @@ class Peer:
     """`run` gives the first output."""
 
     run: Callable[[dict[str, np.ndarray]], np.ndarray]
+    name: str
     version: str
 
 
@@ -23,7 +24,7 @@ def onnxruntime_fp32(model: Path, threads: int) -> Peer:
     options.intra_op_num_threads = threads
     options.add_session_config_entry("session.force_spinning_stop", "1")  # idle during the others' turns
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return Peer(lambda inputs: session.run(None, inputs)[0], onnxruntime.__version__)
+    return Peer(lambda inputs: session.run(None, inputs)[0], "ONNX Runtime", onnxruntime.__version__)
 
 
 def openvino_fp32(model: Path, threads: int) -> Peer:
@@ -39,7 +40,9 @@ def openvino_fp32(model: Path, threads: int) -> Peer:
     }
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return Peer(
-        lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0], openvino.__version__
+        lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0],
+        "OpenVINO",
+        openvino.__version__.partition("-")[0],
     )
 
 

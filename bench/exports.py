@@ -15,21 +15,7 @@ import onnx
 
 from processes import StepError, started, tail
 
-# The keys of workloads.WORKLOADS. Importing that module would cost the seconds that PyTorch takes to load.
-TEN = [
-    "resnet18_b1",
-    "resnet50_b32",
-    "efficientnet_b0_b8",
-    "convnext_tiny_b8",
-    "deeplabv3_mnv3_b1",
-    "vit_base_b8",
-    "minilm_b1",
-    "bert_base_b32",
-    "gpt2_b1",
-    "whisper_base_enc_b1",
-]
-NAMES = [*TEN, "swin_tiny_b8", "smollm_135m_b1"]
-TUNING_SAMPLES = 4
+TUNING_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -66,15 +52,15 @@ def export(name: str, work: Path, threads: int, abandon: threading.Event) -> Wor
         return workload
     shutil.rmtree(work / name, ignore_errors=True)
     workload.held_out.mkdir(parents=True)
-    script, log = Path(__file__).with_name("workloads.py"), work / name / "export.log"
-    command = ["nice", sys.executable, script, work / name, name, "--samples", TUNING_SAMPLES + 1]
+    script, log = Path(__file__).with_name("catalogue.py"), work / name / "export.log"
+    exported = work / name / "unfinished"
+    command = [sys.executable, script, name, exported, "--samples", TUNING_SAMPLES + 1]
     with started(command, log, {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": str(threads)}) as process:
         while process.poll() is None:
             if abandon.wait(0.1):
                 raise StepError("export: abandoned")
     if process.returncode != 0:
         raise StepError(f"export: exit {process.returncode}; {tail(log)}")
-    exported = work / name / name
     (exported / f"test_data_set_{TUNING_SAMPLES}").rename(workload.held_out / "test_data_set_0")
     exported.rename(workload.folder)
     return workload

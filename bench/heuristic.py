@@ -20,10 +20,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from exports import NAMES, exporting
+from exports import exporting
 from layers import LAYERS, write_layer
 from measure import Row, library_path
 from processes import StepError, run
+from suites import SPARE, TEN
+
+NAMES = [*TEN, *SPARE]
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 Result = TypeVar("Result")

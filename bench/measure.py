@@ -19,8 +19,12 @@ from processes import Finished, run
 
 Row = dict[str, Any]
 
-STEP_TIMEOUT_S = 90
-ROUNDS = 5
+STEP_TIMEOUT_S = 400
+# What the peers compute in. Seeded weights have no outliers, so they say nothing of 8 bits.
+PRECISIONS = {"cuda": "fp16", "cpu": "fp32"}
+ROUNDS, TURN_S = 5, 0.5
+# A slow workload gets fewer rounds, once they have taken this long.
+ENOUGH_S = 20
 
 
 def library_path() -> str:
@@ -37,6 +41,7 @@ class Measurement:
     def __init__(self, ridgeline: Path, workload: Workload, device: str, threads: int | None) -> None:
         self.ridgeline, self.workload, self.device, self.threads = ridgeline, workload, device, threads
         self.folder = workload.folder.with_name(device.replace(":", "_"))
+        self.plain = self.folder / "plain.engine"
         self.tuned = self.folder / "tuned.engine"
         self.plan = self.folder / "plan.json"
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -64,68 +69,74 @@ class Measurement:
         self.call("run", "run", engine, "--data", self.workload.held_out, "--out", out, cache=cache)
         return self.workload.loss(np.load(out / "test_data_set_0/output_0.npy"))
 
-    def bench(self) -> Row:
-        done = self.call("bench", "bench", self.tuned, "--data", self.workload.held_out, cache="tune")
-        return dict(json.loads(done.stdout))
+    def bench(self, engine: Path, cache: str, *flags: object) -> Row:
+        flags = ("--data", self.workload.held_out, "--seconds", TURN_S, *flags)
+        return dict(json.loads(self.call("bench", "bench", engine, *flags, cache=cache).stdout))
 
     def build(self) -> Row:
-        """A plain `build`: the default route, in the model's own precision."""
-        engine = self.folder / "built.engine"
-        done = self.compile("build", "build", engine)
-        row = {"wall_s": done.wall_s, "loss": self.loss(engine, "build")}
-        engine.unlink()
-        return row
+        """A plain `build` in the peers' precision, which gets no samples. Others may run beside it."""
+        self.compile("build", "build", self.plain, "--precision", PRECISIONS[self.device])
+        return {"loss": self.loss(self.plain, "build")}
+
+    def time_plain(self) -> Row:
+        bench = self.bench(self.plain, "build", "--profile")
+        kept = ("name", "op", "tactic", "ms", "floor_ms", "launch_ms", "last_resort")
+        return {
+            "ms": bench["latency_ms"]["median"],
+            "versions": bench["device"]["versions"],
+            "layers": [{key: layer[key] for key in kept} for layer in bench["layers"]],
+        }
 
     def tune(self, tolerance: float, budget: float, extra: Sequence[str]) -> Row:
         flags = ["--data", self.workload.folder, "--tolerance", tolerance, "--budget", budget, *extra]
         flags += ["--save-plan", self.plan]
+        if not any(word.startswith(("--precision", "--routes")) for word in extra):
+            flags += ["--precision", PRECISIONS[self.device]]
         done = self.compile("tune", "tune", self.tuned, *flags, timeout=budget + STEP_TIMEOUT_S)
-        bench = self.bench()
+        bench = self.bench(self.tuned, "tune")
         return {
+            "same_bytes": self.rebuilds(),
             "wall_s": done.wall_s,
             "peak_memory_bytes": done.peak_bytes,
             "loss": self.loss(self.tuned, "tune"),
-            "latency_ms": bench["latency_ms"],
+            "ms": bench["latency_ms"]["median"],
             "wall_ms_a_run": bench["wall_ms"] / bench["runs"],
             "device_memory": bench["memory"],
             "workspace": json.loads(self.plan.read_text())["constraints"]["workspace"],
-            "summary": json.loads(done.stdout),
+            "route": json.loads(done.stdout)["winner"]["route"],
         }
 
-    def rebuild(self) -> Row:
-        """`build --plan`, with no samples and none of the tuner's caches."""
+    def rebuilds(self) -> bool:
+        """Whether `build --plan` gives the tuned engine, with no samples and none of the tuner's caches."""
         engine = self.folder / "rebuilt.engine"
-        done = self.compile("rebuild", "build", engine, "--plan", self.plan)
-        row = {"wall_s": done.wall_s, "same_bytes": filecmp.cmp(engine, self.tuned, shallow=False)}
+        self.compile("rebuild", "build", engine, "--plan", self.plan)
+        same = filecmp.cmp(engine, self.tuned, shallow=False)
         engine.unlink()
-        return row
+        return same
 
     def against_cpu_peers(self) -> Row:
         """Times all in turn, so that a change in the machine's load falls on all."""
         inputs = self.workload.held_out_tensors("input")
         peers = {name: load(self.workload.model, self.threads or 0) for name, load in CPU_PEERS.items()}
+        errors = {name: self.workload.loss(peer.run(inputs)) for name, peer in peers.items()}
 
-        def turn(peer: Peer) -> dict[str, float]:
-            peer.run(inputs)
+        def turn(peer: Peer) -> float:
             times: list[float] = []
-            while len(times) < 3 or sum(times) < 1000:
+            while sum(times) < 1.25 * TURN_S:
                 start = time.perf_counter()
                 peer.run(inputs)
-                times.append(1000 * (time.perf_counter() - start))
-            return {"median": statistics.median(times), "min": min(times)}
+                times.append(time.perf_counter() - start)
+            return 1000 * statistics.median(times[len(times) // 5 :])
 
-        def overall(rounds: Sequence[dict[str, float]]) -> Row:
-            medians, minima = ([times[name] for times in rounds] for name in ("median", "min"))
-            return {"ms": round(statistics.median(medians), 4), "min_ms": round(min(minima), 4)}
-
-        ours, *theirs = zip(
-            *([self.bench()["latency_ms"], *map(turn, peers.values())] for _ in range(ROUNDS)), strict=True
-        )
-        row = {"ridgeline": overall(ours)}
-        for (name, peer), rounds in zip(peers.items(), theirs, strict=True):
-            row[name] = {
-                **overall(rounds),
-                "error": self.workload.loss(peer.run(inputs)),
-                "version": peer.version,
-            }
-        return row
+        rounds: list[list[float]] = []
+        end = time.monotonic() + ENOUGH_S
+        while len(rounds) < ROUNDS and time.monotonic() < end:
+            rounds.append(
+                [self.bench(self.plain, "build")["latency_ms"]["median"], *map(turn, peers.values())]
+            )
+        ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
+        row: Row = {
+            "ridgeline": {"ms": ours},
+            "versions": {peer.name: peer.version for peer in peers.values()},
+        }
+        return row | {name: {"ms": ms, "error": errors[name]} for name, ms in zip(peers, theirs, strict=True)}

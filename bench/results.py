@@ -1,121 +1,84 @@
-"""The benchmark's record, one JSON line for each workload and phase, and its table."""
+"""The benchmark's record: one JSON line for each workload and phase."""
 
 import json
-import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
+#: The rows that count, by workload and phase.
+Sheet = dict[tuple[str, str], Row]
 
-PEERS = {
-    "eager_tf32": "Eager TF32",
-    "eager_fp16": "Eager FP16",
-    "compiled_fp16": "Compiled FP16",
-    "onnxruntime_fp32": "ONNX Runtime FP32",
-    "openvino_fp32": "OpenVINO FP32",
-}
-
+PUBLISHED = Path(__file__).with_name("published")
 
 # An arena may be this many times the activations that are live at once, plus the workspace allowed.
 ARENA_SLACK = 1.2
+# Like for like, an engine may lose this much, or twice what its peer loses.
+LIKE_LOSS = {"cuda": 0.01, "cpu": 1e-4}
+
+
+def read_rows(path: Path) -> list[Row]:
+    return (
+        [json.loads(line) for line in path.read_text().splitlines() if line.strip()] if path.exists() else []
+    )
+
+
+def sheet_of(rows: Iterable[Row]) -> Sheet:
+    """The latest row wins. It outdates those of its workload that another machine gave."""
+    sheet: Sheet = {}
+    for row in rows:
+        name = row["workload"]
+        sheet = {key: old for key, old in sheet.items() if key[0] != name or old["machine"] == row["machine"]}
+        sheet[name, row["phase"]] = row
+    return sheet
 
 
 class Results:
-    """A line counts only for the settings that its phase was run with, and the latest one wins."""
+    """A row counts only on its own kind of machine, and for the settings that its phase was run with."""
 
-    def __init__(self, path: Path, settings: Mapping[str, Row]) -> None:
-        self.path, self.settings = path, settings
-        self.rows: list[Row] = []
-        if path.exists():
-            self.rows = [json.loads(line) for line in path.read_text().splitlines() if line.strip()]
+    def __init__(self, path: Path, machine: str, commit: str, settings: Mapping[str, Row]) -> None:
+        self.path, self.machine, self.commit, self.settings = path, machine, commit, settings
+        self.sheet = sheet_of(filter(self.counts, read_rows(path)))
+
+    def counts(self, row: Row) -> bool:
+        return bool(row.get("machine") == self.machine and row["settings"] == self.settings.get(row["phase"]))
 
     def add(self, workload: str, phase: str, values: Row) -> None:
-        row = {"workload": workload, "phase": phase, "settings": self.settings[phase], **values}
-        self.rows.append(row)
+        origin = {"machine": self.machine, "commit": self.commit, "settings": self.settings[phase]}
+        self.sheet[workload, phase] = row = {"workload": workload, "phase": phase, **origin, **values}
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a") as file:
             file.write(json.dumps(row) + "\n")
 
-    def get(self, workload: str, phase: str) -> Row:
-        """Empty if the phase has not run."""
-        for row in reversed(self.rows):
-            if (row["workload"], row["settings"]) == (workload, self.settings[phase]):
-                if row["phase"] == phase:
-                    return row
-                if row["phase"] == "tune":
-                    break  # earlier lines with the tuner's settings are about an engine that is gone
-        return {}
+    def keep_peers(self, rows: Iterable[Row]) -> None:
+        """Takes the peers' times from an earlier run on this kind of card."""
+        for row in filter(self.counts, rows):
+            if row["phase"] == "peers" and not self.done(row["workload"], "peers"):
+                self.add(row["workload"], "peers", row)
 
     def done(self, workload: str, phase: str) -> bool:
-        row = self.get(workload, phase)
-        return bool(row) and "failed" not in row
-
-    def problems(self, workload: str) -> list[str]:
-        """Failed steps and broken promises."""
-        rows = {phase: self.get(workload, phase) for phase in self.settings}
-        found = [row["failed"] for row in rows.values() if "failed" in row]
-        tolerance = self.settings["tune"]["tolerance"]
-        if not rows["tune"].get("loss", 0) <= tolerance:
-            found.append(f"the held-out loss, {rows['tune']['loss']:.2g}, is not within {tolerance}")
-        if not rows["rebuild"].get("same_bytes", True):
-            found.append("`build --plan` gave other bytes than `tune`")
-        if memory := rows["tune"].get("device_memory"):
-            allowed = ARENA_SLACK * memory["live"] + rows["tune"]["workspace"]
-            if memory["arena"] > allowed:
-                found.append(f"the arena has {memory['arena']} bytes, and {allowed:.0f} are allowed")
-        return [f"{workload}: {text}" for text in found]
+        return "failed" not in self.sheet.get((workload, phase), {"failed": ""})
 
 
-def cell(value: float | None, form: str) -> str:
-    return "" if value is None else format(value, form)
-
-
-def markdown(lines: Sequence[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def table(results: Results, workloads: Sequence[str]) -> str:
-    """Markdown. Times are milliseconds, and beside each peer's is how many times faster Ridgeline is."""
-    peers = [key for key in PEERS if any(key in results.get(name, "peers") for name in workloads)]
-    ratios: dict[str, list[float]] = {key: [] for key in peers}
-    header = ["Workload", "Ridgeline, ms", *(f"{PEERS[key]}, ms" for key in peers), "Held-out loss"]
-    header += ["Wall clock / latency", "Arena / live"]
-    header += ["Tune, s", "Peak memory, GB", "Build, s", "Build's loss", "Plan rebuilds"]
-    lines = [header, ["---"] * len(header)]
-    for name in workloads:
-        build, tune, rebuild, theirs = (results.get(name, p) for p in ("build", "tune", "rebuild", "peers"))
-        # A time taken in turn with the peer's is the one to compare with it.
-        ours = theirs.get("ridgeline", {}).get("ms") or tune.get("latency_ms", {}).get("median")
-        line = [name, cell(ours, ".3f")]
-        for key in peers:
-            ms = theirs.get(key, {}).get("ms")
-            line.append(cell(ms, ".3f"))
-            if ms and ours:
-                ratios[key].append(ms / ours)
-                line[-1] += f" ({ms / ours:.2f}x)"
-        memory = tune.get("peak_memory_bytes")
-        wall, held = tune.get("wall_ms_a_run"), tune.get("device_memory")
-        line += [cell(tune.get("loss"), ".2g"), cell(wall and wall / tune["latency_ms"]["median"], ".3f")]
-        line += [cell(held and held["arena"] / max(held["live"], 1), ".2f"), cell(tune.get("wall_s"), ".0f")]
-        line += [cell(memory and memory / 1e9, ".2f"), cell(build.get("wall_s"), ".1f")]
-        line += [
-            cell(build.get("loss"), ".2g"),
-            {True: "yes", False: "NO", None: ""}[rebuild.get("same_bytes")],
-        ]
-        lines.append(line)
-    means = [f"{statistics.geometric_mean(r):.2f}x over {len(r)}" if r else "" for r in ratios.values()]
-    footer = ["Geometric mean", "", *means]
-    lines.append(footer + [""] * (len(header) - len(footer)))
-    return markdown(lines)
-
-
-def gains_table(results: Results, workloads: Sequence[str]) -> str:
-    """What the default route gains at the winner's precision, and what which other knobs add."""
-    lines = [["Workload", "From precision", "From the other knobs", "The winner's knobs"], ["---"] * 4]
-    for name in workloads:
-        if summary := results.get(name, "tune").get("summary"):
-            gains = [cell(summary["speedup"][key], ".2f") for key in ("precision", "other_knobs")]
-            knobs = dict.fromkeys(f"`{knob['name']}={knob['value']}`" for knob in summary["knobs"])
-            lines.append([name, *gains, " ".join(knobs)])
-    return markdown(lines)
+def problems(sheet: Sheet, workload: str) -> list[str]:
+    """Failed steps and broken promises."""
+    rows = {phase: row for (name, phase), row in sheet.items() if name == workload}
+    found = [row["failed"] for row in rows.values() if "failed" in row]
+    plain, tune, job = (rows.get(phase, {}) for phase in ("plain", "tune", "traffic"))
+    peer_errors = [
+        peer["error"] for peer in rows.get("peers", {}).values() if isinstance(peer, dict) and "error" in peer
+    ]
+    for row, errors in ((plain, peer_errors), (job, [job.get("peer_loss", 0)])):
+        if "loss" in row and not row["loss"] <= max(
+            LIKE_LOSS[row["settings"]["device"]], 2 * max(errors, default=0)
+        ):
+            found.append(f"the loss, {row['loss']:.2g}, is more than its precision explains")
+    if "loss" in tune and not tune["loss"] <= tune["settings"]["tolerance"]:
+        found.append(f"the held-out loss, {tune['loss']:.2g}, is not within {tune['settings']['tolerance']}")
+    if not tune.get("same_bytes", True):
+        found.append("`build --plan` gave other bytes than `tune`")
+    if memory := tune.get("device_memory"):
+        allowed = ARENA_SLACK * memory["live"] + tune["workspace"]
+        if memory["arena"] > allowed:
+            found.append(f"the arena has {memory['arena']} bytes, and {allowed:.0f} are allowed")
+    return [f"{workload}: {text}" for text in found]

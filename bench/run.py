@@ -1,15 +1,15 @@
 #!/usr/bin/env python3
-"""Tunes the workloads with Ridgeline and times the peers beside them.
+"""Times Ridgeline beside its peers, like for like, and lists where it loses the most.
 
-Each workload is built, tuned on four samples from empty caches, checked on a fifth, timed, and
-rebuilt from its plan. The peers are PyTorch on cuda and ONNX Runtime and OpenVINO on cpu. Each
-finished phase adds a line to the results file, and the same command again goes on with the workloads
-that are left.
+The suites are `ten`, `twelve` and `traffic`. A plain build meets PyTorch in FP16 on cuda, and ONNX Runtime
+and OpenVINO in FP32 on cpu. Exports, builds and compilations run side by side. Then each timing runs alone.
+Each finished phase adds a line to the results file, and the same command again goes on with what is left.
 
-The exit code is 1 if a step failed, a held-out loss passed the tolerance or a plan did not rebuild.
+The exit code is 1 if a step failed, a loss was too large or a plan did not rebuild.
 """
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -18,23 +18,27 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from exports import NAMES, TEN, Workload, exporting
+import traffic
+from exports import Workload, exporting
+from gaps import gaps
+from machines import commit, machine
 from measure import Measurement
-from processes import StepError, run, tail
-from results import Results, Row, gains_table, table
+from processes import StepError, started, tail
+from results import PUBLISHED, Results, Row, problems, read_rows
+from suites import JOBS, NAMES, SPARE, suites
+from tables import suite_table
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent / "build"
 START = time.monotonic()
 
-# What a workload takes beyond its budget, until one has been seen to finish.
-OVERHEAD_GUESS_S = 20
-PEERS_COMPILE_LIMIT_S = 420
-PEERS_TIMING_S = 5  # for each workload
+# What a tune takes beyond its budget, with its checks.
+TUNE_OVERHEAD_S = 20
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -42,37 +46,63 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(NAMES)} (default: the first ten)")
-    add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
+    add("names", nargs="*", metavar="NAME", help=f"suites (default: all three), or any of {', '.join(NAMES)}")
     gpu = shutil.which("nvidia-smi") is not None
     add("--device", choices=["cpu", "cuda"], default="cuda" if gpu else "cpu", help="default: %(default)s")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="on cpu, for both sides")
+    add("--tune", action="store_true", help="tune each workload as well, in the same precision")
     add("--tolerance", type=float, default=0.01, help="default: %(default)s")
     add("--budget", type=float, default=60.0, metavar="SECONDS", help="for each tune (default: 60)")
     add("--tune-args", type=shlex.split, default=[], metavar="TEXT", help='as in --tune-args="--search fast"')
     add(
         "--peers-mode", default="default", metavar="MODE", help="torch.compile's mode, or none for eager only"
     )
-    add("--only", choices=["ridgeline", "peers", "table"], help="run one side, or just print the table")
-    add("--again", action="store_true", help="repeat what the results already hold")
+    add(
+        "--kept-peers",
+        action="store_true",
+        help="take PyTorch's published times, if they are of this kind of card",
+    )
+    add(
+        "--only",
+        choices=["ridgeline", "table"],
+        help="leave out the workloads' peers, or just print the tables",
+    )
+    add(
+        "--again",
+        action="store_true",
+        help="measure Ridgeline again, as after a change. PyTorch's times are kept",
+    )
     add(
         "--stop-after",
         type=float,
         default=math.inf,
         metavar="SECONDS",
-        help="start nothing that would end later",
+        help="start no tune that would end later",
     )
+    add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
+    add(
+        "--package",
+        type=Path,
+        default=BUILD / "package",
+        metavar="DIR",
+        help="holds the Python package, for traffic",
+    )
+    add("--commit", metavar="HASH", help="what those two were built from (default: this checkout's)")
     add("--work", type=Path, default=BUILD / "bench", metavar="DIR", help="for models, engines and logs")
     add("--results", type=Path, metavar="FILE", help="default: results.jsonl in the work folder")
     args = parser.parse_intermixed_args()
-    if unknown := [name for name in args.names if name not in NAMES]:
-        parser.error(f"no workload is called {', '.join(unknown)}. There are: {', '.join(NAMES)}")
-    if args.only == "peers" and args.device == "cpu":
-        parser.error("on cpu the peer is timed in turn with the tuned engine, so it cannot run alone")
-    if args.only in (None, "ridgeline") and not args.ridgeline.is_file():
+    known = suites(args.device)
+    args.names = list(dict.fromkeys(name for word in args.names or known for name in known.get(word, [word])))
+    offered = [*SPARE, *(name for names in known.values() for name in names)]
+    if unknown := [name for name in args.names if name not in offered]:
+        parser.error(f"{args.device} has no {', '.join(unknown)}. There are: {', '.join([*known, *offered])}")
+    if args.kept_peers and args.device == "cpu":
+        parser.error("on cpu the peers are timed in turn with the engine, so their times cannot be kept")
+    if args.only != "table" and not args.ridgeline.is_file():
         parser.error(f"{args.ridgeline} does not exist. Run ./dev build, or pass --ridgeline PATH.")
-    args.names = list(dict.fromkeys(args.names)) or TEN
-    args.ridgeline, args.work = args.ridgeline.absolute(), args.work.absolute()
+    args.ridgeline, args.package, args.work = (
+        path.absolute() for path in (args.ridgeline, args.package, args.work)
+    )
     args.threads = args.threads if args.device == "cpu" else None
     return args
 
@@ -85,91 +115,100 @@ class Benchmark:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args = args
         self.on_cpu = args.device == "cpu"
-        build = {"device": args.device, "threads": args.threads}
-        tune = {**build, "tolerance": args.tolerance, "budget": args.budget, "args": args.tune_args}
-        peers = tune if self.on_cpu else {"device": args.device, "mode": args.peers_mode}
-        settings = {"build": build, "tune": tune, "rebuild": tune, "peers": peers}
-        self.results = Results(args.results or args.work / "results.jsonl", settings)
-        self.durations: list[float] = []
+        plain = {"device": args.device}
+        tune = {**plain, "tolerance": args.tolerance, "budget": args.budget, "args": args.tune_args}
+        peers = plain if self.on_cpu else {**plain, "mode": args.peers_mode}
+        self.results = Results(
+            args.results or args.work / "results.jsonl",
+            machine(args.device, args.threads),
+            args.commit or commit(),
+            {"plain": plain, "peers": peers, "tune": tune, "traffic": plain},
+        )
 
-    def time_left(self) -> float:
-        return float(self.args.stop_after) - (time.monotonic() - START)
+    def pending(self, phase: str) -> list[str]:
+        again = self.args.again and (phase != "peers" or self.on_cpu)
+        names = [name for name in self.args.names if (name in JOBS) == (phase == "traffic")]
+        return [name for name in names if again or not self.results.done(name, phase)]
 
-    def workload_time(self) -> float:
-        """How long to allow for the next workload. It may be larger than any so far."""
-        return max(self.durations) + 5 if self.durations else self.args.budget + OVERHEAD_GUESS_S
-
-    def pending(self, phases: Sequence[str]) -> list[str]:
-        return [
-            name
-            for name in self.args.names
-            if self.args.again or not all(self.results.done(name, phase) for phase in phases)
-        ]
-
-    def record(self, name: str, phase: str, step: Callable[[], Row]) -> bool:
+    def record(self, name: str, phase: str, step: Callable[[], Row]) -> None:
         try:
             row = step()
         except StepError as error:
             row = {"failed": str(error)}
         self.results.add(name, phase, row)
-        say(f"{name} {phase}: {json.dumps({key: row[key] for key in row if key != 'summary'})}")
-        return "failed" not in row
+        brief = {key: value for key, value in row.items() if key not in ("layers", "versions")}
+        say(f"{name} {phase}: {json.dumps(brief)}")
 
-    def time_pytorch(self, names: Sequence[str]) -> None:
-        """The workloads compile side by side and are then timed one at a time."""
-        timing_s = PEERS_TIMING_S * len(names)
-        compile_s = min(PEERS_COMPILE_LIMIT_S, self.time_left() - timing_s)
-        if compile_s <= 0:
-            say("no time is left for the peers")
+    @contextlib.contextmanager
+    def compiling_pytorch(self, names: Sequence[str]) -> Iterator[None]:
+        """PyTorch compiles during the block, and is timed at its end."""
+        if not names:
+            yield
             return
-        say(f"PyTorch: preparing {', '.join(names)}")
-        out, log = self.args.work / "peers.jsonl", self.args.work / "peers.log"
+        out, log, go = (self.args.work / f"peers.{kind}" for kind in ("jsonl", "log", "go"))
         out.write_text("")
+        go.unlink(missing_ok=True)
         command = [sys.executable, HERE / "torch_peers.py", out, *names, "--mode", self.args.peers_mode]
-        try:
-            run([*command, "--deadline", compile_s], log, {}, compile_s + timing_s)
-            failure = f"peers: late or failed; {tail(log)}"
-        except StepError as error:
-            failure = str(error)
-        rows = {row.pop("workload"): row for row in map(json.loads, out.read_text().splitlines())}
+        with started([*command, "--after", go], log, {}) as process:
+            yield
+            go.touch()
+            process.communicate()
+        rows = {row.pop("workload"): row for row in read_rows(out)}
         for name in names:
-            self.record(name, "peers", rows.get(name, {"failed": failure}).copy)
+            self.record(name, "peers", rows.get(name, {"failed": f"peers: late or failed; {tail(log)}"}).copy)
 
-    def measure(self, name: str, workload: Workload, with_peer: bool) -> None:
-        args, start = self.args, time.monotonic()
-        steps = Measurement(args.ridgeline, workload, args.device, args.threads)
-        if args.again or not self.results.done(name, "build"):
-            self.record(name, "build", steps.build)
-        if self.record(name, "tune", lambda: steps.tune(args.tolerance, args.budget, args.tune_args)):
-            self.record(name, "rebuild", steps.rebuild)
-            if with_peer:
-                self.record(name, "peers", steps.against_cpu_peers)
-            # A tuner that ends early says nothing about the next, which may use all of its budget.
-            unused = max(0, args.budget - self.results.get(name, "tune")["wall_s"])
-            self.durations.append(time.monotonic() - start + unused)
+    def prepare(self, export: Future[Workload], with_engine: bool) -> tuple[Measurement, Row]:
+        steps = Measurement(self.args.ridgeline, export.result(), self.args.device, self.args.threads)
+        return steps, steps.build() if with_engine else {}
 
-    def measure_all(self, exports: dict[str, Future[Workload]], with_peer: bool) -> None:
-        for name, export in exports.items():
-            # Exports stay off the GPU, but they would disturb a timing on the CPU.
-            needed = exports.values() if self.on_cpu else [export]
-            slack = self.time_left() - self.workload_time()
-            if slack < 0 or wait(needed, None if math.isinf(slack) else slack).not_done:
-                return
-            try:
-                self.measure(name, export.result(), with_peer)
-            except StepError as error:
-                self.record(name, "tune", {"failed": str(error)}.copy)
+    def measure_workloads(self) -> None:
+        args = self.args
+        if args.kept_peers:
+            self.results.keep_peers(read_rows(PUBLISHED / f"{args.device}.jsonl"))
+        peers = [] if args.only == "ridgeline" else self.pending("peers")
+        in_turn = peers if self.on_cpu else []
+        plain, tuned = self.pending("plain"), self.pending("tune") if args.tune else []
+        names = [name for name in args.names if name in plain + in_turn + tuned]
+        # The later ones are the larger, and the last to end decides how long this takes.
+        with (
+            self.compiling_pytorch([] if self.on_cpu else peers),
+            exporting(names[::-1], args.work) as exports,
+            ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+        ):
+            ready = {
+                name: pool.submit(self.prepare, export, name in plain + in_turn)
+                for name, export in exports.items()
+            }
+            pool.shutdown()
+            say("exported and built")
 
-    def run(self) -> None:
-        only = self.args.only
-        self.args.work.mkdir(parents=True, exist_ok=True)
-        with_peer = self.on_cpu and only is None
-        ours = self.pending(["build", "tune", "rebuild", *(["peers"] if with_peer else [])])
-        ours = [name for k, name in enumerate(ours, 1) if k * self.args.budget < self.time_left()]
-        with exporting([] if only == "peers" else ours, self.args.work) as exports:
-            if not self.on_cpu and only != "ridgeline" and (theirs := self.pending(["peers"])):
-                self.time_pytorch(theirs)
-            self.measure_all(exports, with_peer)
+        def time_plain(name: str) -> Row:
+            steps, built = ready[name].result()
+            return built | steps.time_plain()
+
+        def tune(name: str) -> Row:
+            return ready[name].result()[0].tune(args.tolerance, args.budget, args.tune_args)
+
+        for name in names:
+            if name in plain:
+                self.record(name, "plain", partial(time_plain, name))
+            if name in in_turn and not ready[name].exception():
+                self.record(name, "peers", ready[name].result()[0].against_cpu_peers)
+        for name in tuned:
+            if time.monotonic() - START + args.budget + TUNE_OVERHEAD_S < args.stop_after:
+                self.record(name, "tune", partial(tune, name))
+
+    def measure_traffic(self) -> None:
+        args = self.args
+        races = {
+            name: traffic.Race(name, args.work / "traffic", args.device, args.threads, args.package)
+            for name in self.pending("traffic")
+        }
+        # On the CPU, several jobs are made from one export.
+        with ThreadPoolExecutor(1 if self.on_cpu else max(1, len(races))) as pool:
+            prepared = {name: pool.submit(race.prepare) for name, race in races.items()}
+        for name, race in races.items():
+            self.record(name, "traffic", prepared[name].result if prepared[name].exception() else race.run)
 
 
 def main() -> int:
@@ -177,15 +216,16 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # ends the children too
     benchmark = Benchmark(args)
     if args.only != "table":
-        benchmark.run()
-    results = benchmark.results
-    print(table(results, args.names), gains_table(results, args.names), sep="\n\n")
-    if left := [name for name in args.names if not results.get(name, "tune")]:
-        print(f"\nNot tuned yet: {' '.join(left)}")
-    problems = [text for name in args.names for text in results.problems(name)]
-    for text in problems:
-        print(f"\n{text}")
-    return 1 if problems else 0
+        args.work.mkdir(parents=True, exist_ok=True)
+        benchmark.measure_workloads()
+        benchmark.measure_traffic()
+    sheet = benchmark.results.sheet
+    for suite, members in {**suites(args.device), "spare": SPARE}.items():
+        if names := [name for name in members if name in args.names]:
+            print(f"## {suite}", suite_table(sheet, names, args.device), gaps(sheet, names), "", sep="\n\n")
+    found = [text for name in args.names for text in problems(sheet, name)]
+    print(*found, sep="\n")
+    return 1 if found else 0
 
 
 if __name__ == "__main__":

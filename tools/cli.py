@@ -3,6 +3,7 @@
 import argparse
 import os
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +31,8 @@ SCRIPTS = {
     "models": ("models.py", "bench"),
     "conformance": ("conformance.py", "python"),
     "scaling": ("scaling.py", "python"),
+    "routes": ("routes.py", "bench"),
+    "busy": ("busy.py", "bench"),
 }
 
 
@@ -83,10 +86,17 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("--out", type=Path, default=BUILD / "dist", metavar="DIR", help="(build/dist)")
 
     details = "Builds, installs PyTorch, and runs bench/run.py with all other arguments. See its --help."
-    add("bench", "tune the benchmark workloads and time the peers", details)
+    add("bench", "time the three suites beside the peers", details)
     add("frontier", "tune pretrained models at several tolerances", details.replace("run.py", "frontier.py"))
     add("new-inputs", "check tolerances on unseen inputs", details.replace("run.py", "new_inputs.py"))
     add("heuristic", "set the heuristic against exhaustive timing", details.replace("run.py", "heuristic.py"))
+    add("routes", "measure 16 routes, and pick among them", details.replace("run.py", "routes.py"))
+    add("busy", "time a call on a busy machine", details.replace("run.py", "busy.py"))
+    add(
+        "tables",
+        "refresh the docs' tables",
+        "Runs bench/publish.py with all other arguments. See its --help.",
+    )
     add("models", "build, check and tune real models", details.replace("run.py", "models.py"))
     details = "Builds, and runs bench/conformance.py with all other arguments. See its --help."
     add("conformance", "run ONNX's own node tests", details)
@@ -123,17 +133,20 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
             say(build.describe_back_ends())
             flags = ["--budget", args.budget, *(["--device", args.device] if args.device else [])]
             return subprocess.call([deps.python(), "-m", "tools.demo", *flags], cwd=ROOT)
+        case "tables":
+            return subprocess.call([sys.executable, ROOT / "bench/publish.py", *others])
         case _:
-            build.build(replace(options, tests=False))
+            package.lay_out(build.build(replace(options, tests=False)))
             script, packages = SCRIPTS[args.command]
-            return subprocess.call([deps.python(packages), ROOT / "bench" / script, *others])
+            env = {**os.environ, "PYTHONPATH": str(BUILD / "package")}
+            return subprocess.call([deps.python(packages), ROOT / "bench" / script, *others], env=env)
     return 0
 
 
 def main() -> int:
     parser = make_parser()
     args, others = parser.parse_known_args()
-    if others and args.command not in ("sanitize", "test-install", *SCRIPTS):
+    if others and args.command not in ("sanitize", "test-install", "tables", *SCRIPTS):
         parser.error(f"unrecognized arguments: {' '.join(others)}")
     if args.command == "bundle" and args.toolchain and not args.build:
         parser.error("--toolchain needs --build")

@@ -7,23 +7,40 @@ from pathlib import Path
 
 import pytest
 
-import exports
+import publish
+import suites
+from gaps import gaps
 from processes import StepError, run
-from results import Results, gains_table, table
+from results import Results, problems, read_rows, sheet_of
+from tables import headline, suite_table
 
 
-def open_results(folder, budget=60):
-    tune = {"tolerance": 0.01, "budget": budget}
-    return Results(folder / "results.jsonl", {"build": {}, "tune": tune, "rebuild": tune, "peers": {}})
+def open_results(folder, budget=60, machine="H100", commit="abc"):
+    plain = {"device": "cuda"}
+    settings = {
+        "plain": plain,
+        "peers": plain,
+        "traffic": plain,
+        "tune": {**plain, "tolerance": 0.01, "budget": budget},
+    }
+    return Results(folder / "results.jsonl", machine, commit, settings)
 
 
-def test_the_names_are_those_of_the_workloads():
-    module = ast.parse(Path(exports.__file__).with_name("workloads.py").read_text())
-    (found,) = (n.value for n in module.body if isinstance(n, ast.AnnAssign) and n.target.id == "WORKLOADS")
-    assert [key.value for key in found.keys] == exports.NAMES
+@pytest.mark.parametrize(
+    ("file", "table", "names"),
+    [
+        ("workloads.py", "WORKLOADS", suites.TEN + suites.SPARE),
+        ("field_workloads.py", "FIELD", suites.TWELVE),
+        ("traffic_jobs.py", "MAKERS", suites.JOBS),
+    ],
+)
+def test_the_names_are_those_of_the_definitions(file, table, names):
+    module = ast.parse(Path(suites.__file__).with_name(file).read_text())
+    (found,) = (n.value for n in module.body if isinstance(n, ast.AnnAssign) and n.target.id == table)
+    assert [key.value for key in found.keys] == names
 
 
-def test_only_a_success_with_the_same_settings_is_resumed(tmp_path):
+def test_only_a_success_with_the_same_settings_and_machine_is_resumed(tmp_path):
     results = open_results(tmp_path)
     results.add("a", "tune", {"failed": "exit 1"})
     results.add("a", "tune", {"loss": 0.001})
@@ -32,33 +49,65 @@ def test_only_a_success_with_the_same_settings_is_resumed(tmp_path):
     assert [open_results(tmp_path).done(name, "tune") for name in "abc"] == [True, False, False]
     assert not open_results(tmp_path, budget=5).done("a", "tune")
     assert open_results(tmp_path, budget=5).done("a", "peers")
+    assert not open_results(tmp_path, machine="H200").done("a", "peers")
 
 
-def test_a_new_tune_outdates_what_was_measured_on_the_old_engine(tmp_path):
+@pytest.mark.parametrize(("machine", "kept"), [("H100", True), ("H200", False)])
+def test_peers_are_kept_only_for_their_kind_of_card(tmp_path, machine, kept):
+    earlier = open_results(tmp_path / "earlier")
+    earlier.add("a", "peers", {"eager_fp16": {"ms": 2}})
+    earlier.add("a", "plain", {"ms": 1})
+    results = open_results(tmp_path, machine=machine)
+    results.keep_peers(read_rows(earlier.path))
+    assert (results.done("a", "peers"), results.done("a", "plain")) == (kept, False)
+
+
+def test_times_from_two_machines_are_never_compared(tmp_path):
+    open_results(tmp_path).add("a", "peers", {"eager_fp16": {"ms": 2}})
+    open_results(tmp_path, machine="H200").add("a", "plain", {"ms": 1})
+    assert list(sheet_of(read_rows(tmp_path / "results.jsonl"))) == [("a", "plain")]
+
+
+def test_the_mean_is_geometric_and_against_the_better_peer(tmp_path):
     results = open_results(tmp_path)
-    for phase in ("peers", "build", "tune", "rebuild", "tune"):
-        results.add("a", phase, {})
-    assert [phase for phase in results.settings if not results.done("a", phase)] == ["rebuild"]
+    names = suites.TEN[:3]
+    for name, ours, eager, compiled in zip(names, [2, 0.5, None], [1, 9, 9], [3, 4, 9], strict=True):
+        results.add(name, "plain", {"ms": ours} if ours else {"failed": "exit 1"})
+        results.add(name, "peers", {"eager_fp16": {"ms": eager}, "compiled_fp16": {"ms": compiled}})
+    assert suite_table(results.sheet, names, "cuda").splitlines()[2:] == [
+        f"| {names[0]} | 2.00 | 1.00 | 3.00 | **0.50x** |",
+        f"| {names[1]} | 0.500 | 9.00 | 4.00 | 8.00x |",
+        f"| {names[2]} | failed | 9.00 | 9.00 |  |",
+        "| Geometric mean |  |  |  | 2.00x over 2 |",
+        "",
+        "H100. Commit abc.",
+    ]
+    assert headline({"cuda": results.sheet}).endswith(
+        "| 2.00x over 2 | 0.50x to 8.00x | 1 of 10, and 1 failed |"
+    )
 
 
-def test_the_mean_is_geometric_and_counts_only_workloads_with_both_times(tmp_path):
+def test_the_gaps_weigh_each_workload_equally_and_name_the_slow_layers(tmp_path):
+    def layer(name, op, ms, floor_ms, last_resort=False):
+        figures = {"ms": ms, "floor_ms": floor_ms - 0.5, "launch_ms": 0.5, "last_resort": last_resort}
+        return {"name": name, "op": op, "tactic": "ours:tile=2", **figures}
+
     results = open_results(tmp_path)
-    for name, ours, theirs in [("a", 1.0, 2.0), ("b", 0.5, 4.0), ("c", None, 9.0)]:
-        results.add(name, "tune", {"latency_ms": {"median": ours}} if ours else {"failed": "exit 1"})
-        results.add(name, "peers", {"eager_fp16": {"ms": theirs}})
-    lines = table(results, "abc").splitlines()
-    assert lines[3].startswith("| b | 0.500 | 4.000 (8.00x) |")
-    assert lines[-1].startswith("| Geometric mean |  | 4.00x over 2 |")
-    assert len({line.count("|") for line in lines}) == 1
-
-
-def test_the_gain_is_split_and_its_knobs_are_named(tmp_path):
-    results = open_results(tmp_path)
-    knobs = [{"name": "precision", "value": "fp16"}, {"name": "streams", "value": "2"}]
-    results.add("a", "tune", {"summary": {"speedup": {"precision": 4, "other_knobs": 1.25}, "knobs": knobs}})
-    results.add("b", "tune", {"failed": "exit 1"})
-    assert gains_table(results, "ab").splitlines()[2:] == [
-        "| a | 4.00 | 1.25 | `precision=fp16` `streams=2` |"
+    results.add(
+        "large", "plain", {"layers": [layer("c", "conv", 900, 700), layer("p", "pool", 100, 50, True)]}
+    )
+    results.add("small", "plain", {"layers": [layer("n", "norm", 6, 1), layer("c", "conv", 4, 1)]})
+    kinds, layers = (
+        table.splitlines()[2:] for table in gaps(results.sheet, ["large", "small"]).split("\n\n")
+    )
+    assert kinds == [
+        "| conv | ours | 25.0% | small, 30% |",
+        "| norm | ours | 25.0% | small, 50% |",
+        "| pool | ours | 2.5% | large, 5% |",
+    ]
+    assert layers == [
+        "| small | norm | ours | 1 | 6.00 | 60% | 6x | `n` |",
+        "| large | pool | ours | 1 | 100 | 10% | 2x, a last resort | `p` |",
     ]
 
 
@@ -68,13 +117,23 @@ def test_the_gain_is_split_and_its_knobs_are_named(tmp_path):
         ("tune", {"loss": 0.01}, 0),
         ("tune", {"loss": 0.011}, 1),
         ("tune", {"loss": math.nan}, 1),
-        ("rebuild", {"same_bytes": False}, 1),
-        ("build", {"failed": "exit 1"}, 1),
+        ("tune", {"same_bytes": False}, 1),
+        ("plain", {"failed": "exit 1"}, 1),
+        ("plain", {"loss": 0.02}, 1),
+        ("traffic", {"loss": 0.3, "peer_loss": 0.2}, 0),
+        ("traffic", {"loss": math.inf, "peer_loss": 0.2}, 1),
     ],
 )
 def test_broken_promises_are_reported(tmp_path, phase, row, count):
     open_results(tmp_path).add("a", phase, row)
-    assert len(open_results(tmp_path).problems("a")) == count
+    assert len(problems(open_results(tmp_path).sheet, "a")) == count
+
+
+@pytest.mark.parametrize("page", publish.PAGES, ids=lambda page: page.name)
+def test_the_docs_hold_the_published_results(page):
+    text = page.read_text()
+    assert "<!-- table: " in text
+    assert publish.refreshed(text) == text, "Run ./dev tables"
 
 
 def test_peak_memory_includes_children(tmp_path):
