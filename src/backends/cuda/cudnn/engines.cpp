@@ -61,7 +61,7 @@ void add_winograd_engines(const Descriptor& graph, std::vector<EngineChoice>& ch
   for (int64_t engine = 0; engine < count; ++engine) {
     try {
       EngineChoice choice = choice_of(configuration_of(graph, engine));
-      if (choice.has(CUDNN_NUMERICAL_NOTE_WINOGRAD)) choices.push_back(std::move(choice));
+      if (choice.is_winograd()) choices.push_back(std::move(choice));
     } catch (const InternalError&) {
       continue;  // most engines are for other problems
     }
@@ -74,16 +74,15 @@ bool EngineChoice::has(cudnnBackendNumericalNote_t note) const {
   return std::ranges::count(notes, note) != 0;
 }
 
-bool EngineChoice::drops_nan() const {
-  return has(CUDNN_NUMERICAL_NOTE_WINOGRAD) && !has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4) &&
-         !has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6) && !has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13);
+bool EngineChoice::has_winograd_tile() const {
+  return has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6) ||
+         has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13);
 }
 
 std::string EngineChoice::algorithm() const {
   const bool tensor_cores = has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   const char* kind = tensor_cores ? "implicit GEMM" : "direct or implicit GEMM";
-  return fmt::format("{}{}{}", has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ? "Winograd" : kind,
-                     tensor_cores ? " on tensor cores" : "",
+  return fmt::format("{}{}{}", is_winograd() ? "Winograd" : kind, tensor_cores ? " on tensor cores" : "",
                      compiled_at_run_time ? ", compiled at run time" : "");
 }
 

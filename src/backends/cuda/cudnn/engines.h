@@ -13,8 +13,10 @@ struct EngineChoice {
   bool compiled_at_run_time = false;
 
   bool has(cudnnBackendNumericalNote_t note) const;
+  bool has_winograd_tile() const;
+  bool is_winograd() const { return has(CUDNN_NUMERICAL_NOTE_WINOGRAD) || has_winograd_tile(); }
   /// The Winograd engine that is one kernel ends with a maximum, which turns a NaN into the lowest number.
-  bool drops_nan() const;
+  bool drops_nan() const { return is_winograd() && !has_winograd_tile(); }
   std::string algorithm() const;
 };
 

@@ -108,7 +108,7 @@ class CudnnProvider final : public Provider {
     int compiled = 0;
     for (const EngineChoice& engine : engines) {
       if (!is_exact_enough(engine, problem)) continue;
-      if (engine.has(CUDNN_NUMERICAL_NOTE_WINOGRAD) && !knobs.on(knobs::cudnn_winograd)) continue;
+      if (engine.is_winograd() && !knobs.on(knobs::cudnn_winograd)) continue;
       Tactic tactic = base;
       tactic.settings.insert(engine.settings.begin(), engine.settings.end());
       if (std::ranges::find(made.candidates, tactic, &Candidate::tactic) != made.candidates.end()) continue;
