@@ -1,6 +1,7 @@
 """The benchmark's record: one JSON line for each workload and phase."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,7 @@ def problems(sheet: Sheet, workload: str) -> list[str]:
     ]
     for row, errors in ((plain, peer_errors), (job, [job.get("peer_loss", 0)])):
         if "loss" in row and not row["loss"] <= max(
-            LIKE_LOSS[row["settings"]["device"]], 2 * max(errors, default=0)
+            LIKE_LOSS[row["settings"]["device"]], 2 * max(filter(math.isfinite, errors), default=0)
         ):
             found.append(f"the loss, {row['loss']:.2g}, is more than its precision explains")
     if "loss" in tune and not tune["loss"] <= tune["settings"]["tolerance"]:

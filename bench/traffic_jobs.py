@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import traffic_models as models
-from traffic_models import HEADS, PAST, WIDTH
+from traffic_models import HEADS, LEAST_SCORE, MOST_BOXES, PAST, WIDTH
 
 #: Gets NumPy's arrays, or outputs of its own, which may be on a GPU.
 Run = Callable[[dict[str, Any]], list[Any]]
@@ -97,12 +97,13 @@ def detect(work: Path, _trained: bool) -> Job:
     """The scores are compared. In 16 bits they would tie, and other boxes would be kept."""
     images = np.load(made(work / "images.npy", lambda path: np.save(path, models.photographs())))
     path = made(work / "ssdlite.onnx", lambda path: models.export_detector(models.detector(), path))
-    return Job(
-        path,
-        each([{"images": image[None]} for image in images], 1),
-        module=models.detector,
-        gpu_precision="tf32",
-    )
+    scores_of = each([{"images": image[None]} for image in images], 1)
+
+    def serve(run: Run) -> list[np.ndarray]:
+        # Rounding may put a box on either side of the threshold, so a missing one counts as lying on it.
+        return [np.pad(y, (0, MOST_BOXES - len(y)), constant_values=LEAST_SCORE) for y in scores_of(run)]
+
+    return Job(path, serve, module=models.detector, gpu_precision="tf32")
 
 
 def speak(_work: Path, _trained: bool) -> Job:

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 ENCODER_INPUTS = ["input_ids", "attention_mask", "token_type_ids"]
+LEAST_SCORE, MOST_BOXES = 0.05, 100
 # Of DistilGPT-2.
 LAYERS, HEADS, WIDTH = 6, 12, 64
 PAST = [f"past_key_values.{layer}.{part}" for layer in range(LAYERS) for part in ("key", "value")]
@@ -129,7 +130,7 @@ def detector() -> Any:
     from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
     images = torch.from_numpy(photographs())
-    model = ssdlite320_mobilenet_v3_large(weights_backbone=None, score_thresh=0.05, detections_per_img=100)
+    model = ssdlite320_mobilenet_v3_large(weights_backbone=None, score_thresh=LEAST_SCORE, detections_per_img=MOST_BOXES)
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = None

@@ -121,7 +121,7 @@ def test_the_gaps_weigh_each_workload_equally_and_name_the_slow_layers(tmp_path)
         ("plain", {"failed": "exit 1"}, 1),
         ("plain", {"loss": 0.02}, 1),
         ("traffic", {"loss": 0.3, "peer_loss": 0.2}, 0),
-        ("traffic", {"loss": math.inf, "peer_loss": 0.2}, 1),
+        ("traffic", {"loss": math.inf, "peer_loss": math.inf}, 1),
     ],
 )
 def test_broken_promises_are_reported(tmp_path, phase, row, count):
