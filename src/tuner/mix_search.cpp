@@ -179,7 +179,7 @@ class Mixer {
 
   void try_budgets(const Route& base, const Trial& whole) {
     // The largest budget that was admitted, and the smallest that was not.
-    double low = 0, high = INFINITY;
+    double low = 0, high = INFINITY, last_excess = explorer_.excess(whole);
     const double first_aim = explorer_.budget_left() < short_of_time ? safe_aim : aim;
     double budget = first_aim * relative_error(whole) / explorer_.excess(whole);
     // A loss that is infinite, or any beside a tolerance of 0, gives no proportion.
@@ -199,8 +199,10 @@ class Mixer {
         if (high < 1.05 * low) return;
         budget = std::clamp(budget, low * std::pow(high / low, 0.3), low * std::pow(high / low, 0.7));
       } else if (excess > 1) {
-        budget = std::min(budget, 0.85 * high);
+        // A budget that has changed nothing is far above what the layers spend.
+        budget = std::min(budget, (excess < worth_keeping * last_excess ? 0.85 : 0.5) * high);
       }
+      last_excess = excess;
     }
   }
 
