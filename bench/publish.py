@@ -37,8 +37,10 @@ STUDIES = {
 
 
 def merge(path: Path) -> None:
-    """Adds a run's results to the published ones, without their layers."""
+    """Adds a run's results to the published ones, without their layers or the machine's folders."""
     rows = [{key: value for key, value in row.items() if key != "layers"} for row in read_rows(path)]
+    for row in (row for row in rows if "failed" in row):
+        row["failed"] = re.sub(r"(?<!\w)/\S*/", "", row["failed"])
     for device in {row["settings"]["device"] for row in rows}:
         file = PUBLISHED / f"{device}.jsonl"
         sheet = sheet_of([*read_rows(file), *(row for row in rows if row["settings"]["device"] == device)])
