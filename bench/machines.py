@@ -20,6 +20,8 @@ def machine(device: str, threads: int | None = None) -> str:
 
 
 def commit() -> str:
-    """The checkout's, with a mark if the product's source differs from it."""
+    """The last that changed the product's source, with a mark if that has been edited since."""
     changed = output_of("git", "status", "--porcelain", "--", "../src", "../python")
-    return output_of("git", "rev-parse", "--short", "HEAD") + ("+" if changed else "")
+    return output_of("git", "log", "-1", "--format=%h", "--", "../src", "../python") + (
+        "+" if changed else ""
+    )

@@ -39,6 +39,17 @@ STUDIES = {
 def merge(path: Path) -> None:
     """Adds a run's results to the published ones, without their layers or the machine's folders."""
     rows = [{key: value for key, value in row.items() if key != "layers"} for row in read_rows(path)]
+    usual = [
+        row
+        for row in rows
+        if not row["settings"].get("args") and row["settings"].get("mode", "default") == "default"
+    ]
+    if len(usual) < len(rows):
+        print(
+            f"{len(rows) - len(usual)} rows had --tune-args or --peers-mode, and are left out",
+            file=sys.stderr,
+        )
+    rows = usual
     for row in (row for row in rows if "failed" in row):
         row["failed"] = re.sub(r"(?<!\w)/\S*/", "", row["failed"])
     for device in {row["settings"]["device"] for row in rows}:
@@ -48,7 +59,7 @@ def merge(path: Path) -> None:
 
 
 def measure(study: str) -> int:
-    """A study that ends with 1 has missed a target. Its figures are published all the same."""
+    """A study that misses a target is published all the same, but not one that broke off."""
     device, arguments = STUDIES[study]
     origin = f"`./dev {arguments}` on {machine(device)}. Commit {commit()}."
     done = subprocess.run(
@@ -56,8 +67,9 @@ def measure(study: str) -> int:
     )
     tables = re.findall(r"(?:^\|.*\n)+", done.stdout, re.MULTILINE)
     print(done.stdout)
-    if tables:
-        (PUBLISHED / f"{study}.md").write_text("\n".join([*tables, origin]) + "\n")
+    file, text = PUBLISHED / f"{study}.md", "\n".join([*tables, origin]) + "\n"
+    if done.returncode == 0 or (file.exists() and text.count("\n") >= file.read_text().count("\n")):
+        file.write_text(text)
     return done.returncode
 
 

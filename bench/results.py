@@ -14,7 +14,7 @@ PUBLISHED = Path(__file__).with_name("published")
 
 # An arena may be this many times the activations that are live at once, plus the workspace allowed.
 ARENA_SLACK = 1.2
-# Like for like, an engine may lose this much, or twice what its peer loses.
+# Like for like, an engine may lose this much. A quantised job may lose twice what its peer does.
 LIKE_LOSS = {"cuda": 0.01, "cpu": 1e-4}
 
 
@@ -58,7 +58,11 @@ class Results:
                 self.add(row["workload"], "peers", row)
 
     def done(self, workload: str, phase: str) -> bool:
-        return "failed" not in self.sheet.get((workload, phase), {"failed": ""})
+        """Only a peer that is timed by itself outlasts a change to Ridgeline."""
+        row = self.sheet.get((workload, phase))
+        if row is None or "failed" in row:
+            return False
+        return bool(row["commit"] == self.commit or (phase == "peers" and "ridgeline" not in row))
 
 
 def problems(sheet: Sheet, workload: str) -> list[str]:
@@ -66,12 +70,10 @@ def problems(sheet: Sheet, workload: str) -> list[str]:
     rows = {phase: row for (name, phase), row in sheet.items() if name == workload}
     found = [row["failed"] for row in rows.values() if "failed" in row]
     plain, tune, job = (rows.get(phase, {}) for phase in ("plain", "tune", "traffic"))
-    peer_errors = [
-        peer["error"] for peer in rows.get("peers", {}).values() if isinstance(peer, dict) and "error" in peer
-    ]
-    for row, errors in ((plain, peer_errors), (job, [job.get("peer_loss", 0)])):
-        if "loss" in row and not row["loss"] <= max(
-            LIKE_LOSS[row["settings"]["device"]], 2 * max(filter(math.isfinite, errors), default=0)
+    for row in (row for row in (plain, job) if "loss" in row):
+        peers = row.get("peer_loss", 0)
+        if not row["loss"] <= max(
+            LIKE_LOSS[row["settings"]["device"]], 2 * peers if math.isfinite(peers) else 0
         ):
             found.append(f"the loss, {row['loss']:.2g}, is more than its precision explains")
     if "loss" in tune and not tune["loss"] <= tune["settings"]["tolerance"]:

@@ -41,9 +41,12 @@ def mean_of(ratios: Iterable[float | None], count: int) -> str:
 
 
 def our_ms(sheet: Sheet, name: str, phase: str) -> float | None:
-    # A time taken in turn with the peers' is the one to compare with theirs.
-    in_turn = sheet.get((name, "peers"), {}).get("ridgeline") if phase == "plain" else None
-    ms: float | None = (in_turn or sheet.get((name, phase), {})).get("ms")
+    row, peers = (sheet.get((name, key), {}) for key in (phase, "peers"))
+    # A time that the same engine took in turn with the peers is the one to compare with theirs.
+    in_turn = (
+        peers.get("ridgeline") if phase == "plain" and peers.get("commit") == row.get("commit") else None
+    )
+    ms: float | None = (in_turn or row).get("ms")
     return ms
 
 
@@ -56,6 +59,8 @@ def ratio_of(sheet: Sheet, name: str, device: str, phase: str = "plain") -> floa
     if name in JOBS:
         row = sheet.get((name, "traffic"), {})
         return row["peer"]["seconds"] / row["ridgeline"]["seconds"] if "ridgeline" in row else None
+    if "failed" in sheet.get((name, "peers"), {}):
+        return None
     ours, theirs = our_ms(sheet, name, phase), min(filter(None, peers_ms(sheet, name, device)), default=None)
     return theirs / ours if ours and theirs else None
 

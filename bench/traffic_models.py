@@ -130,7 +130,9 @@ def detector() -> Any:
     from torchvision.models.detection import ssdlite320_mobilenet_v3_large
 
     images = torch.from_numpy(photographs())
-    model = ssdlite320_mobilenet_v3_large(weights_backbone=None, score_thresh=LEAST_SCORE, detections_per_img=MOST_BOXES)
+    model = ssdlite320_mobilenet_v3_large(
+        weights_backbone=None, score_thresh=LEAST_SCORE, detections_per_img=MOST_BOXES
+    )
     for norm in model.modules():
         if isinstance(norm, torch.nn.BatchNorm2d):
             norm.momentum = None

@@ -97,7 +97,7 @@ class Context::State {
       wait();
     } catch (const UserError& error) {
       log::warning(error.what());
-    } catch (
+    } catch (                     // NOLINT(bugprone-empty-catch)
         const std::exception&) {  // NOLINT(bugprone-empty-catch): CUDA ends before a process's statics do
     }
   }

@@ -24,7 +24,8 @@ class FlexibleEngine {
     size_t count = 0;
     std::erase_if(kept, [&](const T& one) {
       bytes += bytes_of(one);
-      const bool drops = ++count > 1 && (count > most_cached || bytes > most_cached_bytes);
+      ++count;
+      const bool drops = count > 1 && (count > most_cached || bytes > most_cached_bytes);
       if (drops) dropping(one);
       return drops;
     });

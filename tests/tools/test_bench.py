@@ -12,7 +12,7 @@ import suites
 from gaps import gaps
 from processes import StepError, run
 from results import Results, problems, read_rows, sheet_of
-from tables import headline, suite_table
+from tables import headline, ratio_of, suite_table
 
 
 def open_results(folder, budget=60, machine="H100", commit="abc"):
@@ -149,3 +149,21 @@ def test_a_step_that_fails_or_hangs_is_an_error(tmp_path):
         run(["sh", "-c", "echo why >&2; exit 3"], tmp_path / "step.log", {}, timeout=60)
     with pytest.raises(StepError, match="stopped after"):
         run(["sleep", "600"], tmp_path / "step.log", {}, timeout=0.1)
+
+
+def test_a_change_to_ridgeline_outdates_its_times_and_not_pytorchs(tmp_path):
+    name, results = suites.TEN[0], open_results(tmp_path)
+    results.add(name, "plain", {"ms": 5})
+    results.add(name, "peers", {"ridgeline": {"ms": 4}, "eager_fp16": {"ms": 8}})
+    results.add("alone", "peers", {"eager_fp16": {"ms": 8}})
+    assert ratio_of(results.sheet, name, "cuda") == 2
+    later = open_results(tmp_path, commit="def")
+    assert [later.done(name, "plain"), later.done(name, "peers"), later.done("alone", "peers")] == [
+        False,
+        False,
+        True,
+    ]
+    later.add(name, "plain", {"ms": 1})
+    assert ratio_of(later.sheet, name, "cuda") == 8
+    later.add(name, "peers", {"eager_fp16": {"ms": 8}, "failed": "compiled_fp16: no"})
+    assert ratio_of(later.sheet, name, "cuda") is None

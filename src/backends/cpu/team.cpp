@@ -126,7 +126,7 @@ class Team {
       (*parts_)(seat);
       ++done;
     }
-    if ((unfinished_.value -= done) == 0) unfinished_.wake();
+    if (unfinished_.value.fetch_sub(done) == done) unfinished_.wake();
   }
 
   void help(int seat) {
