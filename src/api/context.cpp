@@ -97,8 +97,8 @@ class Context::State {
       wait();
     } catch (const UserError& error) {
       log::warning(error.what());
-    } catch (                     // NOLINT(bugprone-empty-catch)
-        const std::exception&) {  // NOLINT(bugprone-empty-catch): CUDA ends before a process's statics do
+      // NOLINTNEXTLINE(bugprone-empty-catch): CUDA ends before a process's statics do
+    } catch (const std::exception&) {
     }
   }
 
