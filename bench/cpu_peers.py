@@ -1,6 +1,8 @@
 """The other runtimes that are timed on the CPU, in FP32."""
 
+import statistics
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,15 @@ class Peer:
     run: Callable[[dict[str, np.ndarray]], np.ndarray]
     name: str
     version: str
+
+    def median_ms(self, inputs: dict[str, np.ndarray], seconds: float) -> float:
+        """Over about `seconds` of runs, after a quarter as long to warm up, as `ridgeline bench` has it."""
+        times: list[float] = []
+        while sum(times) < 1.25 * seconds:
+            start = time.perf_counter()
+            self.run(inputs)
+            times.append(time.perf_counter() - start)
+        return 1000 * statistics.median(times[len(times) // 5 :])
 
 
 def onnxruntime_fp32(model: Path, threads: int) -> Peer:

@@ -11,16 +11,16 @@ import json
 import os
 import statistics
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnxruntime import quantization
 
+from cpu_peers import onnxruntime_fp32
 from measure import library_path
 from pretrained import MODELS, Sample
 from processes import run
@@ -95,20 +95,9 @@ class Frontier:
         )
 
     def peer(self, name: str, model: Path) -> Entry:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = len(os.sched_getaffinity(0))
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle during the others' turns
-        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-
-        def turn() -> float:
-            times: list[float] = []
-            while sum(times) < 1.25 * TURN_S:
-                start = time.perf_counter()
-                session.run(None, self.unseen[0])
-                times.append(time.perf_counter() - start)
-            return 1000 * statistics.median(times[len(times) // 5 :])
-
-        return Entry(f"ONNX Runtime {name}", [session.run(None, sample)[0] for sample in self.unseen], turn)
+        peer = onnxruntime_fp32(model, len(os.sched_getaffinity(0)))
+        outputs = [peer.run(sample) for sample in self.unseen]
+        return Entry(f"ONNX Runtime {name}", outputs, partial(peer.median_ms, self.unseen[0], TURN_S))
 
     def static_int8(self, method: str) -> Entry:
         """Q/DQ, with unsigned activations, and signed weights that have a scale for each channel."""

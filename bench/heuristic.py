@@ -22,8 +22,9 @@ import numpy as np
 
 from exports import exporting
 from layers import LAYERS, write_layer
-from measure import Row, library_path
+from measure import PRECISIONS, library_path
 from processes import StepError, run
+from results import Row
 from suites import SPARE, TEN
 
 NAMES = [*TEN, *SPARE]
@@ -32,7 +33,6 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 Result = TypeVar("Result")
 
 ROUND_S = 0.2
-PRECISIONS = {"cpu": "fp32", "cuda": "fp16"}
 ROUNDS = {"cpu": 21, "cuda": 3}
 
 

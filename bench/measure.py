@@ -13,11 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from cpu_peers import CPU_PEERS, Peer
+from cpu_peers import CPU_PEERS
 from exports import Workload
 from processes import Finished, run
-
-Row = dict[str, Any]
+from results import Row
 
 STEP_TIMEOUT_S = 400
 # What the peers compute in. Seeded weights have no outliers, so they say nothing of 8 bits.
@@ -120,19 +119,14 @@ class Measurement:
         peers = {name: load(self.workload.model, self.threads or 0) for name, load in CPU_PEERS.items()}
         errors = {name: self.workload.loss(peer.run(inputs)) for name, peer in peers.items()}
 
-        def turn(peer: Peer) -> float:
-            times: list[float] = []
-            while sum(times) < 1.25 * TURN_S:
-                start = time.perf_counter()
-                peer.run(inputs)
-                times.append(time.perf_counter() - start)
-            return 1000 * statistics.median(times[len(times) // 5 :])
-
         rounds: list[list[float]] = []
         end = time.monotonic() + ENOUGH_S
         while len(rounds) < ROUNDS and time.monotonic() < end:
             rounds.append(
-                [self.bench(self.plain, "build")["latency_ms"]["median"], *map(turn, peers.values())]
+                [
+                    self.bench(self.plain, "build")["latency_ms"]["median"],
+                    *(peer.median_ms(inputs, TURN_S) for peer in peers.values()),
+                ]
             )
         ours, *theirs = map(statistics.median, zip(*rounds, strict=True))
         row: Row = {
