@@ -10,7 +10,7 @@ PEERS = {
     "cuda": {"eager_fp16": "Eager", "compiled_fp16": "Compiled"},
     "cpu": {"onnxruntime_fp32": "ONNX Runtime", "openvino_fp32": "OpenVINO"},
 }
-TRAFFIC_PEERS = {"cuda": "PyTorch", "cpu": "ONNX Runtime"}
+TRAFFIC_PEERS = {"cuda": "Eager PyTorch", "cpu": "ONNX Runtime"}
 LIBRARIES = {"cudnn": "cuDNN", "onednn": "oneDNN"}
 
 
