@@ -17,6 +17,8 @@ using Clock = std::chrono::steady_clock;
 constexpr size_t fewest_calibration_samples = 10;
 /// Each layer's error is measured on this many samples. Whole engines are still checked on all.
 constexpr size_t probe_samples = 3;
+/// A sample that loses this many times as much as any of those has a weakness that they lack.
+constexpr double outlying = 1.5;
 
 }  // namespace
 
@@ -52,6 +54,32 @@ Calibration& Fitter::calibration() {
   return *calibration_;
 }
 
+Findings Fitter::without_fold(const Route& route, Findings findings, size_t fold) {
+  if (asks_for_8_bits(route)) findings.scales = calibration().scales(route, builder_.device(), fold);
+  return findings;
+}
+
+std::optional<size_t> Fitter::outlier(const Route& route, const Findings& findings) {
+  const Pacing pacing{deadline()};
+  Context exact(builder_.load(builder_.plan({})));
+  double worst_probe = 0, worst_other = 0;
+  std::optional<size_t> found;
+  for (size_t fold = 0; fold < std::min(held_out_fold, source_.count); ++fold) {
+    source_.report("looking for the sample that suffers most");
+    Context narrow(
+        builder_.load(builder_.plan(arithmetic_of(route), {}, without_fold(route, findings, fold))));
+    for (size_t index = fold; index < source_.count; index += fold_count) {
+      if (!is_probe(index) && pacing.expired()) continue;
+      const std::vector<Tensor> inputs = source_.inputs(index);
+      const double loss = relative_error(narrow.infer(inputs), exact.infer(inputs));
+      double& worst = is_probe(index) ? worst_probe : worst_other;
+      if (loss > worst && !is_probe(index)) found = index;
+      worst = std::max(worst, loss);
+    }
+  }
+  return worst_other > outlying * worst_probe ? found : std::nullopt;
+}
+
 const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& findings) {
   // A knob that changes nothing in this model leaves the fingerprint as it is.
   std::string key = builder_.fingerprint(builder_.plan(arithmetic_of(route), {}, findings)).hex();
@@ -62,16 +90,20 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
   if (const auto found = costs_.find(key); found != costs_.end()) return found->second;
   std::vector<std::vector<Tensor>> samples;
   for (const size_t index : probes_) samples.push_back(source_.inputs(index));
+  // An outlier often suffers from values past the scales, so it is probed with scales that have not seen it.
+  const std::optional<size_t> worst =
+      source_.count > probes_.size() ? outlier(route, findings) : std::nullopt;
+  if (worst) samples.push_back(source_.inputs(*worst));
+  const Findings probed = worst ? without_fold(route, findings, fold_of(*worst)) : findings;
   const Pacing pacing{deadline(), [&](size_t done, size_t total) {
                         source_.report(fmt::format("measuring layers {}/{}", done, total));
                       }};
-  return costs_[key] = measure_layer_costs(builder_, route, findings, samples, pacing);
+  return costs_[key] = measure_layer_costs(builder_, route, probed, samples, pacing);
 }
 
 Findings Fitter::fit(const Route& route, std::vector<KeptWide> fragile) {
   check_precisions(route, builder_.device());
-  Findings findings{.fragile = std::move(fragile)};
-  if (asks_for_8_bits(route)) findings.scales = calibration().scales(route, builder_.device(), held_out_fold);
+  Findings findings = without_fold(route, {.fragile = std::move(fragile)}, held_out_fold);
   if (const std::optional<double> budget = parse_error_budget(route.get(knobs::error_budget))) {
     findings.spared = spare_layers(costs(route, findings), *budget);
   }
@@ -79,9 +111,7 @@ Findings Fitter::fit(const Route& route, std::vector<KeptWide> fragile) {
 }
 
 Findings Fitter::refit(const Plan& plan, size_t left_out) {
-  Findings findings = plan.findings;
-  findings.scales = calibration().scales(plan.route, builder_.device(), left_out);
-  return findings;
+  return without_fold(plan.route, plan.findings, left_out);
 }
 
 bool Fitter::is_probe(size_t sample) const { return std::ranges::count(probes_, sample) > 0; }

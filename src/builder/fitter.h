@@ -32,12 +32,17 @@ class Fitter {
   Findings fit(const Route& route, std::vector<KeptWide> fragile);
   /// The findings of `plan`, with its scales fitted again to all folds but `left_out`.
   Findings refit(const Plan& plan, size_t left_out);
-  /// Whether the layers that an error budget lowers are chosen on this sample.
+  /// Whether the layers that an error budget lowers are chosen on this sample. An outlier that joins the
+  /// probes does not count: to drop the worst sample from the evidence would flatter the bound more than to
+  /// keep it.
   bool is_probe(size_t sample) const;
 
  private:
   std::optional<std::chrono::steady_clock::time_point> deadline() const;
   Calibration& calibration();
+  Findings without_fold(const Route& route, Findings findings, size_t fold);
+  /// The sample that `route` hurts most, if it suffers far more than the probes. None of the held-out fold.
+  std::optional<size_t> outlier(const Route& route, const Findings& findings);
   const std::vector<LayerCost>& costs(const Route& route, const Findings& findings);
 
   Builder& builder_;

@@ -92,15 +92,17 @@ class Prober {
 
 double mean_squared_loss(const std::vector<Tensors>& outputs, const std::vector<Tensors>& references) {
   double sum = 0;
-  for (size_t sample = 0; sample < outputs.size(); ++sample) {
-    LossMeter worst(Metric::rel_l2);
-    for (size_t i = 0; i < outputs[sample].size(); ++i) worst.add(outputs[sample][i], references[sample][i]);
-    sum += worst.loss() * worst.loss();
-  }
+  for (size_t i = 0; i < outputs.size(); ++i) sum += std::pow(relative_error(outputs[i], references[i]), 2);
   return sum / static_cast<double>(outputs.size());
 }
 
 }  // namespace
+
+double relative_error(const Tensors& outputs, const Tensors& references) {
+  LossMeter worst(Metric::rel_l2);
+  for (size_t i = 0; i < outputs.size(); ++i) worst.add(outputs[i], references[i]);
+  return worst.loss();
+}
 
 Route arithmetic_of(const Route& route) {
   Route result;

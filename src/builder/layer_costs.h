@@ -16,6 +16,9 @@ struct LayerCost {
   double saved_ms = 0;
 };
 
+/// The `rel-l2` of the output that suffers most.
+double relative_error(const std::vector<Tensor>& outputs, const std::vector<Tensor>& references);
+
 /// The route's arithmetic with the default's kernels, which need no measuring, and a layer for each
 /// convolution.
 Route arithmetic_of(const Route& route);

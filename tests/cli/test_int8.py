@@ -219,6 +219,14 @@ def test_an_error_budget_spares_the_layer_that_costs_most(ridgeline, tmp_path):
     assert (tmp_path / "again").read_bytes() == net.engine.read_bytes()
 
 
+def test_an_error_budget_counts_what_a_layer_costs_the_one_sample_that_suffers(ridgeline, tmp_path):
+    sizes = iter([1, 1, 4] + [1] * 17)
+    weights = np.random.default_rng(0).normal(size=(768, 768))
+    net = one_matmul(tmp_path, weights, lambda rng: next(sizes) * rng.normal(size=(256, 768)))
+    net.build(ridgeline, "-error_budget=0.08")
+    assert net.products(ridgeline)["layer"]["precision_cause"] == "spared"
+
+
 def test_tune_mixes_layers_within_the_tolerance_and_keeps_a_pin(ridgeline, tmp_path):
     net = chain_with_an_outlier(tmp_path, count=64)
     routes = "--routes=-precision=[fp32|int8] -error_budget=[off|inf] -precision@layer0=fp32"
