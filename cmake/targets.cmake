@@ -31,6 +31,8 @@ function(ridgeline_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_executable(${name}_test ${sources})
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gtest_main GTest::gmock)
+  # For the back ends' abilities.h, which need no device.
+  target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/src/backends)
   target_compile_options(${name}_test PRIVATE -O0)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()

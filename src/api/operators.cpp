@@ -118,10 +118,9 @@ Engine compile(const Problem& problem, const OperatorOptions& options, const Con
       // The pin must not settle for one of the copies around the main layer.
       const DeviceInfo& device = runtime->device().info();
       const Graph lowered = lower(posed.graph, posed.route, device, {}).graph;
-      const std::string_view wanted = op_name(main_layer(lowered, device).op);
+      const std::string_view wanted = op_name(main_of(main_layer(lowered, device).op));
       for (Node& node : posed.graph.nodes) {
-        if (op_name(node.op) == wanted || (wanted == DepthwiseBlock::name && op_name(node.op) == Conv::name))
-          node.sources = {"main"};
+        if (op_name(node.op) == wanted) node.sources = {"main"};
       }
       const bool found =
           std::ranges::any_of(posed.graph.nodes, [](const Node& n) { return n.sources[0] == "main"; });

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "base/abilities.h"
 #include "base/dtype.h"
 
 namespace ridgeline {
@@ -32,6 +33,7 @@ struct DeviceInfo {
   std::map<std::string, std::string> versions;
   /// How many bits INT8 weights may use. It is 7 where products are first summed in pairs, in 16 bits.
   int64_t weight_bits = 8;
+  Abilities abilities;
 
   bool operator==(const DeviceInfo&) const = default;
 };

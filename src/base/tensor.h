@@ -9,6 +9,14 @@
 
 namespace ridgeline {
 
+struct TensorType {
+  DType type = DType::f32;
+  Shape shape;
+
+  int64_t bytes() const { return element_count(shape) * static_cast<int64_t>(size_of(type)); }
+  bool operator==(const TensorType&) const = default;
+};
+
 /// A dense, row-major tensor in host memory. Copies share their elements, so only its maker writes to one.
 class Tensor {
  public:

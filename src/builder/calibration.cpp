@@ -6,12 +6,12 @@
 #include <cmath>
 
 #include "base/parallel.h"
+#include "base/strides.h"
 #include "builder/activations.h"
 #include "knobs/fitting_knobs.h"
 #include "ops/evaluate.h"
 #include "passes/fuse_blocks.h"
 #include "passes/quantised_layer.h"
-#include "passes/strides.h"
 #include "passes/target.h"
 
 namespace ridgeline {
@@ -26,12 +26,13 @@ constexpr double widest_smoothing = 4096;
 constexpr double fp8_headroom = 2;
 /// Activations are studied side by side, about this many bytes of them at a time.
 constexpr size_t batch_bytes = size_t{256} << 20;
-/// A GPU pads or folds an input of fewer channels, which leaves no place for a factor of each.
+/// A device that widens stems pads or folds an input of fewer channels, which leaves no place for a factor of
+/// each.
 constexpr size_t stem_channels = 8;
 
 /// The elements of `value`, whose storage is `memory`, as floats with the dimension `axis` innermost.
 Tensor rows_of(const Tensor& memory, const Value& value, int64_t axis) {
-  Shape order = passes::identity_order(value.shape.size());
+  Shape order = identity_order(value.shape.size());
   std::erase(order, axis);
   order.push_back(axis);
   const std::byte* first = memory.bytes().data() + value.offset * size_of(value.type);
@@ -144,7 +145,7 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
   InputScale scale{reader.sources[0]};
   const std::vector<Distribution::Channel>& channels = seen.channels();
   const std::string strength(settings.get(knobs::smoothing));
-  if (strength != "off" && (!target.is_gpu() || channels.size() >= stem_channels)) {
+  if (strength != "off" && (!target.can.widens_stems || channels.size() >= stem_channels)) {
     scale.factors = smoothing_factors(input, seen, range, std::stod(strength));
     LevelRange smoothed;
     for (size_t c = 0; c < channels.size(); ++c) {
@@ -161,8 +162,8 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
   if (fp8) {
     scale.step = static_cast<float>(peak * fp8_headroom / Float8::largest);
     scale.zero = 0;
-  } else if (target.is_gpu() && input.padded && scale.zero != 0) {
-    // A GPU pads with level 0, so that must stand for 0.
+  } else if (target.can.pads_with_zero_bits && input.padded && scale.zero != 0) {
+    // The padding must stand for 0.
     scale.step = static_cast<float>(peak / (passes::middle_level - 1));
     scale.zero = passes::middle_level;
   }

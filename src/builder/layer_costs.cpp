@@ -34,7 +34,7 @@ std::vector<Unit> lowered_layers(const Engine& engine) {
   std::vector<Unit> units;
   for (const Node& node : engine.graph().nodes) {
     const passes::Target::Asked asked = target.asked_precision(node.sources);
-    if (!passes::is_matrix_op(node.op) || asked.by_name || asked.precision == Precision::fp32 ||
+    if (!is_matrix_op(node.op) || asked.by_name || asked.precision == Precision::fp32 ||
         node.precision != asked.precision)
       continue;
     units.push_back({node.sources, problem_of(engine.graph(), node).key()});

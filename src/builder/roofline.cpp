@@ -63,7 +63,7 @@ Work Roofline::rate_of(const Problem& problem) {
   LaunchTimer timer(runtime_.device(), launch, ms);
   for (int i = 0; i < timed_samples; ++i) ms = std::min(ms, timer.sample());
   const Work work = work_of(problem);
-  return {work.bytes / ms, work.products / ms};
+  return {.products = work.products / ms, .bytes = work.bytes / ms};
 }
 
 Roofline::Floor Roofline::floor_of(const Problem& problem) {

@@ -58,7 +58,7 @@ Route fusions_of(const Route& route) {
 
 std::vector<KeptWide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples) {
   const std::shared_ptr<const Engine> engine =
-      builder.load(builder.plan(fusions.with(knobs::concat_views, "off")));
+      builder.load(builder.plan(fusions.with(knobs::concat_views, "off").with(knobs::fuse_programs, "off")));
   ActivationStream stream(engine);
   const RangeMeter meter(*engine);
   std::vector<Range> ranges(engine->graph().values.size());

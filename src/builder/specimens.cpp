@@ -8,9 +8,10 @@
 #include <random>
 
 #include "heuristic/traits.h"
+#include "ir/emit.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
-#include "ops/emit.h"
+#include "ops/activation.h"
 #include "passes/pipeline.h"
 #include "runtime/schedule.h"
 
@@ -90,11 +91,12 @@ class Composer {
     Shape filter = each(window.kernel);
     filter.insert(filter.begin(), {channels, shape(x)[1] / window.groups});
     const Shape pads = each((window.kernel - 1) / 2 * window.dilation);
-    return op(Conv{each(window.stride), each(window.dilation), pads, pads, window.groups, {activation}},
+    return op(Conv{each(window.stride), each(window.dilation), pads, pads, window.groups,
+                   Activation{activation}.epilogue()},
               {x, weights(filter, element_count(filter) / channels), weights({channels}, 100), residual});
   }
   ValueId linear(ValueId x, int64_t columns, Kind activation = Kind::none) {
-    return op(MatMul{{activation}},
+    return op(MatMul{Activation{activation}.epilogue()},
               {x, weights({shape(x).back(), columns}, shape(x).back()), weights({columns}, 100)});
   }
   ValueId norm(ValueId x) {

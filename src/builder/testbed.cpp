@@ -36,12 +36,8 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
   }
   if (!is_float(type)) {
     int64_t largest = type == DType::boolean ? 1 : 7;
-    if (const auto* gather = std::get_if<Gather>(&problem.op); gather != nullptr && input == 1) {
-      largest = std::max<int64_t>(problem.inputs[0]->shape[gather->axis] - 1, 0);
-    }
-    if (const auto* scatter = std::get_if<Scatter>(&problem.op); scatter != nullptr && input == 1) {
-      largest = std::max<int64_t>(problem.inputs[0]->shape[scatter->axis] - 1, 0);
-    }
+    if (const std::optional<int64_t> axis = indexed_axis(problem.op); axis && input == 1)
+      largest = std::max<int64_t>(problem.inputs[0]->shape[*axis] - 1, 0);
     return draw(std::uniform_int_distribution<int64_t>(0, largest));
   }
   if (const auto* reduce = std::get_if<Reduce>(&problem.op);

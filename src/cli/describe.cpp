@@ -7,8 +7,8 @@
 
 #include "accuracy/bound.h"
 #include "cli/options.h"
-#include "ir/op_json.h"
 #include "knobs/route_text.h"
+#include "ops/op_json.h"
 #include "runtime/devices.h"
 
 namespace ridgeline::cli {

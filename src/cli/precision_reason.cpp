@@ -53,7 +53,7 @@ PrecisionReason precision_reason(const Plan& plan, const Graph& graph, const Nod
             fmt::format("it gives {}, which is never narrowed", name_of(graph[node.outputs[0]].type))};
   }
   for (const KeptWide& layer : plan.findings.spared) {
-    if (passes::is_matrix_op(node.op) && std::ranges::count(layer.sources, node.sources[0]) > 0)
+    if (is_matrix_op(node.op) && std::ranges::count(layer.sources, node.sources[0]) > 0)
       return {"spared", layer.reason};
   }
   if (const auto reasons = reasons_kept_wide(plan, node);

@@ -1,2 +1,2 @@
 find_library(ZIP_LIBRARY zip REQUIRED)
-ridgeline_library(data PUBLIC ridgeline_onnx PRIVATE ridgeline_ops ${ZIP_LIBRARY})
+ridgeline_library(data PUBLIC ridgeline_onnx PRIVATE ${ZIP_LIBRARY})

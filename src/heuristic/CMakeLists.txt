@@ -1,4 +1,4 @@
-ridgeline_library(heuristic PUBLIC ridgeline_tactics)
+ridgeline_library(heuristic PUBLIC ridgeline_tactics PRIVATE ridgeline_upgrade)
 
 # The databases that ship with Ridgeline are part of the library.
 file(GLOB databases CONFIGURE_DEPENDS databases/*.jsonl)

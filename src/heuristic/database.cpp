@@ -10,7 +10,8 @@
 #include "base/folders.h"
 #include "base/hash.h"
 #include "base/stored_json.h"
-#include "ir/op_json.h"
+#include "ops/op_json.h"
+#include "upgrade/format_1.h"
 
 // The file is JSON Lines. A short first line says whose it is, so that the others need be read only if it
 // fits.
@@ -22,7 +23,7 @@ using nlohmann::json;
 using namespace std::string_view_literals;
 
 constexpr std::string_view format_name = "ridgeline-database";
-constexpr int format_version = 1;
+constexpr int format_version = 2;
 
 const std::vector<std::string_view> shipped_texts{
 #include "databases.inc"
@@ -102,15 +103,20 @@ ProfileDatabase read_lines(std::string_view text, const json& head) {
   text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1);
   if (hash_of(head.at("device").dump() + std::string(text)).hex() != head.at("checksum").get<std::string>())
     throw UserError("its checksum is wrong");
-  ProfileDatabase database{device_from_json(head.at("device")), head.at("commands")};
+  const bool is_format_1 = head.at("version") == 1;
+  json device = head.at("device");
+  if (is_format_1) upgrade::device_from_format_1(device);
+  ProfileDatabase database{device_from_json(device), head.at("commands")};
   std::vector<std::string> ids;
   std::vector<Tactic> tactics;
   for (; !text.empty(); text.remove_prefix(std::min(text.find('\n'), text.size() - 1) + 1)) {
-    const json line = first_line(text);
+    json line = first_line(text);
     if (line.contains("tactics")) {
       ids = line["tactics"];
       for (const std::string& id : ids) tactics.push_back(Tactic::from_id(id));
     } else if (line.contains("op")) {
+      // No problem in f64 was ever profiled.
+      if (is_format_1) upgrade::op_from_format_1(line["op"], line.at("inputs"), DType::f32);
       database.profiles.push_back(profile_from(line, ids, tactics));
     } else if (Corrections& group = database.corrections[line.at("group")]; line.contains("provider")) {
       const std::vector<std::string> settings = line.at("settings");

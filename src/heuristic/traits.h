@@ -6,21 +6,9 @@
 
 #include "base/device_info.h"
 #include "tactics/problem.h"
+#include "tactics/work.h"
 
 namespace ridgeline {
-
-enum class Family : uint8_t {
-  convolution,
-  depthwise,
-  matmul,
-  attention,
-  normalisation,
-  pooling,
-  recurrent,
-  other
-};
-std::span<const std::string_view> names_of(Family);
-Family family_of(const Problem& problem);
 
 inline constexpr size_t problem_features = 32;
 

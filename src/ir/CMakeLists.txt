@@ -1,1 +1,1 @@
-ridgeline_library(ir PUBLIC ridgeline_base)
+ridgeline_library(ir PUBLIC ridgeline_ops)

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "base/layout.h"
 #include "ir/constant.h"
-#include "ir/layout.h"
-#include "ir/op.h"
+#include "ops/op.h"
 
 namespace ridgeline {
 
@@ -14,14 +14,6 @@ namespace ridgeline {
 using ValueId = int32_t;
 /// Stands for an optional input that is left out.
 inline constexpr ValueId no_value = -1;
-
-struct TensorType {
-  DType type = DType::f32;
-  Shape shape;
-
-  int64_t bytes() const { return element_count(shape) * static_cast<int64_t>(size_of(type)); }
-  bool operator==(const TensorType&) const = default;
-};
 
 struct Value : TensorType {
   /// The ONNX tensor that it holds, or "" if a pass made it up.

@@ -1,4 +1,4 @@
 find_package(ONNX REQUIRED)
 ridgeline_library(onnx
   PUBLIC ridgeline_ir
-  PRIVATE ridgeline_ops ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ir/emit.h"
 #include "onnx/limits.h"
-#include "ops/emit.h"
 #include "ops/infer.h"
 
 namespace ridgeline::importer {

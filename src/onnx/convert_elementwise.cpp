@@ -10,7 +10,7 @@ namespace {
 template <Fn fn>
 ValueId direct(Call& c) {
   std::vector<ValueId> operands;
-  for (int i = 0; i < operand_count(fn); ++i) operands.push_back(c.input(i));
+  for (int i = 0; i < traits_of(fn).operands; ++i) operands.push_back(c.input(i));
   return c.apply(fn, operands);
 }
 

@@ -1,1 +1,1 @@
-ridgeline_library(ops PUBLIC ridgeline_ir)
+ridgeline_library(ops PUBLIC ridgeline_base)

@@ -1,4 +1,5 @@
 #include "ops/elements.h"
+#include "base/layout.h"
 
 #include <algorithm>
 #include <cstring>
@@ -136,5 +137,30 @@ void Reader::read(int64_t first, int64_t stride, std::span<T> to) const {
 
 template void Reader::read(int64_t, int64_t, std::span<double>) const;
 template void Reader::read(int64_t, int64_t, std::span<uint64_t>) const;
+
+Tensor transpose(const Tensor& x, const Shape& order) {
+  const Shape shape = permuted(x.shape(), order);
+  const Shape strides = permuted(row_major_strides(x.shape()), order);
+  return is_row_major(shape, {strides}) ? x.reshaped(shape) : strided_part(x, shape, strides);
+}
+
+Tensor take(const Tensor& x, int64_t axis, const std::vector<int64_t>& indices, double fill) {
+  Shape shape = x.shape();
+  shape[axis] = std::ssize(indices);
+  Tensor result(x.type(), shape);
+  if (result.count() == 0) return result;
+  const Lines lines(x.shape(), axis);
+  const Tensor filler = strided_part(Tensor::of_reals(x.type(), {}, {fill}), {lines.stride}, {0});
+  const std::span<const std::byte> blank = filler.bytes();
+  const std::byte* from = x.bytes().data();
+  std::byte* to = result.bytes().data();
+  for (int64_t outer = 0; outer < lines.outer; ++outer, from += lines.length * blank.size()) {
+    for (const int64_t index : indices) {
+      std::memcpy(to, index == outside ? blank.data() : from + index * blank.size(), blank.size());
+      to += blank.size();
+    }
+  }
+  return result;
+}
 
 }  // namespace ridgeline::ops

@@ -4,7 +4,7 @@
 
 #include "base/tensor.h"
 
-// How the evaluators reach elements, whatever their type.
+// How the operators' `evaluate` reach elements, whatever their type.
 namespace ridgeline::ops {
 
 /// Copies the elements of `shape`, each of `size` bytes, between two places that do not overlap. Strides are
@@ -23,6 +23,19 @@ int64_t offset_of(int64_t index, const Shape& shape, const Shape& strides);
 
 /// The strides that read a row-major tensor of `shape` as if it had been broadcast to `target`.
 Shape strides_within(const Shape& shape, const Shape& target);
+
+Tensor transpose(const Tensor& x, const Shape& order);
+
+/// An index for `take` that reads nothing.
+inline constexpr int64_t outside = -1;
+/// The slices of `x` at `indices` along `axis`, with `fill` for those that are `outside`.
+Tensor take(const Tensor& x, int64_t axis, const std::vector<int64_t>& indices, double fill);
+
+/// Calls `body` with a value of the widest type that is ordered as `type` is, and that type's name.
+Tensor with_wide_type(DType type, const auto& body) {
+  if (is_float(type)) return body(double{}, DType::f64);
+  return is_signed_integer(type) ? body(int64_t{}, DType::i64) : body(uint64_t{}, DType::u64);
+}
 
 /// A row-major shape as the lines that run along one axis.
 struct Lines {

@@ -3,11 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "ir/graph.h"
+#include "base/layout.h"
+#include "ops/op.h"
 
 namespace ridgeline {
-
-using OptionalTensors = std::vector<std::optional<Tensor>>;
 
 /// What `op` means: its outputs, computed plainly on the host with sums in double. They have the types that
 /// `infer_outputs` gives unless `output_types` names other float types, and are rounded only once.

@@ -1,1 +1,1 @@
-ridgeline_library(passes PUBLIC ridgeline_ir ridgeline_knobs PRIVATE ridgeline_ops)
+ridgeline_library(passes PUBLIC ridgeline_ir ridgeline_knobs)

@@ -5,9 +5,9 @@
 #include <map>
 #include <utility>
 
+#include "base/strides.h"
 #include "passes/layout_wishes.h"
 #include "passes/rewriter.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -50,7 +50,7 @@ class Assigner {
         add_view(std::move(node));
         continue;
       }
-      const Arrangement arrangement = std::visit([&](const auto& op) { return arrange(node, op); }, node.op);
+      const Arrangement arrangement = arrange(node);
       for (const ValueId id : node.outputs) {
         if (rank(id) == rank(node.outputs[0])) graph_[id].layout = arrangement.layout(graph_[id].shape);
       }
@@ -107,14 +107,11 @@ class Assigner {
 
   void add_view(Node node) {
     const ValueId output = node.outputs[0];
-    const Shape shape = graph_[output].shape;
     ValueId& input = node.inputs[0];
-    const bool reshapes = std::holds_alternative<Reshape>(node.op);
     const std::optional<Wish> wished = wish_through_view(graph_, node, wish(node));
-    require(input, wished ? wished->arrangement : Arrangement{channels_last_order(rank(input))},
-            [&](const Value& value) {
-              return !reshapes || reshaped_strides(value.shape, value.layout.strides, shape);
-            });
+    require(
+        input, wished ? wished->arrangement : Arrangement{channels_last_order(rank(input))},
+        [&](const Value& value) { return view_of(node.op, value.shape, value.layout.strides).has_value(); });
     point_into(output, input, node.op);
 
     const bool copies = !target_.on(knobs::views, node);
@@ -127,21 +124,9 @@ class Assigner {
     const Value& from = graph_[input];
     Value& to = graph_[output];
     to.storage = graph_.storage_of(input);
-    to.offset = from.offset;
-    Shape strides = from.layout.strides;
-    if (const auto* transpose = std::get_if<Transpose>(&op)) {
-      strides = permuted(strides, transpose->order);
-    } else if (const auto* slice = std::get_if<Slice>(&op)) {
-      for (size_t i = 0; i < strides.size(); ++i) {
-        to.offset += slice->starts[i] * strides[i];
-        if (to.shape[i] > 1) strides[i] *= slice->steps[i];
-      }
-    } else if (std::holds_alternative<Expand>(op)) {
-      strides = broadcast_strides(from.shape, strides, to.shape);
-    } else {
-      strides = *reshaped_strides(from.shape, strides, to.shape);
-    }
-    to.layout = {strides};
+    const View view = *view_of(op, from.shape, from.layout.strides);
+    to.offset = from.offset + view.offset;
+    to.layout = {view.strides};
   }
 
   /// For a node that can write any order: what its readers need, else its main input's, else what they like.
@@ -163,9 +148,29 @@ class Assigner {
     return wished && obliges ? wished->arrangement : Arrangement::row_major(shape.size());
   }
 
-  // Each of these makes the node's inputs fit, and returns the arrangement of its outputs.
+  /// Makes the node's inputs fit its LayoutRule, and returns the arrangement of its outputs.
+  Arrangement arrange(Node& node) {
+    using enum LayoutRule::Form;
+    const LayoutRule rule = layout_rule(node.op);
+    switch (rule.form) {
+      case images: return arrange_images(node);
+      case matrices: return arrange_matrices(node);
+      case heads: return arrange_heads(node);
+      case along_axis: return arrange_along(node, rule.axis);
+      case dense: return arrange_dense(node);
+      case row_major:
+        for (ValueId& id : node.inputs) require_row_major(id);
+        break;
+      case to_row_major:
+        for (ValueId& id : node.inputs) require_unblocked(id);
+        break;
+      case view:
+      case strided: return arrange_strided(node, rule);
+    }
+    return Arrangement::row_major(rank(node.outputs[0]));
+  }
 
-  Arrangement arrange(Node& node, const Conv&) {
+  Arrangement arrange_images(Node& node) {
     const ConvArrangements conv = conv_arrangements(graph_, node, target_);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (i != Conv::x && i != Conv::residual) {
@@ -177,12 +182,11 @@ class Assigner {
     return conv.output;
   }
 
-  Arrangement arrange(Node& node, const MatMul&) {
+  Arrangement arrange_matrices(Node& node) {
     const Shape output = graph_[node.outputs[0]].shape;
     const Shape batch(output.begin(), output.end() - 2);
     const bool shares_b = rank(node.inputs[MatMul::b]) == 2;
-    // Tensor cores take 8-bit operands only along their rows.
-    if (target_.is_gpu() && is_8_bit(node.precision)) require_row_major(node.inputs[MatMul::a]);
+    if (target_.can.tensor_core_8_bits && is_8_bit(node.precision)) require_row_major(node.inputs[MatMul::a]);
     for (const size_t side : {MatMul::a, MatMul::b}) {
       ValueId& id = node.inputs[side];
       const Shape own = graph_[id].shape;
@@ -211,7 +215,7 @@ class Assigner {
     return output;
   }
 
-  Arrangement arrange(Node& node, const Attention&) {
+  Arrangement arrange_heads(Node& node) {
     const bool dense = target_.get(knobs::attention_operands, node) == "dense";
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& id = node.inputs[i];
@@ -226,28 +230,18 @@ class Assigner {
     return {{0, 2, 1, 3}};
   }
 
-  Arrangement arrange(Node& node, const Norm&) {
-    for (ValueId& id : node.inputs) require_row_major(id);
-    return Arrangement::row_major(rank(node.outputs[0]));
-  }
-
-  Arrangement arrange(Node& node, const Recurrent&) {
-    for (ValueId& id : node.inputs) require_row_major(id);
-    return Arrangement::row_major(rank(node.outputs[0]));
-  }
-
-  Arrangement arrange(Node& node, const Softmax& softmax) {
+  Arrangement arrange_along(Node& node, int64_t axis) {
     ValueId& x = node.inputs[0];
     Shape order = wish(node) ? wish(node)->arrangement.order : identity_order(rank(x));
-    std::erase(order, softmax.axis);
-    order.push_back(softmax.axis);
+    std::erase(order, axis);
+    order.push_back(axis);
     require(x, {order}, [&](const Value& value) {
-      return is_dense(value.shape, value.layout) && has_unit_stride(value, softmax.axis);
+      return is_dense(value.shape, value.layout) && has_unit_stride(value, axis);
     });
     return Arrangement::of(graph_[x]);
   }
 
-  Arrangement arrange(Node& node, const Pool&) {
+  Arrangement arrange_dense(Node& node) {
     ValueId& x = node.inputs[0];
     if (!is_dense(graph_[x].shape, graph_[x].layout)) {
       require_exactly(x, wish(node) ? wish(node)->arrangement : Arrangement{channels_last_order(rank(x))});
@@ -255,32 +249,12 @@ class Assigner {
     return Arrangement::of(graph_[x]);
   }
 
-  Arrangement arrange(Node& node, const Pointwise&) {
+  Arrangement arrange_strided(Node& node, const LayoutRule& rule) {
     // Broadcasting to more dimensions would move the blocked one.
     for (ValueId& id : node.inputs) {
-      if (rank(id) != rank(node.outputs[0])) require_unblocked(id);
+      if (!rule.reads_blocks || rank(id) != rank(node.outputs[0])) require_unblocked(id);
     }
-    return free_choice(node);
-  }
-
-  Arrangement arrange(Node& node, const Resize& resize) {
-    ValueId& x = node.inputs[0];
-    if (rank(x) < 2 || (resize.sizes[1] == graph_[x].shape[1] && resize.scales[1] == 1))
-      return free_choice(node);
-    require_unblocked(x);
-    return free_choice(node).unblocked();
-  }
-
-  Arrangement arrange(Node& node, const Reduce&) { return free_choice(node).unblocked(); }
-
-  Arrangement arrange(Node& node, const Gather&) {
-    for (ValueId& id : node.inputs) require_unblocked(id);
-    return Arrangement::row_major(rank(node.outputs[0]));
-  }
-
-  Arrangement arrange(Node& node, const auto&) {
-    for (ValueId& id : node.inputs) require_unblocked(id);
-    return free_choice(node).unblocked();
+    return rule.writes_blocks ? free_choice(node) : free_choice(node).unblocked();
   }
 
   Graph& graph_;

@@ -4,7 +4,7 @@
 
 namespace ridgeline::passes {
 
-/// Gives every value its layout, so that each layer gets the "Fast" form of ir/op.h with few copies.
+/// Gives every value its layout, so that each layer gets what its LayoutRule asks for with few copies.
 ///
 /// Reshape, Transpose, Slice and Expand become views. A node that can write any order writes the one that
 /// its readers need, through those views (see layout_wishes.h), and otherwise follows its input. Only where

@@ -8,9 +8,9 @@
 #include <set>
 #include <utility>
 
+#include "base/strides.h"
 #include "passes/hazards.h"
 #include "passes/match.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -29,15 +29,11 @@ struct Readers {
 
 /// The type in which `node` must be given input `index`, if that is a float and it insists.
 std::optional<DType> required_type(const Node& node, size_t index) {
-  if (std::holds_alternative<Norm>(node.op)) {
-    return index == Norm::scale || index == Norm::bias ? std::optional(DType::f32) : std::nullopt;
-  }
-  if (!is_matrix_op(node.op)) return std::nullopt;
+  const PrecisionRule rule = precision_rule(node.op);
+  if (rule.is_wide(index)) return DType::f32;
+  if (!rule.one_type) return std::nullopt;
   if (is_8_bit(node.precision)) return index == Conv::residual ? std::nullopt : std::optional(DType::f32);
-  const size_t wide =
-      std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : size_t{Conv::bias};
-  static_assert(size_t{Conv::bias} == size_t{MatMul::bias});
-  return index == wide ? DType::f32 : storage_type(node.precision);
+  return storage_type(node.precision);
 }
 
 /// For each node that reaches a spared product, or is reached from one, through no other product: that
@@ -80,7 +76,7 @@ class Assigner {
       if (is_view(node.op) || !is_narrowable(node.outputs[0])) continue;
       if (!is_8_bit(node.precision)) {
         choose_precision(node, spared[i], report_);
-      } else if (target_.is_gpu()) {
+      } else if (target_.can.narrows_8_bit_results) {
         // It stores its floats as the same layer would in its fallback, since it is bound by that traffic.
         Node on_floats = node;
         WideReport unheard;
@@ -165,7 +161,7 @@ class Assigner {
     if (wide_.contains(id) || readers.insist.contains(DType::f32)) return DType::f32;
     if (readers.port) return graph_[id].type;
     if (!readers.flexible && readers.insist.size() == 1) return *readers.insist.begin();
-    const bool is_running_sum = std::holds_alternative<Norm>(node.op) && index == 1;
+    const bool is_running_sum = main_as<Norm>(node.op) != nullptr && index == 1;
     const bool narrows = target_.on(knobs::narrow_activations, node) &&
                          (!is_running_sum || target_.on(knobs::narrow_residuals, node));
     const auto stored = stored_in_.find(id);

@@ -57,7 +57,7 @@ class Chooser {
       if (quantised_of(node.op) == nullptr || !computes_in_f32(graph_[node.outputs[0]].type)) continue;
       if (auto nominee = nominate(node)) nominees.push_back(*std::move(nominee));
     }
-    parallel_for(nominees.size(), target_.is_gpu() ? available_threads() : target_.device.processors,
+    parallel_for(nominees.size(), target_.can.on_host ? target_.device.processors : available_threads(),
                  [&](size_t i) {
                    nominees[i].choice.weights = &quantise_weights(nominees[i].weights, nominees[i].options);
                  });
@@ -96,7 +96,7 @@ class Chooser {
     if (!weights)
       return decline(
           fmt::format("{} takes only layers with one set of constant weights", name_of(asked.precision)));
-    if (target_.is_gpu() && !suits_tensor_cores(graph_, layer))
+    if (target_.can.tensor_core_8_bits && !suits_tensor_cores(graph_, layer))
       return decline(
           "the GPU's 8-bit kernels take ungrouped layers of up to two dimensions, with a multiple of 4 "
           "inputs");
@@ -124,11 +124,12 @@ class Chooser {
       };
       if (!fits(scale.factors)) return decline("its scales were measured for other channels");
       input = {fp8 ? DType::f8 : DType::u8, scale.step, scale.zero, scale.factors};
-      if (target_.is_gpu() && scale.zero == middle_level) input.type = DType::i8, input.zero = 0;
+      if (target_.can.pads_with_zero_bits && scale.zero == middle_level)
+        input.type = DType::i8, input.zero = 0;
       options.factors = scale.factors;
       if (fits(scale.means)) options.means = scale.means;
     }
-    if (target_.is_gpu() && input.zero != 0 && has_padding(layer))
+    if (target_.can.pads_with_zero_bits && input.zero != 0 && has_padding(layer))
       return decline("the GPU pads with level 0, which does not stand for 0 in its input");
     return Nominee{&layer, is_asked, *weights, std::move(options), {std::move(input), nullptr}};
   }

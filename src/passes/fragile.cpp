@@ -13,7 +13,6 @@ namespace ridgeline {
 namespace {
 
 using passes::is_copy;
-using passes::is_matrix_op;
 
 /// A quarter of FP16's largest, which leaves room for inputs that were not sampled.
 constexpr double most = 65504.0 / 4;
@@ -34,10 +33,6 @@ struct Use {
   /// Whether large weights magnify its tiny channels, and so those of what it is made from.
   bool magnified = false;
 };
-
-bool keeps_scale(const Op& op) {
-  return !is_matrix_op(op) && !std::holds_alternative<Norm>(op) && !std::holds_alternative<Softmax>(op);
-}
 
 /// Goes from the outputs to the inputs, since whether a small value matters depends on its readers.
 class Finder {
@@ -116,7 +111,8 @@ class Finder {
         reason = use.reason =
             fmt::format("weights up to {:.3g} magnify values that are too small for fp16", weight);
       }
-      if (const Use& result = uses_[node.outputs[0]]; result.magnified && keeps_scale(node.op)) use = result;
+      if (const Use& result = uses_[node.outputs[0]]; result.magnified && !precision_rule(node.op).rescales)
+        use = result;
       if (const double score = score_from(node, i); score > coarse_score) {
         scores_[storage] = score;
         if (use.reason.empty()) use.reason = too_coarse(score);
@@ -160,7 +156,7 @@ class Finder {
     }
     if (std::holds_alternative<Softmax>(node.op)) return false;
     if (const auto* pointwise = std::get_if<Pointwise>(&node.op)) return !is_drowned(node, *pointwise, index);
-    if (std::holds_alternative<Norm>(node.op)) {
+    if (main_as<Norm>(node.op) != nullptr) {
       return !is_ordinary(node.input(index == Norm::x ? Norm::residual : Norm::x));
     }
     if (!std::holds_alternative<Conv>(node.op) && !std::holds_alternative<MatMul>(node.op)) return true;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/fusions/depthwise_block.h"
+#include "ops/fusions/gated_conv.h"
 #include "passes/match.h"
 
 namespace ridgeline::passes {
@@ -23,10 +25,9 @@ class BlockFuser {
   void run() {
     for (Node& node : graph_.nodes) {
       if (!is_plain(node)) continue;
-      if (std::holds_alternative<Reduce>(node.op)) give_means(node);
-      if (target_.is_gpu()) continue;
-      if (is_depthwise(node)) take_expansion(node);
-      if (is_plain_1x1(node)) take_gate(node);
+      if (target_.can.fuses("means") && std::holds_alternative<Reduce>(node.op)) give_means(node);
+      if (target_.can.fuses("expansion") && is_depthwise(node)) take_expansion(node);
+      if (target_.can.fuses("gate") && is_plain_1x1(node)) take_gate(node);
     }
     std::erase_if(graph_.nodes, [](const Node& node) { return node.outputs.empty(); });
     remove_dead_nodes(graph_);
@@ -39,10 +40,10 @@ class BlockFuser {
       if (id == no_value) return true;
       const Value& value = graph_[id];
       const bool is_weight = value.constant && id == node.input(Conv::w) && quantised_of(node.op) != nullptr;
-      return (target_.is_gpu() ? computes_in_f32(value.type) : value.type == DType::f32) &&
+      return (target_.can.narrow_blocks ? computes_in_f32(value.type) : value.type == DType::f32) &&
              value.bytes() > 0 && (is_weight || is_channels_last(value.shape, value.layout));
     };
-    return (target_.is_gpu() || node.precision == Precision::fp32) &&
+    return (target_.can.narrow_blocks || node.precision == Precision::fp32) &&
            graph_[node.outputs[0]].shape.size() == 4 && std::ranges::all_of(node.inputs, suits) &&
            std::ranges::all_of(node.outputs, suits);
   }
@@ -71,7 +72,7 @@ class BlockFuser {
     const Node* expansion = absorbable(node, knobs::fuse_expansion);
     if (expansion == nullptr || !is_plain_1x1(*expansion) || expansion->input(Conv::residual) != no_value)
       return;
-    node.op = DepthwiseBlock{std::get<Conv>(node.op), std::get<Conv>(expansion->op).activation};
+    node.op = DepthwiseBlock{std::get<Conv>(node.op), std::get<Conv>(expansion->op).epilogue}.op();
     node.inputs.resize(DepthwiseBlock::expansion_w, no_value);
     node.inputs[Conv::x] = expansion->inputs[Conv::x];
     node.inputs.insert(node.inputs.end(), {expansion->inputs[Conv::w], expansion->input(Conv::bias)});
@@ -86,7 +87,7 @@ class BlockFuser {
     for (const size_t side : {0, 1}) {
       const ValueId x = call->operands[side], gate = call->operands[1 - side];
       if (graph_[x].shape != shape || graph_[gate].shape != Shape{shape[0], shape[1], 1, 1}) continue;
-      node.op = GatedConv{std::get<Conv>(node.op).activation};
+      node.op = GatedConv{std::get<Conv>(node.op).epilogue}.op();
       node.inputs.resize(GatedConv::gate, no_value);
       node.inputs[Conv::x] = x;
       node.inputs.push_back(gate);
@@ -102,10 +103,11 @@ class BlockFuser {
         !target_.on(knobs::fuse_means, *producer)) {
       return;
     }
-    if (is_depthwise(*producer)) producer->op = DepthwiseBlock{std::get<Conv>(producer->op)};
-    auto* block = std::get_if<DepthwiseBlock>(&producer->op);
-    if (block == nullptr) return;
+    std::optional<DepthwiseBlock> block = DepthwiseBlock::of(producer->op);
+    if (is_depthwise(*producer)) block = {std::get<Conv>(producer->op)};
+    if (!block) return;
     block->keep_means = true;
+    producer->op = block->op();
     producers_[node.outputs[0]] = producer;
     producer->outputs.push_back(node.outputs[0]);
     add_sources(producer->sources, node.sources);
@@ -120,14 +122,13 @@ class BlockFuser {
 
 }  // namespace
 
-void fuse_blocks(Graph& graph, const Target& target) {
-  if (target.device.kind != DeviceKind::reference) BlockFuser(graph, target).run();
-}
+void fuse_blocks(Graph& graph, const Target& target) { BlockFuser(graph, target).run(); }
 
 Route without_blocks(const Route& route) {
   return route.with(knobs::fuse_expansion, "off")
       .with(knobs::fuse_means, "off")
       .with(knobs::fuse_gate, "off")
+      .with(knobs::fuse_programs, "off")
       .with(knobs::concat_views, "off");
 }
 

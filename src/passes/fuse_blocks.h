@@ -6,12 +6,12 @@ namespace ridgeline::passes {
 
 /// Joins the layers of a mobile network's block, whose wide middle costs more to move than
 /// to compute. A depthwise convolution takes in the 1x1 expansion before it and the mean that squeezes it,
-/// and the 1x1 convolution after it takes in the gate. The CPU does all three in FP32, and a GPU only the
-/// mean. Precisions and layouts must be assigned.
+/// and the 1x1 convolution after it takes in the gate. The device's abilities say which of these it
+/// has. Precisions and layouts must be assigned.
 void fuse_blocks(Graph& graph, const Target& target);
 
-/// `route` with none of these fusions and no concatenation in place, for those that watch or time each
-/// convolution.
+/// `route` with none of these fusions, no fused programs and no concatenation in place, for those that watch
+/// or time each convolution.
 Route without_blocks(const Route& route);
 
 }  // namespace ridgeline::passes

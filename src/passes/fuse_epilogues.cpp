@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strides.h"
+#include "ops/activation.h"
 #include "passes/constant_facts.h"
 #include "passes/match.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -24,42 +25,21 @@ constexpr double largest_f16 = 65504;
 /// Beside a weight of this size, the subnormal ones are still rounded finely enough.
 constexpr double smallest_f16_weights = 0x1p-10;
 
-/// `call` as an activation of operand `side`, after `before`. Only clips combine.
+/// `before`, and then `call` of it as operand `side`, if that is one of the activations that libraries have.
 std::optional<Activation> as_activation(const Rewriter& graph, const Call& call, size_t side,
-                                        const Activation& before) {
-  using Kind = Activation::Kind;
-  std::vector<double> scalars;
-  for (size_t i = 0; i < call.operands.size(); ++i) {
+                                        const Pointwise& before) {
+  if (call.fn == Fn::cast) return std::nullopt;
+  Pointwise both;
+  const int64_t result = append_epilogue(both, both.input(0, DType::f32), before);
+  std::vector<int64_t> operands(call.operands.size(), result);
+  for (size_t i = 0; i < operands.size(); ++i) {
     if (i == side) continue;
-    const auto scalar = scalar_of(graph, call.operands[i]);
-    if (!scalar || std::isnan(*scalar)) return std::nullopt;
-    scalars.push_back(*scalar);
+    const std::optional<double> scalar = scalar_of(graph, call.operands[i]);
+    if (!scalar) return std::nullopt;
+    operands[i] = both.constant(*scalar, DType::f32);
   }
-  if (call.fn == Fn::min || call.fn == Fn::max || call.fn == Fn::relu) {
-    if (before.kind != Kind::none && before.kind != Kind::relu && before.kind != Kind::clip)
-      return std::nullopt;
-    double low = before.kind == Kind::none ? -INFINITY : before.alpha;
-    double high = before.kind == Kind::clip ? before.beta : INFINITY;
-    if (call.fn == Fn::min) {
-      high = std::min(high, scalars[0]);
-    } else {
-      low = std::max(low, call.fn == Fn::relu ? 0 : scalars[0]);
-    }
-    if (low > high) return std::nullopt;
-    return low == 0 && high == INFINITY ? Activation{Kind::relu} : Activation{Kind::clip, low, high};
-  }
-  if (before.kind != Kind::none || side != 0) return std::nullopt;
-  switch (call.fn) {
-    case Fn::leaky_relu: return Activation{Kind::leaky_relu, scalars[0]};
-    case Fn::hard_sigmoid: return Activation{Kind::hard_sigmoid, scalars[0], scalars[1]};
-    case Fn::sigmoid: return Activation{Kind::sigmoid};
-    case Fn::silu: return Activation{Kind::silu};
-    case Fn::hard_swish: return Activation{Kind::hard_swish};
-    case Fn::tanh: return Activation{Kind::tanh};
-    case Fn::gelu: return Activation{Kind::gelu};
-    case Fn::gelu_tanh: return Activation{Kind::gelu_tanh};
-    default: return std::nullopt;
-  }
+  both.results = {both.call(call.fn, operands)};
+  return Activation::of(both);
 }
 
 /// A layer, while it takes in the call that follows it.
@@ -87,22 +67,18 @@ class Fusion {
   bool is_absent_or_constant(size_t index) const {
     return layer_.inputs[index] == no_value || graph_.is_constant(layer_.inputs[index]);
   }
-  /// Null for a norm.
-  Activation* activation() {
-    if (is_norm()) return nullptr;
-    return is_conv() ? &std::get<Conv>(layer_.op).activation : &std::get<MatMul>(layer_.op).activation;
-  }
+  Pointwise& epilogue() { return *epilogue_of(layer_.op); }
 
   bool take_activation(size_t side) {
     if (is_norm() || !on(is_conv() ? knobs::fuse_conv_activation : knobs::fuse_matmul_activation))
       return false;
-    const auto found = as_activation(graph_, call_, side, *activation());
-    if (found) *activation() = *found;
+    const auto found = as_activation(graph_, call_, side, epilogue());
+    if (found) epilogue() = found->epilogue();
     return found.has_value();
   }
 
   bool take_arithmetic(size_t side, bool feeds_norm) {
-    if (call_.operands.size() != 2 || (activation() && *activation() != Activation{})) return false;
+    if (call_.operands.size() != 2 || !epilogue().program.empty()) return false;
     const ValueId other = call_.operands[1 - side];
     const bool shifts = call_.fn == Fn::add || (call_.fn == Fn::sub && side == 0);
     const bool scales = call_.fn == Fn::mul || (call_.fn == Fn::div && side == 0);
@@ -197,7 +173,8 @@ class Fusion {
       if (!on(knobs::fuse_conv_residual) || graph_.is_constant(id)) return false;
     } else {
       const std::string_view into = target_.get(knobs::residual_into, layer_);
-      if (into == "none" || (feeds_norm && (into == "norm" || (into == "auto" && target_.is_gpu()))))
+      if (into == "none" ||
+          (feeds_norm && (into == "norm" || (into == "auto" && target_.can.residuals_in_norms))))
         return false;
     }
     layer_.inputs[residual] = chain_.undo(graph_, graph_.reshape(id, graph_.shape(output), layer_.sources));
@@ -228,11 +205,8 @@ void fuse_epilogues(Graph& graph, const Target& target) {
       if (!chain || rewriter.shape(id) != rewriter.shape(output) ||
           rewriter.type(id) != rewriter.type(output))
         continue;
-      const auto* norm = rewriter.made_by<Norm>(chain->source);
-      if (!rewriter.made_by<Conv>(chain->source) && !rewriter.made_by<MatMul>(chain->source) &&
-          (!norm || norm->keep_sum)) {
-        continue;
-      }
+      const Node* layer = rewriter.producer(chain->source);
+      if (layer == nullptr || layer->outputs.size() != 1 || epilogue_of(layer->op) == nullptr) continue;
       const ValueId fused = Fusion(rewriter, target, *chain, *call).run(side, feeds_norm[output]);
       if (fused != no_value) return fused;
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/fusions/fused_norm.h"
 #include "passes/match.h"
 
 namespace ridgeline::passes {
@@ -38,9 +39,14 @@ void fuse_norm_residuals(Graph& graph, const Target& target) {
     if (rewriter.is_constant(terms[0])) std::swap(terms[0], terms[1]);
     for (ValueId& id : terms) id = rewriter.reshape(id, rewriter.shape(sum), norm.sources);
     // The sum is kept for now, since the old norm still reads it.
-    std::get<Norm>(norm.op).keep_sum = true;
+    norm.op =
+        FusedNorm{
+            .norm = std::get<Norm>(norm.op), .keep_sum = true, .doubles = rewriter.type(sum) == DType::f64}
+            .op();
     const std::vector<ValueId> outputs = rewriter.emit_all(
         norm.op, {terms[0], norm.input(Norm::scale), norm.input(Norm::bias), terms[1]}, norm.sources);
+    // Narrow floats are added in f32, but the sum is stored as the model has it.
+    graph[outputs[1]].type = graph[sum].type;
     normalised[norm.outputs[0]] = outputs[0];
     return outputs[1];
   });
@@ -53,8 +59,8 @@ void fuse_norm_residuals(Graph& graph, const Target& target) {
     }
   }
   for (Node& node : graph.nodes) {
-    if (auto* norm = std::get_if<Norm>(&node.op); norm && norm->keep_sum && !is_read[node.outputs[1]]) {
-      norm->keep_sum = false;
+    if (const auto fused = FusedNorm::of(node.op); fused && fused->keep_sum && !is_read[node.outputs[1]]) {
+      node.op = fused->norm;
       node.outputs.pop_back();
     }
   }

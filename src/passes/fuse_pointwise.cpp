@@ -16,33 +16,7 @@ constexpr size_t most_operands = 16;
 /// How many cheap operations on broadcast operands one kernel may repeat for each element.
 constexpr int cheap_repeats = 4;
 
-bool is_cheap(Fn fn) {
-  switch (fn) {
-    case Fn::div:
-    case Fn::mod:
-    case Fn::fmod:
-    case Fn::pow:
-    case Fn::sqrt:
-    case Fn::exp:
-    case Fn::log:
-    case Fn::erf:
-    case Fn::sin:
-    case Fn::cos:
-    case Fn::tanh:
-    case Fn::asin:
-    case Fn::acos:
-    case Fn::atan:
-    case Fn::asinh:
-    case Fn::acosh:
-    case Fn::atanh:
-    case Fn::sigmoid:
-    case Fn::silu:
-    case Fn::gelu:
-    case Fn::gelu_tanh:
-    case Fn::softplus: return false;
-    default: return true;
-  }
-}
+bool is_cheap(Fn fn) { return !traits_of(fn).is(FnTraits::costly); }
 
 int operations_in(const Pointwise& pointwise) {
   return static_cast<int>(std::ranges::count_if(

@@ -5,10 +5,12 @@
 #include <ranges>
 #include <utility>
 
+#include "base/strides.h"
 #include "knobs/fitting_knobs.h"
+#include "ops/fusions/depthwise_block.h"
+#include "ops/fusions/fused_norm.h"
 #include "passes/match.h"
 #include "passes/quantised_layer.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -88,10 +90,9 @@ class Fuser {
     const Value& result = graph_[node.outputs[0]];
     const Shape& shape = result.shape;
     const bool alone = readers_[node.outputs[0]] == 1;
-    if (const auto* norm = std::get_if<Norm>(&node.op)) {
+    if (!target_.can.quantises_in(op_name(node.op))) return std::nullopt;
+    if (const Norm* norm = main_as<Norm>(node.op)) {
       if (target_.on(knobs::quantise_in_norms, node)) return Shape(shape.begin() + norm->axis, shape.end());
-    } else if (!target_.is_gpu()) {
-      return std::nullopt;
     } else if (std::holds_alternative<Attention>(node.op)) {
       if (alone && target_.on(knobs::quantise_in_attention, node) &&
           same_places(shape, result.layout, {strides_in_order(shape, {0, 2, 1, 3})})) {
@@ -136,15 +137,16 @@ class Fuser {
     if (zeros[0] != 0)
       producer->inputs.push_back(graph_.add_constant(Constant(Tensor::of_reals(DType::f32, *shape, zeros))));
     producer->outputs[0] = levels;
-    std::visit(Overloaded{[&](Norm& norm) {
-                            norm.output = type;
-                            norm.keep_floats = readers_[floats] > 1;
-                            if (norm.keep_floats) producer->outputs.push_back(floats);
-                          },
-                          [&](Attention& attention) { attention.output = type; },
-                          [&](Conv& conv) { conv.quantised.output = type; },
-                          [&](MatMul& matmul) { matmul.quantised.output = type; }, [](auto&) {}},
-               producer->op);
+    if (std::optional<FusedNorm> fused = FusedNorm::of(producer->op)) {
+      fused->norm.output = type;
+      fused->keep_floats = readers_[floats] > 1;
+      if (fused->keep_floats) producer->outputs.push_back(floats);
+      producer->op = fused->op();
+    } else if (auto* attention = std::get_if<Attention>(&producer->op)) {
+      attention->output = type;
+    } else {
+      quantised_of(producer->op)->output = type;
+    }
     return views_of(levels, quantiser);
   }
 
@@ -184,8 +186,7 @@ class Fuser {
 
 void fuse_quantisation(Graph& graph, const Target& target) {
   const auto has_8_bits = [](const Node& node) { return is_8_bit(node.precision); };
-  if (target.device.kind != DeviceKind::reference && std::ranges::any_of(graph.nodes, has_8_bits))
-    Fuser(graph, target).run();
+  if (std::ranges::any_of(graph.nodes, has_8_bits)) Fuser(graph, target).run();
 }
 
 }  // namespace ridgeline::passes

@@ -36,11 +36,6 @@ struct Mark {
   bool widens_reader = false;
 };
 
-bool has_bounded_result(Fn fn) {
-  return fn == Fn::sigmoid || fn == Fn::hard_sigmoid || fn == Fn::tanh || fn == Fn::erf || fn == Fn::sin ||
-         fn == Fn::cos || fn == Fn::sign;
-}
-
 bool holds_floats(DType type) { return is_float(type) && !is_8_bit(type); }
 bool is_whole_number(DType type) { return !is_float(type) && type != DType::boolean; }
 
@@ -65,11 +60,10 @@ std::vector<Destinations> find_destinations(const Graph& graph) {
       passed.softmax = true;
     } else if (std::holds_alternative<Attention>(node.op)) {
       if (const ValueId mask = node.input(Attention::mask); mask != no_value) all[mask].attention_mask = true;
-    } else if (!is_matrix_op(node.op) && !std::holds_alternative<Norm>(node.op)) {
+    } else if (const PrecisionRule rule = precision_rule(node.op); !rule.rescales) {
       if (holds_floats(graph[node.outputs[0]].type)) passed = all[node.outputs[0]];
       passed.integer |= casts(node, is_float, is_whole_number) && !quantises(graph, node);
-      const auto* reduce = std::get_if<Reduce>(&node.op);
-      passed.sum = reduce ? reduce->kind <= Reduce::Kind::mean : passed.sum && is_view(node.op);
+      passed.sum = rule.sums || (passed.sum && is_view(node.op));
     }
     for (const ValueId id : node.inputs) {
       if (id == no_value) continue;
@@ -93,7 +87,7 @@ class Finder {
 
   std::vector<Hazard> run() {
     for (const Node& node : graph_.nodes) {
-      if (std::holds_alternative<Norm>(node.op)) {
+      if (main_as<Norm>(node.op) != nullptr) {
         if (node.outputs.size() > 1) marks_[node.outputs[1]] = inherited(node);
         if (reads_large_constant(node, Norm::residual))
           marks_[node.outputs[0]] = {Hazard::large_weights, true, true};
@@ -147,10 +141,8 @@ class Finder {
     const auto is = [&](Fn fn) { return call && call->fn == fn; };
     const auto any_input = [&](auto&& test) { return std::ranges::any_of(node.inputs, test); };
 
-    double largest = 0;
-    if (const auto* pad = std::get_if<Pad>(&node.op); pad && std::isfinite(pad->value)) {
-      largest = std::abs(pad->value);
-    }
+    const PrecisionRule rule = precision_rule(node.op);
+    double largest = std::isfinite(rule.fill) ? std::abs(rule.fill) : 0;
     for (const ValueId id : node.inputs) largest = std::max(largest, magnitude(id));
     if (is(Fn::div) && is_large(call->operands[1])) return {Hazard::small_constant, false, true};
     if ((goes.softmax || goes.attention_mask) && largest >= smallest_mask && !is(Fn::div))
@@ -169,19 +161,11 @@ class Finder {
     if (casts(node, [](DType from) { return is_whole_number(from) && size_of(from) > 1; }, is_float)) {
       return {Hazard::from_integers, false, true};
     }
-    const Mark mark = call && has_bounded_result(call->fn) ? Mark{} : inherited(node);
+    const Mark mark = call && traits_of(call->fn).is(FnTraits::bounded) ? Mark{} : inherited(node);
     if (goes.attention_mask) return stronger(mark, Hazard::mask);
     if (goes.integer) return stronger(mark, Hazard::to_integers);
     const bool grows = is(Fn::exp) || is(Fn::pow) || (is(Fn::mul) && call->operands[0] == call->operands[1]);
-    const auto* reduce = std::get_if<Reduce>(&node.op);
-    const auto* scatter = std::get_if<Scatter>(&node.op);
-    if ((grows && goes.sum) || std::holds_alternative<CumSum>(node.op) ||
-        (scatter &&
-         (scatter->reduction == Scatter::Reduction::add || scatter->reduction == Scatter::Reduction::mul)) ||
-        (reduce && (reduce->kind == Reduce::Kind::sum || reduce->kind == Reduce::Kind::prod))) {
-      return stronger(mark, Hazard::sum);
-    }
-    return mark;
+    return (grows && goes.sum) || rule.grows ? stronger(mark, Hazard::sum) : mark;
   }
 
   static Mark stronger(const Mark& mark, Hazard otherwise) {

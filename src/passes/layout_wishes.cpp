@@ -2,7 +2,7 @@
 
 #include <ranges>
 
-#include "passes/strides.h"
+#include "base/strides.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -15,35 +15,31 @@ std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
   const Shape& shape = graph[node.inputs[index]].shape;
   const Shape& output_shape = graph[node.outputs[0]].shape;
   const Wish row_major{Arrangement::row_major(shape.size()), true};
-  const auto softly = [&](bool applies) {
-    return applies && output ? std::optional(Wish{output->arrangement}) : std::nullopt;
-  };
-  if (is_view(node.op)) return wish_through_view(graph, node, output);
-  return std::visit(Overloaded{
-                        [&](const Conv&) -> std::optional<Wish> {
-                          if (index != Conv::x && index != Conv::residual) return row_major;
-                          const ConvArrangements conv = conv_arrangements(graph, node, target);
-                          return Wish{index == Conv::x ? conv.x : conv.output, true};
-                        },
-                        [&](const MatMul&) -> std::optional<Wish> { return row_major; },
-                        [&](const Attention&) -> std::optional<Wish> { return row_major; },
-                        [&](const Norm&) -> std::optional<Wish> { return row_major; },
-                        [&](const Recurrent&) -> std::optional<Wish> { return row_major; },
-                        [&](const Softmax& softmax) -> std::optional<Wish> {
-                          Shape order = output.value_or(row_major).arrangement.order;
-                          std::erase(order, softmax.axis);
-                          order.push_back(softmax.axis);
-                          return Wish{{order}, true};
-                        },
-                        // A pool keeps its input's order, so only its producer can grant the wish.
-                        [&](const Pool&) { return pixels_of(output_shape) > 1 ? output : std::nullopt; },
-                        [&](const Pointwise&) { return softly(shape == output_shape); },
-                        [&](const Concat&) { return softly(true); },
-                        [&](const Pad&) { return softly(true); },
-                        [&](const Resize&) { return softly(true); },
-                        [&](const auto&) { return softly(false); },
-                    },
-                    node.op);
+  const LayoutRule rule = layout_rule(node.op);
+  switch (rule.form) {
+    case LayoutRule::Form::view: return wish_through_view(graph, node, output);
+    case LayoutRule::Form::matrices:
+    case LayoutRule::Form::heads:
+    case LayoutRule::Form::row_major: return row_major;
+    case LayoutRule::Form::images: {
+      if (index != Conv::x && index != Conv::residual) return row_major;
+      const ConvArrangements conv = conv_arrangements(graph, node, target);
+      return Wish{index == Conv::x ? conv.x : conv.output, true};
+    }
+    case LayoutRule::Form::along_axis: {
+      Shape order = output.value_or(row_major).arrangement.order;
+      std::erase(order, rule.axis);
+      order.push_back(rule.axis);
+      return Wish{{order}, true};
+    }
+    // It keeps its input's order, so only its producer can grant the wish.
+    case LayoutRule::Form::dense: return pixels_of(output_shape) > 1 ? output : std::nullopt;
+    case LayoutRule::Form::strided:
+    case LayoutRule::Form::to_row_major: break;
+  }
+  const bool follows = rule.follows == LayoutRule::Follows::all ||
+                       (rule.follows == LayoutRule::Follows::those_of_its_shape && shape == output_shape);
+  return follows && output ? std::optional(Wish{output->arrangement}) : std::nullopt;
 }
 
 }  // namespace
@@ -87,8 +83,7 @@ ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const T
   // Integer dot products take several channels at a time, so those must be adjacent.
   const std::string_view choice =
       is_8_bit(conv.precision) ? "channels_last" : target.get(knobs::conv_layout, conv);
-  // A GPU's kernels for the channels last need their weights packed beforehand.
-  const bool unpacked = target.is_gpu() && !graph[conv.inputs[Conv::w]].constant;
+  const bool unpacked = target.can.packs_filters && !graph[conv.inputs[Conv::w]].constant;
   if (choice == "row_major" || unpacked)
     return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
   const Arrangement channels_last{channels_last_order(x.size())};

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/strides.h"
 #include "passes/constant_facts.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 
@@ -37,12 +37,6 @@ bool is_copy(const Node& node) {
          pointwise->program[0].fn == Fn::input;
 }
 
-bool is_matrix_op(const Op& op) {
-  return std::holds_alternative<Conv>(op) || std::holds_alternative<MatMul>(op) ||
-         std::holds_alternative<Attention>(op) || std::holds_alternative<DepthwiseBlock>(op) ||
-         std::holds_alternative<GatedConv>(op);
-}
-
 std::optional<double> scalar_of(const Rewriter& graph, ValueId id) {
   if (!graph.is_constant(id) || graph.count(id) != 1) return std::nullopt;
   return facts_of(*graph.constant(id)).uniform_value();
@@ -51,9 +45,7 @@ std::optional<double> scalar_of(const Rewriter& graph, ValueId id) {
 std::optional<WithScalar> with_scalar(const Rewriter& graph, const std::optional<Call>& call, Fn fn) {
   if (!call || call->fn != fn) return std::nullopt;
   if (const auto right = scalar_of(graph, call->operands[1])) return WithScalar{call->operands[0], *right};
-  const bool commutes = fn == Fn::add || fn == Fn::mul || fn == Fn::min || fn == Fn::max ||
-                        fn == Fn::logical_and || fn == Fn::logical_or;
-  const auto left = commutes ? scalar_of(graph, call->operands[0]) : std::nullopt;
+  const auto left = traits_of(fn).is(FnTraits::commutes) ? scalar_of(graph, call->operands[0]) : std::nullopt;
   return left ? std::optional(WithScalar{call->operands[1], *left}) : std::nullopt;
 }
 
@@ -113,11 +105,11 @@ std::vector<bool> read_densely(const Graph& graph, bool outputs_too) {
   std::vector<bool> dense(graph.values.size());
   for (const Port& port : graph.outputs) dense[port.value] = outputs_too;
   for (const Node& node : std::views::reverse(graph.nodes)) {
+    const LayoutRule rule = layout_rule(node.op);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const bool reads = std::holds_alternative<Conv>(node.op) || std::holds_alternative<Norm>(node.op) ||
-                         std::holds_alternative<Pool>(node.op) || std::holds_alternative<Softmax>(node.op) ||
-                         (std::holds_alternative<MatMul>(node.op) && i == MatMul::residual) ||
-                         (is_view(node.op) && dense[node.outputs[0]]);
+      const bool reads = rule.wants_whole_inputs ||
+                         (rule.form == LayoutRule::Form::matrices && i == MatMul::residual) ||
+                         (rule.form == LayoutRule::Form::view && dense[node.outputs[0]]);
       if (reads && node.inputs[i] != no_value) dense[node.inputs[i]] = true;
     }
   }

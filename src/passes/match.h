@@ -20,8 +20,6 @@ std::optional<Call> call_of(const Rewriter& graph, ValueId id, Fn fn);
 
 /// Whether it is a Pointwise that only changes the layout or the float type.
 bool is_copy(const Node& node);
-/// Convolutions, MatMul and Attention: the operators whose operands must have one type.
-bool is_matrix_op(const Op& op);
 
 /// The value of a constant with one element.
 std::optional<double> scalar_of(const Rewriter& graph, ValueId id);

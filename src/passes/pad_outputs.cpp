@@ -14,7 +14,7 @@ ValueId padded(Rewriter& graph, ValueId id, int64_t axis, int64_t extra, const S
 }  // namespace
 
 void pad_outputs(Graph& graph, const Target& target) {
-  if (!target.is_gpu()) return;
+  if (target.can.channel_multiple == 1) return;
   const std::vector<bool> dense_for_layers = read_densely(graph, false);
   const std::vector<bool> dense = read_densely(graph, true);
   Rewriter::sweep(graph, [&](Rewriter& rewriter, const Node& node) {
@@ -26,7 +26,7 @@ void pad_outputs(Graph& graph, const Target& target) {
     const bool costs_a_copy = storage_type(precision) == type ? dense[output] : dense_for_layers[output];
     const int64_t axis = conv ? 1 : rewriter.rank(output) - 1;
     const int64_t channels = rewriter.shape(output)[axis];
-    const int64_t extra = round_up(channels, 8) - channels;
+    const int64_t extra = round_up(channels, target.can.channel_multiple) - channels;
     std::vector<ValueId> inputs = node.inputs;
     inputs.resize(Conv::residual + 1, no_value);
     ValueId& w = inputs[Conv::w];

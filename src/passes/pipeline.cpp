@@ -7,6 +7,7 @@
 #include "passes/fuse_epilogues.h"
 #include "passes/fuse_norm_residuals.h"
 #include "passes/fuse_pointwise.h"
+#include "passes/fuse_programs.h"
 #include "passes/fuse_quantisation.h"
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
@@ -23,42 +24,74 @@
 
 namespace ridgeline {
 
-Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings) {
-  using namespace passes;
+namespace {
+
+using namespace passes;
+
+/// What the passes share.
+struct Lowering {
+  Graph& graph;
+  const Target& target;
+  const Findings& findings;
+  WideReport& report;
+};
+
+struct Pass {
+  std::string_view name;
+  void (*run)(const Lowering& lowering);
+};
+
+template <void (*pass)(Graph&, const Target&)>
+void on_graph(const Lowering& lowering) {
+  pass(lowering.graph, lowering.target);
+}
+
+void tidy(Graph& graph, const Target& target) {
+  simplify(graph, target);
+  share_duplicates(graph, target);
+}
+
+constexpr Pass pipeline[] = {
+    // Find the layers that the exporter spelled out.
+    {"tidy", on_graph<tidy>},
+    {"recognise_activations", on_graph<recognise_activations>},
+    {"recognise_norms", on_graph<recognise_norms>},
+    {"recognise_attention", on_graph<recognise_attention>},
+    {"tidy", on_graph<tidy>},
+    {"shrink_masks", on_graph<shrink_masks>},
+    {"tidy", on_graph<tidy>},
+
+    // Make them fewer, and shape them for the device.
+    {"fuse_epilogues", on_graph<fuse_epilogues>},
+    {"fuse_norm_residuals", on_graph<fuse_norm_residuals>},
+    {"rewrite_convolutions", on_graph<rewrite_convolutions>},
+    {"tidy", on_graph<tidy>},
+    {"merge_matmuls", on_graph<merge_matmuls>},
+    {"pad_outputs", on_graph<pad_outputs>},
+    {"hoist_pointwise", on_graph<hoist_pointwise>},
+
+    // Decide how every value is stored, and fuse away the copies which that takes.
+    {"quantise", [](const Lowering& l) { quantise(l.graph, l.target, l.findings.scales, l.report); }},
+    {"assign_precision",
+     [](const Lowering& l) { assign_precision(l.graph, l.target, l.findings.fragile, l.report); }},
+    {"assign_layouts", on_graph<assign_layouts>},
+    {"fuse_blocks", on_graph<fuse_blocks>},
+    {"fuse_quantisation", on_graph<fuse_quantisation>},
+    {"fuse_pointwise", on_graph<fuse_pointwise>},
+    {"fuse_programs", on_graph<fuse_programs>},
+    {"place_concats", on_graph<place_concats>},
+    {"finish", [](const Lowering& l) { finish(l.graph); }}};
+
+}  // namespace
+
+Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings,
+              const PassWatcher& watcher) {
   const Target target(route, device, findings.spared);
-  const auto tidy = [&] {
-    simplify(graph, target);
-    share_duplicates(graph, target);
-  };
-
-  // Find the layers that the exporter spelled out.
-  tidy();
-  recognise_activations(graph, target);
-  recognise_norms(graph, target);
-  recognise_attention(graph, target);
-  tidy();
-  shrink_masks(graph, target);
-  tidy();
-
-  // Make them fewer, and shape them for the device.
-  fuse_epilogues(graph, target);
-  fuse_norm_residuals(graph, target);
-  rewrite_convolutions(graph, target);
-  tidy();
-  merge_matmuls(graph, target);
-  pad_outputs(graph, target);
-  hoist_pointwise(graph, target);
-
-  // Decide how every value is stored, and fuse away the copies which that takes.
   WideReport report;
-  quantise(graph, target, findings.scales, report);
-  assign_precision(graph, target, findings.fragile, report);
-  assign_layouts(graph, target);
-  fuse_blocks(graph, target);
-  fuse_quantisation(graph, target);
-  fuse_pointwise(graph, target);
-  place_concats(graph, target);
-  finish(graph);
+  for (const Pass& pass : pipeline) {
+    pass.run({graph, target, findings, report});
+    if (watcher) watcher(pass.name, graph);
+  }
   return {std::move(graph), report.entries()};
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,11 @@ struct Lowered {
   std::vector<KeptWide> kept_wide;
 };
 
+/// Is shown the graph after each pass, with the pass's name.
+using PassWatcher = std::function<void(std::string_view pass, const Graph& graph)>;
+
 /// Runs every graph pass on an imported graph. The same arguments always give the same result.
-Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings = {});
+Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings = {},
+              const PassWatcher& watcher = {});
 
 }  // namespace ridgeline

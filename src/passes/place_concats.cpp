@@ -77,13 +77,9 @@ class Placer {
   /// Whether a fast kernel can read or write `id` with gaps between its pixels.
   bool takes_gaps(const Node& node, ValueId id) const {
     const auto* conv = std::get_if<Conv>(&node.op);
-    if (conv == nullptr) {
-      return std::holds_alternative<Pointwise>(node.op) || std::holds_alternative<Pool>(node.op) ||
-             std::holds_alternative<Resize>(node.op) || std::holds_alternative<Concat>(node.op);
-    }
-    // Only our own kernels for Hopper's tensor cores are as fast that way as the best without gaps.
+    if (conv == nullptr) return layout_rule(node.op).takes_gaps;
     const Value& x = graph_[node.inputs[Conv::x]];
-    bool suits = target_.device.architecture == "sm_90" && conv->groups == 1 && x.shape.size() <= 4 &&
+    bool suits = target_.can.convolution_gaps && conv->groups == 1 && x.shape.size() <= 4 &&
                  x.shape[1] % 4 == 0 && (is_16_bit(node.precision) || is_8_bit(node.precision)) &&
                  id != node.input(Conv::residual) && node.input(Conv::input_zero) == no_value;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
@@ -104,7 +100,7 @@ class Placer {
     }
     if (same_places(value.shape, value.layout, place.layout)) return true;
     const std::optional<int64_t> pixel = pixel_stride_of(value.shape, place.layout);
-    return target_.is_gpu() && target_.on(knobs::concat_views, concat) && pixel && is_aligned(id, *pixel) &&
+    return target_.can.gaps && target_.on(knobs::concat_views, concat) && pixel && is_aligned(id, *pixel) &&
            is_channels_last(value.shape, value.layout) && takes_gaps(*uses.writer, id) &&
            std::ranges::all_of(uses.readers, [&](const Node* reader) { return takes_gaps(*reader, id); });
   }
@@ -147,7 +143,7 @@ class Placer {
       ValueId& part = concat.inputs[copied[0]];
       const Value from = graph_[part];
       const Layout& layout = places[copied[0]].layout;
-      if (places.size() == 1 || from.bytes() == 0 || !(target_.is_gpu() || is_dense(from.shape, layout)))
+      if (places.size() == 1 || from.bytes() == 0 || !(target_.can.gaps || is_dense(from.shape, layout)))
         return false;
       const ValueId copy = graph_.add_value({graph_[whole].type, from.shape});
       uses_.emplace_back();

@@ -3,8 +3,8 @@
 #include <ranges>
 #include <utility>
 
+#include "ir/emit.h"
 #include "knobs/fitting_knobs.h"
-#include "ops/emit.h"
 #include "passes/choose_quantised.h"
 #include "passes/rewriter.h"
 

@@ -1,20 +1,16 @@
 #include "passes/quantised_layer.h"
+#include "ops/activation.h"
 
 #include <algorithm>
 
 namespace ridgeline::passes {
 namespace {
 
-const Activation& activation_of(const Node& layer) {
-  const auto* conv = std::get_if<Conv>(&layer.op);
-  return conv != nullptr ? conv->activation : std::get<MatMul>(layer.op).activation;
-}
-
-/// Whether f(a * x) = a * f(x) for every positive a, so that a scale may pass through it.
-bool passes_scales(const Activation& activation) {
+/// Whether its epilogue has f(a * x) = a * f(x) for every positive a, so that a scale may pass through it.
+bool passes_scales(const Node& layer) {
   using Kind = Activation::Kind;
-  return activation.kind == Kind::none || activation.kind == Kind::relu ||
-         activation.kind == Kind::leaky_relu;
+  const std::optional<Activation> found = Activation::of(*epilogue_of(layer.op));
+  return found && (found->kind == Kind::none || found->kind == Kind::relu || found->kind == Kind::leaky_relu);
 }
 
 ValueId add_vector(Graph& graph, const std::vector<double>& values, DType type = DType::f32) {
@@ -57,8 +53,7 @@ bool suits_tensor_cores(const Graph& graph, const Node& layer) {
 }
 
 bool takes_8_bit_residual(const Graph& graph, const Node& layer) {
-  return passes_scales(activation_of(layer)) &&
-         graph[layer.inputs[Conv::residual]].shape == graph[layer.outputs[0]].shape;
+  return passes_scales(layer) && graph[layer.inputs[Conv::residual]].shape == graph[layer.outputs[0]].shape;
 }
 
 Node quantised_layer(Graph& graph, Node layer, const Levels& input, const QuantisedWeights& weights,
@@ -66,12 +61,10 @@ Node quantised_layer(Graph& graph, Node layer, const Levels& input, const Quanti
   std::vector<ValueId>& inputs = layer.inputs;
   inputs.resize(Conv::input_zero + 1, no_value);
   const auto channels = std::ssize(weights.steps);
-  const Activation& activation = activation_of(layer);
   // The fewer steps follow the product, the faster it is, so all that can is folded into the scales and bias.
   const bool folds_input_zero = !has_padding(layer);
-  const bool folds_output =
-      output != nullptr && inputs[Conv::residual] == no_value && passes_scales(activation);
-  const bool folds_output_zero = folds_output && activation.kind == Activation::Kind::none;
+  const bool folds_output = output != nullptr && inputs[Conv::residual] == no_value && passes_scales(layer);
+  const bool folds_output_zero = folds_output && epilogue_of(layer.op)->program.empty();
 
   std::vector<double> biases(channels), scales(channels), output_scales(channels);
   if (inputs[Conv::bias] != no_value) biases = graph[inputs[Conv::bias]].constant->load().reals();
@@ -103,12 +96,7 @@ Node quantised_layer(Graph& graph, Node layer, const Levels& input, const Quanti
   }
   while (inputs.back() == no_value) inputs.pop_back();
 
-  const Quantised quantised{output != nullptr ? output->encoding.type : DType::f32, weight_bits};
-  if (auto* conv = std::get_if<Conv>(&layer.op)) {
-    conv->quantised = quantised;
-  } else {
-    std::get<MatMul>(layer.op).quantised = quantised;
-  }
+  *quantised_of(layer.op) = {output != nullptr ? output->encoding.type : DType::f32, weight_bits};
   if (output != nullptr) layer.outputs = {output->id};
   layer.precision = input.encoding.type == DType::f8 ? Precision::fp8 : Precision::int8;
   return layer;

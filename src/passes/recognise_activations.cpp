@@ -7,6 +7,7 @@
 #include <set>
 
 #include "passes/match.h"
+#include "passes/pattern.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -112,24 +113,17 @@ class Matcher {
 
   /// Matches x + 3 held to [0, 6], and returns x.
   ValueId clipped_ramp(ValueId id) {
-    bool low = false;
-    bool high = false;
-    while (const auto call = private_call(id)) {
-      const auto below =
-          call->fn == Fn::relu ? WithScalar{call->operands[0], 0} : with_scalar(graph_, call, Fn::max);
-      const auto above = with_scalar(graph_, call, Fn::min);
-      if (below && below->scalar == 0 && !low) {
-        low = true;
-        id = below->operand;
-      } else if (above && above->scalar == 6 && !high) {
-        high = true;
-        id = above->operand;
-      } else {
-        const auto shift = with_scalar(graph_, call, Fn::add);
-        return low && high && shift && shift->scalar == 3 ? shift->operand : no_value;
-      }
-    }
-    return no_value;
+    using namespace pattern;
+    const auto from_zero = [](const Pattern& x) {
+      return sole(either(call(Fn::relu, {x}), call(Fn::max, {x, equals(0)})));
+    };
+    const auto to_six = [](const Pattern& x) { return sole(call(Fn::min, {x, equals(6)})); };
+    ValueId x = no_value;
+    const Pattern ramp = sole(call(Fn::add, {any(x), equals(3)}));
+    Match match{graph_};
+    if (!either(to_six(from_zero(ramp)), from_zero(to_six(ramp)))(match, id)) return no_value;
+    add_sources(gate_sources_, match.sources);
+    return x;
   }
 
   std::optional<Fn> gated_function(const Polynomial& whole, const Product& product, ValueId x, ValueId gate) {

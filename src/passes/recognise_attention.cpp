@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "passes/match.h"
+#include "passes/pattern.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -70,14 +71,16 @@ class Matcher {
     const Node* node = private_producer(id);
     for (; node && is_transparent(*node); node = private_producer(node->inputs[0])) matched_.push_back(node);
     if (const auto guard = node ? call_of(*node) : std::nullopt; guard && guard->fn == Fn::select) {
-      const ValueId weights = guard->operands[2];
-      const auto test = call_of(graph_, guard->operands[0], Fn::is_nan);
-      if (!test || test->operands[0] != weights || graph_.users(guard->operands[0]) != 1 ||
-          graph_.users(weights) != 2 || scalar_of(graph_, guard->operands[1]) != 0.0) {
+      using namespace pattern;
+      ValueId weights = no_value;
+      Match match{graph_};
+      if (!matches(match, *node, Fn::select,
+                   {sole(call(Fn::is_nan, {any(weights)})), equals(0), same(weights)}) ||
+          graph_.users(weights) != 2) {
         return nullptr;
       }
       attention_.zero_masked_rows = true;
-      matched_.insert(matched_.end(), {node, test->node});
+      matched_.insert(matched_.end(), {node, graph_.producer(guard->operands[0])});
       node = graph_.producer(weights);
     }
     const auto* softmax = node ? std::get_if<Softmax>(&node->op) : nullptr;

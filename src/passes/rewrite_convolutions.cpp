@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/strides.h"
 #include "passes/match.h"
-#include "passes/strides.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -95,9 +95,8 @@ ValueId as_matmul(Rewriter& graph, const Node& node, const Conv& conv) {
   w = graph.transpose(graph.reshape(w, {output[1], depth}, sources), {1, 0}, sources);
   ValueId residual = node.input(Conv::residual);
   if (residual != no_value) residual = graph.transpose(residual, last, sources);
-  const ValueId product =
-      graph.emit(MatMul{conv.activation},
-                 {graph.reshape(x, rows, sources), w, node.input(Conv::bias), residual}, sources);
+  const ValueId product = graph.emit(
+      MatMul{conv.epilogue}, {graph.reshape(x, rows, sources), w, node.input(Conv::bias), residual}, sources);
   return graph.transpose(product, inverse_order(last), sources);
 }
 
@@ -151,7 +150,7 @@ ValueId widen_stem(Rewriter& graph, const Node& node, const Conv& conv, const Ta
   const ValueId x = node.inputs[Conv::x];
   const int64_t channels = graph.shape(x)[1];
   const std::string_view choice = target.get(knobs::stem, node);
-  if (!target.is_gpu() || choice == "plain" || conv.groups != 1 || channels >= stem_channels ||
+  if (!target.can.widens_stems || choice == "plain" || conv.groups != 1 || channels >= stem_channels ||
       all_are(spatial(graph.shape(x)), 1) || !graph.is_constant(node.inputs[Conv::w]) ||
       !(is_16_bit(target.precision(node.sources, graph.type(x))) ||
         is_8_bit(target.asked_precision(node.sources).precision)) ||

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "ops/emit.h"
+#include "ir/emit.h"
 
 namespace ridgeline::passes {
 

@@ -46,7 +46,7 @@ class Rewriter {
   int64_t count(ValueId id) const { return element_count(graph_[id].shape); }
   bool is_constant(ValueId id) const { return graph_[id].constant.has_value(); }
 
-  // As in ops/emit.h, so that an operator on constants gives a constant.
+  // As in ir/emit.h, so that an operator on constants gives a constant.
   std::vector<ValueId> emit_all(Op op, std::vector<ValueId> inputs, const Sources& sources);
   ValueId emit(Op op, std::vector<ValueId> inputs, const Sources& sources);
   ValueId emit(Fn fn, std::vector<ValueId> inputs, const Sources& sources);

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "ir/op_json.h"
+#include "ops/op_json.h"
 #include "passes/rewriter.h"
 
 namespace ridgeline::passes {

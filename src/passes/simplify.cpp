@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/strides.h"
 #include "passes/constant_facts.h"
 #include "passes/integer_products.h"
 #include "passes/match.h"
-#include "passes/strides.h"
+#include "passes/pattern.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -77,15 +78,16 @@ ValueId cheaper_call(Rewriter& graph, const Call& call) {
     const ValueId product = product_in_floats(graph, call);
     return product != no_value ? product : without_casts(graph, call);
   }
-  if (call.fn == Fn::select) {
-    if (const auto known = scalar_of(graph, call.operands[0])) return call.operands[*known != 0 ? 1 : 2];
-    if (const auto inverted = call_of(graph, call.operands[0], Fn::logical_not)) {
-      return graph.emit(Fn::select, {inverted->operands[0], call.operands[2], call.operands[1]}, sources);
-    }
+  if (call.fn != Fn::select && call.fn != Fn::logical_not) return no_value;
+  pattern::Match match{graph};
+  ValueId plain = no_value;
+  if (pattern::call(Fn::logical_not, {pattern::any(plain)})(match, call.operands[0])) {
+    return call.fn == Fn::select
+               ? graph.emit(Fn::select, {plain, call.operands[2], call.operands[1]}, sources)
+               : plain;
   }
-  if (call.fn == Fn::logical_not) {
-    if (const auto inverted = call_of(graph, call.operands[0], Fn::logical_not)) return inverted->operands[0];
-  }
+  if (const auto known = scalar_of(graph, call.operands[0]); known && call.fn == Fn::select)
+    return call.operands[*known != 0 ? 1 : 2];
   return no_value;
 }
 
@@ -116,14 +118,15 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Pointwise&) {
 
 /// Matches Reshape(Transpose(Reshape(x))) where all three together only transpose x.
 ValueId transpose_between_reshapes(Rewriter& graph, const Node& node, const Shape& shape) {
-  const auto* middle = graph.made_by<Transpose>(node.inputs[0]);
-  if (!middle) return no_value;
-  const ValueId merged = graph.producer(node.inputs[0])->inputs[0];
-  if (!graph.made_by<Reshape>(merged)) return no_value;
-  const ValueId x = graph.producer(merged)->inputs[0];
+  using namespace pattern;
+  const Transpose* middle = nullptr;
+  const Reshape* first = nullptr;
+  ValueId x = no_value;
+  Match match{graph};
+  if (!made_by(middle, made_by(first, any(x)))(match, node.inputs[0])) return no_value;
   const Shape x_shape = graph.shape(x);
-  const auto strides = reshaped_strides(
-      graph.shape(node.inputs[0]), permuted(row_major_strides(graph.shape(merged)), middle->order), shape);
+  const auto strides = reshaped_strides(graph.shape(node.inputs[0]),
+                                        permuted(row_major_strides(first->shape), middle->order), shape);
   if (!strides || x_shape.size() != shape.size()) return no_value;
   const Shape x_strides = row_major_strides(x_shape);
   Shape unplaced = identity_order(shape.size());

@@ -15,10 +15,10 @@ struct Target {
 
   const Route& route;
   const DeviceInfo& device;
+  const Abilities& can = device.abilities;
   /// The main ONNX nodes, and those fused into them, of the layers that the error budget leaves out.
   std::set<std::string> spared;
 
-  bool is_gpu() const { return device.kind == DeviceKind::cuda; }
   bool has(Precision precision) const;
   bool on(const Knob& knob, const Node& node) const { return route.on(knob, node.sources); }
   std::string_view get(const Knob& knob, const Node& node) const { return route.get(knob, node.sources); }

@@ -1,1 +1,1 @@
-ridgeline_library(runtime PUBLIC ridgeline_heuristic PRIVATE ${CMAKE_DL_LIBS})
+ridgeline_library(runtime PUBLIC ridgeline_heuristic PRIVATE ridgeline_upgrade ${CMAKE_DL_LIBS})

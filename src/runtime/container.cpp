@@ -171,6 +171,7 @@ Sections read_container(const std::filesystem::path& path) {
   }
 
   Sections sections;
+  sections.version = header.version;
   size_t position = sizeof(Header);
   const std::vector<std::byte> entries = file->read(directory, directory_end - directory);
   for (size_t at = 0; at < entries.size(); at += sizeof(Entry)) {

@@ -42,7 +42,10 @@ struct Section {
   std::string text() const { return {reinterpret_cast<const char*>(read().get()), size}; }
 };
 
-using Sections = std::map<std::string, Section>;
+struct Sections : std::map<std::string, Section> {
+  /// The format of the file.
+  uint64_t version = 0;
+};
 
 /// Opens the file and checks every byte of it. All that is wrong with it is a UserError.
 Sections read_container(const std::filesystem::path& path);

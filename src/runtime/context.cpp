@@ -43,8 +43,7 @@ std::optional<std::string> Context::take_fault() const {
     flag = 0;
     if (fault) continue;
     const Node& node = engine_->graph().nodes[indexers[i]];
-    const auto* gather = std::get_if<Gather>(&node.op);
-    const int64_t axis = gather != nullptr ? gather->axis : std::get<Scatter>(node.op).axis;
+    const int64_t axis = *indexed_axis(node.op);
     fault = fmt::format("node '{}' was given an index that is out of range for its {} entries",
                         node.sources[0], engine_->graph()[node.inputs[0]].shape[axis]);
   }

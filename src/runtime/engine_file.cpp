@@ -4,8 +4,9 @@
 
 #include "base/size_limits.h"
 #include "base/stored_json.h"
-#include "ir/op_json.h"
+#include "ops/op_json.h"
 #include "runtime/validate.h"
+#include "upgrade/format_1.h"
 
 namespace ridgeline {
 namespace {
@@ -82,11 +83,16 @@ Node node_from_json(const json& object) {
 }
 
 Graph graph_from_sections(const Sections& sections) {
-  const json object = json::parse(section_named(sections, "graph").text());
+  json object = json::parse(section_named(sections, "graph").text());
   Graph graph{.inputs = ports_from_json(object.at("inputs")),
               .outputs = ports_from_json(object.at("outputs"))};
   for (const json& value : object.at("values")) graph.values.push_back(value_from_json(value, sections));
-  for (const json& node : object.at("nodes")) graph.nodes.push_back(node_from_json(node));
+  for (json& node : object.at("nodes")) {
+    if (sections.version == 1)
+      upgrade::op_from_format_1(node.at("op"), node.at("inputs"),
+                                graph.values.at(node.at("outputs").at(0)).type);
+    graph.nodes.push_back(node_from_json(node));
+  }
   validate_lowered(graph);
   // The others are on the device once the engine is open. These are read by every context.
   for (const Port& port : graph.outputs) {

@@ -76,8 +76,7 @@ void warn_of_tight_workspace(Runtime& runtime, const Query& query, Depth depth) 
   if (warned.test() || query.constraints.workspace >= roomy.workspace) return;
   const Ranking ranking = rank_query(runtime, {query.problem, query.knobs, roomy}, depth);
   if (ranking.tactics.at(0).last_resort || warned.test_and_set()) return;
-  const bool is_block = std::holds_alternative<DepthwiseBlock>(query.problem.op) ||
-                        std::holds_alternative<GatedConv>(query.problem.op);
+  const bool is_block = std::holds_alternative<Composite>(query.problem.op) && is_matrix_op(query.problem.op);
   log::warning(
       fmt::format("the {} of ONNX node '{}' gets the slow generic kernel, as the others need more than "
                   "--workspace. Raise that{}",

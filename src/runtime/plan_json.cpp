@@ -5,6 +5,7 @@
 #include "base/stored_json.h"
 #include "runtime/devices.h"
 #include "runtime/plan.h"
+#include "upgrade/format_1.h"
 
 namespace ridgeline {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 using nlohmann::json;
 
 constexpr std::string_view format_name = "ridgeline-plan";
-constexpr int64_t format_version = 1;
+constexpr int64_t format_version = 2;
 
 constexpr std::pair<const char*, std::optional<double> Evidence::*> optional_figures[] = {
     {"coverage", &Evidence::coverage},
@@ -125,7 +126,9 @@ std::string decisions_hash(const json& object, const std::vector<InputScale>& sc
   return hash_of(decisions.dump()).hex();
 }
 
-Plan plan_from_json(const json& object, std::string_view origin) {
+Plan plan_from_json(const json& as_stored, std::string_view origin) {
+  json object = as_stored;
+  if (object.value("version", json()) == 1) upgrade::plan_from_format_1(object);
   Plan plan{.release = object.at("release"), .model = object.at("model")};
   for (const json& input : object.at("shapes")) {
     plan.shapes[stored::text_of(input.at("input"))] = stored::integers_of(input.at("shape"));
@@ -151,7 +154,7 @@ Plan plan_from_json(const json& object, std::string_view origin) {
                    scales_from_json(object.value("scales", json::array()))};
   if (!object.contains("evidence")) return plan;
   if (object.contains("evidence_for") &&
-      object["evidence_for"] != decisions_hash(object, plan.findings.scales)) {
+      object["evidence_for"] != decisions_hash(as_stored, plan.findings.scales)) {
     log::warning(
         fmt::format("'{}' was edited after it was measured, so its speed and loss are unverified", origin));
   } else {

@@ -1,1 +1,1 @@
-ridgeline_library(tactics PUBLIC ridgeline_ops ridgeline_knobs)
+ridgeline_library(tactics PUBLIC ridgeline_ir ridgeline_knobs)

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/op_json.h"
+#include "ops/op_json.h"
 
 namespace ridgeline {
 namespace {

@@ -37,9 +37,7 @@ struct Problem {
   /// Whether it rounds floats that may be NaN to 8-bit integers, which have none.
   bool hides_nan() const;
   /// Whether its second input holds indices into its first.
-  bool takes_indices() const {
-    return std::holds_alternative<Gather>(op) || std::holds_alternative<Scatter>(op);
-  }
+  bool takes_indices() const { return indexed_axis(op).has_value(); }
   /// Readable, and equal only for equal problems.
   std::string key() const;
 

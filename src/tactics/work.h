@@ -4,14 +4,8 @@
 
 namespace ridgeline {
 
-/// What a problem takes by its definition, whichever algorithm computes it.
-struct Work {
-  /// Of reading each input once, and writing each output.
-  double bytes = 0;
-  /// The multiply-adds of convolutions, matmuls and attention. Padding and masked keys count.
-  double products = 0;
-};
-
+/// The operator's own rule, and the bytes that the problem moves.
 Work work_of(const Problem& problem);
+inline Family family_of(const Problem& problem) { return work_of(problem).family; }
 
 }  // namespace ridgeline

@@ -4,9 +4,9 @@
 
 #include "base/version.h"
 #include "fake_device.h"
+#include "ir/emit.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/route_text.h"
-#include "ops/emit.h"
 #include "runtime/engine_file.h"
 #include "runtime/timing.h"
 #include "runtime/validate.h"

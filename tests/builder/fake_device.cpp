@@ -9,7 +9,7 @@
 
 #include "backends/host/generic.h"
 #include "base/error.h"
-#include "ops/emit.h"
+#include "ir/emit.h"
 #include "ops/evaluate.h"
 
 namespace ridgeline::testing {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "builder/device_profile.h"
 #include "builder/specimens.h"
+#include "cuda/abilities.h"
 #include "fake_device.h"
 #include "heuristic/fit.h"
 #include "heuristic/ranker.h"
@@ -37,13 +38,14 @@ TEST(Ranker, RecallsOnlyTheVeryProblemThatWasMeasured) {
 
 TEST(Traits, GiveGpusAfterHopperItsRatesAndNotAmperes) {
   const Operand x{{DType::f32, {1 << 24}}, Layout{{1}}};
-  const auto floor_on = [&](const char* architecture) {
-    return Traits({Pointwise::copy(DType::f32), fp32, {x}, {x}}, {DeviceKind::cuda, "", architecture, 100})
+  const auto floor_on = [&](int capability) {
+    return Traits({Pointwise::copy(DType::f32), fp32, {x}, {x}},
+                  {.processors = 100, .abilities = cuda::abilities(capability)})
         .floor_ms();
   };
-  EXPECT_LT(floor_on("sm_90"), floor_on("sm_89"));
-  EXPECT_EQ(floor_on("sm_100"), floor_on("sm_90"));
-  EXPECT_EQ(floor_on("sm_120"), floor_on("sm_90"));
+  EXPECT_LT(floor_on(90), floor_on(89));
+  EXPECT_EQ(floor_on(100), floor_on(90));
+  EXPECT_EQ(floor_on(120), floor_on(90));
 }
 
 TEST(Ranker, LetsAnUnmeasuredTacticLeadOnlyWhenTheMeasuredFastestIsNotOffered) {
@@ -119,9 +121,8 @@ TEST(ShippedDatabases, StandInOnlyForGroupsWithFewProblems) {
   ProfileDatabase own = shipped;
   own.profiles.resize(shipped.profiles.size() / 2);
   int norms = 0;
-  std::erase_if(own.profiles, [&](const Profile& one) {
-    return std::holds_alternative<Norm>(one.problem.op) && ++norms > 10;
-  });
+  std::erase_if(own.profiles,
+                [&](const Profile& one) { return main_as<Norm>(one.problem.op) != nullptr && ++norms > 10; });
   fit_corrections(own);
   borrow_corrections(own, shipped);
   const auto is_borrowed = [&](const char* group) {
@@ -146,7 +147,8 @@ TEST(Specimens, CoverEveryFamilyAndProblemsLargeEnoughForAGpu) {
   const DeviceInfo gpu{.kind = DeviceKind::cuda,
                        .architecture = "sm_90",
                        .processors = 132,
-                       .precisions = {fp32, tf32, fp16, bf16, int8, fp8}};
+                       .precisions = {fp32, tf32, fp16, bf16, int8, fp8},
+                       .abilities = cuda::abilities(90)};
   std::set<Family> families;
   int matmuls = 0, large = 0, without_weights = 0;
   for (uint64_t seed = 0; seed < 96; ++seed) {

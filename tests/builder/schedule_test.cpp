@@ -6,9 +6,9 @@
 #include <set>
 
 #include "fake_device.h"
+#include "ir/emit.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/route_text.h"
-#include "ops/emit.h"
 
 namespace ridgeline::testing {
 namespace {

@@ -8,6 +8,7 @@
 #include "backends/host/generic.h"
 #include "backends/host/host_device.h"
 #include "base/error.h"
+#include "ops/activation.h"
 #include "support/kernel_runner.h"
 
 namespace ridgeline::testing {
@@ -44,12 +45,15 @@ std::set<std::string_view> uncovered(std::vector<Enum> (*values)(const Specific&
   EXPECT_THAT(uncovered(+[](const Specific& op) { return std::vector{op.field}; }), IsEmpty())
 
 TEST(CaseTable, CoversEveryOperatorAndKind) {
-  std::set<std::string_view> operators;
-  for (const KernelCase& row : all_cases()) operators.insert(op_name(row.problem.op));
+  std::set<size_t> operators;
+  for (const KernelCase& row : all_cases()) operators.insert(row.problem.op.index());
   constexpr size_t views = 4;
   EXPECT_EQ(operators.size(), std::variant_size_v<Op> - views);
-  EXPECT_COVERED(Conv, activation.kind);
-  EXPECT_COVERED(MatMul, activation.kind);
+  const auto kind_of = [](const auto& op) {
+    return std::vector{Activation::of(op.epilogue).value_or(Activation{}).kind};
+  };
+  EXPECT_THAT(uncovered(static_cast<std::vector<Activation::Kind> (*)(const Conv&)>(kind_of)), IsEmpty());
+  EXPECT_THAT(uncovered(static_cast<std::vector<Activation::Kind> (*)(const MatMul&)>(kind_of)), IsEmpty());
   EXPECT_COVERED(Norm, kind);
   EXPECT_COVERED(Reduce, kind);
   EXPECT_COVERED(Pool, kind);

@@ -139,7 +139,7 @@ def test_a_plan_that_does_not_fit(refused, net, built, tmp_path):
     rebuild("--shape", "image:0:1x3x12x12", saying="1x3x12x12")
     rebuild("--deterministic", saying="--deterministic")
     rebuild("--select", "measure", saying="--select")
-    rebuild(version=2, saying="newer Ridgeline")
+    rebuild(version=99, saying="newer Ridgeline")
     rebuild(layers=[{"name": 3}], saying="damaged")
     for size in (2.5, 1e97, 2**63):
         rebuild(constraints={"workspace": size, "deterministic": False}, saying="no integer within range")

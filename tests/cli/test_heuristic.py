@@ -9,7 +9,7 @@ import pytest
 from small_models import conv_net
 from text_models import write_model
 
-FIXTURE = Path(__file__).resolve().parents[1] / "fixtures/database/v1/database.jsonl"
+FIXTURES = Path(__file__).resolve().parents[1] / "fixtures/database/v1"
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +86,7 @@ def test_a_database_is_used_and_added_to(ridgeline, device, net, database, tmp_p
     [
         (lambda text: text[:-40], "checksum"),
         (lambda text: text.replace('"offers":[[0', '"offers":[[1', 1), "checksum"),
-        (lambda text: text.replace('"version":1', '"version":99'), "later release"),
+        (lambda text: text.replace('"version":2', '"version":99'), "later release"),
         (lambda text: "", "damaged"),
         (lambda text: "[]", "damaged"),
     ],
@@ -128,8 +128,9 @@ def test_an_unknown_device_is_served_by_the_model_and_says_so(ridgeline, net, tm
     assert {c["basis"] for layer in layers for c in layer["candidates"]} == {"model"}
 
 
-def test_a_database_of_version_1_is_read_whole_and_kept_from_another_device(ridgeline, net):
+@pytest.mark.parametrize("fixture", [FIXTURES / "database.jsonl", FIXTURES / "blocks.jsonl"])
+def test_a_database_of_version_1_is_read_whole_and_kept_from_another_device(ridgeline, net, fixture):
     """Whose it is comes out only after every line has been parsed."""
-    made_on = json.loads(FIXTURE.read_text().partition("\n")[0])["device"]["name"]
-    flags = ["--device", "cpu", "--threads", 37, "--database", FIXTURE]
+    made_on = json.loads(fixture.read_text().partition("\n")[0])["device"]["name"]
+    flags = ["--device", "cpu", "--threads", 37, "--database", fixture]
     assert f"is of another device: {made_on}" in ridgeline("tactics", *net, *flags, expect=2).stderr

@@ -11,6 +11,9 @@
 #include <random>
 
 #include "cpu_device.h"
+#include "ops/activation.h"
+#include "ops/fusions/depthwise_block.h"
+#include "ops/fusions/gated_conv.h"
 #include "support/kernel_runner.h"
 
 namespace ridgeline::testing {
@@ -64,7 +67,7 @@ class CpuRandom : public ::testing::Test {
     Shape x, y;
   };
   Window some_window(const Shape& w, int64_t groups, int64_t most_stride, int64_t most_pad) {
-    Window window{{.groups = groups, .activation = some_activation()}, {between(1, 3), w[1] * groups}};
+    Window window{{.groups = groups, .epilogue = some_activation()}, {between(1, 3), w[1] * groups}};
     auto& [op, x, y] = window;
     y = {x[0], w[0]};
     for (const int64_t taps : {w[2], w[3]}) {
@@ -78,9 +81,9 @@ class CpuRandom : public ::testing::Test {
     }
     return window;
   }
-  Activation some_activation() {
-    return {static_cast<Activation::Kind>(between(0, std::ssize(names_of(Activation::Kind{})) - 1)), 0.25,
-            0.75};
+  Pointwise some_activation() {
+    const int64_t kinds = std::ssize(names_of(Activation::Kind{})), kind = between(0, kinds);
+    return kind == kinds ? mish() : Activation{static_cast<Activation::Kind>(kind), 0.25, 0.75}.epilogue();
   }
   static Slot filters(const Shape& w) {
     return in(w).of(normal(0, 1 / std::sqrt(w[1] * w[2] * w[3]))).constant();
@@ -137,7 +140,9 @@ class CpuRandom : public ::testing::Test {
     return {one_in(2) ? DType::f32 : one_in(3) ? DType::i8 : DType::u8, cpu_device()->info().weight_bits};
   }
   int64_t some_depth() { return one_in(4) ? 16 * between(1, 40) : between(1, one_of({70, 600})); }
-  Activation maybe_relu() { return {one_in(2) ? Activation::Kind::relu : Activation::Kind::none}; }
+  Pointwise maybe_relu() {
+    return Activation{one_in(2) ? Activation::Kind::relu : Activation::Kind::none}.epilogue();
+  }
 
   /// Checks every tactic, and says whether one was `provider`'s.
   static bool check_tactics(const KernelCase& row, const std::string& provider) {
@@ -166,7 +171,7 @@ class CpuRandom : public ::testing::Test {
   int check_odd_int8(std::pair<Window, Shape> filter, const std::function<bool()>& has_zero) {
     auto& [window, w] = filter;
     auto& [op, x, y] = window;
-    op.activation = maybe_relu();
+    op.epilogue = maybe_relu();
     op.quantised = some_quantised();
     std::vector inputs = some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]);
     const Slot zero = in({1}).as(DType::i32).of(integers({between(1, 127)})).constant();
@@ -267,7 +272,8 @@ TEST_F(CpuRandom, Conv) {
     const int64_t groups = one_of({1, 1, 2, 24});
     const int64_t inputs = groups == 24 ? 1 : one_of({1, 3, 16, 20});
     const int64_t outputs = groups * (groups == 24 ? 1 : one_of({1, 16, 35}));
-    Conv op{.groups = groups, .activation = {one_in(2) ? Activation::Kind::silu : Activation::Kind::none}};
+    Conv op{.groups = groups,
+            .epilogue = Activation{one_in(2) ? Activation::Kind::silu : Activation::Kind::none}.epilogue()};
     Shape x{between(1, 2), groups * inputs}, w{outputs, inputs}, y{x[0], outputs};
     for (int64_t left = one_of({1, 2, 2}); left > 0; --left) {
       w.push_back(one_of({1, 3, 3, 4}));
@@ -295,7 +301,7 @@ TEST_F(CpuRandom, ConvOfAnyWindow) {
   for (int i = 0; i < 30; ++i) {
     auto [window, w] = some_filter();
     auto& [op, x, y] = window;
-    op.activation = maybe_relu();
+    op.epilogue = maybe_relu();
     const double depth = static_cast<double>(element_count(w)) / static_cast<double>(w[0]);
     taken += check_odd(one_in(3) ? Precision::fp32 : Precision::bf16, op,
                        {in(x).channels_last(), in(w).of(normal(0, 1 / std::sqrt(depth))).constant(),
@@ -316,7 +322,7 @@ TEST_F(CpuRandom, QuantisedConvOfNarrowGroups) {
     const int64_t groups = one_of({2, 3, 8, 12}), side = one_of({1, 3});
     const Shape w{groups * between(2, 7), between(1, 7), side, side};
     auto [op, x, y] = some_window(w, groups, 2, side / 2);
-    op.activation = maybe_relu();
+    op.epilogue = maybe_relu();
     op.quantised = some_quantised();
     check_in(Precision::int8, op, some_levels(in(x).channels_last(), w, in(y).channels_last(), w[0]),
              {out().channels_last()}, "onednn");
@@ -356,7 +362,7 @@ TEST_F(CpuRandom, Panels) {
     std::vector inputs{in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})),
                        maybe(in(y).channels_last())};
     if (gated) inputs.push_back(in({x[0], x[1], 1, 1}));
-    check_in(Precision::fp32, gated ? Op(GatedConv{op.activation}) : op, inputs, {out().channels_last()},
+    check_in(Precision::fp32, gated ? GatedConv{op.epilogue}.op() : op, inputs, {out().channels_last()},
              "panels");
   }
 }
@@ -371,8 +377,9 @@ TEST_F(CpuRandom, DepthwiseBlocks) {
     std::vector inputs{in(x).channels_last().misaligned(), filters(w), maybe(in({channels})),
                        maybe(in(y).channels_last())};
     if (expands) inputs.insert(inputs.end(), {filters({channels, x[1], 1, 1}), maybe(in({channels}))});
-    check_in(Precision::fp32, DepthwiseBlock{op, some_activation(), one_in(2)}, inputs,
-             {out().channels_last()}, "depthwise");
+    check_in(Precision::fp32,
+             DepthwiseBlock{op, expands ? std::optional(some_activation()) : std::nullopt, one_in(2)}.op(),
+             inputs, {out().channels_last()}, "depthwise");
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cpu_device.h"
 #include "knobs/cpu_knobs.h"
+#include "ops/fusions/depthwise_block.h"
 #include "support/case_table.h"
 
 namespace ridgeline::testing {
@@ -31,7 +32,7 @@ Problem depthwise(bool expanded) {
   const Conv op{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 64};
   std::vector inputs{in({1, 64, 56, 56}).channels_last(), in({64, 1, 3, 3}).constant()};
   if (expanded) inputs.insert(inputs.end(), {absent(), absent(), in({64, 64, 1, 1}).constant()});
-  return problem_with(expanded ? Op(DepthwiseBlock{op}) : op, inputs, {out().channels_last()});
+  return problem_with(expanded ? DepthwiseBlock{op, Pointwise()}.op() : op, inputs, {out().channels_last()});
 }
 Problem matmul() { return problem_with(MatMul{}, {in({512, 256}), in({256, 256}).constant()}); }
 Problem relu(int64_t count) { return problem_with(Pointwise::apply(Fn::relu, {DType::f32}), {in({count})}); }

@@ -7,6 +7,7 @@
 #include "backends/cuda/jit/generators.h"
 #include "gpu.h"
 #include "knobs/cuda_knobs.h"
+#include "ops/activation.h"
 #include "ops/infer.h"
 
 namespace ridgeline::cuda {
@@ -32,7 +33,7 @@ Problem layer(const Op& op, const std::vector<Operand>& inputs) {
 }
 
 Conv conv(int64_t pad, int64_t groups = 1) {
-  return {{1, 1}, {1, 1}, {pad, pad}, {pad, pad}, groups, {Activation::Kind::relu}};
+  return {{1, 1}, {1, 1}, {pad, pad}, {pad, pad}, groups, Activation{Activation::Kind::relu}.epilogue()};
 }
 
 struct Case {

@@ -6,7 +6,7 @@
 #include "base/files.h"
 #include "data/npy.h"
 #include "data/samples.h"
-#include "ops/emit.h"
+#include "ir/emit.h"
 #include "support/refusal.h"
 #include "support/scratch_folder.h"
 

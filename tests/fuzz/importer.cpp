@@ -9,6 +9,8 @@
 #include <new>
 #include <random>
 
+#include "../../src/backends/cpu/abilities.h"
+#include "../../src/backends/cuda/abilities.h"
 #include "../support/scratch_folder.h"
 #include "base/files.h"
 #include "fuzzer.h"
@@ -106,7 +108,8 @@ void attempt(std::string_view input) {
   write_file(folder / "model.onnx", input);
   const bool on_gpu = input.size() % 2 == 0;
   try {
-    lower(OnnxModel(folder / "model.onnx").import({}), {}, {on_gpu ? DeviceKind::cuda : DeviceKind::cpu});
+    lower(OnnxModel(folder / "model.onnx").import({}), {},
+          {.abilities = on_gpu ? cuda::abilities(90) : cpu::abilities("avx2")});
   } catch (const std::bad_alloc&) {
     throw UserError("there is not enough memory");
   }

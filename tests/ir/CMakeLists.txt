@@ -1,1 +1,1 @@
-ridgeline_test(ir ridgeline_test_support)
+ridgeline_test(ir ridgeline_test_support ridgeline_ir)

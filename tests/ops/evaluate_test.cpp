@@ -2,6 +2,8 @@
 #include <cfloat>
 
 #include "expect.h"
+#include "ops/activation.h"
+#include "ops/fusions/fused_norm.h"
 #include "support/case_table.h"
 
 namespace ridgeline::testing {
@@ -22,7 +24,7 @@ TEST(Evaluate, Conv) {
 }
 
 TEST(Evaluate, GroupedConvWithEpilogue) {
-  const Conv op{{1}, {1}, {0}, {0}, 2, {Activation::Kind::clip, 0, 800}};
+  const Conv op{{1}, {1}, {0}, {0}, 2, Activation{Activation::Kind::clip, 0, 800}.epilogue()};
   EXPECT_TRUE(gives(op,
                     {counting({2, 4, 1}), floats({2, 2, 1}, {1, 10, 100, 1}), floats({2}, {-30, 0.5}),
                      floats({2, 2, 1}, {1, 2, 3, 100})},
@@ -33,7 +35,7 @@ TEST(Evaluate, MatMul) {
   EXPECT_TRUE(gives(MatMul{}, {counting({2, 3}), counting({3, 2})}, floats({2, 2}, {22, 28, 49, 64})));
   EXPECT_TRUE(gives(MatMul{}, {counting({2, 1, 1, 2}), counting({3, 2, 1})},
                     floats({2, 3, 1, 1}, {5, 11, 17, 11, 25, 39})));
-  EXPECT_TRUE(gives(MatMul{{Activation::Kind::relu}},
+  EXPECT_TRUE(gives(MatMul{Activation{Activation::Kind::relu}.epilogue()},
                     {counting({2, 3}), counting({3, 2}), floats({2}, {-30, 1}), floats({2, 1}, {2, 3})},
                     floats({2, 2}, {0, 31, 22, 68})));
   EXPECT_TRUE(gives(MatMul{}, {counting({1, 0}), counting({0, 2}), counting({2})}, floats({1, 2}, {1, 2})));
@@ -64,7 +66,7 @@ TEST(Evaluate, Norm) {
   EXPECT_TRUE(
       gives(Norm{Norm::Kind::rms, 1, 0}, {x, floats({2}, {1, 10})}, floats({2, 2}, {0.2, 14, 1, -10})));
   const std::vector<Tensor> both =
-      evaluate(Norm{Norm::Kind::layer, 1, 16, true},
+      evaluate(FusedNorm{{Norm::Kind::layer, 1, 16}, true}.op(),
                {floats({1, 2}, {1, 3}), floats({2}, {5, 10}), counting({2}), floats({1, 2}, {0, 4})});
   EXPECT_TRUE(matches(both[0], floats({1, 2}, {-2, 8})));
   EXPECT_TRUE(matches(both[1], floats({1, 2}, {1, 7})));
@@ -220,7 +222,7 @@ TEST(Evaluate, ScattersAndGathersByLayout) {
 
 TEST(Evaluate, AQuantisedConvolutionPadsWithItsZeroAndSaturates) {
   const auto one = [](DType type, double value) { return Tensor::of_reals(type, {1}, {value}); };
-  const Conv conv{{1}, {1}, {1}, {1}, 1, {Activation::Kind::relu}, {u8}};
+  const Conv conv{{1}, {1}, {1}, {1}, 1, Activation{Activation::Kind::relu}.epilogue(), {u8}};
   // Less their zero the inputs are 0, 5, 240 and -10, and the sums are 15, 730, 455 and 220.
   const OptionalTensors inputs{Tensor::of_integers(u8, {1, 1, 4}, {10, 15, 250, 0}),
                                Tensor::of_integers(i8, {1, 1, 3}, {1, 2, 3}),

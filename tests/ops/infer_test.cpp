@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ops/activation.h"
+#include "ops/fusions/fused_norm.h"
 
 namespace ridgeline {
 namespace {
@@ -84,7 +86,8 @@ TEST(Infer, RefusesBadProducts) {
   EXPECT_TRUE(refuses(MatMul{}, {real({2, 2, 2}), real({3, 2, 2})}, "cannot be multiplied"));
   EXPECT_TRUE(refuses(MatMul{}, {square, integers}, "is i32"));
   EXPECT_TRUE(refuses(MatMul{}, {square, square, std::nullopt, real({2, 2, 2})}, "does not broadcast"));
-  EXPECT_TRUE(refuses(MatMul{{Activation::Kind::gelu}}, {integers, integers}, "gelu does not fit i32"));
+  EXPECT_TRUE(refuses(MatMul{Activation{Activation::Kind::gelu}.epilogue()}, {integers, integers},
+                      "the gelu of its epilogue does not fit i32"));
 
   const TensorType q = real({1, 2, 3, 4});
   EXPECT_TRUE(refuses(Attention{}, {q, q, square}, "four dimensions"));
@@ -99,7 +102,7 @@ TEST(Infer, RefusesBadAttributes) {
   EXPECT_TRUE(refuses(Softmax{0}, {TensorType{i32, {2}}}, "must be a float"));
   EXPECT_TRUE(refuses(Norm{{}, 1, NAN}, {x}, "epsilon"));
   EXPECT_TRUE(refuses(Norm{{}, 1}, {x, x}, "the scale has shape 2x3"));
-  EXPECT_TRUE(refuses(Norm{{}, 1, 0, true}, {x}, "needs a residual"));
+  EXPECT_TRUE(refuses(FusedNorm{{{}, 1, 0}, true}.op(), {x}, "it reads input 1"));
   EXPECT_TRUE(refuses(Reduce{{}, {1, 1}}, {x}, "ascend"));
   EXPECT_TRUE(refuses(Reduce{Reduce::Kind::arg_max, {0, 1}}, {x}, "one axis"));
   EXPECT_TRUE(refuses(Reduce{Reduce::Kind::arg_min, {0}}, {real({0})}, "empty axis"));

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "cpu/abilities.h"
+#include "cuda/abilities.h"
 #include "knobs/route_text.h"
 #include "ops/evaluate.h"
 
@@ -96,12 +98,18 @@ double tolerance_of(const Graph& original, const Graph& result, const std::strin
 
 }  // namespace
 
-DeviceInfo cpu() { return {.kind = DeviceKind::cpu, .architecture = "avx2", .channel_block = 8}; }
+DeviceInfo cpu() {
+  return {.kind = DeviceKind::cpu,
+          .architecture = "avx2",
+          .channel_block = 8,
+          .abilities = ridgeline::cpu::abilities("avx2")};
+}
 
 DeviceInfo gpu() {
   return {.kind = DeviceKind::cuda,
           .architecture = "sm_90",
-          .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16}};
+          .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16},
+          .abilities = cuda::abilities(90)};
 }
 
 std::vector<InputScale> scales_of(const Net& net) {
@@ -126,7 +134,9 @@ std::vector<InputScale> scales_of(const Net& net) {
 Lowered lowered(const Net& net, const std::string& route, const DeviceInfo& device,
                 const Findings& findings) {
   Lowered result = lower(net.graph, parse_route(route), device, findings);
-  const auto context = [&] { return route + "\n" + text_of(net.graph) + "became\n" + text_of(result.graph); };
+  const auto context = [&] {
+    return route + "\n" + graph_text(net.graph) + "became\n" + graph_text(result.graph);
+  };
   const std::vector<std::string> broken = broken_rules(result.graph, net.graph, device);
   EXPECT_EQ(broken, std::vector<std::string>{}) << context();
   if (!broken.empty()) return result;

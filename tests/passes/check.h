@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "ir/print.h"
 #include "net.h"
 #include "passes/pipeline.h"
 
@@ -27,12 +28,10 @@ std::string layers(const Shape& shape, const std::function<V(V)>& make, const st
 
 /// The layers without the views, on one line: "copy conv+bias+relu pointwise(add,tanh) norm+residual".
 std::string layers_of(const Graph& graph);
-/// Every node on a line, with its name, types and strides.
-std::string text_of(const Graph& graph);
 /// The node of that name. Throws if there is none.
 const Node& layer(const Graph& graph, const std::string& name);
 
-/// How `graph` breaks the rules of ir/op.h and passes/pipeline.h, the "Fast" forms included.
+/// How `graph` breaks the rules of ops/op.h and passes/pipeline.h, the "Fast" forms included.
 std::vector<std::string> broken_rules(const Graph& graph, const Graph& original, const DeviceInfo& device);
 
 }  // namespace ridgeline::test

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "check.h"
+#include "cuda/abilities.h"
 
 namespace ridgeline::test {
 namespace {
@@ -12,7 +13,7 @@ V concat(int64_t axis, const std::vector<V>& parts) { return parts[0].net->op(Co
 
 DeviceInfo hopper() {
   DeviceInfo device = gpu();
-  device.architecture = "sm_90";
+  device.abilities = cuda::abilities(90);
   return device;
 }
 

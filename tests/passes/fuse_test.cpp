@@ -33,14 +33,10 @@ TEST(Epilogues, KeepTheOrderOfOperations) {
   EXPECT_EQ(layers(
                 image, [](V x) { return batch_norm(relu(conv(x, 8))); }, plain),
             "conv+bias+relu pointwise(mul,add)");
-  EXPECT_EQ(
-      layers(image, [](V x) { return (conv(x, 8) + x) * 2.0; }, plain), "conv+bias+residual pointwise(mul)");
-  EXPECT_EQ(layers(
-                image, [](V x) { return relu(sigmoid(conv(x, 8))); }, plain),
-            "conv+bias+sigmoid pointwise(relu)");
-  EXPECT_EQ(
-      layers(image, [](V x) { return clip(conv(x, 8), 1, -1); }, plain), "conv+bias+clip pointwise(min)");
-  EXPECT_EQ(layers(image, [](V x) { return 2.0 - conv(x, 8); }, plain), "conv+bias pointwise(sub)");
+  EXPECT_EQ(layers(image, [](V x) { return (conv(x, 8) + x) * 2.0; }, plain), "conv+bias+residual+(mul)");
+  EXPECT_EQ(layers(image, [](V x) { return relu(sigmoid(conv(x, 8))); }, plain), "conv+bias+(sigmoid,relu)");
+  EXPECT_EQ(layers(image, [](V x) { return clip(conv(x, 8), 1, -1); }, plain), "conv+bias+(max,min,min)");
+  EXPECT_EQ(layers(image, [](V x) { return 2.0 - conv(x, 8); }, plain), "conv+bias+(sub)");
 }
 
 TEST(Epilogues, TakeOnlyWhatVariesByChannel) {
@@ -68,9 +64,9 @@ TEST(Epilogues, LeaveAScaleThatFp16WeightsCannotHold) {
   };
   EXPECT_EQ(scaled(100, Fn::mul, 4), "pointwise(mul) matmul");
   EXPECT_EQ(scaled(100, Fn::div, 4096), "pointwise(mul) matmul");
-  EXPECT_EQ(scaled(100, Fn::mul, 4096), "pointwise(mul) matmul pointwise(mul)");
-  EXPECT_EQ(scaled(100, Fn::div, 0x1p-12), "pointwise(mul) matmul pointwise(div)");
-  EXPECT_EQ(scaled(0.01, Fn::div, 4096), "pointwise(mul) matmul pointwise(div)");
+  EXPECT_EQ(scaled(100, Fn::mul, 4096), "pointwise(mul) matmul+(mul)");
+  EXPECT_EQ(scaled(100, Fn::div, 0x1p-12), "pointwise(mul) matmul+(div)");
+  EXPECT_EQ(scaled(0.01, Fn::div, 4096), "pointwise(mul) matmul+(div)");
 }
 
 TEST(Epilogues, LeaveAnExtremeScale) {
@@ -79,9 +75,9 @@ TEST(Epilogues, LeaveAnExtremeScale) {
                   [=](V x) { return call(fn, {matmul(x * before, x.net->weights({8, 8}, 100)), scale}); });
   };
   EXPECT_EQ(scaled(1e-9, Fn::div, 1e-9), "pointwise(mul) matmul");
-  EXPECT_EQ(scaled(1e-20, Fn::div, 1e-37), "pointwise(mul) matmul pointwise(div)");
-  EXPECT_EQ(scaled(1e-20, Fn::mul, 1e37), "pointwise(mul) matmul pointwise(mul)");
-  EXPECT_EQ(scaled(1e30, Fn::mul, 1e-44), "pointwise(mul) matmul pointwise(mul)");
+  EXPECT_EQ(scaled(1e-20, Fn::div, 1e-37), "pointwise(mul) matmul+(div)");
+  EXPECT_EQ(scaled(1e-20, Fn::mul, 1e37), "pointwise(mul) matmul+(mul)");
+  EXPECT_EQ(scaled(1e30, Fn::mul, 1e-44), "pointwise(mul) matmul+(mul)");
 }
 
 TEST(Epilogues, LeaveAResultThatOthersRead) {

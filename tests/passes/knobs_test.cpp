@@ -116,6 +116,8 @@ const std::vector<Case> cases{
     {&knobs::pointwise_recompute, chain},
     {&knobs::pointwise_multi_output, chain},
     {&knobs::inline_scalars, chain},
+    {&knobs::fuse_programs,
+     [] { return on_input({4, 8}, [](V x) { return call(Fn::softplus, {linear(x, 8)}); }); }},
     {&knobs::fuse_expansion, mobile_block, "", {}, cpu},
     {&knobs::fuse_means, mobile_block, "", {}, cpu},
     {&knobs::fuse_gate, mobile_block, "", {}, cpu},
@@ -190,9 +192,9 @@ TEST(Knobs, ThoseOfTheGpuLeaveTheCpuAlone) {
     const Net net = entry.make();
     for (const std::string& value : entry.knob->values()) {
       EXPECT_EQ(
-          text_of(
+          graph_text(
               lowered(net, "-precision=bf16 -" + std::string(entry.knob->name) + "=" + value, device).graph),
-          text_of(lowered(net, "-precision=bf16", device).graph));
+          graph_text(lowered(net, "-precision=bf16", device).graph));
     }
   }
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/emit.h"
+#include "ir/emit.h"
 
 namespace ridgeline::test {
 

@@ -207,7 +207,7 @@ TEST(RandomGraphs, KeepTheRulesAndTheirMeaningUnderAnyRoute) {
     const std::string route = random_route(net.random, net.graph);
     const DeviceInfo device = net.random() % 2 == 0 ? cpu() : gpu();
     const Lowered first = lowered(net, route, device);
-    EXPECT_EQ(text_of(lower(net.graph, parse_route(route), device).graph), text_of(first.graph));
+    EXPECT_EQ(graph_text(lower(net.graph, parse_route(route), device).graph), graph_text(first.graph));
   }
 }
 

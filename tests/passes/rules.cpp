@@ -38,7 +38,8 @@ class Checker {
       expect(!node.name.empty() && names.insert(node.name).second, "has a unique name");
       expect(!node.sources.empty() && !node.sources[0].empty(), "has a source");
       check_operands(node);
-      std::visit([&](const auto& op) { check(node, op); }, node.op);
+      std::visit([&](const auto& op) { check(node, op); },
+                 main_as<Norm>(node.op) != nullptr ? main_of(node.op) : node.op);
     }
     check_ports(graph_.inputs, original.inputs, original);
     check_ports(graph_.outputs, original.outputs, original);

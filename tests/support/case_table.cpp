@@ -96,7 +96,7 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_conv_cases(table);
       add_matmul_cases(table);
       add_attention_cases(table);
-      if (table.once() && info.kind != DeviceKind::cuda) add_block_cases(table);
+      if (table.once()) add_block_cases(table);
     }
     if (info.kind == DeviceKind::cuda && (precision == Precision::fp16 || is_8_bit(precision)))
       add_tile_cases(table);
@@ -113,6 +113,22 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
     for (KernelCase& row : table.cases) all.push_back(std::move(row));
   }
   return all;
+}
+
+Pointwise mish() {
+  Pointwise made;
+  const int64_t x = made.input(0, DType::f32);
+  made.results = {made.call(Fn::mul, {x, made.call(Fn::tanh, {made.call(Fn::softplus, {x})})})};
+  return made;
+}
+
+Pointwise elu() {
+  Pointwise made;
+  const int64_t x = made.input(0, DType::f32);
+  const int64_t negative = made.call(Fn::less, {x, made.constant(0, DType::f32)});
+  const int64_t below = made.call(Fn::sub, {made.call(Fn::exp, {x}), made.constant(1, DType::f32)});
+  made.results = {made.call(Fn::select, {negative, below, x})};
+  return made;
 }
 
 }  // namespace ridgeline::testing

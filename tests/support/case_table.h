@@ -99,4 +99,8 @@ void add_line_cases(CaseTable& table);
 /// Pool, Resize, Concat, Pad, Gather, Scatter and Top.
 void add_move_cases(CaseTable& table);
 
+/// Two epilogues that no library has.
+Pointwise mish();
+Pointwise elu();
+
 }  // namespace ridgeline::testing

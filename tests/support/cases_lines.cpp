@@ -1,6 +1,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ops/fusions/fused_norm.h"
 #include "support/case_table.h"
 
 namespace ridgeline::testing {
@@ -10,11 +11,15 @@ using enum DType;
 
 void add_norm_cases(CaseTable& t) {
   const auto layer = [](int64_t axis, bool keep_sum = false) {
-    return Norm{Norm::Kind::layer, axis, 1e-5, keep_sum};
+    return FusedNorm{{Norm::Kind::layer, axis, 1e-5}, keep_sum}.op();
   };
   const auto affine = [](Shape shape) { return in(std::move(shape)).as(f32).constant(); };
   const Slot tokens = in({2, 19, 384}).of(normal(0.5, 2));
   t.add("layer", layer(2), {tokens, affine({384}), affine({384})});
+  t.add("layer_mish", Norm{.axis = 2, .epsilon = 1e-5, .epilogue = mish()},
+        {tokens, affine({384}), affine({384})});
+  t.add("rms_elu_keep_sum", FusedNorm{{.kind = Norm::Kind::rms, .axis = 1, .epilogue = elu()}, true}.op(),
+        {in({3, 5003}), absent(), absent(), in({3, 5003})});
   t.add("layer_keep_sum", layer(2, true), {tokens, affine({384}), affine({384}), tokens});
   t.add("layer_residual_odd", layer(1),
         {in({7, 77}), absent(), in({77}).constant(), in({7, 77}).misaligned()});
@@ -27,7 +32,7 @@ void add_norm_cases(CaseTable& t) {
         {in({5, 6, 4}).strided({1, -40, 10}), in({6, 4}).nested({1, 0}), affine({6, 4})},
         {out().nested({2, 0, 1})});
   t.add("rms", Norm{Norm::Kind::rms, 1, 1e-6}, {in({5, 4096}).of(normal(100, 300)), in({4096}).constant()});
-  t.add("rms_keep_sum_in_f32", Norm{Norm::Kind::rms, 1, 1e-6, true},
+  t.add("rms_keep_sum_in_f32", FusedNorm{{Norm::Kind::rms, 1, 1e-6}, true}.op(),
         {in({9, 136}), affine({136}), absent(), in({9, 136}).as(f32)}, {out(), out().as(f32)});
   if (!t.once()) return;
   // A variance taken as E[x^2] - E[x]^2 is out by several percent here.

@@ -12,11 +12,11 @@ using enum DType;
 Pointwise each_of(const std::vector<Fn>& functions, DType type) {
   Pointwise op;
   for (const Fn fn : functions) {
-    for (int64_t i = std::ssize(op.program); i < operand_count(fn); ++i) op.input(i, type);
+    for (int64_t i = std::ssize(op.program); i < traits_of(fn).operands; ++i) op.input(i, type);
   }
   for (const Fn fn : functions) {
     std::vector<int64_t> operands{0, 1, 2};
-    operands.resize(operand_count(fn));
+    operands.resize(traits_of(fn).operands);
     op.results.push_back(op.call(fn, operands));
   }
   return op;

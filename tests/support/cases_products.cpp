@@ -1,6 +1,9 @@
 #include <cfloat>
 #include <cmath>
 
+#include "ops/activation.h"
+#include "ops/fusions/depthwise_block.h"
+#include "ops/fusions/gated_conv.h"
 #include "support/case_table.h"
 
 namespace ridgeline::testing {
@@ -9,9 +12,9 @@ namespace {
 using Kind = Activation::Kind;
 using enum DType;
 
-constexpr Activation relu{Kind::relu};
-constexpr Activation relu6{Kind::clip, 0, 6};
-constexpr Activation silu{Kind::silu};
+const Pointwise relu = Activation{Kind::relu}.epilogue();
+const Pointwise relu6 = Activation{Kind::clip, 0, 6}.epilogue();
+const Pointwise silu = Activation{Kind::silu}.epilogue();
 
 /// Scaled so that sums of `depth` products stay near 1, where activations bend.
 Slot weights(Shape shape, int64_t depth) {
@@ -23,7 +26,7 @@ Slot matrix(int64_t k, int64_t n) { return weights({k, n}, k); }
 Slot bias(int64_t size) { return in({size}).as(f32).constant(); }
 Slot last(Shape shape) { return in(std::move(shape)).channels_last(); }
 
-Conv conv2d(int64_t stride, int64_t pad, Activation activation = {}, int64_t groups = 1,
+Conv conv2d(int64_t stride, int64_t pad, const Pointwise& activation = {}, int64_t groups = 1,
             int64_t dilation = 1) {
   return {{stride, stride}, {dilation, dilation}, {pad, pad}, {pad, pad}, groups, activation};
 }
@@ -33,7 +36,7 @@ void add_depthwise_cases(CaseTable& t) {
   t.add("depthwise_3x3", conv2d(1, 1, relu6, 12), {in({2, 12, 13, 17}), filters({12, 1, 3, 3}), bias(12)});
   t.add("depthwise_3x3_last", conv2d(1, 1, silu, 32),
         {last({2, 32, 15, 13}), filters({32, 1, 3, 3}), bias(32)}, {to_last});
-  t.add("depthwise_5x5_stride_2_last", conv2d(2, 2, {Kind::hard_swish}, 72),
+  t.add("depthwise_5x5_stride_2_last", conv2d(2, 2, Activation{Kind::hard_swish}.epilogue(), 72),
         {last({1, 72, 14, 19}), filters({72, 1, 5, 5}), bias(72)}, {to_last});
   t.add("depthwise_7x7_residual_last", conv2d(1, 3, {}, 40),
         {last({2, 40, 7, 9}), filters({40, 1, 7, 7}), bias(40), last({2, 40, 7, 9})}, {to_last});
@@ -61,7 +64,7 @@ void add_blocked_conv_cases(CaseTable& t) {
         {to_blocked});
   t.add("stem_to_blocked", conv2d(2, 3, relu), {in({1, 3, 23, 21}), filters({2 * b, 3, 7, 7}), bias(2 * b)},
         {to_blocked});
-  t.add("depthwise_blocked", conv2d(2, 2, {Kind::hard_swish}, 2 * b),
+  t.add("depthwise_blocked", conv2d(2, 2, Activation{Kind::hard_swish}.epilogue(), 2 * b),
         {blocked({2, 2 * b, 11, 14}), filters({2 * b, 1, 5, 5}), bias(2 * b)}, {to_blocked});
   t.add("dilated_blocked", conv2d(1, 12, relu, 1, 12),
         {blocked({1, b, 14, 9}), filters({b, b, 3, 3}), bias(b)}, {to_blocked});
@@ -97,30 +100,35 @@ void add_conv_cases(CaseTable& t) {
         {last({2, 64, 13, 11}), filters({32, 64, 3, 3}), bias(32), last({2, 32, 13, 11})}, {to_last});
   t.add("stem_of_4_channels_last", conv2d(2, 3, relu),
         {last({1, 4, 37, 30}), filters({24, 4, 7, 7}), bias(24)}, {to_last});
-  t.add("3x3_stride_2_odd_channels_last", conv2d(2, 1, {Kind::leaky_relu, 0.1}),
+  t.add("3x3_stride_2_odd_channels_last", conv2d(2, 1, Activation{Kind::leaky_relu, 0.1}.epilogue()),
         {last({1, 13, 15, 16}), filters({21, 13, 3, 3}), bias(21)}, {to_last});
   t.add("1x1_silu_last", conv2d(1, 0, silu), {last({2, 40, 7, 9}), filters({72, 40, 1, 1}), bias(72)},
         {to_last});
   t.add("1x1_residual_no_bias_last", conv2d(1, 0),
         {last({1, 96, 5, 7}), filters({24, 96, 1, 1}), absent(), last({1, 24, 5, 7})}, {to_last});
-  t.add("1x1_stride_2_last", conv2d(2, 0, {Kind::clip, -0.5, 1}),
+  t.add("1x1_stride_2_last", conv2d(2, 0, Activation{Kind::clip, -0.5, 1}.epilogue()),
         {last({1, 32, 9, 10}), filters({16, 32, 1, 1}), bias(16)}, {to_last});
-  t.add("1x1_gelu", conv2d(1, 0, {Kind::gelu}), {in({2, 24, 5, 6}), filters({10, 24, 1, 1}), bias(10)});
-  t.add("1x1_of_one_pixel", conv2d(1, 0, {Kind::hard_sigmoid, 0.2, 0.4}),
+  t.add("3x3_mish_last", conv2d(1, 1, mish()),
+        {in({2, 32, 9, 11}).channels_last(), filters({40, 32, 3, 3}), bias(40)}, {out().channels_last()});
+  t.add("depthwise_elu_last", conv2d(1, 1, elu(), 24),
+        {in({2, 24, 9, 11}).channels_last(), filters({24, 1, 3, 3}), bias(24)}, {out().channels_last()});
+  t.add("1x1_gelu", conv2d(1, 0, Activation{Kind::gelu}.epilogue()),
+        {in({2, 24, 5, 6}), filters({10, 24, 1, 1}), bias(10)});
+  t.add("1x1_of_one_pixel", conv2d(1, 0, Activation{Kind::hard_sigmoid, 0.2, 0.4}.epilogue()),
         {in({3, 20, 1, 1}), filters({48, 20, 1, 1}), bias(48)});
   t.add("stem_7x7_last", conv2d(2, 3, relu), {last({1, 3, 30, 27}), filters({32, 3, 7, 7}), bias(32)},
         {to_last});
-  t.add("stem_3x3_to_last", conv2d(2, 1, {Kind::hard_swish}),
+  t.add("stem_3x3_to_last", conv2d(2, 1, Activation{Kind::hard_swish}.epilogue()),
         {in({2, 3, 17, 20}), filters({16, 3, 3, 3}), bias(16)}, {to_last});
   t.add("patches", conv2d(8, 0), {in({2, 3, 24, 35}), filters({40, 3, 8, 8}), bias(40)});
   t.add("dilated_past_the_input_last", conv2d(1, 12, relu, 1, 12),
         {last({1, 16, 14, 9}), filters({16, 16, 3, 3}), bias(16)}, {to_last});
-  t.add("asymmetric_last", Conv{{2, 1}, {1, 2}, {0, 3}, {1, 0}, 1, {Kind::tanh}},
+  t.add("asymmetric_last", Conv{{2, 1}, {1, 2}, {0, 3}, {1, 0}, 1, Activation{Kind::tanh}.epilogue()},
         {last({1, 8, 10, 11}), filters({8, 8, 2, 3}), bias(8)}, {to_last});
-  t.add("grouped_last", conv2d(1, 1, {Kind::sigmoid}, 4),
+  t.add("grouped_last", conv2d(1, 1, Activation{Kind::sigmoid}.epilogue(), 4),
         {last({2, 32, 8, 7}), filters({16, 8, 3, 3}), bias(16)}, {to_last});
   t.add("grouped_odd", conv2d(2, 2, {}, 3), {in({1, 9, 11, 8}), filters({15, 3, 5, 5}), bias(15)});
-  t.add("1d", Conv{{2}, {1}, {1}, {1}, 1, {Kind::gelu_tanh}},
+  t.add("1d", Conv{{2}, {1}, {1}, {1}, 1, Activation{Kind::gelu_tanh}.epilogue()},
         {in({2, 16, 51}), filters({24, 16, 3}), bias(24)});
   t.add("3d_last", Conv{{1, 2, 1}, {1, 1, 2}, {1, 1, 2}, {1, 1, 2}, 1, relu},
         {last({1, 8, 5, 7, 6}), filters({8, 8, 3, 3, 3}), bias(8)}, {to_last});
@@ -142,11 +150,11 @@ void add_conv_cases(CaseTable& t) {
 
 void add_mean_cases(CaseTable& t) {
   const Slot to_last = out().channels_last();
-  t.add("means_of_small_planes", DepthwiseBlock{conv2d(1, 2, silu, 136), {}, true},
+  t.add("means_of_small_planes", DepthwiseBlock{conv2d(1, 2, silu, 136), std::nullopt, true}.op(),
         {last({3, 136, 7, 7}), filters({136, 1, 5, 5}), bias(136)}, {to_last});
-  t.add("means_of_large_planes", DepthwiseBlock{conv2d(2, 1, silu, 24), {}, true},
+  t.add("means_of_large_planes", DepthwiseBlock{conv2d(2, 1, silu, 24), std::nullopt, true}.op(),
         {last({2, 24, 131, 127}), filters({24, 1, 3, 3}), bias(24)}, {to_last, out().as(f32)});
-  t.add("means_of_residual_odd_channels", DepthwiseBlock{conv2d(1, 3, relu, 19), {}, true},
+  t.add("means_of_residual_odd_channels", DepthwiseBlock{conv2d(1, 3, relu, 19), std::nullopt, true}.op(),
         {last({3, 19, 7, 9}), filters({19, 1, 7, 7}), absent(), last({3, 19, 7, 9})}, {to_last});
 }
 
@@ -169,20 +177,25 @@ void add_gap_cases(CaseTable& t) {
 void add_block_cases(CaseTable& t) {
   const Slot to_last = out().channels_last();
   t.add(
-      "expands_stride_2_means", DepthwiseBlock{conv2d(2, 1, silu, 96), silu, true},
+      "expands_stride_2_means", DepthwiseBlock{conv2d(2, 1, silu, 96), silu, true}.op(),
       {last({2, 16, 29, 30}), filters({96, 1, 3, 3}), bias(96), absent(), filters({96, 16, 1, 1}), bias(96)},
       {to_last});
-  t.add("expands_dilated_narrow_last_panel", DepthwiseBlock{conv2d(1, 4, {Kind::hard_swish}, 200, 2), relu6},
+  t.add("expands_mish_elu", DepthwiseBlock{conv2d(1, 1, elu(), 48), mish()}.op(),
+        {in({2, 8, 7, 9}).channels_last(), filters({48, 1, 3, 3}), bias(48), absent(), filters({48, 8, 1, 1}),
+         bias(48)},
+        {out().channels_last()});
+  t.add("expands_dilated_narrow_last_panel",
+        DepthwiseBlock{conv2d(1, 4, Activation{Kind::hard_swish}.epilogue(), 200, 2), relu6}.op(),
         {last({1, 21, 13, 17}), filters({200, 1, 5, 5}), absent(), absent(), filters({200, 21, 1, 1})},
         {to_last});
-  t.add("means_of_residual_odd_channels", DepthwiseBlock{conv2d(1, 3, relu, 19), {}, true},
+  t.add("means_of_residual_odd_channels", DepthwiseBlock{conv2d(1, 3, relu, 19), std::nullopt, true}.op(),
         {last({3, 19, 7, 9}), filters({19, 1, 7, 7}), bias(19), last({3, 19, 7, 9})}, {to_last});
-  t.add("residual", GatedConv{},
+  t.add("residual", GatedConv{}.op(),
         {last({3, 72, 5, 7}), filters({24, 72, 1, 1}), bias(24), last({3, 24, 5, 7}), in({3, 72, 1, 1})},
         {to_last});
-  t.add("many_pixels", GatedConv{relu},
+  t.add("many_pixels", GatedConv{relu}.op(),
         {last({3, 530, 9, 8}), filters({21, 530, 1, 1}), bias(21), absent(), in({3, 530, 1, 1})}, {to_last});
-  t.add("deep_odd_channels", GatedConv{silu},
+  t.add("deep_odd_channels", GatedConv{silu}.op(),
         {last({1, 601, 13, 15}), filters({83, 601, 1, 1}), absent(), absent(), in({1, 601, 1, 1})},
         {to_last});
 }
@@ -191,18 +204,25 @@ void add_matmul_cases(CaseTable& t) {
   t.add("linear", MatMul{}, {in({2, 37, 96}), matrix(96, 136), bias(136)});
   t.add("linear_residual", MatMul{}, {in({130, 64}), matrix(64, 48), bias(48), in({130, 48})});
   t.add("many_tiles", MatMul{silu}, {in({2100, 328}), matrix(328, 760), bias(760), in({2100, 760})});
-  t.add("linear_gelu", MatMul{{Kind::gelu}}, {in({1, 50, 64}), matrix(64, 128), bias(128)});
-  t.add("linear_gelu_tanh", MatMul{{Kind::gelu_tanh}}, {in({16, 32}), matrix(32, 64), bias(64)});
+  t.add("linear_mish_residual", MatMul{mish()}, {in({130, 64}), matrix(64, 136), bias(136), in({130, 136})});
+  t.add("one_row_elu", MatMul{elu()}, {in({1, 200}), matrix(200, 250), bias(250)});
+  t.add("linear_gelu", MatMul{Activation{Kind::gelu}.epilogue()},
+        {in({1, 50, 64}), matrix(64, 128), bias(128)});
+  t.add("linear_gelu_tanh", MatMul{Activation{Kind::gelu_tanh}.epilogue()},
+        {in({16, 32}), matrix(32, 64), bias(64)});
   t.add("odd_residual_relu", MatMul{relu}, {in({19, 45}), matrix(45, 23), bias(23), in({19, 23})});
   t.add("residual_of_one_batch", MatMul{silu},
         {in({3, 10, 24}), matrix(24, 16), absent(), in({10, 16}).constant()});
-  t.add("residual_of_one_column", MatMul{{Kind::tanh}}, {in({12, 16}), matrix(16, 8), bias(8), in({12, 1})});
-  t.add("one_row", MatMul{{Kind::sigmoid}}, {in({1, 200}), matrix(200, 250), bias(250)});
-  t.add("one_column", MatMul{{Kind::leaky_relu, 0.2}}, {in({33, 40}), matrix(40, 1), bias(1)});
-  t.add("deep", MatMul{{Kind::clip, -1, 0.5}}, {in({8, 3080}), matrix(3080, 24), bias(24)});
-  t.add("first_tokens", MatMul{{Kind::hard_swish}},
+  t.add("residual_of_one_column", MatMul{Activation{Kind::tanh}.epilogue()},
+        {in({12, 16}), matrix(16, 8), bias(8), in({12, 1})});
+  t.add("one_row", MatMul{Activation{Kind::sigmoid}.epilogue()}, {in({1, 200}), matrix(200, 250), bias(250)});
+  t.add("one_column", MatMul{Activation{Kind::leaky_relu, 0.2}.epilogue()},
+        {in({33, 40}), matrix(40, 1), bias(1)});
+  t.add("deep", MatMul{Activation{Kind::clip, -1, 0.5}.epilogue()},
+        {in({8, 3080}), matrix(3080, 24), bias(24)});
+  t.add("first_tokens", MatMul{Activation{Kind::hard_swish}.epilogue()},
         {in({4, 32}).strided({320, 1}), matrix(32, 16), bias(16)});
-  t.add("transposed_a", MatMul{{Kind::hard_sigmoid, 0.3, 0.6}},
+  t.add("transposed_a", MatMul{Activation{Kind::hard_sigmoid, 0.3, 0.6}.epilogue()},
         {in({24, 16}).nested({1, 0}), matrix(16, 40)});
   const Fill small = normal(0, 0.2);
   t.add("batched_transposed_b", MatMul{},

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "ops/activation.h"
 #include "support/case_table.h"
 
 namespace ridgeline::testing {
@@ -12,7 +13,7 @@ namespace {
 using Kind = Activation::Kind;
 using enum DType;
 
-constexpr Activation relu{Kind::relu};
+const Pointwise relu = Activation{Kind::relu}.epilogue();
 
 Slot bytes(Shape shape) { return in(std::move(shape)).as(u8).of(whole_numbers(0, 255)); }
 Slot image(Shape shape) { return bytes(std::move(shape)).channels_last(); }
@@ -30,7 +31,7 @@ class Rows {
     const Slot last = out().channels_last();
     t_.add("3x3_to_bytes", conv(1, 1, relu, u8),
            {image({2, 32, 9, 11}), weights({48, 32, 3, 3}), bias(48), absent(), scales(48, 288)}, {last});
-    t_.add("3x3_odd_channels_to_floats", conv(2, 1, {Kind::silu}, f32),
+    t_.add("3x3_odd_channels_to_floats", conv(2, 1, Activation{Kind::silu}.epilogue(), f32),
            {image({1, 19, 10, 7}), weights({21, 19, 3, 3}), vector(21, {0.5, -1}), absent(),
             scales(21, 171, 0x1p-5)},
            {last});
@@ -46,7 +47,8 @@ class Rows {
            {image({2, 16, 7, 7}), weights({40, 16, 3, 3}), bias(40), image({2, 40, 7, 7}), scales(40, 144),
             vector(40, {0.5, 0.25})},
            {last});
-    t_.add("1x1_residual_of_floats_and_output_zero", conv(1, 0, {Kind::clip, -20, 90}, u8),
+    t_.add("1x1_residual_of_floats_and_output_zero",
+           conv(1, 0, Activation{Kind::clip, -20, 90}.epilogue(), u8),
            {image({1, 24, 6, 13}), weights({35, 24, 1, 1}), bias(35),
             in({1, 35, 6, 13}).of(whole_numbers(-40, 40)).channels_last(), scales(35, 24),
             vector(35, {2, 0.5}), vector(35, {40})},
@@ -78,14 +80,14 @@ class Rows {
   }
 
   void add_matmuls() const {
-    const auto matmul = [&](Activation activation, DType output) {
+    const auto matmul = [&](const Pointwise& activation, DType output) {
       return MatMul{activation, {output, bits_}};
     };
-    t_.add("to_floats", matmul({Kind::gelu}, f32),
+    t_.add("to_floats", matmul(Activation{Kind::gelu}.epilogue(), f32),
            {bytes({2, 13, 96}), weights({96, 80}), vector(80, {0.5, -1}), absent(), scales(80, 96, 0x1p-5)});
     t_.add("odd_sizes_to_bytes", matmul(relu, u8),
            {bytes({7, 37}), weights({37, 29}), bias(29), absent(), scales(29, 37)});
-    t_.add("clipped_at_zero_to_bytes", matmul({Kind::clip, 0, 255}, u8),
+    t_.add("clipped_at_zero_to_bytes", matmul(Activation{Kind::clip, 0, 255}.epilogue(), u8),
            {bytes({70, 64}), weights({64, 32}), bias(32), absent(), scales(32, 64)});
     t_.add("one_row", matmul({}, f32),
            {bytes({1, 515}), weights({515, 100}), bias(100), absent(), scales(100, 515)});
@@ -102,7 +104,8 @@ class Rows {
   }
 
  private:
-  Conv conv(int64_t stride, int64_t pad, Activation activation, DType output, int64_t groups = 1) const {
+  Conv conv(int64_t stride, int64_t pad, const Pointwise& activation, DType output,
+            int64_t groups = 1) const {
     return {{stride, stride}, {1, 1}, {pad, pad}, {pad, pad}, groups, activation, {output, bits_}};
   }
   Slot weights(Shape shape) const {

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/activation.h"
+#include "ops/fusions/fused_norm.h"
 #include "support/case_table.h"
 
 namespace ridgeline::testing {
@@ -10,7 +12,7 @@ namespace {
 using Kind = Activation::Kind;
 using enum DType;
 
-constexpr Activation relu{Kind::relu};
+const Pointwise relu = Activation{Kind::relu}.epilogue();
 
 /// Writes one row for 16-bit floats, INT8 and FP8 alike.
 class Rows {
@@ -112,14 +114,15 @@ void add_level_cases(CaseTable& t, bool on_gpu) {
     };
     const auto vector = [&](int64_t size) { return constant({size}, 1).as(f32); };
     add("odd_rows", Norm{.axis = 1, .output = type}, {in({37, 75}), vector(75), vector(75)}, {75});
-    add("residual_and_floats", Norm{.axis = 2, .keep_sum = type == i8, .output = type, .keep_floats = true},
+    add("residual_and_floats", FusedNorm{{.axis = 2, .output = type}, type == i8, true}.op(),
         {in({3, 21, 768}), vector(768), vector(768), in({3, 21, 768})}, {768});
     if (!on_gpu) continue;
     const Slot heads = in({2, 3, 70, 40});
     add("heads", Attention{.scale = 0.2, .output = type}, {heads, heads, heads.of(normal(2, 1))}, {3, 1, 40},
         {out().nested({0, 2, 1, 3})});
-    add("gelu", MatMul{{Kind::gelu}, {type}}, {in({70, 72}), constant({72, 80}, 0.1), vector(80)}, {80});
-    add("depthwise", Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 24, {Kind::silu}, {type}},
+    add("gelu", MatMul{Activation{Kind::gelu}.epilogue(), {type}},
+        {in({70, 72}), constant({72, 80}, 0.1), vector(80)}, {80});
+    add("depthwise", Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 24, Activation{Kind::silu}.epilogue(), {type}},
         {in({2, 24, 9, 10}).channels_last(), constant({24, 1, 3, 3}, 0.3), vector(24)}, {24},
         {out().channels_last()});
   }

@@ -35,8 +35,8 @@ bool is_product(const Op& op) {
 double inner_roundoff(const Problem& problem) {
   // Tensor cores may truncate to TF32's 10 bits rather than round.
   if (is_product(problem.op) && problem.precision == Precision::tf32) return 0x1p-10;
-  const bool sums = std::holds_alternative<Norm>(problem.op) && problem.input(Norm::residual) != nullptr;
-  const bool averages = std::holds_alternative<DepthwiseBlock>(problem.op);
+  const bool sums = main_as<Norm>(problem.op) != nullptr && problem.input(Norm::residual) != nullptr;
+  const bool averages = std::holds_alternative<Composite>(problem.op) && is_matrix_op(problem.op);
   return is_product(problem.op) || sums || averages ? narrow_roundoff(problem.input(0)->type) : 0;
 }
 

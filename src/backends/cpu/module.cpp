@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "backends/cpu/abilities.h"
 #include "backends/cpu/kernels/provider.h"
 #include "backends/cpu/onednn/provider.h"
 #include "backends/cpu/products/provider.h"
@@ -31,6 +32,7 @@ extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
                   .versions = {{"onednn", cpu::onednn_version()}, {"highway", cpu::highway_version()}}};
   if (cpu::onednn_has_bf16()) info.precisions.push_back(Precision::bf16);
   if (info.channel_block != 0) info.precisions.push_back(Precision::int8);
+  info.abilities = cpu::abilities(info.architecture);
   info.weight_bits = cpu::onednn_has_vnni() ? 8 : 7;
   std::vector<std::unique_ptr<Provider>> providers = cpu::make_product_providers(threads);
   providers.push_back(cpu::make_onednn_provider(threads));

@@ -11,8 +11,7 @@ namespace ridgeline {
 namespace {
 
 bool has_bad_index(const Op& op, const Tensor& data, const Tensor& indices) {
-  const auto* gather = std::get_if<Gather>(&op);
-  const int64_t size = data.shape()[gather != nullptr ? gather->axis : std::get<Scatter>(op).axis];
+  const int64_t size = data.shape()[*indexed_axis(op)];
   return std::ranges::any_of(indices.integers(),
                              [&](int64_t index) { return index < -size || index >= size; });
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cpu/staging.h"
+#include "ops/fusions/fused_norm.h"
 
 // The kernels of the provider "highway". Each maker throws UserError, with the reason, for a problem that it
 // cannot take.
@@ -24,7 +25,7 @@ struct Schedule {
 KernelPointer make_kernel(const Pointwise& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Attention& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_attention_by_query(const Attention& op, const Problem& problem, int threads);
-KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const FusedNorm& fused, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Softmax& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Reduce& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const CumSum& op, const Problem& problem, const Schedule& schedule);

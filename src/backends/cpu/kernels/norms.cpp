@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
@@ -66,9 +67,13 @@ class RowKernel : public HostKernel {
   bool converts_ = false;
 };
 
+std::optional<Program> program_of(const Pointwise& epilogue) {
+  return epilogue.program.empty() ? std::nullopt : std::optional(checked_program(epilogue));
+}
+
 class NormKernel final : public RowKernel {
  public:
-  NormKernel(const Norm& op, const Problem& problem, int64_t length, int threads)
+  NormKernel(const FusedNorm& op, const Problem& problem, int64_t length, int threads)
       : RowKernel(problem, length, threads), op_(op) {}
 
   void run(const Arguments& arguments) const override {
@@ -78,8 +83,8 @@ class NormKernel final : public RowKernel {
       NormRow row{.scale = read(arguments, Norm::scale, 0, nullptr),
                   .bias = read(arguments, Norm::bias, 0, nullptr),
                   .count = length_,
-                  .epsilon = static_cast<float>(op_.epsilon),
-                  .centre = op_.kind == Norm::Kind::layer};
+                  .epsilon = static_cast<float>(op_.norm.epsilon),
+                  .centre = op_.norm.kind == Norm::Kind::layer};
       const float* scales = read(arguments, Norm::output_scales, 0, nullptr);
       const float* zeros = read(arguments, Norm::output_zero, 0, nullptr);
       const size_t floats = op_.keep_floats ? problem_.outputs.size() - 1 : 0;
@@ -91,24 +96,26 @@ class NormKernel final : public RowKernel {
         if (op_.keep_sum && row.residual == nullptr) std::copy_n(row.x, length_, row.sum);
         const auto [mean, squares] = routines_.moments(row);
         routines_.normalise(row, mean, squares / length_);
+        if (epilogue_) run_on_rows(*epilogue_, row.out, 1, length_, 0);
         if (scales == nullptr || op_.keep_floats) write(arguments, floats, r, row.out);
         if (op_.keep_sum) write(arguments, 1, r, row.sum);
         if (scales == nullptr) continue;
         if (routines_.has_nan(row.out, length_)) report(arguments.fault);
-        routines_.levels(first, row.out, scales, zeros, length_, op_.output);
+        routines_.levels(first, row.out, scales, zeros, length_, op_.norm.output);
         write(arguments, 0, r, first);
       }
     });
   }
 
  private:
-  Norm op_;
+  FusedNorm op_;
+  std::optional<Program> epilogue_ = program_of(op_.norm.epilogue);
 };
 
 /// For a few long rows of f32. Each is cut into a piece for every thread, and the pieces' moments are pooled.
 class SplitNormKernel final : public RowKernel {
  public:
-  SplitNormKernel(const Norm& op, const Problem& problem, int64_t length, int threads)
+  SplitNormKernel(const FusedNorm& op, const Problem& problem, int64_t length, int threads)
       : RowKernel(problem, length, threads),
         op_(op),
         piece_(round_up(ceil_div(length, threads), lanes)),
@@ -128,7 +135,9 @@ class SplitNormKernel final : public RowKernel {
     parallel_ranges(threads_, rows_ * pieces_, [&](int64_t begin, int64_t end, int /*thread*/) {
       for (int64_t i = begin; i < end; ++i) {
         const auto [mean, squares] = pooled(moments + i / pieces_ * pieces_);
-        routines_.normalise(piece_of(arguments, i), mean, squares / length_);
+        const NormRow piece = piece_of(arguments, i);
+        routines_.normalise(piece, mean, squares / length_);
+        if (epilogue_) run_on_rows(*epilogue_, piece.out, 1, piece.count, 0);
       }
     });
   }
@@ -149,8 +158,8 @@ class SplitNormKernel final : public RowKernel {
             .scale = from(Norm::scale, 0),
             .bias = from(Norm::bias, 0),
             .count = count_of(index % pieces_),
-            .epsilon = static_cast<float>(op_.epsilon),
-            .centre = op_.kind == Norm::Kind::layer};
+            .epsilon = static_cast<float>(op_.norm.epsilon),
+            .centre = op_.norm.kind == Norm::Kind::layer};
   }
 
   Moments pooled(const Moments* pieces) const {
@@ -163,7 +172,8 @@ class SplitNormKernel final : public RowKernel {
     return whole;
   }
 
-  Norm op_;
+  FusedNorm op_;
+  std::optional<Program> epilogue_ = program_of(op_.norm.epilogue);
   int64_t piece_, pieces_;
 };
 
@@ -189,7 +199,8 @@ class SoftmaxKernel final : public RowKernel {
 
 }  // namespace
 
-KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule& schedule) {
+KernelPointer make_kernel(const FusedNorm& fused, const Problem& problem, const Schedule& schedule) {
+  const Norm& op = fused.norm;
   require_floats(problem);
   Problem wanted = problem;
   const Operand& output = problem.outputs[0];
@@ -213,8 +224,9 @@ KernelPointer make_kernel(const Norm& op, const Problem& problem, const Schedule
   }
   for (Operand& result : wanted.outputs) want(result, schedule.split ? DType::f32 : result.type, layout);
   const KernelPointer kernel =
-      schedule.split ? KernelPointer(std::make_shared<SplitNormKernel>(op, wanted, length, schedule.threads))
-                     : std::make_shared<NormKernel>(op, wanted, length, schedule.threads);
+      schedule.split
+          ? KernelPointer(std::make_shared<SplitNormKernel>(fused, wanted, length, schedule.threads))
+          : std::make_shared<NormKernel>(fused, wanted, length, schedule.threads);
   return staged(problem, wanted, kernel, schedule.threads);
 }
 

@@ -19,7 +19,7 @@ constexpr int64_t long_row = 2048, few_rows = 4;
 
 /// The settings other than `threaded` that are worth offering, those that the knobs name first.
 std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth, int threads) {
-  if (const auto* norm = std::get_if<Norm>(&problem.op);
+  if (const Norm* norm = main_as<Norm>(problem.op);
       norm != nullptr && threads > 1 && !problem.writes_levels()) {
     const Shape& shape = problem.outputs[0].shape;
     const int64_t rows = element_count({shape.begin(), shape.begin() + norm->axis});
@@ -73,7 +73,7 @@ const char* algorithm_of(const Op& op, const Tactic& tactic) {
                         [](const Top&) { return "a heap for each line"; },
                         [](const auto&) { return "strided copies"; },
                     },
-                    op);
+                    main_of(op));
 }
 
 class HighwayProvider final : public Provider {
@@ -104,13 +104,15 @@ class HighwayProvider final : public Provider {
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
     const Schedule schedule = schedule_of(problem.op, tactic);
     const bool rounds =
-        std::holds_alternative<Norm>(problem.op) && !schedule.split && problem.outputs[0].type != DType::f8;
+        main_as<Norm>(problem.op) != nullptr && !schedule.split && problem.outputs[0].type != DType::f8;
     if (problem.writes_levels() && !rounds) throw UserError("it does not round its results to 8 bits");
     const bool only_moves =
         std::holds_alternative<Concat>(problem.op) || std::holds_alternative<Pad>(problem.op);
     for (const std::optional<Operand>& input : problem.inputs) {
       if (input && element_count(input->shape) == 0 && !only_moves) throw UserError("an input is empty");
     }
+    if (const std::optional<FusedNorm> norm = FusedNorm::of(problem.op))
+      return make_kernel(*norm, problem, schedule);
     return std::visit(
         [&](const auto& op) -> KernelPointer {
           if constexpr (requires { make_kernel(op, problem, schedule); }) {
@@ -133,7 +135,7 @@ class HighwayProvider final : public Provider {
       schedule.by_query = checked_flag(tactic, "by_query");
       schedule.queries = checked_setting(tactic, "queries", schedule.queries, lanes, 1024, lanes);
       schedule.keys = checked_setting(tactic, "keys", schedule.keys, 1, 4096);
-    } else if (std::holds_alternative<Norm>(op)) {
+    } else if (main_as<Norm>(op) != nullptr) {
       check_setting_names(tactic, {"threaded", "split"});
       schedule.split = checked_flag(tactic, "split");
     } else {

@@ -9,7 +9,7 @@
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
-#include "ops/resize.h"
+#include "ops/operators/resize.h"
 
 namespace ridgeline::cpu {
 namespace {

@@ -1,5 +1,6 @@
 #include "backends/cpu/onednn/nan_keeper.h"
 #include "backends/cpu/onednn/recipe.h"
+#include "base/error.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -14,9 +15,7 @@ Eltwise eltwise_of(const Activation& activation) {
   switch (activation.kind) {
     case Activation::Kind::none:
     case Activation::Kind::relu: break;
-    case Activation::Kind::clip:
-      // If the bounds cross, the upper one wins.
-      return {dnnl_eltwise_clip, std::min(activation.alpha, activation.beta), activation.beta};
+    case Activation::Kind::clip: return {dnnl_eltwise_clip, activation.alpha, activation.beta};
     case Activation::Kind::leaky_relu: return {dnnl_eltwise_relu, activation.alpha};
     case Activation::Kind::sigmoid: return {dnnl_eltwise_logistic};
     case Activation::Kind::hard_sigmoid: return {dnnl_eltwise_hardsigmoid, activation.alpha, activation.beta};
@@ -59,10 +58,13 @@ Attributes add_epilogue(Recipe& recipe, const Epilogue& epilogue) {
   } else {
     combine(dnnl_binary_add, Conv::residual, epilogue.residual);
   }
-  if (would_lose_nan(problem, epilogue.activation)) {
-    recipe.unfused = epilogue.activation;
-  } else if (epilogue.activation.kind != Activation::Kind::none) {
-    const auto [algorithm, alpha, beta] = eltwise_of(epilogue.activation);
+  const std::optional<Activation> activation = Activation::of(epilogue.program);
+  if (!activation && (!is_float(problem.outputs[0].type) || problem.input(Conv::output_scales) != nullptr))
+    throw UserError("it scales or rounds its results only after one of its own activations");
+  if (!activation || would_lose_nan(problem, *activation)) {
+    recipe.unfused = epilogue.program;
+  } else if (activation->kind != Activation::Kind::none) {
+    const auto [algorithm, alpha, beta] = eltwise_of(*activation);
     check(dnnl_post_ops_append_eltwise(steps.get(), algorithm, static_cast<float>(alpha),
                                        static_cast<float>(beta)),
           "add an activation");

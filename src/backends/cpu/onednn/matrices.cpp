@@ -80,7 +80,7 @@ void try_matmul(Recipe& recipe, const MatMul& op, const Shape& starts, bool pack
   if (!std::ranges::all_of(recipe.inputs, [](const Recipe::Input& input) { return input.desc != nullptr; }))
     return;
   const Attributes attributes =
-      add_epilogue(recipe, {op.activation, channels, 1 << (starts.size() - 1), residual});
+      add_epilogue(recipe, {op.epilogue, channels, 1 << (starts.size() - 1), residual});
   const MemoryDesc weights =
       packed ? tagged_desc(right.type, b->shape, dnnl_format_tag_any) : recipe.inputs[1].desc;
   recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_matmul_primitive_desc_create, engine(),

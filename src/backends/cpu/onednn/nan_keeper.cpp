@@ -46,10 +46,10 @@ NanKeeper::NanKeeper(const Recipe& recipe, int threads) : threads_(threads) {
     const Operand& x = *problem.input(0);
     scores_ = {x.type, {element_count(x.shape) / x.shape[softmax->axis], x.shape[softmax->axis]}};
   }
-  if (recipe.unfused.kind == Activation::Kind::none) return;
+  if (recipe.unfused.program.empty()) return;
   const Operand& output = problem.outputs[0];
   Pointwise program;
-  program.results = {recipe.unfused.append_to(program, program.input(0, output.type))};
+  program.results = {append_epilogue(program, program.input(0, output.type), recipe.unfused)};
   activation_.emplace(program, std::vector{output}, std::vector{output}, Schedule().tile, threads);
 }
 

@@ -8,7 +8,7 @@ namespace ridgeline::cpu {
 /// Whether oneDNN must leave this activation to us, because its own would turn a NaN into a number.
 bool would_lose_nan(const Problem& problem, const Activation& activation);
 
-/// What follows a primitive so that no NaN is lost: the activation that was left to us, or a look at the
+/// What follows a primitive so that no NaN is lost: the epilogue that was left to us, or a look at the
 /// input of a softmax, or where the output is quantised at the one input that can hold a NaN.
 class NanKeeper {
  public:

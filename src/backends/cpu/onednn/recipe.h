@@ -3,6 +3,7 @@
 #include "backends/cpu/onednn/form.h"
 #include "backends/cpu/onednn/library.h"
 #include "backends/cpu/staging.h"
+#include "ops/activation.h"
 
 namespace ridgeline::cpu {
 
@@ -23,7 +24,7 @@ struct Recipe {
   PrimitiveDesc desc;
   std::vector<Input> inputs;
   /// What the primitive leaves to a NanKeeper.
-  Activation unfused;
+  Pointwise unfused;
 };
 
 /// These plan for the calling thread's ThreadScope. The problem is quantised, or its operands are f32, f16 or
@@ -44,7 +45,7 @@ inline bool is_quantised(const Problem& problem) {
 
 /// What a Conv or MatMul does after its product.
 struct Epilogue {
-  Activation activation;
+  const Pointwise& program;
   /// The shape of a vector that has a value for each channel, at the output's rank.
   Shape channels;
   /// The dimensions of the weights that count those channels, as bits.

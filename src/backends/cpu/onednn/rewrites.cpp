@@ -125,7 +125,7 @@ std::optional<Rewrite> as_convolution(const Problem& problem) {
     return std::nullopt;
 
   Problem made = problem;
-  made.op = Conv{{1, 1}, {1, 1}, {0, 0}, {0, 0}, 1, matmul->activation, matmul->quantised};
+  made.op = Conv{{1, 1}, {1, 1}, {0, 0}, {0, 0}, 1, matmul->epilogue, matmul->quantised};
   std::vector<Operand*> images{&*made.inputs[Conv::x], made.outputs.data()};
   if (residual != nullptr) images.push_back(&*made.inputs[Conv::residual]);
   if (!std::ranges::all_of(images, is_dense)) return std::nullopt;

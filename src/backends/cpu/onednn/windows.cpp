@@ -60,7 +60,7 @@ Recipe conv_as_matmul(const Conv& op, const Problem& wanted) {
   Operand& weights = *product.inputs[Conv::w];
   weights.shape = {weights.shape[1], weights.shape[0]};
   weights.layout = {{1, weights.shape[0]}};
-  Recipe recipe = matmul_recipe(MatMul{op.activation, op.quantised}, product, {.packed = weights.constant});
+  Recipe recipe = matmul_recipe(MatMul{op.epilogue, op.quantised}, product, {.packed = weights.constant});
   recipe.wanted = wanted;
   return recipe;
 }
@@ -112,7 +112,7 @@ Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
   Shape channels(output.shape.size(), 1);
   channels[1] = output.shape[1];
   const Attributes attributes = add_epilogue(
-      recipe, {op.activation, channels, op.groups > 1 ? 0b11 : 0b1,
+      recipe, {op.epilogue, channels, op.groups > 1 ? 0b11 : 0b1,
                residual != nullptr ? image_desc(*residual, *output_order) : nullptr, form.preloaded});
   recipe.desc = try_create(dnnl_primitive_desc_destroy, dnnl_convolution_forward_primitive_desc_create,
                            engine(), dnnl_forward_inference, dnnl_convolution_direct, x_desc.get(),

@@ -12,6 +12,7 @@
 #include "backends/cpu/threads.h"
 #include "base/error.h"
 #include "knobs/cpu_knobs.h"
+#include "ops/fusions/depthwise_block.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -22,6 +23,7 @@ struct Geometry {
   int64_t taps_down, taps_across;
   bool expands;
   DepthwiseRoutine convolve;
+  EpilogueProgram after_expansion, after_convolution;
 
   /// The input rows that `rows` output rows span, padding included.
   int64_t span(int64_t rows) const {
@@ -30,8 +32,8 @@ struct Geometry {
 };
 
 Geometry geometry_of(const Problem& problem) {
-  const auto* block = std::get_if<DepthwiseBlock>(&problem.op);
-  const Conv* conv = block != nullptr ? &block->conv : std::get_if<Conv>(&problem.op);
+  const std::optional<DepthwiseBlock> block = DepthwiseBlock::of(problem.op);
+  const Conv* conv = block ? &block->conv : std::get_if<Conv>(&problem.op);
   if (conv == nullptr || !suits_depthwise_block(*conv, problem.input(Conv::w)->shape)) {
     throw UserError(
         "it takes only depthwise convolutions in two dimensions, of 16 channels or more, with rows of 3, "
@@ -39,18 +41,21 @@ Geometry geometry_of(const Problem& problem) {
   }
   require_plain_floats(problem);
   require_channels_last(problem, {Conv::x, Conv::residual});
-  const Operand* expansion = block != nullptr ? problem.input(DepthwiseBlock::expansion_w) : nullptr;
-  if (expansion != nullptr && !expansion->constant) throw UserError("it takes only constant weights");
+  const Operand* expansion = block && block->expansion ? problem.input(DepthwiseBlock::expansion_w) : nullptr;
+  if (expansion != nullptr && (!expansion->constant || !is_1x1(plain_1x1({}), expansion->shape)))
+    throw UserError("it takes only an expansion by constant 1x1 weights");
   if (const Operand& last = problem.outputs.back(); !is_channels_last(last.shape, last.layout))
     throw UserError("it writes means only with the channels last");
   const Shape& w = problem.input(Conv::w)->shape;
-  return {block != nullptr ? *block : DepthwiseBlock{*conv},
+  return {block.value_or(DepthwiseBlock{*conv}),
           problem.input(Conv::x)->shape,
           problem.outputs[0].shape,
           w[2],
           w[3],
           expansion != nullptr,
-          depthwise_routine(w[3], conv->strides[1])};
+          depthwise_routine(w[3], conv->strides[1]),
+          EpilogueProgram(expansion != nullptr ? *block->expansion : Pointwise()),
+          EpilogueProgram(conv->epilogue)};
 }
 
 class DepthwiseKernel final : public HostKernel {
@@ -151,7 +156,7 @@ class DepthwiseKernel final : public HostKernel {
                       .a_stride = inputs,
                       .bias = shifted(floats_of(arguments, DepthwiseBlock::expansion_bias),
                                       panels_.first_column(task.group.begin)),
-                      .activation = g_.op.expansion},
+                      .activation = g_.after_expansion.finish()},
                      task.group.begin, task.group.end);
   }
 
@@ -197,7 +202,7 @@ class DepthwiseKernel final : public HostKernel {
                    .output_width = g_.y[3],
                    .pad = conv.pads_begin[1],
                    .dilation = conv.dilations[1],
-                   .activation = conv.activation,
+                   .activation = g_.after_convolution.finish(),
                    .x_ahead = g_.expands ? 0 : conv.strides[0] * row_floats,
                    .out_ahead = g_.y[3] * channels_});
     }

@@ -9,6 +9,7 @@
 #include "backends/cpu/threads.h"
 #include "base/error.h"
 #include "knobs/cpu_knobs.h"
+#include "ops/fusions/gated_conv.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -23,7 +24,7 @@ struct Geometry {
   /// Whether the weights hold each column together.
   bool transposed = false;
   bool gated = false;
-  Activation activation;
+  EpilogueProgram epilogue;
 };
 
 Geometry matmul_geometry(const MatMul& op, const Problem& problem) {
@@ -35,8 +36,10 @@ Geometry matmul_geometry(const MatMul& op, const Problem& problem) {
       (residual != nullptr && (residual->shape != c.shape || !is_row_major(c.shape, residual->layout)))) {
     throw UserError("it takes only a row-major output, and a residual like it");
   }
-  Geometry geometry{
-      .rows = 1, .depth = a.shape.back(), .columns = c.shape.back(), .activation = op.activation};
+  Geometry geometry{.rows = 1,
+                    .depth = a.shape.back(),
+                    .columns = c.shape.back(),
+                    .epilogue = EpilogueProgram(op.epilogue)};
   bool even = geometry.depth == 1 || a.layout.strides.back() == 1;
   for (size_t axis = a.shape.size() - 1; axis-- > 0;) {
     if (a.shape[axis] == 1) continue;
@@ -49,13 +52,13 @@ Geometry matmul_geometry(const MatMul& op, const Problem& problem) {
   return geometry;
 }
 
-Geometry image_geometry(const Problem& problem, const Activation& activation, const Shape& strides) {
+Geometry image_geometry(const Problem& problem, const Pointwise& epilogue, const Shape& strides) {
   const Shape& x = problem.input(Conv::x)->shape;
   const Shape& y = problem.outputs[0].shape;
   const int64_t rows = element_count(y) / y[1];
   Geometry geometry{rows, x[1], y[1], x[1], rows};
   geometry.transposed = true;
-  geometry.activation = activation;
+  geometry.epilogue = EpilogueProgram(epilogue);
   geometry.item_stride = element_count(x) / x[0];
   if (element_count(strides) > 1) {
     if (x.size() != 4) throw UserError("it takes strides only in two dimensions");
@@ -71,16 +74,19 @@ Geometry image_geometry(const Problem& problem, const Activation& activation, co
 Geometry geometry_of(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
   const auto* matmul = std::get_if<MatMul>(&problem.op);
-  const auto* gated = std::get_if<GatedConv>(&problem.op);
-  if (matmul == nullptr && gated == nullptr &&
-      (conv == nullptr || !is_1x1(*conv, problem.input(Conv::w)->shape))) {
+  const std::optional<GatedConv> gated = GatedConv::of(problem.op);
+  if (matmul == nullptr && !gated && (conv == nullptr || !is_1x1(*conv, problem.input(Conv::w)->shape))) {
     throw UserError("it takes only matmuls and 1x1 convolutions");
   }
   require_plain_floats(problem);
   if (matmul != nullptr) return matmul_geometry(*matmul, problem);
-  if (conv != nullptr) return image_geometry(problem, conv->activation, conv->strides);
+  if (conv != nullptr) return image_geometry(problem, conv->epilogue, conv->strides);
+  const Shape& x = problem.input(GatedConv::x)->shape;
+  if (problem.input(GatedConv::gate)->shape != Shape{x[0], x[1], 1, 1} ||
+      !is_1x1(plain_1x1({}), problem.input(Conv::w)->shape))
+    throw UserError("it takes only a gate for each channel of a 1x1 convolution");
   require_channels_last(problem, {GatedConv::gate});
-  Geometry geometry = image_geometry(problem, gated->activation, {});
+  Geometry geometry = image_geometry(problem, gated->epilogue, {});
   geometry.run_rows /= problem.outputs[0].shape[0];
   geometry.gated = true;
   return geometry;
@@ -181,7 +187,7 @@ class PanelKernel final : public HostKernel {
                         .a_stride = g.a_stride,
                         .bias = shifted(floats_of(arguments, Conv::bias), column),
                         .addend = shifted(floats_of(arguments, Conv::residual), corner),
-                        .activation = g.activation},
+                        .activation = g.epilogue.finish()},
                        panels.begin, panels.end);
     }
   }

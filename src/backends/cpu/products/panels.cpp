@@ -52,7 +52,7 @@ void Panels::multiply(const PanelProduct& whole, int64_t begin, int64_t end) con
   for (int64_t top = 0; top < depth_; top += part_) {
     part.a = whole.a + top;
     part.depth = std::min(part_, depth_ - top);
-    part.activation = top + part_ >= depth_ ? whole.activation : Activation{};
+    part.activation = top + part_ >= depth_ ? whole.activation : Finish{};
     for (int64_t panel = begin; panel < end; ++panel) {
       const int64_t column = (panel - begin) * width_;
       part.c = whole.c + column;

@@ -45,7 +45,7 @@ struct Axis {
 struct Geometry {
   int64_t items, inputs, outputs;
   Axis down, across;
-  Activation activation;
+  EpilogueProgram epilogue;
 
   int64_t tiles(int64_t tile) const {
     return items * std::ssize(down.starts(tile)) * std::ssize(across.starts(tile));
@@ -66,7 +66,7 @@ Geometry geometry_of(const Problem& problem) {
   const auto axis = [&](size_t i) {
     return Axis{x[i + 2], y[i + 2], conv->pads_begin[i], conv->dilations[i]};
   };
-  return {x[0], x[1], y[1], axis(0), axis(1), conv->activation};
+  return {x[0], x[1], y[1], axis(0), axis(1), EpilogueProgram(conv->epilogue)};
 }
 
 /// Filters K,C,3,3 as one packed matrix for each plane. A panel's planes lie together.
@@ -181,7 +181,7 @@ class WinogradKernel final : public HostKernel {
   }
 
   void spread(const Arguments& arguments, int64_t first, int64_t count, float* planes) const {
-    const auto& [items, inputs, outputs, down, across, activation] = geometry_;
+    const auto& [items, inputs, outputs, down, across, epilogue] = geometry_;
     const float* image = floats_of(arguments, Conv::x);
     for (int64_t t = 0; t < count; ++t) {
       const auto [item, top, left] = place_of(first + t);
@@ -200,7 +200,7 @@ class WinogradKernel final : public HostKernel {
   /// One panel of the outputs of `count` tiles, whose inputs are spread.
   void finish(const Arguments& arguments, int64_t first, int64_t count, int64_t panel,
               const float* spread_inputs, float* products) const {
-    const auto& [items, inputs, outputs, down, across, activation] = geometry_;
+    const auto& [items, inputs, outputs, down, across, epilogue] = geometry_;
     const int64_t column = panels_.first_column(panel), width = panels_.padded_columns_of(panel);
     const float* weights = floats_of(arguments, Conv::w) + column * inputs * planes_;
     for (int64_t plane = 0; plane < planes_; ++plane, weights += inputs * width) {
@@ -221,7 +221,7 @@ class WinogradKernel final : public HostKernel {
                             shifted(floats_of(arguments, Conv::bias), column),
                             offsets,
                             panels_.columns_of(panel),
-                            activation};
+                            epilogue.finish()};
     for (int64_t t = 0; t < count; ++t) {
       const auto [item, top, left] = place_of(first + t);
       int64_t* next = offsets;

@@ -7,7 +7,7 @@
 #endif
 
 #include "backends/cpu/simd/math-inl.h"
-#include "ir/pointwise.h"
+#include "ops/operators/pointwise.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ridgeline::cpu::HWY_NAMESPACE {
@@ -34,8 +34,8 @@ struct Clamp {
   HWY_INLINE V operator()(V x) const { return between(x, low, high); }
 };
 
-inline bool needs_own_pass(const Activation& activation) {
-  return activation.kind != Activation::Kind::none && !Clamp(activation).applies;
+inline bool needs_own_pass(const Finish& finish) {
+  return finish.program != nullptr || (finish.kind != Activation::Kind::none && !Clamp(finish).applies);
 }
 
 /// Rows that the cache still holds.
@@ -55,7 +55,9 @@ struct Sums {
     }                                                             \
     break;
 
-inline HWY_NOINLINE void activate(const Sums sums, const Activation& activation) {
+inline HWY_NOINLINE void activate(const Sums sums, const Finish& activation) {
+  if (activation.program != nullptr)
+    return run_on_rows(*activation.program, sums.first, sums.rows, sums.columns, sums.stride);
   const V alpha = all(static_cast<float>(activation.alpha));
   const V beta = all(static_cast<float>(activation.beta));
   float* row = sums.first;

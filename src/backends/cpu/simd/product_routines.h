@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/pointwise.h"
+#include "backends/cpu/kernels/epilogue.h"
 
 // The inner loops of the kernels in ../products. Images have their channels last, and strides count floats.
 
@@ -15,7 +15,7 @@ struct PanelProduct {
   int64_t rows, columns, depth, c_stride, a_stride;
   const float* bias = nullptr;
   const float* addend = nullptr;
-  Activation activation;
+  Finish activation;
   /// What will be read next. It is prefetched meanwhile, a line for each step of the depth at most.
   const float* ahead = nullptr;
   int64_t ahead_floats = 0;
@@ -42,7 +42,7 @@ struct TileOutput {
   /// Of each pixel in `out` and `residual`, row by row. It is negative past the image's edge.
   const int64_t* offsets;
   int64_t channels;
-  Activation activation;
+  Finish activation;
 };
 
 /// Winograd's transforms for one size of tile. A transformed tile has one row of channels in each plane.
@@ -69,7 +69,7 @@ struct DepthwiseRow {
   int64_t tap_rows, tap_row_stride;
   int64_t channels, x_stride, out_stride;
   int64_t input_width, output_width, pad, dilation;
-  Activation activation;
+  Finish activation;
   /// How far after this row's last inputs, and its outputs, lie those that are to be prefetched.
   int64_t x_ahead, out_ahead;
 };

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ir/pointwise.h"
+#include "ops/operators/pointwise.h"
 
 // The inner loops, compiled by Highway for several instruction sets. Each getter gives those of the best one
 // that this processor has. The kernels in ../kernels are plain C++ around them.

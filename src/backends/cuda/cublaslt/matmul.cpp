@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ops/activation.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -99,9 +100,9 @@ void Matmul::split_epilogue(const Problem& problem, const Gemm& gemm, bool fused
     rest_.bias = false;
   }
   // Its ReLU would turn NaN into 0.
-  if (!rest_.bias && !rest_.residual && rest_.activation.kind == Activation::Kind::gelu_tanh) {
+  if (!rest_.bias && !rest_.residual && is_activation(rest_.program, Activation::Kind::gelu_tanh)) {
     parts |= CUBLASLT_EPILOGUE_GELU;
-    rest_.activation = {};
+    rest_.program = {};
   }
   if (parts != 0) epilogue_ = static_cast<cublasLtEpilogue_t>(parts);
 }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cuda/cudnn/layers.h"
+#include "ops/activation.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -24,9 +25,10 @@ Shape lifted(Shape values, size_t place, int64_t neutral) {
   return values;
 }
 
-/// Nothing for those that it would compute by a minimum or maximum, which turns NaN into a number.
-std::optional<cudnnPointwiseMode_t> mode_of(const Activation& activation) {
-  switch (activation.kind) {
+/// Nothing for an epilogue that it lacks, or would compute by a minimum or maximum, which turns NaN into a
+/// number.
+std::optional<cudnnPointwiseMode_t> mode_of(const Pointwise& epilogue) {
+  switch (Activation::of(epilogue).value_or(Activation{}).kind) {
     case Kind::sigmoid: return CUDNN_POINTWISE_SIGMOID_FWD;
     case Kind::silu: return CUDNN_POINTWISE_SWISH_FWD;
     case Kind::tanh: return CUDNN_POINTWISE_TANH_FWD;
@@ -73,9 +75,10 @@ std::string_view convolution_obstacle(const Problem& problem, bool fused) {
   if (!all_have(problem, is_row_major) && !(w.constant && all_have(problem, is_channels_last))) {
     return "it needs all operands row-major, or all with the channels last and constant weights";
   }
-  const Activation& activation = std::get<Conv>(problem.op).activation;
-  if (fused && activation.kind != Kind::none && !mode_of(activation))
-    return "its own activation would turn NaN into a number";
+  const Pointwise& epilogue = *epilogue_of(problem.op);
+  if (fused && !epilogue.program.empty() && !mode_of(epilogue))
+    return Activation::of(epilogue) ? "its own activation would turn NaN into a number"
+                                    : "it lacks this epilogue";
   const Operand* bias = problem.input(Conv::bias);
   return fused && bias != nullptr && !bias->constant ? "it fuses only a constant bias" : "";
 }
@@ -103,7 +106,7 @@ CudnnLayer convolution_layer(const Problem& problem, bool fused) {
   // Its precompiled engines know this order: convolution, residual, bias, activation.
   const Epilogue epilogue = fused ? std::exchange(layer.rest, {}) : Epilogue{};
   const GraphTensor y = bind(Slot::output(0), output, output.shape);
-  int steps_left = int{epilogue.residual} + int{epilogue.bias} + int{epilogue.activation.kind != Kind::none};
+  int steps_left = int{epilogue.residual} + int{epilogue.bias} + int{!epilogue.program.program.empty()};
   const auto next = [&] { return steps_left-- == 0 ? y : graph.like(y); };
   GraphTensor value = next();
   add_convolution(graph, std::get<Conv>(problem.op), input(Conv::x), input(Conv::w), value);
@@ -117,8 +120,7 @@ CudnnLayer convolution_layer(const Problem& problem, bool fused) {
     layer.packings[Conv::bias] = {.type = output.type};
     add(bind(Slot::input(Conv::bias), *problem.inputs[Conv::bias], shape));
   }
-  if (const auto mode = mode_of(epilogue.activation))
-    graph.apply(OperationGraph::function(*mode), {value}, y);
+  if (const auto mode = mode_of(epilogue.program)) graph.apply(OperationGraph::function(*mode), {value}, y);
   return layer;
 }
 

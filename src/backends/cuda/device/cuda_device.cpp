@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "backends/cuda/abilities.h"
 #include "backends/cuda/cublaslt/provider.h"
 #include "backends/cuda/cudnn/provider.h"
 #include "backends/cuda/device/captures.h"
@@ -46,7 +47,8 @@ DeviceInfo describe(const cudaDeviceProp& properties) {
           .versions = {{"driver", fmt::format("{}.{}", driver / 1000, driver % 1000 / 10)},
                        {"cudnn", cudnn_version()},
                        {"cublaslt", cublaslt_version()},
-                       {"nvrtc", nvrtc_version()}}};
+                       {"nvrtc", nvrtc_version()}},
+          .abilities = abilities(properties.major * 10 + properties.minor)};
 }
 
 class CudaDevice final : public Device {

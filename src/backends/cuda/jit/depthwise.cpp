@@ -8,6 +8,7 @@
 #include "backends/cuda/jit/source.h"
 #include "backends/cuda/jit/stages.h"
 #include "knobs/cuda_knobs.h"
+#include "ops/fusions/depthwise_block.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -19,10 +20,9 @@ constexpr int64_t most_threads = 512, most_split = 64;
 
 /// A DepthwiseBlock's convolution alone. Any other problem is itself.
 Problem without_means(Problem problem) {
-  const auto* block = std::get_if<DepthwiseBlock>(&problem.op);
-  if (block == nullptr || !block->keep_means || problem.input(DepthwiseBlock::expansion_w) != nullptr)
-    return problem;
-  problem.op = Conv(block->conv);
+  const std::optional<DepthwiseBlock> block = DepthwiseBlock::of(problem.op);
+  if (!block || !block->keep_means || block->expansion) return problem;
+  problem.op = block->conv;
   problem.outputs.pop_back();
   return problem;
 }
@@ -156,7 +156,7 @@ Recipe generate(const Problem& whole, const Tactic& tactic, const Target& target
   source.constant("C", y[1]);
   source.constant("V", vector);
   source.constant("TILE", tile);
-  bind_product(source, problem);
+  bind_product(source);
   const int64_t threads = element_count(y) / y.back() / vector * ceil_div(y.back(), tile);
   Recipe recipe = whole.outputs.size() > 1
                       ? finish_with_means(source, {whole, tactic, target}, vector, block)

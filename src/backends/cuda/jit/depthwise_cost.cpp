@@ -46,7 +46,7 @@ double depthwise_ns(const Problem& problem, const Tactic& tactic, const Target& 
   // What a warp spends on one tile.
   const double inputs = inputs_read(conv, w.back(), tactic.get("tile"));
   const double issuing = 0.33 * height * width * tile * vector + 0.65 * height * (inputs + width) +
-                         0.067 * tile * vector * (2 + instructions_of(conv.activation));
+                         0.067 * tile * vector * (2 + instructions_of(conv.epilogue));
   const double loading = 0.47 * height *
                          (inputs * std::max(32 * bytes / std::min(across * bytes, 128.0), 1.0) +
                           width * std::max(across * bytes / 128, 1.0));

@@ -14,13 +14,13 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const auto tactic_of =
       is_any<Pointwise, Gather, Pool, Reduce>(problem.op) ? shareable_tactic : generated_tactic;
   const Tactic base = tactic_of(generic_generator.name, problem, knobs, target);
-  if (is_any<Norm, Softmax>(problem.op)) return offer_rows(problem, base, knobs, target);
+  if (FusedNorm::of(problem.op) || is_any<Softmax>(problem.op))
+    return offer_rows(problem, base, knobs, target);
   if (is_any<Reduce>(problem.op)) return offer_reduce(problem, base, knobs, target);
   if (is_any<Pool>(problem.op)) return offer_pool(problem, base, knobs, target);
   if (is_any<Recurrent>(problem.op)) return offer_recurrent(problem, base, target);
   if (is_any<Attention>(problem.op)) return {{{base, "running softmax in shared memory"}}, "", true};
-  if (is_any<DepthwiseBlock>(problem.op))
-    return {{{base, "a thread for each output, then the means"}}, "", true};
+  if (is_any<Composite>(problem.op)) return {{{base, "the generic kernel of each step in turn"}}, "", true};
   Offer made = offer_elements(problem, base, knobs, target);
   made.last_resort = is_any<Conv, MatMul>(problem.op);
   return made;
@@ -28,6 +28,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
 
 Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
   const Request request{problem, tactic, target};
+  if (const std::optional<FusedNorm> norm = FusedNorm::of(problem.op)) return {{stage_of(*norm, request)}};
   return std::visit(
       [&](const auto& op) -> Recipe {
         if constexpr (requires { stage_of(op, request); }) {

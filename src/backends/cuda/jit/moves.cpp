@@ -4,7 +4,7 @@
 
 #include "backends/cuda/jit/element_loop.h"
 #include "backends/cuda/jit/stages.h"
-#include "ops/resize.h"
+#include "ops/operators/resize.h"
 
 namespace ridgeline::cuda {
 namespace {

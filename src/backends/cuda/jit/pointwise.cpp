@@ -110,9 +110,8 @@ Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnob
 
 Epilogue Epilogue::of(const Problem& problem) {
   static_assert(int{Conv::bias} == int{MatMul::bias} && int{Conv::residual} == int{MatMul::residual});
-  const auto* conv = std::get_if<Conv>(&problem.op);
   return {problem.input(Conv::bias) != nullptr, problem.input(Conv::residual) != nullptr,
-          conv != nullptr ? conv->activation : std::get<MatMul>(problem.op).activation};
+          *epilogue_of(problem.op)};
 }
 
 Stage epilogue_stage(const Epilogue& epilogue, const Request& request) {
@@ -134,7 +133,7 @@ Stage epilogue_stage(const Epilogue& epilogue, const Request& request) {
     add(Conv::bias, bias);
   }
   if (epilogue.residual) add(Conv::residual, request.input(Conv::residual));
-  program.results = {epilogue.activation.append_to(program, value)};
+  program.results = {append_epilogue(program, value, epilogue.program)};
   problem.op = program;
 
   // NVRTC parses one source at a time, so a new shape waits for each distinct epilogue in turn.

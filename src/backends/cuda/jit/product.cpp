@@ -4,6 +4,7 @@
 
 #include "backends/cuda/jit/gemm.h"
 #include "backends/cuda/jit/stages.h"
+#include "ops/activation.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -97,7 +98,7 @@ std::optional<Product> Product::of(const Problem& problem) {
   product->vectors =
       std::ranges::count_if(vector_inputs, [&](size_t i) { return problem.input(i) != nullptr; });
   product->finishing = 1 + static_cast<double>(product->vectors) + (residual != nullptr ? 3 : 0) +
-                       instructions_of(Epilogue::of(problem).activation);
+                       instructions_of(*epilogue_of(problem.op));
   return product;
 }
 
@@ -128,13 +129,20 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   source.define("sum_t", sums_integers(problem) ? "i32" : "f32");
   source.append(kernel_file("tensor_core"));
   source.append(kernel_file("warpgroup"));
-  bind_product(source, problem);
+  bind_product(source);
   return source;
 }
 
-double instructions_of(const Activation& activation) {
+double instructions_of(const Pointwise& epilogue) {
   using Kind = Activation::Kind;
-  switch (activation.kind) {
+  const std::optional<Activation> activation = Activation::of(epilogue);
+  if (!activation) {
+    double total = 0;
+    for (const Instruction& step : epilogue.program)
+      total += step.operands.empty() ? 0 : traits_of(step.fn).is(FnTraits::costly) ? 16 : 2;
+    return total;
+  }
+  switch (activation->kind) {
     case Kind::none: return 0;
     case Kind::relu: return 1;
     case Kind::clip:
@@ -152,12 +160,12 @@ bool has_constant_vectors(const Problem& problem) {
   });
 }
 
-void bind_product(Source& source, const Problem& problem) {
+void bind_product(Source& source) {
   constexpr std::string_view names[] = {"x",          "w", "bias", "residual", "scales", "output_scales",
                                         "output_zero"};
   for (size_t i = 0; i < std::size(names); ++i) source.bind_input(names[i], i);
   source.bind_output("y");
-  source.activation(Epilogue::of(problem).activation);
+  source.epilogue();
   source.append(kernel_file("epilogue"));
 }
 

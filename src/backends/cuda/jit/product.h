@@ -37,12 +37,12 @@ struct Product {
 };
 
 /// About how many instructions it takes for one element.
-double instructions_of(const Activation& activation);
+double instructions_of(const Pointwise& epilogue);
 /// Whether the bias and the like are constants, which a kernel may read before the one before it has
 /// finished.
 bool has_constant_vectors(const Problem& problem);
 /// Binds the operands of a Conv or MatMul under their names in Conv::Input, and adds kernels/epilogue.cuh.
-void bind_product(Source& source, const Problem& problem);
+void bind_product(Source& source);
 
 /// Defines MULTIPLY_ADD(sums, a, b, keep) as wgmma for 64 rows, `columns` and 32 bytes of depth, where a and
 /// b describe shared memory. Unless `keep`, it overwrites the sums.

@@ -22,17 +22,19 @@ struct Target {
 struct Slot {
   enum class Kind : uint8_t { input, output, workspace, fault };
   Kind kind;
+  /// Which operand, or how many bytes into the workspace.
   size_t index = 0;
 
   static Slot input(size_t index) { return {Kind::input, index}; }
   static Slot output(size_t index) { return {Kind::output, index}; }
-  static Slot workspace() { return {Kind::workspace}; }
+  static Slot workspace(size_t offset = 0) { return {Kind::workspace, offset}; }
   static Slot fault() { return {Kind::fault}; }
 
   const void* address_in(const Arguments& arguments) const {
     if (kind == Kind::input) return arguments.inputs[index];
     if (kind == Kind::fault) return arguments.fault;
-    return kind == Kind::output ? arguments.outputs[index] : arguments.workspace;
+    if (kind == Kind::output) return arguments.outputs[index];
+    return static_cast<const std::byte*>(arguments.workspace) + index;
   }
 };
 

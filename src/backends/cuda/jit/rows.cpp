@@ -11,7 +11,7 @@ namespace {
 
 SplitAxes rows_of(const Problem& problem) {
   const Operand& x = *problem.inputs[0];
-  const auto* norm = std::get_if<Norm>(&problem.op);
+  const Norm* norm = main_as<Norm>(problem.op);
   SplitAxes split{x.shape};
   for (const int64_t axis : dimension_order(x.shape, x.layout)) {
     const bool in_row = norm != nullptr ? axis >= norm->axis : axis == std::get<Softmax>(problem.op).axis;
@@ -50,8 +50,8 @@ Stage finish_rows(Source& source, const Request& request) {
     source.bind_input(inputs[i], i);
     if (problem.input(i) != nullptr) access("LOAD", "load", inputs[i], request.input(i));
   }
-  const auto* norm = std::get_if<Norm>(&problem.op);
-  const std::string_view outputs[] = {"y", norm != nullptr && norm->keep_sum ? "sum" : "floats", "floats"};
+  const std::optional<FusedNorm> norm = FusedNorm::of(problem.op);
+  const std::string_view outputs[] = {"y", norm && norm->keep_sum ? "sum" : "floats", "floats"};
   for (size_t i = 0; i < problem.outputs.size(); ++i) {
     source.bind_output(outputs[i], i);
     access("STORE", "store_result", outputs[i], problem.outputs[i]);
@@ -61,8 +61,10 @@ Stage finish_rows(Source& source, const Request& request) {
 
 }  // namespace
 
-Stage stage_of(const Norm& op, const Request& request) {
+Stage stage_of(const FusedNorm& fused, const Request& request) {
+  const Norm& op = fused.norm;
   Source source(request.problem, request.tactic, request.target);
+  source.epilogue();
   source.constant("CENTRED", op.kind == Norm::Kind::layer ? 1 : 0);
   const auto is_known = [&](size_t index) {
     return request.problem.input(index) == nullptr || request.input(index).constant;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "knobs/cuda_knobs.h"
+#include "ops/fusions/depthwise_block.h"
 #include "tactics/work.h"
 
 namespace ridgeline::cuda {
@@ -21,17 +22,10 @@ bool has_fast_form(const Op& op) {
              step.fn == Fn::gelu_tanh;
     });
   };
-  return std::visit(Overloaded{in_program, [](const Softmax&) { return true; },
-                               [&]<class Other>(const Other& other)
-                                 requires(!std::is_same_v<Other, Pointwise>)
-                               {
-                                 Pointwise program;
-                                 if constexpr (requires { other.activation; }) {
-                                   other.activation.append_to(program, program.input(0, DType::f32));
-                                 }
-                                 return in_program(program);
-                               }},
-                               op);
+  if (const auto* pointwise = std::get_if<Pointwise>(&op)) return in_program(*pointwise);
+  // A block's kernels were profiled in their exact forms.
+  const Pointwise* epilogue = DepthwiseBlock::of(op) ? nullptr : epilogue_of(op);
+  return std::holds_alternative<Softmax>(op) || (epilogue != nullptr && in_program(*epilogue));
 }
 
 }  // namespace

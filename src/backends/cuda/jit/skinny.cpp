@@ -68,7 +68,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.bind_input("bias", MatMul::bias);
   source.bind_input("residual", MatMul::residual);
   source.bind_output("y");
-  source.activation(Epilogue::of(problem).activation);
+  source.epilogue();
   Recipe recipe{{source.finish(kernel_file("skinny"), ceil_div(gemm->n * lanes, block), block)}};
   gemm->arrange_weights(problem, true, recipe.packings);
   return recipe;

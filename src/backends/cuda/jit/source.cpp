@@ -6,6 +6,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "ops/activation.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -120,10 +121,11 @@ void Source::define(std::string_view name, std::string_view text) {
   append(fmt::format("#define {} {}\n", name, text));
 }
 
-void Source::activation(const Activation& activation) {
+void Source::epilogue() {
+  const Pointwise& epilogue = *epilogue_of(problem_.op);
   Pointwise program;
-  const int64_t result = activation.append_to(program, program.input(0, working_type_));
-  constant("ONLY_RELU", activation.kind == Activation::Kind::relu ? 1 : 0);
+  const int64_t result = append_epilogue(program, program.input(0, working_type_), epilogue);
+  constant("ONLY_RELU", is_activation(epilogue, Activation::Kind::relu) ? 1 : 0);
   append(fmt::format("DEVICE W activate(W x) {{\n{}return t{};\n}}\n", program_text(program, {"x"}), result));
 }
 

@@ -50,7 +50,7 @@ class Source {
   /// `name` may have a parameter list.
   void define(std::string_view name, std::string_view text);
   /// Defines `W activate(W)`.
-  void activation(const Activation& activation);
+  void epilogue();
   void append(std::string_view text) { declarations_ += text; }
 
   Stage finish(std::string_view body, int64_t blocks, int64_t threads) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/jit/recipe.h"
+#include "ops/fusions/fused_norm.h"
 
 // The generic kernel of each operator. Between them they take every problem.
 
@@ -32,7 +33,7 @@ Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnob
                      const Target& target);
 
 // Several threads for each row. Settings: vector, threads, block.
-Stage stage_of(const Norm& op, const Request& request);
+Stage stage_of(const FusedNorm& fused, const Request& request);
 Stage stage_of(const Softmax& op, const Request& request);
 Offer offer_rows(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
 
@@ -42,7 +43,7 @@ Offer offer_reduce(const Problem& problem, const Tactic& base, const LayerKnobs&
 
 // Those that are made of other operators' kernels. Settings: vector, block, and for a pool separable.
 Recipe recipe_of(const Pool& op, const Request& request);
-Recipe recipe_of(const DepthwiseBlock& op, const Request& request);
+Recipe recipe_of(const Composite& op, const Request& request);
 Offer offer_pool(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
 /// Adds the generic kernel of `step`, which needs no workspace, with its operands in these slots.
 void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& inputs, Slot output,
@@ -59,11 +60,11 @@ Stage stage_of(const Attention& op, const Request& request);
 struct Epilogue {
   bool bias = false;
   bool residual = false;
-  Activation activation;
+  Pointwise program;
 
   /// All of `problem`'s.
   static Epilogue of(const Problem& problem);
-  bool empty() const { return !bias && !residual && activation.kind == Activation::Kind::none; }
+  bool empty() const { return !bias && !residual && program.program.empty(); }
 };
 /// Applies `epilogue` to the output, in place. Of the tactic it reads only `overlap`, `fast` and `any_size`.
 Stage epilogue_stage(const Epilogue& epilogue, const Request& request);

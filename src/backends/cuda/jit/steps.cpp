@@ -47,23 +47,39 @@ void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& i
   Tactic tactic = offer.candidates.at(0).tactic;
   for (const char* name : {"overlap", "fast", "any_size"}) tactic.settings[name] = request.tactic.get(name);
   tactic.settings.erase("separable");
-  Stage stage = generic_generator.generate(step, tactic, request.target).stages.at(0);
-  for (Slot& slot : stage.parameters) slot = slot.kind == Slot::Kind::input ? inputs.at(slot.index) : output;
+  Recipe own = generic_generator.generate(step, tactic, request.target);
+  if (own.stages.size() != 1 || own.workspace_bytes > 0)
+    refuse(request.tactic, "a step needs memory of its own");
+  Stage& stage = own.stages[0];
+  for (Slot& slot : stage.parameters) {
+    if (slot.kind != Slot::Kind::fault)
+      slot = slot.kind == Slot::Kind::input ? inputs.at(slot.index) : output;
+  }
   recipe.stages.push_back(std::move(stage));
 }
 
-Recipe recipe_of(const DepthwiseBlock& op, const Request& request) {
+Recipe recipe_of(const Composite& op, const Request& request) {
   const Problem& problem = request.problem;
-  if (problem.input(DepthwiseBlock::expansion_w) != nullptr)
-    refuse(request.tactic, "a GPU fuses no expansion");
+  const Types types = op.step_types({problem.inputs.begin(), problem.inputs.end()});
   Recipe recipe;
-  append_step(recipe, {op.conv, problem.precision, problem.inputs, {request.output()}},
-              {Slot::input(0), Slot::input(1), Slot::input(2), Slot::input(3)}, Slot::output(0), request);
-  if (op.keep_means) {
-    append_step(
-        recipe,
-        {Reduce{Reduce::Kind::mean, {2, 3}}, problem.precision, {request.output()}, {problem.outputs[1]}},
-        {Slot::output(0)}, Slot::output(1), request);
+  std::vector<Operand> results;
+  std::vector<Slot> places;
+  for (size_t i = 0; i < op.body.size(); ++i) {
+    const Composite::Step& step = op.body[i];
+    const std::vector<std::optional<Operand>> inputs =
+        Composite::gather(step.inputs, problem.inputs, results);
+    std::vector<Slot> slots;
+    for (const int64_t source : step.inputs)
+      slots.push_back(source >= 0 ? Slot::input(source) : places[Composite::result_of(source)]);
+    if (const auto output = std::ranges::find(op.results, i); output != op.results.end()) {
+      results.push_back(problem.outputs[output - op.results.begin()]);
+      places.push_back(Slot::output(output - op.results.begin()));
+    } else {
+      results.push_back({types[i], Layout::row_major(types[i].shape)});
+      places.push_back(Slot::workspace(recipe.workspace_bytes));
+      recipe.workspace_bytes += round_up(types[i].bytes(), 256);
+    }
+    append_step(recipe, {step.op, problem.precision, inputs, {results[i]}}, slots, places[i], request);
   }
   return recipe;
 }

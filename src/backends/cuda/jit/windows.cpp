@@ -53,7 +53,7 @@ Stage finish_product(Source& source, const Request& request, ElementLoop& loop, 
   source.bind_input("a", 0);
   source.bind_input("b", 1);
   source.bind_input("input_zero", Conv::input_zero);
-  source.activation(Epilogue::of(problem).activation);
+  source.epilogue();
   std::string body = fmt::format("using Sum = {};\nSum sum = 0;\n{}r[0] = W(sum);\n",
                                  problem.precision == Precision::int8 ? "i32" : "W", sum_up);
   const auto apply = [&](std::string_view fn, std::string_view name, size_t index) {

@@ -1,6 +1,6 @@
 // What follows the sums of a convolution or matmul, for V neighbouring channels of one pixel (see Quantised
-// in ir/op.h). Given: activate, ONLY_RELU, y_t, and HAS_name for each of the operands below that the layer
-// has.
+// in ops/epilogue.h). Given: activate, ONLY_RELU, y_t, and HAS_name for each of the operands below that the
+// layer has.
 
 #if !HAS_scales
 constexpr const f32* scales = nullptr;

@@ -1,4 +1,4 @@
-// The functions of a Pointwise program (see ir/pointwise.h), on widened values. Integers wrap.
+// The functions of a Pointwise program (see ops/operators/pointwise.h), on widened values. Integers wrap.
 
 /// The float type in which a function of T is taken.
 DEVICE f32 real(f32 x) { return x; }

@@ -1,4 +1,4 @@
-// The T steps of an RNN, GRU or LSTM (see Recurrent in ir/op.h). A block takes ROWS rows of the batch in one
+// The T steps of an RNN, GRU or LSTM (see Recurrent in ops/op.h). A block takes ROWS rows of the batch in one
 // direction, and OWN of the H units. LANES threads share a unit's products, and each of the first ROWS of
 // them then finishes one row.
 //

@@ -1,5 +1,6 @@
 // Norm and Softmax: THREADS threads work on each of ROWS rows of COLUMNS elements, V at a time.
-// Given: W, BLOCK, and for each operand a macro LOAD_name(row, column, to) or STORE_name(row, column, from).
+// Given: W, BLOCK, a norm's activate, and for each operand a macro LOAD_name(row, column, to) or
+// STORE_name(row, column, from).
 
 constexpr idx SLOTS = (COLUMNS / V + THREADS - 1) / THREADS;
 /// A short row stays in registers; a longer one is read again for each pass.
@@ -102,7 +103,7 @@ KERNEL {
     if constexpr (!EARLY) fetch_affine(column, scales[0], biases[0]);
     W result[V];
     UNROLL for (int i = 0; i < V; ++i) result[i] =
-        deviation(values[i]) * factor * scales[place][i] + biases[place][i];
+        activate(deviation(values[i]) * factor * scales[place][i] + biases[place][i]);
 #ifdef STORE_floats
     if (live) STORE_floats(row, column, result);
 #endif

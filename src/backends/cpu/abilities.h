@@ -1,0 +1,13 @@
+#pragma once
+
+#include "base/abilities.h"
+
+namespace ridgeline::cpu {
+
+inline Abilities abilities(std::string_view architecture) {
+  return {.blocks = {"expansion", "means", "gate"},
+          .quantisers = {"norm"},
+          .rates = architecture == "avx512" ? Rates{50, 100, 15, 500} : Rates{30, 30, 15, 500}};
+}
+
+}  // namespace ridgeline::cpu

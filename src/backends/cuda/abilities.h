@@ -1,0 +1,26 @@
+#pragma once
+
+#include "base/abilities.h"
+
+namespace ridgeline::cuda {
+
+/// `capability` is 90 for sm_90.
+inline Abilities abilities(int capability) {
+  return {.on_host = false,
+          .blocks = {"means"},
+          .narrow_blocks = true,
+          .residuals_in_norms = true,
+          .quantisers = {"norm", "attention", "conv", "matmul"},
+          .tensor_core_8_bits = true,
+          .pads_with_zero_bits = true,
+          .narrows_8_bit_results = true,
+          .packs_filters = true,
+          .widens_stems = true,
+          .channel_multiple = 8,
+          .gaps = true,
+          // Only our own kernels for Hopper's tensor cores are as fast that way as the best without gaps.
+          .convolution_gaps = capability == 90,
+          .rates = capability >= 90 ? Rates{190, 3000, 20, 2000} : Rates{90, 1000, 13, 2500}};
+}
+
+}  // namespace ridgeline::cuda

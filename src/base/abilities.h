@@ -1,0 +1,72 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ridgeline {
+
+/// What one of a device's processors does in a nanosecond, for the heuristic's first guess.
+struct Rates {
+  /// Multiply-adds in FP32 and in 16 bits, and bytes moved.
+  double wide = 30, narrow = 30, bytes = 15;
+  /// What any kernel takes to start.
+  double start_ns = 500;
+
+  bool operator==(const Rates&) const = default;
+  void fields(auto&& field) {
+    field("wide", wide), field("narrow", narrow), field("bytes", bytes), field("start_ns", start_ns);
+  }
+};
+
+/// What a back end's quick kernels can do, and what suits them. The passes ask this, and never which back end
+/// it is. Each back end has its own in abilities.h, and a plan keeps a copy, so that it rebuilds with no
+/// device. The defaults are the reference back end's. Files leave those out, so they must never change.
+struct Abilities {
+  /// Whether its processors are the host's threads.
+  bool on_host = true;
+  /// The parts of a mobile network's block that it fuses: "expansion", "means" and "gate".
+  std::vector<std::string> blocks;
+  /// Whether it fuses them in 16 bits too.
+  bool narrow_blocks = false;
+  /// Whether a norm adds a residual more cheaply than the matmul before it does.
+  bool residuals_in_norms = false;
+
+  /// The operators on floats that can write 8-bit values themselves, by name.
+  std::vector<std::string> quantisers;
+  /// Whether its 8-bit layers are those of tensor cores: ungrouped, of up to two dimensions, with a multiple
+  /// of 4 inputs that lie side by side.
+  bool tensor_core_8_bits = false;
+  /// Whether an 8-bit layer pads with the value 0, whatever that stands for.
+  bool pads_with_zero_bits = false;
+  /// Whether an 8-bit layer is bound by the floats that it writes, which are then worth narrowing.
+  bool narrows_8_bit_results = false;
+
+  /// Whether a convolution with the channels last needs constant weights, which it packs.
+  bool packs_filters = false;
+  /// Whether a narrow convolution of very few channels is worth padding or folding.
+  bool widens_stems = false;
+  /// A 16-bit layer's output channels are worth padding to a multiple of this.
+  int64_t channel_multiple = 1;
+  /// Whether its light kernels, and its narrow convolutions, can leave gaps between an image's pixels.
+  bool gaps = false, convolution_gaps = false;
+
+  Rates rates;
+
+  bool fuses(std::string_view block) const { return std::ranges::count(blocks, block) > 0; }
+  bool quantises_in(std::string_view op) const { return std::ranges::count(quantisers, op) > 0; }
+
+  bool operator==(const Abilities&) const = default;
+  void fields(auto&& field) {
+    field("on_host", on_host), field("blocks", blocks), field("narrow_blocks", narrow_blocks),
+        field("residuals_in_norms", residuals_in_norms), field("quantisers", quantisers),
+        field("tensor_core_8_bits", tensor_core_8_bits), field("pads_with_zero_bits", pads_with_zero_bits),
+        field("narrows_8_bit_results", narrows_8_bit_results), field("packs_filters", packs_filters),
+        field("widens_stems", widens_stems), field("channel_multiple", channel_multiple), field("gaps", gaps),
+        field("convolution_gaps", convolution_gaps), field("rates", rates);
+  }
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/shape.h"
+
+namespace ridgeline {
+
+/// 0, 1, 2 ...
+Shape identity_order(size_t rank);
+/// 0, 2, 3 ..., 1.
+Shape channels_last_order(size_t rank);
+/// The transpose that undoes `order`.
+Shape inverse_order(const Shape& order);
+Shape without_ones(Shape shape);
+
+/// The strides under which a tensor of shape `from` reads as its reshape to `to`. Nothing if that takes a
+/// copy.
+std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to);
+
+}  // namespace ridgeline

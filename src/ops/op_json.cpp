@@ -1,0 +1,54 @@
+#include "ops/op_json.h"
+
+#include "base/record_json.h"
+
+namespace ridgeline {
+namespace {
+
+using nlohmann::json;
+
+constexpr std::string_view composite_tag = "composite";
+
+template <size_t index = 0>
+Op default_op(std::string_view name) {
+  using Candidate = std::variant_alternative_t<index, Op>;
+  if constexpr (std::is_same_v<Candidate, Composite>) {
+    static_assert(index + 1 == std::variant_size_v<Op>);
+    if (name != composite_tag) throw UserError("unknown operator '{}'", name);
+    return Composite{};
+  } else {
+    return name == Candidate::name ? Op(Candidate{}) : default_op<index + 1>(name);
+  }
+}
+
+}  // namespace
+
+template <>
+struct stored::Coded<Op> {
+  static json write(const Op& op) { return op_to_json(op); }
+  static Op read(const json& object) {
+    if (object.value("op", "") == composite_tag) throw UserError("a composite holds another");
+    return op_from_json(object);
+  }
+};
+
+json op_to_json(const Op& op) {
+  json object = std::visit([](const auto& specific) { return stored::write(specific); }, op);
+  object["op"] = std::holds_alternative<Composite>(op) ? composite_tag : op_name(op);
+  return object;
+}
+
+Op op_from_json(const json& object) {
+  json attributes = object;
+  Op op = default_op(attributes.at("op").get<std::string>());
+  attributes.erase("op");
+  std::visit([&](auto& specific) { stored::read(attributes, specific); }, op);
+  if (const auto* composite = std::get_if<Composite>(&op);
+      composite != nullptr && (composite->main < 0 || composite->main >= std::ssize(composite->body)))
+    throw UserError("a composite lacks its main step");
+  return op;
+}
+
+std::string op_text(const Op& op) { return op_to_json(op).dump(); }
+
+}  // namespace ridgeline

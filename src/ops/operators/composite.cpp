@@ -1,0 +1,141 @@
+#include "ops/operators/composite.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ops/checks.h"
+#include "ops/elements.h"
+#include "ops/evaluate.h"
+#include "ops/infer.h"
+
+namespace ridgeline {
+namespace {
+
+using namespace ops;
+
+/// It computes only the steps that `step` depends on.
+OptionalTensors inputs_of(const Composite& op, const Composite::Step& step, const OptionalTensors& inputs) {
+  const auto last = static_cast<size_t>(&step - op.body.data());
+  std::vector<bool> needed(last + 1);
+  needed[last] = true;
+  for (size_t i = last + 1; i-- > 0;) {
+    for (const int64_t source : op.body[i].inputs) {
+      if (needed[i] && source < 0) needed[Composite::result_of(source)] = true;
+    }
+  }
+  Tensors earlier(last);
+  for (size_t i = 0; i < last; ++i) {
+    if (needed[i])
+      earlier[i] = evaluate(op.body[i].op, Composite::gather(op.body[i].inputs, inputs, earlier))[0];
+  }
+  return Composite::gather(step.inputs, inputs, earlier);
+}
+
+/// Whether every step treats each image of a batch apart from the others.
+bool is_batch_of_images(const Composite& op) {
+  return std::holds_alternative<Conv>(op.body[op.main].op) &&
+         std::ranges::all_of(op.body, [](const Composite::Step& step) {
+           return std::holds_alternative<Conv>(step.op) || std::holds_alternative<Pointwise>(step.op) ||
+                  is_batch_axis(step.op, 0);
+         });
+}
+
+/// `inputs` with only that item of the batch. `output` is the shape of a result.
+OptionalTensors one_item(const Composite& op, const OptionalTensors& inputs, const Shape& output,
+                         int64_t item) {
+  OptionalTensors narrowed = inputs;
+  for (const Composite::Step& step : op.body) {
+    for (size_t i = 0; i < step.inputs.size(); ++i) {
+      const bool is_weight = std::holds_alternative<Conv>(step.op) && i != Conv::x && i != Conv::residual;
+      const Tensor* input =
+          is_weight || step.inputs[i] < 0 ? nullptr : optional_input(inputs, step.inputs[i]);
+      if (input != nullptr && input->shape().size() == output.size() && input->shape()[0] == output[0])
+        narrowed[step.inputs[i]] = take(*input, 0, {item}, 0);
+    }
+  }
+  return narrowed;
+}
+
+}  // namespace
+
+Types Composite::step_types(const OptionalTypes& inputs) const {
+  Types types;
+  for (const Step& step : body) {
+    require(!std::holds_alternative<Composite>(step.op) && !is_view(step.op),
+            "its steps must be plain layers");
+    for (const int64_t source : step.inputs)
+      require(source >= -std::ssize(types), "a step reads one that is not before it");
+    const Types outputs = infer_outputs(step.op, gather(step.inputs, inputs, types));
+    require(outputs.size() == 1, "each of its steps must have one output");
+    types.push_back(outputs[0]);
+  }
+  return types;
+}
+
+Types Composite::infer(const OptionalTypes& inputs) const {
+  const auto is_step = [&](int64_t index) { return index >= 0 && index < std::ssize(body); };
+  require(is_step(main) && !results.empty() && std::ranges::all_of(results, is_step),
+          "it names a step that it lacks");
+  for (int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const auto reads = [&](const Step& step) { return std::ranges::count(step.inputs, i) > 0; };
+    require(!inputs[i] || std::ranges::any_of(body, reads), "no step reads input {}", i);
+  }
+  const Types types = step_types(inputs);
+  Types outputs;
+  for (const int64_t step : results) outputs.push_back(types[step]);
+  return outputs;
+}
+
+Tensors Composite::evaluate(const OptionalTensors& inputs, const Types& outputs) const {
+  Tensors computed;
+  for (size_t i = 0; i < results.size(); ++i) {
+    const Step& step = body[results[i]];
+    computed.push_back(ridgeline::evaluate(step.op, inputs_of(*this, step, inputs), {outputs[i].type})[0]);
+  }
+  return computed;
+}
+
+Tensor Composite::evaluate_at(const OptionalTensors& inputs, size_t output, const Shape& shape,
+                              const Indices& wanted) const {
+  const Step& step = body[results[output]];
+  const bool by_item = is_batch_of_images(*this);
+  const int64_t item_size = element_count(shape) / (by_item ? shape[0] : 1);
+  std::map<int64_t, std::vector<size_t>> items;
+  for (size_t i = 0; i < wanted.size(); ++i) items[wanted[i] / item_size].push_back(i);
+  Tensor picked(DType::f64, {std::ssize(wanted)});
+  for (const auto& [item, places] : items) {
+    Indices local;
+    for (const size_t place : places) local.push_back(wanted[place] % item_size);
+    const OptionalTensors given =
+        inputs_of(*this, step, by_item ? one_item(*this, inputs, shape, item) : inputs);
+    const std::vector<double> values = evaluate_elements(step.op, given, 0, local);
+    for (size_t i = 0; i < places.size(); ++i) picked.elements<double>()[places[i]] = values[i];
+  }
+  return picked;
+}
+
+Work Composite::work(const OptionalTypes& inputs, const Shape& /*output*/) const {
+  const Types types = step_types(inputs);
+  const auto work_at = [&](size_t i) {
+    return work_of(body[i].op, gather(body[i].inputs, inputs, types), types[i].shape);
+  };
+  Work whole = work_at(main);
+  for (int64_t i = 0; i < std::ssize(body); ++i) {
+    const Work other = i != main ? work_at(i) : Work();
+    whole.products += other.products;
+    if (other.products > 0) whole.extra += other.depth;
+  }
+  return whole;
+}
+
+LayoutRule Composite::layout_rule() const {
+  LayoutRule rule = ridgeline::layout_rule(body.at(main).op);
+  rule.takes_gaps = false;
+  return rule;
+}
+
+PrecisionRule Composite::precision_rule() const { return ridgeline::precision_rule(body.at(main).op); }
+
+bool Composite::operator==(const Composite&) const = default;
+
+}  // namespace ridgeline

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ops/rules.h"
+
+namespace ridgeline {
+
+/// Broadcasts to exactly `shape`.
+struct Expand {
+  static constexpr std::string_view name = "expand";
+  Shape shape;
+
+  Types infer(const OptionalTypes& inputs) const;
+  Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
+  static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }
+  static LayoutRule layout_rule() { return {.form = LayoutRule::Form::view}; }
+  static PrecisionRule precision_rule() { return {}; }
+  /// Of an input of shape `from` that has `strides`.
+  std::optional<View> view_of(const Shape& from, const Shape& strides) const;
+
+  bool operator==(const Expand&) const = default;
+  void fields(auto&& field) { field("shape", shape); }
+};
+
+}  // namespace ridgeline

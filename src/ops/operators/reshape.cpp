@@ -1,0 +1,28 @@
+#include "ops/operators/reshape.h"
+
+#include "base/strides.h"
+#include "ops/checks.h"
+
+namespace ridgeline {
+
+using namespace ops;
+
+Types Reshape::infer(const OptionalTypes& inputs) const {
+  const TensorType& x = first_of(inputs, 1, 1);
+  check_size(shape);
+  require(element_count(shape) == element_count(x.shape),
+          "shape {} cannot become {}, which has another number of elements", shape_text(x.shape),
+          shape_text(shape));
+  return {{x.type, shape}};
+}
+
+Tensors Reshape::evaluate(const OptionalTensors& inputs, const Types& /*outputs*/) const {
+  return {inputs[0]->reshaped(shape)};
+}
+
+std::optional<View> Reshape::view_of(const Shape& from, const Shape& strides) const {
+  const std::optional<Shape> found = reshaped_strides(from, strides, shape);
+  return found ? std::optional(View{*found}) : std::nullopt;
+}
+
+}  // namespace ridgeline

@@ -1,0 +1,93 @@
+#include "passes/fuse_programs.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "knobs/graph_knobs.h"
+#include "ops/evaluate.h"
+#include "passes/rewriter.h"
+
+namespace ridgeline::passes {
+namespace {
+
+/// A longer program would hold a matmul's threads, or its registers, for too long.
+constexpr size_t longest = 24;
+/// The steepest slope of an epilogue, beside the typical size of its results.
+constexpr double steepest = 8;
+
+/// Whether it computes one tensor from another of the same type and layout, with floats and conditions alone.
+bool is_function_of_one(const Graph& graph, const Node& node) {
+  const auto* pointwise = std::get_if<Pointwise>(&node.op);
+  if (pointwise == nullptr || node.inputs.size() != 1 || node.outputs.size() != 1) return false;
+  const Value &from = graph[node.inputs[0]], &to = graph[node.outputs[0]];
+  return computes_in_f32(from.type) && TensorType(from) == TensorType(to) &&
+         same_places(from.shape, from.layout, to.layout) &&
+         std::ranges::all_of(pointwise->program, [](const Instruction& step) {
+           return step.fn != Fn::cast && (computes_in_f32(step.type) || step.type == DType::boolean);
+         });
+}
+
+/// Whether its epilogue is the last thing that happens to its first output, and bears on no other.
+bool is_open(const Node& layer) {
+  const std::optional<size_t> scales = output_scales_index(layer.op);
+  if (epilogue_of(layer.op) == nullptr || (scales && layer.input(*scales) != no_value)) return false;
+  const auto* composite = std::get_if<Composite>(&layer.op);
+  return composite == nullptr ||
+         (composite->results[0] == composite->main &&
+          std::ranges::none_of(composite->body, [&](const Composite::Step& step) {
+            return std::ranges::count(step.inputs, Composite::result_of(composite->main)) > 0;
+          }));
+}
+
+bool is_allowed(const Target& target, const Node& layer, const Node& function) {
+  return target.asked_precision(layer.sources) == target.asked_precision(function.sources) &&
+         target.on(knobs::fuse_programs, layer) && target.on(knobs::fuse_programs, function) &&
+         (main_as<Conv>(layer.op) == nullptr || target.on(knobs::fuse_conv_activation, layer)) &&
+         (main_as<MatMul>(layer.op) == nullptr || target.on(knobs::fuse_matmul_activation, layer));
+}
+
+/// Whether it is finite, and nowhere steep, on ordinary sums. One with a jump or a pole would magnify the
+/// rounding of those, and no kernel's output could then be checked.
+bool is_gentle(const Pointwise& epilogue) {
+  constexpr int64_t steps_a_unit = 64, reach = 4 * steps_a_unit;
+  std::vector<double> grid;
+  for (int64_t i = -reach; i <= reach; ++i) grid.push_back(static_cast<double>(i) / steps_a_unit);
+  const std::vector<double> values =
+      evaluate(epilogue, {Tensor::of_reals(DType::f32, {std::ssize(grid)}, grid)})[0].reals();
+  double squares = 0;
+  for (int64_t i = reach / 2; i < reach * 3 / 2; ++i) squares += values[i] * values[i];
+  const double largest_step = steepest * std::sqrt(squares / reach) / steps_a_unit;
+  return std::isfinite(largest_step) && std::ranges::adjacent_find(values, [&](double a, double b) {
+                                          return !(std::abs(a - b) <= largest_step);
+                                        }) == values.end();
+}
+
+}  // namespace
+
+void fuse_programs(Graph& graph, const Target& target) {
+  std::vector<Node*> producers(graph.values.size());
+  std::vector<int> users(graph.values.size());
+  for (const Port& port : graph.outputs) ++users[port.value];
+  for (Node& node : graph.nodes) {
+    for (const ValueId id : node.inputs) {
+      if (id != no_value) ++users[id];
+    }
+    producers[node.outputs[0]] = &node;
+  }
+  for (Node& node : graph.nodes) {
+    if (!is_function_of_one(graph, node) || users[node.inputs[0]] != 1) continue;
+    Node* layer = producers[node.inputs[0]];
+    if (layer == nullptr || !is_open(*layer) || !is_allowed(target, *layer, node)) continue;
+    Pointwise both;
+    const int64_t before = append_epilogue(both, both.input(0, DType::f32), *epilogue_of(layer->op));
+    both.results = {append_epilogue(both, before, std::get<Pointwise>(node.op))};
+    if (both.program.size() > longest || !is_gentle(both)) continue;
+    *epilogue_of(layer->op) = std::move(both);
+    layer->outputs[0] = node.outputs[0];
+    add_sources(layer->sources, node.sources);
+    node.outputs.clear();
+  }
+  std::erase_if(graph.nodes, [](const Node& node) { return node.outputs.empty(); });
+}
+
+}  // namespace ridgeline::passes

@@ -1,0 +1,1 @@
+ridgeline_library(upgrade PUBLIC ridgeline_base PRIVATE ridgeline_ops)
