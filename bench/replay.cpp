@@ -107,7 +107,7 @@ std::vector<const Trial*> searched(const Record& record, Search search, uint64_t
   Replayer replayer(record, seed);
   {
     StudySlot slot(scratch, false);
-    tune(run, 0, replayer, slot, replayer);
+    tune(run, 0, std::array<TrialRunner*, 1>{&replayer}, slot, replayer);
   }
   std::filesystem::remove(scratch);
   return replayer.measured;

@@ -6,6 +6,8 @@ import itertools
 import os
 import random
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +20,6 @@ import torch
 
 import ridgeline
 import workloads
-from ridgeline._command import command
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
 LATER_RUNS = 3
@@ -65,13 +66,17 @@ def build(subject: Subject, args: argparse.Namespace) -> tuple[Path, Path]:
     torch.onnx.export(
         module, tuple(example.values()), model, input_names=list(example), dynamic_axes=axes, dynamo=False
     )
-    ends = {"min_shapes": subject.shapes(subject.sizes[0]), "max_shapes": subject.shapes(subject.sizes[-1])}
-    flags = {"output": engine, "device": args.device, "precision": args.precision, "quiet": True}
-    # `ridgeline.build` would open the engine too, and so warm this process for the opening that is timed.
-    command("build", model, flags | ends)
+    flags = [f"--output={engine}", f"--device={args.device}", f"--precision={args.precision or ''}"]
+    for end, sizes in (("min", subject.sizes[0]), ("max", subject.sizes[-1])):
+        flags += [
+            f"--{end}-shape={name}:{'x'.join(map(str, one))}" for name, one in subject.shapes(sizes).items()
+        ]
+    # `ridgeline.build` would warm this process for the opening that is timed.
+    command = [sys.executable, "-m", "ridgeline"]
+    subprocess.run([*command, "build", model, *flags], check=True, stdout=subprocess.DEVNULL)
     if args.warm:
         start = time.perf_counter()
-        command("warm", engine, {"quiet": True})
+        subprocess.run([*command, "warm", engine], check=True, stdout=subprocess.DEVNULL)
         print(f"Warming {subject.workload} took {time.perf_counter() - start:.1f} s")
     return model, engine
 

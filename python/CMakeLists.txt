@@ -8,6 +8,6 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(ridgeline_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(ridgeline_python PRIVATE ridgeline_api ridgeline_runtime)
+target_link_libraries(ridgeline_python PRIVATE ridgeline_api ridgeline_compiler)
 set_target_properties(ridgeline_python PROPERTIES OUTPUT_NAME _core)
 file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/bindings.txt CONTENT $<TARGET_FILE_NAME:ridgeline_python>)

@@ -16,9 +16,14 @@ Edit = Callable[[Path], None]
 
 
 def choose(build: Path, cpu: bool, tests: bool) -> list[Path]:
-    """The executable, the C++ library and the back ends, and perhaps their test programs."""
+    """The programs, the library and the back ends, and perhaps their test programs."""
     names = [name for name in BACK_ENDS if cpu or name != "cpu"]
-    patterns = ["bin/ridgeline", "lib/libridgeline.so", *(f"lib/libridgeline_{name}*.so" for name in names)]
+    patterns = [
+        "bin/ridgeline",
+        "bin/ridgeline-worker",
+        "lib/libridgeline.so",
+        *(f"lib/libridgeline_{name}*.so" for name in names),
+    ]
     if tests:
         patterns += [f"bin/{name}*_test" for name in [*names, "api"]]
     return sorted(file for pattern in patterns for file in build.glob(pattern))

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tools import build, deps
+from tools import build, deps, option_types
 from tools.shell import ROOT, DevError, require_all, succeeds
 from tools.tidy import tidy
 
 CODE_FOLDERS = ["bench", "examples", "include", "python", "src", "tests", "tools"]
-CPP_SUFFIXES = {".cpp", ".cu", ".cuh", ".h"}
+CPP_SUFFIXES = {".c", ".cpp", ".cu", ".cuh", ".h"}
 
 
 def code_files(paths: Sequence[Path]) -> list[Path]:
     """The project's files at or below the paths."""
     files = [ROOT / "dev", *(file for name in CODE_FOLDERS for file in (ROOT / name).rglob("*.*"))]
+    files = [file for file in files if file != option_types.MODULE]
     return sorted(file for file in files if any(file.is_relative_to(path) for path in paths))
 
 
@@ -34,6 +35,7 @@ def lint(paths: Sequence[Path], fix: bool, options: build.Options) -> None:
         results["ruff format"] = succeeds([ruff, "format", *([] if fix else ["--diff"]), *python])
         results["ruff check"] = succeeds([ruff, "check", *python])
         if not all(file.is_relative_to(ROOT / "tests") for file in python):
+            option_types.write()
             results["mypy"] = succeeds([mypy])
     if cpp:
         mode = ["-i"] if fix else ["--dry-run", "--Werror"]

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tools import build, bundle, deps
+from tools import build, bundle, deps, option_types
 from tools.isolation import Isolation
 from tools.shell import BUILD, ROOT, DevError, output, say
 
@@ -50,6 +50,7 @@ def lay_out(toolchain: Path, cpu: bool = True) -> None:
     bindings = BUILD / "lib" / (BUILD / "bindings.txt").read_text()
     files = bundle.with_libraries([bindings, *bundle.choose(BUILD, cpu, tests=False)], BUILD, toolchain)
     del files[f"lib/{bindings.name}"]
+    option_types.write()
     isolation = Isolation(files, toolchain)
 
     package = PACKAGE / "ridgeline"

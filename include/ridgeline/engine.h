@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "ridgeline/tensor.h"
@@ -16,12 +18,20 @@ struct Port {
   Shape shape;
 };
 
+/// Gives `bytes` of memory on the GPU of that index, or on the `host`, or null if there is no room. The
+/// memory starts on a boundary of `memory_alignment`, and is free again when its last pointer is dropped. Any
+/// thread may call it.
+using Allocator = std::function<std::shared_ptr<void>(size_t bytes, int gpu)>;
+inline constexpr size_t memory_alignment = 256;
+
 struct DeviceOptions {
   /// "cpu", "cuda" or "cuda:N". By default an engine takes its own kind, and all else the GPU if there is
   /// one.
   std::string device;
   /// For CPU kernels and for compiling. 0 means every processor available.
   int threads = 0;
+  /// For the weights, the working memory and the outputs that lie on the engine's device.
+  Allocator allocator = {};
 };
 
 /// Weights and kernels, ready on a device. Any number of threads may use it, each through a Context of its
@@ -30,6 +40,8 @@ class Engine {
  public:
   /// Opens what `build`, `tune` or `pick` wrote.
   explicit Engine(const std::filesystem::path& path, const DeviceOptions& options = {});
+  /// The same from the bytes of such a file, which it needs no longer than the call.
+  static Engine from_memory(std::span<const std::byte> bytes, const DeviceOptions& options = {});
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;

@@ -23,6 +23,12 @@ class NoEligibleRoute : public Error {
   using Error::Error;
 };
 
+/// A job's stop token was set. The message says what was written.
+class Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace api
 
 // Ridgeline's own code has other uses for these names.

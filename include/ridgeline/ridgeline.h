@@ -2,4 +2,5 @@
 
 #include "ridgeline/compile.h"
 #include "ridgeline/engine.h"
+#include "ridgeline/log.h"
 #include "ridgeline/operators.h"

@@ -4,11 +4,13 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "jobs.h"
+#include "ridgeline/c.h"
 #include "ridgeline/engine.h"
 #include "runner.h"
 #include "watch.h"
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 namespace {
 
 nb::list ports_of(const std::vector<Port>& ports) {
@@ -23,6 +25,8 @@ void bind(nb::module_& module) {
   const nb::exception<Error> error(module, "Error");
   const nb::object bases = nb::make_tuple(error, nb::handle(PyExc_ValueError), nb::handle(PyExc_TypeError));
   const nb::exception<InputError> input_error(module, "InputError", bases);
+
+  module.attr("version") = rl_version();
 
   nb::enum_<Form>(module, "Form")
       .value("numpy", Form::numpy)
@@ -48,9 +52,10 @@ void bind(nb::module_& module) {
       .def(nb::init<const std::string&, const Watch::Ranges&>(), nb::call_guard<nb::gil_scoped_release>())
       .def("hash", &Watch::hash, nb::call_guard<nb::gil_scoped_release>());
   bind_operators(module);
+  bind_jobs(module);
 }
 
 }  // namespace
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python
 
-NB_MODULE(_core, module) { ridgeline::python::bind(module); }
+NB_MODULE(_core, module) { ridgeline::api::python::bind(module); }

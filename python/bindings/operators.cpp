@@ -8,7 +8,7 @@
 
 #include "tensors.h"
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 namespace {
 
 /// Reads the fields of one of the dataclasses of ridgeline.ops.
@@ -126,4 +126,4 @@ void bind_operators(nb::module_& module) {
   });
 }
 
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python

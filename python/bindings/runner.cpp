@@ -5,7 +5,7 @@
 
 #include <bit>
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 namespace {
 
 constexpr size_t most_held_runs = 16;
@@ -78,4 +78,4 @@ void Runner::precede(uintptr_t stream) const {
   without_gil([&] { context_.precede(std::bit_cast<Stream>(stream)); });
 }
 
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python

@@ -3,7 +3,7 @@
 #include "ridgeline/engine.h"
 #include "tensors.h"
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 
 /// A Context that takes Python's tensors. The GIL is released while it works.
 class Runner {
@@ -32,4 +32,4 @@ class Runner {
   Context context_;
 };
 
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python

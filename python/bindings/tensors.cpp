@@ -5,7 +5,7 @@
 
 #include "base/text.h"
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 namespace {
 
 using Code = nb::dlpack::dtype_code;
@@ -72,4 +72,4 @@ Type type_named(const std::string& name) {
   throw InputError("there is no type '" + name + "'. Give f32, f16, bf16 or f64");
 }
 
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python

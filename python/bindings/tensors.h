@@ -9,7 +9,7 @@
 
 // Between DLPack and Ridgeline's tensors. No element is copied.
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 
 namespace nb = nanobind;
 
@@ -29,4 +29,4 @@ Type type_named(const std::string& name);
 
 void bind_operators(nb::module_& module);
 
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python

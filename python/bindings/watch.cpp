@@ -5,7 +5,7 @@
 
 #include "runtime/devices.h"
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 
 Watch::Watch(const std::string& device, const Ranges& ranges) {
   struct State {
@@ -27,4 +27,4 @@ Watch::Watch(const std::string& device, const Ranges& ranges) {
   };
 }
 
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-namespace ridgeline::python {
+namespace ridgeline::api::python {
 
 /// Hashes some of a caller's memory, to learn whether it has changed. Any thread may use it.
 class Watch {
@@ -23,4 +23,4 @@ class Watch {
   std::function<std::pair<uint64_t, uint64_t>(uintptr_t)> hash_;
 };
 
-}  // namespace ridgeline::python
+}  // namespace ridgeline::api::python

@@ -1,10 +1,11 @@
 """Ridgeline compiles a model into the fastest engine within the error that you accept."""
 
 from ridgeline import ops
-from ridgeline._command import NoEligibleRoute
+from ridgeline._callbacks import Progress
 from ridgeline._compile import build, tune
 from ridgeline._core import Error, InputError
 from ridgeline._engine import Engine, Port
+from ridgeline._jobs import NoEligibleRoute
 from ridgeline._study import Study, Trial
 from ridgeline.ops import find, rank
 
@@ -14,6 +15,7 @@ __all__ = [
     "InputError",
     "NoEligibleRoute",
     "Port",
+    "Progress",
     "Study",
     "Trial",
     "build",

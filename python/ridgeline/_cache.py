@@ -3,11 +3,11 @@
 import fcntl
 import hashlib
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
-from ridgeline._command import command, flag_words
+from ridgeline._core import version
+from ridgeline._jobs import device_facts, run_job, settings_of
 
 
 def cache_folder() -> Path:
@@ -15,30 +15,26 @@ def cache_folder() -> Path:
     return (given if given.is_absolute() else Path.home() / ".cache") / "ridgeline/torch"
 
 
-def key_of(model: Path, flags: dict[str, Any]) -> str:
-    """Of all that a route holds for: the model, the samples, the flags, the machine and the release."""
-    machine = command("doctor")
-    others = sorted(item for item in flags.items() if item[0] not in ("data", "output", "quiet", "verbose"))
-    words = [word for item in others for word in flag_words(*item)]
-    digest = hashlib.sha256(
-        repr([command("inspect", model)["model"], words, machine["version"], machine["devices"]]).encode()
-    )
-    for sample in sorted(flags["data"].iterdir()):
+def key_of(model: Path, options: dict[str, Any]) -> str:
+    """Of all that a route holds for: the model, the samples, the options, the device and the release."""
+    names = sorted(options.keys() - {"data", "progress", "quiet", "verbose"})
+    settings = [(name, setting) for name in names for setting in settings_of(name, options[name])]
+    facts = [run_job("inspect", model)["model"], settings, version, device_facts(options["device"])]
+    digest = hashlib.sha256(repr(facts).encode())
+    for sample in sorted(options["data"].iterdir()):
         digest.update(sample.read_bytes())
     return digest.hexdigest()[:32]
 
 
-def tune_once(model: Path, flags: dict[str, Any], metric: str | None) -> Path:
-    """Points the `output` flag at the tuned engine, and gives its study. The model stays too, for `pick`."""
-    folder = cache_folder() / key_of(model, {**flags, "metric": metric})
+def tune_once(model: Path, options: dict[str, Any]) -> tuple[Path, Path]:
+    """Gives the tuned engine and its study. The model stays too, for `pick`."""
+    folder = cache_folder() / key_of(model, options)
     folder.mkdir(parents=True, exist_ok=True)
-    flags["output"], study, finished = folder / "model.engine", folder / "model.study", folder / "finished"
+    engine, study, finished = folder / "model.engine", folder / "model.study", folder / "finished"
     with (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         # An interrupted run leaves an engine too, but not the best one.
-        if not all(path.exists() for path in (flags["output"], study, finished)):
-            for part in model.parent.glob(f"{model.name}*"):
-                shutil.copyfile(part, folder / part.name)
-            command("tune", folder / model.name, {**flags, "metric": metric, "study": study})
+        if not all(path.exists() for path in (engine, study, finished)):
+            run_job("tune", model, engine, {**options, "study": study}, is_temporary=True)
             finished.touch()
-    return study
+    return engine, study

@@ -3,6 +3,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+version: str
+
 class Error(Exception): ...
 class InputError(Error, ValueError, TypeError): ...
 
@@ -49,3 +51,20 @@ def rank(problem: object, options: object, constants: dict[str, Any], /) -> list
 def find(problem: object, options: object, constants: dict[str, Any], /) -> list[_Algorithm]: ...
 def compile(problem: object, options: object, constants: dict[str, Any], /) -> Engine: ...
 def describe(tensor: object, /) -> tuple[str, int]: ...
+
+class Stop:
+    def request(self) -> None: ...
+
+def answer(
+    job: str,
+    subject: str | bytes,
+    is_temporary: bool,
+    output: str,
+    settings: list[tuple[str, object]],
+    quiet: bool,
+    stop: Stop,
+    environment: dict[str, bytes],
+    progress: Callable[..., object] | None,
+    metric: Callable[..., float | None] | None,
+    metric_sees_inputs: bool,
+) -> tuple[str, str]: ...

@@ -7,12 +7,13 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 from ridgeline import _core
-from ridgeline._command import StrPath, command
 from ridgeline._frameworks import runner_for, stream_handle
+from ridgeline._jobs import StrPath, run_job
 from ridgeline._native import load_nvidia_libraries
+from ridgeline._options import BenchOptions, VerifyOptions, WarmOptions
 from ridgeline._streams import Tensors
 
 if TYPE_CHECKING:
@@ -143,15 +144,21 @@ class Engine:
 
     def inspect(self) -> dict[str, Any]:
         """What `ridgeline inspect --json` prints."""
-        return command("inspect", self._file())
+        return run_job("inspect", self._file())
 
-    def bench(self, **options: Any) -> dict[str, Any]:
+    def bench(self, **options: Unpack[BenchOptions]) -> dict[str, Any]:
         """What `ridgeline bench --json` prints. Each option is one of its flags."""
-        return command("bench", self._file(), options)
+        return run_job("bench", self._file(), options=options)
 
-    def warm(self, **options: Any) -> dict[str, Any]:
+    def verify(self, **options: Unpack[VerifyOptions]) -> dict[str, Any]:
+        """What `ridgeline verify --json` prints. Its `passed` is the verdict."""
+        self._file()
+        # It looks for the study and the model beside the engine's own path.
+        return run_job("verify", str(self.path), options={"device": self.device, **options})
+
+    def warm(self, **options: Unpack[WarmOptions]) -> dict[str, Any]:
         """Compiles the kernels of a range's shapes before they come, as `ridgeline warm` does."""
-        return command("warm", self._file(), {"device": self.device} | options)
+        return run_job("warm", self._file(), options={"device": self.device, **options})
 
     def __repr__(self) -> str:
         inputs, outputs = ([port.name for port in side] for side in (self.inputs, self.outputs))

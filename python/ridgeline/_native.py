@@ -1,4 +1,4 @@
-"""Where the executable and NVIDIA's libraries are."""
+"""Where our programs and NVIDIA's libraries are."""
 
 import ctypes
 import functools
@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-EXECUTABLE = Path(__file__).parent / "native/bin/ridgeline"
+PROGRAMS = Path(__file__).parent / "native/bin"
 
 # Below a folder of packages, as NVIDIA's wheels install them.
 NVIDIA_LIBRARIES = (
@@ -24,14 +24,13 @@ def nvidia_libraries() -> list[Path]:
     return [paths[0].absolute() for paths in found if paths]
 
 
-def environment() -> dict[str, str]:
-    """For the executable, which then finds NVIDIA's wheels and this interpreter."""
+def worker_environment() -> dict[str, str]:
+    """What our programs need beside our own variables, to find NVIDIA's wheels and this interpreter."""
     folders = [
         *dict.fromkeys(str(path.parent) for path in nvidia_libraries()),
         os.environ.get("LD_LIBRARY_PATH"),
     ]
     return {
-        **os.environ,
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, folders)),
         "RIDGELINE_PYTHON": sys.executable,
     }

@@ -1,4 +1,4 @@
-"""Writes samples from any iterable as the files that the command reads."""
+"""Writes samples from any iterable as files, so that they need not all fit in memory."""
 
 import functools
 import sys
@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline._command import command
 from ridgeline._core import InputError
+from ridgeline._jobs import run_job
 
 MOST_SAMPLES = 100_000
 
@@ -39,9 +39,9 @@ def by_name(sample: Any, names: Callable[[], Sequence[str]]) -> Mapping[str, Any
     return dict(zip(names(), tensors, strict=True))
 
 
-def write_samples(samples: Iterable[Any], model: Path, folder: Path) -> Path:
+def write_samples(samples: Iterable[Any], model: Path | bytes, folder: Path) -> Path:
     """A sample is a tensor, a sequence of them in the order of the model's inputs, or a mapping by name."""
-    names = functools.cache(lambda: [port["name"] for port in command("inspect", model)["inputs"]])
+    names = functools.cache(lambda: [port["name"] for port in run_job("inspect", model)["inputs"]])
     folder.mkdir()
     for k, sample in enumerate([samples] if isinstance(samples, Mapping) else samples):
         if k == MOST_SAMPLES:

@@ -1,17 +1,14 @@
 """The record of one tuning run."""
 
 import tempfile
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
-from ridgeline._command import StrPath, command
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
-
-# A number, or flags such as "logits:top1=0.01", or a mapping from "logits:top1" to its number.
-Tolerance = float | str | Sequence[float | str] | Mapping[str, float]
+from ridgeline._jobs import StrPath, run_job
+from ridgeline._options import PickOptions, Tolerance
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Study:
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path).absolute()
-        self.summary = command("inspect", path)
+        self.summary = run_job("inspect", path)
         if self.summary["kind"] != "study":
             raise InputError(f"'{path}' is not a study, but a file of the kind '{self.summary['kind']}'")
         on_cpu = str(self.summary["device"]).startswith("cpu")
@@ -52,19 +49,21 @@ class Study:
         by_id = {row["id"]: row for row in self.summary["trials"]}
         self.frontier = [trial_of(by_id[point["id"]] | point) for point in self.summary["frontier"]]
 
-    def pick(self, tolerance: Tolerance, output: StrPath | None = None, **options: Any) -> Engine:
+    def pick(
+        self, tolerance: Tolerance, output: StrPath | None = None, **options: Unpack[PickOptions]
+    ) -> Engine:
         """The winner for another tolerance, with no new trials. Each option is a flag of `ridgeline pick`."""
         folder = tempfile.TemporaryDirectory(prefix="ridgeline-")
         output = output or Path(folder.name, "model.engine")
         options.setdefault("threads", self._threads)
-        command("pick", self.path, {"tolerance": tolerance, "output": output, **options})
+        run_job("pick", self.path, output, {"tolerance": tolerance, **options})
         engine = Engine(output, options.get("device"), options["threads"])
         engine.study, engine._folder = self, folder
         return engine
 
     def write_report(self, path: StrPath) -> None:
         """One HTML file that works offline."""
-        command("report", self.path, {"output": path})
+        run_job("report", self.path, path)
 
     def __repr__(self) -> str:
         return f"<ridgeline.Study '{self.path}': {len(self.trials)} trials>"

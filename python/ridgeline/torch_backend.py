@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from ridgeline._command import command
 from ridgeline._compile import build, tune
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
+from ridgeline._jobs import device_facts
 from ridgeline._probe import Probe
 from ridgeline._weights import Weights, is_readable
 
@@ -89,11 +89,8 @@ class Variant:
     def tune(self, arguments: Sequence[Any]) -> None:
         options = dict(self.owner.options)
         if len(self.samples) < LEAST_SAMPLES_FOR_8_BITS and not options.keys() & {"precision", "routes"}:
-            kind = str(options.get("device") or self.samples[0][0].device).partition(":")[0]
-            devices = [device for device in command("doctor")["devices"] if device["kind"] == kind]
-            options["precision"] = (
-                [p for p in devices[0]["precisions"] if not p.endswith("8")] if devices else None
-            )
+            device = device_facts(options.get("device") or self.samples[0][0].device)
+            options["precision"] = device and [p for p in device["precisions"] if not p.endswith("8")]
         module, samples, self.samples = (
             Specialised(self.owner.graph, arguments, self.owner.inputs),
             self.samples,

@@ -1,8 +1,9 @@
-find_package(reproc++ REQUIRED)
-ridgeline_library(api PRIVATE ridgeline_flexible ridgeline_passes reproc++)
+ridgeline_library(api PRIVATE ridgeline_compiler ridgeline_passes)
 set_target_properties(ridgeline_api PROPERTIES OUTPUT_NAME ridgeline)
 target_include_directories(ridgeline_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_compile_definitions(ridgeline_api PRIVATE RIDGELINE_INTERNAL)
+# That has the public Engine and Context.
+target_link_libraries(ridgeline_api INTERFACE $<LINK_ONLY:ridgeline_runtime>)
+add_dependencies(ridgeline_api ridgeline-worker)
 
 include(CMakePackageConfigHelpers)
 set(package ${PROJECT_BINARY_DIR}/lib/cmake/ridgeline)

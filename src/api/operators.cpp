@@ -1,13 +1,15 @@
 #include <algorithm>
+#include <list>
 
-#include "api/boundary.h"
-#include "api/engine_state.h"
 #include "api/problem_graph.h"
+#include "base/error.h"
+#include "builder/builder.h"
 #include "builder/survey.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "passes/pipeline.h"
 #include "runtime/devices.h"
+#include "runtime/public/boundary.h"
 
 namespace ridgeline::api {
 namespace {
@@ -16,39 +18,39 @@ constexpr size_t most_kept_problems = 64;
 
 /// All operators on one device share its kernels. It stays open, as its libraries cannot be shut down safely
 /// while the process ends.
-std::shared_ptr<Site> site_for(const OperatorOptions& options) {
+std::shared_ptr<Runtime> runtime_for(const OperatorOptions& options) {
   static std::mutex mutex;
-  static auto* const sites = new std::map<std::pair<std::string, int>, std::shared_ptr<Site>>;
+  static auto* const runtimes = new std::map<std::pair<std::string, int>, std::shared_ptr<Runtime>>;
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<Site>& site = (*sites)[{options.device, options.threads}];
-  if (!site) {
-    site = std::make_shared<Site>(open_device(options.device, options.threads),
-                                  DeviceOptions{options.device, options.threads});
-  }
-  return site;
+  std::shared_ptr<Runtime>& runtime = (*runtimes)[{options.device, options.threads}];
+  if (!runtime)
+    runtime = std::make_shared<Runtime>(open_device(options.device, options.threads), options.threads);
+  return runtime;
 }
 
-/// A problem as the builder takes it. It holds the site's lock.
+/// A problem as the builder takes it. It holds the runtime's lock.
 struct Posed {
   Posed(const Problem& problem, const OperatorOptions& options, const Constants& constants)
-      : site(site_for(options)), lock(site->mutex), constraints{options.workspace, options.deterministic} {
+      : runtime(runtime_for(options)),
+        lock(runtime->mutex()),
+        constraints{options.workspace, options.deterministic} {
     std::map<std::string, Constant> copies;
     for (const auto& [name, tensor] : constants) copies.emplace(name, copy_of(name, tensor));
     graph = graph_of(problem, inner_type(options.type), copies);
-    if (options.tf32 && site->gpu != host && options.type == Type::f32)
+    if (options.tf32 && runtime->device().gpu() != host && options.type == Type::f32)
       route = route.with(knobs::precision, "tf32");
   }
 
   Constant copy_of(const std::string& name, const TensorView& tensor) const {
-    if (tensor.gpu != host && tensor.gpu != site->gpu)
+    if (tensor.gpu != host && tensor.gpu != runtime->device().gpu())
       throw UserError("constant '{}' is on cuda:{}, which is not the problem's device", name, tensor.gpu);
     const ridgeline::Tensor copy(inner_type(tensor.type), tensor.shape);
-    site->runtime->device().wait(nullptr);
-    site->runtime->device().download(copy.bytes(), tensor.data);
+    runtime->device().wait(nullptr);
+    runtime->device().download(copy.bytes(), tensor.data);
     return Constant(copy);
   }
 
-  std::shared_ptr<Site> site;
+  std::shared_ptr<Runtime> runtime;
   std::scoped_lock<std::mutex> lock;
   Constraints constraints;
   Graph graph;
@@ -69,7 +71,7 @@ const Node& main_layer(const Graph& lowered, const DeviceInfo& device) {
 std::vector<Algorithm> survey(const Problem& problem, const OperatorOptions& options,
                               const Constants& constants, bool measure) {
   Posed posed(problem, options, constants);
-  Runtime& runtime = *posed.site->runtime;
+  Runtime& runtime = *posed.runtime;
   const DeviceInfo& device = runtime.device().info();
   Graph lowered = lower(std::move(posed.graph), posed.route, device, {}).graph;
   lowered.nodes[&main_layer(lowered, device) - lowered.nodes.data()].name = "main";
@@ -113,7 +115,7 @@ std::vector<Algorithm> find(const Problem& problem, const OperatorOptions& optio
 Engine compile(const Problem& problem, const OperatorOptions& options, const Constants& constants) {
   return guarded([&] {
     Posed posed(problem, options, constants);
-    const std::shared_ptr<Runtime>& runtime = posed.site->runtime;
+    const std::shared_ptr<Runtime>& runtime = posed.runtime;
     if (!options.algorithm.empty()) {
       // The pin must not settle for one of the copies around the main layer.
       const DeviceInfo& device = runtime->device().info();
@@ -127,7 +129,7 @@ Engine compile(const Problem& problem, const OperatorOptions& options, const Con
       posed.route = posed.route.with(knobs::tactic, options.algorithm, found ? "main" : "*");
     }
     Builder builder(runtime, std::move(posed.graph), {}, {.constraints = posed.constraints});
-    const Engine engine(std::make_shared<Engine::State>(posed.site, builder.load(builder.plan(posed.route))));
+    const Engine engine(std::make_shared<Engine::State>(builder.load(builder.plan(posed.route))));
     runtime->trim();
     return engine;
   });

@@ -20,6 +20,14 @@ class UserError : public Error {
       : Error(format, fmt::make_format_args(args...)) {}
 };
 
+/// The caller asked a job to stop. The message says what was kept.
+class Stopped : public Error {
+ public:
+  template <class... Args>
+  explicit Stopped(fmt::format_string<Args...> format, Args&&... args)
+      : Error(format, fmt::make_format_args(args...)) {}
+};
+
 /// Our fault, or a library's (exit 1).
 class InternalError : public Error {
  public:

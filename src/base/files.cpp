@@ -61,6 +61,18 @@ void AtomicFile::fail() const {
                   path_.string(), std::strerror(errno));
 }
 
+Scratch::Scratch() {
+  std::string pattern = std::filesystem::temp_directory_path() / "ridgeline-XXXXXX";
+  if (::mkdtemp(pattern.data()) == nullptr)
+    throw UserError("cannot make the folder '{}': {}. Set TMPDIR to another", pattern, std::strerror(errno));
+  path_ = std::filesystem::absolute(pattern);
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
 void remove_abandoned_parts(const std::filesystem::path& folder) {
   std::error_code unreadable;
   for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {

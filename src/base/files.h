@@ -35,6 +35,20 @@ class AtomicFile {
   int descriptor_ = -1;
 };
 
+/// A temporary folder, which goes with all that it holds.
+class Scratch {
+ public:
+  Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+  ~Scratch();
+
+  std::string operator/(std::string_view name) const { return path_ / name; }
+
+ private:
+  std::filesystem::path path_;
+};
+
 /// Removes what the AtomicFiles of killed processes left in `folder`.
 void remove_abandoned_parts(const std::filesystem::path& folder);
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/cpu_quota.h"
+#include "base/log.h"
 
 namespace ridgeline {
 
@@ -20,7 +21,8 @@ int available_threads() {
 
 void parallel_for(size_t count, int threads, const std::function<void(size_t)>& body) {
   std::atomic<size_t> next = 0;
-  const auto work = [&] {
+  const auto work = [&, listener = log::listener()] {
+    const log::Scope scope(listener);
     try {
       for (size_t i = next++; i < count; i = next++) body(i);
     } catch (...) {

@@ -1,1 +1,1 @@
-ridgeline_library(builder PUBLIC ridgeline_runtime ridgeline_accuracy PRIVATE ridgeline_passes)
+ridgeline_library(builder PUBLIC ridgeline_runtime ridgeline_measure PRIVATE ridgeline_passes)

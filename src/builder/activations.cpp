@@ -35,18 +35,18 @@ Problem copy_of(const Graph& graph, ValueId view) {
 
 }  // namespace
 
-ActivationStream::ActivationStream(std::shared_ptr<const Engine> engine) : context_(std::move(engine)) {
-  Device& device = context_.engine().runtime().device();
+ActivationStream::ActivationStream(std::shared_ptr<const Executable> engine) : context_(std::move(engine)) {
+  Device& device = context_.executable().runtime().device();
   const std::vector<Launch> launches = context_.launches();
-  for (const Launch& launch : launches | std::views::take(context_.engine().layers().size())) {
+  for (const Launch& launch : launches | std::views::take(context_.executable().layers().size())) {
     steps_.push_back(device.record({Launch{launch.kernel, launch.arguments}}));
   }
   prepare_parts();
 }
 
 void ActivationStream::prepare_parts() {
-  const Graph& graph = context_.engine().graph();
-  Runtime& runtime = context_.engine().runtime();
+  const Graph& graph = context_.executable().graph();
+  Runtime& runtime = context_.executable().runtime();
   const std::vector<ValueId> views = partial_views(graph);
   if (views.empty()) return;
 
@@ -72,7 +72,7 @@ void ActivationStream::prepare_parts() {
 }
 
 void ActivationStream::show(ValueId storage, const Visit& visit) {
-  const Graph& graph = context_.engine().graph();
+  const Graph& graph = context_.executable().graph();
   if (!is_watched(graph[storage])) return;
   visit(storage, {context_.address_of(storage), graph[storage].type, element_count(graph[storage].shape)});
   for (const Part& part : parts_[storage]) {
@@ -82,7 +82,7 @@ void ActivationStream::show(ValueId storage, const Visit& visit) {
 }
 
 void ActivationStream::run(const std::vector<Tensor>& inputs, const Visit& visit) {
-  const Engine& engine = context_.engine();
+  const Executable& engine = context_.executable();
   context_.set_inputs(inputs);
   for (const Port& port : engine.graph().inputs) show(port.value, visit);
   for (size_t step = 0; step < steps_.size(); ++step) {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/context.h"
+#include "runtime/execution.h"
 
 namespace ridgeline {
 
@@ -22,7 +22,7 @@ class ActivationStream {
   };
   using Visit = std::function<void(ValueId, const Elements&)>;
 
-  explicit ActivationStream(std::shared_ptr<const Engine> engine);
+  explicit ActivationStream(std::shared_ptr<const Executable> engine);
 
   /// Visits the inputs, all that layers write, and each view that a layer or port reads if it shows only a
   /// part of its storage.
@@ -38,7 +38,7 @@ class ActivationStream {
   void prepare_parts();
   void show(ValueId storage, const Visit& visit);
 
-  Context context_;
+  Execution context_;
   std::shared_ptr<std::byte> scratch_;
   /// One for each step of the schedule.
   std::vector<std::unique_ptr<Replay>> steps_;

@@ -87,11 +87,11 @@ struct Builder::State {
   }
 };
 
-Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options)
+Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuilderOptions& options)
     : Builder(std::make_shared<Runtime>(std::move(device), options.threads, options.database),
               std::move(graph), model, options) {}
 
-Builder::Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuildOptions& options) {
+Builder::Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuilderOptions& options) {
   TimingCache cache(options.timing_cache, runtime->device().info());
   state_ = std::make_unique<State>(std::move(runtime), std::move(graph), model, options.constraints,
                                    std::move(cache));
@@ -154,8 +154,10 @@ Hash Builder::fingerprint(const Plan& plan) {
   return hash_of(text);
 }
 
-std::shared_ptr<const Engine> Builder::load(const Plan& plan) {
-  return std::make_shared<const Engine>(state_->runtime, state_->graph_of(plan), plan);
+std::shared_ptr<Engine> Builder::engine(const Plan& plan) { return std::make_shared<Engine>(load(plan)); }
+
+std::shared_ptr<const Executable> Builder::load(const Plan& plan) {
+  return std::make_shared<const Executable>(state_->runtime, state_->graph_of(plan), plan);
 }
 
 Plan Builder::adopt(const Plan& plan) {

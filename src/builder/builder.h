@@ -11,7 +11,7 @@ namespace ridgeline {
 
 class TimingCache;
 
-struct BuildOptions {
+struct BuilderOptions {
   Constraints constraints;
   /// Where timings are kept from one command to the next. If empty, they last as long as the builder.
   std::filesystem::path timing_cache;
@@ -26,9 +26,9 @@ struct BuildOptions {
 class Builder {
  public:
   /// `graph` is as imported, and `model` is the hash of the model that it came from.
-  Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuildOptions& options = {});
+  Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const BuilderOptions& options = {});
   /// It shares the runtime's kernels and weights with the other builders on it.
-  Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuildOptions& options);
+  Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuilderOptions& options);
   Builder(Builder&&) noexcept;
   ~Builder();
 
@@ -48,9 +48,11 @@ class Builder {
   /// their routes say. It loads no weights.
   Hash fingerprint(const Plan& plan);
 
-  /// To run it, make a Context. Engines share their weights, and may outlive the builder.
-  std::shared_ptr<const Engine> load(const Plan& plan);
+  /// Executables share their weights, and may outlive the builder.
+  std::shared_ptr<const Executable> load(const Plan& plan);
 
+  /// The same, ready for calls as users make them.
+  std::shared_ptr<Engine> engine(const Plan& plan);
   /// A stored plan as it is, if all of its layers and tactics still exist here. Else a plan in
   /// which those that do not are chosen again by heuristic, with a warning, and which has no evidence.
   /// The plan is this model's, for these shapes, and has passed `check_plan_on_device`.

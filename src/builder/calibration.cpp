@@ -50,7 +50,7 @@ Calibration::Calibration(Builder& builder, const SampleSource& samples) {
   // Every layer that some route could have is then a layer of its own, on floats.
   const Route route =
       passes::without_blocks(Route().with(knobs::merge_matmuls, "off").with(knobs::fuse_qdq, "off"));
-  const std::shared_ptr<const Engine> engine = builder.load(builder.plan(route));
+  const std::shared_ptr<const Executable> engine = builder.load(builder.plan(route));
   const Graph& graph = engine->graph();
 
   // For each storage, the index in `inputs_` of each value in it, by its id and channel axis.

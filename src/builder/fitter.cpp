@@ -5,6 +5,7 @@
 #include <algorithm>
 #include "builder/calibration.h"
 #include "builder/folds.h"
+#include "builder/safe_lowering.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 
@@ -15,6 +16,9 @@ using Clock = std::chrono::steady_clock;
 
 /// Enough to fit to 8 without the fold that is left out.
 constexpr size_t fewest_calibration_samples = 10;
+/// Calibration takes no more samples than put this many elements into the layers, which is a few seconds'
+/// work.
+constexpr int64_t most_calibrated_elements = int64_t{1} << 30;
 /// Each layer's error is measured on this many samples. Whole engines are still checked on all.
 constexpr size_t probe_samples = 3;
 /// A sample that loses this many times as much as any of those has a weakness that they lack.
@@ -44,14 +48,27 @@ std::optional<Clock::time_point> Fitter::deadline() const {
 
 Calibration& Fitter::calibration() {
   if (calibration_) return *calibration_;
-  Pacing pacing;
+  int64_t elements = 1;
+  for (const Node& node : builder_.graph().nodes)
+    elements += is_matrix_op(node.op) ? element_count(builder_.graph()[node.inputs[0]].shape) : 0;
+  const size_t count = std::min(
+      source_.count, std::max<size_t>(fewest_calibration_samples, most_calibrated_elements / elements));
   calibration_ = std::make_unique<Calibration>(builder_, [&](size_t index) {
-    source_.report(fmt::format("calibrating on sample {}/{}", index + 1, source_.count));
-    if (index == 0) pacing.deadline = deadline();
-    const bool more = index < source_.count && (index < fewest_calibration_samples || !pacing.expired());
-    return more ? std::optional(source_.inputs(index)) : std::nullopt;
+    source_.report(fmt::format("calibrating on sample {}/{}", std::min(index + 1, count), count));
+    return index < count ? std::optional(source_.inputs(index)) : std::nullopt;
   });
   return *calibration_;
+}
+
+std::vector<KeptWide> Fitter::fragile_under(const Route& route) {
+  if (!has_narrow_range(route)) return {};
+  const Route fusions = fusions_of(route);
+  const Hash key = builder_.fingerprint(builder_.plan(fusions));
+  if (const auto found = fragile_.find(key); found != fragile_.end()) return found->second;
+  return fragile_[key] = fragile_nodes(builder_, fusions, [&](size_t index) {
+           source_.report("measuring ranges");
+           return index < source_.count ? std::optional(source_.inputs(index)) : std::nullopt;
+         });
 }
 
 Findings Fitter::without_fold(const Route& route, Findings findings, size_t fold) {
@@ -61,12 +78,12 @@ Findings Fitter::without_fold(const Route& route, Findings findings, size_t fold
 
 std::optional<size_t> Fitter::outlier(const Route& route, const Findings& findings) {
   const Pacing pacing{deadline()};
-  Context exact(builder_.load(builder_.plan({})));
+  Execution exact(builder_.load(builder_.plan({})));
   double worst_probe = 0, worst_other = 0;
   std::optional<size_t> found;
   for (size_t fold = 0; fold < std::min(held_out_fold, source_.count); ++fold) {
     source_.report("looking for the sample that suffers most");
-    Context narrow(
+    Execution narrow(
         builder_.load(builder_.plan(arithmetic_of(route), {}, without_fold(route, findings, fold))));
     for (size_t index = fold; index < source_.count; index += fold_count) {
       if (!is_probe(index) && pacing.expired()) continue;
@@ -101,9 +118,9 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
   return costs_[key] = measure_layer_costs(builder_, route, probed, samples, pacing);
 }
 
-Findings Fitter::fit(const Route& route, std::vector<KeptWide> fragile) {
+Findings Fitter::fit(const Route& route) {
   check_precisions(route, builder_.device());
-  Findings findings = without_fold(route, {.fragile = std::move(fragile)}, held_out_fold);
+  Findings findings = without_fold(route, {.fragile = fragile_under(route)}, held_out_fold);
   if (const std::optional<double> budget = parse_error_budget(route.get(knobs::error_budget))) {
     findings.spared = spare_layers(costs(route, findings), *budget);
   }

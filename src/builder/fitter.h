@@ -10,8 +10,9 @@ namespace ridgeline {
 
 class Calibration;
 
-/// Fits routes to the samples: INT8 scales, and which layers an error budget lowers. No fit depends on the
-/// fold that it leaves out (see folds.h). What it measures carries over from route to route.
+/// Fits routes to the samples: what FP16 would break, INT8 scales, and which layers an error budget lowers.
+/// Only the last depends on a clock, so the others are the same whoever asks. No scale or choice of layers
+/// depends on the fold that it leaves out (see folds.h). What it measures carries over from route to route.
 class Fitter {
  public:
   struct Source {
@@ -19,8 +20,7 @@ class Fitter {
     std::function<std::vector<Tensor>(size_t index)> inputs;
     /// Called between steps, as a sign of life.
     std::function<void(const std::string& activity)> report = [](const std::string&) {};
-    /// Calibration stops after this long once it has seen a few samples, and layers are measured in groups so
-    /// as to take no longer. Nothing means no limit.
+    /// An error budget's layers are measured in groups so as to take no longer. Nothing means no limit.
     std::optional<std::chrono::duration<double>> time_limit;
   };
 
@@ -28,8 +28,7 @@ class Fitter {
   Fitter(Builder& builder, Source source);
   ~Fitter();
 
-  /// `fragile` is the route's, from safe_lowering.h.
-  Findings fit(const Route& route, std::vector<KeptWide> fragile);
+  Findings fit(const Route& route);
   /// The findings of `plan`, with its scales fitted again to all folds but `left_out`.
   Findings refit(const Plan& plan, size_t left_out);
   /// Whether the layers that an error budget lowers are chosen on this sample. An outlier that joins the
@@ -40,6 +39,7 @@ class Fitter {
  private:
   std::optional<std::chrono::steady_clock::time_point> deadline() const;
   Calibration& calibration();
+  std::vector<KeptWide> fragile_under(const Route& route);
   Findings without_fold(const Route& route, Findings findings, size_t fold);
   /// The sample that `route` hurts most, if it suffers far more than the probes. None of the held-out fold.
   std::optional<size_t> outlier(const Route& route, const Findings& findings);
@@ -49,6 +49,8 @@ class Fitter {
   Source source_;
   std::vector<size_t> probes_;
   std::unique_ptr<Calibration> calibration_;
+  /// By the engine that they were measured in.
+  std::map<Hash, std::vector<KeptWide>> fragile_;
   /// By the engine in which all are lowered, and the precisions that the route names.
   std::map<std::string, std::vector<LayerCost>> costs_;
 };

@@ -7,8 +7,10 @@
 #include <map>
 #include <numeric>
 
-#include "accuracy/metric.h"
+#include "base/quantiles.h"
 #include "knobs/fitting_knobs.h"
+#include "measure/layer_times.h"
+#include "measure/metric.h"
 #include "passes/fuse_blocks.h"
 #include "passes/match.h"
 #include "passes/target.h"
@@ -28,7 +30,7 @@ struct Unit {
   std::string problem;
 };
 
-std::vector<Unit> lowered_layers(const Engine& engine) {
+std::vector<Unit> lowered_layers(const Executable& engine) {
   const Plan& plan = engine.plan();
   const passes::Target target(plan.route, plan.device);
   std::vector<Unit> units;
@@ -43,10 +45,10 @@ std::vector<Unit> lowered_layers(const Engine& engine) {
 }
 
 /// The milliseconds of an engine's layers, by their main ONNX node. A conversion has that of its reader.
-std::map<std::string, double> times_by_node(Context& context, const Tensors& inputs) {
+std::map<std::string, double> times_by_node(Execution& context, const Tensors& inputs) {
   context.set_inputs(inputs);
-  const std::vector<double> times = context.profile();
-  const Engine& engine = context.engine();
+  const std::vector<double> times = layer_times(context);
+  const Executable& engine = context.executable();
   // Equal layers take equal times, so the median of theirs is less noisy than each one's own.
   std::map<std::string, std::vector<double>> by_problem;
   std::vector<std::pair<std::string, std::vector<double>*>> layers;
@@ -55,9 +57,8 @@ std::map<std::string, double> times_by_node(Context& context, const Tensors& inp
     layers.emplace_back(node.sources[0], &by_problem[problem_of(engine.graph(), node).key()])
         .second->push_back(times[i]);
   }
-  for (auto& [problem, equal] : by_problem) std::ranges::sort(equal);
   std::map<std::string, double> result;
-  for (const auto& [name, equal] : layers) result[name] += (*equal)[(equal->size() - 1) / 2];
+  for (const auto& [name, equal] : layers) result[name] += median(*equal);
   return result;
 }
 
@@ -68,16 +69,16 @@ class Prober {
       : builder_(builder), findings_(findings), units_(units), samples_(samples) {}
 
   /// The engine of `route` in which only the units `lowered` are lowered.
-  Context engine(const Route& route, std::span<const size_t> lowered) const {
+  Execution engine(const Route& route, std::span<const size_t> lowered) const {
     Findings findings = findings_;
     for (size_t i = 0; i < units_.size(); ++i) {
       if (std::ranges::count(lowered, i) == 0) findings.spared.push_back({units_[i].sources});
     }
-    return Context(builder_.load(builder_.plan(route, {}, findings)));
+    return Execution(builder_.load(builder_.plan(route, {}, findings)));
   }
 
   std::vector<Tensors> outputs(const Route& route, std::span<const size_t> lowered) const {
-    Context context = engine(route, lowered);
+    Execution context = engine(route, lowered);
     std::vector<Tensors> all;
     for (const Tensors& inputs : samples_) all.push_back(context.infer(inputs));
     return all;
@@ -123,13 +124,13 @@ std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route,
     if (pacing.progress) pacing.progress(done, units.size());
   };
   {
-    Context narrow = prober.engine(timed, {});
-    units = lowered_layers(narrow.engine());
+    Execution narrow = prober.engine(timed, {});
+    units = lowered_layers(narrow.executable());
     if (units.empty()) return {};
     report(0);
     std::map<std::string, double> after = times_by_node(narrow, samples[0]);
     report(0);
-    Context wide = prober.engine(timed, {});
+    Execution wide = prober.engine(timed, {});
     std::map<std::string, double> before = times_by_node(wide, samples[0]);
     for (const Unit& unit : units)
       costs.push_back({unit.sources, 0, before[unit.sources[0]] - after[unit.sources[0]]});

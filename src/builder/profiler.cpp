@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "builder/checker.h"
-#include "runtime/timing.h"
+#include "measure/layer_times.h"
 #include "tactics/health.h"
 
 namespace ridgeline {

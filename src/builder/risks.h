@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "accuracy/bound.h"
 #include "builder/builder.h"
+#include "measure/bound.h"
 
 namespace ridgeline {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "builder/testbed.h"
+#include "measure/layer_times.h"
 #include "runtime/heuristic.h"
-#include "runtime/timing.h"
 
 namespace ridgeline {
 namespace {

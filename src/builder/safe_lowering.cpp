@@ -14,7 +14,7 @@ namespace {
 /// Measures activations where they lie: their difference from zeros has their norm and their peak's place.
 class RangeMeter {
  public:
-  explicit RangeMeter(const Engine& engine) : device_(engine.runtime().device()) {
+  explicit RangeMeter(const Executable& engine) : device_(engine.runtime().device()) {
     int64_t bytes = 1;
     for (const Value& value : engine.graph().values) {
       if (!value.constant && value.storage == no_value) bytes = std::max(bytes, value.bytes());
@@ -57,7 +57,7 @@ Route fusions_of(const Route& route) {
 }
 
 std::vector<KeptWide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples) {
-  const std::shared_ptr<const Engine> engine =
+  const std::shared_ptr<const Executable> engine =
       builder.load(builder.plan(fusions.with(knobs::concat_views, "off").with(knobs::fuse_programs, "off")));
   ActivationStream stream(engine);
   const RangeMeter meter(*engine);

@@ -14,9 +14,6 @@
 namespace ridgeline::cli {
 namespace {
 
-/// Set while `run_command` runs. Like standard output, which it stands in for, it is the process's.
-const Listener* current_listener = nullptr;
-
 void write_line(std::string_view text) {
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fputc('\n', stdout);
@@ -25,8 +22,12 @@ void write_line(std::string_view text) {
 }  // namespace
 
 void Output::document(const nlohmann::json& document) {
-  if (current_listener != nullptr) return current_listener->document(document);
   write_line(document.dump(2, ' ', /*ensure_ascii=*/true, nlohmann::json::error_handler_t::replace));
+}
+
+void Output::show(const nlohmann::json& document,
+                  const std::function<void(const nlohmann::json&)>& print) const {
+  json ? Output::document(document) : print(document);
 }
 
 void Output::line(std::string_view text) { write_line(printable(text)); }
@@ -51,20 +52,6 @@ Exit Output::fail(Exit code, std::string_view message) const {
   for (const auto part : std::views::split(text, '\n')) log::note({part.begin(), part.end()});
   if (json) document({{"error", message}, {"exit_code", static_cast<int>(code)}});
   return code;
-}
-
-Exit run_command(const std::string& name, std::vector<std::string> arguments, const Listener& listener) {
-  struct Listening {
-    const Listener* outer;
-    ~Listening() { current_listener = outer; }
-  } const listening{std::exchange(current_listener, &listener)};
-  arguments.insert(arguments.begin(), {name, "--json"});
-  if (log::verbose()) arguments.emplace_back("--verbose");
-  return dispatch(arguments);
-}
-
-void announce_trial(const Standings& standings) {
-  if (current_listener != nullptr && current_listener->trial) current_listener->trial(standings);
 }
 
 std::vector<CommandEntry>& commands() {

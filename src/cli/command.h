@@ -7,31 +7,25 @@
 #include <string>
 #include <vector>
 
+#include "compiler/failure.h"
+#include "compiler/options.h"
+
 namespace CLI {
 class App;
 class Option;
 }  // namespace CLI
 
-namespace ridgeline {
-class Standings;
-}  // namespace ridgeline
-
 namespace ridgeline::cli {
 
-enum class Exit : uint8_t { done = 0, our_fault = 1, bad_input = 2, no_route = 3 };
+using namespace compiler;
 
 /// Declares a command's arguments. It keeps CLI11's header, which is slow to compile, in one file.
 class Parser {
  public:
-  class Option {
+  class Argument {
    public:
-    explicit Option(CLI::Option* option) : option_(option) {}
-    Option& required();
-    Option& one_of(const std::vector<std::string>& values);
-    /// Refuses a number outside [low, high], and NaN.
-    Option& within(double low, double high);
-    /// Refuses it together with the option `name`, which is already declared.
-    Option& excludes(const std::string& name);
+    explicit Argument(CLI::Option* option) : option_(option) {}
+    void required();
 
    private:
     CLI::Option* option_;
@@ -39,12 +33,13 @@ class Parser {
 
   explicit Parser(CLI::App& app) : app_(app) {}
 
-  /// `names` is "-o,--output", or a bare word for a positional argument. `form` is what help shows for the
-  /// value, such as "FILE". T is std::string, int, double, an optional string or double, or a vector of
-  /// strings for an option that may be repeated.
-  template <class T>
-  Option add(const std::string& names, T& value, const std::string& form, const std::string& help);
-  Option flag(const std::string& names, bool& value, const std::string& help);
+  /// Rows of the table of options.
+  void add(const Options& options);
+  /// What the table lacks. `names` is "-o,--output", or a bare word for a positional argument. `form` is what
+  /// help shows for the value, such as "FILE". One without help is hidden.
+  Argument add(const std::string& names, std::string& value, const std::string& form,
+               const std::string& help);
+  void flag(const std::string& names, bool& value, const std::string& help);
   /// Calls `take` each time that the option is given, in the order of the command line, with its value or "".
   /// One without help is hidden.
   void each(const std::string& names, const std::string& form, const std::string& help, bool needs_value,
@@ -60,6 +55,8 @@ struct Output {
 
   /// Bytes that are not UTF-8 become U+FFFD.
   static void document(const nlohmann::json& document);
+  /// Under --json that, and otherwise whatever `print` makes of it.
+  void show(const nlohmann::json& document, const std::function<void(const nlohmann::json&)>& print) const;
   /// One `printable` line, whatever names it holds.
   static void line(std::string_view text = "");
   /// Rows in aligned columns, indented by two spaces.
@@ -87,22 +84,8 @@ struct CommandEntry {
   std::function<std::unique_ptr<Command>()> make;
 };
 
-/// Parses a command line, without the program's name, and runs its command.
-Exit dispatch(const std::vector<std::string>& given);
-/// The same, with any error reported and turned into its exit code.
+/// Runs a command line, without the program's name. Any error is reported, and turned into its exit code.
 Exit run_program(const std::vector<std::string>& given);
-
-/// What a command hears of another that it runs.
-struct Listener {
-  /// Gets the JSON document, in place of standard output.
-  std::function<void(const nlohmann::json&)> document;
-  /// If set, it is called once each trial is in the study.
-  std::function<void(const Standings&)> trial;
-};
-/// Runs the command `name` in this process, with --json. Its errors pass through.
-Exit run_command(const std::string& name, std::vector<std::string> arguments, const Listener& listener);
-/// Tells the listener, if there is one.
-void announce_trial(const Standings& standings);
 
 /// In the order of their names.
 std::vector<CommandEntry>& commands();

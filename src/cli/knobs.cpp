@@ -58,12 +58,12 @@ class Knobs : public Command {
 
   Exit run(const Output& output) override {
     std::vector<const Knob*> knobs(all_knobs().begin(), all_knobs().end());
-    if (name_) knobs = {&knob_named(*name_)};
+    if (!name_.empty()) knobs = {&knob_named(name_)};
     if (output.json) {
       nlohmann::json list = nlohmann::json::array();
       for (const Knob* knob : knobs) list.push_back(knob_json(*knob));
       Output::document({{"knobs", list}});
-    } else if (name_) {
+    } else if (!name_.empty()) {
       print_knob(*knobs[0]);
     } else {
       print_knobs();
@@ -72,7 +72,7 @@ class Knobs : public Command {
   }
 
  private:
-  std::optional<std::string> name_;
+  std::string name_;
 };
 
 const bool registered = register_command<Knobs>("knobs", "List the knobs that a route can set");

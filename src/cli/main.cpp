@@ -1,10 +1,7 @@
 #include <fmt/format.h>
-#include <sys/prctl.h>
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -14,54 +11,36 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/command.h"
+#include "cli/signals.h"
 
 namespace ridgeline::cli {
 
-Parser::Option& Parser::Option::required() {
-  option_->required();
-  return *this;
+void Parser::Argument::required() { option_->required(); }
+
+void Parser::add(const Options& options) {
+  for (const Option& option : options) {
+    const std::string name = fmt::format("--{}", option.flag), help(option.help);
+    if (option.flag == "verbose") continue;  // Every command has it.
+    if (option.kind == Option::Kind::Switch) {
+      app_.add_flag(name, *std::get<bool*>(option.place), help);
+      continue;
+    }
+    CLI::Option* added = app_.add_option_function<std::string>(
+        name, [option](const std::string& text) { option.set(text); }, help);
+    added->type_name(std::string(option.form));
+    if (option.repeats()) added->trigger_on_parse();
+  }
 }
 
-Parser::Option& Parser::Option::one_of(const std::vector<std::string>& values) {
-  option_->check(CLI::IsMember(values));
-  return *this;
-}
-
-Parser::Option& Parser::Option::within(double low, double high) {
-  option_->check([low, high](const std::string& text) {
-    double value = 0;
-    const bool fits = CLI::detail::lexical_cast(text, value) && value >= low && value <= high;
-    return fits ? "" : fmt::format("'{}' is not a number from {} to {}", text, low, high);
-  });
-  return *this;
-}
-
-Parser::Option& Parser::Option::excludes(const std::string& name) {
-  option_->excludes(name);
-  return *this;
-}
-
-template <class T>
-Parser::Option Parser::add(const std::string& names, T& value, const std::string& form,
-                           const std::string& help) {
+Parser::Argument Parser::add(const std::string& names, std::string& value, const std::string& form,
+                             const std::string& help) {
   CLI::Option* option = app_.add_option(names, value, help)->type_name(form);
   if (help.empty()) option->group("");
-  if constexpr (std::is_same_v<T, std::vector<std::string>>) option->allow_extra_args(false);
-  return Option(option);
+  return Argument(option);
 }
 
-using Text = const std::string&;
-template Parser::Option Parser::add(Text, std::string&, Text, Text);
-template Parser::Option Parser::add(Text, int&, Text, Text);
-template Parser::Option Parser::add(Text, double&, Text, Text);
-template Parser::Option Parser::add(Text, std::optional<std::string>&, Text, Text);
-template Parser::Option Parser::add(Text, std::optional<double>&, Text, Text);
-template Parser::Option Parser::add(Text, std::vector<std::string>&, Text, Text);
-
-Parser::Option Parser::flag(const std::string& names, bool& value, const std::string& help) {
-  CLI::Option* option = app_.add_flag(names, value, help);
-  if (help.empty()) option->group("");
-  return Option(option);
+void Parser::flag(const std::string& names, bool& value, const std::string& help) {
+  app_.add_flag(names, value, help);
 }
 
 void Parser::each(const std::string& names, const std::string& form, const std::string& help,
@@ -99,8 +78,6 @@ void check_command_name(const std::vector<std::string>& given) {
                   nearest_name(given[0], names));
 }
 
-}  // namespace
-
 Exit dispatch(const std::vector<std::string>& given) {
   check_command_name(given);
   CLI::App app("Ridgeline compiles an ONNX model into the fastest engine within the error that you accept.",
@@ -128,52 +105,26 @@ Exit dispatch(const std::vector<std::string>& given) {
     throw UserError("{}. See 'ridgeline {}--help'", error.what(),
                     chosen.empty() ? "" : chosen[0]->get_name() + ' ');
   }
-  log::set_verbose(verbose);
+  log::Listener listener{.verbose = verbose};
+  const log::Scope scope(&listener);
   return command_of.at(app.get_subcommands().front())->run(output);
-}
-
-namespace {
-
-/// The library that starts this program names its own process, so that no command outlives its caller. `tune`
-/// then keeps what it has found, as on any SIGTERM.
-void follow_caller() {
-  const char* caller = std::getenv("RIDGELINE_CALLER");
-  if (caller == nullptr) return;
-  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-  if (caller != std::to_string(::getppid())) std::raise(SIGTERM);
-  ::unsetenv("RIDGELINE_CALLER");
-}
-
-/// A caller's ignored and blocked signals are inherited. Without SIGCHLD no worker's fate could be learnt.
-void restore_signals() {
-  sigset_t none;
-  ::sigemptyset(&none);
-  ::sigprocmask(SIG_SETMASK, &none, nullptr);
-  std::signal(SIGCHLD, SIG_DFL);
 }
 
 }  // namespace
 
 Exit run_program(const std::vector<std::string>& given) {
-  restore_signals();
-  follow_caller();
-  std::signal(SIGXFSZ, SIG_IGN);  // A write past `ulimit -f` then fails as on a full disk.
+  prepare_signals();
   const Output output{std::ranges::count(given, "--json") > 0};
   try {
     const Exit exit = dispatch(given);
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return exit;
     return Output().fail(Exit::bad_input, "cannot write standard output. Check that its disk has room");
-  } catch (const UserError& error) {
-    return output.fail(Exit::bad_input, error.what());
-  } catch (const std::filesystem::filesystem_error& error) {
-    return output.fail(Exit::bad_input, fmt::format("cannot use '{}': {}", printable(error.path1().string()),
-                                                    error.code().message()));
-  } catch (const std::bad_alloc&) {
-    return output.fail(Exit::bad_input,
-                       "there is not enough memory. Use a smaller --shape or --workspace, or free some");
-  } catch (const std::exception& error) {
-    return output.fail(Exit::our_fault, fmt::format("{}\nThis is a fault in Ridgeline. Please report it",
-                                                    printable(error.what())));
+  } catch (const Stopped& stop) {
+    log::note(stop.what());
+    die_of_interruption();
+  } catch (const std::exception&) {
+    const auto [code, message] = current_failure();
+    return output.fail(code, message);
   }
 }
 

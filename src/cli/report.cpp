@@ -1,182 +1,32 @@
-#include "cli/report.h"
-
-#include <fmt/ranges.h>
-
-#include <chrono>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "base/log.h"
-#include "cli/precision_reason.h"
-#include "cli/study_model.h"
-#include "report/report.h"
-#include "runtime/devices.h"
-#include "runtime/engine_file.h"
-#include "tuner/study.h"
+#include "cli/command.h"
+#include "compiler/report.h"
 
 namespace ridgeline::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-using Plans = std::vector<std::pair<int64_t, Plan>>;
-
-constexpr int most_rounds = 5;
-constexpr std::chrono::milliseconds rounds_time{300};
-
-/// Without the imported `graph`, a layer stands for the one node that it is named after.
-LayerSheet sheet_of(const Plan& plan, const Graph* graph) {
-  LayerSheet sheet;
-  for (const Plan::Layer& layer : plan.layers) {
-    sheet.layers.push_back(
-        {layer.name, layer.op, std::string(name_of(layer.precision)), layer.tactic.id(), {layer.name}});
-  }
-  if (graph == nullptr) return sheet;
-  const Graph lowered = lowered_graph(*graph, plan);
-  for (const size_t index : layer_nodes(lowered)) {
-    const Node& node = lowered.nodes[index];
-    const auto layer = std::ranges::find(sheet.layers, node.name, &LayerSheet::Layer::name);
-    if (layer == sheet.layers.end()) continue;
-    layer->nodes = node.sources;
-    const PrecisionReason reason = precision_reason(plan, lowered, node);
-    layer->reason = reason.text;
-    layer->held_back = reason.cause == "kept_wide" || reason.cause == "spared";
-  }
-  return sheet;
-}
-
-void keep_least(std::vector<double>& least, const std::vector<double>& times) {
-  if (least.empty()) least = times;
-  for (size_t i = 0; i < times.size(); ++i) least[i] = std::min(least[i], times[i]);
-}
-
-/// The two take turns, since a machine's speed drifts.
-void time_in_turn(Context& standard, Context& other, LayerSheet& sheet) {
-  const auto end = Clock::now() + rounds_time;
-  for (int round = 0; round < most_rounds && (round == 0 || Clock::now() < end); ++round) {
-    keep_least(sheet.default_ms, standard.profile());
-    keep_least(sheet.ms, &other == &standard ? sheet.default_ms : other.profile());
-  }
-}
-
-/// The first plan is the default route's, and the second the winner's. Returns the report's note.
-std::string time_layers(Builder& builder, const Plans& plans, Clock::time_point deadline,
-                        std::map<int64_t, LayerSheet>& sheets) {
-  const std::vector<Tensor> inputs = Samples::random(builder.graph(), 1, 0).load(0).inputs;
-  const auto load = [&](const Plan& plan) {
-    if (builder.adopt(plan).layers != plan.layers)
-      throw UserError("some of the study's layers or tactics cannot be had here");
-    Context context(builder.load(plan));
-    context.infer(inputs);
-    return context;
-  };
-  std::string note = fmt::format(
-      "Layers were timed as this report was made, on {} and on random inputs, in turn with the default "
-      "route's. So their sum can differ from the study's latency.",
-      device_text(builder.device()));
-  if (const auto differences = device_differences(plans[0].second.device, builder.device());
-      !differences.empty()) {
-    note += fmt::format(" That is not as the study had it: {}.", fmt::join(differences, "; "));
-  }
-  Context standard = load(plans[0].second);
-  time_in_turn(standard, standard, sheets[plans[0].first]);
-  for (size_t i = 1; i < plans.size(); ++i) {
-    if (i > 1 && Clock::now() > deadline)
-      return note + " Time ran out for some plans; 'ridgeline report --seconds' gives it more.";
-    Context context = load(plans[i].second);
-    time_in_turn(standard, context, sheets[plans[i].first]);
-  }
-  return note;
-}
-
-/// So that a command does not take it for a flag.
-std::string as_argument(const std::string& path) { return path.starts_with('-') ? "./" + path : path; }
-
 class Report : public Command {
  public:
   void declare(Parser& parser) override {
-    parser.add("study", writer_.study, "STUDY", "The study that 'tune' wrote").required();
-    parser.add("-o,--output", writer_.file, "FILE.html", "Where to write the report").required();
-    parser.add("--model", writer_.model, "MODEL.onnx", "The study's model, if it has moved");
-    parser
-        .add("--seconds", writer_.seconds, "S",
-             "How long to time the layers of other tolerances' winners (20)")
-        .within(0, 3600);
-    writer_.device.declare(parser);
+    parser.add("study", study_, "STUDY", "The study that 'tune' wrote").required();
+    parser.add("-o,--output", file_, "FILE.html", "Where to write the report").required();
+    parser.add(options_of(options_));
   }
 
   Exit run(const Output& output) override {
-    if (writer_.file.empty()) throw UserError("-o needs a file name");
-    if (!writer_.device.name.empty()) parse_device(writer_.device.name);
-    const bool timed = writer_.write();
-    if (output.json) {
-      Output::document({{"study", writer_.study}, {"report", writer_.file}, {"layers_timed", timed}});
-    } else {
-      Output::line("Report: " + writer_.file);
-    }
+    const bool timed = write_report(study_, file_, options_);
+    output.json ? Output::document({{"study", study_}, {"report", file_}, {"layers_timed", timed}})
+                : Output::line("Report: " + file_);
     return Exit::done;
   }
 
  private:
-  ReportWriter writer_;
+  std::string study_, file_;
+  ReportOptions options_;
 };
 
 const bool registered = register_command<Report>("report", "Write a study as one interactive HTML page");
 
 }  // namespace
-
-bool ReportWriter::write() const {
-  const auto deadline =
-      Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
-  const Study opened = Study::open(study);
-  const std::vector<Run> runs = opened.runs();
-  const Run run = runs.empty() ? Run() : runs.back();
-  const std::deque<Trial> trials = opened.trials_under(run.conditions);
-  if (Standings(run, trials).default_trial() == nullptr)
-    throw UserError("the study '{}' holds no measured trial. Continue it with 'ridgeline tune --resume'",
-                    study);
-  check_outputs({{FileKind::report, file}}, {study, model, run.model_path});
-
-  ReportExtras extras{{as_argument(study)}, opened.trials().size() - trials.size()};
-  std::shared_ptr<const OnnxModel> onnx;
-  if (!model.empty()) {
-    onnx = open_study_model(run, study, model);
-    extras.pick_arguments.insert(extras.pick_arguments.end(), {"--model", as_argument(model)});
-  }
-  const auto do_without = [&](std::string_view reason) {
-    extras.layer_note = fmt::format("Layers could not be timed for this report: {}.", reason);
-    log::warning(fmt::format("the report lacks layers' times: {}", reason));
-  };
-  std::vector<std::string> inputs;
-  try {
-    inputs.push_back(study_model_path(run, study, model));
-    if (!onnx) onnx = open_study_model(run, study, inputs[0]);
-    inputs.insert(inputs.end(), onnx->weight_files().begin(), onnx->weight_files().end());
-  } catch (const UserError& error) {
-    do_without(error.what());
-  }
-  check_outputs({{FileKind::report, file}}, inputs);
-
-  Plans plans;
-  for (const int64_t id : reported_trials(run, trials))
-    plans.emplace_back(id, parse_plan(opened.plan(id), study));
-  const Plan& standard = plans[0].second;
-  const std::optional<Graph> graph = onnx ? std::optional(onnx->import(standard.shapes)) : std::nullopt;
-  for (const auto& [id, plan] : plans) extras.sheets[id] = sheet_of(plan, graph ? &*graph : nullptr);
-  try {
-    if (graph) {
-      const bool own_threads = device.threads == 0 && standard.device.kind == DeviceKind::cpu;
-      const int threads = own_threads ? standard.device.processors : device.threads;
-      Builder builder(open_device_for(standard, study, device.name, threads), *graph, onnx->hash(),
-                      {.constraints = standard.constraints, .threads = threads});
-      extras.layer_note = time_layers(builder, plans, deadline, extras.sheets);
-    }
-  } catch (const UserError& error) {
-    do_without(error.what());
-  } catch (const std::bad_alloc&) {
-    do_without("the device has no room for two engines");
-  }
-  write_file(file, report_html(run, trials, extras));
-  return !extras.sheets[plans[0].first].ms.empty();
-}
-
 }  // namespace ridgeline::cli

@@ -7,8 +7,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cli/options.h"
-#include "cli/study_json.h"
+#include "compiler/option_values.h"
+#include "compiler/tuning/study_json.h"
+#include "compiler/tuning/words.h"
+#include "knobs/expression.h"
 #include "knobs/route_text.h"
 #include "tuner/verdict.h"
 
@@ -16,10 +18,6 @@ namespace ridgeline::cli {
 namespace {
 
 using Table = std::vector<std::vector<std::string>>;
-
-std::string latency_text(double ms) {
-  return ms < 1000 ? fmt::format("{:.4g} ms", ms) : fmt::format("{:.0f} ms", ms);
-}
 
 std::string_view ending_words(Ending ending) {
   switch (ending) {
@@ -176,70 +174,27 @@ void print_frontier(const Run& run, const std::deque<Trial>& trials) {
 
 }  // namespace
 
-std::string route_words(const std::string& route) { return route.empty() ? "default" : route; }
-
-std::string status_words(std::string_view status) {
-  std::string words(status);
-  std::ranges::replace(words, '_', ' ');
-  return words;
-}
-
-std::string figures_text(const Standings& standings, const Trial& trial) {
-  return fmt::format("{}, {:.2f}x, loss {:.3g}", latency_text(standings.latency_ms(trial)),
-                     1 / standings.relative(trial), standings.worst_loss(trial));
-}
-
-std::string nearest_miss_text(const Standings& standings) {
-  const Trial& nearest = *standings.nearest_miss();
-  std::string text = fmt::format("No route meets the constraints. The nearest miss is trial {} ({})",
-                                 nearest.id, route_words(nearest.route));
-  std::string_view joint = ": ";
-  for (const Miss& miss : standings.misses(nearest)) {
-    text += std::exchange(joint, "; ");
-    if (miss.bound == Bound::tolerance) {
-      const Tolerance& tolerance = standings.gate().tolerances[miss.place];
-      text += fmt::format("output '{}' has {} loss {:.3g}, and --tolerance is {:g}", tolerance.name,
-                          name_of(tolerance.metric), miss.value, miss.limit);
-    } else if (miss.bound == Bound::memory) {
-      text +=
-          fmt::format("it needs {}, and --max-memory is {}", size_text(miss.value), size_text(miss.limit));
-    } else {
-      text += fmt::format("it takes {}, and --max-latency is {:g} ms", latency_text(miss.value), miss.limit);
-    }
-  }
-  return text + '.';
-}
-
-void print_summary(const Standings& standings, const TuneFiles& files, const Output& output) {
+Exit print_tuning(const Tuning& tuning, const Output& output) {
+  const Standings standings = tuning.standings();
+  const Exit exit = tuning.run.winner != 0 ? Exit::done : Exit::no_route;
   if (output.json) {
-    if (standings.run().winner == 0) log::note(nearest_miss_text(standings));
-    return print_summary_json(standings, files);
+    if (exit != Exit::done) log::note(nearest_miss_text(standings));
+    Output::document(tuning_json(tuning));
+    return exit;
   }
   print_verdict(standings);
   Output::line();
-  Output::line(files.engine.empty() ? "No engine was written." : "Engine: " + files.engine);
-  if (!files.plan.empty()) Output::line("Plan:   " + files.plan);
-  Output::line("Study:  " + files.study);
-  if (!files.report.empty()) Output::line("Report: " + files.report);
+  Output::line(tuning.engine.empty() ? "No engine was written." : "Engine: " + tuning.engine);
+  if (!tuning.plan.empty()) Output::line("Plan:   " + tuning.plan);
+  Output::line("Study:  " + tuning.study);
+  if (!tuning.report.empty()) Output::line("Report: " + tuning.report);
+  return exit;
 }
 
-void print_routes(Search search, const std::vector<Route>& routes, std::string_view note,
-                  const Output& output) {
-  log::note(fmt::format("{} routes: {}", routes.size(), note));
-  if (output.json) return print_routes_json(search, routes);
-  for (const Route& route : routes) Output::line(route_words(route_text(route)));
-}
-
-void inspect_study(const std::filesystem::path& path, const Output& output) {
-  const Study study = Study::open(path);
-  const std::vector<Run> runs = study.runs();
-  if (runs.empty())
-    throw UserError("the study '{}' holds no trials. Run 'ridgeline tune' again", path.string());
-  const Run& run = runs.back();
-  const std::deque<Trial> trials = study.trials_under(run.conditions);
+void print_study(const StoredStudy& stored) {
+  const Run& run = stored.run;
+  const std::deque<Trial>& trials = stored.trials;
   const Standings standings(run, trials);
-  if (output.json) return print_study_json(standings, study, path);
-
   Output::line(fmt::format("Study of {} (model {}), by search {}. It is valid for:", run.model_path,
                            run.model, name_of(run.search)));
   Table conditions;
@@ -247,7 +202,7 @@ void inspect_study(const std::filesystem::path& path, const Output& output) {
   Output::table(conditions);
   Output::line();
   print_trials(standings);
-  if (const size_t others = study.trials().size() - trials.size(); others > 0) {
+  if (const size_t others = stored.other_trials; others > 0) {
     Output::line(fmt::format("{} more trials were made under other conditions; --json lists them.", others));
   }
   Output::line();

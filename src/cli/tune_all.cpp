@@ -1,43 +1,13 @@
 #include <fmt/ranges.h>
 
-#include <cmath>
-#include <nlohmann/json.hpp>
-#include <utility>
-
-#include "base/error.h"
-#include "base/log.h"
 #include "cli/command.h"
-#include "cli/tune_manifest.h"
-#include "cli/tune_progress.h"
-#include "tuner/worker_process.h"
+#include "cli/signals.h"
+#include "compiler/tune_all.h"
 
 namespace ridgeline::cli {
 namespace {
 
-namespace fs = std::filesystem;
 using nlohmann::json;
-
-std::vector<std::string> command_of(const ManifestRun& run) {
-  std::vector<std::string> command{fs::canonical("/proc/self/exe"), "tune", "--json"};
-  command.insert(command.end(), run.arguments.begin(), run.arguments.end());
-  return command;
-}
-
-/// What the child prints under --json, or an error document of the same form if it dies.
-json document_of(WorkerProcess& child, const std::function<void()>& tick) {
-  try {
-    std::string text;
-    for (std::string line; line != "}"; text += line) line = child.receive(INFINITY, tick);
-    return json::parse(text);
-  } catch (const TrialFailure& failure) {
-    return {{"error", failure.what()}, {"exit_code", Exit::our_fault}};
-  }
-}
-
-Exit exit_of(const json& document) {
-  if (document.contains("error")) return document.at("exit_code");
-  return document.at("winner").is_null() ? Exit::no_route : Exit::done;
-}
 
 std::vector<std::string> row_of(const json& entry) {
   const json& summary = entry.at("summary");
@@ -56,6 +26,18 @@ std::vector<std::string> row_of(const json& entry) {
           entry.at("engine")};
 }
 
+void print_runs(const json& document) {
+  for (const json& run : document["runs"])
+    Output::line(fmt::format("{}: {}", run["name"].get<std::string>(),
+                             fmt::join(run["arguments"].get<std::vector<std::string>>(), " ")));
+}
+
+void print_results(const json& document) {
+  std::vector<std::vector<std::string>> rows{{"run", "latency", "speed-up", "loss", "engine"}};
+  for (const json& entry : document["runs"]) rows.push_back(row_of(entry));
+  Output::table(rows);
+}
+
 class TuneAll : public Command {
  public:
   void declare(Parser& parser) override {
@@ -67,97 +49,22 @@ class TuneAll : public Command {
 
   Exit run(const Output& output) override {
     const std::vector<ManifestRun> runs = read_manifest(manifest_, ray_address_);
-    fs::current_path(fs::absolute(manifest_).parent_path());
-    for (const ManifestRun& run : runs) check(run);
-    if (dry_run_) return list(runs, output);
-
-    const TuneProgress signals(0);
-    TuneProgress::catch_interruptions();
-    json entries = json::array();
-    Exit worst = Exit::done;
-    bool cut_short = false;
-    for (const ManifestRun& run : runs) {
-      json& entry = entries.emplace_back(described(run));
-      entry["exit_code"] = entry["engine"] = entry["summary"] = nullptr;
-      json document;
-      if (!signals.interrupted()) {
-        log::note(fmt::format("Tuning {} ({} of {})", run.name, entries.size(), runs.size()));
-        document = tune(run, signals);
-      }
-      if (document.is_null() || (signals.interrupted() && document.contains("error"))) {
-        cut_short = true;
-        continue;
-      }
-      const Exit exit = exit_of(document);
-      if (exit != Exit::done && (worst == Exit::done || exit < worst)) worst = exit;
-      entry["exit_code"] = exit;
-      if (exit == Exit::done) entry["engine"] = fs::absolute(run.engine).string();
-      if (document.contains("error")) {
-        entry["error"] = document["error"];
-      } else {
-        entry["summary"] = std::move(document);
-      }
+    std::filesystem::current_path(std::filesystem::absolute(manifest_).parent_path());
+    const json checked = check_runs(runs, manifest_);
+    if (dry_run_) {
+      output.show({{"runs", checked}}, print_runs);
+      return Exit::done;
     }
-    print(entries, output);
-    if (!cut_short) return worst;
-    std::fflush(stdout);
-    TuneProgress::die_of_interruption();
+    catch_interruptions();
+    const Campaign campaign = tune_all(runs, resume_, {.stop = interruption()});
+    output.show({{"runs", campaign.runs}}, print_results);
+    if (campaign.cut_short) die_of_interruption();
+    return campaign.exit;
   }
 
  private:
-  static json described(const ManifestRun& run) {
-    const auto text_or_null = [](const std::string& text) { return text.empty() ? json() : json(text); };
-    return {{"name", run.name},
-            {"model", run.model},
-            {"shape", text_or_null(run.shape)},
-            {"target", text_or_null(run.target)},
-            {"arguments", run.arguments}};
-  }
-
-  /// A slip in the last run should not wait for all the others to be tuned.
-  void check(const ManifestRun& run) const {
-    std::vector<std::string> command = command_of(run);
-    command.emplace_back("--check-only");
-    WorkerProcess child(command, [](const std::string&) {});
-    if (const json document = document_of(child, [] {}); document.contains("error")) {
-      throw UserError("the manifest '{}', in '{}': {}", manifest_, run.name,
-                      document["error"].get<std::string>());
-    }
-  }
-
-  static Exit list(const std::vector<ManifestRun>& runs, const Output& output) {
-    json entries = json::array();
-    for (const ManifestRun& run : runs) {
-      entries.push_back(described(run));
-      if (!output.json) Output::line(fmt::format("{}: {}", run.name, fmt::join(run.arguments, " ")));
-    }
-    if (output.json) Output::document({{"runs", entries}});
-    return Exit::done;
-  }
-
-  json tune(const ManifestRun& run, const TuneProgress& signals) const {
-    fs::create_directories(fs::absolute(run.engine).parent_path());
-    std::vector<std::string> command = command_of(run);
-    if (resume_) command.emplace_back("--resume");
-    if (log::verbose()) command.emplace_back("--verbose");
-    WorkerProcess child(command);
-    bool told = false;
-    return document_of(child, [&] {
-      if (signals.interrupted() && !std::exchange(told, true)) child.terminate();
-    });
-  }
-
-  static void print(const json& entries, const Output& output) {
-    if (output.json) return Output::document({{"runs", entries}});
-    std::vector<std::vector<std::string>> rows{{"run", "latency", "speed-up", "loss", "engine"}};
-    for (const json& entry : entries) rows.push_back(row_of(entry));
-    Output::table(rows);
-  }
-
-  std::string manifest_;
-  std::string ray_address_;
-  bool resume_ = false;
-  bool dry_run_ = false;
+  std::string manifest_, ray_address_;
+  bool resume_ = false, dry_run_ = false;
 };
 
 const bool registered =

@@ -1,81 +1,89 @@
-#include "cli/verify.h"
+#include <fmt/ranges.h>
 
-#include <fmt/format.h>
-
-#include <algorithm>
 #include <cmath>
 
-#include "accuracy/bound.h"
-#include "base/log.h"
-#include "builder/folds.h"
-#include "flexible/flexible_engine.h"
+#include "cli/command.h"
+#include "compiler/verify.h"
+#include "flexible/shape_range.h"
+#include "runtime/devices.h"
 
 namespace ridgeline::cli {
 namespace {
 
-/// With fewer samples than this, those held out tell little of new data.
-constexpr size_t enough_samples = 16;
+using Table = std::vector<std::vector<std::string>>;
 
-using Infer = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
-
-Verification compare(const Infer& route, const Infer& default_route, const std::vector<DeclaredPort>& ports,
-                     bool fitted, const Samples& samples) {
-  Verification result{{.samples = static_cast<int64_t>(samples.size())}};
-  std::vector<SampleLosses> meters(ports.size());
-  for (size_t index = 0; index < samples.size(); ++index) {
-    Sample sample = samples.load(index);
-    const std::vector<Tensor> outputs = route(sample.inputs);
-    std::vector<Tensor> defaults;
-    if (!std::ranges::all_of(sample.outputs, &std::optional<Tensor>::has_value)) {
-      defaults = default_route(sample.inputs);
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      const Tensor& reference = sample.outputs[i] ? *sample.outputs[i] : defaults[i];
-      fold_of(index) == held_out_fold ? meters[i].add_held_out(outputs[i], reference)
-                                      : meters[i].add_fitted(outputs[i], reference);
-      // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
-      if (!result.fault && std::isinf(meters[i].loss(Metric::linf))) result.fault = {index, ports[i].name};
-    }
-  }
-  for (size_t i = 0; i < ports.size(); ++i) {
-    Evidence::Loss& loss =
-        result.evidence.losses.emplace_back(ports[i].name, std::string(name_of(Metric::rel_l2)));
-    loss.loss = meters[i].loss(Metric::rel_l2);
-    if (fitted && meters[i].held_out_count() > 0) loss.held_out = meters[i].held_out_loss(Metric::rel_l2);
-  }
-  return result;
+std::string verdict_word(bool passed, double limit) {
+  if (std::isinf(limit)) return "no limit";
+  return passed ? "ok" : "FAILED";
 }
+
+void print_losses(const Audit& audit) {
+  const size_t computed = audit.computed_references;
+  Output::line(fmt::format("Loss on {} sample{}, against {}:", audit.samples, audit.samples == 1 ? "" : "s",
+                           computed == 0 ? "their own outputs"
+                           : computed == audit.samples
+                               ? "the model's default route as it runs here"
+                               : "their own outputs or else the model's default route"));
+  const bool several_plans = std::ranges::any_of(
+      audit.losses, [&](const Audit::Loss& loss) { return loss.plan != audit.losses[0].plan; });
+  Table rows{
+      {"", "output", "metric", "now", "tolerance", "recorded", "worst sample", several_plans ? "plan" : ""}};
+  for (const Audit::Loss& loss : audit.losses) {
+    rows.push_back({verdict_word(loss.passed(), loss.tolerance.limit), loss.tolerance.name,
+                    std::string(name_of(loss.tolerance.metric)), fmt::format("{:.3g}", loss.loss),
+                    fmt::format("{:g}", loss.tolerance.limit),
+                    loss.recorded ? fmt::format("{:.3g}", *loss.recorded) : "", loss.worst_sample,
+                    several_plans ? shapes_text(loss.plan) : ""});
+  }
+  Output::table(rows);
+}
+
+void print_timings(const Audit& audit) {
+  Output::line(fmt::format("Median latency on {}:", device_text(audit.device)));
+  const auto text = [](double ms) { return std::isinf(ms) ? "" : fmt::format("{:.4g} ms", ms); };
+  Table rows{{"", "now", "limit", "recorded", "shapes"}};
+  for (const Audit::Timing& timing : audit.timings) {
+    rows.push_back({verdict_word(timing.passed(), timing.limit_ms), text(timing.ms), text(timing.limit_ms),
+                    text(timing.recorded_ms.value_or(INFINITY)), shapes_text(timing.shapes)});
+  }
+  Output::table(rows);
+}
+
+void print_changes(const Audit& audit) {
+  Output::line(audit.changes.empty() ? "Nothing that it records has changed since it was made."
+                                     : "Changed since it was made:");
+  Table rows;
+  for (const Audit::Change& change : audit.changes) rows.push_back({change.text});
+  Output::table(rows);
+}
+
+class Verify : public Command {
+ public:
+  void declare(Parser& parser) override {
+    parser.add("engine", engine_, "ENGINE", "The engine").required();
+    parser.add(options_of(options_));
+  }
+
+  Exit run(const Output& output) override {
+    const Audit audit = verify(engine_, options_);
+    output.show(audit.json(), [&](const nlohmann::json& /*document*/) {
+      for (const auto print : {print_losses, print_timings, print_changes}) {
+        print(audit);
+        Output::line();
+      }
+      Output::line(audit.failed.empty() ? "PASSED"
+                                        : fmt::format("FAILED: {}", fmt::join(audit.failed, ", ")));
+    });
+    return audit.failed.empty() ? Exit::done : Exit::no_route;
+  }
+
+ private:
+  std::string engine_;
+  VerifyOptions options_;
+};
+
+const bool registered =
+    register_command<Verify>("verify", "Check that an engine still meets its tolerance and latency here");
 
 }  // namespace
-
-Verification verify(Builder& builder, const Plan& plan, const Samples& samples) {
-  Context context(builder.load(plan));
-  std::optional<Context> plain;
-  const auto default_route = [&](const std::vector<Tensor>& inputs) {
-    if (!plain) plain.emplace(builder.load(builder.plan({})));
-    return plain->infer(inputs);
-  };
-  return compare(std::bind_front(&Context::infer, &context), default_route,
-                 declared_ports(builder.graph(), builder.graph().outputs), plan.findings.fitted(), samples);
-}
-
-Verification verify(const StoredFlexible& engine, const std::shared_ptr<Device>& device,
-                    const Samples& samples) {
-  StoredFlexible unchanged = engine;
-  unchanged.plans.front().route = {};
-  FlexibleEngine routed(engine, device), plain(unchanged, device);
-  return compare(std::bind_front(&FlexibleEngine::infer, &routed),
-                 std::bind_front(&FlexibleEngine::infer, &plain), engine.model->outputs(), false, samples);
-}
-
-void warn_of_few_samples(const Plan& plan) {
-  const auto samples = static_cast<size_t>(plan.evidence->samples);
-  if (!plan.findings.fitted() || samples >= enough_samples) return;
-  log::warning(
-      fmt::format("this engine was fitted to its samples, and {} of the {} could be held out of the fit. "
-                  "That is too few to tell "
-                  "its loss on new data: give at least {} samples",
-                  samples / fold_count, samples, enough_samples));
-}
-
 }  // namespace ridgeline::cli

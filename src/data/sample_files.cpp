@@ -122,9 +122,10 @@ Slots read_pb_files(const fs::path& folder, std::string_view role, const Ports& 
   return slots;
 }
 
-FoundTensors read_archive(const fs::path& path, const Ports& inputs, const Ports& outputs) {
+FoundTensors placed_by_name(const std::vector<std::pair<std::string, StoredArray>>& arrays,
+                            const fs::path& path, const Ports& inputs, const Ports& outputs) {
   FoundTensors found{Slots(inputs.size()), Slots(outputs.size())};
-  for (const auto& [key, array] : open_npz(path)) {
+  for (const auto& [key, array] : arrays) {
     bool placed = false;
     const auto place = [&](const Ports& ports, Slots& slots) {
       for (size_t i = 0; i < ports.size(); ++i) {
@@ -147,6 +148,11 @@ FoundTensors read_archive(const fs::path& path, const Ports& inputs, const Ports
 }
 
 FoundTensors read_tensors(const SampleFile& file, const Ports& inputs, const Ports& outputs) {
+  if (file.form == Form::memory) {
+    std::vector<std::pair<std::string, StoredArray>> arrays;
+    for (const auto& [name, tensor] : *file.held) arrays.emplace_back(name, StoredArray::of(tensor));
+    return placed_by_name(arrays, file.path, inputs, outputs);
+  }
   if (file.form == Form::pb_folder) {
     return {read_pb_files(file.path, "input", inputs), read_pb_files(file.path, "output", outputs)};
   }
@@ -154,7 +160,7 @@ FoundTensors read_tensors(const SampleFile& file, const Ports& inputs, const Por
   if (!fs::is_regular_file(file.path, unreadable)) {
     throw UserError("the sample '{}' is a broken link or is not a file. Replace or remove it", file.path);
   }
-  if (file.form == Form::npz) return read_archive(file.path, inputs, outputs);
+  if (file.form == Form::npz) return placed_by_name(open_npz(file.path), file.path, inputs, outputs);
   return {{FoundTensor{open_npy(file.path), file.path}}, Slots(outputs.size())};
 }
 
@@ -187,6 +193,15 @@ std::vector<SampleFile> find_samples(const fs::path& path, size_t input_count) {
       input_count == 1
           ? "a .npy a sample also serves"
           : fmt::format(".npy files serve only a model with one input, and this has {}", input_count));
+}
+
+std::vector<SampleFile> held_samples(std::vector<HeldSample> samples) {
+  std::vector<SampleFile> files;
+  for (HeldSample& sample : samples) {
+    const std::string name = fmt::format("sample_{}", files.size());
+    files.push_back({Form::memory, name, name, std::make_shared<const HeldSample>(std::move(sample))});
+  }
+  return files;
 }
 
 FoundTensors read_sample(const SampleFile& file, const Ports& inputs, const Ports& outputs) {

@@ -7,18 +7,25 @@
 
 namespace ridgeline {
 
-/// A sample on disk.
+/// A sample in memory: its inputs, and any reference outputs, by name.
+using HeldSample = std::map<std::string, Tensor>;
+
+/// Where a sample lies.
 struct SampleFile {
-  enum class Form : uint8_t { pb_folder, npz, npy };
+  enum class Form : uint8_t { pb_folder, npz, npy, memory };
   Form form = Form::pb_folder;
   /// Text, since a std::filesystem::path stores each component again and there may be millions.
   std::string path;
   /// Safe as one component of a path.
   std::string name;
+  std::shared_ptr<const HeldSample> held;
 };
 
 /// The samples at `path`, at least one, with numbers in their names ordered by value.
 std::vector<SampleFile> find_samples(const std::filesystem::path& path, size_t input_count);
+
+/// They are called sample_0, sample_1 and so on.
+std::vector<SampleFile> held_samples(std::vector<HeldSample> samples);
 
 struct FoundTensor {
   StoredArray array;

@@ -26,15 +26,13 @@ std::optional<int64_t> first_misfit(const Tensor& given, const Tensor& converted
   return std::nullopt;
 }
 
-/// Reads the samples of one folder, and fits them to the model's ports.
-class FolderReader {
+/// Reads samples, and fits them to the model's ports.
+class SampleReader {
  public:
   /// Only if the first file is a stack are the others read now, to count what they hold.
-  FolderReader(const std::filesystem::path& folder, std::vector<DeclaredPort> inputs,
+  SampleReader(std::vector<SampleFile> files, std::vector<DeclaredPort> inputs,
                std::vector<DeclaredPort> outputs)
-      : inputs_(std::move(inputs)),
-        outputs_(std::move(outputs)),
-        files_(find_samples(folder, inputs_.size())) {
+      : inputs_(std::move(inputs)), outputs_(std::move(outputs)), files_(std::move(files)) {
     bool stacks = true;
     for (const SampleFile& file : files_) {
       const std::optional<int64_t> count =
@@ -48,8 +46,7 @@ class FolderReader {
     std::set<std::string> names;
     for (size_t i = 0; stacks && i < size(); ++i) {
       if (names.insert(name(i)).second) continue;
-      throw UserError("two samples in '{}' would be called '{}'. Rename '{}'", folder.string(), name(i),
-                      entries_[i].file->path);
+      throw UserError("two samples would be called '{}'. Rename '{}'", name(i), entries_[i].file->path);
     }
   }
 
@@ -144,11 +141,15 @@ struct Samples::State {
 
 Samples::Samples(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
-Samples::Samples(const std::filesystem::path& folder, std::vector<DeclaredPort> inputs,
+Samples::Samples(const std::filesystem::path& folder, const std::vector<DeclaredPort>& inputs,
+                 std::vector<DeclaredPort> outputs)
+    : Samples(find_samples(folder, inputs.size()), inputs, std::move(outputs)) {}
+
+Samples::Samples(std::vector<SampleFile> files, std::vector<DeclaredPort> inputs,
                  std::vector<DeclaredPort> outputs) {
   auto state = std::make_shared<State>();
   for (const DeclaredPort& input : inputs) state->input_names.push_back(input.name);
-  const auto reader = std::make_shared<FolderReader>(folder, std::move(inputs), std::move(outputs));
+  const auto reader = std::make_shared<SampleReader>(std::move(files), std::move(inputs), std::move(outputs));
   state->names.reserve(reader->size());
   for (size_t i = 0; i < reader->size(); ++i) state->names.push_back(reader->name(i));
   state->load = [reader](size_t index) { return reader->read(index); };

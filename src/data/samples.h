@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "data/sample_files.h"
 #include "onnx/import.h"
 
 namespace ridgeline {
@@ -19,13 +20,15 @@ struct Sample {
   std::vector<std::string> input_files, output_files;
 };
 
-/// The samples in a `--data` folder, read one at a time. All that is wrong with them is a UserError that
-/// names the file and the tensor.
+/// The samples in a `--data` folder or in memory, read one at a time. All that is wrong with them is a
+/// UserError that names the file and the tensor.
 class Samples {
  public:
   /// Finds the samples, of which there must be at least one.
-  Samples(const std::filesystem::path& folder, std::vector<DeclaredPort> inputs,
+  Samples(const std::filesystem::path& folder, const std::vector<DeclaredPort>& inputs,
           std::vector<DeclaredPort> outputs);
+  /// Those that have been found, or are in memory.
+  Samples(std::vector<SampleFile> files, std::vector<DeclaredPort> inputs, std::vector<DeclaredPort> outputs);
   /// Seeded random inputs for `graph`. Integers are kept within what they index.
   static Samples random(const Graph& graph, size_t count, uint64_t seed);
 

@@ -59,7 +59,12 @@ void write_engine(AtomicFile& file, const StoredFlexible& engine) {
 
 std::variant<StoredEngine, StoredFlexible> read_any_engine(const std::filesystem::path& path) {
   const Sections sections = read_container(path);
-  if (!sections.contains("model")) return read_engine(sections, path);
+  if (is_flexible(sections)) return read_flexible(sections);
+  return read_engine(sections);
+}
+
+StoredFlexible read_flexible(const Sections& sections) {
+  const std::filesystem::path path = sections.origin;
   if (!sections.contains("range")) fail_damaged(path, "it has no range");
   try {
     return flexible_from(sections, path);

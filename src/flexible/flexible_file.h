@@ -20,6 +20,8 @@ struct StoredFlexible {
 /// Writes the same bytes for the same contents. The caller commits `file`.
 void write_engine(AtomicFile& file, const StoredFlexible& engine);
 
+/// From sections that are `is_flexible`.
+StoredFlexible read_flexible(const Sections& sections);
 /// As `read_engine`, for an engine of either kind.
 std::variant<StoredEngine, StoredFlexible> read_any_engine(const std::filesystem::path& path);
 

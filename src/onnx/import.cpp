@@ -17,6 +17,8 @@ struct OnnxModel::State {
 
 OnnxModel::OnnxModel(const std::filesystem::path& path)
     : state_(std::make_unique<State>(path.string(), importer::read_model(path))) {}
+OnnxModel::OnnxModel(std::span<const std::byte> bytes)
+    : state_(std::make_unique<State>(importer::in_memory, importer::read_model(bytes))) {}
 OnnxModel::OnnxModel(const ModelParts& parts, const std::string& origin)
     : state_(std::make_unique<State>(origin, importer::read_model(parts, origin))) {}
 OnnxModel::OnnxModel(OnnxModel&&) noexcept = default;

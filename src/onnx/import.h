@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -41,6 +42,8 @@ class OnnxModel {
  public:
   /// Fails, before it reads any external weights, with the names of all the operators that are unsupported.
   explicit OnnxModel(const std::filesystem::path& path);
+  /// From the bytes of such a file. It can have no external weights.
+  explicit OnnxModel(std::span<const std::byte> bytes);
   /// `origin` names it in errors.
   OnnxModel(const ModelParts& parts, const std::string& origin);
   OnnxModel(OnnxModel&&) noexcept;

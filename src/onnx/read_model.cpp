@@ -175,6 +175,22 @@ ModelRecord read_model(const std::filesystem::path& path) {
   return within(path.string(), [&] { return take_model(proto, path.parent_path(), source); });
 }
 
+ModelRecord read_model(std::span<const std::byte> bytes) {
+  onnx::ModelProto proto;
+  if (!std::in_range<int>(bytes.size()) ||
+      !proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) || !proto.has_graph())
+    throw UserError(
+        "the model's {} bytes are damaged, cut short or not an ONNX model. Export or download it again",
+        bytes.size());
+  const auto source = [&](onnx::TensorProto& tensor, std::string_view what) {
+    if (tensor.data_location() == onnx::TensorProto::EXTERNAL)
+      throw UserError("{} keeps its data in a file of its own. Give the model's path, and not its bytes",
+                      what);
+    return take_tensor(tensor, {}, what);
+  };
+  return within(in_memory, [&] { return take_model(proto, {}, source); });
+}
+
 ModelRecord read_model(const ModelParts& parts, const std::string& origin) {
   onnx::ModelProto proto;
   if (!proto.ParseFromString(parts.structure))

@@ -51,6 +51,9 @@ struct ModelRecord {
 
 /// Reads the model and its weights, with its local functions inlined. Every operator in it is supported.
 ModelRecord read_model(const std::filesystem::path& path);
+/// What stands for the path of a model that has none.
+inline constexpr const char* in_memory = "(in memory)";
+ModelRecord read_model(std::span<const std::byte> bytes);
 ModelRecord read_model(const ModelParts& parts, const std::string& origin);
 
 /// Calls `work`, and puts `place` before the message of a UserError from it.

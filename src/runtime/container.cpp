@@ -69,38 +69,46 @@ bool starts_with_magic(const Handle& file) {
   return std::fread(start.data(), start.size(), 1, file.get()) == 1 && std::ranges::equal(start, magic);
 }
 
+[[noreturn]] void fail_foreign(const std::filesystem::path& path) {
+  throw UserError(
+      "'{}' is not a Ridgeline engine, or is damaged. Make one with 'ridgeline build MODEL.onnx -o ENGINE'",
+      path.string());
+}
+
 Handle open_container(const std::filesystem::path& path) {
   Handle file = open_file(path);
   if (!file) throw UserError("cannot read '{}': {}", path.string(), std::strerror(errno));
-  if (!std::filesystem::is_regular_file(path) || !starts_with_magic(file)) {
-    throw UserError(
-        "'{}' is not a Ridgeline engine, or is damaged. Make one with 'ridgeline build MODEL.onnx -o "
-        "ENGINE'",
-        path.string());
-  }
+  if (!std::filesystem::is_regular_file(path) || !starts_with_magic(file)) fail_foreign(path);
   return file;
-}
-
-/// False if the file ends first.
-bool read_at(const Handle& file, size_t offset, std::span<std::byte> to) {
-  while (!to.empty()) {
-    const ssize_t count = ::pread(::fileno(file.get()), to.data(), to.size(), static_cast<off_t>(offset));
-    if (count <= 0) return false;
-    to = to.subspan(count);
-    offset += count;
-  }
-  return true;
 }
 
 }  // namespace
 
 struct Section::File {
+  /// Null if it is in `memory`.
   Handle handle;
   std::filesystem::path path;
+  std::span<const std::byte> memory;
+
+  /// False if the file ends first.
+  bool read_at(size_t offset, std::span<std::byte> to) const {
+    if (!handle) {
+      if (offset > memory.size() || to.size() > memory.size() - offset) return false;
+      std::ranges::copy(memory.subspan(offset, to.size()), to.begin());
+      return true;
+    }
+    while (!to.empty()) {
+      const ssize_t count = ::pread(::fileno(handle.get()), to.data(), to.size(), static_cast<off_t>(offset));
+      if (count <= 0) return false;
+      to = to.subspan(count);
+      offset += count;
+    }
+    return true;
+  }
 
   std::vector<std::byte> read(size_t offset, size_t size) const {
     std::vector<std::byte> bytes(size);
-    if (!read_at(handle, offset, bytes)) fail_damaged(path, "it is cut short");
+    if (!read_at(offset, bytes)) fail_damaged(path, "it is cut short");
     return bytes;
   }
 
@@ -109,7 +117,7 @@ struct Section::File {
     std::vector<std::byte> piece(std::min(size, size_t{1} << 18));
     return hash_of_pieces([&, end = offset + size] {
       const std::span<std::byte> next = std::span(piece).first(std::min(piece.size(), end - offset));
-      if (!read_at(handle, offset, next)) fail_damaged(path, "it is cut short");
+      if (!read_at(offset, next)) fail_damaged(path, "it is cut short");
       offset += next.size();
       return next;
     });
@@ -118,7 +126,7 @@ struct Section::File {
 
 std::shared_ptr<std::byte> Section::read() const {
   std::shared_ptr<std::byte> data = allocate_aligned(std::max<size_t>(size, 1), boundary);
-  if (!read_at(file->handle, offset, {data.get(), size}) || hash_of({data.get(), size}) != checksum) {
+  if (!file->read_at(offset, {data.get(), size}) || hash_of({data.get(), size}) != checksum) {
     throw UserError("the engine '{}' was overwritten while it was being opened. Open it again",
                     file->path.string());
   }
@@ -147,11 +155,10 @@ void ContainerWriter::finish() {
   file_.write(bytes_of(Footer{directory_.size() / sizeof(Entry), hash_of(directory_)}));
 }
 
-Sections read_container(const std::filesystem::path& path) {
-  const auto file = std::make_shared<const Section::File>(open_container(path), path);
-  struct stat status{};
-  ::fstat(::fileno(file->handle.get()), &status);
-  const auto size = static_cast<size_t>(status.st_size);
+namespace {
+
+Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t size) {
+  const std::filesystem::path& path = file->path;
   if (size < sizeof(Header) + sizeof(Footer)) fail_damaged(path, "it is cut short");
   const auto header = record_at<Header>(file->read(0, sizeof(Header)), 0);
   if (header.version > format_version) {
@@ -172,6 +179,7 @@ Sections read_container(const std::filesystem::path& path) {
 
   Sections sections;
   sections.version = header.version;
+  sections.origin = path;
   size_t position = sizeof(Header);
   const std::vector<std::byte> entries = file->read(directory, directory_end - directory);
   for (size_t at = 0; at < entries.size(); at += sizeof(Entry)) {
@@ -190,6 +198,22 @@ Sections read_container(const std::filesystem::path& path) {
     position += entry.size + padding;
   }
   return sections;
+}
+
+}  // namespace
+
+Sections read_container(const std::filesystem::path& path) {
+  const auto file = std::make_shared<const Section::File>(open_container(path), path);
+  struct stat status{};
+  ::fstat(::fileno(file->handle.get()), &status);
+  return sections_of(file, status.st_size);
+}
+
+Sections read_container(std::span<const std::byte> bytes) {
+  const auto file = std::make_shared<const Section::File>(Handle(nullptr, std::fclose), "(in memory)", bytes);
+  if (!std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()).starts_with(magic))
+    fail_foreign(file->path);
+  return sections_of(file, bytes.size());
 }
 
 bool has_container_magic(const std::filesystem::path& path) {

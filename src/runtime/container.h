@@ -45,10 +45,14 @@ struct Section {
 struct Sections : std::map<std::string, Section> {
   /// The format of the file.
   uint64_t version = 0;
+  /// Names the file in messages.
+  std::string origin;
 };
 
 /// Opens the file and checks every byte of it. All that is wrong with it is a UserError.
 Sections read_container(const std::filesystem::path& path);
+/// The same for a file's bytes, which must last for as long as its sections are read.
+Sections read_container(std::span<const std::byte> bytes);
 
 /// Whether the file starts as a container does.
 bool has_container_magic(const std::filesystem::path& path);

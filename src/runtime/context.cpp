@@ -1,179 +1,269 @@
 #include "runtime/context.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <atomic>
 
 #include "base/error.h"
-#include "runtime/timing.h"
+#include "base/log.h"
+#include "runtime/binder.h"
+#include "runtime/output_pool.h"
+#include "runtime/tensor_checks.h"
 
 namespace ridgeline {
+namespace {
 
-Context::Context(std::shared_ptr<const Engine> engine) : engine_(std::move(engine)) {
-  const Schedule& schedule = engine_->schedule();
-  Device& device = engine_->runtime().device();
-  const int64_t end = round_up(schedule.arena_bytes, sizeof(int32_t));
-  const int64_t bytes = end + int64_t{sizeof(int32_t)} + schedule.alignment;
-  arena_ = engine_->runtime().weights().allocate(bytes);
-  base_ = arena_.get() + (-reinterpret_cast<uintptr_t>(arena_.get()) % schedule.alignment);
-  device.fill(arena_.get(), std::byte{0}, bytes);
-  met_nan_ = reinterpret_cast<int32_t*>(base_ + end);
-  if (const size_t count = engine_->watches().indexers.size(); count > 0) {
-    const std::shared_ptr<std::byte> memory = device.allocate_shared(count * sizeof(int32_t));
-    bad_indices_ = {memory, reinterpret_cast<int32_t*>(memory.get())};
-  }
-  replay_ = device.record(launches());
-  std::fill_n(bad_indices_.get(), engine_->watches().indexers.size(), 0);
+/// A context keeps the outputs of this many runs for reuse.
+constexpr size_t idle_runs = 8;
+
+std::shared_ptr<std::byte> allocate_on_host(size_t bytes) {
+  const auto tensor = std::make_shared<Tensor>(DType::u8, Shape{static_cast<int64_t>(bytes)});
+  return {tensor, tensor->bytes().data()};
 }
 
-int32_t* Context::fault_of(size_t node) const {
-  const Watches& watches = engine_->watches();
-  const auto indexer = std::ranges::equal_range(watches.indexers, node);
-  if (!indexer.empty()) return bad_indices_.get() + (indexer.begin() - watches.indexers.begin());
-  return std::ranges::binary_search(watches.quantisers, node) ? met_nan_ : nullptr;
+const Shape& output_shape(const Binder& binder, size_t index) {
+  const Graph& graph = binder.executable().graph();
+  return graph[graph.outputs[index].value].shape;
 }
 
-std::optional<std::string> Context::take_fault() const {
-  const std::vector<size_t>& indexers = engine_->watches().indexers;
-  std::optional<std::string> fault;
-  for (size_t i = 0; i < indexers.size(); ++i) {
-    const std::atomic_ref flag(bad_indices_[i]);
-    if (flag == 0) continue;
-    flag = 0;
-    if (fault) continue;
-    const Node& node = engine_->graph().nodes[indexers[i]];
-    const int64_t axis = *indexed_axis(node.op);
-    fault = fmt::format("node '{}' was given an index that is out of range for its {} entries",
-                        node.sources[0], engine_->graph()[node.inputs[0]].shape[axis]);
-  }
-  return fault;
+/// Null if the work depends on the inputs' values.
+std::unique_ptr<Binder> make_binder(Engine& engine, const Views& inputs) {
+  const std::scoped_lock lock(engine.runtime()->mutex());
+  std::shared_ptr<const Executable> executable = engine.executable_for(inputs);
+  return executable ? std::make_unique<Binder>(std::move(executable)) : nullptr;
 }
 
-Launch Context::nan_spreading(const std::vector<Launch>& others, const Moved& moved) const {
-  Launch launch{engine_->nan_spreader(), {.fault = met_nan_}};
-  for (const size_t output : engine_->watches().tainted)
-    launch.arguments.outputs.push_back(address_of(engine_->graph().outputs[output].value, moved));
-  std::map<int, size_t> last;
-  for (size_t i = 0; i < others.size(); ++i) last[others[i].stream] = i;
-  for (const auto& [stream, index] : last) {
-    if (stream != launch.stream) launch.after.push_back(index);
-  }
-  return launch;
+/// Threads take turns at the stages.
+std::vector<Tensor> run_stages(Engine& engine, const std::vector<Tensor>& inputs) {
+  const std::scoped_lock lock(engine.runtime()->mutex());
+  return engine.planner()->infer(inputs);
 }
 
-std::byte* Context::address_of(ValueId id, const Moved& moved) const {
-  const Graph& graph = engine_->graph();
-  const ValueId storage = graph.storage_of(id);
-  std::byte* first = graph[storage].constant ? engine_->viewed_constant(storage).memory.get()
-                                             : base_ + engine_->schedule().offsets[storage];
-  if (const auto found = moved.find(storage); found != moved.end()) first = found->second;
-  return first + graph[id].offset * static_cast<int64_t>(size_of(graph[id].type));
-}
-
-std::vector<Launch> Context::launches(const Moved& moved) const {
-  std::vector<Launch> launches;
-  for (const Schedule::Step& step : engine_->schedule().steps) {
-    const Engine::Layer& layer = engine_->layers()[step.layer];
-    const Node& node = engine_->graph().nodes[layer.node];
-    Arguments arguments{.backwards = step.backwards, .fault = fault_of(layer.node)};
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const bool in_arena = node.inputs[i] != no_value && !layer.weights[i].memory;
-      arguments.inputs.push_back(in_arena ? address_of(node.inputs[i], moved)
-                                          : layer.weights[i].memory.get());
+/// The binders of the shapes that one line of work has met, the one used last first.
+class Binders {
+ public:
+  /// Null if the work depends on the inputs' values.
+  Binder* find_or_add(Engine& engine, const Views& inputs) {
+    const auto known = std::ranges::find_if(bound_, [&](const Bound& bound) {
+      return std::ranges::equal(bound.shapes, inputs, {}, {}, &TensorView::shape);
+    });
+    if (known != bound_.end()) {
+      bound_.splice(bound_.begin(), bound_, known);
+    } else {
+      Bound& fresh = bound_.emplace_front(std::vector<Shape>(), make_binder(engine, inputs));
+      for (const TensorView& input : inputs) fresh.shapes.push_back(input.shape);
     }
-    for (const ValueId id : node.outputs) arguments.outputs.push_back(address_of(id, moved));
-    if (layer.kernel->workspace_bytes() > 0) arguments.workspace = base_ + step.workspace;
-    launches.push_back({layer.kernel, std::move(arguments), step.stream, step.after});
+    return bound_.front().binder.get();
   }
-  if (engine_->nan_spreader()) launches.push_back(nan_spreading(launches, moved));
-  return launches;
-}
 
-void Context::set_inputs(const std::vector<Tensor>& inputs) {
-  const Graph& graph = engine_->graph();
-  if (inputs.size() != graph.inputs.size()) {
-    throw UserError("the engine takes {} inputs, not {}", graph.inputs.size(), inputs.size());
+  /// Drops those that are past the bounds, once `finished` shows that they can report nothing more.
+  void trim(Event& finished) {
+    keep_within_bounds(
+        bound_,
+        [](const Bound& bound) {
+          return bound.binder ? bound.binder->executable().schedule().arena_bytes : 0;
+        },
+        [&](const Bound& bound) {
+          finished.wait();
+          take_fault_of(bound);
+        });
   }
-  take_fault();  // of runs whose outputs nobody asked for
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const Port& port = graph.inputs[i];
-    const Value& value = graph[port.value];
-    if (inputs[i].type() != value.type || inputs[i].shape() != value.shape) {
-      throw UserError("input '{}' is {} {}, but the engine takes {} {}. Build it for that shape with --shape",
-                      port.name, name_of(inputs[i].type()), shape_text(inputs[i].shape()),
-                      name_of(value.type), shape_text(value.shape));
-    }
-    if (value.bytes() > 0) engine_->runtime().device().upload(address_of(port.value), inputs[i].bytes());
-  }
-}
 
-std::vector<Tensor> Context::outputs() const {
-  if (const auto fault = take_fault(); fault && !engine_->runtime().overlooks_bad_indices())
-    throw UserError("{}. Check the inputs", *fault);
-  std::vector<Tensor> outputs;
-  for (const Port& port : engine_->graph().outputs) {
-    const Value& value = engine_->graph()[port.value];
-    const Tensor& tensor =
-        outputs.emplace_back(value.constant ? value.constant->load() : Tensor(value.type, value.shape));
-    if (!value.constant && value.bytes() > 0) {
-      engine_->runtime().device().download(tensor.bytes(), address_of(port.value));
+  std::optional<std::string> take_fault() {
+    for (const Bound& bound : bound_) take_fault_of(bound);
+    return std::exchange(fault_, std::nullopt);
+  }
+
+ private:
+  struct Bound {
+    std::vector<Shape> shapes;
+    std::unique_ptr<Binder> binder;
+  };
+
+  void take_fault_of(const Bound& bound) {
+    if (auto fault = bound.binder ? bound.binder->take_fault() : std::nullopt) fault_ = std::move(fault);
+  }
+
+  std::list<Bound> bound_;
+  std::optional<std::string> fault_;
+};
+
+/// What the calls on one stream of a caller's CUDA graph use. The graph owns it, and may run beside any call.
+struct Capture {
+  std::shared_ptr<Engine> engine;
+  uint64_t id = 0;
+  Stream stream = nullptr;
+  Binders binders;
+  std::vector<std::shared_ptr<void>> outputs;
+};
+
+}  // namespace
+
+class Context::State {
+ public:
+  explicit State(std::shared_ptr<Engine> engine) : engine_(std::move(engine)) {
+    const size_t most_idle = idle_runs * engine_->outputs().size();
+    const OutputPool::Allocate allocate = [runtime = engine_->runtime()](size_t bytes) {
+      return runtime->allocate(bytes);
+    };
+    host_pool_ = std::make_shared<OutputPool>(engine_->gpu() == api::host ? allocate : allocate_on_host,
+                                              most_idle / 2);
+    device_pool_ = std::make_shared<OutputPool>(allocate, most_idle,
+                                                [&device = engine_->device()] { device.wait_for_all(); });
+  }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() {
+    try {
+      wait();
+    } catch (const UserError& error) {
+      log::warning(error.what());
+      // NOLINTNEXTLINE(bugprone-empty-catch): CUDA ends before a process's statics do
+    } catch (const std::exception&) {
     }
   }
-  return outputs;
+
+  /// Where `given` is null, it makes the outputs, and returns them.
+  std::vector<api::Tensor> run(const Views& inputs, const Views* given, Stream stream) {
+    const int place = checked_place(*engine_, inputs, given);
+    report_faults("in an earlier run, ");
+    Device& device = engine_->device();
+    const std::shared_ptr<Capture> capture = capture_on(stream);
+    Binder* const binder = binder_for(inputs, capture.get());
+    const bool waits = place == api::host || binder == nullptr;
+    if (capture && waits) {
+      throw UserError("this call cannot be captured in a CUDA graph, since {}",
+                      binder == nullptr ? "the engine's work depends on the values of its inputs"
+                                        : "its tensors are on the host");
+    }
+    // The arena may still be in use on another stream.
+    if (!capture && pending_) finished_->precede(stream);
+    const std::vector<Tensor> results =
+        binder != nullptr ? std::vector<Tensor>() : run_stages(*engine_, on_host(inputs, stream));
+
+    std::vector<api::Tensor> made;
+    for (size_t i = 0; i < engine_->outputs().size(); ++i) {
+      const api::Port& port = engine_->outputs()[i];
+      const Shape& shape = binder != nullptr ? output_shape(*binder, i) : results[i].shape();
+      if (given != nullptr) {
+        check_shape("output", (*given)[i], port, shape);
+      } else {
+        made.push_back(allocate({nullptr, port.type, shape, place}, capture.get()));
+      }
+    }
+    const Views made_views(made.begin(), made.end());
+    const Views& outputs = given != nullptr ? *given : made_views;
+    if (binder != nullptr) binder->run(inputs, outputs, stream, capture != nullptr);
+    for (size_t i = 0; i < results.size(); ++i)
+      device.queue_copy(outputs[i].data, results[i].bytes().data(), outputs[i].bytes(), stream);
+    if (capture) return made;
+    pending_ = !waits;
+    if (pending_) {
+      finished_->record(stream);
+    } else {
+      device.wait(stream);
+      report_faults("");
+    }
+    return made;
+  }
+
+  std::optional<std::vector<Shape>> output_shapes(const Views& inputs, Stream stream) {
+    checked_place(*engine_, inputs, nullptr);
+    const Binder* const binder = binder_for(inputs, capture_on(stream).get());
+    if (binder == nullptr) return std::nullopt;
+    std::vector<Shape> shapes;
+    for (size_t i = 0; i < engine_->outputs().size(); ++i) shapes.push_back(output_shape(*binder, i));
+    return shapes;
+  }
+
+  void wait() {
+    if (std::exchange(pending_, false)) finished_->wait();
+    report_faults("");
+  }
+  Event& finished() const { return *finished_; }
+  Engine& engine() const { return *engine_; }
+
+ private:
+  /// Null if the stream is not being captured.
+  std::shared_ptr<Capture> capture_on(Stream stream) {
+    const uint64_t id = engine_->device().capture_of(stream);
+    if (id == 0) return nullptr;
+    for (const std::weak_ptr<Capture>& known : captures_) {
+      std::shared_ptr<Capture> capture = known.lock();
+      if (capture && capture->id == id && capture->stream == stream) return capture;
+    }
+    auto capture = std::make_shared<Capture>(engine_, id, stream);
+    engine_->device().keep_for_capture(stream, capture);
+    captures_.push_back(capture);
+    return capture;
+  }
+
+  Binder* binder_for(const Views& inputs, Capture* capture) {
+    if (capture != nullptr) return capture->binders.find_or_add(*engine_, inputs);
+    Binder* const binder = binders_.find_or_add(*engine_, inputs);
+    if (!engine_->is_fixed()) binders_.trim(*finished_);
+    return binder;
+  }
+
+  void report_faults(std::string_view when) {
+    std::optional<std::string> fault = binders_.take_fault();
+    std::erase_if(captures_, [&](const std::weak_ptr<Capture>& known) {
+      const std::shared_ptr<Capture> capture = known.lock();
+      if (auto found = capture ? capture->binders.take_fault() : std::nullopt) fault = std::move(found);
+      return capture == nullptr;
+    });
+    if (fault && !engine_->runtime()->overlooks_bad_indices())
+      throw UserError("{}{}. Check the inputs", when, *fault);
+  }
+
+  std::vector<Tensor> on_host(const Views& inputs, Stream stream) const {
+    std::vector<Tensor> tensors;
+    for (const TensorView& input : inputs) {
+      const Tensor& copy = tensors.emplace_back(inner_type(input.type), input.shape);
+      engine_->device().queue_copy(copy.bytes().data(), input.data, input.bytes(), stream);
+    }
+    engine_->device().wait(stream);
+    return tensors;
+  }
+
+  api::Tensor allocate(TensorView form, Capture* capture) const {
+    std::shared_ptr<void> memory =
+        capture != nullptr ? capture->outputs.emplace_back(engine_->runtime()->allocate(form.bytes()))
+                           : (form.gpu == api::host ? host_pool_ : device_pool_)->take(form.bytes());
+    form.data = memory.get();
+    return {std::move(form), std::move(memory)};
+  }
+
+  std::shared_ptr<Engine> engine_;
+  std::shared_ptr<OutputPool> host_pool_, device_pool_;
+  Binders binders_;
+  std::vector<std::weak_ptr<Capture>> captures_;
+  /// Follows the last run that was only queued. The caller may since have destroyed its stream.
+  std::unique_ptr<Event> finished_ = engine_->device().make_event();
+  bool pending_ = false;
+};
+
+Context::Context(std::shared_ptr<Engine> engine) : state_(std::make_unique<State>(std::move(engine))) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+Engine& Context::engine() const { return state_->engine(); }
+
+std::vector<api::Tensor> Context::run(const Views& inputs, const Views* outputs, Stream stream) {
+  return state_->run(inputs, outputs, stream);
 }
 
 std::vector<Tensor> Context::infer(const std::vector<Tensor>& inputs) {
-  set_inputs(inputs);
-  run();
-  return outputs();
+  std::vector<Tensor> outputs;
+  for (const api::Tensor& output : run(views_of(inputs), nullptr, nullptr))
+    outputs.push_back(tensor_of(output, output.memory));
+  return outputs;
 }
 
-void Context::step_through(const std::function<void(size_t, const Launch&)>& visit) {
-  const std::vector<Launch> all = launches();
-  for (size_t step = 0; step < engine_->schedule().steps.size(); ++step) {
-    const size_t layer = engine_->schedule().steps[step].layer;
-    Launch launch{all[step].kernel, all[step].arguments};
-    launch.arguments.fault = nullptr;
-    void* const output = launch.arguments.outputs.front();
-    if (std::ranges::count(launch.arguments.inputs, output) == 0) {
-      visit(layer, launch);
-      continue;
-    }
-    // Repeating a layer that works in place would feed it its own output.
-    const Graph& graph = engine_->graph();
-    const int64_t bytes = graph[graph.nodes[engine_->layers()[layer].node].outputs.front()].bytes();
-    const std::shared_ptr<std::byte> aside = engine_->runtime().weights().allocate(bytes);
-    launch.arguments.outputs.front() = aside.get();
-    visit(layer, launch);
-    engine_->runtime().device().copy(output, aside.get(), bytes);
-  }
+std::optional<std::vector<Shape>> Context::output_shapes(const Views& inputs, Stream stream) {
+  return state_->output_shapes(inputs, stream);
 }
 
-std::vector<double> Context::profile(int samples) {
-  if (replay_->time_each().empty()) return profile_alone(samples);
-  std::vector<std::vector<double>> runs;
-  for (int i = 0; i < samples; ++i) runs.push_back(replay_->time_each());
-  std::vector<double> result(engine_->layers().size());
-  for (size_t step = 0; step < result.size(); ++step) {
-    std::vector<double> times;
-    for (const std::vector<double>& run : runs) times.push_back(run[step]);
-    result[engine_->schedule().steps[step].layer] = latency_of(std::move(times)).median;
-  }
-  return result;
-}
-
-std::vector<double> Context::profile_alone(int samples) {
-  Device& device = engine_->runtime().device();
-  std::vector<double> result(engine_->layers().size());
-  step_through([&](size_t layer, const Launch& launch) {
-    const std::unique_ptr<Replay> once = device.record({launch});
-    LaunchTimer timer(device, launch, std::min(once->run(), once->run()));
-    std::vector<double> times;
-    for (int i = 0; i < samples; ++i) times.push_back(timer.sample());
-    result[layer] = latency_of(std::move(times)).median;
-  });
-  return result;
-}
+void Context::wait() { state_->wait(); }
+Event& Context::finished() const { return state_->finished(); }
 
 }  // namespace ridgeline

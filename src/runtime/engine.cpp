@@ -1,74 +1,76 @@
 #include "runtime/engine.h"
 
-#include <set>
+#include <dlfcn.h>
 
-#include "runtime/heuristic.h"
+#include "base/error.h"
+#include "base/folders.h"
+#include "runtime/engine_file.h"
 
 namespace ridgeline {
+namespace {
 
-Engine::Engine(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan)
-    : runtime_(std::move(runtime)), graph_(std::move(graph)), plan_(std::move(plan)) {
-  compile_kernels();
-  std::vector<int64_t> workspaces;
-  for (const Layer& layer : layers_) workspaces.push_back(layer.kernel->workspace_bytes());
-  schedule_ = make_schedule(graph_, workspaces, plan_.route, runtime_->device().info().kind);
-  watches_ = watches_of(graph_, plan_);
-  std::vector<TensorType> tainted;
-  for (const size_t output : watches_.tainted)
-    tainted.push_back(
-        {graph_[graph_.outputs[output].value].type, graph_[graph_.outputs[output].value].shape});
-  if (!tainted.empty()) nan_spreader_ = runtime_->device().nan_spreader(tainted);
-  load_weights();
-  runtime_->trim();
+std::vector<api::Port> ports_of(const Graph& graph, const std::vector<Port>& ports) {
+  std::vector<api::Port> result;
+  for (const auto& [name, id] : ports) result.push_back({name, public_type(graph[id].type), graph[id].shape});
+  return result;
 }
 
-void Engine::compile_kernels() {
-  const std::vector<size_t> nodes = layer_nodes(graph_);
-  const std::vector<Choice> choices = stored_choices(*runtime_, graph_, plan_);
-  for (size_t i = 0; i < nodes.size(); ++i) {
-    plan_.layers[i].tactic = choices[i].tactic;
-    layers_.push_back(
-        {nodes[i], choices[i].kernel, std::vector<Weight>(graph_.nodes[nodes[i]].inputs.size())});
-  }
+OpenPlanner* planner_entry(const std::string& origin) {
+  void* module = ::dlopen((library_folder() / "libridgeline_flexible.so").c_str(), RTLD_NOW | RTLD_LOCAL);
+  void* entry = module != nullptr ? ::dlsym(module, "ridgeline_open_planner") : nullptr;
+  if (entry != nullptr) return reinterpret_cast<OpenPlanner*>(entry);
+  throw UserError(
+      "the engine '{}' plans for shapes as they come, which takes all of Ridgeline and not only its runtime: "
+      "{}",
+      origin, ::dlerror());
 }
 
-void Engine::load_weights() {
-  std::vector<WeightStore::Request> requests;
-  std::vector<Weight*> destinations;
-  for (Layer& layer : layers_) {
-    const std::vector<ValueId>& inputs = graph_.nodes[layer.node].inputs;
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i] == no_value || !graph_[inputs[i]].constant) continue;
-      requests.push_back({*graph_[inputs[i]].constant, layer.kernel.get(), i});
-      destinations.push_back(&layer.weights[i]);
-    }
-  }
-  for (const Value& value : graph_.values) {
-    if (value.storage == no_value || !graph_[value.storage].constant) continue;
-    requests.push_back({*graph_[value.storage].constant});
-    destinations.push_back(&viewed_constants_[value.storage]);
-  }
-  const std::vector<Weight> weights = runtime_->weights().get(requests);
-  for (size_t i = 0; i < weights.size(); ++i) *destinations[i] = weights[i];
-}
+}  // namespace
 
-Engine::Memory Engine::memory() const {
-  Memory memory{.arena = schedule_.arena_bytes};
-  std::set<const std::byte*> counted;
-  const auto count = [&](const Weight& weight) {
-    if (counted.insert(weight.memory.get()).second) memory.weights += weight.bytes;
+Engine::Engine(const Sections& sections, const api::DeviceOptions& options) {
+  const RuntimeFor runtime_for = [&](const Plan& plan) {
+    return std::make_shared<Runtime>(open_device_for(plan, sections.origin, options.device, options.threads),
+                                     options.threads, "", options.allocator);
   };
-  for (const Layer& layer : layers_) {
-    for (const Weight& weight : layer.weights) count(weight);
+  if (is_flexible(sections)) {
+    planner_.reset(planner_entry(sections.origin)(sections, runtime_for));
+  } else {
+    StoredEngine stored = read_engine(sections);
+    fixed_plan_ = {stored.plan};
+    fixed_ =
+        std::make_shared<const Executable>(runtime_for(stored.plan), std::move(stored.graph), stored.plan);
   }
-  for (const auto& [id, weight] : viewed_constants_) count(weight);
-  return memory;
+  find_ports();
 }
 
-int64_t Engine::launch_count() const {
-  int64_t count = nan_spreader_ ? nan_spreader_->launch_count() : 0;
-  for (const Layer& layer : layers_) count += layer.kernel->launch_count();
-  return count;
+Engine::Engine(std::shared_ptr<const Executable> fixed)
+    : fixed_(std::move(fixed)), fixed_plan_{fixed_->plan()} {
+  find_ports();
+}
+
+Engine::Engine(std::unique_ptr<Planner> planner) : planner_(std::move(planner)) { find_ports(); }
+
+void Engine::find_ports() {
+  inputs_ = planner_ ? planner_->inputs() : ports_of(fixed_->graph(), fixed_->graph().inputs);
+  outputs_ = planner_ ? planner_->outputs() : ports_of(fixed_->graph(), fixed_->graph().outputs);
+}
+
+std::shared_ptr<const Executable> Engine::executable_for(const Views& inputs) const {
+  if (fixed_) return fixed_;
+  std::map<std::string, Shape> shapes;
+  for (size_t i = 0; i < inputs.size(); ++i) shapes[inputs_[i].name] = inputs[i].shape;
+  return planner_->executable_for(shapes);
+}
+
+void Engine::visit_executions(const std::vector<Tensor>& inputs,
+                              const std::function<void(Execution&)>& visit) const {
+  if (std::shared_ptr<const Executable> executable = executable_for(views_of(inputs))) {
+    Execution execution(std::move(executable));
+    execution.set_inputs(inputs);
+    return visit(execution);
+  }
+  planner_->infer(inputs);
+  for (Execution* stage : planner_->last_stages()) visit(*stage);
 }
 
 }  // namespace ridgeline

@@ -1,68 +1,51 @@
 #pragma once
 
-#include <map>
+#include <functional>
 #include <memory>
 #include <vector>
 
-#include "runtime/plan.h"
-#include "runtime/runtime.h"
-#include "runtime/schedule.h"
-#include "runtime/watches.h"
+#include "runtime/planner.h"
+#include "runtime/views.h"
 
 namespace ridgeline {
 
-/// A plan made ready on a device: kernels compiled, weights in place, memory planned. It is immutable, and
-/// any number of contexts may share it.
+/// What every call runs, whoever makes it: a user, `bench`, `verify` or a trial. It gives an executable for
+/// the shapes of the inputs. A fixed engine has only one. Any thread may use it, through a Context.
 class Engine {
  public:
-  struct Layer {
-    /// An index into the graph's nodes.
-    size_t node = 0;
-    std::shared_ptr<const Kernel> kernel;
-    /// For each input, its weight if it is a constant.
-    std::vector<Weight> weights;
-  };
-  /// Device memory in bytes. The arena, which holds the ports and workspaces too, is needed for each context.
-  struct Memory {
-    int64_t weights = 0;
-    int64_t arena = 0;
+  /// From an engine's file. It needs the sections no longer than this takes.
+  Engine(const Sections& sections, const api::DeviceOptions& options);
+  explicit Engine(std::shared_ptr<const Executable> fixed);
+  explicit Engine(std::unique_ptr<Planner> planner);
 
-    int64_t total() const { return weights + arena; }
-  };
+  const std::vector<api::Port>& inputs() const { return inputs_; }
+  const std::vector<api::Port>& outputs() const { return outputs_; }
+  /// As its file holds them. An executable has the tactics that really run.
+  const std::vector<Plan>& plans() const { return planner_ ? planner_->plans() : fixed_plan_; }
+  const std::shared_ptr<Runtime>& runtime() const {
+    return planner_ ? planner_->runtime() : fixed_->shared_runtime();
+  }
+  Device& device() const { return runtime()->device(); }
+  int gpu() const { return device().gpu(); }
+  /// Null for a fixed engine.
+  Planner* planner() const { return planner_.get(); }
+  bool is_fixed() const { return !planner_; }
 
-  /// `graph` is the lowered graph that `plan` was made for. A tactic that cannot be had here is chosen again
-  /// by heuristic, with a warning. Throws std::bad_alloc if the device is full.
-  Engine(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan);
-
-  Runtime& runtime() const { return *runtime_; }
-  const Graph& graph() const { return graph_; }
-  /// With the tactics that really run.
-  const Plan& plan() const { return plan_; }
-  /// In the order of the plan's layers.
-  const std::vector<Layer>& layers() const { return layers_; }
-  const Schedule& schedule() const { return schedule_; }
-  const Watches& watches() const { return watches_; }
-  /// For the tainted outputs. Null if there are none.
-  const std::shared_ptr<const Kernel>& nan_spreader() const { return nan_spreader_; }
-  /// The row-major elements of a constant that is the storage of a view.
-  const Weight& viewed_constant(ValueId id) const { return viewed_constants_.at(id); }
-
-  Memory memory() const;
-  /// How many kernels one run starts.
-  int64_t launch_count() const;
+  /// For inputs of these shapes, or null if the work depends on their values. The caller holds the runtime's
+  /// mutex, or is its only user.
+  std::shared_ptr<const Executable> executable_for(const Views& inputs) const;
+  /// Shows what runs these inputs, with them in place: one execution, or one for each stage.
+  void visit_executions(const std::vector<Tensor>& inputs,
+                        const std::function<void(Execution&)>& visit) const;
 
  private:
-  void compile_kernels();
-  void load_weights();
+  void find_ports();
 
-  std::shared_ptr<Runtime> runtime_;
-  Graph graph_;
-  Plan plan_;
-  std::vector<Layer> layers_;
-  std::map<ValueId, Weight> viewed_constants_;
-  Schedule schedule_;
-  Watches watches_;
-  std::shared_ptr<const Kernel> nan_spreader_;
+  /// One of the two is set.
+  std::shared_ptr<const Executable> fixed_;
+  std::unique_ptr<Planner> planner_;
+  std::vector<Plan> fixed_plan_;
+  std::vector<api::Port> inputs_, outputs_;
 };
 
 }  // namespace ridgeline

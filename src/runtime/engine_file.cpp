@@ -131,11 +131,10 @@ void write_engine(AtomicFile& file, const Graph& lowered, const Plan& plan) {
   writer.finish();
 }
 
-StoredEngine read_engine(const std::filesystem::path& path) {
-  return read_engine(read_container(path), path);
-}
+StoredEngine read_engine(const std::filesystem::path& path) { return read_engine(read_container(path)); }
 
-StoredEngine read_engine(const Sections& sections, const std::filesystem::path& path) {
+StoredEngine read_engine(const Sections& sections) {
+  const std::filesystem::path path = sections.origin;
   if (!sections.contains("plan")) fail_damaged(path, "it has no plan");
   StoredEngine engine{.plan = parse_plan(sections.at("plan").text(), path.string())};
   try {

@@ -22,7 +22,9 @@ void write_engine(AtomicFile& file, const Graph& lowered, const Plan& plan);
 /// A file that is no engine, is damaged or has a newer format is a UserError.
 StoredEngine read_engine(const std::filesystem::path& path);
 /// From the sections of that file.
-StoredEngine read_engine(const Sections& sections, const std::filesystem::path& path);
+StoredEngine read_engine(const Sections& sections);
+/// Whether the engine keeps its model instead of a lowered graph.
+inline bool is_flexible(const Sections& sections) { return sections.contains("model"); }
 
 /// Whether the file starts as an engine does.
 bool is_engine_file(const std::filesystem::path& path);

@@ -11,9 +11,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/parallel.h"
+#include "base/quantiles.h"
 #include "heuristic/ranker.h"
 #include "runtime/schedule.h"
-#include "runtime/timing.h"
 
 namespace ridgeline {
 namespace {
@@ -121,7 +121,7 @@ std::pair<Ranking, RankingTimes> timed_ranking(Runtime& runtime, const Query& qu
     times.push_back(milliseconds_since(start));
     last = std::move(ranking);
   }
-  return {std::move(last), RankingTimes{library_ms, latency_of(std::move(times)).median}};
+  return {std::move(last), RankingTimes{library_ms, median(times)}};
 }
 
 std::shared_ptr<const Kernel> usable_kernel(Runtime& runtime, const Query& query, const Tactic& tactic,

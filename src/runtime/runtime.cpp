@@ -2,6 +2,7 @@
 
 #include <malloc.h>
 
+#include "base/error.h"
 #include "base/parallel.h"
 #include "heuristic/ranker.h"
 
@@ -17,12 +18,23 @@ int64_t idle_weight_bytes(const Device& device) {
 
 }  // namespace
 
-Runtime::Runtime(std::shared_ptr<Device> device, int threads, const std::filesystem::path& database)
+Runtime::Runtime(std::shared_ptr<Device> device, int threads, const std::filesystem::path& database,
+                 api::Allocator allocator)
     : device_(std::move(device)),
       threads_(threads > 0 ? threads : available_threads()),
+      allocator_(std::move(allocator)),
       kernels_(*device_, idle_kernels),
-      weights_(*device_, threads_, idle_weight_bytes(*device_)) {
+      weights_(*device_, threads_, idle_weight_bytes(*device_), std::bind_front(&Runtime::allocate, this)) {
   if (!database.empty()) ranker_ = std::make_shared<Ranker>(Ranker::open(device_->info(), database));
+}
+
+std::shared_ptr<std::byte> Runtime::allocate(size_t bytes) const {
+  if (!allocator_) return device_->allocate(bytes);
+  const std::shared_ptr<void> memory = allocator_(std::max<size_t>(bytes, 1), device_->gpu());
+  if (!memory) throw std::bad_alloc();
+  if (reinterpret_cast<uintptr_t>(memory.get()) % api::memory_alignment != 0)
+    throw UserError("the allocator gave memory that is not on a {}-byte boundary", api::memory_alignment);
+  return std::static_pointer_cast<std::byte>(memory);
 }
 
 const Ranker& Runtime::ranker() {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 
+#include "ridgeline/engine.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/weight_store.h"
 
@@ -12,16 +13,20 @@ namespace ridgeline {
 class Ranker;
 
 /// An open device, with the kernels and weights that all engines on it share. What no engine uses is kept
-/// for the next one, within a bound. One thread at a time uses a runtime and all that is made from it.
+/// for the next one, within a bound. One thread at a time uses a runtime and all that is made from it, or
+/// holds its `mutex`.
 class Runtime {
  public:
   /// `threads` compile kernels and pack weights. 0 means every processor available. `database` is as
   /// `Ranker::open` takes it.
   explicit Runtime(std::shared_ptr<Device> device, int threads = 0,
-                   const std::filesystem::path& database = {});
+                   const std::filesystem::path& database = {}, api::Allocator allocator = {});
 
   Device& device() const { return *device_; }
   int threads() const { return threads_; }
+  std::mutex& mutex() { return mutex_; }
+  /// Device memory, from the user's allocator if there is one. Any thread may ask.
+  std::shared_ptr<std::byte> allocate(size_t bytes) const;
   KernelCache& kernels() { return kernels_; }
   WeightStore& weights() { return weights_; }
   /// Any thread may ask. Unless a database was named, the first to ask opens it.
@@ -37,6 +42,8 @@ class Runtime {
  private:
   std::shared_ptr<Device> device_;
   int threads_;
+  api::Allocator allocator_;
+  std::mutex mutex_;
   bool overlooks_bad_indices_ = false;
   KernelCache kernels_;
   WeightStore weights_;

@@ -45,10 +45,10 @@ std::vector<Weight> WeightStore::get(const std::vector<Request>& requests) {
 std::shared_ptr<std::byte> WeightStore::allocate(int64_t bytes) {
   const auto size = static_cast<size_t>(std::max<int64_t>(bytes, 1));
   try {
-    return device_.allocate(size);
+    return allocate_(size);
   } catch (const std::bad_alloc&) {
     keep_idle(0);
-    return device_.allocate(size);
+    return allocate_(size);
   }
 }
 

@@ -27,9 +27,11 @@ class WeightStore {
     size_t input = 0;
   };
 
+  using Allocate = std::function<std::shared_ptr<std::byte>(size_t bytes)>;
+
   /// `trim` keeps at most `idle_limit` bytes that nothing else holds.
-  WeightStore(Device& device, int threads, int64_t idle_limit)
-      : device_(device), threads_(threads), idle_limit_(idle_limit) {}
+  WeightStore(Device& device, int threads, int64_t idle_limit, Allocate allocate)
+      : device_(device), threads_(threads), idle_limit_(idle_limit), allocate_(std::move(allocate)) {}
 
   /// A weight for each request. Those that are missing are loaded and packed in parallel, and each leaves
   /// the host as soon as it is uploaded.
@@ -57,6 +59,7 @@ class WeightStore {
   Device& device_;
   int threads_;
   int64_t idle_limit_;
+  Allocate allocate_;
   std::map<Key, Entry> entries_;
   uint64_t clock_ = 0;
 };

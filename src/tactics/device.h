@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <span>
@@ -70,6 +71,8 @@ class Device {
   virtual ~Device() = default;
 
   virtual const DeviceInfo& info() const = 0;
+  /// The index of the GPU that its memory lies on, or -1 for the host.
+  virtual int gpu() const { return -1; }
   /// The heuristic takes the first candidate of the first that offers one. Neighbours that predict their
   /// times count as one provider. The last takes every problem.
   virtual std::span<const std::unique_ptr<Provider>> providers() const = 0;
@@ -100,6 +103,12 @@ class Device {
     copy(to, from, bytes);
   }
   virtual void wait(Stream /*stream*/) {}
+  /// The milliseconds that the device takes over what `work` queues on the stream that it is given.
+  virtual double elapsed_ms(const std::function<void(Stream)>& work) {
+    const auto start = std::chrono::steady_clock::now();
+    work(nullptr);
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count();
+  }
   /// For every stream of the process.
   virtual void wait_for_all() {}
   virtual std::unique_ptr<Event> make_event() { return std::make_unique<Event>(); }

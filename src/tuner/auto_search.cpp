@@ -28,6 +28,8 @@ constexpr double hopeless = 1.03;
 constexpr double close_precision = 1.15;
 /// Guessing ends after this many guesses in a row that gain nothing.
 constexpr int most_idle_guesses = 8;
+/// So many are made before any is tried, which lets workers try them side by side.
+constexpr size_t guesses_at_once = 4;
 /// A space of at most this many routes is tried whole in the end, which finds knobs that only gain together.
 constexpr uint64_t small_space = 64;
 
@@ -46,7 +48,7 @@ bool offers(const Axis* axis, std::string_view value) { return axis != nullptr &
 
 class AutoSearch {
  public:
-  AutoSearch(const Expression& space, Explorer& explorer, uint64_t seed)
+  AutoSearch(const Expression& space, const Explorer& explorer, uint64_t seed)
       : space_(space), explorer_(explorer), random_(seed) {
     std::vector<const Axis*> axes;
     for (const Axis& axis : space) axes.push_back(&axis);
@@ -65,30 +67,31 @@ class AutoSearch {
     }
   }
 
-  void run() {
-    explorer_.attempt(first_, measure_share);
-    const std::vector<Route> close = try_precisions();
-    if (explorer_.workers() > 1) measure_side_by_side(close);
-    select("measure", measure_share);
+  Step<> run() {
+    co_await Propose(first_, measure_share);
+    const std::vector<Route> close = co_await try_precisions();
     // Measured tactics may reverse the order of 8 bits and floats, which decides most of what follows.
     const auto rival = std::ranges::find_if(
         close, [&](const Route& route) { return asks_for_8_bits(route) != asks_for_8_bits(best()); });
+    std::vector<Attempt> rivals;
     if (rival != close.end() && offers(select_, "measure"))
-      explorer_.attempt(changed(*rival, {select_, "measure"}), measure_share);
-    sweep(choices_, 0);
-    const bool settled = climb(exhaustive_reserve);
-    select("exhaustive", exhaustive_share);
-    if (!settled) climb(0);
+      rivals.push_back({changed(*rival, {select_, "measure"}), measure_share});
+    co_await Propose(selecting("measure", measure_share), listed(rivals));
+    for (const Attempt& attempt : rivals) co_await Propose(attempt);
+    co_await sweep(choices_, 0);
+    const bool settled = co_await climb(exhaustive_reserve);
+    co_await Propose(selecting("exhaustive", exhaustive_share));
+    if (!settled) co_await climb(0);
     for (const Route& route : close) {
       if (best().get(knobs::error_budget) == "off")
-        explorer_.attempt(at_precision_of(route, best()), measure_share);
+        co_await Propose(at_precision_of(route, best()), measure_share);
     }
-    explorer_.workers() > 1 ? guess_side_by_side() : guess();
+    co_await guess();
     if (combination_count(space_) <= small_space) {
-      std::vector<Attempt> all;
-      for (const Route& route : combinations(space_)) all.push_back({route, measure_share});
-      explorer_.attempt_all(all);
+      const std::vector<Route> all = combinations(space_);
+      co_await propose_each(all.size(), [&](size_t i) { return Attempt{all[i], measure_share}; });
     }
+    co_return {};
   }
 
  private:
@@ -105,19 +108,19 @@ class AutoSearch {
   }
 
   /// The routes of `try_precisions`, should FP16 hold.
-  std::vector<Route> likely_precisions() const {
-    std::vector<Route> routes;
+  Likely likely_precisions() const {
+    std::vector<Attempt> attempts;
     for (const char* name : likeliest_precisions) {
       if (!offers(precision_, name)) continue;
-      Route& route = routes.emplace_back(changed(first_, {precision_, name}));
+      Route& route = attempts.emplace_back(changed(first_, {precision_, name}), knob_share).route;
       if (asks_for_8_bits(route) && offers(precision_, "fp16") && offers(fallback_, "fp16"))
         route = changed(route, {fallback_, "fp16"});
     }
-    return routes;
+    return listed(std::move(attempts));
   }
 
   /// Returns the routes that came close to the best, the fastest first.
-  std::vector<Route> try_precisions() {
+  Step<std::vector<Route>> try_precisions() {
     std::vector<std::pair<Change, const Trial*>> results;
     bool fp16_holds = false;
     for (const char* name : likeliest_precisions) {
@@ -126,7 +129,7 @@ class AutoSearch {
       Route route = changed(first_, change);
       if (fp16_holds && asks_for_8_bits(route) && offers(fallback_, "fp16"))
         route = changed(route, {fallback_, "fp16"});
-      const Trial* trial = explorer_.attempt_beside(route, knob_share, likely_precisions());
+      const Trial* trial = co_await Propose(route, knob_share, likely_precisions());
       if (trial == nullptr || !trial->measured()) continue;
       results.emplace_back(change, trial);
       fp16_holds |= change.value == "fp16" && explorer_.admitted(*trial);
@@ -137,7 +140,7 @@ class AutoSearch {
         if (change.value == name) widest_first.push_back(trial);
       }
     }
-    mix_precisions(space_, explorer_, widest_first);
+    co_await mix_precisions(space_, explorer_, widest_first);
     const auto ratio = [&](const Trial* trial) {
       return explorer_.compare(*trial, explorer_.incumbent()).ratio;
     };
@@ -147,24 +150,28 @@ class AutoSearch {
       if (ratio(trial) <= close_precision && explorer_.admitted(*trial))
         close.push_back(moved_into(space_, parse_route(trial->route)));
     }
-    return close;
+    co_return close;
   }
 
-  /// Tries the incumbent with that way of choosing tactics, unless it has a more thorough one already.
-  void select(const std::string& value, double share) {
+  /// The incumbent with that way of choosing tactics, unless it has a more thorough one already.
+  Attempt selecting(const std::string& value, double share) const {
     const Route route = best();
     const bool applies = offers(select_, value) && route.get(knobs::select) != "exhaustive";
-    explorer_.complete(applies ? changed(route, {select_, value}) : route, share);
+    return {applies ? changed(route, {select_, value}) : route, share, true};
   }
 
   /// Changes of several knobs at once, as all the trials together suggest them.
-  void guess() {
-    for (int idle = 0; idle < most_idle_guesses; ++idle) {
+  Step<> guess() {
+    for (int idle = 0; idle < most_idle_guesses;) {
       const int64_t before = explorer_.incumbent().id;
-      if (explorer_.attempt(guess_route(space_, exact_axes_, explorer_, random_), change_share()) == nullptr)
-        return;
-      if (explorer_.incumbent().id != before) idle = -1;
+      const double share = co_await change_share();
+      std::vector<Route> guesses;
+      while (guesses.size() < guesses_at_once)
+        guesses.push_back(guess_route(space_, exact_axes_, explorer_, random_));
+      if (!co_await propose_each(guesses.size(), [&](size_t i) { return Attempt{guesses[i], share}; })) break;
+      idle = explorer_.incumbent().id != before ? 0 : idle + static_cast<int>(guesses_at_once);
     }
+    co_return {};
   }
 
   /// Whether the change can make the incumbent faster. Calibration changes only the loss, and a budget
@@ -182,46 +189,55 @@ class AutoSearch {
 
   /// While the incumbent has tactics left to measure, any trial that measured would gain from those rather
   /// than from its own change.
-  double change_share() {
-    const Trial* latest = explorer_.attempt(best(), knob_share);
-    return latest != nullptr && latest->unmeasured > 0 ? 0 : knob_share;
+  Step<double> change_share() {
+    const Trial* latest = co_await Propose(best(), knob_share);
+    co_return latest != nullptr && latest->unmeasured > 0 ? 0 : knob_share;
   }
 
   /// Sweeps all changes while there are gains. False if it stopped because only `reserve` of the budget is
   /// left.
-  bool climb(double reserve) {
+  Step<bool> climb(double reserve) {
     for (int64_t last = 0; last != explorer_.incumbent().id;) {
       last = explorer_.incumbent().id;
-      if (!sweep(undoings_, reserve)) return false;
-      select("measure", measure_share);
-      if (!sweep(choices_, reserve)) return false;
+      if (!co_await sweep(undoings_, reserve)) co_return false;
+      co_await Propose(selecting("measure", measure_share));
+      if (!co_await sweep(choices_, reserve)) co_return false;
     }
-    return true;
+    co_return true;
   }
 
-  /// Undoing an optimisation seldom gains, so its new problems are measured only if it comes close without.
-  const Trial* try_change(const Change& change, bool unlikely) {
-    const double share = change_share();
+  /// Tries the first of `changes`. Most gain nothing, so the others are likely to follow on the same
+  /// incumbent. Undoing an optimisation seldom gains, so its new problems are measured only if it comes close
+  /// without.
+  Step<const Trial*> try_change(std::span<const Change> changes, bool unlikely) {
+    const double share = co_await change_share(), first_share = unlikely ? 0 : share;
     const Trial& before = explorer_.incumbent();
-    const Route route = changed(best(), change);
-    const Trial* trial = explorer_.attempt(route, unlikely ? 0 : share);
-    if (trial == nullptr || share == 0 || !explorer_.admitted(*trial)) return trial;
-    if (trial == &explorer_.incumbent()) return explorer_.complete(route, measure_share);
+    const Route route = changed(best(), changes[0]);
+    const Likely later = [&, next = size_t{1}]() mutable -> std::optional<Attempt> {
+      while (next < changes.size() && (changes[next].dropped || !may_gain(changes[next]))) ++next;
+      if (next == changes.size()) return std::nullopt;
+      return Attempt{changed(best(), changes[next++]), first_share};
+    };
+    const Trial* trial = co_await Propose(route, first_share, later);
+    if (trial == nullptr || share == 0 || !explorer_.admitted(*trial)) co_return trial;
+    const bool leads = trial == &explorer_.incumbent();
     const bool close =
         unlikely && trial->id > before.id && explorer_.compare(*trial, before).ratio < hopeless;
-    return close ? explorer_.complete(route, share) : trial;
+    if (!leads && !close) co_return trial;
+    const Attempt thorough{route, leads ? measure_share : share, true};
+    co_return co_await Propose(thorough);
   }
 
   /// Tries each change on the incumbent. False if it stopped because only `reserve` of the budget is left.
-  bool sweep(std::vector<Change>& changes, double reserve) {
-    if (explorer_.workers() > 1) return sweep_side_by_side(changes, reserve);
+  Step<bool> sweep(std::vector<Change>& changes, double reserve) {
     std::vector<Change> slight;
-    for (Change& change : changes) {
+    for (size_t i = 0; i < changes.size(); ++i) {
+      Change& change = changes[i];
       if (change.dropped || !may_gain(change)) continue;
-      if (explorer_.budget_left() <= reserve) return false;
+      if (explorer_.budget_left() <= reserve) co_return false;
       const Trial& before = explorer_.incumbent();
-      const Trial* trial = try_change(change, &changes == &undoings_);
-      if (trial == nullptr) return false;
+      const Trial* trial = co_await try_change(std::span(changes).subspan(i), &changes == &undoings_);
+      if (trial == nullptr) co_return false;
       change.dropped = !trial->measured();
       if (change.dropped) continue;
       const Comparison comparison = explorer_.compare(*trial, before);
@@ -232,94 +248,18 @@ class AutoSearch {
         slight.push_back(change);
       }
     }
-    return try_together(slight);
-  }
 
-  /// Gains that are each lost in the noise may stand out together, that of measuring tactics among them.
-  bool try_together(std::vector<Change> slight) {
+    // Gains that are each lost in the noise may stand out together, that of measuring tactics among them.
     Route together = best();
-    if (!slight.empty() && offers(select_, "measure") && together.get(knobs::select) == "heuristic") {
+    if (!slight.empty() && offers(select_, "measure") && together.get(knobs::select) == "heuristic")
       slight.push_back({select_, "measure"});
-    }
     for (const Change& change : slight) together = changed(together, change);
-    return explorer_.attempt(together, change_share()) != nullptr;
-  }
-
-  // The same steps for several workers.
-
-  void measure_side_by_side(const std::vector<Route>& close) {
-    if (!offers(select_, "measure") || best().get(knobs::select) == "exhaustive") return;
-    std::vector<Route> rivals;
-    for (const Route& route : close) rivals.push_back(changed(route, {select_, "measure"}));
-    rivals.resize(std::min(rivals.size(), explorer_.workers()));
-    explorer_.attempt_beside(changed(best(), {select_, "measure"}), measure_share, rivals);
-  }
-
-  void guess_side_by_side() {
-    const double share = change_share();
-    int64_t leader = 0;
-    int idle = 0;
-    explorer_.attempt_each([&]() -> std::optional<Attempt> {
-      if (std::exchange(leader, explorer_.incumbent().id) != explorer_.incumbent().id) idle = 0;
-      if (idle == most_idle_guesses) return std::nullopt;
-      ++idle;
-      return Attempt{guess_route(space_, exact_axes_, explorer_, random_), share};
-    });
-  }
-
-  /// Each change is made to the incumbent of the moment when a worker is free for it. Changes that gained at
-  /// the same time lack each other, so they are tried together in the end.
-  bool sweep_side_by_side(std::vector<Change>& changes, double reserve) {
-    struct Gain {
-      double ratio;
-      Change change;
-      std::optional<std::string> value_before;
-    };
-    std::vector<Gain> gains;
-    std::vector<Attempt> completions;
-    const bool unlikely = &changes == &undoings_;
-    const double share = change_share();
-    auto next = changes.begin();
-    const bool in_time = explorer_.attempt_each([&]() -> std::optional<Attempt> {
-      if (!completions.empty()) {
-        Attempt completion = std::move(completions.back());
-        completions.pop_back();
-        return completion;
-      }
-      while (next != changes.end() && (next->dropped || !may_gain(*next))) ++next;
-      if (next == changes.end() || explorer_.budget_left() <= reserve) return std::nullopt;
-      Change* change = &*next++;
-      const Trial* before = &explorer_.incumbent();
-      const Route base = best(), route = changed(base, *change);
-      const auto judge = [&, change, before, base](const Trial& trial) {
-        const Comparison comparison = trial.measured() ? explorer_.compare(trial, *before) : Comparison();
-        change->dropped = !trial.measured() || (comparison.slower() && comparison.ratio >= hopeless);
-        if (explorer_.admitted(trial) && trial.same_as == 0 && comparison.ratio < 1)
-          gains.push_back({comparison.ratio, *change, value_on(base, *change->axis)});
-      };
-      const auto complete_or_judge = [&, before, route, judge](const Trial& trial) {
-        if (share == 0 || trial.unmeasured == 0 || !explorer_.admitted(trial)) return judge(trial);
-        const bool leads = &trial == &explorer_.incumbent();
-        const bool close =
-            unlikely && trial.id > before->id && explorer_.compare(trial, *before).ratio < hopeless;
-        if (!leads && !close) return judge(trial);
-        completions.push_back({route, leads ? measure_share : share, true, judge});
-      };
-      return Attempt{route, unlikely ? 0 : share, false, complete_or_judge};
-    });
-    if (!in_time || next != changes.end()) return false;
-
-    // Of several values of one knob, the last counts.
-    std::ranges::sort(gains, std::greater<>(), &Gain::ratio);
-    std::vector<Change> lacking;
-    for (const Gain& gain : gains) {
-      if (value_on(best(), *gain.change.axis) == gain.value_before) lacking.push_back(gain.change);
-    }
-    return try_together(lacking);
+    const double share = co_await change_share();
+    co_return co_await Propose(together, share) != nullptr;
   }
 
   const Expression& space_;
-  Explorer& explorer_;
+  const Explorer& explorer_;
   std::mt19937_64 random_;
   const Route first_ = moved_into(space_, {});
   const Axis* precision_ = model_axis(space_, knobs::precision);
@@ -334,8 +274,9 @@ class AutoSearch {
 
 }  // namespace
 
-void auto_search(const Expression& space, Explorer& explorer, uint64_t seed) {
-  AutoSearch(space, explorer, seed).run();
+Step<> auto_search(const Expression& space, const Explorer& explorer, uint64_t seed) {
+  AutoSearch search(space, explorer, seed);
+  co_return co_await search.run();
 }
 
 }  // namespace ridgeline

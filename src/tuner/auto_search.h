@@ -6,6 +6,6 @@ namespace ridgeline {
 
 /// A greedy search that spends its time where gains are likeliest: on the precision, then on measuring
 /// tactics, then on one knob at a time while that pays, and last on measuring every tactic.
-void auto_search(const Expression& space, Explorer& explorer, uint64_t seed);
+Step<> auto_search(const Expression& space, const Explorer& explorer, uint64_t seed);
 
 }  // namespace ridgeline

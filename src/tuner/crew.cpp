@@ -23,7 +23,11 @@ class Crew::Member : public TrialRunner {
  public:
   enum class State : uint8_t { starting, idle, busy, lost };
 
-  Member(Crew& crew, TrialRunner& runner) : crew_(crew), runner_(runner), thread_([this] { serve(); }) {}
+  Member(Crew& crew, TrialRunner& runner)
+      : crew_(crew), runner_(runner), thread_([this, listener = log::listener()] {
+          const log::Scope scope(listener);
+          serve();
+        }) {}
 
   State state() const { return state_; }
   void give(Job job) {
@@ -85,7 +89,7 @@ class Crew::Member : public TrialRunner {
         if (!crew_.closing_) job_(*this);
         state_ = State::starting;
       } catch (const RunnerLost& lost) {
-        log::warning(fmt::format("the worker {} is left out: {}", name(), lost.what()));
+        if (!name().empty()) log::warning(fmt::format("the worker {} is left out: {}", name(), lost.what()));
         crew_.last_loss_ = lost.what();
         if (state_ == State::busy) crew_.thrown_ = std::current_exception();
         state_ = State::lost;

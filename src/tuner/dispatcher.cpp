@@ -13,8 +13,9 @@ namespace {
 /// A route is blamed at its third crash. A hang costs far more time, so it counts twice.
 constexpr int most_strikes = 3;
 
+/// One of several workers, which has a name, may have been lost with its machine rather than by the route.
 bool runs_again(const Trial& trial, int& strikes) {
-  if (trial.same_as != 0 || (trial.outcome != Outcome::crashed && trial.outcome != Outcome::hung))
+  if (trial.worker.empty() || (trial.outcome != Outcome::crashed && trial.outcome != Outcome::hung))
     return false;
   strikes += trial.outcome == Outcome::hung ? 2 : 1;
   if (strikes >= most_strikes) return false;
@@ -25,67 +26,93 @@ bool runs_again(const Trial& trial, int& strikes) {
 
 }  // namespace
 
-bool Dispatcher::attempt_each(const NextAttempt& next) {
-  for (bool in_time = true;;) {
-    for (; !ended_.empty(); ended_.pop_front())
-      settle(std::move(ended_.front().first), std::move(ended_.front().second));
-    bool more = in_time;
-    while (more && crew_.has_idle()) {
-      std::optional<Order> order = take(next);
-      if (!order) {
-        more = false;
-      } else if (const Trial* known = maker_.known(order->attempt)) {
-        order->attempt.then(*known);
-      } else if (const std::optional<double> seconds = maker_.allowance(order->attempt.share); !seconds) {
-        more = in_time = false;
-      } else if (!routes_.insert(route_text(order->attempt.route)).second) {
-        waiting_.push_back(std::move(*order));
-      } else {
-        crew_.start([this, order = std::move(*order), seconds = *seconds](TrialRunner& runner) {
-          Draft draft = maker_.make_trial(runner, order.attempt.route, seconds);
-          ended_.emplace_back(order, std::move(draft));
-        });
-      }
+void Dispatcher::start(const Route& route, double measuring_seconds) {
+  in_hand_.insert(route_text(route));
+  crew_.start([this, route, measuring_seconds](TrialRunner& runner) {
+    const std::string text = route_text(route);
+    try {
+      ended_[text] = maker_.make_trial(runner, route, measuring_seconds);
+    } catch (...) {
+      in_hand_.erase(text);
+      throw;
     }
-    if (!more && routes_.empty()) {
-      waiting_.clear();
-      return in_time;
+    in_hand_.erase(text);
+  });
+}
+
+bool Dispatcher::start_likely(const Likely& likely) {
+  while (const std::optional<Attempt> attempt = likely()) {
+    const std::string text = route_text(attempt->route);
+    if (in_hand_.contains(text) || ended_.contains(text) || maker_.known(*attempt) != nullptr) continue;
+    const std::optional<double> seconds = maker_.allowance(attempt->share);
+    if (seconds) start(attempt->route, *seconds);
+    return seconds.has_value();
+  }
+  return false;
+}
+
+std::optional<Draft> Dispatcher::take(const std::string& route) {
+  const auto found = ended_.find(route);
+  if (found == ended_.end()) return std::nullopt;
+  const std::string fingerprint = found->second.trial.fingerprint;
+  const auto claim = claims_.find(fingerprint);
+  const std::string measurer = claim != claims_.end() ? claim->second : route;
+  const bool borrows = found->second.postponed && !maker_.is_settled(fingerprint);
+  if (borrows && in_hand_.contains(measurer)) return std::nullopt;
+  Draft draft = std::move(ended_.extract(found).mapped());
+  if (borrows || measurer == route) claims_.erase(fingerprint);
+  if (!borrows)
+    return runs_again(draft.trial, strikes_[route]) ? std::nullopt : std::optional(std::move(draft));
+
+  const auto other = ended_.find(measurer);
+  if (other == ended_.end() || !other->second.trial.measured()) return std::nullopt;
+  const int64_t unmeasured = draft.trial.unmeasured;
+  draft = {other->second.trial, std::move(draft.plan)};
+  draft.trial.route = route;
+  draft.trial.unmeasured = unmeasured;
+  return draft;
+}
+
+const Trial* Dispatcher::answer(const Proposal& proposal) {
+  const Attempt& attempt = proposal.attempt;
+  if (const Trial* known = maker_.known(attempt)) return known;
+  const std::string route = route_text(attempt.route);
+  const Likely likely = proposal.likely;
+  for (bool foresees = likely != nullptr;;) {
+    if (std::optional<Draft> draft = take(route)) return &maker_.record(*std::move(draft));
+    if (!in_hand_.contains(route) && !ended_.contains(route)) {
+      const std::optional<double> seconds = maker_.allowance(attempt.share);
+      if (!seconds) return nullptr;
+      if (crew_.has_idle()) start(attempt.route, *seconds);
     }
+    while (foresees && crew_.has_idle()) foresees = start_likely(likely);
     maker_.check_time();
     crew_.wait();
   }
 }
 
-std::optional<Dispatcher::Order> Dispatcher::take(const NextAttempt& next) {
-  const auto free = std::ranges::find_if(waiting_, [&](const Order& order) {
-    return !plans_.contains(order.awaits) && !routes_.contains(route_text(order.attempt.route));
-  });
-  if (free == waiting_.end()) {
-    std::optional<Attempt> attempt = next();
-    return attempt ? std::optional(Order{std::move(*attempt)}) : std::nullopt;
+Draft Dispatcher::make_untuned(const Route& route) {
+  const std::string text = route_text(route);
+  for (;;) {
+    if (std::optional<Draft> draft = take(text)) return *std::move(draft);
+    if (!in_hand_.contains(text) && !ended_.contains(text) && crew_.has_idle()) start(route, 0);
+    maker_.check_time();
+    crew_.wait();
   }
-  Order order = std::move(*free);
-  waiting_.erase(free);
-  return order;
 }
 
-void Dispatcher::settle(Order order, Draft draft) {
-  routes_.erase(draft.trial.route);
-  if (draft.postponed) {
-    order.awaits = draft.trial.fingerprint;
-    return waiting_.push_back(std::move(order));
+void Dispatcher::rest() {
+  while (!in_hand_.empty()) {
+    maker_.check_time();
+    crew_.wait();
   }
-  plans_.erase(draft.trial.fingerprint);
-  if (runs_again(draft.trial, order.strikes)) return waiting_.push_front(std::move(order));
-  order.attempt.then(maker_.record(std::move(draft)));
 }
 
-Draft Dispatcher::make_trial(const Route& route, double measuring_seconds) {
-  Draft draft;
-  for (int strikes = 0;;) {
-    run([&](TrialRunner& runner) { draft = maker_.make_trial(runner, route, measuring_seconds); });
-    plans_.erase(draft.trial.fingerprint);
-    if (!runs_again(draft.trial, strikes)) return draft;
+void Dispatcher::record_spare() {
+  std::vector<std::string> routes;
+  for (const auto& [route, draft] : ended_) routes.push_back(route);
+  for (const std::string& route : routes) {
+    if (std::optional<Draft> draft = take(route)) maker_.record(*std::move(draft));
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <set>
 
 #include "tuner/crew.h"
@@ -12,7 +13,7 @@ namespace ridgeline {
 struct Draft {
   Trial trial;
   std::string plan;
-  /// Another worker is measuring its plan, so it has only a fingerprint.
+  /// Another worker is measuring its plan, so it has no results of its own.
   bool postponed = false;
 };
 
@@ -26,45 +27,51 @@ class TrialMaker {
   /// How long a trial that starts now may measure tactics. Nothing if there is no time for it.
   virtual std::optional<double> allowance(double share) = 0;
   virtual Draft make_trial(TrialRunner& runner, const Route& route, double measuring_seconds) = 0;
+  /// Whether an earlier trial settles what becomes of that plan. `record` then makes a repeat of it.
+  virtual bool is_settled(const std::string& fingerprint) const = 0;
   virtual const Trial& record(Draft draft) = 0;
   /// Called while no worker may be ticking. It throws to end the search.
   virtual void check_time() const = 0;
 };
 
-/// Spreads trials over several runners. Each is recorded once, as it ends. One that loses its worker is made
-/// again, and is recorded as crashed or hung only if that keeps happening.
+/// Makes the trials that a search proposes, on one runner or several. Runners that would be idle work ahead,
+/// on what is likely to be proposed next. Such a trial is recorded only when it is.
 class Dispatcher {
  public:
   Dispatcher(TrialMaker& maker, std::span<TrialRunner* const> runners) : maker_(maker), crew_(runners) {}
 
-  /// As the Explorer's.
-  bool attempt_each(const NextAttempt& next);
-  /// One trial, whatever the time.
-  Draft make_trial(const Route& route, double measuring_seconds);
-  /// Does the job on one runner, while the others rest.
+  /// The trial that answers it, or null if there is no time for one.
+  const Trial* answer(const Proposal& proposal);
+  /// One trial, with no time for measuring tactics, and whatever the budget. It is not recorded.
+  Draft make_untuned(const Route& route);
+  /// Lets the trials in hand end, so that they disturb no later timing.
+  void rest();
+  /// Records those that were made ahead and never proposed.
+  void record_spare();
+  /// Does the job on one runner.
   void run(const Crew::Job& job) {
     crew_.run(job, [&] { maker_.check_time(); });
   }
-  /// For the maker, before it measures a plan. False if another worker is measuring it.
-  bool claim(const std::string& fingerprint) { return plans_.insert(fingerprint).second; }
+
+  /// For the maker, before it measures a plan. False if another trial that is not yet recorded does.
+  bool claim(const std::string& fingerprint, const std::string& route) {
+    return claims_.try_emplace(fingerprint, route).first->second == route;
+  }
 
  private:
-  struct Order {
-    Attempt attempt;
-    int strikes = 0;
-    /// The fingerprint of the plan that it waits for.
-    std::string awaits;
-  };
-
-  /// The first that waits for nothing, or else the search's next.
-  std::optional<Order> take(const NextAttempt& next);
-  void settle(Order order, Draft draft);
+  void start(const Route& route, double measuring_seconds);
+  /// Starts the next likely attempt that is new. False if there is none.
+  bool start_likely(const Likely& likely);
+  /// The finished trial of `route`, unless it must wait, or be made again.
+  std::optional<Draft> take(const std::string& route);
 
   TrialMaker& maker_;
-  /// Those that workers have in hand.
-  std::set<std::string> routes_, plans_;
-  std::list<Order> waiting_;
-  std::deque<std::pair<Order, Draft>> ended_;
+  /// By route.
+  std::set<std::string> in_hand_;
+  std::map<std::string, Draft> ended_;
+  std::map<std::string, int> strikes_;
+  /// The route that measures each plan, by its fingerprint.
+  std::map<std::string, std::string> claims_;
   Crew crew_;
 };
 

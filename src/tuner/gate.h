@@ -3,7 +3,7 @@
 #include <limits>
 #include <vector>
 
-#include "accuracy/tolerance.h"
+#include "measure/tolerance.h"
 #include "tuner/trial.h"
 
 namespace ridgeline {

@@ -29,6 +29,11 @@ std::string Link::receive_bytes(size_t count, double patience, const std::functi
   return bytes;
 }
 
+void Link::send_now(const std::string& line) {
+  send(line);
+  open_ = open_ && exchange(received_);
+}
+
 void Link::mark_sent(size_t count) {
   sent_ += count;
   if (sent_ < unsent_.size()) return;

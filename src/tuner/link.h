@@ -15,6 +15,8 @@ class Link {
   virtual ~Link() = default;
 
   void send(const std::string& line) { send_bytes(line + '\n'); }
+  /// Also writes what it can of that at once, so that the peer starts while the caller goes on.
+  void send_now(const std::string& line);
   void send_bytes(std::string_view bytes) { unsent_ += bytes; }
   /// The next line, for which it waits up to `patience` seconds, calling `tick` meanwhile.
   std::string receive(double patience, const std::function<void()>& tick);

@@ -6,10 +6,10 @@
 #include <array>
 #include <cmath>
 
-#include "accuracy/metric.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
+#include "measure/metric.h"
 #include "tuner/space.h"
 
 namespace ridgeline {
@@ -67,17 +67,17 @@ double relative_error(const Trial& trial) {
 
 class Mixer {
  public:
-  Mixer(const Expression& space, Explorer& explorer) : space_(space), explorer_(explorer) {}
+  Mixer(const Expression& space, const Explorer& explorer) : space_(space), explorer_(explorer) {}
 
-  void run(const Trial& trial) {
-    const Trial& repaired = repair(trial);
-    if (explorer_.admitted(repaired) || !is_worth_it(repaired)) return;
-    const Route route = parse_route(repaired.route);
-    for (const auto& [base, alone] : fallbacks_of(route)) {
-      if (!is_worth_it(repaired)) return;
-      try_budgets(base, repaired);
-      if (alone != nullptr && explorer_.excess(*alone) <= slight_excess) return;
+  Step<> run(const Trial& trial) {
+    const Trial& repaired = *co_await repair(trial);
+    if (explorer_.admitted(repaired)) co_return {};
+    for (const Fallback& fallback : fallbacks_of(parse_route(repaired.route))) {
+      if (!is_worth_it(repaired)) break;
+      co_await try_budgets(fallback.base, repaired);
+      if (fallback.alone != nullptr && explorer_.excess(*fallback.alone) <= slight_excess) break;
     }
+    co_return {};
   }
 
  private:
@@ -128,31 +128,20 @@ class Mixer {
   }
 
   /// The routes that `repair` goes on to if that one does not help.
-  std::vector<Route> repairs_after(const Trial& trial, const Knob& last, std::string_view last_value) const {
+  Likely repairs_after(const Trial& trial, const Knob& last, std::string_view last_value) const {
     const Route route = parse_route(trial.route);
-    std::vector<Route> routes;
+    std::vector<Attempt> attempts;
     bool later = false;
     for (const auto& [knob, value] : repairs) {
       const bool applies = later && steers_scales(*knob) == steers_scales(last);
       if (const auto next = changed(route, *knob, value); next && applies && !asks_for(route, Precision::fp8))
-        routes.push_back(*next);
+        attempts.push_back({*next, tactics_share});
       later = later || (knob == &last && value == last_value);
     }
-    return routes;
+    return listed(std::move(attempts));
   }
 
-  /// Other workers bracket the budget, as one of these may be admitted and faster.
-  std::vector<Route> budgets_around(const Route& base, double budget) const {
-    std::vector<Route> routes;
-    for (const double factor : {0.8, 1.2, 0.6}) {
-      if (routes.size() + 1 == explorer_.workers()) break;
-      if (const auto route = changed(base, knobs::error_budget, fmt::format("{:.3g}", factor * budget)))
-        routes.push_back(*route);
-    }
-    return routes;
-  }
-
-  const Trial& repair(const Trial& missed) {
+  Step<const Trial*> repair(const Trial& missed) {
     const Trial* current = &missed;
     const bool in_8_bits = asks_for_8_bits(parse_route(missed.route));
     const bool fp8 = asks_for(parse_route(missed.route), Precision::fp8);
@@ -165,8 +154,7 @@ class Mixer {
       if (!route || steers_scales(*knob) != in_8_bits) continue;
       // FP8 is never clipped, and its steps already follow each channel's size.
       if (fp8 && knob != &knobs::bias_correction) continue;
-      const Trial* trial =
-          explorer_.attempt_beside(*route, tactics_share, repairs_after(*current, *knob, value));
+      const Trial* trial = co_await Propose(*route, tactics_share, repairs_after(*current, *knob, value));
       if (trial == nullptr) break;
       ++tried;
       if (trial->measured() && (explorer_.admitted(*trial) ||
@@ -174,10 +162,10 @@ class Mixer {
         current = trial;
       }
     }
-    return *current;
+    co_return current;
   }
 
-  void try_budgets(const Route& base, const Trial& whole) {
+  Step<> try_budgets(const Route& base, const Trial& whole) {
     // The largest budget that was admitted, and the smallest that was not.
     double low = 0, high = INFINITY, last_excess = explorer_.excess(whole);
     const double first_aim = explorer_.budget_left() < short_of_time ? safe_aim : aim;
@@ -186,17 +174,17 @@ class Mixer {
     if (!std::isnormal(budget)) budget = std::min(relative_error(whole), 0.1) / 4;
     for (int step = 0; step < most_budgets; ++step) {
       const std::optional<Route> route = changed(base, knobs::error_budget, fmt::format("{:.3g}", budget));
-      const Trial* trial =
-          route ? explorer_.attempt_beside(*route, tactics_share, budgets_around(base, budget)) : nullptr;
-      if (trial == nullptr || !trial->measured()) return;
+      if (!route) break;
+      const Trial* trial = co_await Propose(*route, tactics_share);
+      if (trial == nullptr || !trial->measured()) break;
       const double excess = explorer_.excess(*trial);
       // A smaller budget is slower still.
       if (excess > 1 ? !explorer_.compare(*trial, explorer_.incumbent()).faster() : excess >= near_enough)
-        return;
+        break;
       (excess > 1 ? high : low) = budget;
       budget *= std::clamp(aim / excess, 0.25, 2.0);
       if (low > 0 && std::isfinite(high)) {
-        if (high < 1.05 * low) return;
+        if (high < 1.05 * low) break;
         budget = std::clamp(budget, low * std::pow(high / low, 0.3), low * std::pow(high / low, 0.7));
       } else if (excess > 1) {
         // A budget that has changed nothing is far above what the layers spend.
@@ -204,15 +192,16 @@ class Mixer {
       }
       last_excess = excess;
     }
+    co_return {};
   }
 
   const Expression& space_;
-  Explorer& explorer_;
+  const Explorer& explorer_;
 };
 
 }  // namespace
 
-void mix_precisions(const Expression& space, Explorer& explorer, std::vector<const Trial*> trials) {
+Step<> mix_precisions(const Expression& space, const Explorer& explorer, std::vector<const Trial*> trials) {
   // Errors add as squares do, so 1 / excess^2 of the layers fit, and bring that share of the gain.
   const auto promise = [&](const Trial* trial) -> double {
     const double excess = explorer.excess(*trial);
@@ -220,7 +209,9 @@ void mix_precisions(const Expression& space, Explorer& explorer, std::vector<con
     return (1 - explorer.compare(*trial, explorer.incumbent()).ratio) / (excess * excess);
   };
   std::ranges::stable_sort(trials, std::greater<>(), promise);
-  for (const Trial* trial : trials) Mixer(space, explorer).run(*trial);
+  Mixer mixer(space, explorer);
+  for (const Trial* trial : trials) co_await mixer.run(*trial);
+  co_return {};
 }
 
 }  // namespace ridgeline

@@ -13,6 +13,6 @@ namespace ridgeline {
 ///
 /// `trials` come widest first. Those that miss by little keep that order, and the rest follow by their
 /// promise.
-void mix_precisions(const Expression& space, Explorer& explorer, std::vector<const Trial*> trials);
+Step<> mix_precisions(const Expression& space, const Explorer& explorer, std::vector<const Trial*> trials);
 
 }  // namespace ridgeline

@@ -29,45 +29,52 @@ std::vector<Route> with_single_changes(const Expression& space, const Route& bas
   return routes;
 }
 
-void try_each(const std::vector<Route>& routes, Explorer& explorer) {
-  std::vector<Attempt> attempts;
-  for (const Route& route : routes) attempts.push_back({route, listed_share, true});
-  explorer.attempt_all(attempts);
+Step<> try_each(std::vector<Route> routes) {
+  co_await propose_each(routes.size(), [&](size_t i) { return Attempt{routes[i], listed_share, true}; });
+  co_return {};
 }
 
-void mixed_search(const Expression& space, Explorer& explorer) {
+Step<> mixed_search(const Expression& space, const Explorer& explorer) {
   const Route base = pinned_route(space);
-  const Trial* start = explorer.complete(base, listed_share);
-  if (start == nullptr) return;
-
-  std::set<const Axis*> gained;
-  std::vector<Attempt> changes;
+  std::vector<const Axis*> axes{nullptr};
+  std::vector<Route> routes{base};
   for (const Axis& axis : space) {
-    const auto judge = [&](const Trial& trial) {
-      if (!explorer.admitted(trial)) return;
-      if (!explorer.admitted(*start) || explorer.compare(trial, *start).faster()) gained.insert(&axis);
-    };
-    for (const std::string& value : other_values(base, axis))
-      changes.push_back({varied(space, base, axis, value), listed_share, true, judge});
+    for (const std::string& value : other_values(base, axis)) {
+      axes.push_back(&axis);
+      routes.push_back(varied(space, base, axis, value));
+    }
   }
-  if (!explorer.attempt_all(changes)) return;
+  const Trial* start = nullptr;
+  std::set<const Axis*> gained;
+  const auto judge = [&](size_t i, const Trial& trial) {
+    if (i == 0) start = &trial;
+    if (i > 0 && explorer.admitted(trial) &&
+        (!explorer.admitted(*start) || explorer.compare(trial, *start).faster()))
+      gained.insert(axes[i]);
+  };
+  if (!co_await propose_each(
+          routes.size(), [&](size_t i) { return Attempt{routes[i], listed_share, true}; }, judge))
+    co_return {};
+
   Expression gainful;
   for (const Axis& axis : space) {
     if (gained.contains(&axis) || axis.values.size() == 1) gainful.push_back(axis);
   }
-
   // There may be more combinations than can be listed, so they are counted through instead.
-  uint64_t number = 0;
-  explorer.attempt_each([&]() -> std::optional<Attempt> {
-    if (number == std::min(combination_count(gainful), max_routes)) return std::nullopt;
+  co_await propose_each(std::min(combination_count(gainful), max_routes), [&](size_t digits) {
     Route route;
-    uint64_t digits = number++;
     for (const Axis& axis : gainful) {
       route = axis.set(route, axis.values[digits % axis.values.size()]);
       digits /= axis.values.size();
     }
     return Attempt{route, listed_share, true};
   });
+  co_return {};
+}
+
+Step<> steps_of(Search search, const Expression& space, const Explorer& explorer, uint64_t seed) {
+  if (search == Search::automatic) return auto_search(space, explorer, seed);
+  return search == Search::mixed ? mixed_search(space, explorer) : try_each(foreseen_routes(search, space));
 }
 
 }  // namespace
@@ -77,42 +84,28 @@ std::span<const std::string_view> names_of(Search) {
   return names;
 }
 
-bool Explorer::attempt_each(const NextAttempt& next) {
-  while (const std::optional<Attempt> wanted = next()) {
-    const Trial* trial =
-        wanted->complete ? complete(wanted->route, wanted->share) : attempt(wanted->route, wanted->share);
-    if (trial == nullptr) return false;
-    wanted->then(*trial);
+Searcher::Searcher(Search search, const Expression& space, const Explorer& explorer, uint64_t seed)
+    : steps_(steps_of(search, space, explorer, seed)) {
+  steps_.start(exchange_);
+}
+
+void Searcher::tell(const Trial* trial) {
+  exchange_.proposal.reset();
+  exchange_.answer = trial;
+  exchange_.waiting.resume();
+}
+
+Step<bool> propose_each(size_t count, std::function<Attempt(size_t)> attempt_at,
+                        std::function<void(size_t, const Trial&)> then) {
+  for (size_t i = 0; i < count; ++i) {
+    const Likely later = [&, next = i + 1]() mutable {
+      return next < count ? std::optional(attempt_at(next++)) : std::nullopt;
+    };
+    const Trial* trial = co_await Propose(attempt_at(i), later);
+    if (trial == nullptr) co_return false;
+    if (then) then(i, *trial);
   }
-  return true;
-}
-
-bool Explorer::attempt_all(const std::vector<Attempt>& attempts) {
-  auto next = attempts.begin();
-  return attempt_each([&] { return next != attempts.end() ? std::optional(*next++) : std::nullopt; });
-}
-
-const Trial* Explorer::attempt_beside(const Route& route, double share, const std::vector<Route>& likely) {
-  if (workers() == 1) return attempt(route, share);
-  const Trial* result = nullptr;
-  bool started = false;
-  auto next = likely.begin();
-  attempt_each([&]() -> std::optional<Attempt> {
-    if (!std::exchange(started, true))
-      return Attempt{route, share, false, [&](const Trial& trial) { result = &trial; }};
-    if (result != nullptr || next == likely.end()) return std::nullopt;
-    return Attempt{*next++, share};
-  });
-  return result;
-}
-
-void run_search(Search search, const Expression& space, Explorer& explorer, uint64_t seed) {
-  switch (search) {
-    case Search::automatic: return auto_search(space, explorer, seed);
-    case Search::mixed: return mixed_search(space, explorer);
-    case Search::fast:
-    case Search::full: return try_each(foreseen_routes(search, space), explorer);
-  }
+  co_return true;
 }
 
 std::vector<Route> foreseen_routes(Search search, const Expression& space) {

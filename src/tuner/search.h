@@ -5,7 +5,8 @@
 #include <vector>
 
 #include "knobs/expression.h"
-#include "tuner/timing.h"
+#include "measure/comparison.h"
+#include "tuner/steps.h"
 #include "tuner/trial.h"
 
 namespace ridgeline {
@@ -13,36 +14,11 @@ namespace ridgeline {
 enum class Search : uint8_t { automatic, fast, full, mixed };
 std::span<const std::string_view> names_of(Search);
 
-/// A call of the Explorer's `attempt` or `complete`, and what is to be done with its trial.
-struct Attempt {
-  Route route;
-  double share = 0;
-  bool complete = false;
-  std::function<void(const Trial&)> then = [](const Trial&) {};
-};
-/// Nothing if there is none for now. Neither it nor a `then` may ask the Explorer for a trial.
-using NextAttempt = std::function<std::optional<Attempt>()>;
-
-/// What a search may ask of the tuner. The default route has been measured before it starts. Trials stay
-/// where they are in memory.
+/// What a search may know. The default route has been measured before it starts. Trials stay where they are
+/// in memory.
 class Explorer {
  public:
   virtual ~Explorer() = default;
-
-  /// The latest trial of `route`, which is made now if there is none. Measuring tactics for it may take
-  /// `share` of the time that is left. Null if there is no time for it.
-  virtual const Trial* attempt(const Route& route, double share) = 0;
-  /// As `attempt`, but it makes another trial if the latest left tactics unmeasured.
-  virtual const Trial* complete(const Route& route, double share) = 0;
-
-  /// How many trials can be made at once.
-  virtual size_t workers() const { return 1; }
-  /// Asks `next` whenever a worker is idle, until it has nothing and all trials have ended. They may end in
-  /// any order. False if the time ran out.
-  virtual bool attempt_each(const NextAttempt& next);
-  bool attempt_all(const std::vector<Attempt>& attempts);
-  /// As `attempt`. While that trial is made, other workers start on the routes that are `likely` to follow.
-  const Trial* attempt_beside(const Route& route, double share, const std::vector<Route>& likely);
 
   /// The share of the budget that is not yet spent.
   virtual double budget_left() const = 0;
@@ -59,7 +35,27 @@ class Explorer {
   virtual Comparison compare(const Trial& trial, const Trial& other) const = 0;
 };
 
-void run_search(Search search, const Expression& space, Explorer& explorer, uint64_t seed);
+/// One search, driven by asking and telling. It knows nothing of workers.
+class Searcher {
+ public:
+  /// It refers to `space` and `explorer`.
+  Searcher(Search search, const Expression& space, const Explorer& explorer, uint64_t seed);
+  Searcher(const Searcher&) = delete;
+  Searcher& operator=(const Searcher&) = delete;
+
+  /// What it wants next, or nothing once it has ended.
+  const std::optional<Proposal>& ask() const { return exchange_.proposal; }
+  /// The trial that answers that, or null if there was no time for it.
+  void tell(const Trial* trial);
+
+ private:
+  Exchange exchange_;
+  Step<> steps_;
+};
+
+/// Proposes `count` attempts in turn, and shows each one's trial to `then`. False if the time ran out.
+Step<bool> propose_each(size_t count, std::function<Attempt(size_t)> attempt_at,
+                        std::function<void(size_t, const Trial&)> then = {});
 
 /// The routes that are known before any trial: all those of `full` and `fast`, and the first part of `mixed`.
 /// For `auto`, all that it chooses from, or if they are too many, the one-knob changes of its first route.

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "accuracy/bound.h"
 #include "knobs/route.h"
+#include "measure/bound.h"
 
 namespace ridgeline {
 

@@ -45,15 +45,16 @@ class Tuner : public Explorer, public TrialMaker {
         TunerHost& host)
       : run_(run), end_(run.budget_seconds - spare_seconds), runners_(runners), slot_(slot), host_(host) {}
 
-  /// Without this call, all is done on the first runner and in this thread.
-  void spread() { dispatcher_.emplace(*this, runners_); }
-
   std::deque<Trial> tune() {
     const std::optional<Route> favourite = recall();
     try {
       measure_default();
-      if (favourite) attempt(*favourite, 0.5);
-      run_search(run_.search, ledger_.space(), *this, run_.seed);
+      if (favourite) dispatcher_.answer({{*favourite, 0.5}});
+      Searcher searcher(run_.search, ledger_.space(), *this, run_.seed);
+      while (const std::optional<Proposal>& proposal = searcher.ask())
+        searcher.tell(dispatcher_.answer(*proposal));
+      dispatcher_.rest();
+      dispatcher_.record_spare();
       run_.ending = budget_left() <= 0 ? Ending::budget : Ending::searched;
       hold_finals();
     } catch (const Stop&) {
@@ -65,6 +66,7 @@ class Tuner : public Explorer, public TrialMaker {
       log::warning(fmt::format("the search cannot go on: {}", lost.what()));
       run_.ending = Ending::worker_lost;
     }
+    dispatcher_.record_spare();
     crown(run_, ledger_, run_.gate);
     if (run_.winner != 0) find_idle_knobs(*ledger_.standings().find(run_.winner));
     run_.seconds = host_.seconds();
@@ -72,14 +74,6 @@ class Tuner : public Explorer, public TrialMaker {
     return ledger_.trials();
   }
 
-  const Trial* attempt(const Route& route, double share) override { return try_in_time({route, share}); }
-  const Trial* complete(const Route& route, double share) override {
-    return try_in_time({route, share, true});
-  }
-  size_t workers() const override { return runners_.size(); }
-  bool attempt_each(const NextAttempt& next) override {
-    return dispatcher_ ? dispatcher_->attempt_each(next) : Explorer::attempt_each(next);
-  }
   double budget_left() const override { return out_of_time_ ? 0 : 1 - host_.seconds() / run_.budget_seconds; }
   double excess(const Trial& trial) const override {
     double worst = 0;
@@ -114,7 +108,7 @@ class Tuner : public Explorer, public TrialMaker {
   /// All else is timed against the default route, so a worker that dies on it gets a second chance.
   void measure_default() {
     for (int tries = 1; ledger_.incumbent() == nullptr; ++tries) {
-      Draft draft = make_untuned({});
+      Draft draft = dispatcher_.make_untuned({});
       const Trial& trial = draft.trial;
       const bool lost_worker = trial.outcome == Outcome::crashed || trial.outcome == Outcome::hung;
       if (trial.outcome == Outcome::refused) throw UserError("{}", trial.reason);
@@ -142,25 +136,6 @@ class Tuner : public Explorer, public TrialMaker {
     return out_of_time_ ? std::nullopt : std::optional(share * left);
   }
 
-  const Trial* try_in_time(Attempt attempt) {
-    const Trial* result = known(attempt);
-    if (result != nullptr) return result;
-    if (dispatcher_) {
-      attempt.then = [&](const Trial& trial) { result = &trial; };
-      attempt_all({attempt});
-    } else if (const std::optional<double> seconds = allowance(attempt.share)) {
-      result = &record(make_trial(*runners_[0], attempt.route, *seconds));
-    }
-    return result;
-  }
-
-  /// With no time for measuring tactics, and whatever the budget.
-  Draft make_untuned(const Route& route) {
-    return dispatcher_ ? dispatcher_->make_trial(route, 0) : make_trial(*runners_[0], route, 0);
-  }
-
-  void on_one_runner(const Crew::Job& job) { dispatcher_ ? dispatcher_->run(job) : job(*runners_[0]); }
-
   Draft make_trial(TrialRunner& runner, const Route& route, double measuring_seconds) override {
     Trial trial{.route = route_text(route), .worker = runner.name()};
     std::string plan;
@@ -168,18 +143,14 @@ class Tuner : public Explorer, public TrialMaker {
     const double start = host_.seconds();
     try {
       TrialRunner::Planned planned = runner.plan(route, measuring_seconds, tick);
-      if (const Trial* same = ledger_.settled(planned.fingerprint)) {
-        trial = *same;
-        trial.route = route_text(route);
-        trial.same_as = same->id;
-      } else {
-        trial.fingerprint = planned.fingerprint;
-        if (dispatcher_ && !dispatcher_->claim(trial.fingerprint))
-          return {.trial = std::move(trial), .postponed = true};
-        plan = std::move(planned.plan);
-        measure(runner, trial, plan, tick);
-      }
+      trial.fingerprint = planned.fingerprint;
       trial.unmeasured = planned.unmeasured;
+      plan = std::move(planned.plan);
+      if (is_settled(trial.fingerprint) || !dispatcher_.claim(trial.fingerprint, trial.route)) {
+        trial.seconds = host_.seconds() - start;
+        return {std::move(trial), std::move(plan), true};
+      }
+      measure(runner, trial, plan, tick);
     } catch (const TrialFailure& failure) {
       // A signal to the whole process group reaches the worker too.
       if (host_.interrupted()) throw Stop();
@@ -233,8 +204,20 @@ class Tuner : public Explorer, public TrialMaker {
     return !clear_gain && comparison.ratio < 1 + comparison.noise / 2;
   }
 
+  bool is_settled(const std::string& fingerprint) const override {
+    return ledger_.settled(fingerprint) != nullptr;
+  }
+
   const Trial& record(Draft draft) override {
     Trial& trial = draft.trial;
+    if (const Trial* same = ledger_.settled(trial.fingerprint)) {
+      const Trial own = std::exchange(trial, *same);
+      trial.route = own.route;
+      trial.same_as = same->id;
+      trial.unmeasured = own.unmeasured;
+      trial.seconds = own.seconds;
+      draft.plan.clear();
+    }
     // The other searches account for every route that the user listed.
     if (trial.same_as != 0 && run_.search == Search::automatic) {
       host_.passed_over(trial.route, trial.same_as);
@@ -283,7 +266,7 @@ class Tuner : public Explorer, public TrialMaker {
       enter(*contender);
       const Route baseline = precision_only(parse_route(contender->route));
       if (ledger_.latest(baseline) == nullptr && host_.seconds() + 2 * usual_trial_seconds() < end_) {
-        record(make_untuned(baseline));
+        record(dispatcher_.make_untuned(baseline));
       }
       if (const Trial* trial = ledger_.latest(baseline)) enter(*trial);
     }
@@ -312,8 +295,8 @@ class Tuner : public Explorer, public TrialMaker {
     for (size_t tries = 0; tries < most_tries && run_.finalists.empty() && has_time_for(finalists); ++tries) {
       try {
         TrialRunner::Rounds times;
-        on_one_runner([&](TrialRunner& runner) {
-          if (dispatcher_) log::note(fmt::format("The finals are held on {}", runner.name()));
+        dispatcher_.run([&](TrialRunner& runner) {
+          if (!runner.name().empty()) log::note(fmt::format("The finals are held on {}", runner.name()));
           // Loading comes first, since how long it takes decides how many rounds there is time for.
           runner.time(plans, 0, tick);
           const double seconds = std::min(0.7 * (end_ - host_.seconds()), finals_share * run_.budget_seconds);
@@ -340,7 +323,7 @@ class Tuner : public Explorer, public TrialMaker {
     }
     try {
       std::string fingerprint;
-      on_one_runner([&](TrialRunner& runner) {
+      dispatcher_.run([&](TrialRunner& runner) {
         fingerprint = runner.fingerprint(route, ticker("the winner's knobs"));
       });
       return fingerprint == winner.fingerprint;
@@ -379,22 +362,14 @@ class Tuner : public Explorer, public TrialMaker {
   std::vector<double> measuring_seconds_;
   bool out_of_time_ = false;
   /// Last, since its threads use the rest.
-  std::optional<Dispatcher> dispatcher_;
+  Dispatcher dispatcher_{*this, runners_};
 };
 
 }  // namespace
 
-std::deque<Trial> tune(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot,
-                       TunerHost& host) {
-  const std::array runners{&runner};
-  return Tuner(run, spare_seconds, runners, slot, host).tune();
-}
-
 std::deque<Trial> tune(Run& run, double spare_seconds, std::span<TrialRunner* const> runners, StudySlot& slot,
                        TunerHost& host) {
-  Tuner tuner(run, spare_seconds, runners, slot, host);
-  tuner.spread();
-  return tuner.tune();
+  return Tuner(run, spare_seconds, runners, slot, host).tune();
 }
 
 }  // namespace ridgeline

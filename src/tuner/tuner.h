@@ -8,12 +8,12 @@
 
 namespace ridgeline {
 
-/// What a tuner needs of the command around it.
+/// What a tuner needs of the call around it.
 class TunerHost {
  public:
   virtual ~TunerHost() = default;
 
-  /// Since the command started.
+  /// Since the call started.
   virtual double seconds() const = 0;
   /// Whether the user has asked it to end now.
   virtual bool interrupted() const = 0;
@@ -31,10 +31,9 @@ class TunerHost {
 /// It ends `spare_seconds` before the budget does, but not before the default route is measured. An
 /// interruption before then leaves the run unfinished, and a default route that cannot be measured is an
 /// Error.
-std::deque<Trial> tune(Run& run, double spare_seconds, TrialRunner& runner, StudySlot& slot, TunerHost& host);
-
-/// The same on runners with like devices, side by side. A trial is timed against its rival on the runner that
-/// made it, and the finals are held on one. The host is called by one thread at a time.
+///
+/// The runners have like devices. A trial is timed against its rival on the runner that made it, and the
+/// finals are held on one. The host is called by one thread at a time.
 std::deque<Trial> tune(Run& run, double spare_seconds, std::span<TrialRunner* const> runners, StudySlot& slot,
                        TunerHost& host);
 

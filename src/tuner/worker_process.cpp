@@ -29,6 +29,27 @@ std::optional<std::string> take_line(std::string& buffer) {
   return line;
 }
 
+/// Writing to a child that has died must be an error, and not the end of a process that is not ours to
+/// configure.
+class NoSigpipe {
+ public:
+  NoSigpipe() {
+    ::sigemptyset(&pipe_);
+    ::sigaddset(&pipe_, SIGPIPE);
+    ::pthread_sigmask(SIG_BLOCK, &pipe_, &before_);
+  }
+  NoSigpipe(const NoSigpipe&) = delete;
+  NoSigpipe& operator=(const NoSigpipe&) = delete;
+  ~NoSigpipe() {
+    constexpr timespec at_once{};
+    ::sigtimedwait(&pipe_, nullptr, &at_once);
+    ::pthread_sigmask(SIG_SETMASK, &before_, nullptr);
+  }
+
+ private:
+  sigset_t pipe_{}, before_{};
+};
+
 /// False if the stream has ended.
 bool read_into(std::string& buffer, reproc::process& process, reproc::stream stream) {
   std::array<uint8_t, 1 << 16> bytes;
@@ -40,11 +61,19 @@ bool read_into(std::string& buffer, reproc::process& process, reproc::stream str
 }  // namespace
 
 WorkerProcess::WorkerProcess(const std::vector<std::string>& arguments,
+                             const std::map<std::string, std::string>& environment,
                              std::function<void(const std::string&)> on_chatter)
     : process_(std::make_unique<reproc::process>()), on_chatter_(std::move(on_chatter)) {
-  // Writing to a child that has died must be an error, not our own end.
-  std::signal(SIGPIPE, SIG_IGN);
+  // reproc would put a variable after our own of that name, where it is not found.
+  std::map<std::string, std::string> variables = environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    if (const size_t equals = text.find('='); equals != text.npos)
+      variables.emplace(text.substr(0, equals), text.substr(equals + 1));
+  }
   reproc::options options;
+  options.env.behavior = reproc::env::empty;
+  options.env.extra = variables;
   options.nonblocking = true;
   options.redirect.err.type = on_chatter_ ? reproc::redirect::pipe : reproc::redirect::parent;
   options.stop.first = {on_chatter_ ? reproc::stop::kill : reproc::stop::wait, death_time};
@@ -58,8 +87,6 @@ WorkerProcess::~WorkerProcess() {
   if (!on_chatter_) std::ignore = process_->close(reproc::stream::in);
 }
 
-void WorkerProcess::terminate() { std::ignore = process_->terminate(); }
-
 bool WorkerProcess::exchange(std::string& received) {
   const int interests = reproc::event::out | reproc::event::err | (unsent().empty() ? 0 : reproc::event::in);
   const auto [events, error] = process_->poll(interests, poll_time);
@@ -67,6 +94,7 @@ bool WorkerProcess::exchange(std::string& received) {
   if (error) throw InternalError("cannot wait for the worker: {}", error.message());
 
   if ((events & reproc::event::in) != 0) {
+    const NoSigpipe quiet;
     const auto [count, failure] =
         process_->write(reinterpret_cast<const uint8_t*>(unsent().data()), unsent().size());
     if (!failure) mark_sent(count);

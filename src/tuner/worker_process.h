@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -18,16 +19,14 @@ namespace ridgeline {
 /// with this object. Once it has died or fallen silent, it is of no more use.
 class WorkerProcess : public Link {
  public:
-  /// `on_chatter` gets each line of the child's standard error.
+  /// `environment` adds to our own. `on_chatter` gets each line of the child's standard error.
+  ///
+  /// Without that, the child shares our standard error, and is taken to have things to clear up: with this
+  /// object its standard input is closed, and it gets a few seconds to end by itself.
   WorkerProcess(const std::vector<std::string>& arguments,
-                std::function<void(const std::string&)> on_chatter);
-  /// For a child that has things to clear up. It shares our standard error, and with this object its standard
-  /// input is closed, and it gets a few seconds to end by itself.
-  explicit WorkerProcess(const std::vector<std::string>& arguments) : WorkerProcess(arguments, nullptr) {}
+                const std::map<std::string, std::string>& environment,
+                std::function<void(const std::string&)> on_chatter = {});
   ~WorkerProcess() override;
-
-  /// Sends it SIGTERM.
-  void terminate();
 
  private:
   bool exchange(std::string& received) override;

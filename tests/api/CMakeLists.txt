@@ -1,1 +1,1 @@
-ridgeline_test(api ridgeline_api)
+ridgeline_test(api ridgeline_api ridgeline_test_models)

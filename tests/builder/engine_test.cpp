@@ -7,8 +7,9 @@
 #include "ir/emit.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/route_text.h"
+#include "measure/layer_times.h"
+#include "measure/timer.h"
 #include "runtime/engine_file.h"
-#include "runtime/timing.h"
 #include "runtime/validate.h"
 
 namespace ridgeline::testing {
@@ -75,8 +76,8 @@ TEST(EngineFile, RunsAloneAndDependsOnlyOnModelAndPlan) {
 
   const StoredEngine stored = read_engine(path);
   EXPECT_TRUE(stored.plan == plan);
-  Context context(
-      std::make_shared<Engine>(std::make_shared<Runtime>(device_with({{100}})), stored.graph, stored.plan));
+  Execution context(std::make_shared<Executable>(std::make_shared<Runtime>(device_with({{100}})),
+                                                 stored.graph, stored.plan));
   const std::vector<Tensor> inputs{random_tensor({16, 8}, 9)};
   EXPECT_EQ(context.infer(inputs)[0].reals(), evaluate_graph(builder.graph(), inputs)[0].reals());
 }
@@ -142,8 +143,8 @@ TEST(Engine, OutputsMayBeInputsConstantsViewsOrEmpty) {
   }
   Builder builder(device_with({}), graph, {});
   const StoredEngine stored = read_engine(saved(builder, builder.plan({}), "engine"));
-  Context context(
-      std::make_shared<Engine>(std::make_shared<Runtime>(device_with({})), stored.graph, stored.plan));
+  Execution context(
+      std::make_shared<Executable>(std::make_shared<Runtime>(device_with({})), stored.graph, stored.plan));
   const std::vector<Tensor> inputs{random_tensor({4, 6}, 2), Tensor(DType::f32, {0, 6})};
   const std::vector<Tensor> outputs = context.infer(inputs);
   const std::vector<Tensor> expected = evaluate_graph(graph, inputs);
@@ -164,8 +165,8 @@ TEST(Engine, ContextsAreIndependentAndEnginesShareWeights) {
   EXPECT_EQ(device->allocated, allocated);
   EXPECT_EQ(first->memory().weights, 2 * 64 * 64 * 4);
 
-  Context one(first);
-  Context two(first);
+  Execution one(first);
+  Execution two(first);
   const std::vector<Tensor> inputs{random_tensor({16, 64}, 1)};
   one.infer(inputs);
   two.infer({random_tensor({16, 64}, 2)});
@@ -184,7 +185,7 @@ TEST(Builder, TheFingerprintFollowsWhatRunsRatherThanTheRoute) {
 
 TEST(WeightStore, KeepsIdleWeightsWithinItsBoundAndNeverDropsLiveOnes) {
   FakeDevice device;
-  WeightStore store(device, 2, 3000);
+  WeightStore store(device, 2, 3000, std::bind_front(&Device::allocate, &device));
   std::atomic<int> loads = 0;
   const auto get = [&](uint64_t id) {
     const Constant constant(DType::f32, {250}, {0, id}, [&] { return ++loads, random_tensor({250}, 0); });
@@ -206,7 +207,7 @@ TEST(WeightStore, KeepsIdleWeightsWithinItsBoundAndNeverDropsLiveOnes) {
 
 TEST(WeightStore, CanKeepIdleWeightsToThoseInUse) {
   FakeDevice device;
-  WeightStore store(device, 1, 1 << 20);
+  WeightStore store(device, 1, 1 << 20, std::bind_front(&Device::allocate, &device));
   const auto get = [&](uint64_t id) { return store.get({{Constant(random_tensor({250}, id))}})[0]; };
   const std::vector live{get(0), get(1)};
   for (uint64_t id = 2; id < 50; ++id) get(id);

@@ -73,7 +73,7 @@ TEST(Ranker, KeepsTacticsPastTheProfiledPlacesBehindTheLastOfThose) {
     const Operand x{{DType::f32, {rows, 64}}, Layout{{64, 1}}};
     return Problem{Softmax{1}, fp32, {x}, {x}};
   };
-  // Engine 9 is the fastest, in either place.
+  // Executable 9 is the fastest, in either place.
   ProfileDatabase database{{DeviceKind::cuda, "fake", "sm_90", 132}};
   for (int64_t rows = 1; rows <= 20; ++rows) {
     database.profiles.push_back({softmax(rows),

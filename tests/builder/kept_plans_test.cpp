@@ -1,13 +1,13 @@
 #include <gtest/gtest.h>
 
-#include "flexible/flexible_engine.h"
+#include "runtime/planner.h"
 
 namespace ridgeline {
 namespace {
 
 size_t kept_of(size_t plans, int64_t mebibytes_each) {
   std::list<int64_t> kept(plans, mebibytes_each << 20);
-  FlexibleEngine::keep_within_bounds(kept, std::identity());
+  keep_within_bounds(kept, std::identity());
   return kept.size();
 }
 

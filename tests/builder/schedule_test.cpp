@@ -9,6 +9,7 @@
 #include "ir/emit.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/route_text.h"
+#include "measure/layer_times.h"
 
 namespace ridgeline::testing {
 namespace {
@@ -157,13 +158,13 @@ TEST(Schedule, AnyOrderThatTheStreamsAllowGivesTheRightOutputsRunAfterRun) {
     const Graph graph = random_graph(seed);
     Plan plan{.route = random_route(seed)};
     plan.layers.resize(layer_nodes(graph).size());
-    Context context(std::make_shared<Engine>(runtime, graph, plan));
+    Execution context(std::make_shared<Executable>(runtime, graph, plan));
     const std::vector<Tensor> inputs{random_tensor({8, 8}, 1), random_tensor({8, 8}, 2)};
     const std::vector<Tensor> expected = evaluate_graph(graph, inputs);
     context.set_inputs(inputs);
     for (int run = 0; run < 3; ++run) {
       // Profiling repeats each layer, and must leave what one run does.
-      run == 1 && seed % 10 == 0 ? void(context.profile()) : void(context.run());
+      run == 1 && seed % 10 == 0 ? void(layer_times(context)) : void(context.run());
       const std::vector<Tensor> outputs = context.outputs();
       for (size_t i = 0; i < outputs.size(); ++i) ASSERT_EQ(outputs[i].reals(), expected[i].reals());
     }

@@ -13,7 +13,7 @@ namespace {
 using ::testing::IsSubstring;
 
 struct Rig {
-  explicit Rig(const std::vector<FakeTactic>& tactics, const BuildOptions& options = {},
+  explicit Rig(const std::vector<FakeTactic>& tactics, const BuilderOptions& options = {},
                const Shape& widths = {24, 40}, const DeviceInfo& info = {DeviceKind::cuda, "fake"})
       : device(std::make_shared<FakeDevice>(tactics, info)),
         builder(device, matmul_chain(widths), {}, options) {}
@@ -88,14 +88,14 @@ TEST(Selection, APinThatFailedItsCheckIsRefused) {
 }
 
 TEST(Selection, TheHeuristicAvoidsATacticThatFailedItsCheck) {
-  const BuildOptions options{.timing_cache = scratch_path("cache")};
+  const BuilderOptions options{.timing_cache = scratch_path("cache")};
   const std::vector<FakeTactic> tactics{{1, Flaw::scaled}, {200}, {100}};
   Rig(tactics, options).plan("-select=measure");
   EXPECT_EQ(Rig(tactics, options).winner(""), id({200}));
 }
 
 TEST(Selection, ATacticThatBreaksTheDeviceIsNamedAndNeverRunAgain) {
-  const BuildOptions options{.timing_cache = scratch_path("cache")};
+  const BuilderOptions options{.timing_cache = scratch_path("cache")};
   const std::vector<FakeTactic> tactics{{200}, {1, Flaw::breaks_the_device}, {100}};
   try {
     Rig(tactics, options).plan("-select=measure");
@@ -168,7 +168,7 @@ TEST(Selection, AtTheDeadlineTheCheaperProblemsKeepTheHeuristicsChoice) {
 }
 
 TEST(TimingCache, SparesAllRunningOnTheSameDeviceAndNoneOnAnother) {
-  const BuildOptions options{.timing_cache = scratch_path("cache")};
+  const BuilderOptions options{.timing_cache = scratch_path("cache")};
   const std::vector<FakeTactic> tactics{{200}, {1, Flaw::scaled}, {100}};
   const auto replays_with = [&](const std::string& driver) {
     Rig rig(tactics, options, {24, 40},
@@ -197,7 +197,7 @@ TEST(TimingCache, TimesTakenOnABusierMachineAreNotComparedWithEarlierOnes) {
 }
 
 TEST(TimingCache, AFailedLaunchIsNotHeldAgainstATacticForEver) {
-  const BuildOptions options{.timing_cache = scratch_path("cache")};
+  const BuilderOptions options{.timing_cache = scratch_path("cache")};
   const std::vector<FakeTactic> tactics{{200}, {1, Flaw::throws_at_launch}};
   Rig(tactics, options).plan("-select=measure");
   Rig later(tactics, options);

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "fake_device.h"
-#include "flexible/flexible_engine.h"
+#include "flexible/model_planner.h"
 #include "flexible/shape_spread.h"
 #include "knobs/builder_knobs.h"
 #include "models/models.h"
@@ -85,7 +85,7 @@ TEST(CompileAhead, LeavesTheShapeNothingToCompile) {
   const std::vector<FakeTactic> tactics{{}};
   const Plan plan = Builder(std::make_shared<FakeDevice>(tactics), model->import(rows(8)), {}).plan({});
   const auto device = std::make_shared<FakeDevice>(tactics);
-  FlexibleEngine engine({model, {rows(1), rows(8)}, {plan}}, device);
+  ModelPlanner engine({model, {rows(1), rows(8)}, {plan}}, std::make_shared<Runtime>(device));
 
   EXPECT_FALSE(engine.compile_ahead(rows(3)));
   EXPECT_TRUE(engine.compile_ahead(rows(4)));
@@ -93,11 +93,11 @@ TEST(CompileAhead, LeavesTheShapeNothingToCompile) {
   EXPECT_EQ(device->compilations(), 2);
   EXPECT_EQ(device->allocated, 0);
 
-  engine.engine_for(rows(4));
+  engine.executable_for(rows(4));
   engine.infer({random_tensor({4, 2}, 0)});
   engine.infer({random_tensor({8, 2}, 0)});
   EXPECT_EQ(device->compilations(), 2);
-  engine.engine_for(rows(6));
+  engine.executable_for(rows(6));
   EXPECT_EQ(device->compilations(), 3);
 }
 
@@ -109,9 +109,9 @@ TEST(CompileAhead, GivesAStoredShapeTheKernelsOfItsNeighboursToo) {
   const Route measured = Route().with(knobs::select, "measure");
   const Plan plan = Builder(std::make_shared<FakeDevice>(tactics), model->import(most), {}).plan(measured);
   const auto device = std::make_shared<FakeDevice>(tactics);
-  FlexibleEngine engine({model, {least, most}, {plan}}, device);
+  ModelPlanner engine({model, {least, most}, {plan}}, std::make_shared<Runtime>(device));
 
-  engine.engine_for(most);
+  engine.executable_for(most);
   EXPECT_EQ(device->compilations(), 1);
   EXPECT_TRUE(engine.compile_ahead(most));
   EXPECT_EQ(device->compilations(), 2);

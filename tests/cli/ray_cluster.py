@@ -67,7 +67,7 @@ class Cluster:
         found = []
         for pid in descendants(node):
             with contextlib.suppress(OSError):
-                if b"/ridgeline\0worker\0" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                if b"/ridgeline-worker\0" in Path(f"/proc/{pid}/cmdline").read_bytes():
                     found.append(pid)
         return found
 

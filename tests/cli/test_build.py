@@ -265,3 +265,13 @@ def test_a_knob_of_another_device_is_warned_of(build, device):
     idle = "streams" if device == "cpu" else "cpu_pack_weights"
     assert f"knob '{idle}' does nothing on {device}" in result.stderr
     assert result.stderr.count("does nothing") == 1
+
+
+def test_the_graph_is_dumped_after_each_pass(ridgeline, tmp_path):
+    net = conv_net(tmp_path / "net")
+    flags = ["--data", net.data, "--device", "cpu", "--dump-graphs", tmp_path / "graphs"]
+    ridgeline("build", net.model, "-o", tmp_path / "engine", *flags)
+    texts = {file.stem[3:]: file.read_text() for file in sorted((tmp_path / "graphs").iterdir())}
+    assert [next(iter(texts)), list(texts)[-1]] == ["import", "finish"]
+    assert "pointwise(relu)" in texts["import"] and "+relu" not in texts["shrink_masks"]
+    assert "+relu" in texts["fuse_epilogues"]

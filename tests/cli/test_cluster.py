@@ -226,7 +226,7 @@ def test_sigterm_ends_the_run_in_hand_with_its_best_and_skips_the_rest(ridgeline
     ("old", "new", "words"),
     [
         ('"b.onnx"', '"c.onnx"', "c.onnx"),
-        ('"save_plan"', '"save_plans"', "--save-plans"),
+        ('"save_plan"', '"save_plans"', "Did you mean `save_plan`"),
         ('["one"]', '["on"]', "Did you mean 'one'"),
         ('"b":', '"a":', "given twice"),
         ('"b":', '"../b":', "file name"),

@@ -144,17 +144,19 @@ def test_a_missing_gpu_is_named_and_the_cpu_takes_over_unless_it_was_asked_for(r
 
 def test_a_missing_library_is_named(ridgeline, job):
     """A copy of the CPU back end asks for a release of oneDNN that is nowhere."""
-    home = job.folder / "installed"
+    home = job.folder / "installed/lib"
     libraries = ridgeline.path.parents[1] / "lib"
     if not (libraries / "libridgeline_cpu.so").exists():
         pytest.skip("there is no CPU back end")
-    home.mkdir()
+    home.mkdir(parents=True)
     base, back_end = "libridgeline_base.so", "libridgeline_cpu.so"
     shutil.copy(libraries / base, home)
     (home / back_end).write_bytes(
         (libraries / back_end).read_bytes().replace(b"libdnnl.so.3", b"libdnnl.so.0")
     )
     beside_it = {"LD_PRELOAD": str(home / base)}
+    assert "ridgeline-worker' is missing" in ridgeline(*job.arguments(), env=beside_it, expect=2).stderr
+    home.with_name("bin").symlink_to(ridgeline.path.parent)
     for command in (
         ["build", job.model, "-o", job.engine, "--data", job.data, "--device", "cpu"],
         job.arguments(),

@@ -70,25 +70,56 @@ def test_pip_gives_the_command_and_the_package(source, job):
     assert (job / "report.html").stat().st_size > 0
 
 
-def test_the_cpp_example_builds_against_an_installed_tree(job):
-    call(sys.executable, ROOT / "dev", "bundle", "--out", job / "made")
-    prefix = (job / "made").rename(job / "installed")
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installed tree that has been moved."""
+    folder = tmp_path_factory.mktemp("tree")
+    call(sys.executable, ROOT / "dev", "bundle", "--out", folder / "made")
+    return (folder / "made").rename(folder / "installed")
+
+
+def build_examples(language, compiler, prefix, folder):
     tools = DEPS / "toolchain/bin"
-    compiler = shutil.which("g++") or next(tools.glob("*-g++"))
     settings = [
         f"-DCMAKE_PREFIX_PATH={prefix}",
-        f"-DCMAKE_CXX_COMPILER={compiler}",
-        "-DCMAKE_CXX_FLAGS=-Wall -Werror",
+        f"-DCMAKE_{language}_COMPILER={shutil.which(compiler) or next(tools.glob(f'*-{compiler}'))}",
+        f"-DCMAKE_{language}_FLAGS=-Wall -Wpedantic -Werror",
     ]
     settings += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={tools / 'ninja'}"]
-    call(tools / "cmake", "-S", ROOT / "examples/cpp", "-B", job / "build", *settings)
-    call(tools / "cmake", "--build", job / "build")
+    call(
+        tools / "cmake", "-S", ROOT / "examples" / {"CXX": "cpp", "C": "c"}[language], "-B", folder, *settings
+    )
+    call(tools / "cmake", "--build", folder)
 
-    printed = call(job / "build/serve", "model.onnx", "data", 2, cwd=job, env={"HOME": str(job)})
+
+def assert_answers(printed, job, fills):
     answers = [float(line.split()[1]) for line in printed.splitlines() if line.startswith("answer:")]
-    inputs = [{"x": np.full((64, 32), fill, np.float32)} for fill in (0, 0.25, 0.5, 1)]
+    inputs = [{"x": np.full((64, 32), fill, np.float32)} for fill in fills]
     wanted = [reference_outputs(job / "model.onnx", x)[0].flat[0] for x in inputs]
     np.testing.assert_allclose(answers, wanted, atol=0.05)
+
+
+def test_the_cpp_example_builds_against_an_installed_tree(prefix, job):
+    build_examples("CXX", "g++", prefix, job / "build")
+    printed = call(job / "build/serve", "model.onnx", "data", 2, cwd=job, env={"HOME": str(job)})
+    assert_answers(printed, job, [0, 0.25, 0.5, 1])
+
+
+def test_c_builds_from_bytes_cancels_a_tune_and_runs_on_the_runtime_alone(prefix, job):
+    tree, bare = shutil.copytree(prefix, job / "tree"), {"cwd": job, "env": {"HOME": str(job)}}
+    build_examples("C", "gcc", tree, job / "build")
+    printed = call(job / "build/compile", "model.onnx", "data", **bare)
+    assert_answers(printed, job, [0.25, 1])
+    assert (printed.count("trial:"), printed.count("cancelled:")) == (2, 1)
+
+    shutil.rmtree(tree / "bin")
+    ours = ["compiler", "flexible", "builder", "passes", "onnx", "data", "measure", "tuner", "report"]
+    for name in ["libridgeline.so", "libprotobuf*", "libonnx*", *(f"libridgeline_{one}.so" for one in ours)]:
+        files = list((tree / "lib").glob(name))
+        assert files, name
+        for file in files:
+            file.unlink()
+    assert_answers(call(job / "build/run", "tuned.engine", **bare), job, [0.5])
 
 
 def test_the_pytorch_example_runs(tmp_path):

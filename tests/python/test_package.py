@@ -1,6 +1,7 @@
 """The Python package, from build/package."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from onnx import helper
 
 import ridgeline as rl
 from harness import reference_outputs, rel_l2, save_model
-from ridgeline import ops
+from ridgeline import _options, ops
 from small_models import conv_net
 
 ROUTES = {"routes": "-fuse_conv_activation=*", "search": "full", "quiet": True}
@@ -140,7 +141,7 @@ def test_warming_goes_through_the_range_on_a_gpu_alone(net, device, image):
     counts = [engine.warm(count=count, quiet=True)["shapes"] for count in (0, 9)]
     assert counts == ([1, 4] if device == "cuda" else [0, 0])
     assert_right(engine(image[:1]), net, image[:1])
-    with pytest.raises(rl.InputError, match="--count"):
+    with pytest.raises(rl.InputError, match="`count`"):
         engine.warm(count=-1)
 
 
@@ -171,10 +172,63 @@ def test_tuning_gives_an_engine_and_its_study(net, device, image, tmp_path):
 def test_what_the_command_refuses_is_raised(net, tmp_path):
     with pytest.raises(rl.NoEligibleRoute):
         rl.tune(net.model, data=net.data, tolerance=0.1, max_latency=1e-9, device="cpu", **ROUTES)
-    with pytest.raises(rl.InputError, match="no-such-flag"):
+    with pytest.raises(rl.InputError, match="no_such_flag"):
         rl.build(net.model, no_such_flag=1)
     with pytest.raises(rl.InputError, match="no samples"):
         rl.build(net.model, data=[])
+
+
+def test_an_error_names_the_keyword(net):
+    with pytest.raises(rl.InputError, match="`min_shapes` needs a `max_shapes`"):
+        rl.build(net.model, min_shapes={"image:0": (1, 3, 12, 12)})
+    with pytest.raises(rl.InputError, match="`max_latency` '-1' is not a number"):
+        rl.tune(net.model, tolerance=1, max_latency=-1)
+    with pytest.raises(rl.InputError, match="`shapes`"):
+        rl.build(net.model, shapes={"image:0": (1.5, 3)})
+
+
+@pytest.mark.parametrize("job", ["build", "tune", "pick", "verify", "bench", "warm"])
+def test_the_typed_keywords_are_the_commands_flags(ridgeline, job):
+    flags = set(re.findall(r"^ +(?:-\w, +)?--([\w-]+)", ridgeline(job, "--help").stdout, re.M))
+    keywords = {name.replace("_", "-") for name in getattr(_options, f"{job.title()}Options").__annotations__}
+    assert flags - keywords <= {"help", "json", "output", "dry-run", "data", "tolerance", "metric"}
+    assert keywords - flags <= {"quiet", "progress", "shapes", "min-shapes", "max-shapes"}
+    assert {"device", "threads"} <= flags & keywords
+
+
+def test_progress_and_the_metric_run_on_the_callers_thread_and_see_the_inputs(net, device):
+    routes, seen, threads = [], [], set()
+
+    def progress(now):
+        threads.add(threading.current_thread())
+        routes.extend([now.subject] if now.latency_ms else [])
+
+    def metric(outputs, references, inputs):
+        threads.add(threading.current_thread())
+        seen.append(inputs)
+        return rel_l2(outputs[0], reference_outputs(net.model, {"image:0": inputs})[0])
+
+    options = {"data": net.data, "device": device, "metric": metric, "progress": progress, **ROUTES}
+    engine = rl.tune(net.model, tolerance=1e-3, **options)
+    assert routes == [trial.route for trial in engine.study.trials]
+    np.testing.assert_equal(seen[: len(net.samples)], [sample["image:0"] for sample in net.samples])
+    assert threads == {threading.current_thread()}
+    assert engine.verify(data=net.data, tolerance=1e-3, max_latency=1e3, seconds=0.01)["passed"]
+
+
+def test_ctrl_c_within_the_metric_keeps_the_best_so_far(net, tmp_path):
+    losses = [0.0] * len(net.samples)
+
+    def metric(*_):
+        if not losses:
+            raise KeyboardInterrupt
+        return losses.pop()
+
+    with pytest.raises(KeyboardInterrupt):
+        rl.tune(
+            net.model, tmp_path / "engine", data=net.data, tolerance=1, device="cpu", metric=metric, **ROUTES
+        )
+    assert rl.Engine(tmp_path / "engine").inputs
 
 
 def test_a_callable_is_the_gate(net, device):

@@ -15,8 +15,10 @@ import pytest
 
 import ridgeline as rl
 from harness import reference_outputs, rel_l2
+from ray_cluster import descendants, wait_until
 from ridgeline import _native
 from small_models import conv_net, token_net
+from test_tune import is_running
 
 ROUTES = {"routes": "-fuse_conv_activation=*", "search": "full", "quiet": True}
 RANGE = {"max_shapes": {"image:0": (64, 3, 12, 12)}}
@@ -115,7 +117,7 @@ def is_locked(path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_a_tuner_ends_with_its_caller_and_keeps_its_trials(net, device, tmp_path, how):
+def test_workers_end_with_their_caller_and_its_trials_stay(net, device, tmp_path, how):
     knobs = "select conv_layout node_order views memory_reuse pointwise_limit concat_views patch_conv"
     routes = " ".join(f"-{knob}=*" for knob in knobs.split())
     program = f"""if True:
@@ -131,12 +133,11 @@ def test_a_tuner_ends_with_its_caller_and_keeps_its_trials(net, device, tmp_path
         while not (tmp_path / "engine.study").exists():
             assert caller.poll() is None
             time.sleep(0.01)
+        [worker] = descendants(caller.pid)
         caller.send_signal(how)
-    deadline = time.monotonic() + 30
-    while is_locked(tmp_path / "engine.study.lock"):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    assert rl.Study(tmp_path / "engine.study").summary["ending"] == "interrupted"
+    wait_until(lambda: not is_running(worker), 30)
+    assert not is_locked(tmp_path / "engine.study.lock")
+    assert rl.Study(tmp_path / "engine.study").trials
 
 
 def test_nvidias_wheels_are_found_by_the_package_and_by_rays_workers(tmp_path, monkeypatch):

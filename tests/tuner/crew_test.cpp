@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -133,6 +135,21 @@ TEST_F(CrewTest, AutoJoinsGainsThatWereFoundAtTheSameTime) {
   EXPECT_TRUE(floor.met);
 }
 
+TEST_F(CrewTest, ThreeWorkersTryWhatOneDoesAndFindTheSameWinner) {
+  const std::string space =
+      std::string(twelve_routes) + " -fuse_attention=* -cpu_pointwise_tile=[1024|256|512]";
+  machine.effects["-cpu_pointwise_tile=256"] = {.latency_ms = 0.7};
+  floor.quorum = 1;
+  for (const Search search : {Search::fast, Search::mixed, Search::automatic}) {
+    const std::string winner = tune(search, space);
+    const std::multiset<std::string> alone(machine.checked.begin(), machine.checked.end());
+    floor.checked.clear();
+    EXPECT_EQ(route_text(spread(search, space)), winner);
+    // Workers that would be idle try ahead, so they may do more.
+    EXPECT_THAT(floor.checked, testing::IsSupersetOf(alone));
+  }
+}
+
 TEST_F(CrewTest, RoutesWithOnePlanAreMeasuredOnceEvenAtTheSameTime) {
   machine.idle = {"-fuse_bias=off"};
   spread(Search::full, twelve_routes);
@@ -144,7 +161,7 @@ TEST_F(CrewTest, RoutesWithOnePlanAreMeasuredOnceEvenAtTheSameTime) {
 TEST_F(CrewTest, ALostWorkersTrialRunsAgainOnAnother) {
   std::string lost;
   floor.on_check = [&](int number, const std::string& plan) {
-    if (number != 1) return;
+    if (number != 1 || plan.empty()) return;
     lost = plan;
     workers[1].gone = true;
     throw TrialFailure(Outcome::crashed, "its node is gone");

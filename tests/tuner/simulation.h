@@ -122,11 +122,11 @@ class TunerTest : public testing::Test {
     machine.now = 0;
     machine.planned.clear();
     machine.checked.clear();
-    tune_on(machine, search, space, resume);
+    tune_on({&machine}, search, space, resume);
     return run.winner == 0 ? "none" : standings().find(run.winner)->route;
   }
-  /// On one runner, or on a list of them.
-  void tune_on(auto& runners, Search search, const std::string& space, bool resume = false) {
+  void tune_on(const std::vector<TrialRunner*>& runners, Search search, const std::string& space,
+               bool resume = false) {
     run = settings;
     run.search = search;
     run.space = space;

@@ -115,7 +115,8 @@ TEST_F(StudyTest, ADamagedOrNewerStudyIsRefused) {
 class WorkerProcessTest : public testing::Test {
  protected:
   void start(const std::string& script) {
-    worker.emplace(Texts{"sh", "-c", script}, [&](const std::string& line) { chatter.push_back(line); });
+    worker.emplace(Texts{"sh", "-c", script}, std::map<std::string, std::string>(),
+                   [&](const std::string& line) { chatter.push_back(line); });
   }
   std::string receive(double patience = 60) {
     return worker->receive(patience, [] {});

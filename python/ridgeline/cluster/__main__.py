@@ -1,8 +1,8 @@
 """Carries messages between a tuner and its workers on a Ray cluster.
 
 The tuner writes one line of JSON, a `Request`, and gets one back: an `error`, or how many workers there are
-and the path of a socket. Each connection to that socket sends a line with a worker's arguments, and is then
-that worker's standard input and output. The relay adds the messages `place`, `chatter` and `died`. It ends
+and the path of a socket. Each connection to that socket sends the first line that a worker reads, and is
+then its standard input and output. The relay adds the messages `place`, `chatter` and `died`. It ends
 with its standard input.
 
 This is one file, run as `__main__`, so that Ray sends `Host` by value and a node needs only the executable.
@@ -93,15 +93,15 @@ class Host:
             with path.open("ab") as file:
                 file.write(chunk)
 
-    def start(self, executable: str, arguments: list[str]) -> None:
-        places = [executable, str(Path(sys.executable).with_name("ridgeline")), "ridgeline"]
+    def start(self, executable: str, setup: bytes) -> None:
+        places = [executable, str(Path(sys.executable).with_name("ridgeline-worker")), "ridgeline-worker"]
         found = next(filter(None, map(shutil.which, places)), None)
         if found is None:
-            self.messages.put(line_of(died="its node has no 'ridgeline'. Install it on every node"))
+            self.messages.put(line_of(died="its node has no 'ridgeline-worker'. Install it on every node"))
             return
         pipe = subprocess.PIPE
         self.process = subprocess.Popen(
-            [found, *arguments],
+            [found],
             cwd=self.folder,
             env=worker_environment(),
             stdin=pipe,
@@ -109,6 +109,7 @@ class Host:
             stderr=pipe,
         )
         threading.Thread(target=self.listen, args=[self.process], daemon=True).start()
+        self.write(setup)
 
     def listen(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stdout is not None
@@ -236,11 +237,11 @@ class Relay:
     def carry(self, connection: socket.socket, number: int) -> None:
         """One worker's life, which ends when the tuner closes the connection."""
         with connection, connection.makefile("rb") as requests, contextlib.suppress(ConnectionError):
-            if not (arguments := requests.readline()):
+            if not (setup := requests.readline()):
                 return
             host = self.hosts.remote()
             try:
-                answers = [host, connection, json.loads(arguments), number]
+                answers = [host, connection, setup, number]
                 threading.Thread(target=self.carry_back, args=answers, daemon=True).start()
                 for line in requests:
                     host.write.remote(line)
@@ -248,7 +249,7 @@ class Relay:
                 self.ray.wait([host.stop.remote()], timeout=CLEAR_UP_SECONDS / 2)
                 self.ray.kill(host)
 
-    def carry_back(self, host: Any, connection: socket.socket, arguments: list[str], number: int) -> None:
+    def carry_back(self, host: Any, connection: socket.socket, setup: bytes, number: int) -> None:
         ray = self.ray
         with contextlib.suppress(OSError):
             try:
@@ -257,7 +258,7 @@ class Relay:
                 for name, chunk in self.chunks:
                     ray.get(host.append.remote(name, chunk))
                     connection.sendall(line_of(activity="copying the model and the samples"))
-                ray.get(host.start.remote(self.request.executable, arguments))
+                ray.get(host.start.remote(self.request.executable, setup))
                 while (message := ray.get(host.read.remote())) is not None:
                     connection.sendall(message)
             except ray.exceptions.RayTaskError as error:

@@ -146,13 +146,6 @@ double Flags::number(std::string_view name, double usual, double low, double hig
   return text(name).empty() ? usual : parse_number(text(name), name, low, high);
 }
 
-double parse_number(std::string_view text, std::string_view flag, double low, double high) {
-  double number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  if (error == std::errc() && end == text.end() && number >= low && number <= high) return number;
-  throw UserError("{} '{}' is not a number from {:g} to {:g}", flag, text, low, high);
-}
-
 std::vector<std::string> split_list(std::string_view text) {
   std::vector<std::string> items;
   while (!text.empty()) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/command.h"
+#include "compiler/option_values.h"
 
 namespace ridgeline::cli::trtexec {
 
@@ -37,9 +38,6 @@ class Flags {
  private:
   std::vector<Argument> arguments_;
 };
-
-/// `text` as a number within [low, high], or else a UserError about `flag`.
-double parse_number(std::string_view text, std::string_view flag, double low, double high);
 
 /// The items of a list, without the blanks around them. A comma within single quotes divides nothing.
 std::vector<std::string> split_list(std::string_view text);

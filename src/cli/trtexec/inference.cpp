@@ -9,11 +9,16 @@
 #include <nlohmann/json.hpp>
 #include <numeric>
 
+#include "base/device_json.h"
 #include "base/files.h"
+#include "base/quantiles.h"
 #include "base/stored_json.h"
-#include "cli/profile.h"
+#include "cli/plan_output.h"
+#include "compiler/output_files.h"
+#include "compiler/profile.h"
+#include "flexible/shape_range.h"
+#include "measure/timer.h"
 #include "runtime/devices.h"
-#include "runtime/timing.h"
 
 namespace ridgeline::cli::trtexec {
 namespace {
@@ -35,26 +40,19 @@ struct Query {
   double latency() const { return upload + compute + download; }
 };
 
-class Timer {
+class Querier {
  public:
-  /// The engine has run on `inputs`.
-  Timer(OpenEngine& engine, const std::vector<Tensor>& inputs, bool transfers)
-      : engine_(engine), inputs_(inputs), transfers_(transfers) {
-    if (!engine.staged()) context_ = engine.last_contexts().front();
-  }
+  /// It refers to its arguments.
+  Querier(Context& context, const std::vector<Tensor>& inputs, bool transfers)
+      : inputs_(inputs), transfers_(transfers), tensors_(context, inputs), timer_(context, tensors_) {}
 
   double now() const { return std::chrono::duration<double, std::milli>(Clock::now() - origin_).count(); }
 
   Query query() {
     Query query{now()};
-    if (context_ == nullptr) {
-      engine_.infer(inputs_);
-      query.compute = query.call = now() - query.start;
-      return query;
-    }
-    if (transfers_) query.upload = timed([&] { context_->set_inputs(inputs_); });
-    query.call = timed([&] { query.compute = context_->run(); });
-    if (transfers_) query.download = timed([&] { context_->outputs(); });
+    if (transfers_) query.upload = timed([&] { tensors_.upload(inputs_); });
+    query.call = timed([&] { query.compute = timer_.run(); });
+    if (transfers_) query.download = timed([&] { tensors_.download(); });
     return query;
   }
 
@@ -65,11 +63,10 @@ class Timer {
     return now() - start;
   }
 
-  OpenEngine& engine_;
   const std::vector<Tensor>& inputs_;
   bool transfers_;
-  /// Null for an engine that runs in stages, whose copies cannot be told from its work.
-  Context* context_ = nullptr;
+  Resident tensors_;
+  Timer timer_;
   Clock::time_point origin_ = Clock::now();
 };
 
@@ -124,30 +121,32 @@ bool TimingFlags::asked_for(const Flags& flags) {
               .empty();
 }
 
-Inference::Inference(const Flags& flags, const EngineFlags& engine, const Output& output, json& report)
+Inference::Inference(const Flags& flags, const std::string& path, const api::DeviceOptions& device,
+                     const Output& output, json& report)
     : flags_(flags),
       output_(output),
       report_(report),
-      engine_(engine),
-      shapes_(shapes_from(flags, flags.has("--shapes") ? "--shapes" : "--optShapes", engine_.inputs(),
-                          engine_.plans().front().shapes)),
-      pairs_(pairs_from(flags, engine_.inputs(), engine_.outputs())) {
+      engine_(open_engine(path, device.device, device.threads)),
+      shapes_(shapes_from(flags, flags.has("--shapes") ? "--shapes" : "--optShapes",
+                          declared_inputs(*engine_), engine_->plans().front().shapes)),
+      pairs_(pairs_from(flags, declared_inputs(*engine_), declared_outputs(*engine_))) {
   std::vector<std::string> read = files_of(pairs_);
-  read.push_back(engine.engine);
+  read.push_back(path);
   check_outputs({{FileKind::times, flags.text("--exportTimes")}}, read);
 }
 
 std::vector<Tensor> Inference::inputs(const Pair& pair) const {
-  return inputs_of(pair, engine_.inputs(), shapes_, [&] { return engine_.random_inputs(shapes_); });
+  return inputs_of(pair, declared_inputs(*engine_), shapes_,
+                   [&] { return random_inputs(*engine_, shapes_); });
 }
 
 bool Inference::check(const Accuracy& accuracy) {
   if (pairs_[0].references.empty()) return true;
   std::map<std::string, LossMeter> meters;
   for (const Pair& pair : pairs_) {
-    const std::vector<Tensor> outputs = engine_.infer(inputs(pair));
+    const std::vector<Tensor> outputs = context_.infer(inputs(pair));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const std::string& name = engine_.outputs()[i].name;
+      const std::string& name = engine_->outputs()[i].name;
       if (!pair.references.contains(name)) continue;
       meters.try_emplace(name, accuracy.metric, accuracy.closeness)
           .first->second.add(outputs[i],
@@ -169,8 +168,7 @@ bool Inference::check(const Accuracy& accuracy) {
 
 void Inference::time(const TimingFlags& timing) {
   const std::vector<Tensor> tensors = inputs(pairs_[0]);
-  engine_.infer(tensors);
-  Timer timer(engine_, tensors, timing.transfers);
+  Querier timer(context_, tensors, timing.transfers);
   while (timer.now() < timing.warm_up_ms || timing.seconds < 0) timer.query();
 
   std::deque<Query> queries;
@@ -183,15 +181,16 @@ void Inference::time(const TimingFlags& timing) {
   const double seconds = (timer.now() - start) / 1000;
   if (flags_.has("--exportTimes")) export_times(flags_.text("--exportTimes"), queries);
 
-  json& performance = report_["performance"] = {{"device", device_to_json(engine_.device())},
+  json& performance = report_["performance"] = {{"device", device_to_json(engine_->device().info())},
                                                 {"shapes", shapes_},
                                                 {"queries", count},
                                                 {"seconds", seconds},
                                                 {"throughput_qps", count / seconds}};
-  std::vector<std::string> lines{"=== Performance summary ===",
-                                 fmt::format("{} queries of {} in {:.4g} s on {}", count,
-                                             shapes_text(shapes_), seconds, device_text(engine_.device())),
-                                 fmt::format("Throughput: {:g} qps", count / seconds)};
+  std::vector<std::string> lines{
+      "=== Performance summary ===",
+      fmt::format("{} queries of {} in {:.4g} s on {}", count, shapes_text(shapes_), seconds,
+                  device_text(engine_->device().info())),
+      fmt::format("Throughput: {:g} qps", count / seconds)};
   const auto add = [&](std::string_view label, const std::string& key, const auto& part) {
     std::string_view joint = ":";
     std::string& text = lines.emplace_back(label);
@@ -209,9 +208,9 @@ void Inference::time(const TimingFlags& timing) {
 
   if (!flags_.has("--dumpProfile")) return;
   if (output_.json) {
-    report_["layers"] = profile_json(profile_layers(engine_.last_contexts()));
+    report_["layers"] = profile_json(profile_layers(*engine_, tensors));
   } else {
-    print_profile(profile_layers(engine_.last_contexts()));
+    print_profile(profile_layers(*engine_, tensors));
   }
 }
 

@@ -1,7 +1,9 @@
 #pragma once
 
-#include "cli/open_engine.h"
+#include <nlohmann/json_fwd.hpp>
+
 #include "cli/trtexec/tensors.h"
+#include "compiler/engines.h"
 
 namespace ridgeline::cli::trtexec {
 
@@ -22,7 +24,8 @@ struct TimingFlags {
 /// `report`.
 class Inference {
  public:
-  Inference(const Flags& flags, const EngineFlags& engine, const Output& output, nlohmann::json& report);
+  Inference(const Flags& flags, const std::string& path, const api::DeviceOptions& device,
+            const Output& output, nlohmann::json& report);
 
   /// Whether every output that has a reference is within the threshold, on every pair.
   bool check(const Accuracy& accuracy);
@@ -35,7 +38,8 @@ class Inference {
   const Flags& flags_;
   const Output& output_;
   nlohmann::json& report_;
-  OpenEngine engine_;
+  std::shared_ptr<Engine> engine_;
+  Context context_{engine_};
   InputShapes shapes_;
   std::vector<Pair> pairs_;
 };

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/stored_json.h"
+#include "knobs/expression.h"
 #include "knobs/route_text.h"
 #include "tuner/space.h"
 #include "tuner/verdict.h"

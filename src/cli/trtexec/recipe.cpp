@@ -11,17 +11,18 @@
 #include "base/log.h"
 #include "builder/fitter.h"
 #include "cli/trtexec/tensorrt_only.h"
+#include "compiler/option_values.h"
+#include "compiler/output_files.h"
+#include "data/samples.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
-#include "onnx/tensor_file.h"
 #include "runtime/devices.h"
+#include "runtime/views.h"
 #include "tuner/space.h"
 
 namespace ridgeline::cli::trtexec {
 namespace {
-
-namespace fs = std::filesystem;
 
 bool is_digit(unsigned char letter) { return std::isdigit(letter) != 0; }
 
@@ -64,19 +65,7 @@ std::optional<Precision> first_allowed(std::initializer_list<Precision> choices,
 
 }  // namespace
 
-Scratch::Scratch() {
-  std::string pattern = fs::temp_directory_path() / "ridgeline-XXXXXX";
-  if (::mkdtemp(pattern.data()) == nullptr)
-    throw UserError("cannot make the folder '{}': {}. Set TMPDIR to another", pattern, std::strerror(errno));
-  path_ = fs::absolute(pattern);
-}
-
-Scratch::~Scratch() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
-DeviceFlags device_from(const Flags& flags) {
+api::DeviceOptions device_from(const Flags& flags) {
   const std::string name = flags.text("--device");
   return {!name.empty() && is_digit(name[0]) ? "cuda:" + name : name,
           static_cast<int>(flags.number("--threads", 0, 0, 1024))};
@@ -102,8 +91,8 @@ Recipe::Recipe(const Flags& flags, Expression asked) : flags(flags), device(devi
                  {FileKind::study, cache.empty() ? "" : cache + ".study"}},
                 read);
 
-  const DeviceInfo info = open_device(device.name, device.threads)->info();
-  if (device.name.empty()) device.name = name_of(info.kind);
+  const DeviceInfo info = open_device(device.device, device.threads)->info();
+  if (device.device.empty()) device.device = name_of(info.kind);
   space = implied_terms(info);
   std::erase_if(space, [&](const Axis& axis) { return model_axis(asked, *axis.knob) != nullptr; });
   std::ranges::move(asked, std::back_inserter(space));
@@ -166,54 +155,48 @@ bool Recipe::needs_calibration() const {
   });
 }
 
-void Recipe::write_samples(const fs::path& folder, bool with_references) const {
+std::vector<api::NamedTensors> Recipe::load_samples(bool with_references) {
   std::optional<Graph> imported;
   const auto graph = [&]() -> const Graph& {
     if (!imported) imported = onnx->import(shapes);
     return *imported;
   };
   const auto random = [&] { return Samples::random(graph(), 1, 0).load(0).inputs; };
-  for (size_t index = 0; index < pairs.size(); ++index) {
-    const fs::path sample = folder / fmt::format("test_data_set_{}", index);
-    fs::create_directories(sample);
-    const std::vector<Tensor> inputs = inputs_of(pairs[index], onnx->inputs(), shapes, random);
-    for (size_t i = 0; i < inputs.size(); ++i)
-      write_tensor_file(sample / fmt::format("input_{}.pb", i), {onnx->inputs()[i].name, inputs[i]});
+  std::vector<api::NamedTensors> samples;
+  for (const Pair& pair : pairs) {
+    api::NamedTensors& sample = samples.emplace_back();
+    const auto add = [&](const std::string& name, const Tensor& tensor) {
+      sample[name] = view_of(loaded_.emplace_back(tensor));
+    };
+    const std::vector<Tensor> inputs = inputs_of(pair, onnx->inputs(), shapes, random);
+    for (size_t i = 0; i < inputs.size(); ++i) add(onnx->inputs()[i].name, inputs[i]);
     for (size_t i = 0; with_references && i < onnx->outputs().size(); ++i) {
       const std::string& name = onnx->outputs()[i].name;
-      if (!pairs[index].references.contains(name)) continue;
+      if (!pair.references.contains(name) || sample.contains(name)) continue;
       const Value& value = graph()[graph().outputs[i].value];
-      write_tensor_file(sample / fmt::format("output_{}.pb", i),
-                        {name, read_raw(pairs[index].references.at(name), name, value.type, value.shape)});
+      add(name, read_raw(pair.references.at(name), name, value.type, value.shape));
     }
   }
+  return samples;
 }
 
-std::vector<std::string> Recipe::arguments(const Scratch& scratch, bool for_sweep) const {
-  std::vector<std::string> arguments{fs::absolute(flags.text("--onnx")), "--device=" + device.name,
-                                     fmt::format("--threads={}", device.threads)};
-  const auto add_shapes = [&](std::string_view flag, const InputShapes& all) {
-    for (const auto& [name, shape] : all)
-      arguments.push_back(fmt::format("{}={}:{}", flag, name, shape_text(shape)));
-  };
+ModelOptions Recipe::options(bool for_sweep) {
   // What is measured on the samples is planned for their shapes.
-  const bool loaded = !files_of(pairs).empty();
   const bool calibrated = needs_calibration();
-  const InputShapes& planned = for_sweep || calibrated ? shapes : optimal;
-  add_shapes("--shape", planned);
+  ModelOptions options{.device = device.device,
+                       .threads = device.threads,
+                       .shapes = for_sweep || calibrated ? shapes : optimal,
+                       .timing_cache = flags.text("--timingCacheFile")};
   if (range) {
-    add_shapes("--min-shape", range->least);
-    add_shapes("--max-shape", range->most);
+    options.min_shapes = range->least;
+    options.max_shapes = range->most;
   }
-  if (const std::optional<int64_t> bytes = workspace_from(flags))
-    arguments.push_back(fmt::format("--workspace={}", *bytes));
-  if (flags.has("--timingCacheFile"))
-    arguments.push_back("--timing-cache=" + flags.text("--timingCacheFile"));
-  if (loaded || (calibrated && !flags.has("--saveEngine"))) {
-    write_samples(scratch / "samples", for_sweep);
-    if (planned == shapes) arguments.push_back("--data=" + scratch / "samples");
+  if (const std::optional<int64_t> bytes = workspace_from(flags)) options.workspace = std::to_string(*bytes);
+  if (!files_of(pairs).empty() || (calibrated && !flags.has("--saveEngine"))) {
+    std::vector<api::NamedTensors> samples = load_samples(for_sweep);
+    if (options.shapes == shapes) options.samples = std::move(samples);
   }
-  return arguments;
+  return options;
 }
 
 }  // namespace ridgeline::cli::trtexec

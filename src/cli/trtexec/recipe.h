@@ -2,40 +2,26 @@
 
 #include <filesystem>
 
-#include "cli/options.h"
 #include "cli/trtexec/tensors.h"
+#include "compiler/model_inputs.h"
 #include "knobs/expression.h"
 
 namespace ridgeline::cli::trtexec {
 
-/// A temporary folder, which goes with all that it holds.
-class Scratch {
- public:
-  Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch();
-
-  std::string operator/(std::string_view name) const { return path_ / name; }
-
- private:
-  std::filesystem::path path_;
-};
-
-/// --device and --threads, as the other commands take them.
-DeviceFlags device_from(const Flags& flags);
+/// --device and --threads.
+api::DeviceOptions device_from(const Flags& flags);
 
 /// What trtexec's build flags mean for one model on one device, in the terms of `build` and `tune`.
 struct Recipe {
   /// `asked` is the user's route or expression. It refuses any file to be written that is one to be read.
   Recipe(const Flags& flags, Expression asked);
 
-  /// Those that `build` and `tune` share. The samples are written to `scratch`.
-  std::vector<std::string> arguments(const Scratch& scratch, bool for_sweep) const;
+  /// Those that `build` and `tune` share. Their samples last as long as the recipe.
+  ModelOptions options(bool for_sweep);
 
   const Flags& flags;
   std::shared_ptr<const OnnxModel> onnx;
-  DeviceFlags device;
+  api::DeviceOptions device;
   /// What the engine is planned for, and what it is run on.
   InputShapes optimal, shapes;
   std::optional<ShapeRange> range;
@@ -47,7 +33,9 @@ struct Recipe {
   void settle_shapes();
   Expression implied_terms(const DeviceInfo& info) const;
   bool needs_calibration() const;
-  void write_samples(const std::filesystem::path& folder, bool with_references) const;
+  std::vector<api::NamedTensors> load_samples(bool with_references);
+
+  std::vector<Tensor> loaded_;
 };
 
 }  // namespace ridgeline::cli::trtexec

@@ -3,14 +3,18 @@
 #include <fmt/format.h>
 
 #include <chrono>
-#include <csignal>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/log.h"
-#include "cli/engine_writer.h"
-#include "cli/tune_progress.h"
-#include "cli/winner.h"
+#include "cli/progress_bar.h"
+#include "cli/signals.h"
+#include "compiler/engine_writer.h"
+#include "compiler/tune.h"
+#include "compiler/tuning/winner.h"
+#include "compiler/tuning/words.h"
+#include "knobs/expression.h"
 
 namespace ridgeline::cli::trtexec {
 namespace {
@@ -72,49 +76,51 @@ void Sweep::list() const {
   for (size_t i = 0; i < routes.size(); ++i) Output::line(fmt::format("[{}]: {}", i, routes[i]));
 }
 
-std::vector<std::string> Sweep::tune_arguments(const Scratch& scratch) const {
-  std::vector<std::string> arguments = recipe_.arguments(scratch, true);
-  arguments.insert(arguments.end(),
-                   {"--output=" + scratch / "tuned.engine", "--routes=" + expression_text(recipe_.space),
-                    fmt::format("--search={}", name_of(search_)), fmt::format("--budget={}", endless_seconds),
-                    fmt::format("--atol={}", accuracy_.closeness.atol),
-                    fmt::format("--rtol={}", accuracy_.closeness.rtol), "--margin=0"});
+TuneOptions Sweep::tune_options() {
+  TuneOptions options{recipe_.options(true)};
+  options.routes = expression_text(recipe_.space);
+  options.search = name_of(search_);
+  options.budget_seconds = endless_seconds;
+  options.atol = accuracy_.closeness.atol;
+  options.rtol = accuracy_.closeness.rtol;
+  options.margin = 0;
+  options.observer = tuning_observer(endless_seconds);
   const auto& references = recipe_.pairs[0].references;
   for (const DeclaredPort& port : recipe_.onnx->outputs()) {
     const bool gated = accuracy_.threshold && (references.empty() || references.contains(port.name));
-    const std::string argument =
-        fmt::format("--tolerance={}:{}={}", port.name, name_of(gated ? accuracy_.metric : Metric::linf),
+    const std::string tolerance =
+        fmt::format("{}:{}={}", port.name, name_of(gated ? accuracy_.metric : Metric::linf),
                     gated ? *accuracy_.threshold : any_finite_loss);
-    if (std::ranges::count(arguments, argument) == 0) arguments.push_back(argument);
+    if (std::ranges::count(options.tolerances, tolerance) == 0) options.tolerances.push_back(tolerance);
   }
-  return arguments;
+  return options;
 }
 
-std::string Sweep::tune(std::vector<std::string> arguments) {
+std::string Sweep::tune(const std::string& engine, const TuneOptions& options) {
   using Clock = std::chrono::steady_clock;
   Iterations iterations;
-  std::string study;
   const auto on_trial = [&, start = Clock::now()](const Standings& standings) {
     iterations.update(standings);
     if (cache_) cache_->extend(iterations, standings);
 
     const std::chrono::duration<double> elapsed = Clock::now() - start;
-    if (iterations.size() > 0 && elapsed.count() >= timeout_seconds_) TuneProgress::end_search();
+    return iterations.size() == 0 || elapsed.count() < timeout_seconds_;
   };
-  run_command("tune", std::move(arguments),
-              {[&](const json& summary) { study = summary.at("study"); }, on_trial});
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, SIG_DFL);
-  return study;
+  const Tuning tuning =
+      compiler::tune(flags_.text("--onnx"), engine, options, {catch_interruptions, on_trial});
+  release_interruptions();
+  return tuning.study;
 }
 
 bool Sweep::run(const std::string& engine, bool resume, const Scratch& scratch) {
   const std::string path =
       cache_ ? TuningCache::study_of(flags_.text("--tuningCacheFile")) : scratch / "study";
-  std::vector<std::string> arguments = tune_arguments(scratch);
-  arguments.push_back("--study=" + path);
-  if (resume) arguments.emplace_back("--resume");
+  TuneOptions options = tune_options();
+  options.study = path;
+  options.resume = resume;
+  const std::string written = tune(scratch / "tuned.engine", std::exchange(options, {}));
   // `tune` sets a study without a winner aside, but the cache is already a view of that one.
-  if (tune(std::move(arguments)).ends_with(".failed") && cache_)
+  if (written.ends_with(".failed") && cache_)
     std::filesystem::rename(std::filesystem::weakly_canonical(path) += ".failed", path);
 
   const Study study = Study::open(path);

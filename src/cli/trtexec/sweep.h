@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json_fwd.hpp>
+
 #include "cli/trtexec/recipe.h"
 #include "cli/trtexec/tuning_cache.h"
 
@@ -10,7 +12,7 @@ class Sweep {
  public:
   Sweep(const Flags& flags, const Accuracy& accuracy, const Output& output, nlohmann::json& report);
 
-  const DeviceFlags& device() const { return recipe_.device; }
+  const api::DeviceOptions& device() const { return recipe_.device; }
 
   /// --dryRun
   void list() const;
@@ -18,9 +20,9 @@ class Sweep {
   bool run(const std::string& engine, bool resume, const Scratch& scratch);
 
  private:
-  std::vector<std::string> tune_arguments(const Scratch& scratch) const;
+  TuneOptions tune_options();
   /// Runs `tune` until it ends or the time is up, and returns where it left the study.
-  std::string tune(std::vector<std::string> arguments);
+  std::string tune(const std::string& engine, const TuneOptions& options);
   void report(const Standings& standings, std::optional<size_t> best) const;
 
   const Flags& flags_;

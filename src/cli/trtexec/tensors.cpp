@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/text.h"
-#include "cli/options.h"
+#include "compiler/model_inputs.h"
 #include "onnx/limits.h"
 
 namespace ridgeline::cli::trtexec {
@@ -58,12 +58,13 @@ Entries entries_of(const std::string& list, std::string_view flag, const Ports& 
 }
 
 Shape shape_of(const std::string& sizes, std::string_view flag, const DeclaredPort& input) {
-  Shape shape;
+  InputShapes read;
   try {
-    if (!sizes.empty()) shape = parse_shapes({"x:" + sizes}).at("x");
+    if (!sizes.empty()) read_shapes("x:" + sizes, read, flag);
   } catch (const UserError&) {
     throw UserError("in {}, '{}' is not a shape. Write it as in 1x3x224x224", flag, sizes);
   }
+  const Shape& shape = read["x"];
   check_size(shape, fmt::format("in {}, input '{}'", flag, input.name));
   if (input.admits(shape)) return shape;
   throw UserError("{} makes input '{}' {}, but it must be {}", flag, input.name, shape_text(shape),

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "accuracy/metric.h"
 #include "cli/trtexec/flags.h"
+#include "measure/metric.h"
 #include "onnx/import.h"
 
 // trtexec's ways to give tensors' shapes and values. Every mistake is a UserError.

@@ -6,10 +6,13 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "cli/describe.h"
+#include "cli/plan_output.h"
 #include "cli/trtexec/inference.h"
 #include "cli/trtexec/sweep.h"
 #include "cli/trtexec/tensorrt_only.h"
+#include "compiler/build.h"
+#include "compiler/describe.h"
+#include "knobs/expression.h"
 
 namespace ridgeline::cli::trtexec {
 namespace {
@@ -75,27 +78,28 @@ class Job {
     if (!idle.empty())
       log::warning(fmt::format("--loadEngine builds nothing, so it ignores {}", fmt::join(idle, ", ")));
     refuse_tensorrt_engine(flags_.text("--loadEngine"));
-    Inference inference(flags_, {flags_.text("--loadEngine"), device_from(flags_)}, output_, report_);
+    Inference inference(flags_, flags_.text("--loadEngine"), device_from(flags_), output_, report_);
     const bool passed = inference.check(accuracy_);
     if (!skips_inference()) inference.time(timing_);
     return passed;
   }
 
   bool build() {
-    const Recipe recipe(flags_, parse_expression(flags_.text("--setBuildRoute"), Alternatives::refused));
+    Recipe recipe(flags_, parse_expression(flags_.text("--setBuildRoute"), Alternatives::refused));
     std::optional<Scratch> scratch(std::in_place);
     // An engine that has yet to pass its check must not replace the user's file.
     const bool checked = flags_.has("--loadRefOutputs");
     const std::string engine = saved_.empty() || checked ? *scratch / "engine" : saved_;
-    std::vector<std::string> arguments = recipe.arguments(*scratch, false);
-    arguments.insert(arguments.end(), {"--output=" + engine, "--route=" + expression_text(recipe.space)});
-    run_command("build", std::move(arguments), {[&](const json& summary) { report_["build"] = summary; }});
-    report_["build"].erase("engine");
-    if (!output_.json) print_engine(engine);
-
+    BuildOptions options{recipe.options(false)};
+    options.route = expression_text(recipe.space);
+    const Built built = compiler::build(flags_.text("--onnx"), engine, options);
+    (report_["build"] = built.json()).erase("engine");
+    if (!output_.json) {
+      Output::line("=== Engine ===");
+      print_summary(built.plan, built.flexible);
+    }
     std::optional<Inference> inference;
-    if (checked || !skips_inference())
-      inference.emplace(flags_, EngineFlags{engine, recipe.device}, output_, report_);
+    if (checked || !skips_inference()) inference.emplace(flags_, engine, recipe.device, output_, report_);
     const bool passed = !checked || inference->check(accuracy_);
     if (!saved_.empty()) {
       if (checked && passed) write_file(saved_, read_file(engine));
@@ -105,13 +109,6 @@ class Job {
     scratch.reset();
     if (!skips_inference()) inference->time(timing_);
     return passed;
-  }
-
-  static void print_engine(const std::string& path) {
-    Output::line("=== Engine ===");
-    std::visit(Overloaded{[](const StoredEngine& stored) { print_summary(stored.plan); },
-                          [](const StoredFlexible& stored) { print_summary(stored.plans.front(), &stored); }},
-               read_any_engine(path));
   }
 
   bool sweep() {
@@ -125,7 +122,7 @@ class Job {
     const bool timed = TimingFlags::asked_for(flags_) && !skips_inference();
     const std::string engine = saved_.empty() && timed ? scratch / "engine" : saved_;
     if (!sweep.run(engine, resume_, scratch)) return false;
-    if (timed) Inference(flags_, {engine, sweep.device()}, output_, report_).time(timing_);
+    if (timed) Inference(flags_, engine, sweep.device(), output_, report_).time(timing_);
     return true;
   }
 

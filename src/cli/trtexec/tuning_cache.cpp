@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/stored_json.h"
 #include "base/version.h"
+#include "knobs/expression.h"
 
 namespace ridgeline::cli::trtexec {
 namespace {

@@ -54,7 +54,8 @@ DeviceInfo describe(const cudaDeviceProp& properties) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(int index, const cudaDeviceProp& properties)
-      : info_(describe(properties)),
+      : index_(index),
+        info_(describe(properties)),
         gpu_(index, {properties.major * 10 + properties.minor, properties.multiProcessorCount,
                      static_cast<int64_t>(properties.sharedMemPerBlockOptin)}) {
     // Narrow specialists come first, since each declines what it is not best at.
@@ -71,6 +72,7 @@ class CudaDevice final : public Device {
   }
 
   const DeviceInfo& info() const override { return info_; }
+  int gpu() const override { return index_; }
   std::span<const std::unique_ptr<Provider>> providers() const override { return providers_; }
 
   std::shared_ptr<std::byte> allocate(size_t bytes) override { return gpu_.allocate(bytes); }
@@ -126,6 +128,10 @@ class CudaDevice final : public Device {
     check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)));
   }
 
+  double elapsed_ms(const std::function<void(Stream)>& work) override {
+    const Selection selected = gpu_.select();
+    return Stopwatch().time(stream(), [&] { work(stream()); });
+  }
   void wait_for_all() override {
     const Selection selected = gpu_.select();
     check(cudaDeviceSynchronize());
@@ -150,6 +156,7 @@ class CudaDevice final : public Device {
  private:
   cudaStream_t stream() const { return recorder_.stream(); }
 
+  int index_;
   DeviceInfo info_;
   Gpu gpu_;
   Recorder recorder_{gpu_};

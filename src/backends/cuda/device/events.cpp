@@ -8,6 +8,16 @@ OwnedEvent make_event(unsigned flags) {
   return OwnedEvent(event);
 }
 
+double Stopwatch::time(cudaStream_t stream, const std::function<void()>& work) const {
+  check(cudaEventRecord(before_.get(), stream));
+  work();
+  check(cudaEventRecord(after_.get(), stream));
+  check(cudaEventSynchronize(after_.get()));
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, before_.get(), after_.get()));
+  return milliseconds;
+}
+
 StreamEvent::StreamEvent(const Gpu& gpu) : gpu_(gpu) {
   const Selection selected = gpu_.select();
   event_ = make_event(cudaEventDisableTiming);

@@ -71,13 +71,9 @@ class GraphReplay final : public Replay {
 
   double run(int times) override {
     const Selection selected = gpu_.select();
-    check(cudaEventRecord(before_.get(), stream_));
-    for (int i = 0; i < times; ++i) check(cudaGraphLaunch(executable_.get(), stream_));
-    check(cudaEventRecord(after_.get(), stream_));
-    check(cudaEventSynchronize(after_.get()));
-    float milliseconds = 0;
-    check(cudaEventElapsedTime(&milliseconds, before_.get(), after_.get()));
-    return milliseconds / static_cast<double>(times);
+    return stopwatch_.time(stream_, [&] {
+      for (int i = 0; i < times; ++i) check(cudaGraphLaunch(executable_.get(), stream_));
+    }) / times;
   }
 
   void queue(Stream stream) override {
@@ -132,8 +128,7 @@ class GraphReplay final : public Replay {
   /// The graph refers to their code.
   std::vector<Launch> launches_;
   Owned<cudaGraphExec_t, cudaGraphExecDestroy> executable_;
-  OwnedEvent before_ = make_event(cudaEventDefault);
-  OwnedEvent after_ = make_event(cudaEventDefault);
+  Stopwatch stopwatch_;
   /// Made for the first profile: the launches on one stream, without and with stamps.
   Owned<int64_t*, cudaFree> stamps_;
   std::unique_ptr<Replay> in_order_, stamped_;

@@ -1,0 +1,1 @@
+ridgeline_library(compiler GLUE PUBLIC ridgeline_flexible ridgeline_data ridgeline_tuner PRIVATE ridgeline_passes ridgeline_report)

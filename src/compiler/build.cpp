@@ -1,0 +1,246 @@
+#include "compiler/build.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/version.h"
+#include "builder/builder.h"
+#include "builder/risks.h"
+#include "compiler/default_route.h"
+#include "compiler/describe.h"
+#include "compiler/engine_writer.h"
+#include "compiler/evidence.h"
+#include "compiler/model_inputs.h"
+#include "compiler/output_files.h"
+#include "compiler/route_options.h"
+#include "compiler/slow_layers.h"
+#include "data/sample_checks.h"
+#include "data/samples.h"
+#include "flexible/shape_range.h"
+#include "heuristic/ranker.h"
+#include "ir/print.h"
+#include "onnx/stage.h"
+#include "passes/pipeline.h"
+#include "runtime/devices.h"
+
+namespace ridgeline::compiler {
+namespace {
+
+void dump_graphs(const Path& folder, const Graph& graph, const Plan& plan) {
+  std::filesystem::create_directories(folder);
+  int count = 0;
+  const PassWatcher dump = [&](std::string_view pass, const Graph& after) {
+    write_file(folder / fmt::format("{:02}-{}.txt", count++, pass), graph_text(after), Sync::skip);
+  };
+  dump("import", graph);
+  lower(graph, plan.route, plan.device, plan.findings, dump);
+}
+
+class Build {
+ public:
+  Build(const Model& model, const Path& engine, const BuildOptions& options)
+      : model_(model), options_(options), files_{engine, options.save_plan} {}
+
+  Built run() {
+    if (files_.engine.empty()) throw UserError("give the engine a file name");
+    if (!plans_.empty() && !(route_.text + route_.precision + route_.select).empty())
+      throw UserError("--plan holds its own route, so it excludes --route, --precision and --select");
+    std::vector<OutputFile> written = files_.files();
+    written.push_back({FileKind::timing_cache, options_.timing_cache});
+    check_outputs(written, {model_.path});
+    for (const std::string& path : plans_) stored_.push_back(read_plan(path));
+    const Route route = route_.route();
+
+    const std::shared_ptr<const OnnxModel> onnx = open_model(model_);
+    check_outputs(written, onnx->weight_files());
+    const std::optional<ShapeRange> range = range_of(*onnx, options_.min_shapes, options_.max_shapes);
+    if (stored_.size() > 1 && (!range || !files_.plan.empty())) {
+      throw UserError("several plans make one engine only with --max-shape, and without --save-plan");
+    }
+    const std::optional<Samples> samples = samples_for(*onnx, options_);
+    for (size_t i = 0; samples && i < samples->size(); ++i)
+      samples->load(i);  // refuses one that does not fit
+    const InputShapes shapes = first_shapes(*onnx, samples, range);
+    StoredFlexible flexible{onnx, range.value_or(ShapeRange{shapes, shapes})};
+    flexible.range.check(shapes);
+
+    std::optional<Graph> graph;
+    try {
+      graph = onnx->import(shapes);
+    } catch (const DependsOnValues&) {
+      flexible.staged = true;
+    }
+    if (!graph && !options_.dump_graphs.empty())
+      throw UserError(
+          "this model's work depends on the values of its inputs, so it has no one graph for --dump-graphs");
+    call_.check_stop();
+    const Made made =
+        graph ? plan_graph(*onnx, *graph, route) : plan_stages(flexible, shapes, route, samples);
+    flexible.plans = {made.plan};
+    for (size_t i = 1; i < stored_.size(); ++i) add_plan(flexible, i);
+    call_.check_stop();
+    if (graph && !options_.dump_graphs.empty()) dump_graphs(options_.dump_graphs, *graph, made.plan);
+
+    const bool is_fixed = graph && !range;
+    is_fixed ? files_.write(*graph, made.plan) : files_.write(flexible);
+    return {files_.engine, static_cast<int64_t>(std::filesystem::file_size(files_.engine)), made.shown,
+            is_fixed ? std::nullopt : std::optional(flexible)};
+  }
+
+ private:
+  struct Made {
+    Plan plan;
+    /// As `Built::plan`.
+    Plan shown;
+  };
+
+  InputShapes first_shapes(const OnnxModel& onnx, const std::optional<Samples>& samples,
+                           const std::optional<ShapeRange>& range) const {
+    const InputShapes given = input_shapes(options_, samples);
+    if (stored_.empty() && range) return given.empty() ? range->most : range->admit(onnx, given);
+    if (stored_.empty()) return all_shapes(onnx, given);
+    check_stored(stored_.front(), plans_.front(), onnx, given, builder_options_.constraints);
+    return all_shapes(onnx, stored_.front().shapes);
+  }
+
+  std::shared_ptr<Device> open_for_route(const Route& route) const {
+    if (!stored_.empty())
+      return open_device_for(stored_.front(), plans_.front(), options_.device, options_.threads);
+    std::shared_ptr<Device> device = open_device(options_.device, options_.threads);
+    for (const Route::Setting& setting : route.settings()) warn_if_idle(*setting.knob, device->info().kind);
+    return device;
+  }
+
+  Made plan_graph(const OnnxModel& onnx, const Graph& graph, const Route& asked) {
+    const Route& route = stored_.empty() ? asked : stored_.front().route;
+    if (stored_.empty()) check_globs(graph, route);
+    // Samples are run only if the route can lose accuracy, and must then have the very shapes that are bound.
+    std::optional<Samples> samples;
+    if (has_samples(options_) && changes_numerics(route)) samples = samples_for(graph, options_);
+    if (samples) check_fit_to_judge(*samples, graph);
+
+    Builder builder(open_for_route(route), graph, onnx.hash(), builder_options_);
+    if (stored_.empty()) {
+      require_samples_for(route, builder.device(), samples.has_value());
+      builder.runtime().ranker().note_if_unknown();
+      const Plan plan = samples ? verified_plan(builder, route_.route(builder.device()), *samples)
+                                : builder.plan(route, call_.pacing());
+      name_slow_layers(builder, plan, samples ? *samples : Samples::random(graph, 1, 0));
+      return {plan, plan};
+    }
+    const Plan plan = builder.adopt(stored_.front());
+    Made made{plan, plan};
+    if (samples) made.shown.evidence = checked(builder, plan, *samples);
+    return made;
+  }
+
+  /// Its layers are not known until it runs, so the plan holds only the route.
+  Made plan_stages(StoredFlexible flexible, const InputShapes& shapes, const Route& route,
+                   const std::optional<Samples>& samples) {
+    const std::shared_ptr<Device> device = open_for_route(route);
+    const Plan plan = !stored_.empty() ? stored_.front()
+                                       : Plan{std::string(version()), flexible.model->hash().hex(), shapes,
+                                              device->info(),         builder_options_.constraints, route};
+    check_precisions(plan.route, device->info());
+    if (needs_samples(plan.route)) {
+      throw UserError(
+          "this model's work depends on the values of its inputs, so it cannot be calibrated. Use a float "
+          "precision, with no -error_budget");
+    }
+    flexible.plans = {plan};
+    warn_of_host_nodes(flexible, device->info());
+    Ranker::open(device->info()).note_if_unknown();
+    Made made{plan, plan};
+    const auto engine = std::make_shared<Engine>(
+        std::make_unique<ModelPlanner>(flexible, std::make_shared<Runtime>(device, options_.threads)));
+    if (samples && changes_numerics(plan.route)) {
+      const auto plain = [&](const auto&...) { return Context(default_route_of(*engine, flexible.model)); };
+      made.shown.evidence = evidence_for(engine, Judge(*samples, plain), call_);
+      if (stored_.empty()) made.plan = made.shown;
+    } else if (samples) {
+      // What is wrong past the first stage shows only when it runs.
+      Context(engine).infer(samples->load(0).inputs);
+    }
+    return made;
+  }
+
+  void add_plan(StoredFlexible& flexible, size_t index) const {
+    const Plan& plan = stored_[index];
+    check_stored(plan, plans_[index], *flexible.model, {}, builder_options_.constraints);
+    flexible.range.check(all_shapes(*flexible.model, plan.shapes));
+    if (std::ranges::count(flexible.plans, plan.shapes, &Plan::shapes) > 0) {
+      throw UserError("the plan '{}' is for {}, as an earlier one is. Give one plan for each shape",
+                      plans_[index], shapes_text(plan.shapes));
+    }
+    const std::string_view kind = name_of(flexible.plans.front().device.kind);
+    Builder builder(open_device_for(plan, plans_[index], options_.device.empty() ? kind : options_.device,
+                                    options_.threads),
+                    flexible.model->import(plan.shapes), flexible.model->hash(), builder_options_);
+    flexible.plans.push_back(builder.adopt(plan));
+  }
+
+  void check_stored(const Plan& plan, const std::string& path, const OnnxModel& onnx,
+                    const InputShapes& shapes, const Constraints& asked) const {
+    if (plan.model != onnx.hash().hex()) {
+      throw UserError(
+          "the plan '{}' was made for another model than '{}', or for other weights. Give the model that "
+          "it was made for, or tune this one",
+          path, name_);
+    }
+    for (const auto& [name, shape] : shapes) {
+      const auto found = plan.shapes.find(name);
+      if (found != plan.shapes.end() && found->second == shape) continue;
+      throw UserError(
+          "the plan '{}' was not made for input '{}' of shape {}. Leave out --shape and --data, or tune "
+          "for that shape",
+          path, name, shape_text(shape));
+    }
+    if ((asked.deterministic && !plan.constraints.deterministic) ||
+        (!options_.workspace.empty() && asked.workspace < plan.constraints.workspace)) {
+      throw UserError(
+          "the plan '{}' was made under a looser --workspace or without --deterministic. Leave that flag "
+          "out, or tune with it",
+          path);
+    }
+  }
+
+  Evidence checked(Builder& builder, const Plan& plan, const Samples& samples) {
+    const auto plain = [&](const auto&...) { return Context(builder.engine(builder.plan({}))); };
+    return evidence_for(builder.engine(plan), Judge(samples, plain), call_);
+  }
+
+  /// A plan that is fitted to the samples and has run them, with its loss as evidence.
+  Plan verified_plan(Builder& builder, const Route& route, const Samples& samples) {
+    Plan plan =
+        builder.plan(route, call_.pacing(), Fitter(builder, fitting_source(samples, call_)).fit(route));
+    plan.evidence = checked(builder, plan, samples);
+    warn_of_few_samples(plan);
+    return plan;
+  }
+
+  const Model& model_;
+  const BuildOptions& options_;
+  const EngineWriter files_;
+  Call call_{options_};
+  const std::string name_ = model_.bytes ? "the one in memory" : model_.path.string();
+  const RouteOptions route_{options_.route, options_.precision, options_.select};
+  const BuilderOptions builder_options_ = builder_options(options_);
+  const std::vector<std::string> plans_{options_.plan.begin(), options_.plan.end()};
+  std::vector<Plan> stored_;
+};
+
+}  // namespace
+
+nlohmann::json Built::json() const {
+  nlohmann::json document = summary_json(plan);
+  document.update({{"engine", engine}, {"file_bytes", file_bytes}, {"layer_count", plan.layers.size()}});
+  if (flexible) document["flexible"] = flexible_json(*flexible);
+  return document;
+}
+
+Built build(const Model& model, const Path& engine, const BuildOptions& options) {
+  return Build(model, engine, options).run();
+}
+
+}  // namespace ridgeline::compiler

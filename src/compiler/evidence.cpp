@@ -1,0 +1,57 @@
+#include "compiler/evidence.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "builder/folds.h"
+#include "data/samples.h"
+
+namespace ridgeline::compiler {
+namespace {
+
+/// With fewer samples than this, those held out tell little of new data.
+constexpr size_t enough_samples = 16;
+
+}  // namespace
+
+Evidence evidence_for(const std::shared_ptr<Engine>& engine, Judge judge, Call& call) {
+  const std::vector<api::Port>& ports = engine->outputs();
+  const Samples& samples = judge.samples();
+  Context context(engine);
+  std::vector<SampleLosses> meters(ports.size());
+  for (size_t index = 0; index < samples.size(); ++index) {
+    call.step(fmt::format("checking sample {}/{}", index + 1, samples.size()));
+    judge.run(context, index).add_to(meters, fold_of(index) == held_out_fold);
+    for (size_t i = 0; i < ports.size(); ++i) {
+      // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
+      if (std::isfinite(meters[i].loss(Metric::linf))) continue;
+      throw UserError(
+          "on sample '{}', output '{}' and its reference differ by a NaN or an infinity, so no engine is "
+          "written. Use a wider --precision, or let 'ridgeline tune' find one",
+          samples.name(index), ports[i].name);
+    }
+  }
+  Evidence evidence{.samples = static_cast<int64_t>(samples.size())};
+  for (size_t i = 0; i < ports.size(); ++i) {
+    Evidence::Loss& loss = evidence.losses.emplace_back(ports[i].name, std::string(name_of(Metric::rel_l2)),
+                                                        meters[i].loss(Metric::rel_l2));
+    if (engine->plans().front().findings.fitted() && meters[i].held_out_count() > 0)
+      loss.held_out = meters[i].held_out_loss(Metric::rel_l2);
+  }
+  return evidence;
+}
+
+void warn_of_few_samples(const Plan& plan) {
+  const auto samples = static_cast<size_t>(plan.evidence->samples);
+  if (!plan.findings.fitted() || samples >= enough_samples) return;
+  log::warning(
+      fmt::format("this engine was fitted to its samples, and {} of the {} could be held out of the fit. "
+                  "That is too few to tell "
+                  "its loss on new data: give at least {} samples",
+                  samples / fold_count, samples, enough_samples));
+}
+
+}  // namespace ridgeline::compiler

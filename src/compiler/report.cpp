@@ -1,0 +1,158 @@
+#include "compiler/report.h"
+
+#include <fmt/ranges.h>
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "base/log.h"
+#include "builder/builder.h"
+#include "compiler/call.h"
+#include "compiler/output_files.h"
+#include "compiler/precision_reason.h"
+#include "compiler/tuning/stored_study.h"
+#include "data/samples.h"
+#include "measure/layer_times.h"
+#include "report/report.h"
+#include "runtime/devices.h"
+#include "runtime/engine_file.h"
+#include "tuner/study.h"
+
+namespace ridgeline::compiler {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using Plans = std::vector<std::pair<int64_t, Plan>>;
+
+constexpr int most_rounds = 5;
+constexpr std::chrono::milliseconds rounds_time{300};
+
+/// Without the imported `graph`, a layer stands for the one node that it is named after.
+LayerSheet sheet_of(const Plan& plan, const Graph* graph) {
+  LayerSheet sheet;
+  for (const Plan::Layer& layer : plan.layers) {
+    sheet.layers.push_back(
+        {layer.name, layer.op, std::string(name_of(layer.precision)), layer.tactic.id(), {layer.name}});
+  }
+  if (graph == nullptr) return sheet;
+  const Graph lowered = lowered_graph(*graph, plan);
+  for (const size_t index : layer_nodes(lowered)) {
+    const Node& node = lowered.nodes[index];
+    const auto layer = std::ranges::find(sheet.layers, node.name, &LayerSheet::Layer::name);
+    if (layer == sheet.layers.end()) continue;
+    layer->nodes = node.sources;
+    const PrecisionReason reason = precision_reason(plan, lowered, node);
+    layer->reason = reason.text;
+    layer->held_back = reason.cause == "kept_wide" || reason.cause == "spared";
+  }
+  return sheet;
+}
+
+void keep_least(std::vector<double>& least, const std::vector<double>& times) {
+  if (least.empty()) least = times;
+  for (size_t i = 0; i < times.size(); ++i) least[i] = std::min(least[i], times[i]);
+}
+
+/// The two take turns, since a machine's speed drifts.
+void time_in_turn(Execution& standard, Execution& other, LayerSheet& sheet) {
+  const auto end = Clock::now() + rounds_time;
+  for (int round = 0; round < most_rounds && (round == 0 || Clock::now() < end); ++round) {
+    keep_least(sheet.default_ms, layer_times(standard));
+    keep_least(sheet.ms, &other == &standard ? sheet.default_ms : layer_times(other));
+  }
+}
+
+/// The first plan is the default route's, and the second the winner's. Returns the report's note.
+std::string time_layers(Builder& builder, const Plans& plans, Clock::time_point deadline,
+                        std::map<int64_t, LayerSheet>& sheets) {
+  const std::vector<Tensor> inputs = Samples::random(builder.graph(), 1, 0).load(0).inputs;
+  const auto load = [&](const Plan& plan) {
+    if (builder.adopt(plan).layers != plan.layers)
+      throw UserError("some of the study's layers or tactics cannot be had here");
+    Execution execution(builder.load(plan));
+    execution.infer(inputs);
+    return execution;
+  };
+  std::string note = fmt::format(
+      "Layers were timed as this report was made, on {} and on random inputs, in turn with the default "
+      "route's. So their sum can differ from the study's latency.",
+      device_text(builder.device()));
+  if (const auto differences = device_differences(plans[0].second.device, builder.device());
+      !differences.empty()) {
+    note += fmt::format(" That is not as the study had it: {}.", fmt::join(differences, "; "));
+  }
+  Execution standard = load(plans[0].second);
+  time_in_turn(standard, standard, sheets[plans[0].first]);
+  for (size_t i = 1; i < plans.size(); ++i) {
+    if (i > 1 && Clock::now() > deadline)
+      return note + " Time ran out for some plans; 'ridgeline report --seconds' gives it more.";
+    Execution execution = load(plans[i].second);
+    time_in_turn(standard, execution, sheets[plans[i].first]);
+  }
+  return note;
+}
+
+/// So that a command does not take it for a flag.
+std::string as_argument(const std::string& path) { return path.starts_with('-') ? "./" + path : path; }
+
+}  // namespace
+
+bool write_report(const Path& path, const Path& file, const ReportOptions& options) {
+  const Call call(options);
+  if (file.empty()) throw UserError("give the report a file name");
+  if (!options.device.empty()) parse_device(options.device);
+  const auto deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(
+                                           std::chrono::duration<double>(options.seconds.value_or(20)));
+  const std::string study = path, model = options.model;
+  const StoredStudy opened(path);
+  opened.require_measured();
+  const Run& run = opened.run;
+  const std::deque<Trial>& trials = opened.trials;
+  check_outputs({{FileKind::report, file}}, {study, model, run.model_path});
+
+  ReportExtras extras{{as_argument(study)}, opened.other_trials};
+  std::shared_ptr<const OnnxModel> onnx;
+  if (!model.empty()) {
+    onnx = opened.open_model(model);
+    extras.pick_arguments.insert(extras.pick_arguments.end(), {"--model", as_argument(model)});
+  }
+  const auto do_without = [&](std::string_view reason) {
+    extras.layer_note = fmt::format("Layers could not be timed for this report: {}.", reason);
+    log::warning(fmt::format("the report lacks layers' times: {}", reason));
+  };
+  std::vector<std::string> inputs;
+  try {
+    inputs.push_back(opened.model_path(model));
+    if (!onnx) onnx = opened.open_model(inputs[0]);
+    inputs.insert(inputs.end(), onnx->weight_files().begin(), onnx->weight_files().end());
+  } catch (const UserError& error) {
+    do_without(error.what());
+  }
+  check_outputs({{FileKind::report, file}}, inputs);
+
+  Plans plans;
+  for (const int64_t id : reported_trials(run, trials))
+    plans.emplace_back(id, parse_plan(opened.study.plan(id), study));
+  const Plan& standard = plans[0].second;
+  const std::optional<Graph> graph = onnx ? std::optional(onnx->import(standard.shapes)) : std::nullopt;
+  for (const auto& [id, plan] : plans) extras.sheets[id] = sheet_of(plan, graph ? &*graph : nullptr);
+  try {
+    if (graph) {
+      const bool own_threads = options.threads == 0 && standard.device.kind == DeviceKind::cpu;
+      const int threads = own_threads ? standard.device.processors : options.threads;
+      Builder builder(open_device_for(standard, study, options.device, threads), *graph, onnx->hash(),
+                      {.constraints = standard.constraints, .threads = threads});
+      extras.layer_note = time_layers(builder, plans, deadline, extras.sheets);
+    }
+  } catch (const UserError& error) {
+    do_without(error.what());
+  } catch (const std::bad_alloc&) {
+    do_without("the device has no room for two engines");
+  }
+  write_file(file, report_html(run, trials, extras));
+  return !extras.sheets[plans[0].first].ms.empty();
+}
+
+}  // namespace ridgeline::compiler

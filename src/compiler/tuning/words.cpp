@@ -1,0 +1,50 @@
+#include "compiler/tuning/words.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "compiler/option_values.h"
+
+namespace ridgeline::compiler {
+
+std::string latency_text(double ms) {
+  return ms < 1000 ? fmt::format("{:.4g} ms", ms) : fmt::format("{:.0f} ms", ms);
+}
+
+std::string route_words(const std::string& route) { return route.empty() ? "default" : route; }
+
+std::string status_words(std::string_view status) {
+  std::string words(status);
+  std::ranges::replace(words, '_', ' ');
+  return words;
+}
+
+std::string figures_text(const Standings& standings, const Trial& trial) {
+  return fmt::format("{}, {:.2f}x, loss {:.3g}", latency_text(standings.latency_ms(trial)),
+                     1 / standings.relative(trial), standings.worst_loss(trial));
+}
+
+std::string nearest_miss_text(const Standings& standings) {
+  const Trial& nearest = *standings.nearest_miss();
+  std::string text = fmt::format("No route meets the constraints. The nearest miss is trial {} ({})",
+                                 nearest.id, route_words(nearest.route));
+  std::string_view joint = ": ";
+  for (const Miss& miss : standings.misses(nearest)) {
+    text += std::exchange(joint, "; ");
+    if (miss.bound == Bound::tolerance) {
+      const Tolerance& tolerance = standings.gate().tolerances[miss.place];
+      text += fmt::format("output '{}' has {} loss {:.3g}, and --tolerance is {:g}", tolerance.name,
+                          name_of(tolerance.metric), miss.value, miss.limit);
+    } else if (miss.bound == Bound::memory) {
+      text +=
+          fmt::format("it needs {}, and --max-memory is {}", size_text(miss.value), size_text(miss.limit));
+    } else {
+      text += fmt::format("it takes {}, and --max-latency is {:g} ms", latency_text(miss.value), miss.limit);
+    }
+  }
+  return text + '.';
+}
+
+}  // namespace ridgeline::compiler

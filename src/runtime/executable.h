@@ -1,0 +1,69 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "runtime/plan.h"
+#include "runtime/runtime.h"
+#include "runtime/schedule.h"
+#include "runtime/watches.h"
+
+namespace ridgeline {
+
+/// A plan made ready on a device: kernels compiled, weights in place, memory planned. It is immutable, and
+/// any number of executions may share it.
+class Executable {
+ public:
+  struct Layer {
+    /// An index into the graph's nodes.
+    size_t node = 0;
+    std::shared_ptr<const Kernel> kernel;
+    /// For each input, its weight if it is a constant.
+    std::vector<Weight> weights;
+  };
+  /// Device memory in bytes. The arena, which holds the ports and workspaces too, is needed for each context.
+  struct Memory {
+    int64_t weights = 0;
+    int64_t arena = 0;
+
+    int64_t total() const { return weights + arena; }
+  };
+
+  /// `graph` is the lowered graph that `plan` was made for. A tactic that cannot be had here is chosen again
+  /// by heuristic, with a warning. Throws std::bad_alloc if the device is full.
+  Executable(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan);
+
+  Runtime& runtime() const { return *runtime_; }
+  const std::shared_ptr<Runtime>& shared_runtime() const { return runtime_; }
+  const Graph& graph() const { return graph_; }
+  /// With the tactics that really run.
+  const Plan& plan() const { return plan_; }
+  /// In the order of the plan's layers.
+  const std::vector<Layer>& layers() const { return layers_; }
+  const Schedule& schedule() const { return schedule_; }
+  const Watches& watches() const { return watches_; }
+  /// For the tainted outputs. Null if there are none.
+  const std::shared_ptr<const Kernel>& nan_spreader() const { return nan_spreader_; }
+  /// The row-major elements of a constant that is the storage of a view.
+  const Weight& viewed_constant(ValueId id) const { return viewed_constants_.at(id); }
+
+  Memory memory() const;
+  /// How many kernels one run starts.
+  int64_t launch_count() const;
+
+ private:
+  void compile_kernels();
+  void load_weights();
+
+  std::shared_ptr<Runtime> runtime_;
+  Graph graph_;
+  Plan plan_;
+  std::vector<Layer> layers_;
+  std::map<ValueId, Weight> viewed_constants_;
+  Schedule schedule_;
+  Watches watches_;
+  std::shared_ptr<const Kernel> nan_spreader_;
+};
+
+}  // namespace ridgeline

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/engine.h"
+
+// What a caller's tensors must be. Each fault is a UserError that names the port.
+
+namespace ridgeline {
+
+/// Returns where all the tensors lie. `outputs` may be null.
+int checked_place(const Engine& engine, const Views& inputs, const Views* outputs);
+
+/// `role` is "input" or "output".
+void check_shape(std::string_view role, const TensorView& tensor, const api::Port& port, const Shape& wanted);
+
+}  // namespace ridgeline

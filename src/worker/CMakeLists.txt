@@ -1,0 +1,1 @@
+ridgeline_program(ridgeline-worker ridgeline_compiler)

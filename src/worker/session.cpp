@@ -1,0 +1,159 @@
+#include "worker/session.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "builder/builder.h"
+#include "builder/folds.h"
+#include "builder/safe_lowering.h"
+#include "compiler/tuning/terms.h"
+#include "data/samples.h"
+#include "knobs/builder_knobs.h"
+#include "knobs/graph_knobs.h"
+#include "knobs/route_text.h"
+#include "measure/comparison.h"
+
+namespace ridgeline::compiler {
+namespace {
+
+constexpr size_t most_kept_bytes = size_t{256} << 20;
+/// The share of the budget that one measurement of the layers' costs may take.
+constexpr double fitting_share = 0.1;
+
+/// Streams and the looser ways to share memory may not buy their speed with any amount of it.
+void check_arena(const Executable& engine) {
+  const Route& route = engine.plan().route;
+  if (route.get(knobs::memory_reuse) == "smallest" && route.number(knobs::streams) == 1) return;
+  const int64_t live = peak_live_bytes(engine.graph(), engine.schedule());
+  if (engine.memory().arena - live - live / 5 <= engine.plan().constraints.workspace) return;
+  throw UserError("its arena of {} bytes passes 1.2 times its live tensors by more than --workspace",
+                  engine.memory().arena);
+}
+
+}  // namespace
+
+WorkerSession::Opened WorkerSession::open(std::shared_ptr<Device> device, const WorkerSetup& setup) {
+  const OnnxModel onnx(setup.model);
+  const std::optional<Samples> given = samples_for(onnx, setup.options);
+  Graph graph = onnx.import(input_shapes(setup.options, given));
+  Samples samples = given ? *given : Samples::random(graph, random_sample_count, random_sample_seed);
+  Builder builder(std::move(device), std::move(graph), onnx.hash(), builder_options(setup.options));
+  if (!given) builder.runtime().overlook_bad_indices();
+  return {std::move(builder), std::move(samples)};
+}
+
+WorkerSession::WorkerSession(std::shared_ptr<Device> device, const WorkerSetup& setup, Report report)
+    : report_(std::move(report)),
+      model_(open(std::move(device), setup)),
+      judge_(
+          model_.samples,
+          [this](const auto&...) { return Context(model_.builder.engine(model_.builder.plan({}))); },
+          most_kept_bytes),
+      fitter_(model_.builder, {model_.samples.size(), std::bind_front(&Judge::inputs, &judge_), report_,
+                               std::chrono::duration<double>(fitting_share * setup.budget_seconds)}) {}
+
+TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
+  using Clock = std::chrono::steady_clock;
+  const Findings findings = fitter_.fit(route);
+  const Pacing pacing{
+      Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds)),
+      [&](size_t done, size_t total) { report_(fmt::format("measuring tactics {}/{}", done, total)); }};
+  const Plan plan = model_.builder.plan(route, pacing, findings);
+  const auto unmeasured = static_cast<int64_t>(model_.builder.unmeasured());
+  report_("compiling");
+  return {plan_text(plan), model_.builder.fingerprint(plan).hex(), unmeasured};
+}
+
+WorkerSession::Loaded& WorkerSession::load(const std::string& plan) {
+  const auto found = std::ranges::find(loaded_, plan, &Loaded::plan);
+  if (found != loaded_.end()) return *found;
+  report_("loading");
+  return loaded_.emplace_back(plan, Context(model_.builder.engine(parse_plan(plan, "the study"))));
+}
+
+bool WorkerSession::is_held_out(size_t index, const Plan& plan, size_t left_out) const {
+  return (plan.findings.scales.empty() || fold_of(index) == left_out) &&
+         (plan.findings.spared.empty() || !fitter_.is_probe(index));
+}
+
+double WorkerSession::judge(Context& context, size_t index, bool held_out, std::vector<SampleLosses>& meters,
+                            const Show& show) {
+  report_(fmt::format("checking sample {}/{}", index + 1, model_.samples.size()));
+  const Judged judged = judge_.run(context, index, context.engine().plans().front().route == Route());
+  judged.add_to(meters, held_out);
+  if (show) show(index, context.engine().outputs(), judged, held_out);
+  return judged.ms;
+}
+
+TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness closeness, Caution caution,
+                                          const Show& show) {
+  Loaded& loaded = load(text);
+  const Executable& executable = *loaded.context.engine().executable_for({});
+  check_arena(executable);
+  const Plan& plan = executable.plan();
+  const size_t count = model_.samples.size();
+  caution.risk = risks_.of(plan);
+  std::vector<SampleLosses> meters;
+  for (size_t i = 0; i < model_.builder.graph().outputs.size(); ++i)
+    meters.emplace_back(closeness, risks_.response_of(i));
+
+  double rough_ms = INFINITY;
+  // A user's metric sees each sample once.
+  const bool refits = caution.asks_for_bound() && !plan.findings.scales.empty() && count > 1;
+  for (size_t index = 0; index < count; ++index) {
+    const bool held_out = caution.risk != Risk::fitting || is_held_out(index, plan, held_out_fold);
+    const bool again = refits && fold_of(index) != held_out_fold;
+    rough_ms = std::min(rough_ms, judge(loaded.context, index, held_out, meters, again ? Show() : show));
+  }
+  for (size_t fold = 0; refits && fold < std::min(held_out_fold, count); ++fold) {
+    report_("fitting again without some samples");
+    const Pacing untimed{std::chrono::steady_clock::now()};
+    Context twin(model_.builder.engine(model_.builder.plan(plan.route, untimed, fitter_.refit(plan, fold))));
+    for (size_t index = fold; index < count; index += fold_count)
+      judge(twin, index, is_held_out(index, plan, fold), meters, show);
+  }
+
+  TrialRunner::Checked checked{.memory_bytes = executable.memory().total(),
+                               .latency_ms = warm_up(loaded, rough_ms).rough_ms(),
+                               .risk = caution.risk};
+  const int64_t held_out = meters.empty() ? 0 : meters[0].held_out_count();
+  for (const SampleLosses& meter : meters) {
+    for (size_t i = 0; i < metric_count; ++i) {
+      const auto metric = static_cast<Metric>(i);
+      checked.all_losses.push_back(meter.bound(metric, caution));
+      if (caution.risk != Risk::none && held_out > 0)
+        checked.held_out_losses.push_back(meter.held_out_loss(metric));
+    }
+  }
+  const bool lossless = std::ranges::all_of(checked.all_losses, [](double loss) { return loss == 0; });
+  if (caution.risk == Risk::none && (lossless || is_all_fp32(plan))) {
+    checked.coverage = 1;
+  } else if (caution.asks_for_bound() && caution.margin >= default_margin) {
+    checked.coverage = bound_coverage;
+  } else {
+    checked.coverage = std::min(coverage_of_worst(held_out), bound_coverage);
+  }
+  for (const SampleLosses& meter : meters)
+    checked.finite = checked.finite && std::isfinite(meter.loss(Metric::linf));
+  return checked;
+}
+
+Timer& WorkerSession::warm_up(Loaded& loaded, double rough_ms) {
+  if (!first_sample_) first_sample_.emplace(loaded.context, judge_.inputs(0));
+  return loaded.timer.emplace(loaded.context, *first_sample_, rough_ms);
+}
+
+TrialRunner::Rounds WorkerSession::time(const std::vector<std::string>& plans, int rounds) {
+  std::erase_if(loaded_, [&](const Loaded& loaded) { return std::ranges::count(plans, loaded.plan) == 0; });
+  std::vector<Timer*> timers;
+  for (const std::string& plan : plans) {
+    Loaded& loaded = load(plan);
+    timers.push_back(loaded.timer ? &*loaded.timer : &warm_up(loaded));
+  }
+  return time_in_turns(timers, rounds, [this] { report_("timing"); });
+}
+
+}  // namespace ridgeline::compiler

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "builder/fitter.h"
+#include "builder/risks.h"
+#include "compiler/model_inputs.h"
+#include "compiler/tuning/worker_setup.h"
+#include "measure/judge.h"
+#include "measure/timer.h"
+#include "measure/tolerance.h"
+#include "tuner/trial.h"
+
+namespace ridgeline::compiler {
+
+/// The work of a trial, on the device. It keeps the model, its weights and kernels, and the engines that were
+/// timed last.
+class WorkerSession {
+ public:
+  /// Called between steps, as a sign of life.
+  using Report = std::function<void(const std::string& activity)>;
+  /// Gets what the model gave on the sample of that index, and whether the engine was fitted without it.
+  using Show = std::function<void(size_t index, const std::vector<api::Port>& ports, const Judged& judged,
+                                  bool held_out)>;
+
+  WorkerSession(std::shared_ptr<Device> device, const WorkerSetup& setup, Report report);
+
+  TimingCache& timings() const { return model_.builder.timings(); }
+
+  TrialRunner::Planned plan(const Route& route, double seconds);
+  /// It leaves `losses` to the caller, who knows the tolerances. `show` may be empty. `caution` gets its risk
+  /// here.
+  TrialRunner::Checked check(const std::string& text, Closeness closeness, Caution caution, const Show& show);
+  TrialRunner::Rounds time(const std::vector<std::string>& plans, int rounds);
+
+ private:
+  struct Opened {
+    Builder builder;
+    Samples samples;
+  };
+  struct Loaded {
+    std::string plan;
+    Context context;
+    /// Nothing until it has been warmed up.
+    std::optional<Timer> timer;
+  };
+
+  static Opened open(std::shared_ptr<Device> device, const WorkerSetup& setup);
+  Loaded& load(const std::string& plan);
+  /// Every engine is timed on the first sample. `rough_ms` is as a Timer takes it.
+  Timer& warm_up(Loaded& loaded, double rough_ms = 0);
+  /// Runs one sample, adds its losses, and returns the milliseconds that it took.
+  double judge(Context& context, size_t index, bool held_out, std::vector<SampleLosses>& meters,
+               const Show& show);
+  /// Whether an engine of `plan` whose scales left out the fold `left_out` was fitted without that sample.
+  bool is_held_out(size_t index, const Plan& plan, size_t left_out) const;
+
+  Report report_;
+  Opened model_;
+  Judge judge_;
+  Fitter fitter_;
+  Risks risks_{model_.builder};
+  std::optional<Resident> first_sample_;
+  std::list<Loaded> loaded_;
+};
+
+}  // namespace ridgeline::compiler

@@ -1,1 +1,0 @@
-ridgeline_test(accuracy ridgeline_accuracy)

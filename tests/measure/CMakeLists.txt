@@ -1,0 +1,1 @@
+ridgeline_test(measure ridgeline_measure)
