@@ -29,6 +29,12 @@ function(ridgeline_library name)
   endif()
 endfunction()
 
+# Keeps these sources out of the batches. It suits a family of files that give their like parts the same names.
+function(ridgeline_compile_apart)
+  file(GLOB sources CONFIGURE_DEPENDS ${ARGN})
+  set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endfunction()
+
 # ridgeline_program(NAME targets...)
 # Builds every source below the current folder, as GLUE, into the program NAME.
 function(ridgeline_program name)

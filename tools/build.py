@@ -88,10 +88,15 @@ def configure(options: Options) -> Path:
     return toolchain
 
 
+def back_ends() -> list[str]:
+    """Those that the configured tree builds."""
+    commands = (BUILD / "compile_commands.json").read_text()
+    return [name for name in BACK_ENDS if f"/ridgeline_{name}.dir/" in commands]
+
+
 def describe_back_ends() -> str:
     """Which back ends the configured tree builds, and CMake's reason if CUDA is not among them."""
-    commands = (BUILD / "compile_commands.json").read_text()
-    names = [name for name in BACK_ENDS if f"/ridgeline_{name}.dir/" in commands]
+    names = back_ends()
     text = f"back ends: {', '.join(names)}"
     if "cuda" not in names:
         reasons = re.findall(r"^-- (.*CUDA back end.*)$", CONFIGURE_LOG.read_text(), re.M)

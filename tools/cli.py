@@ -4,6 +4,7 @@ import argparse
 import os
 import subprocess
 import sys
+from ctypes.util import find_library
 from dataclasses import replace
 from pathlib import Path
 
@@ -129,8 +130,12 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
                 folder, toolchain = BUILD, build.build(replace(options, tests=args.tests))
             bundle(folder, toolchain, args.out.resolve(), cpu=not args.without_cpu, tests=args.tests)
         case "demo":
-            build.build(replace(options, tests=False))
+            options = replace(options, tests=False)
+            build.configure(options)
             say(build.describe_back_ends())
+            # Only what it can use here. Without NVIDIA's driver, that leaves out the CUDA back end.
+            usable = [name for name in build.back_ends() if name != "cuda" or find_library("cuda")]
+            build.build(options, ["ridgeline", *(f"ridgeline_{name}" for name in usable)])
             flags = ["--budget", args.budget, *(["--device", args.device] if args.device else [])]
             return subprocess.call([deps.python(), "-m", "tools.demo", *flags], cwd=ROOT)
         case "tables":

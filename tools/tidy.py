@@ -21,7 +21,7 @@ INCLUDE = re.compile(rb'^\s*#\s*(?:include|define\s+\w+)\s*["<]([\w./+-]+)[">]',
 
 @dataclass(frozen=True)
 class Unit:
-    """A source file and the command that compiles it."""
+    """A source file, or a batch of them that CMake has written, and the command that compiles it."""
 
     source: Path
     command: str
@@ -68,7 +68,7 @@ def tidy(files: Sequence[Path], toolchain: Path, jobs: int) -> bool:
 
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     units = [Unit(Path(entry["file"]), entry["command"]) for entry in entries]
-    units = [u for u in units if not u.source.is_relative_to(BUILD) and not inputs(u).isdisjoint(files)]
+    units = [unit for unit in units if not inputs(unit).isdisjoint(files)]
     clean = CACHE / "clang-tidy"
     clean.mkdir(parents=True, exist_ok=True)
     marks = {unit: clean / fingerprint(unit, settings, ROOT) for unit in units}

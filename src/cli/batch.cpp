@@ -25,7 +25,7 @@ class Batch : public Command {
   }
 };
 
-const bool registered = register_command<Batch>("batch", "");
+const bool has_batch = register_command<Batch>("batch", "");
 
 }  // namespace
 }  // namespace ridgeline::cli

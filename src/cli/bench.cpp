@@ -9,7 +9,7 @@
 namespace ridgeline::cli {
 namespace {
 
-void print(const Benchmark& result) {
+void print_benchmark(const Benchmark& result) {
   const Latency& latency = result.latency;
   Output::line(fmt::format("{:.4g} ms median on {}", latency.median, device_text(result.device)));
   Output::table({{"latency", fmt::format("min {:.4g}, mean {:.4g}, p90 {:.4g}, p99 {:.4g} ms, over {} runs",
@@ -32,7 +32,7 @@ class Bench : public Command {
 
   Exit run(const Output& output) override {
     const Benchmark result = bench(engine_, options_);
-    output.json ? Output::document(result.json()) : print(result);
+    output.json ? Output::document(result.json()) : print_benchmark(result);
     return Exit::done;
   }
 
@@ -41,7 +41,7 @@ class Bench : public Command {
   BenchOptions options_;
 };
 
-const bool registered = register_command<Bench>("bench", "Time an engine");
+const bool has_bench = register_command<Bench>("bench", "Time an engine");
 
 }  // namespace
 }  // namespace ridgeline::cli

@@ -33,7 +33,7 @@ class Build : public Command {
   BuildOptions options_;
 };
 
-const bool registered = register_command<Build>("build", "Compile a model by one route, quickly");
+const bool has_build = register_command<Build>("build", "Compile a model by one route, quickly");
 
 }  // namespace
 }  // namespace ridgeline::cli

@@ -91,7 +91,7 @@ Exit run_program(const std::vector<std::string>& given);
 std::vector<CommandEntry>& commands();
 bool register_command(CommandEntry entry);
 
-/// Each command's file ends with `const bool registered = register_command<Build>("build", "...");`.
+/// Each command's file ends with `const bool has_build = register_command<Build>("build", "...");`.
 template <class Kind>
 bool register_command(std::string name, std::string summary) {
   return register_command({std::move(name), std::move(summary), [] { return std::make_unique<Kind>(); }});

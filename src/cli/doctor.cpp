@@ -10,7 +10,7 @@ namespace {
 
 using nlohmann::json;
 
-void print(const json& facts) {
+void print_facts(const json& facts) {
   const auto text = [](const json& value) { return value.get<std::string>(); };
   Output::line(fmt::format("Ridgeline {} in {}", text(facts["version"]), text(facts["installation"])));
   for (const json& device : facts["devices"]) {
@@ -45,12 +45,12 @@ class Doctor : public Command {
   void declare(Parser& /*parser*/) override {}
 
   Exit run(const Output& output) override {
-    output.show(doctor(), print);
+    output.show(doctor(), print_facts);
     return Exit::done;
   }
 };
 
-const bool registered = register_command<Doctor>(
+const bool has_doctor = register_command<Doctor>(
     "doctor", "Say which devices and libraries were found, and what to do about the rest");
 
 }  // namespace

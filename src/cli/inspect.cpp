@@ -90,7 +90,7 @@ class Inspect : public Command {
   std::string path_;
 };
 
-const bool registered =
+const bool has_inspect =
     register_command<Inspect>("inspect", "Show what an engine, model, plan or study holds");
 
 }  // namespace

@@ -75,7 +75,7 @@ class Knobs : public Command {
   std::string name_;
 };
 
-const bool registered = register_command<Knobs>("knobs", "List the knobs that a route can set");
+const bool has_knobs = register_command<Knobs>("knobs", "List the knobs that a route can set");
 
 }  // namespace
 }  // namespace ridgeline::cli

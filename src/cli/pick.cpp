@@ -21,7 +21,7 @@ class Pick : public Command {
   PickOptions options_;
 };
 
-const bool registered =
+const bool has_pick =
     register_command<Pick>("pick", "Build a study's winner for another tolerance, with no new trials");
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace ridgeline::cli {
 namespace {
 
-void print(const nlohmann::json& result) {
+void print_database(const nlohmann::json& result) {
   Output::line(fmt::format("Wrote {}, for {}: {} problems, of which {} are new",
                            result["database"].get<std::string>(),
                            device_text(device_from_json(result["device"])), result["problems"].dump(),
@@ -26,7 +26,7 @@ class ProfileDevice : public Command {
   }
 
   Exit run(const Output& output) override {
-    output.show(make_database(database_, options_), print);
+    output.show(make_database(database_, options_), print_database);
     return Exit::done;
   }
 
@@ -35,7 +35,7 @@ class ProfileDevice : public Command {
   ProfileOptions options_;
 };
 
-const bool registered =
+const bool has_profile_device =
     register_command<ProfileDevice>("profile-device", "Measure this device, so that the heuristic knows it");
 
 }  // namespace

@@ -26,7 +26,7 @@ class Report : public Command {
   ReportOptions options_;
 };
 
-const bool registered = register_command<Report>("report", "Write a study as one interactive HTML page");
+const bool has_report = register_command<Report>("report", "Write a study as one interactive HTML page");
 
 }  // namespace
 }  // namespace ridgeline::cli

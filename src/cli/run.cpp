@@ -11,7 +11,7 @@
 namespace ridgeline::cli {
 namespace {
 
-void print(const nlohmann::json& result) {
+void print_outputs(const nlohmann::json& result) {
   std::vector<std::vector<std::string>> rows;
   for (const nlohmann::json& port : result["outputs"]) {
     rows.push_back({port["file"], port["name"], port["type"], shape_text(port["shape"].get<Shape>())});
@@ -26,7 +26,7 @@ void print(const nlohmann::json& result) {
   Output::table(rows);
 }
 
-class Run : public Command {
+class RunSamples : public Command {
  public:
   void declare(Parser& parser) override {
     parser.add("engine", engine_, "ENGINE", "The engine").required();
@@ -34,7 +34,7 @@ class Run : public Command {
   }
 
   Exit run(const Output& output) override {
-    output.show(run_samples(engine_, options_), print);
+    output.show(run_samples(engine_, options_), print_outputs);
     return Exit::done;
   }
 
@@ -43,7 +43,7 @@ class Run : public Command {
   RunOptions options_;
 };
 
-const bool registered = register_command<Run>("run", "Run an engine on samples and write its outputs");
+const bool has_run = register_command<RunSamples>("run", "Run an engine on samples and write its outputs");
 
 }  // namespace
 }  // namespace ridgeline::cli

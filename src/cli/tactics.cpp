@@ -47,7 +47,7 @@ void print_layer(const json& layer) {
                              percent_over(layer["heuristic_cost"])));
 }
 
-void print(const json& survey) {
+void print_survey(const json& survey) {
   for (const json& layer : survey["layers"]) print_layer(layer);
   Output::line(text(survey["heuristic"]["description"]));
   if (survey.contains("heuristic_cost"))
@@ -63,7 +63,7 @@ class Tactics : public Command {
   }
 
   Exit run(const Output& output) override {
-    output.show(survey_model(model_, options_), print);
+    output.show(survey_model(model_, options_), print_survey);
     return Exit::done;
   }
 
@@ -72,7 +72,7 @@ class Tactics : public Command {
   TacticsOptions options_;
 };
 
-const bool registered = register_command<Tactics>("tactics", "Rank each layer's tactics, and time them");
+const bool has_tactics = register_command<Tactics>("tactics", "Rank each layer's tactics, and time them");
 
 }  // namespace
 }  // namespace ridgeline::cli

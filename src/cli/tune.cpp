@@ -65,7 +65,7 @@ class Tune : public Command {
   TuneOptions options_;
 };
 
-const bool registered = register_command<Tune>("tune", "Find the fastest engine within a tolerance");
+const bool has_tune = register_command<Tune>("tune", "Find the fastest engine within a tolerance");
 
 }  // namespace
 }  // namespace ridgeline::cli

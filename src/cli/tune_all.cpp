@@ -67,7 +67,7 @@ class TuneAll : public Command {
   bool resume_ = false, dry_run_ = false;
 };
 
-const bool registered =
+const bool has_tune_all =
     register_command<TuneAll>("tune-all", "Tune the models, shapes and targets that a manifest lists");
 
 }  // namespace

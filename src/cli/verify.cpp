@@ -82,7 +82,7 @@ class Verify : public Command {
   VerifyOptions options_;
 };
 
-const bool registered =
+const bool has_verify =
     register_command<Verify>("verify", "Check that an engine still meets its tolerance and latency here");
 
 }  // namespace

@@ -10,7 +10,7 @@
 namespace ridgeline::cli {
 namespace {
 
-void print(const nlohmann::json& result) {
+void print_warming(const nlohmann::json& result) {
   if (result["cache"].is_null())
     return Output::line(fmt::format("Nothing to do: {} keeps no kernels on disk",
                                     device_text(device_from_json(result["device"]))));
@@ -28,7 +28,7 @@ class Warm : public Command {
   }
 
   Exit run(const Output& output) override {
-    output.show(warm(engine_, options_), print);
+    output.show(warm(engine_, options_), print_warming);
     return Exit::done;
   }
 
@@ -37,7 +37,7 @@ class Warm : public Command {
   WarmOptions options_;
 };
 
-const bool registered = register_command<Warm>("warm", "Compile an engine's GPU kernels ahead of its use");
+const bool has_warm = register_command<Warm>("warm", "Compile an engine's GPU kernels ahead of its use");
 
 }  // namespace
 }  // namespace ridgeline::cli

@@ -31,7 +31,7 @@ int lock_folder(const fs::path& folder) {
   return -1;
 }
 
-std::string text_of(const nlohmann::json& value) {
+std::string file_text(const nlohmann::json& value) {
   return value.dump(2, ' ', false, nlohmann::json::error_handler_t::replace) + '\n';
 }
 
@@ -87,7 +87,7 @@ void OutputFolder::commit(const std::vector<std::string>& names) {
   // A file in the way must stop it before anything is removed.
   for (const std::string& sample : samples_) fs::create_directory(path_ / sample);
   remove_earlier_outputs();
-  write_file(path_ / samples_file, text_of(samples_));
+  write_file(path_ / samples_file, file_text(samples_));
   for (const std::string& sample : samples_) {
     fs::create_directory(path_ / sample);
     for (size_t i = 0; i < names.size(); ++i)
@@ -95,7 +95,7 @@ void OutputFolder::commit(const std::vector<std::string>& names) {
   }
   nlohmann::json files = nlohmann::json::object();
   for (size_t i = 0; i < names.size(); ++i) files[file_of(i)] = names[i];
-  write_file(path_ / index_file, text_of(files));
+  write_file(path_ / index_file, file_text(files));
 }
 
 }  // namespace ridgeline::compiler

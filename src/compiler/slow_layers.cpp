@@ -29,7 +29,7 @@ Problem problem_at(const Executable& engine, size_t layer) {
 
 double sum_of(const std::vector<double>& times) { return std::reduce(times.begin(), times.end()); }
 
-void name_slow_layers(const std::shared_ptr<const Executable>& engine, const Samples& samples) {
+void name_slow_layers_of(const std::shared_ptr<const Executable>& engine, const Samples& samples) {
   std::vector<double> floors, times;
   std::vector<bool> last_resorts;
   for (size_t i = 0; i < engine->layers().size(); ++i) {
@@ -75,7 +75,7 @@ void name_slow_layers(Builder& builder, const Plan& plan, const Samples& samples
   if (builder.device().kind == DeviceKind::reference) return;
   // This is advice, so an engine that cannot run here and now is still written.
   try {
-    name_slow_layers(builder.load(plan), samples);
+    name_slow_layers_of(builder.load(plan), samples);
   } catch (const UserError& error) {
     log::detail(fmt::format("The layers were not timed: {}", error.what()));
   } catch (const std::bad_alloc&) {

@@ -19,6 +19,7 @@ std::span<const Knob* const> all_knobs() {
   static constexpr const Knob* table[] = {
 #include "knobs/all.def"  // NOLINT(readability-duplicate-include)
   };
+#undef RIDGELINE_KNOB
   return table;
 }
 

@@ -13,7 +13,7 @@
 namespace ridgeline {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double infinite_loss = std::numeric_limits<double>::infinity();
 
 /// Holds every value of T exactly, and sums of their squares without overflow.
 template <class T>
@@ -71,7 +71,7 @@ double sample_loss(Metric metric, const Sums<Real>& sums, size_t size) {
   if (sums.largest == 0) return 0;
   switch (metric) {
     case Metric::rel_l2:
-      return sums.reference_squared == 0 ? infinity : std::sqrt(sums.squared / sums.reference_squared);
+      return sums.reference_squared == 0 ? infinite_loss : std::sqrt(sums.squared / sums.reference_squared);
     case Metric::l0: return static_cast<double>(sums.far) / size;
     case Metric::l1: return sums.absolute / size;
     case Metric::l2: return sums.squared / size;
@@ -87,7 +87,7 @@ double sample_loss(Metric metric, const Sums<Real>& sums, size_t size) {
 template <class T>
 size_t argmax(std::span<const T> row) {
   size_t place = 0;
-  Wide<T> largest = -infinity;
+  Wide<T> largest = -infinite_loss;
   for (size_t i = 0; i < row.size(); ++i) {
     const Wide<T> value = row[i];
     if (value <= largest) continue;
@@ -122,7 +122,7 @@ Metric metric_named(std::string_view name) {
 
 void LossMeter::add(const Tensor& output, const Tensor& reference) {
   if (output.shape() != reference.shape()) {
-    worst_.fill(infinity);
+    worst_.fill(infinite_loss);
     return;
   }
   if (output.type() != reference.type()) {
@@ -133,7 +133,7 @@ void LossMeter::add(const Tensor& output, const Tensor& reference) {
     const std::span<const T> y = output.elements<T>();
     const std::span<const T> r = reference.elements<T>();
     const auto sums = sums_of(y, r, closeness_);
-    if (!sums) return worst_.fill(infinity);
+    if (!sums) return worst_.fill(infinite_loss);
     for (size_t i = 0; i < metric_count; ++i) {
       worst_[i] = std::max(worst_[i], sample_loss(static_cast<Metric>(i), *sums, y.size()));
     }

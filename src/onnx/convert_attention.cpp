@@ -155,13 +155,13 @@ ValueId rotary_embedding(Call& c) {
   return like_first_input(c, parts.size() == 1 ? parts.front() : c.emit(Concat{3}, parts));
 }
 
-constexpr Converter table[] = {
+constexpr Converter attention_table[] = {
     {"Attention", attention},
     {"RotaryEmbedding", rotary_embedding},
 };
 
 }  // namespace
 
-std::span<const Converter> attention_converters() { return table; }
+std::span<const Converter> attention_converters() { return attention_table; }
 
 }  // namespace ridgeline::importer

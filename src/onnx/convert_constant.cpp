@@ -85,7 +85,7 @@ ValueId triangle(Call& c) {
   return c.select(kept, x, c.scalar(0, x));
 }
 
-constexpr Converter table[] = {
+constexpr Converter constant_table[] = {
     {"Constant", constant},
     {"ConstantOfShape", constant_of_shape},
     {"EyeLike", eye_like},
@@ -97,6 +97,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> constant_converters() { return table; }
+std::span<const Converter> constant_converters() { return constant_table; }
 
 }  // namespace ridgeline::importer

@@ -205,7 +205,7 @@ ValueId scan(Call& c) {
                                             list_of(c, "scan_output_directions", iterations.stack_count())));
 }
 
-constexpr Converter table[] = {
+constexpr Converter control_table[] = {
     {"If", branch},
     {"Loop", loop},
     {"Scan", scan},
@@ -213,6 +213,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> control_converters() { return table; }
+std::span<const Converter> control_converters() { return control_table; }
 
 }  // namespace ridgeline::importer

@@ -186,7 +186,7 @@ ValueId bit_shift(Call& c) {
   return c.choice("direction", {"LEFT", "RIGHT"}) == 0 ? c.mul(x, factor) : c.div(x, factor);
 }
 
-constexpr Converter table[] = {
+constexpr Converter elementwise_table[] = {
     {"Abs", direct<Fn::abs>},
     {"Acos", direct<Fn::acos>},
     {"Acosh", direct<Fn::acosh>},
@@ -262,6 +262,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> elementwise_converters() { return table; }
+std::span<const Converter> elementwise_converters() { return elementwise_table; }
 
 }  // namespace ridgeline::importer

@@ -79,7 +79,7 @@ ValueId fused_gemm(Call& c) {
                    parameters);
 }
 
-constexpr Converter table[] = {
+constexpr Converter fused_table[] = {
     {"SimplifiedLayerNormalization",
      [](Call& c) { return c.as("RMSNormalization", c.inputs(), c.other_attributes()); }},
     {"com.microsoft.BiasGelu", biased<Fn::gelu>},
@@ -96,6 +96,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> fused_converters() { return table; }
+std::span<const Converter> fused_converters() { return fused_table; }
 
 }  // namespace ridgeline::importer

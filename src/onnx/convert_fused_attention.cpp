@@ -11,7 +11,7 @@
 namespace ridgeline::importer {
 namespace {
 
-constexpr double hidden = -std::numeric_limits<double>::infinity();
+constexpr double hidden_score = -std::numeric_limits<double>::infinity();
 
 /// B,S,H*D as B,H,S,D.
 ValueId by_head(Call& c, ValueId x, int64_t heads) {
@@ -60,7 +60,7 @@ ValueId attend(Call& c, ValueId q, ValueId k, ValueId v, int64_t past, size_t ma
   if (causal && past > 0) {
     const ValueId seen =
         c.apply(Fn::less_equal, {c.iota(keys), c.along(c.shifted(c.iota(shape[2]), past), 0, 2)});
-    mask = c.select(seen, mask == no_value ? zero : mask, c.scalar(hidden, zero));
+    mask = c.select(seen, mask == no_value ? zero : mask, c.scalar(hidden_score, zero));
   }
   const double scale = c.real("scale", 0);
   return c.merge_heads(
@@ -107,7 +107,7 @@ ValueId multi_head_attention(Call& c) {
   return attend(c, q, k, v, past, 4, 5);
 }
 
-ValueId rotary_embedding(Call& c) {
+ValueId fused_rotary_embedding(Call& c) {
   c.expect("is_packed_batching", 0);
   if (c.real("scale", 1) != 1) throw UserError("a scale is not supported");
   const ValueId x = c.input(0, 3), cosines = c.input(2, 2);
@@ -171,15 +171,15 @@ ValueId group_query_attention(Call& c) {
   return c.merge_heads(c.as("Attention", {q, keys, values, seen}, attributes));
 }
 
-constexpr Converter table[] = {
+constexpr Converter fused_attention_table[] = {
     {"com.microsoft.Attention", packed_attention},
     {"com.microsoft.GroupQueryAttention", group_query_attention},
     {"com.microsoft.MultiHeadAttention", multi_head_attention},
-    {"com.microsoft.RotaryEmbedding", rotary_embedding},
+    {"com.microsoft.RotaryEmbedding", fused_rotary_embedding},
 };
 
 }  // namespace
 
-std::span<const Converter> fused_attention_converters() { return table; }
+std::span<const Converter> fused_attention_converters() { return fused_attention_table; }
 
 }  // namespace ridgeline::importer

@@ -191,13 +191,13 @@ ValueId determinant(Call& c) {
       .front();
 }
 
-constexpr Converter table[] = {
+constexpr Converter host_table[] = {
     {"Compress", compress}, {"Det", determinant}, {"NonMaxSuppression", non_max_suppression},
     {"NonZero", non_zero},  {"Unique", unique},
 };
 
 }  // namespace
 
-std::span<const Converter> host_converters() { return table; }
+std::span<const Converter> host_converters() { return host_table; }
 
 }  // namespace ridgeline::importer

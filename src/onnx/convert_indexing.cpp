@@ -137,7 +137,7 @@ ValueId reverse_sequence(Call& c) {
   return c.emit(Gather{time, true}, {x, c.expand(places, c.shape(x))});
 }
 
-constexpr Converter table[] = {
+constexpr Converter indexing_table[] = {
     {"Gather", gather<false>},
     {"GatherElements", gather<true>},
     {"GatherND", gather_nd},
@@ -164,6 +164,6 @@ void check_known_indices(Call& c, ValueId indices, int64_t size) {
   }
 }
 
-std::span<const Converter> indexing_converters() { return table; }
+std::span<const Converter> indexing_converters() { return indexing_table; }
 
 }  // namespace ridgeline::importer

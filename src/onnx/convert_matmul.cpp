@@ -198,7 +198,7 @@ ValueId einsum(Call& c) {
   return arranged(c, summed(c, total, result), result);
 }
 
-constexpr Converter table[] = {
+constexpr Converter matmul_table[] = {
     {"Einsum", einsum},
     {"Gemm", gemm},
     {"MatMul", matmul},
@@ -207,6 +207,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> matmul_converters() { return table; }
+std::span<const Converter> matmul_converters() { return matmul_table; }
 
 }  // namespace ridgeline::importer

@@ -158,7 +158,7 @@ ValueId hardmax(Call& c, ValueId x, int64_t axis) {
   return c.cast(c.apply(Fn::equal, {places, best}), c.type(x));
 }
 
-constexpr Converter table[] = {
+constexpr Converter norm_table[] = {
     {"BatchNormalization", batch_norm},
     {"GroupNormalization", group_norm},
     {"Hardmax", along_axis<hardmax>},
@@ -173,6 +173,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> norm_converters() { return table; }
+std::span<const Converter> norm_converters() { return norm_table; }
 
 }  // namespace ridgeline::importer

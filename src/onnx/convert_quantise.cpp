@@ -195,7 +195,7 @@ ValueId matmul_n_bits(Call& c) {
   return product_with_bias(c, c.input(0), c.cast(matrix, c.type(c.input(0))), 5);
 }
 
-constexpr Converter table[] = {
+constexpr Converter quantise_table[] = {
     {"ConvInteger", conv_integer},
     {"DequantizeLinear", dequantize_linear},
     {"DynamicQuantizeLinear", dynamic_quantize_linear},
@@ -219,6 +219,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> quantise_converters() { return table; }
+std::span<const Converter> quantise_converters() { return quantise_table; }
 
 }  // namespace ridgeline::importer

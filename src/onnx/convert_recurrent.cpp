@@ -129,7 +129,7 @@ State lstm_step(const Cell& cell, ValueId x, const State& state) {
   return {c.mul(output, cell.activations[2](memory)), memory};
 }
 
-struct Kind {
+struct CellKind {
   Recurrent::Kind whole;
   Step step;
   int64_t gates, states;
@@ -172,7 +172,7 @@ struct Layer {
 /// The outputs as T,D,B,H, and each last state.
 using Results = std::vector<ValueId>;
 
-Results unrolled_layer(Call& c, const Kind& kind, const Layer& layer) {
+Results unrolled_layer(Call& c, const CellKind& kind, const Layer& layer) {
   const int64_t length = c.shape(layer.x)[0];
   if (length > most_steps)
     throw UserError("it has {} steps, but with these attributes takes at most {}", length, most_steps);
@@ -203,7 +203,7 @@ Results unrolled_layer(Call& c, const Kind& kind, const Layer& layer) {
 }
 
 /// The IR's operator for the node, unless it asks for something rare.
-std::optional<Recurrent::Kind> whole_kind(Call& c, const Kind& kind, const Layer& layer) {
+std::optional<Recurrent::Kind> whole_kind(Call& c, const CellKind& kind, const Layer& layer) {
   const bool rare = c.find<double>("clip") || c.has_input(7) || (kind.gates == 4 && c.flag("input_forget")) ||
                     (kind.gates == 3 && !c.flag("linear_before_reset"));
   if (rare || !computes_in_f32(c.type(layer.x)) || c.shape(layer.x)[1] == 0 || layer.width == 0)
@@ -244,7 +244,7 @@ Results whole_layer(Call& c, const Recurrent& op, const Layer& layer) {
   return results;
 }
 
-ValueId recurrent(Call& c, const Kind& kind) {
+ValueId recurrent(Call& c, const CellKind& kind) {
   const bool batch_first = c.flag("layout");
   const auto swapped = [&](ValueId x) { return batch_first ? c.moved(x, 1, 0) : x; };
   const ValueId x = swapped(c.input(0, 3)), w = c.input(1, 3), r = c.input(2, 3);
@@ -269,7 +269,7 @@ ValueId recurrent(Call& c, const Kind& kind) {
   return batch_first ? c.moved(results[0], 2, 0) : results[0];
 }
 
-constexpr Converter table[] = {
+constexpr Converter recurrent_table[] = {
     {"GRU",
      [](Call& c) { return recurrent(c, {Recurrent::Kind::gru, gru_step, 3, 1, {"Sigmoid", "Tanh"}}); }},
     {"LSTM",
@@ -281,6 +281,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> recurrent_converters() { return table; }
+std::span<const Converter> recurrent_converters() { return recurrent_table; }
 
 }  // namespace ridgeline::importer

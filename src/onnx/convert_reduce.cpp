@@ -98,7 +98,7 @@ ValueId top_k(Call& c) {
   return c.emit(Gather{axis, true}, {x, indices});
 }
 
-constexpr Converter table[] = {
+constexpr Converter reduce_table[] = {
     {"ArgMax", best_index<Kind::arg_max>},
     {"ArgMin", best_index<Kind::arg_min>},
     {"CumProd", cumulative_product},
@@ -118,6 +118,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> reduce_converters() { return table; }
+std::span<const Converter> reduce_converters() { return reduce_table; }
 
 }  // namespace ridgeline::importer

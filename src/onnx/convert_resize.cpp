@@ -159,13 +159,13 @@ ValueId resize(Call& c) {
   return x;
 }
 
-constexpr Converter table[] = {
+constexpr Converter resize_table[] = {
     {"Resize", resize},
     {"Upsample", early_resize},
 };
 
 }  // namespace
 
-std::span<const Converter> resize_converters() { return table; }
+std::span<const Converter> resize_converters() { return resize_table; }
 
 }  // namespace ridgeline::importer

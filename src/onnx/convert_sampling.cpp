@@ -132,7 +132,7 @@ ValueId deform_conv(Call& c) {
   return c.has_input(3) ? c.add(y, c.along(c.input(3), 1, c.rank(y))) : y;
 }
 
-constexpr Converter table[] = {
+constexpr Converter sampling_table[] = {
     {"DeformConv", deform_conv},
     {"GridSample", grid_sample},
     {"RoiAlign", roi_align},
@@ -140,6 +140,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> sampling_converters() { return table; }
+std::span<const Converter> sampling_converters() { return sampling_table; }
 
 }  // namespace ridgeline::importer

@@ -38,7 +38,7 @@ ValueId erase(Call& c) {
   return c.sequence_of(std::move(items));
 }
 
-ValueId split(Call& c) {
+ValueId split_to_sequence(Call& c) {
   const ValueId x = c.input(0);
   const int64_t axis = checked_axis(c.integer("axis", 0), c.rank(x)), total = c.shape(x)[axis];
   const bool keeps_axis = c.flag("keepdims", true) || c.has_input(1);
@@ -82,7 +82,7 @@ ValueId has_element(Call& c) {
   return c.scalar(has ? 1 : 0, DType::boolean);
 }
 
-constexpr Converter table[] = {
+constexpr Converter sequence_table[] = {
     {"ConcatFromSequence", join},
     {"Optional", optional},
     {"OptionalGetElement", [](Call& c) { return c.input(0); }},
@@ -94,11 +94,11 @@ constexpr Converter table[] = {
     {"SequenceInsert", insert},
     {"SequenceLength",
      [](Call& c) { return c.scalar(static_cast<double>(c.sequence_input(0).size()), DType::i64); }},
-    {"SplitToSequence", split},
+    {"SplitToSequence", split_to_sequence},
 };
 
 }  // namespace
 
-std::span<const Converter> sequence_converters() { return table; }
+std::span<const Converter> sequence_converters() { return sequence_table; }
 
 }  // namespace ridgeline::importer

@@ -248,7 +248,7 @@ ValueId space_to_depth(Call& c) {
   return c.reshape(moved, {batch, channels * size * size, height / size, width / size});
 }
 
-constexpr Converter table[] = {
+constexpr Converter shape_table[] = {
     {"Concat", concat},
     {"DepthToSpace", depth_to_space},
     {"Expand", expand},
@@ -266,6 +266,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> shape_converters() { return table; }
+std::span<const Converter> shape_converters() { return shape_table; }
 
 }  // namespace ridgeline::importer

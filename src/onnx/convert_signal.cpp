@@ -89,13 +89,13 @@ ValueId short_time_transform(Call& c) {
   return transformed(c, frames, {length, false, c.flag("onesided", true)});
 }
 
-constexpr Converter table[] = {
+constexpr Converter signal_table[] = {
     {"DFT", dft},
     {"STFT", short_time_transform},
 };
 
 }  // namespace
 
-std::span<const Converter> signal_converters() { return table; }
+std::span<const Converter> signal_converters() { return signal_table; }
 
 }  // namespace ridgeline::importer

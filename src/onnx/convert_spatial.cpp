@@ -173,7 +173,7 @@ ValueId columns_to_image(Call& c) {
   return c.reshape(image, shape);
 }
 
-constexpr Converter table[] = {
+constexpr Converter spatial_table[] = {
     {"AveragePool", average_pool},
     {"Col2Im", columns_to_image},
     {"Conv", conv},
@@ -188,6 +188,6 @@ constexpr Converter table[] = {
 
 }  // namespace
 
-std::span<const Converter> spatial_converters() { return table; }
+std::span<const Converter> spatial_converters() { return spatial_table; }
 
 }  // namespace ridgeline::importer

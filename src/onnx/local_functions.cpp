@@ -18,7 +18,7 @@ namespace ridgeline::importer {
 namespace {
 
 using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
-using Names = std::set<std::string>;
+using NameSet = std::set<std::string>;
 
 /// Null if it imports no such domain.
 const onnx::OperatorSetIdProto* opset_of(const auto& owner, const std::string& domain) {
@@ -52,7 +52,7 @@ class Calls {
 
   /// Completes the calls among `nodes`, which lie in `owner` if that is not null, and were given the
   /// attributes `given`.
-  Counts complete(Nodes& nodes, const onnx::FunctionProto* owner, const Names& given, int depth) {
+  Counts complete(Nodes& nodes, const onnx::FunctionProto* owner, const NameSet& given, int depth) {
     if (depth > deepest_calls)
       throw UserError("its functions call themselves, or nest over {} deep, which is the limit",
                       deepest_calls);
@@ -91,7 +91,7 @@ class Calls {
   };
 
   Counts complete_call(onnx::NodeProto& call, const onnx::FunctionProto& function, int depth) {
-    Names given;
+    NameSet given;
     for (const onnx::AttributeProto& attribute : call.attribute()) given.insert(attribute.name());
     for (const onnx::AttributeProto& fallback : function.attribute_proto()) {
       if (given.insert(fallback.name()).second) *call.add_attribute() = fallback;
@@ -128,7 +128,7 @@ class Calls {
   onnx::ModelProto& model_;
   google::protobuf::RepeatedPtrField<onnx::FunctionProto> originals_;
   std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> by_id_;
-  std::map<std::pair<const onnx::FunctionProto*, Names>, Copy> copies_;
+  std::map<std::pair<const onnx::FunctionProto*, NameSet>, Copy> copies_;
 };
 
 }  // namespace

@@ -36,9 +36,9 @@ bool reads_as_matrices(const Value& value, const Shape& shape, const Shape& matr
   return lies_along(2, 1) || lies_along(1, 2);
 }
 
-class Assigner {
+class LayoutAssigner {
  public:
-  Assigner(Graph& graph, const Target& target)
+  LayoutAssigner(Graph& graph, const Target& target)
       : graph_(graph), target_(target), wishes_(find_wishes(graph, target)) {}
 
   void run() {
@@ -270,6 +270,6 @@ class Assigner {
 
 }  // namespace
 
-void assign_layouts(Graph& graph, const Target& target) { Assigner(graph, target).run(); }
+void assign_layouts(Graph& graph, const Target& target) { LayoutAssigner(graph, target).run(); }
 
 }  // namespace ridgeline::passes

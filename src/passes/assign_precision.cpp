@@ -60,9 +60,10 @@ std::vector<const Node*> spared_neighbours(const Graph& graph, const Target& tar
   return found;
 }
 
-class Assigner {
+class PrecisionAssigner {
  public:
-  Assigner(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile, WideReport& report)
+  PrecisionAssigner(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile,
+                    WideReport& report)
       : graph_(graph), target_(target), report_(report) {
     for (const KeptWide& entry : fragile) {
       for (const std::string& name : entry.sources) fragile_.try_emplace(name, entry.reason);
@@ -253,7 +254,7 @@ class Assigner {
 
 void assign_precision(Graph& graph, const Target& target, const std::vector<KeptWide>& fragile,
                       WideReport& report) {
-  Assigner(graph, target, fragile, report).run();
+  PrecisionAssigner(graph, target, fragile, report).run();
 }
 
 }  // namespace ridgeline::passes

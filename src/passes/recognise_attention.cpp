@@ -31,9 +31,9 @@ bool is_plain_matmul(const Node& node) {
          node.input(MatMul::residual) == no_value;
 }
 
-class Matcher {
+class AttentionMatcher {
  public:
-  Matcher(Rewriter& graph, const Node& node) : graph_(graph), node_(node) {}
+  AttentionMatcher(Rewriter& graph, const Node& node) : graph_(graph), node_(node) {}
 
   ValueId run(const Target& target) {
     const Node* softmax = softmax_behind(node_.inputs[MatMul::a]);
@@ -225,7 +225,7 @@ class Matcher {
 void recognise_attention(Graph& graph, const Target& target) {
   Rewriter::sweep(graph, [&](Rewriter& rewriter, const Node& node) {
     if (!is_plain_matmul(node) || !computes_in_f32(rewriter.type(node.outputs[0]))) return no_value;
-    return Matcher(rewriter, node).run(target);
+    return AttentionMatcher(rewriter, node).run(target);
   });
 }
 

@@ -9,7 +9,7 @@ namespace ridgeline::passes {
 namespace {
 
 /// More nodes than any model's mask has between it and its triangle.
-constexpr int most_steps = 4;
+constexpr int most_mask_steps = 4;
 
 std::optional<ConstantFacts::Triangle> triangle_of(const Rewriter& graph, ValueId id) {
   return graph.is_constant(id) ? facts_of(*graph.constant(id)).triangle : std::nullopt;
@@ -42,7 +42,7 @@ ValueId without_triangle(Rewriter& graph, ValueId mask, int steps) {
     if (call->fn == Fn::add) {
       rest = operands[side] = without_triangle(graph, operands[side], steps - 1);
     } else if (call->fn == Fn::select && side > 0 && scalar_of(graph, operands[side]) == -INFINITY) {
-      rest = operands[0] = condition_without_triangle(graph, operands[0], side == 1, most_steps);
+      rest = operands[0] = condition_without_triangle(graph, operands[0], side == 1, most_mask_steps);
       if (rest == no_value) {
         operands[0] = call->operands[0];
         rest = operands[3 - side] = without_triangle(graph, operands[3 - side], steps - 1);
@@ -76,7 +76,7 @@ ValueId shrink(Rewriter& graph, const Node& node, Attention attention, const Tar
     if (alone && alone->seen == 0 && alone->hidden <= hiding) {
       attention.causal = true;
       mask = no_value;
-    } else if (const ValueId rest = without_triangle(graph, small, most_steps); rest != no_value) {
+    } else if (const ValueId rest = without_triangle(graph, small, most_mask_steps); rest != no_value) {
       attention.causal = true;
       mask = rest;
     }

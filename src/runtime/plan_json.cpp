@@ -13,7 +13,7 @@ namespace {
 using nlohmann::json;
 
 constexpr std::string_view format_name = "ridgeline-plan";
-constexpr int64_t format_version = 2;
+constexpr int64_t plan_version = 2;
 
 constexpr std::pair<const char*, std::optional<double> Evidence::*> optional_figures[] = {
     {"coverage", &Evidence::coverage},
@@ -178,7 +178,7 @@ std::string member_text(const json& value) {
 
 json plan_to_json(const Plan& plan) {
   json object{
-      {"format", format_name}, {"version", format_version}, {"release", plan.release}, {"model", plan.model}};
+      {"format", format_name}, {"version", plan_version}, {"release", plan.release}, {"model", plan.model}};
   object["device"] = device_to_json(plan.device);
   object["constraints"] = {{"workspace", plan.constraints.workspace},
                            {"deterministic", plan.constraints.deterministic}};
@@ -233,11 +233,11 @@ Plan parse_plan(std::string_view text, std::string_view origin) {
   if (!object.is_object() || object.value("format", json()) != json(format_name)) {
     throw UserError("'{}' is not a Ridgeline plan, or is damaged. Write one with --save-plan", origin);
   }
-  if (const json version = object.value("version", json()); version.is_number() && version > format_version) {
+  if (const json version = object.value("version", json()); version.is_number() && version > plan_version) {
     throw UserError(
         "'{}' has plan format {}, and this release reads up to {}. Use a newer Ridgeline, or tune "
         "again with this one",
-        origin, version.dump(), format_version);
+        origin, version.dump(), plan_version);
   }
   try {
     return plan_from_json(object, origin);

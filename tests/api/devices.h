@@ -35,11 +35,11 @@ inline double relative_error(const Array& given, const Array& wanted) {
 }
 
 inline auto refusal(const std::string& saying) {
-  return testing::ThrowsMessage<InputError>(testing::HasSubstr(saying));
+  return ::testing::ThrowsMessage<InputError>(::testing::HasSubstr(saying));
 }
 
 /// Runs once for each device that opens.
-class OnDevice : public testing::TestWithParam<std::string> {
+class OnDevice : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     try {
@@ -56,7 +56,8 @@ class OnDevice : public testing::TestWithParam<std::string> {
   OperatorOptions options{.device = GetParam(), .threads = 2};
 };
 
-#define RIDGELINE_ON_DEVICES(suite) \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("cpu", "cuda"), [](const auto& one) { return one.param; })
+#define RIDGELINE_ON_DEVICES(suite)                                   \
+  INSTANTIATE_TEST_SUITE_P(, suite, ::testing::Values("cpu", "cuda"), \
+                           [](const auto& one) { return one.param; })
 
 }  // namespace ridgeline::test

@@ -6,8 +6,8 @@
 namespace ridgeline::test {
 namespace {
 
-const Shape image{2, 8, 6, 5};
-const std::string fp16 = "-precision=fp16";
+const Shape joined_image{2, 8, 6, 5};
+const std::string in_fp16 = "-precision=fp16";
 
 V concat(int64_t axis, const std::vector<V>& parts) { return parts[0].net->op(Concat{axis}, parts); }
 
@@ -27,10 +27,10 @@ TEST(Concat, PartsThatAreRunsOfMemoryAreWrittenInPlace) {
 
 TEST(Concat, ChannelsAreWrittenInPlaceOnlyByKernelsThatLeaveGaps) {
   const std::string joined = "copy conv+bias conv+bias concat conv+bias copy";
-  EXPECT_EQ(layers(image, branches, fp16, hopper()), "copy conv+bias conv+bias conv+bias copy");
-  EXPECT_EQ(layers(image, branches, fp16 + " -concat_views=dense", hopper()), joined);
-  EXPECT_EQ(layers(image, branches, "", hopper()), joined);
-  EXPECT_EQ(layers(image, branches, "", cpu()), joined);
+  EXPECT_EQ(layers(joined_image, branches, in_fp16, hopper()), "copy conv+bias conv+bias conv+bias copy");
+  EXPECT_EQ(layers(joined_image, branches, in_fp16 + " -concat_views=dense", hopper()), joined);
+  EXPECT_EQ(layers(joined_image, branches, "", hopper()), joined);
+  EXPECT_EQ(layers(joined_image, branches, "", cpu()), joined);
 }
 
 TEST(Concat, OnePartMayBeCopiedButNotTwo) {
@@ -44,7 +44,7 @@ TEST(Concat, ThoseOfADenseBlockAllLieInTheLast) {
     for (int i = 0; i < 3; ++i) parts.push_back(conv(i == 0 ? parts[0] : concat(1, parts), 8));
     return conv(concat(1, parts), 8);
   };
-  EXPECT_EQ(layers(image, dense, fp16, hopper()),
+  EXPECT_EQ(layers(joined_image, dense, in_fp16, hopper()),
             "copy conv+bias conv+bias conv+bias conv+bias conv+bias copy");
 }
 

@@ -85,15 +85,15 @@ struct Case {
   DeviceInfo (*device)() = gpu;
 };
 
-const std::string fp16 = "-precision=fp16";
+const std::string with_fp16 = "-precision=fp16";
 
 const std::vector<Case> cases{
     {&knobs::precision, transformer, "", {"int8", "fp8"}},  // They need scales: see quantise_test.cpp.
     {&knobs::gelu, transformer},
     {&knobs::weak_masks, weakly_masked_attention},
-    {&knobs::narrow_activations, transformer, fp16},
-    {&knobs::narrow_residuals, transformer, fp16},
-    {&knobs::narrow_tables, transformer, fp16},
+    {&knobs::narrow_activations, transformer, with_fp16},
+    {&knobs::narrow_residuals, transformer, with_fp16},
+    {&knobs::narrow_tables, transformer, with_fp16},
     {&knobs::simplify, chain},
     {&knobs::share_duplicates, [] { return on_input({4}, [](V x) { return softmax(x) * softmax(x); }); }},
     {&knobs::fold_pads, cnn},
@@ -136,8 +136,8 @@ const std::vector<Case> cases{
     {&knobs::patch_conv, cnn, "", {"conv"}},
     {&knobs::patch_conv, patches, "", {"matmul"}},
     {&knobs::conv_1x1, cnn},
-    {&knobs::stem, cnn, fp16},
-    {&knobs::pad_outputs, transformer, fp16},
+    {&knobs::stem, cnn, with_fp16},
+    {&knobs::pad_outputs, transformer, with_fp16},
 };
 
 /// The kernels: each layer's operator, precision and operands, without names or ids.

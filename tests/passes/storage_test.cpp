@@ -168,7 +168,7 @@ TEST(KeptWide, AnEpsilon) {
   EXPECT_TRUE(kept_for(lowered(net, fp16 + " -fuse_pointwise=off"), "add1", "epsilon"));
 }
 
-const Shape image{2, 8, 4, 4};
+const Shape stored_image{2, 8, 4, 4};
 
 TEST(Layouts, ProducersWriteWhatTheirReadersNeed) {
   const auto upsampled = [](V x) {
@@ -178,11 +178,11 @@ TEST(Layouts, ProducersWriteWhatTheirReadersNeed) {
         {x});
   };
   EXPECT_EQ(layers(
-                image, [&](V x) { return upsampled(conv(sigmoid(x), 5)); }, fp16),
+                stored_image, [&](V x) { return upsampled(conv(sigmoid(x), 5)); }, fp16),
             "pointwise(sigmoid) conv+bias resize");
-  EXPECT_EQ(layers(image, [](V x) { return mean(conv(max_pool(sigmoid(x)), 8), {2, 3}); }),
+  EXPECT_EQ(layers(stored_image, [](V x) { return mean(conv(max_pool(sigmoid(x)), 8), {2, 3}); }),
             "pointwise(sigmoid) pool conv+bias reduce");
-  EXPECT_EQ(layers(image, [](V x) { return x * conv(x.net->op(Concat{1}, {x, x}), 8); }),
+  EXPECT_EQ(layers(stored_image, [](V x) { return x * conv(x.net->op(Concat{1}, {x, x}), 8); }),
             "concat conv+bias pointwise(mul)");
   EXPECT_EQ(layers({2, 8, 6}, [](V x) { return layer_norm(transpose(conv(conv(x, 8), 8), {0, 2, 1})); }),
             "copy conv+bias conv+bias norm");
@@ -196,7 +196,7 @@ TEST(Layouts, AGpuConvolvesInRowMajorOrderIfTheWeightsAreAnInput) {
 }
 
 TEST(Layouts, ReadersShareACopy) {
-  EXPECT_EQ(layers(image, [](V x) { return conv(x, 8) * conv(x, 8); }),
+  EXPECT_EQ(layers(stored_image, [](V x) { return conv(x, 8) * conv(x, 8); }),
             "copy conv+bias conv+bias pointwise(mul)");
 }
 

@@ -5,3 +5,4 @@ target_link_libraries(ridgeline_test_support PUBLIC ridgeline_tactics GTest::gte
 target_compile_options(ridgeline_test_support PRIVATE -O0)
 # These pass over every element of every tactic's results.
 set_source_files_properties(kernel_runner.cpp nan_trial.cpp tolerance.cpp PROPERTIES COMPILE_OPTIONS -O2)
+ridgeline_compile_apart(cases_*.cpp)

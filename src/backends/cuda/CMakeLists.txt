@@ -18,6 +18,7 @@ if(NOT CUDNN_INCLUDE_DIR OR NOT CUDNN_LIBRARY)
 endif()
 
 ridgeline_library(cuda PUBLIC ridgeline_tactics PRIVATE CUDA::cudart CUDA::cublasLt CUDA::nvrtc ${CUDNN_LIBRARY})
+ridgeline_compile_apart(jit/*.cpp)
 # A linker with a sysroot of its own does not follow the module's run path.
 cmake_path(GET CUDNN_LIBRARY PARENT_PATH cudnn_folder)
 target_link_options(ridgeline_cuda INTERFACE LINKER:-rpath-link,${CUDAToolkit_LIBRARY_DIR}:${cudnn_folder})

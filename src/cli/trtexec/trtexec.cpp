@@ -174,7 +174,7 @@ class Trtexec : public Command {
   Flags flags_;
 };
 
-const bool registered = register_command<Trtexec>("trtexec", "Build, time and tune with trtexec's flags");
+const bool has_trtexec = register_command<Trtexec>("trtexec", "Build, time and tune with trtexec's flags");
 
 }  // namespace
 }  // namespace ridgeline::cli::trtexec

@@ -14,12 +14,12 @@
 namespace ridgeline::cli::trtexec {
 namespace {
 
-using json = nlohmann::ordered_json;
+using nlohmann::ordered_json;
 
 constexpr std::string_view program = "ridgeline trtexec";
 
-std::string line_of(const json& record) {
-  return record.dump(-1, ' ', false, json::error_handler_t::replace) + '\n';
+std::string line_of(const ordered_json& record) {
+  return record.dump(-1, ' ', false, ordered_json::error_handler_t::replace) + '\n';
 }
 
 std::string shell_word(std::string_view word) {
@@ -48,7 +48,7 @@ TuningCache::TuningCache(const Flags& flags, const Accuracy& accuracy, Search se
                {"accuracy_parameter",
                 {{"atol", accuracy.closeness.atol},
                  {"rtol", accuracy.closeness.rtol},
-                 {"epsilon", accuracy.threshold ? json(*accuracy.threshold) : json()}}},
+                 {"epsilon", accuracy.threshold ? ordered_json(*accuracy.threshold) : ordered_json()}}},
                {"searching_algorithm", name_of(search)},
                {"command_line", command_line},
                {"default_build_route", expression_text(defaults)},
@@ -76,7 +76,7 @@ StoredSweep read_sweep(const std::string& path) {
   const std::string text = read_file(path);
   StoredSweep sweep;
   try {
-    const json header = json::parse(text.substr(0, text.find('\n')));
+    const ordered_json header = ordered_json::parse(text.substr(0, text.find('\n')));
     if (header.at("argv").at(0) != program) {
       throw UserError(
           "'{}' is a tuning cache of TensorRT's, whose routes and times only TensorRT can use. Start the "
@@ -90,7 +90,7 @@ StoredSweep read_sweep(const std::string& path) {
       if (argument != program && !replaced) sweep.arguments.push_back(argument);
     }
     sweep.arguments.push_back("--tuneBuildRoutes=" + header.at("tuning_expr").get<std::string>());
-  } catch (const json::exception& error) {
+  } catch (const ordered_json::exception& error) {
     throw UserError("'{}' is not a tuning cache, or its first line is damaged: {}. Start the sweep again",
                     path, stored::fault_of(error));
   }

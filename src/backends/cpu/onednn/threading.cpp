@@ -11,9 +11,9 @@
 namespace ridgeline::cpu {
 namespace {
 
-class Pool final : public dnnl::threadpool_interop::threadpool_iface {
+class TeamPool final : public dnnl::threadpool_interop::threadpool_iface {
  public:
-  explicit Pool(int threads) : threads_(threads) {}
+  explicit TeamPool(int threads) : threads_(threads) {}
 
   int get_num_threads() const override { return threads_; }
   bool get_in_parallel() const override { return in_a_part(); }
@@ -46,7 +46,7 @@ int ThreadScope::threads() {
 }
 
 std::shared_ptr<dnnl_stream> make_stream() {
-  const auto pool = std::make_shared<Pool>(ThreadScope::threads());
+  const auto pool = std::make_shared<TeamPool>(ThreadScope::threads());
   dnnl_stream_t stream = nullptr;
   check(dnnl_threadpool_interop_stream_create(&stream, engine(), pool.get()), "make a stream");
   return {stream, [pool](dnnl_stream_t made) { dnnl_stream_destroy(made); }};
