@@ -11,7 +11,7 @@ model, folder, *budget = sys.argv[1:]
 samples = [dict(np.load(file)) for file in sorted(Path(folder).glob("*.npz"))]
 
 engine = ridgeline.tune(
-    model, "model.engine", data=samples, tolerance=0.01, budget=budget[0] if budget else 30
+    model, "model.engine", data=samples, tolerance=0.01, budget=float(budget[0]) if budget else 30
 )
 outputs = engine.run({port.name: samples[0][port.name] for port in engine.inputs})
 for name, tensor in outputs.items():

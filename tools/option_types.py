@@ -35,7 +35,6 @@ TYPES = {
     "Text": "str",
     "Size": "int | str",
     "List": "str | Sequence[str]",
-    "Expression": "str",
     "Tolerances": "Tolerance",
     "Path": "StrPath",
     "Paths": "StrPath | Sequence[StrPath]",

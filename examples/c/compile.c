@@ -1,5 +1,5 @@
-// Builds a model from its bytes and runs it. Then it tunes it, and cancels after two routes: compile MODEL
-// SAMPLES
+// Builds a model from its bytes and runs it. Then it tunes it, and cancels after two routes:
+// compile MODEL SAMPLES
 
 #include "common.h"
 

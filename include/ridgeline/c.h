@@ -145,7 +145,8 @@ rl_status rl_options_create(rl_options** options);
 void rl_options_destroy(rl_options* options);
 
 /// By the name and in the form of the command's flag, as in ("max_latency", "2") or ("shape",
-/// "x:1x3x224x224"). A switch is "true" or "false". The job that gets it refuses one that it lacks.
+/// "x:1x3x224x224"). A switch is "true" or "false". The job that gets it refuses one that it lacks, and a
+/// second value for one that takes only one.
 rl_status rl_options_set(rl_options* options, const char* name, const char* value);
 /// Adds a sample on the host: its inputs, and any reference outputs. Their elements must outlive the options.
 rl_status rl_options_add_sample(rl_options* options, const char* const* names, const rl_tensor* tensors,
@@ -170,7 +171,7 @@ typedef struct rl_metric_sample {
   size_t input_count, output_count;
 } rl_metric_sample;
 
-/// Writes one sample's loss and returns 0. Anything else ends the tune, with RL_BAD_INPUT.
+/// For `rl_tune`. It writes one sample's loss and returns 0. Anything else ends the tune, with RL_BAD_INPUT.
 typedef int (*rl_metric_function)(void* user, const rl_metric_sample* sample, double* loss);
 rl_status rl_options_set_metric(rl_options* options, rl_metric_function function, void* user);
 

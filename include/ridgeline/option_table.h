@@ -63,7 +63,7 @@
   ROW(Number, budget_seconds, "budget", "SECONDS", "For the whole command (120)", 0, 1e9) \
   ROW(Text, search, "search", "NAME", "auto (default), fast, full or mixed") \
   ROW(Count, seed, "seed", "N", "Fixes the random choices of auto (0)", 0, 2147483647) \
-  ROW(Expression, routes, "routes", "EXPRESSION", "The routes to search, as in --routes=\"-a=[x|y] -b=*\". By default, all knobs") \
+  ROW(Text, routes, "routes", "EXPRESSION", "The routes to search, as in --routes=\"-a=[x|y] -b=*\". By default, all knobs") \
   ROW(Path, routes_file, "routes-file", "FILE", "The same, from a file") \
   ROW(Path, study, "study", "FILE", "Where to record the trials (ENGINE.study)") \
   ROW(Switch, resume, "resume", "", "Continue the study instead of starting a new one") \

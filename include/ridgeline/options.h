@@ -28,8 +28,6 @@ using Text = std::string;
 using Size = std::string;
 /// Items with commas between them.
 using List = std::string;
-/// Of routes. One that is only blanks has the default route alone.
-using Expression = std::string;
 /// Each as in "0.01" or "logits:top1=0.01".
 using Tolerances = std::vector<std::string>;
 using Path = std::filesystem::path;

@@ -25,6 +25,18 @@ void bind(nb::module_& module) {
   const nb::exception<Error> error(module, "Error");
   const nb::object bases = nb::make_tuple(error, nb::handle(PyExc_ValueError), nb::handle(PyExc_TypeError));
   const nb::exception<InputError> input_error(module, "InputError", bases);
+  // A message may quote a path that is not UTF-8.
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const InputError& caught) {
+          const std::string text = caught.what();
+          PyErr_SetObject(static_cast<PyObject*>(type),
+                          nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")).ptr());
+        }
+      },
+      input_error.ptr());
 
   module.attr("version") = rl_version();
 

@@ -23,7 +23,7 @@ class Job:
     def __init__(self, model: Any, data: Data, output: StrPath | None, options: Mapping[str, Any]) -> None:
         self.folder = tempfile.TemporaryDirectory(prefix="ridgeline-")
         here = Path(self.folder.name)
-        self.options, self.output = dict(options), Path(output or here / "model.engine")
+        self.options, self.output = dict(options), Path(output or here / "model.engine").absolute()
         self.is_exported = is_torch(model, "nn.Module")
         self.model: Path | bytes
         if self.is_exported:

@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from ridgeline import _core
 from ridgeline._callbacks import Caller, sees_inputs
 from ridgeline._core import Error, InputError
@@ -30,6 +32,8 @@ class NoEligibleRoute(Error):
 
 def settings_of(name: str, value: object) -> Iterator[object]:
     """What an option is set to, one value after the other."""
+    if isinstance(value, np.generic):
+        value = value.item()
     if value is None or value is False:
         return
     if isinstance(value, bool):
@@ -42,8 +46,11 @@ def settings_of(name: str, value: object) -> Iterator[object]:
         yield os.fsencode(value if isinstance(value, os.PathLike | bytes) else str(value))
     elif name.endswith(("shape", "shapes")):
         try:
-            yield {str(port): [operator.index(size) for size in sizes] for port, sizes in value.items()}
-        except TypeError:
+            yield {
+                str(port): [int(np.int64(operator.index(size))) for size in sizes]
+                for port, sizes in value.items()
+            }
+        except (TypeError, OverflowError):
             raise InputError(f"`{name}` must give each input's name a sequence of whole numbers") from None
     else:
         yield from (os.fsencode(f"{key}={item}") for key, item in value.items())

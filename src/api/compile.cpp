@@ -22,6 +22,7 @@ auto prepared(auto options) {
   if constexpr (requires { options.flags; })
     compiler::set_flags(compiler::options_of(options), options.flags);
   if constexpr (requires { options.custom_metric; }) compiler::name_metric(options);
+  compiler::anchor_paths(compiler::options_of(options));
   options.observer = compiler::respelling(options.observer, Spelling::member);
   return options;
 }
@@ -53,8 +54,9 @@ Study::Study(fs::path path) : path_(std::move(path)) {
 }
 
 Trial Study::pick(double tolerance, const fs::path& engine, const PickOptions& options) const {
-  return translated(
-      [&] { return winner_of(compiler::pick(path_, engine, with(tolerance, prepared(options)))); });
+  return translated([&] {
+    return winner_of(compiler::pick(path_, compiler::anchored(engine), with(tolerance, prepared(options))));
+  });
 }
 
 void Study::write_report(const fs::path& html) const {
@@ -62,12 +64,13 @@ void Study::write_report(const fs::path& html) const {
 }
 
 void build(const Model& model, const fs::path& engine, const BuildOptions& options) {
-  translated([&] { return compiler::build(model, engine, prepared(options)); });
+  translated([&] { return compiler::build(model, compiler::anchored(engine), prepared(options)); });
 }
 
 Study tune(const Model& model, const fs::path& engine, double tolerance, const TuneOptions& options) {
   return Study(translated([&] {
-    const compiler::Tuning tuning = compiler::tune(model, engine, with(tolerance, prepared(options)));
+    const compiler::Tuning tuning =
+        compiler::tune(model, compiler::anchored(engine), with(tolerance, prepared(options)));
     compiler::check_finished(tuning, options.observer);
     winner_of(tuning);
     return tuning.study;

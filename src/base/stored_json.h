@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 
 // How stored files hold what JSON cannot, and read back exactly what was written.
 
@@ -74,7 +75,10 @@ inline nlohmann::json real(double value) {
 }
 
 inline double real_of(const nlohmann::json& json) {
-  return json.is_string() ? std::stod(json.get<std::string>()) : json.get<double>();
+  if (!json.is_string()) return json.get<double>();
+  const double value = real_from(json.get<std::string>());
+  if (std::isnan(value) && json != "nan") throw UserError("{} is no number", json.dump());
+  return value;
 }
 
 template <class Enum>

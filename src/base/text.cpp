@@ -4,6 +4,8 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <numeric>
 #include <utility>
 
@@ -39,6 +41,12 @@ std::string nearest_name(std::string_view word, const std::vector<std::string>& 
   const auto best =
       std::ranges::min_element(names, {}, [&](const std::string& name) { return edit_distance(word, name); });
   return best == names.end() ? "" : *best;
+}
+
+double real_from(std::string_view text) {
+  double value = NAN;
+  std::from_chars(text.begin(), text.end(), value);
+  return value;
 }
 
 std::string printable(std::string_view text) {

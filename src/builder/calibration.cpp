@@ -7,6 +7,7 @@
 
 #include "base/parallel.h"
 #include "base/strides.h"
+#include "base/text.h"
 #include "builder/activations.h"
 #include "knobs/fitting_knobs.h"
 #include "ops/evaluate.h"
@@ -138,7 +139,7 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
   const std::string_view method = fp8 ? "max" : settings.get(knobs::calibration);
   const std::string percentile(method == "percentile" ? settings.get(knobs::percentile) : "0");
   const auto [entry, fresh] = input.ranges.try_emplace(fmt::format("{} {} {}", method, percentile, left_out));
-  if (fresh) entry->second = clipped_range(seen, method, std::stod(percentile));
+  if (fresh) entry->second = clipped_range(seen, method, real_from(percentile));
   LevelRange range = entry->second;
   if (range.step() < smallest_step) return std::nullopt;
 
@@ -146,7 +147,7 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
   const std::vector<Distribution::Channel>& channels = seen.channels();
   const std::string strength(settings.get(knobs::smoothing));
   if (strength != "off" && (!target.can.widens_stems || channels.size() >= stem_channels)) {
-    scale.factors = smoothing_factors(input, seen, range, std::stod(strength));
+    scale.factors = smoothing_factors(input, seen, range, real_from(strength));
     LevelRange smoothed;
     for (size_t c = 0; c < channels.size(); ++c) {
       smoothed.low = std::min(smoothed.low, std::max<double>(channels[c].low, range.low) / scale.factors[c]);

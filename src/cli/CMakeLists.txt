@@ -1,3 +1,3 @@
 find_package(CLI11 REQUIRED)
-ridgeline_program(ridgeline ridgeline_compiler CLI11::CLI11)
+ridgeline_program(ridgeline ridgeline_compiler ridgeline_trtexec CLI11::CLI11)
 add_dependencies(ridgeline ridgeline-worker)

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "compiler/option_values.h"
 #include "compiler/tuning/study_json.h"
 #include "compiler/tuning/words.h"
@@ -152,7 +153,7 @@ void print_trials(const Standings& standings) {
 /// Three digits, rounded up so that the loss is within the tolerance that is shown.
 std::string tolerance_text(double loss) {
   const std::string text = fmt::format("{:.3g}", loss);
-  const double shown = std::strtod(text.c_str(), nullptr);
+  const double shown = real_from(text);
   return shown >= loss ? text : fmt::format("{:.3g}", shown + std::pow(10, std::floor(std::log10(loss)) - 2));
 }
 

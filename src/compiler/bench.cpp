@@ -21,8 +21,6 @@ constexpr double longest_burst = 10;
 constexpr double warm_up_share = 0.25;
 /// An engine that takes longer than this is run fewer times.
 constexpr double long_run_ms = 500;
-/// A request to stop is heard this often.
-constexpr double slice_seconds = 1;
 
 std::vector<Tensor> inputs_for(const Engine& engine, const BenchOptions& options) {
   if (options.data.empty()) return random_inputs(engine, options.shapes);
@@ -37,20 +35,15 @@ void time_calls(const std::shared_ptr<Engine>& engine, const std::vector<Tensor>
   const Resident tensors(context, inputs);
   Timer timer(context, tensors);
   const double seconds = options.seconds.value_or(1);
-  const double rough_ms = std::ranges::min(timer.series(1, std::min(warm_up_share * seconds, slice_seconds),
-                                                        timer.rough_ms() > long_run_ms ? 1 : 3));
+  const auto tick = [&] { call.check_stop(); };
+  const double rough_ms = std::ranges::min(
+      timer.series(1, warm_up_share * seconds, timer.rough_ms() > long_run_ms ? 1 : 3, tick));
   const double on_gpu = std::min(std::ceil(burst_ms / std::max(rough_ms, 1e-6)), longest_burst);
   result.burst = options.burst.value_or(engine->gpu() == api::host ? 1 : static_cast<int>(on_gpu));
 
   const double start = call.seconds();
-  std::vector<double> times =
-      timer.series(result.burst, std::min(seconds, slice_seconds), rough_ms > long_run_ms ? 3 : 10);
-  while (seconds > slice_seconds && call.seconds() - start < seconds) {
-    call.check_stop();
-    std::ranges::copy(
-        timer.series(result.burst, std::min(start + seconds - call.seconds(), slice_seconds), 1),
-        std::back_inserter(times));
-  }
+  const std::vector<double> times =
+      timer.series(result.burst, seconds, rough_ms > long_run_ms ? 3 : 10, tick);
   result.wall_ms = 1000 * (call.seconds() - start);
   result.latency = latency_of(times);
   result.runs = std::ssize(times) * result.burst;

@@ -27,13 +27,14 @@ double Call::seconds() const {
 }
 
 void Call::check_stop() const {
+  const ForkGuard::Lifted lifted;
   if (is_stopped()) throw Stopped("it was stopped, and nothing was written");
 }
 
 void Call::tell(const api::Progress& progress) {
   last_told_ = progress.seconds;
   const ForkGuard::Lifted lifted;
-  const std::scoped_lock turn(listener_.turn);
+  const auto held = turn();
   if (observer_.progress) observer_.progress(progress);
 }
 

@@ -23,8 +23,11 @@ class Call {
 
   double seconds() const;
   bool is_stopped() const { return observer_.stop.stop_requested(); }
-  /// Throws Stopped if so.
+  /// Throws Stopped if so. It also lets through any fork that is waiting, so the job must hold no lock.
   void check_stop() const;
+
+  /// While this is held, none of the caller's other functions is called.
+  std::unique_lock<std::recursive_mutex> turn() { return std::unique_lock(listener_.turn); }
 
   /// A sign of life, which reaches the observer's `progress`, or without that now and then the log.
   void working(std::string_view subject, std::string_view activity);

@@ -26,7 +26,8 @@ template <class JobOptions>
 JobOptions options_for(const Request& request) {
   JobOptions options;
   const Options table = options_of(options);
-  for (const auto& [name, setting] : request.settings) option_named(table, name).set(setting);
+  set_by_name(table, request.settings);
+  anchor_paths(table);
   options.observer = respelling(request.observer, Spelling::keyword);
   if constexpr (requires { options.samples; }) options.samples = request.samples;
   if constexpr (requires { options.custom_metric; }) {
@@ -44,16 +45,18 @@ Answer answer_of(const Tuning& tuning) {
 
 Answer run(const Request& request) {
   const std::string& job = request.job;
-  const Path& path = request.subject.path;
+  const Path path = anchored(request.subject.path), output = anchored(request.output);
   if (job == "build")
-    return {text_of(build(request.subject, request.output, options_for<BuildOptions>(request)).json())};
+    return {text_of(build(request.subject, output, options_for<BuildOptions>(request)).json())};
   if (job == "tune") {
-    const Tuning tuning = tune(request.subject, request.output, options_for<TuneOptions>(request));
+    const Tuning tuning = tune(request.subject, output, options_for<TuneOptions>(request));
     check_finished(tuning, request.observer);
     return answer_of(tuning);
   }
-  if (job == "pick") return answer_of(pick(path, request.output, options_for<PickOptions>(request)));
+  if (job == "pick") return answer_of(pick(path, output, options_for<PickOptions>(request)));
   if (job == "verify") {
+    if (request.custom_metric)
+      throw UserError("only a tune takes a metric of your own. Verify with options that have none");
     const Audit audit = verify(path, options_for<VerifyOptions>(request));
     return {text_of(audit.json()),
             audit.failed.empty() ? "" : fmt::format("the engine fails on {}", fmt::join(audit.failed, ", "))};
@@ -61,8 +64,7 @@ Answer run(const Request& request) {
   if (job == "bench") return {text_of(bench(path, options_for<BenchOptions>(request)).json())};
   if (job == "warm") return {text_of(warm(path, options_for<WarmOptions>(request)))};
   if (job == "report")
-    return {
-        text_of({{"layers_timed", write_report(path, request.output, options_for<ReportOptions>(request))}})};
+    return {text_of({{"layers_timed", write_report(path, output, options_for<ReportOptions>(request))}})};
   if (job == "inspect") return {text_of(inspect(request.subject).document)};
   if (job == "device") return {text_of(describe_device(options_for<InspectOptions>(request)))};
   throw InternalError("there is no job '{}'", job);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -56,11 +57,7 @@ void Option::set(const Setting& setting) const {
                         [&](std::optional<int>* value) { *value = integer_of(*this, text); },
                         [&](std::optional<double>* value) { *value = number_of(*this, text); },
                         [&](std::string* value) {
-                          if (kind == Kind::List && !value->empty()) {
-                            *value += ',' + text;
-                          } else {
-                            *value = kind == Kind::Expression && text.empty() ? " " : text;
-                          }
+                          *value = kind == Kind::List && !value->empty() ? *value + ',' + text : text;
                         },
                         [&](Path* path) { *path = text; },
                         [&](std::vector<std::string>* texts) { texts->push_back(text); },
@@ -115,6 +112,24 @@ const Option& option_named(const Options& options, std::string_view name) {
     flags.emplace_back(option.flag);
   }
   throw UserError("there is no option '{}'. Did you mean --{}?", name, nearest_name(flag, flags));
+}
+
+void set_by_name(const Options& options, const std::vector<std::pair<std::string, Setting>>& settings) {
+  std::set<const Option*> given;
+  for (const auto& [name, setting] : settings) {
+    const Option& option = option_named(options, name);
+    if (!given.insert(&option).second && !option.repeats())
+      throw UserError("--{} is given several values, but takes one", option.flag);
+    option.set(setting);
+  }
+}
+
+Path anchored(const Path& path) { return path.empty() ? path : std::filesystem::absolute(path); }
+
+void anchor_paths(const Options& options) {
+  for (const Option& option : options) {
+    if (Path* const* path = std::get_if<Path*>(&option.place)) **path = anchored(**path);
+  }
 }
 
 void set_flags(const Options& options, const std::vector<std::string>& words) {

@@ -56,7 +56,6 @@ struct Option {
     Text,
     Size,
     List,
-    Expression,
     Tolerances,
     Path,
     Paths,
@@ -98,6 +97,11 @@ Options options_of(InspectOptions& options);
 /// By its flag, with dashes or underscores between the words, or by its member. Else a UserError that
 /// suggests the nearest.
 const Option& option_named(const Options& options, std::string_view name);
+/// Only an option that repeats may come twice.
+void set_by_name(const Options& options, const std::vector<std::pair<std::string, Setting>>& settings);
+/// A program may change its working folder while a job runs. These make paths absolute, and leave empty ones.
+Path anchored(const Path& path);
+void anchor_paths(const Options& options);
 /// Sets each of words such as "--threads", "2" and "--budget=30".
 void set_flags(const Options& options, const std::vector<std::string>& words);
 

@@ -65,10 +65,11 @@ void time_in_turn(Execution& standard, Execution& other, LayerSheet& sheet) {
 }
 
 /// The first plan is the default route's, and the second the winner's. Returns the report's note.
-std::string time_layers(Builder& builder, const Plans& plans, Clock::time_point deadline,
+std::string time_layers(const Call& call, Builder& builder, const Plans& plans, Clock::time_point deadline,
                         std::map<int64_t, LayerSheet>& sheets) {
   const std::vector<Tensor> inputs = Samples::random(builder.graph(), 1, 0).load(0).inputs;
   const auto load = [&](const Plan& plan) {
+    call.check_stop();
     if (builder.adopt(plan).layers != plan.layers)
       throw UserError("some of the study's layers or tactics cannot be had here");
     Execution execution(builder.load(plan));
@@ -144,7 +145,7 @@ bool write_report(const Path& path, const Path& file, const ReportOptions& optio
       const int threads = own_threads ? standard.device.processors : options.threads;
       Builder builder(open_device_for(standard, study, options.device, threads), *graph, onnx->hash(),
                       {.constraints = standard.constraints, .threads = threads});
-      extras.layer_note = time_layers(builder, plans, deadline, extras.sheets);
+      extras.layer_note = time_layers(call, builder, plans, deadline, extras.sheets);
     }
   } catch (const UserError& error) {
     do_without(error.what());

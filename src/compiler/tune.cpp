@@ -2,8 +2,6 @@
 
 #include <fmt/ranges.h>
 
-#include <mutex>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "builder/builder.h"
@@ -125,7 +123,7 @@ class Tune {
         inputs.push_back({view_of(input), std::make_shared<Tensor>(input)});
       return inputs;
     };
-    const std::scoped_lock turn(metric_turn_);
+    const auto held = call_.turn();
     return options_.custom_metric(sample);
   }
 
@@ -211,7 +209,6 @@ class Tune {
            .seed = static_cast<uint64_t>(options_.seed.value_or(0))};
   std::optional<ShapeRange> range_;
   std::optional<Subject> subject_;
-  std::mutex metric_turn_;
   // Each of these ends before the one above it.
   std::optional<WorkerFiles> files_;
   std::optional<StudySlot> slot_;

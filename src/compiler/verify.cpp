@@ -248,7 +248,8 @@ class Auditor {
         timing.recorded_ms = plan->evidence->latency_ms;
       }
       for (int attempt = 0; attempt < timing_attempts && (attempt == 0 || !timing.passed()); ++attempt)
-        timing.ms = std::min(timing.ms, median(timer.series(timer.calls_in_a_turn(), seconds, fewest_turns)));
+        timing.ms = std::min(timing.ms, median(timer.series(timer.calls_in_a_turn(), seconds, fewest_turns,
+                                                            [&] { call_.check_stop(); })));
       audit_.timings.push_back(timing);
     }
   }

@@ -73,11 +73,14 @@ double Timer::run(int calls) {
   return ms / calls;
 }
 
-std::vector<double> Timer::series(int calls, double seconds, size_t fewest) {
+std::vector<double> Timer::series(int calls, double seconds, size_t fewest,
+                                  const std::function<void()>& tick) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
   std::vector<double> times;
-  while (times.size() < fewest || (times.size() < longest_series && std::chrono::steady_clock::now() < end))
+  while (times.size() < fewest || (times.size() < longest_series && std::chrono::steady_clock::now() < end)) {
+    tick();
     times.push_back(run(calls));
+  }
   return times;
 }
 

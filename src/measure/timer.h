@@ -41,8 +41,8 @@ class Timer {
 
   /// Makes `calls` back to back, and returns the milliseconds that each took.
   double run(int calls = 1);
-  /// Repeats that for `seconds`, and at least `fewest` times.
-  std::vector<double> series(int calls, double seconds, size_t fewest);
+  /// Repeats that for `seconds`, and at least `fewest` times, each after a `tick`.
+  std::vector<double> series(int calls, double seconds, size_t fewest, const std::function<void()>& tick);
 
  private:
   Context& context_;

@@ -80,6 +80,7 @@ std::optional<size_t> output_scales_index(const Op& op) {
 
 const Op& main_of(const Op& op) {
   const auto* composite = std::get_if<Composite>(&op);
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): like std::get, it gives a part of its argument
   return composite != nullptr ? composite->body.at(composite->main).op : op;
 }
 

@@ -59,7 +59,7 @@ class Chooser {
     }
     parallel_for(nominees.size(), target_.can.on_host ? target_.device.processors : available_threads(),
                  [&](size_t i) {
-                   nominees[i].choice.weights = &quantise_weights(nominees[i].weights, nominees[i].options);
+                   nominees[i].choice.weights = quantise_weights(nominees[i].weights, nominees[i].options);
                  });
     std::map<ValueId, QuantisedChoice> choices;
     for (Nominee& nominee : nominees) {
@@ -131,7 +131,7 @@ class Chooser {
     }
     if (target_.can.pads_with_zero_bits && input.zero != 0 && has_padding(layer))
       return decline("the GPU pads with level 0, which does not stand for 0 in its input");
-    return Nominee{&layer, is_asked, *weights, std::move(options), {std::move(input), nullptr}};
+    return Nominee{&layer, is_asked, *weights, std::move(options), {std::move(input), std::nullopt}};
   }
 
   /// Scales take care of the range, so the hazards are those of a type that has FP32's.

@@ -16,7 +16,7 @@ std::optional<Encoding> own_dequantise(const Graph& graph, const Node& node);
 /// A layer that will run in 8 bits.
 struct QuantisedChoice {
   Encoding input;
-  const QuantisedWeights* weights;
+  std::optional<QuantisedWeights> weights;
 };
 
 /// The layers that run in 8 bits, by their output: those that the model quantises itself, and those for which

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "knobs/graph_knobs.h"
 #include "ops/evaluate.h"
@@ -40,8 +41,12 @@ bool is_open(const Node& layer) {
 }
 
 bool is_allowed(const Target& target, const Node& layer, const Node& function) {
+  const auto is_asked = [&](const Node& node) {
+    const std::string_view value = target.get(knobs::fuse_programs, node);
+    return value == "auto" ? target.can.cheap_epilogues : value == "on";
+  };
   return target.asked_precision(layer.sources) == target.asked_precision(function.sources) &&
-         target.on(knobs::fuse_programs, layer) && target.on(knobs::fuse_programs, function) &&
+         is_asked(layer) && is_asked(function) &&
          (main_as<Conv>(layer.op) == nullptr || target.on(knobs::fuse_conv_activation, layer)) &&
          (main_as<MatMul>(layer.op) == nullptr || target.on(knobs::fuse_matmul_activation, layer));
 }
@@ -51,15 +56,18 @@ bool is_allowed(const Target& target, const Node& layer, const Node& function) {
 bool is_gentle(const Pointwise& epilogue) {
   constexpr int64_t steps_a_unit = 64, reach = 4 * steps_a_unit;
   std::vector<double> grid;
-  for (int64_t i = -reach; i <= reach; ++i) grid.push_back(static_cast<double>(i) / steps_a_unit);
+  // On even steps, a quick wave could look flat. The one at 0 stays, where poles are.
+  for (int64_t i = -reach; i <= reach; ++i)
+    grid.push_back((i + std::fmod(i * std::numbers::phi, 1) / 2) / steps_a_unit);
   const std::vector<double> values =
       evaluate(epilogue, {Tensor::of_reals(DType::f32, {std::ssize(grid)}, grid)})[0].reals();
   double squares = 0;
   for (int64_t i = reach / 2; i < reach * 3 / 2; ++i) squares += values[i] * values[i];
-  const double largest_step = steepest * std::sqrt(squares / reach) / steps_a_unit;
-  return std::isfinite(largest_step) && std::ranges::adjacent_find(values, [&](double a, double b) {
-                                          return !(std::abs(a - b) <= largest_step);
-                                        }) == values.end();
+  const double largest_slope = steepest * std::sqrt(squares / reach);
+  for (size_t i = 1; i < grid.size(); ++i) {
+    if (!(std::abs(values[i] - values[i - 1]) <= largest_slope * (grid[i] - grid[i - 1]))) return false;
+  }
+  return std::isfinite(largest_slope);
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
                             const std::optional<Wish>& output, const Target& target) {
   const Shape& shape = graph[node.inputs[index]].shape;
   const Shape& output_shape = graph[node.outputs[0]].shape;
-  const Wish row_major{Arrangement::row_major(shape.size()), true};
+  Wish row_major{Arrangement::row_major(shape.size()), true};
   const LayoutRule rule = layout_rule(node.op);
   switch (rule.form) {
     case LayoutRule::Form::view: return wish_through_view(graph, node, output);

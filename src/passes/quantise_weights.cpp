@@ -81,8 +81,8 @@ void choose_steps(QuantisedWeights& result, const Tensor& weights, const WeightO
 }
 
 template <class T>
-QuantisedWeights study(const Constant& weights, const WeightOptions& options, Hash levels_id) {
-  QuantisedWeights result{weights};
+QuantisedWeights study(const Constant& weights, const WeightOptions& options) {
+  QuantisedWeights result{Constant(Tensor())};
   const Tensor scaled = scaled_weights(weights, options);
   choose_steps(result, scaled, options);
   if (!result.finite) return result;
@@ -99,19 +99,22 @@ QuantisedWeights study(const Constant& weights, const WeightOptions& options, Ha
     result.level_sums[out] += level;
     result.drifts[out] += means[in] * (w[index] - level * result.steps[out]);
   });
-
-  result.levels =
-      Constant(options.type, weights.shape(), levels_id, [weights, options, map, steps = result.steps] {
-        const Tensor from = scaled_weights(weights, options);
-        Tensor levels(options.type, from.shape());
-        const float* values = from.elements<float>().data();
-        T* to = levels.elements<T>().data();
-        map.for_each([&](int64_t index, int64_t, int64_t out) {
-          to[index] = level_of<T>(values[index] / steps[out]);
-        });
-        return levels;
-      });
   return result;
+}
+
+template <class T>
+Constant levels_of(const Constant& weights, const WeightOptions& options, const std::vector<float>& steps,
+                   Hash id) {
+  const WeightMap map(weights.shape(), options.groups);
+  return Constant(options.type, weights.shape(), id, [weights, options, map, steps] {
+    const Tensor from = scaled_weights(weights, options);
+    Tensor levels(options.type, from.shape());
+    const float* values = from.elements<float>().data();
+    T* to = levels.elements<T>().data();
+    map.for_each(
+        [&](int64_t index, int64_t, int64_t out) { to[index] = level_of<T>(values[index] / steps[out]); });
+    return levels;
+  });
 }
 
 Hash hash_of_floats(const std::vector<float>& values) { return hash_of(std::as_bytes(std::span(values))); }
@@ -124,12 +127,13 @@ WeightMap::WeightMap(const Shape& shape, int64_t groups)
       depth(element_count(shape) / outputs),
       groups_(groups) {}
 
-const QuantisedWeights& quantise_weights(const Constant& weights, const WeightOptions& options) {
+QuantisedWeights quantise_weights(const Constant& weights, const WeightOptions& options) {
   static std::mutex mutex;
   struct Entry {
     std::once_flag once;
     std::optional<QuantisedWeights> weights;
   };
+  // It outlives every model, so it holds no constant.
   static std::map<Hash, Entry> known;
   const bool integers = options.type == DType::i8;
   const Hash form = hash_of(fmt::format("{} {} {} {}", integers ? "levels" : "f8", options.groups,
@@ -139,10 +143,13 @@ const QuantisedWeights& quantise_weights(const Constant& weights, const WeightOp
   std::unique_lock lock(mutex);
   Entry& entry = known[key];
   lock.unlock();
-  std::call_once(entry.once, [&] {
-    entry.weights = (integers ? study<int8_t> : study<Float8>)(weights, options, levels_id);
-  });
-  return *entry.weights;
+  std::call_once(entry.once,
+                 [&] { entry.weights = (integers ? study<int8_t> : study<Float8>)(weights, options); });
+  QuantisedWeights result = *entry.weights;
+  result.levels = result.finite ? (integers ? levels_of<int8_t> : levels_of<Float8>)(weights, options,
+                                                                                     result.steps, levels_id)
+                                : weights;
+  return result;
 }
 
 }  // namespace ridgeline::passes

@@ -63,6 +63,6 @@ struct QuantisedWeights {
 
 /// The elements are loaded once for each id and options, so that later trials do not pay for them. Any
 /// thread may call it.
-const QuantisedWeights& quantise_weights(const Constant& weights, const WeightOptions& options);
+QuantisedWeights quantise_weights(const Constant& weights, const WeightOptions& options);
 
 }  // namespace ridgeline::passes

@@ -1,4 +1,4 @@
-ridgeline_library(report PUBLIC ridgeline_tuner)
+ridgeline_library(report GLUE PUBLIC ridgeline_tuner)
 
 # The page is part of the library, with its style and scripts in place.
 file(GLOB page_files CONFIGURE_DEPENDS page/*)

@@ -71,7 +71,7 @@ Ranking rank_offers(Runtime& runtime, const Query& query, Depth depth,
 
 /// Warns, once, if only the workspace limit left `query` to a last resort.
 void warn_of_tight_workspace(Runtime& runtime, const Query& query, Depth depth) {
-  static std::atomic_flag warned;
+  std::atomic_flag& warned = runtime.warned_of_workspace;
   const Constraints roomy{.deterministic = query.constraints.deterministic};
   if (warned.test() || query.constraints.workspace >= roomy.workspace) return;
   const Ranking ranking = rank_query(runtime, {query.problem, query.knobs, roomy}, depth);

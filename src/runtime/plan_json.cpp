@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/stored_json.h"
+#include "base/text.h"
 #include "runtime/devices.h"
 #include "runtime/plan.h"
 #include "upgrade/format_1.h"
@@ -74,7 +75,7 @@ std::vector<KeptWide> wide_from_json(const json& list) {
 }
 
 /// The double with the fewest digits that reads back as `value`.
-double short_real(float value) { return std::stod(fmt::format("{}", value)); }
+double short_real(float value) { return real_from(fmt::format("{}", value)); }
 
 json scales_to_json(const std::vector<InputScale>& scales) {
   json list = json::array();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <filesystem>
 #include <memory>
 #include <mutex>
@@ -38,6 +39,9 @@ class Runtime {
 
   /// Brings what is idle back within its bounds.
   void trim();
+
+  /// Whether the user has been told that the workspace limit costs a layer its quick kernels.
+  std::atomic_flag warned_of_workspace;
 
  private:
   std::shared_ptr<Device> device_;

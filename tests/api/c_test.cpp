@@ -74,7 +74,7 @@ TEST_F(FromC, AMetricGatesAndTheLoggerHears) {
       [](void* user, rl_log_level /*level*/, const char* line) { *static_cast<std::string*>(user) += line; },
       &lines);
   rl_options_set(options, "tolerance", "0.5");
-  rl_options_set(options, "routes", "");
+  rl_options_set(options, "routes", "-fuse_bias=on");
   rl_options_set_metric(
       options,
       [](void* /*user*/, const rl_metric_sample* sample, double* loss) {

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include "small_job.h"
 
@@ -110,6 +111,20 @@ TEST_F(Compile, AStoppedTuneWritesItsBestSoFarAndAStoppedBuildNothing) {
   EXPECT_THAT(Study(folder / "engine.study").json(), ::testing::HasSubstr(R"("ending":"interrupted")"));
   EXPECT_THROW(build(bytes, folder / "other", building), Cancelled);
   EXPECT_FALSE(exists(folder / "other"));
+}
+
+TEST_F(Compile, AVerifyStopsWhileItTimes) {
+  build(bytes, engine, building);
+  std::stop_source stop;
+  const std::jthread later([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    stop.request_stop();
+  });
+  const VerifyOptions options{.tolerances = {"inf"},
+                              .seconds = 3600,
+                              .samples = {{{"x", inputs[0].view()}, {"y", inputs[0].view()}}},
+                              .observer = {.stop = stop.get_token()}};
+  EXPECT_THROW(verify(engine, options), Cancelled);
 }
 
 TEST_F(Compile, ACallersSignalsAreNeitherNeededNorChanged) {

@@ -77,7 +77,7 @@ TEST(Epilogues, LeaveAnExtremeScale) {
   EXPECT_EQ(scaled(1e-9, Fn::div, 1e-9), "pointwise(mul) matmul");
   EXPECT_EQ(scaled(1e-20, Fn::div, 1e-37), "pointwise(mul) matmul+(div)");
   EXPECT_EQ(scaled(1e-20, Fn::mul, 1e37), "pointwise(mul) matmul+(mul)");
-  EXPECT_EQ(scaled(1e30, Fn::mul, 1e-44), "pointwise(mul) matmul+(mul)");
+  EXPECT_EQ(scaled(1e30, Fn::mul, 1e-44), "pointwise(mul) matmul pointwise(mul)");
 }
 
 TEST(Epilogues, LeaveAResultThatOthersRead) {

@@ -1,5 +1,7 @@
 #include <gtest/gtest.h>
 
+#include <numbers>
+
 #include "check.h"
 
 namespace ridgeline::test {
@@ -22,6 +24,18 @@ TEST(Programs, LeaveWhatJumpsOrHasAPole) {
     EXPECT_EQ(layers({4, 8}, [&](V x) { return call(fn, {linear(x, 8)}); }),
               "matmul+bias pointwise(" + std::string(name_of(fn)) + ")");
   }
+}
+
+TEST(Programs, LeaveAWaveTooQuickToBeChecked) {
+  EXPECT_EQ(
+      layers({4, 8}, [](V x) { return call(Fn::cos, {relu(linear(x, 8)) * (128 * std::numbers::pi)}); }),
+      "matmul+bias+relu pointwise(mul,cos)");
+}
+
+TEST(Programs, AreFusedOnACpuOnlyIfTheRouteAsks) {
+  const auto net = [](V x) { return mish(linear(x, 8)); };
+  EXPECT_EQ(layers({4, 8}, net, "", cpu()), "matmul+bias pointwise(softplus,tanh,mul)");
+  EXPECT_EQ(layers({4, 8}, net, "-fuse_programs=on", cpu()), "matmul+bias+(softplus,tanh,mul)");
 }
 
 TEST(Programs, LeaveAResultThatAnotherLayerReads) {

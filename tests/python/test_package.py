@@ -196,6 +196,47 @@ def test_the_typed_keywords_are_the_commands_flags(ridgeline, job):
     assert {"device", "threads"} <= flags & keywords
 
 
+def test_values_as_programs_really_give_them(net, tmp_path):
+    assert rl.build(
+        net.model, data=net.data, device="cpu", deterministic=np.True_, threads=np.int64(1)
+    ).inputs
+    with pytest.raises(rl.InputError, match="cannot read"):
+        rl.build(tmp_path / os.fsdecode(b"\xff.onnx"))
+    with pytest.raises(rl.InputError, match="`threads` is given several"):
+        rl.build(net.model, threads=[1, 2])
+    with pytest.raises(rl.InputError, match="`shapes`"):
+        rl.build(net.model, shapes={"image:0": (2**70,)})
+
+
+def test_a_change_of_folder_during_a_tune_moves_none_of_its_files(net, tmp_path, monkeypatch):
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path)
+    options = {"data": net.data, "device": "cpu", "save_plan": "plan", **ROUTES}
+    rl.tune(net.model, "engine", tolerance=1, metric=lambda *_: os.chdir(tmp_path / "other") or 0, **options)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["engine", "engine.study", "other", "plan"]
+
+
+def test_a_build_in_8_bits_is_the_same_under_a_comma_locale(net, tmp_path):
+    definition = 'LC_NUMERIC\ndecimal_point "<U002C>"\nthousands_sep ""\ngrouping -1\nEND LC_NUMERIC\n'
+    (tmp_path / "source").write_text(definition)
+    subprocess.run(
+        ["localedef", "--force", "-i", tmp_path / "source", tmp_path / "comma"], capture_output=True
+    )
+    code = """if True:
+        import locale, os, sys, ridgeline
+        model, data, folder = sys.argv[1:]
+        os.environ["LOCPATH"] = folder
+        for name in ("comma", "C"):
+            locale.setlocale(locale.LC_NUMERIC, name)
+            print(locale.localeconv()["decimal_point"])
+            ridgeline.build(model, f"{folder}/{name}.engine", data=data, device="cpu", precision="int8")
+    """
+    with python(code, net.model, net.data, tmp_path) as process:
+        printed, errors = process.communicate()
+    assert printed.split() == [",", "."], errors
+    assert (tmp_path / "comma.engine").read_bytes() == (tmp_path / "C.engine").read_bytes()
+
+
 def test_progress_and_the_metric_run_on_the_callers_thread_and_see_the_inputs(net, device):
     routes, seen, threads = [], [], set()
 

@@ -10,6 +10,7 @@ inline Abilities abilities(int capability) {
           .blocks = {"means"},
           .narrow_blocks = true,
           .residuals_in_norms = true,
+          .cheap_epilogues = true,
           .quantisers = {"norm", "attention", "conv", "matmul"},
           .tensor_core_8_bits = true,
           .pads_with_zero_bits = true,

@@ -121,15 +121,17 @@ void complete(ManifestRun& run, Settings settings, const std::filesystem::path& 
       throw UserError("'{}' must be true or false: each run's file is named after it", flag);
     settings[flag] = {stem + suffix};
   }
+  std::vector<std::pair<std::string, Setting>> named;
   for (const auto& [flag, values] : settings) {
     for (const std::string& value : values) {
-      try {
-        option_named(options_of(run.options), flag).set(value);
-      } catch (const UserError& error) {
-        throw UserError("in '{}': {}", run.name, respelled(error.what(), Spelling::keyword));
-      }
+      named.emplace_back(flag, value);
       run.arguments.push_back(fmt::format("--{}={}", flag, value));
     }
+  }
+  try {
+    set_by_name(options_of(run.options), named);
+  } catch (const UserError& error) {
+    throw UserError("in '{}': {}", run.name, respelled(error.what(), Spelling::keyword));
   }
 }
 

@@ -1,4 +1,4 @@
-#include "cli/trtexec/tensorrt_only.h"
+#include "trtexec/tensorrt_only.h"
 
 #include <cstring>
 #include <filesystem>
@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 struct Family {
@@ -143,4 +143,4 @@ void refuse_tensorrt_timing_cache(const std::string& path) {
       path);
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

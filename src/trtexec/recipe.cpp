@@ -1,4 +1,4 @@
-#include "cli/trtexec/recipe.h"
+#include "trtexec/recipe.h"
 
 #include <fmt/format.h>
 
@@ -10,7 +10,6 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "builder/fitter.h"
-#include "cli/trtexec/tensorrt_only.h"
 #include "compiler/option_values.h"
 #include "compiler/output_files.h"
 #include "data/samples.h"
@@ -19,9 +18,10 @@
 #include "knobs/graph_knobs.h"
 #include "runtime/devices.h"
 #include "runtime/views.h"
+#include "trtexec/tensorrt_only.h"
 #include "tuner/space.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 bool is_digit(unsigned char letter) { return std::isdigit(letter) != 0; }
@@ -199,4 +199,4 @@ ModelOptions Recipe::options(bool for_sweep) {
   return options;
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

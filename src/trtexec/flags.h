@@ -4,10 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "cli/command.h"
 #include "compiler/option_values.h"
+#include "compiler/options.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
+
+using namespace compiler;
 
 /// trtexec's command line. It keeps its order, since --refPair groups the flags that follow it.
 class Flags {
@@ -22,7 +24,13 @@ class Flags {
   /// From words such as "--fp16" and "--onnx=model.onnx".
   explicit Flags(const std::vector<std::string>& words);
 
-  void declare(Parser& parser);
+  struct Declared {
+    /// One without help is only TensorRT's.
+    std::string name, form, help;
+    bool needs_value;
+  };
+  static std::vector<Declared> declared();
+  void add(Argument argument) { arguments_.push_back(std::move(argument)); }
   /// Refuses a flag that only TensorRT has or that is given badly, and notes those that have no effect.
   void check() const;
 
@@ -45,4 +53,4 @@ std::vector<std::string> split_list(std::string_view text);
 /// An error of another command, with trtexec's flags in place of that command's.
 std::string reworded(std::string message);
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

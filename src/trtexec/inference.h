@@ -2,10 +2,11 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "cli/trtexec/tensors.h"
 #include "compiler/engines.h"
+#include "trtexec/console.h"
+#include "trtexec/tensors.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
 /// The flags that say how an engine is timed.
 struct TimingFlags {
@@ -20,12 +21,11 @@ struct TimingFlags {
   std::vector<double> percentiles;
 };
 
-/// An engine with the inputs that the flags give it. What it finds is printed, or under --json added to
-/// `report`.
+/// An engine with the inputs that the flags give it. What it finds is shown, and added to `report`.
 class Inference {
  public:
   Inference(const Flags& flags, const std::string& path, const api::DeviceOptions& device,
-            const Output& output, nlohmann::json& report);
+            const Console& console, nlohmann::json& report);
 
   /// Whether every output that has a reference is within the threshold, on every pair.
   bool check(const Accuracy& accuracy);
@@ -36,7 +36,7 @@ class Inference {
   std::vector<Tensor> inputs(const Pair& pair) const;
 
   const Flags& flags_;
-  const Output& output_;
+  const Console& console_;
   nlohmann::json& report_;
   std::shared_ptr<Engine> engine_;
   Context context_{engine_};
@@ -44,4 +44,4 @@ class Inference {
   std::vector<Pair> pairs_;
 };
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

@@ -6,7 +6,7 @@
 
 // The flags and files that only TensorRT has, and what comes nearest to each.
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
 struct ForeignFlag {
   std::string_view name;
@@ -20,4 +20,4 @@ std::span<const ForeignFlag> foreign_flags();
 void refuse_tensorrt_engine(const std::string& path);
 void refuse_tensorrt_timing_cache(const std::string& path);
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

@@ -2,11 +2,11 @@
 
 #include <filesystem>
 
-#include "cli/trtexec/tensors.h"
 #include "compiler/model_inputs.h"
 #include "knobs/expression.h"
+#include "trtexec/tensors.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
 /// --device and --threads.
 api::DeviceOptions device_from(const Flags& flags);
@@ -38,4 +38,4 @@ struct Recipe {
   std::vector<Tensor> loaded_;
 };
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

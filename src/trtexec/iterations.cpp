@@ -1,4 +1,4 @@
-#include "cli/trtexec/iterations.h"
+#include "trtexec/iterations.h"
 
 #include <cmath>
 #include <nlohmann/json.hpp>
@@ -9,7 +9,7 @@
 #include "tuner/space.h"
 #include "tuner/verdict.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
 std::string spelled_route(const Route& route, const Expression& space) {
   Expression terms;
@@ -74,4 +74,4 @@ nlohmann::ordered_json Iterations::record(const Standings& standings, size_t num
   return record;
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cli/trtexec/iterations.h"
-#include "cli/trtexec/tensors.h"
+#include "trtexec/iterations.h"
+#include "trtexec/tensors.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
 /// The file of --tuningCacheFile: a line of JSON about the sweep, and one for each iteration. The iterations
 /// are a view of the study that lies beside it.
@@ -35,4 +35,4 @@ struct StoredSweep {
 /// A file that is no tuning cache of ours, or has lost its study, is a UserError.
 StoredSweep read_sweep(const std::string& path);
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

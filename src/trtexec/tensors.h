@@ -2,13 +2,13 @@
 
 #include <map>
 
-#include "cli/trtexec/flags.h"
 #include "measure/metric.h"
 #include "onnx/import.h"
+#include "trtexec/flags.h"
 
 // trtexec's ways to give tensors' shapes and values. Every mistake is a UserError.
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
 using Ports = std::vector<DeclaredPort>;
 
@@ -41,4 +41,4 @@ struct Accuracy {
   std::optional<double> threshold;
 };
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

@@ -1,4 +1,4 @@
-#include "cli/trtexec/sweep.h"
+#include "trtexec/sweep.h"
 
 #include <fmt/format.h>
 
@@ -8,15 +8,13 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "cli/progress_bar.h"
-#include "cli/signals.h"
 #include "compiler/engine_writer.h"
 #include "compiler/tune.h"
 #include "compiler/tuning/winner.h"
 #include "compiler/tuning/words.h"
 #include "knobs/expression.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 using nlohmann::json;
@@ -45,10 +43,10 @@ Expression expression_from(const Flags& flags) {
 
 }  // namespace
 
-Sweep::Sweep(const Flags& flags, const Accuracy& accuracy, const Output& output, json& report)
+Sweep::Sweep(const Flags& flags, const Accuracy& accuracy, const Console& console, json& report)
     : flags_(flags),
       accuracy_(accuracy),
-      output_(output),
+      console_(console),
       report_(report),
       search_(search_from(flags)),
       timeout_seconds_(flags.text("--tuningTimeOut") == "-1"
@@ -71,9 +69,8 @@ void Sweep::list() const {
   for (const Route& route : foreseen_routes(search_, recipe_.space))
     routes.push_back(spelled_route(route, recipe_.space));
   report_["routes"] = routes;
-  if (output_.json) return;
-  Output::line(fmt::format("{} routes would be tried by the {} search:", routes.size(), name_of(search_)));
-  for (size_t i = 0; i < routes.size(); ++i) Output::line(fmt::format("[{}]: {}", i, routes[i]));
+  console_.line(fmt::format("{} routes would be tried by the {} search:", routes.size(), name_of(search_)));
+  for (size_t i = 0; i < routes.size(); ++i) console_.line(fmt::format("[{}]: {}", i, routes[i]));
 }
 
 TuneOptions Sweep::tune_options() {
@@ -84,7 +81,7 @@ TuneOptions Sweep::tune_options() {
   options.atol = accuracy_.closeness.atol;
   options.rtol = accuracy_.closeness.rtol;
   options.margin = 0;
-  options.observer = tuning_observer(endless_seconds);
+  options.observer = console_.observer(endless_seconds);
   const auto& references = recipe_.pairs[0].references;
   for (const DeclaredPort& port : recipe_.onnx->outputs()) {
     const bool gated = accuracy_.threshold && (references.empty() || references.contains(port.name));
@@ -107,8 +104,8 @@ std::string Sweep::tune(const std::string& engine, const TuneOptions& options) {
     return iterations.size() == 0 || elapsed.count() < timeout_seconds_;
   };
   const Tuning tuning =
-      compiler::tune(flags_.text("--onnx"), engine, options, {catch_interruptions, on_trial});
-  release_interruptions();
+      compiler::tune(flags_.text("--onnx"), engine, options, {console_.on_search, on_trial});
+  console_.after_search();
   return tuning.study;
 }
 
@@ -158,7 +155,6 @@ void Sweep::report(const Standings& standings, std::optional<size_t> best) const
                      : "The sweep was stopped. With a --tuningCacheFile, --continue could go on with it");
   }
   if (!best) log::note("No iteration ran within the accuracy threshold, so there is no best engine");
-  if (output_.json) return;
 
   std::vector<std::vector<std::string>> rows{{"iteration", "time", "loss", "status", "route"}};
   for (const json& record : report_["iterations"]) {
@@ -169,11 +165,11 @@ void Sweep::report(const Standings& standings, std::optional<size_t> best) const
                     has_loss ? fmt::format("{:.3g}", standings.worst_loss(trial)) : "",
                     status_words(standings.status(trial)), record["build_route"].get<std::string>()});
   }
-  Output::table(rows);
+  console_.table(rows);
   if (!best) return;
-  Output::line(fmt::format("Best: iteration {}, {}, with --setBuildRoute={:?}", *best, rows[*best + 1][1],
-                           rows[*best + 1][4]));
-  if (flags_.has("--saveEngine")) Output::line("Engine: " + flags_.text("--saveEngine"));
+  console_.line(fmt::format("Best: iteration {}, {}, with --setBuildRoute={:?}", *best, rows[*best + 1][1],
+                            rows[*best + 1][4]));
+  if (flags_.has("--saveEngine")) console_.line("Engine: " + flags_.text("--saveEngine"));
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

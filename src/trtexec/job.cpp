@@ -1,3 +1,5 @@
+#include "trtexec/job.h"
+
 #include <fmt/ranges.h>
 
 #include <nlohmann/json.hpp>
@@ -6,55 +8,33 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "base/version.h"
-#include "cli/plan_output.h"
-#include "cli/trtexec/inference.h"
-#include "cli/trtexec/sweep.h"
-#include "cli/trtexec/tensorrt_only.h"
 #include "compiler/build.h"
 #include "compiler/describe.h"
 #include "knobs/expression.h"
+#include "trtexec/inference.h"
+#include "trtexec/sweep.h"
+#include "trtexec/tensorrt_only.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 using nlohmann::json;
 
-/// `name` is "" for all of them, and may have its dash.
-json knobs_json(std::string_view name) {
-  if (name.starts_with('-')) name.remove_prefix(1);
-  const Knob* only = name.empty() ? nullptr : &knob_named(name);
-  json options = json::array();
-  for (const Knob* knob : all_knobs()) {
-    if (only != nullptr && knob != only) continue;
-    const std::string values = knob->value_list.empty() ? "string" : fmt::format("[{}]", knob->value_list);
-    options.push_back({{"option", fmt::format("-{}", knob->name)},
-                       {"allowed_values", fmt::format("-{}={}", knob->name, values)},
-                       {"default_value", knob->default_value},
-                       {"devices", name_of(knob->devices)},
-                       {"help", knob->help}});
-  }
-  return {{"tuner_version", version()}, {"tuner_options", options}};
-}
-
 /// One command line, from the model or engine to the report.
 class Job {
  public:
-  Job(const Flags& flags, const Output& output, bool resume)
-      : flags_(flags), output_(output), resume_(resume), accuracy_(flags), timing_(flags) {}
+  Job(const Flags& flags, const Console& console, bool resume)
+      : flags_(flags), console_(console), resume_(resume), accuracy_(flags), timing_(flags) {}
 
-  Exit run() {
+  json run() {
     const bool sweeps = !flags_.among({"--tuneBuildRoutes", "--tuneBuildRouteFile"}).empty();
     if (!sweeps) check_single_run();
     const bool passed = sweeps ? sweep() : flags_.has("--loadEngine") ? load() : build();
     report_["passed"] = passed;
     report_["engine"] = passed && !saved_.empty() && !flags_.has("--dryRun") ? json(saved_) : json();
-    if (output_.json) {
-      Output::document(report_);
-    } else {
-      Output::line(
-          fmt::format("&&&& {} Ridgeline.trtexec [Ridgeline {}]", passed ? "PASSED" : "FAILED", version()));
-    }
-    return passed ? Exit::done : Exit::no_route;
+    console_.line(
+        fmt::format("&&&& {} Ridgeline.trtexec [Ridgeline {}]", passed ? "PASSED" : "FAILED", version()));
+    return report_;
   }
 
  private:
@@ -78,7 +58,7 @@ class Job {
     if (!idle.empty())
       log::warning(fmt::format("--loadEngine builds nothing, so it ignores {}", fmt::join(idle, ", ")));
     refuse_tensorrt_engine(flags_.text("--loadEngine"));
-    Inference inference(flags_, flags_.text("--loadEngine"), device_from(flags_), output_, report_);
+    Inference inference(flags_, flags_.text("--loadEngine"), device_from(flags_), console_, report_);
     const bool passed = inference.check(accuracy_);
     if (!skips_inference()) inference.time(timing_);
     return passed;
@@ -94,16 +74,14 @@ class Job {
     options.route = expression_text(recipe.space);
     const Built built = compiler::build(flags_.text("--onnx"), engine, options);
     (report_["build"] = built.json()).erase("engine");
-    if (!output_.json) {
-      Output::line("=== Engine ===");
-      print_summary(built.plan, built.flexible);
-    }
+    console_.line("=== Engine ===");
+    console_.engine(built);
     std::optional<Inference> inference;
-    if (checked || !skips_inference()) inference.emplace(flags_, engine, recipe.device, output_, report_);
+    if (checked || !skips_inference()) inference.emplace(flags_, engine, recipe.device, console_, report_);
     const bool passed = !checked || inference->check(accuracy_);
     if (!saved_.empty()) {
       if (checked && passed) write_file(saved_, read_file(engine));
-      if (!output_.json) Output::line(passed ? "Engine: " + saved_ : "No engine was written.");
+      console_.line(passed ? "Engine: " + saved_ : "No engine was written.");
     }
     // Timing may go on until a signal ends it.
     scratch.reset();
@@ -113,7 +91,7 @@ class Job {
 
   bool sweep() {
     if (flags_.has("--loadEngine")) throw UserError("a sweep builds from --onnx, and takes no --loadEngine");
-    Sweep sweep(flags_, accuracy_, output_, report_);
+    Sweep sweep(flags_, accuracy_, console_, report_);
     if (flags_.has("--dryRun")) {
       sweep.list();
       return true;
@@ -122,12 +100,12 @@ class Job {
     const bool timed = TimingFlags::asked_for(flags_) && !skips_inference();
     const std::string engine = saved_.empty() && timed ? scratch / "engine" : saved_;
     if (!sweep.run(engine, resume_, scratch)) return false;
-    if (timed) Inference(flags_, engine, sweep.device(), output_, report_).time(timing_);
+    if (timed) Inference(flags_, engine, sweep.device(), console_, report_).time(timing_);
     return true;
   }
 
   const Flags& flags_;
-  const Output& output_;
+  const Console& console_;
   bool resume_;
   Accuracy accuracy_;
   TimingFlags timing_;
@@ -135,46 +113,34 @@ class Job {
   json report_ = json::object();
 };
 
-class Trtexec : public Command {
- public:
-  void declare(Parser& parser) override { flags_.declare(parser); }
-
-  Exit run(const Output& output) override {
-    if (flags_.has("--helpBuildRoute")) {
-      Output::document(knobs_json(flags_.text("--helpBuildRoute")));
-      return Exit::done;
-    }
-    flags_.check();
-    const bool resume = flags_.has("--continue");
-    if (resume) recall_sweep();
-    try {
-      return Job(flags_, output, resume).run();
-    } catch (const UserError& error) {
-      throw UserError("{}", reworded(error.what()));
-    }
+/// Takes the flags and the working folder of the sweep that --tuningCacheFile records.
+Flags recall_sweep(const Flags& flags) {
+  for (const auto& [name, value] : flags.arguments()) {
+    if (name == "--continue" || name == "--tuningCacheFile") continue;
+    throw UserError("--continue takes only --tuningCacheFile, which holds the other flags. Leave out {}",
+                    name);
   }
-
- private:
-  /// Takes the flags and the working folder of the sweep that --tuningCacheFile records.
-  void recall_sweep() {
-    for (const auto& [name, value] : flags_.arguments()) {
-      if (name == "--continue" || name == "--tuningCacheFile") continue;
-      throw UserError("--continue takes only --tuningCacheFile, which holds the other flags. Leave out {}",
-                      name);
-    }
-    if (!flags_.has("--tuningCacheFile")) throw UserError("--continue needs the sweep's --tuningCacheFile");
-    const std::string path = std::filesystem::absolute(flags_.text("--tuningCacheFile"));
-    StoredSweep sweep = read_sweep(path);
-    std::filesystem::current_path(sweep.directory);
-    sweep.arguments.push_back("--tuningCacheFile=" + path);
-    flags_ = Flags(sweep.arguments);
-    flags_.check();
-  }
-
-  Flags flags_;
-};
-
-const bool has_trtexec = register_command<Trtexec>("trtexec", "Build, time and tune with trtexec's flags");
+  if (!flags.has("--tuningCacheFile")) throw UserError("--continue needs the sweep's --tuningCacheFile");
+  const std::string path = std::filesystem::absolute(flags.text("--tuningCacheFile"));
+  StoredSweep sweep = read_sweep(path);
+  std::filesystem::current_path(sweep.directory);
+  sweep.arguments.push_back("--tuningCacheFile=" + path);
+  Flags recalled(sweep.arguments);
+  recalled.check();
+  return recalled;
+}
 
 }  // namespace
-}  // namespace ridgeline::cli::trtexec
+
+json run_job(const Flags& given, const Console& console) {
+  given.check();
+  const bool resume = given.has("--continue");
+  const Flags flags = resume ? recall_sweep(given) : given;
+  try {
+    return Job(flags, console, resume).run();
+  } catch (const UserError& error) {
+    throw UserError("{}", reworded(error.what()));
+  }
+}
+
+}  // namespace ridgeline::trtexec

@@ -1,4 +1,4 @@
-#include "cli/trtexec/tuning_cache.h"
+#include "trtexec/tuning_cache.h"
 
 #include <fmt/ranges.h>
 
@@ -11,7 +11,7 @@
 #include "base/version.h"
 #include "knobs/expression.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 using nlohmann::ordered_json;
@@ -102,4 +102,4 @@ StoredSweep read_sweep(const std::string& path) {
   return sweep;
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

@@ -2,15 +2,16 @@
 
 #include <nlohmann/json_fwd.hpp>
 
-#include "cli/trtexec/recipe.h"
-#include "cli/trtexec/tuning_cache.h"
+#include "trtexec/console.h"
+#include "trtexec/recipe.h"
+#include "trtexec/tuning_cache.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
-/// --tuneBuildRoutes, by way of `tune`. What it finds is printed, or under --json added to `report`.
+/// --tuneBuildRoutes, by way of `tune`. What it finds is shown, and added to `report`.
 class Sweep {
  public:
-  Sweep(const Flags& flags, const Accuracy& accuracy, const Output& output, nlohmann::json& report);
+  Sweep(const Flags& flags, const Accuracy& accuracy, const Console& console, nlohmann::json& report);
 
   const api::DeviceOptions& device() const { return recipe_.device; }
 
@@ -27,7 +28,7 @@ class Sweep {
 
   const Flags& flags_;
   const Accuracy& accuracy_;
-  const Output& output_;
+  const Console& console_;
   nlohmann::json& report_;
   Search search_;
   double timeout_seconds_;
@@ -36,4 +37,4 @@ class Sweep {
   std::optional<TuningCache> cache_;
 };
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

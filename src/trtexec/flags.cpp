@@ -1,4 +1,4 @@
-#include "cli/trtexec/flags.h"
+#include "trtexec/flags.h"
 
 #include <fmt/format.h>
 
@@ -8,9 +8,9 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "cli/trtexec/tensorrt_only.h"
+#include "trtexec/tensorrt_only.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 struct Spec {
@@ -97,14 +97,15 @@ Flags::Flags(const std::vector<std::string>& words) {
   }
 }
 
-void Flags::declare(Parser& parser) {
+std::vector<Flags::Declared> Flags::declared() {
+  std::vector<Declared> all;
   const auto add = [&](const Spec& spec) {
-    const std::string name(spec.name);
-    parser.each(name, std::string(spec.form), std::string(spec.help), spec.needs_value(),
-                [this, name](const std::string& value) { arguments_.push_back({name, value}); });
+    all.push_back(
+        {std::string(spec.name), std::string(spec.form), std::string(spec.help), spec.needs_value()});
   };
   for (const Spec& spec : specs) add(spec);
   for (const ForeignFlag& flag : foreign_flags()) add({flag.name});
+  return all;
 }
 
 void Flags::check() const {
@@ -164,4 +165,4 @@ std::string reworded(std::string message) {
   return message;
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

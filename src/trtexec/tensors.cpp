@@ -1,4 +1,4 @@
-#include "cli/trtexec/tensors.h"
+#include "trtexec/tensors.h"
 
 #include <fmt/ranges.h>
 
@@ -14,7 +14,7 @@
 #include "compiler/model_inputs.h"
 #include "onnx/limits.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 using Entries = std::map<std::string, std::string>;
@@ -184,4 +184,4 @@ Accuracy::Accuracy(const Flags& flags)
   }
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

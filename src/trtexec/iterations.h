@@ -5,7 +5,7 @@
 
 #include "tuner/standings.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 
 /// The tolerance of an output that has no threshold. It still keeps out a route that gives NaN.
 constexpr double any_finite_loss = 1e300;
@@ -37,4 +37,4 @@ class Iterations {
   std::map<std::string, size_t> numbers_;
 };
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

@@ -1,4 +1,4 @@
-#include "cli/trtexec/inference.h"
+#include "trtexec/inference.h"
 
 #include <fmt/format.h>
 
@@ -13,14 +13,13 @@
 #include "base/files.h"
 #include "base/quantiles.h"
 #include "base/stored_json.h"
-#include "cli/plan_output.h"
 #include "compiler/output_files.h"
 #include "compiler/profile.h"
 #include "flexible/shape_range.h"
 #include "measure/timer.h"
 #include "runtime/devices.h"
 
-namespace ridgeline::cli::trtexec {
+namespace ridgeline::trtexec {
 namespace {
 
 using nlohmann::json;
@@ -122,9 +121,9 @@ bool TimingFlags::asked_for(const Flags& flags) {
 }
 
 Inference::Inference(const Flags& flags, const std::string& path, const api::DeviceOptions& device,
-                     const Output& output, json& report)
+                     const Console& console, json& report)
     : flags_(flags),
-      output_(output),
+      console_(console),
       report_(report),
       engine_(open_engine(path, device.device, device.threads)),
       shapes_(shapes_from(flags, flags.has("--shapes") ? "--shapes" : "--optShapes",
@@ -159,9 +158,8 @@ bool Inference::check(const Accuracy& accuracy) {
     const bool within = loss <= *accuracy.threshold;
     passed = passed && within;
     report_["accuracy_loss"][name] = stored::real(loss);
-    if (output_.json) continue;
-    Output::line(fmt::format("Accuracy loss for tensor {}: {:g} ({}), {} the threshold of {:g}", name, loss,
-                             name_of(accuracy.metric), within ? "within" : "over", *accuracy.threshold));
+    console_.line(fmt::format("Accuracy loss for tensor {}: {:g} ({}), {} the threshold of {:g}", name, loss,
+                              name_of(accuracy.metric), within ? "within" : "over", *accuracy.threshold));
   }
   return passed;
 }
@@ -204,14 +202,12 @@ void Inference::time(const TimingFlags& timing) {
   // Scripts look for this label, so the CPU has it too.
   add("GPU Compute Time", "compute_ms", &Query::compute);
   add("D2H Latency", "d2h_ms", &Query::download);
-  if (!output_.json) std::ranges::for_each(lines, Output::line);
+  std::ranges::for_each(lines, console_.line);
 
   if (!flags_.has("--dumpProfile")) return;
-  if (output_.json) {
-    report_["layers"] = profile_json(profile_layers(*engine_, tensors));
-  } else {
-    print_profile(profile_layers(*engine_, tensors));
-  }
+  const std::vector<ProfiledLayer> layers = profile_layers(*engine_, tensors);
+  report_["layers"] = profile_json(layers);
+  console_.profile(layers);
 }
 
-}  // namespace ridgeline::cli::trtexec
+}  // namespace ridgeline::trtexec

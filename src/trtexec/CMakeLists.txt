@@ -1,0 +1,1 @@
+ridgeline_library(trtexec GLUE PUBLIC ridgeline_compiler)
