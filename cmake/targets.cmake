@@ -8,9 +8,14 @@ function(ridgeline_expose_headers target scope folder)
   target_include_directories(${target} ${scope} ${root})
 endfunction()
 
+# For code that only calls other libraries, and is not worth the time that optimising it takes.
+function(ridgeline_glue target)
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/glue.map)
+endfunction()
+
 # ridgeline_library(NAME [GLUE] [PUBLIC targets...] [PRIVATE targets...])
 # Builds every source below the current folder into libridgeline_NAME.so, target ridgeline_NAME.
-# GLUE only calls other libraries, and is not worth the time that optimising it takes.
 function(ridgeline_library name)
   cmake_parse_arguments(arg "GLUE" "" "PUBLIC;PRIVATE" ${ARGN})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
@@ -20,7 +25,7 @@ function(ridgeline_library name)
   target_link_libraries(ridgeline_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   target_compile_options(ridgeline_${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
   if(arg_GLUE)
-    target_compile_options(ridgeline_${name} PRIVATE -O0)
+    ridgeline_glue(ridgeline_${name})
   endif()
   # Otherwise it would call the unoptimised copies of templates that the executable holds.
   target_link_options(ridgeline_${name} PRIVATE -Wl,-Bsymbolic-functions)
@@ -36,14 +41,14 @@ function(ridgeline_compile_apart)
 endfunction()
 
 # ridgeline_program(NAME targets...)
-# Builds every source below the current folder, as GLUE, into the program NAME.
+# Builds every source below the current folder, as glue, into the program NAME.
 function(ridgeline_program name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   add_executable(${name} ${sources})
   ridgeline_expose_headers(${name} PRIVATE ${folder})
   target_link_libraries(${name} PRIVATE ${ARGN})
-  target_compile_options(${name} PRIVATE -O0)
+  ridgeline_glue(${name})
 endfunction()
 
 # ridgeline_test(NAME targets...)

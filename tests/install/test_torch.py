@@ -151,7 +151,7 @@ def test_results_have_the_strides_and_share_the_memory_that_pytorchs_do(cache):
 
 
 def test_a_wrong_option_is_raised():
-    with pytest.raises(rl.InputError, match="no-such"):
+    with pytest.raises(rl.InputError, match="no_such"):
         torch.compile(torch.sin, backend="ridgeline", options={**QUICK, "no_such": 1})(torch.randn(3))
 
 
