@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "ops/evaluate.h"
 #include "ops/infer.h"
-#include "ops/op_json.h"
+#include "ops/op_key.h"
 
 namespace ridgeline {
 namespace {
@@ -58,7 +58,7 @@ std::vector<Constant> fold(const Op& op, const OptionalConstants& inputs,
     for (const Tensor& output : compute(op, inputs)) folded.emplace_back(output);
     return folded;
   }
-  Hash id = hash_of(op_text(op));
+  Hash id = hash_of(op_key(op));
   for (const std::optional<Constant>& input : inputs) id = combine(id, input ? input->id() : Hash{});
   for (size_t i = 0; i < outputs.size(); ++i) {
     folded.emplace_back(outputs[i].type, outputs[i].shape, combine(id, {0, i}),

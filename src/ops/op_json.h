@@ -11,7 +11,7 @@ namespace ridgeline {
 nlohmann::json op_to_json(const Op& op);
 /// Throws std::exception if `json` is no operator of this release.
 Op op_from_json(const nlohmann::json& json);
-/// The JSON on one line. Two operators are equal if their texts are.
+/// The JSON on one line.
 std::string op_text(const Op& op);
 
 }  // namespace ridgeline

@@ -38,6 +38,9 @@ class Mean {
 };
 
 ValueId recognise(Rewriter& graph, const Node& node) {
+  // Most nodes are not worth making the patterns for.
+  if (const std::optional<Call> last = call_of(node); !last || (last->fn != Fn::div && last->fn != Fn::mul))
+    return no_value;
   ValueId x = no_value;
   Norm norm{.kind = Norm::Kind::rms};
   Mean variance(graph);

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "ops/op_json.h"
+#include "ops/op_key.h"
 #include "passes/rewriter.h"
 
 namespace ridgeline::passes {
@@ -27,8 +27,8 @@ void share_duplicates(Graph& graph, const Target& target) {
     const auto [entry, fresh] = alone.try_emplace(node.inputs, &node);
     if (fresh) continue;
     if (Node* earlier = std::exchange(entry->second, nullptr))
-      firsts.try_emplace({node.inputs, op_text(earlier->op)}, earlier);
-    Node& first = *firsts.try_emplace({node.inputs, op_text(node.op)}, &node).first->second;
+      firsts.try_emplace({node.inputs, op_key(earlier->op)}, earlier);
+    Node& first = *firsts.try_emplace({node.inputs, op_key(node.op)}, &node).first->second;
     if (&first == &node) continue;
     for (size_t i = 0; i < node.outputs.size(); ++i) shared[node.outputs[i]] = first.outputs[i];
     std::ranges::copy(node.sources, std::back_inserter(absorbed[&first]));

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ops/op_json.h"
+#include "ops/op_key.h"
 
 namespace ridgeline {
 namespace {
@@ -37,7 +37,7 @@ bool Problem::hides_nan() const {
 }
 
 std::string Problem::key() const {
-  std::string text = fmt::format("{} {}", op_text(op), name_of(precision));
+  std::string text = fmt::format("{} {}", op_key(op), name_of(precision));
   for (const std::optional<Operand>& operand : inputs) text += operand ? operand_text(*operand) : " none";
   text += " ->";
   for (const Operand& operand : outputs) text += operand_text(operand);

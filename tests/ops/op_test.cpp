@@ -5,6 +5,7 @@
 
 #include "ops/activation.h"
 #include "ops/op_json.h"
+#include "ops/op_key.h"
 #include "support/case_table.h"
 
 namespace ridgeline {
@@ -17,7 +18,11 @@ Op parsed(const std::string& text) { return op_from_json(nlohmann::json::parse(t
 TEST(OpJson, EveryOperatorComesBack) {
   std::vector<Op> ops{Reshape{{2, 3}}, Transpose{{1, 0}}, Slice{{4}, {INT64_MIN}, {1}}, Expand{{}}};
   for (const testing::KernelCase& row : testing::kernel_cases({})) ops.push_back(row.problem.op);
-  for (const Op& op : ops) EXPECT_TRUE(parsed(op_text(op)) == op) << op_text(op);
+  for (const Op& op : ops) {
+    EXPECT_TRUE(parsed(op_text(op)) == op) << op_text(op);
+    for (const Op& other : ops) EXPECT_EQ(op_key(op) == op_key(other), op == other) << op_key(op);
+  }
+  EXPECT_NE(op_key(Pad{.value = 0.0}), op_key(Pad{.value = -0.0}));
 }
 
 TEST(OpJson, RealsKeepEveryBit) {
