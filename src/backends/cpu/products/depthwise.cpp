@@ -17,7 +17,7 @@
 namespace ridgeline::cpu {
 namespace {
 
-struct Geometry {
+struct DepthwiseGeometry {
   DepthwiseBlock op;
   Shape x, y;
   int64_t taps_down, taps_across;
@@ -31,7 +31,7 @@ struct Geometry {
   }
 };
 
-Geometry geometry_of(const Problem& problem) {
+DepthwiseGeometry depthwise_geometry(const Problem& problem) {
   const std::optional<DepthwiseBlock> block = DepthwiseBlock::of(problem.op);
   const Conv* conv = block ? &block->conv : std::get_if<Conv>(&problem.op);
   if (conv == nullptr || !suits_depthwise_block(*conv, problem.input(Conv::w)->shape)) {
@@ -60,7 +60,7 @@ Geometry geometry_of(const Problem& problem) {
 
 class DepthwiseKernel final : public HostKernel {
  public:
-  DepthwiseKernel(Geometry geometry, int64_t strip_kib, int threads)
+  DepthwiseKernel(DepthwiseGeometry geometry, int64_t strip_kib, int threads)
       : g_(std::move(geometry)), channels_(g_.y[1]), panels_(g_.x[1], channels_), threads_(threads) {
     const int64_t strip_floats = strip_kib * 1024 / int64_t{sizeof(float)};
     const int64_t panel_row = g_.x[3] * panels_.width();
@@ -208,7 +208,7 @@ class DepthwiseKernel final : public HostKernel {
     }
   }
 
-  Geometry g_;
+  DepthwiseGeometry g_;
   int64_t channels_;
   /// The expansion's weights. Without one they only divide the channels.
   Panels panels_;
@@ -217,17 +217,17 @@ class DepthwiseKernel final : public HostKernel {
   int64_t strip_rows_ = 0, strip_floats_ = 0;
 };
 
-std::vector<Settings> settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
-  const bool expands = geometry_of(problem).expands;
+std::vector<Settings> depthwise_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
+  const bool expands = depthwise_geometry(problem).expands;
   if (std::holds_alternative<Conv>(problem.op)) require_chosen(knobs, knobs::cpu_depthwise_provider, depth);
   if (!expands) return {{}};
   return distinct({{"strip", *knobs.number(knobs::cpu_strip)}},
                   {{{"strip", 32}}, {{"strip", 128}}, {{"strip", 512}}});
 }
 
-KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
+KernelPointer make_depthwise(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "strip"});
-  return std::make_shared<DepthwiseKernel>(geometry_of(problem),
+  return std::make_shared<DepthwiseKernel>(depthwise_geometry(problem),
                                            checked_setting(tactic, "strip", 256, 1, 65536), threads);
 }
 
@@ -235,6 +235,6 @@ KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
 
 const Algorithm depthwise_algorithm{
     "depthwise", [](const Tactic&) { return "rows of pixels in registers, from strips in the cache"; },
-    settings, make};
+    depthwise_settings, make_depthwise};
 
 }  // namespace ridgeline::cpu

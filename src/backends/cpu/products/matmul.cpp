@@ -15,7 +15,7 @@ namespace ridgeline::cpu {
 namespace {
 
 /// Rows of a that lie evenly, in runs: a strided convolution has one for each row of its output.
-struct Geometry {
+struct PanelGeometry {
   int64_t rows = 0, depth = 0, columns = 0;
   int64_t a_stride = 0;
   int64_t run_rows = 0, run_stride = 0;
@@ -27,7 +27,7 @@ struct Geometry {
   EpilogueProgram epilogue;
 };
 
-Geometry matmul_geometry(const MatMul& op, const Problem& problem) {
+PanelGeometry matmul_geometry(const MatMul& op, const Problem& problem) {
   const Operand& a = *problem.input(MatMul::a);
   const Operand& c = problem.outputs[0];
   const Operand* residual = problem.input(MatMul::residual);
@@ -36,10 +36,10 @@ Geometry matmul_geometry(const MatMul& op, const Problem& problem) {
       (residual != nullptr && (residual->shape != c.shape || !is_row_major(c.shape, residual->layout)))) {
     throw UserError("it takes only a row-major output, and a residual like it");
   }
-  Geometry geometry{.rows = 1,
-                    .depth = a.shape.back(),
-                    .columns = c.shape.back(),
-                    .epilogue = EpilogueProgram(op.epilogue)};
+  PanelGeometry geometry{.rows = 1,
+                         .depth = a.shape.back(),
+                         .columns = c.shape.back(),
+                         .epilogue = EpilogueProgram(op.epilogue)};
   bool even = geometry.depth == 1 || a.layout.strides.back() == 1;
   for (size_t axis = a.shape.size() - 1; axis-- > 0;) {
     if (a.shape[axis] == 1) continue;
@@ -52,11 +52,11 @@ Geometry matmul_geometry(const MatMul& op, const Problem& problem) {
   return geometry;
 }
 
-Geometry image_geometry(const Problem& problem, const Pointwise& epilogue, const Shape& strides) {
+PanelGeometry image_geometry(const Problem& problem, const Pointwise& epilogue, const Shape& strides) {
   const Shape& x = problem.input(Conv::x)->shape;
   const Shape& y = problem.outputs[0].shape;
   const int64_t rows = element_count(y) / y[1];
-  Geometry geometry{rows, x[1], y[1], x[1], rows};
+  PanelGeometry geometry{rows, x[1], y[1], x[1], rows};
   geometry.transposed = true;
   geometry.epilogue = EpilogueProgram(epilogue);
   geometry.item_stride = element_count(x) / x[0];
@@ -71,7 +71,7 @@ Geometry image_geometry(const Problem& problem, const Pointwise& epilogue, const
   return geometry;
 }
 
-Geometry geometry_of(const Problem& problem) {
+PanelGeometry panel_geometry(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
   const auto* matmul = std::get_if<MatMul>(&problem.op);
   const std::optional<GatedConv> gated = GatedConv::of(problem.op);
@@ -86,7 +86,7 @@ Geometry geometry_of(const Problem& problem) {
       !is_1x1(plain_1x1({}), problem.input(Conv::w)->shape))
     throw UserError("it takes only a gate for each channel of a 1x1 convolution");
   require_channels_last(problem, {GatedConv::gate});
-  Geometry geometry = image_geometry(problem, gated->epilogue, {});
+  PanelGeometry geometry = image_geometry(problem, gated->epilogue, {});
   geometry.run_rows /= problem.outputs[0].shape[0];
   geometry.gated = true;
   return geometry;
@@ -94,7 +94,7 @@ Geometry geometry_of(const Problem& problem) {
 
 class PanelKernel final : public HostKernel {
  public:
-  PanelKernel(const Geometry& geometry, int64_t chunk, bool by_rows, int threads)
+  PanelKernel(const PanelGeometry& geometry, int64_t chunk, bool by_rows, int threads)
       : geometry_(geometry),
         panels_(geometry.depth, geometry.columns),
         chunk_(ceil_div(geometry.run_rows, ceil_div(geometry.run_rows, chunk))),
@@ -162,7 +162,7 @@ class PanelKernel final : public HostKernel {
 
   void multiply(const Arguments& arguments, Range rows, Range panels, float* scratch) const {
     if (panels.begin == panels.end) return;
-    const Geometry& g = geometry_;
+    const PanelGeometry& g = geometry_;
     const int64_t column = panels_.first_column(panels.begin);
     for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
       const int64_t run = row / g.run_rows, item = run / g.item_runs;
@@ -193,7 +193,7 @@ class PanelKernel final : public HostKernel {
   }
 
   const PanelRoutines& routines_ = panel_routines();
-  Geometry geometry_;
+  PanelGeometry geometry_;
   Panels panels_;
   /// The most rows that meet all the weights together.
   int64_t chunk_;
@@ -201,8 +201,8 @@ class PanelKernel final : public HostKernel {
   int64_t column_teams_;
 };
 
-std::vector<Settings> settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
-  const Geometry geometry = geometry_of(problem);
+std::vector<Settings> panel_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
+  const PanelGeometry geometry = panel_geometry(problem);
   if (!geometry.gated) require_chosen(knobs, knobs::cpu_matmul_provider, depth);
   const auto with = [&](int64_t rows, bool by_rows = false) {
     Settings result{{"rows", std::min(rows, geometry.run_rows)}};
@@ -215,15 +215,16 @@ std::vector<Settings> settings(const Problem& problem, const LayerKnobs& knobs, 
   return distinct(with(rows), others);
 }
 
-KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
+KernelPointer make_panel(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "rows", "by_rows"});
-  return std::make_shared<PanelKernel>(geometry_of(problem), checked_setting(tactic, "rows", 144, 1, 4096),
+  return std::make_shared<PanelKernel>(panel_geometry(problem), checked_setting(tactic, "rows", 144, 1, 4096),
                                        checked_flag(tactic, "by_rows"), threads);
 }
 
 }  // namespace
 
 const Algorithm panels_algorithm{
-    "panels", [](const Tactic&) { return "register blocks on packed, prefetched weights"; }, settings, make};
+    "panels", [](const Tactic&) { return "register blocks on packed, prefetched weights"; }, panel_settings,
+    make_panel};
 
 }  // namespace ridgeline::cpu

@@ -224,7 +224,8 @@ const Recurrent& recurrent_of(const Problem& problem) {
   return *op;
 }
 
-std::vector<Settings> settings(const Problem& problem, const LayerKnobs& /*knobs*/, Depth /*depth*/) {
+std::vector<Settings> recurrent_settings(const Problem& problem, const LayerKnobs& /*knobs*/,
+                                         Depth /*depth*/) {
   const Shape& y = problem.outputs[0].shape;
   const int64_t gates = recurrent_of(problem).gates();
   const bool few_lines = y[1] * y[2] < 8 && y[1] * y[2] % 2 == 1;
@@ -234,7 +235,7 @@ std::vector<Settings> settings(const Problem& problem, const LayerKnobs& /*knobs
   return {{}, {{"by_units", 1}}};
 }
 
-KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
+KernelPointer make_recurrent(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "by_units"});
   const Recurrent& op = recurrent_of(problem);
   Problem wanted = problem;
@@ -247,13 +248,13 @@ KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
                 threads);
 }
 
-const char* description(const Tactic& tactic) {
+const char* recurrent_description(const Tactic& tactic) {
   return tactic.get("by_units") != 0 ? "step by step, with the units split among the threads"
                                      : "row by row, each through all its steps";
 }
 
 }  // namespace
 
-const Algorithm recurrent_algorithm{"recurrent", description, settings, make};
+const Algorithm recurrent_algorithm{"recurrent", recurrent_description, recurrent_settings, make_recurrent};
 
 }  // namespace ridgeline::cpu

@@ -42,7 +42,7 @@ struct Axis {
   }
 };
 
-struct Geometry {
+struct WinogradGeometry {
   int64_t items, inputs, outputs;
   Axis down, across;
   EpilogueProgram epilogue;
@@ -52,7 +52,7 @@ struct Geometry {
   }
 };
 
-Geometry geometry_of(const Problem& problem) {
+WinogradGeometry winograd_geometry(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
   if (conv == nullptr || conv->groups != 1 || conv->strides != Shape{1, 1} ||
       problem.input(Conv::w)->shape[2] != 3 || problem.input(Conv::w)->shape[3] != 3) {
@@ -97,7 +97,7 @@ void pack_filters(float* to, const float* filters, const Panels& panels) {
 
 class WinogradKernel final : public HostKernel {
  public:
-  WinogradKernel(const Geometry& geometry, int64_t tile, int64_t batch, bool shared, int threads)
+  WinogradKernel(const WinogradGeometry& geometry, int64_t tile, int64_t batch, bool shared, int threads)
       : geometry_(geometry),
         tile_(tile),
         planes_((tile + 2) * (tile + 2)),
@@ -237,7 +237,7 @@ class WinogradKernel final : public HostKernel {
   }
 
   const PanelRoutines& routines_ = panel_routines();
-  Geometry geometry_;
+  WinogradGeometry geometry_;
   int64_t tile_, planes_;
   std::vector<int64_t> tops_, lefts_;
   /// How many tiles there are, and how many meet the weights together.
@@ -253,7 +253,7 @@ class WinogradKernel final : public HostKernel {
 
 /// In multiplications for each pair of an input and an output channel. A tile of 0 is the direct algorithm.
 /// In a whole model the weights come from memory, which timing the layer alone does not show.
-double cost_of(const Geometry& geometry, int64_t tile) {
+double cost_of(const WinogradGeometry& geometry, int64_t tile) {
   constexpr double weight_fetch = 14, transform = 24;
   if (tile == 0) {
     const auto products = static_cast<double>(geometry.items * geometry.down.taps() * geometry.across.taps());
@@ -265,8 +265,8 @@ double cost_of(const Geometry& geometry, int64_t tile) {
                    tiles * transform * (1.0 / geometry.inputs + 1.0 / geometry.outputs));
 }
 
-std::vector<Settings> settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
-  const Geometry geometry = geometry_of(problem);
+std::vector<Settings> winograd_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
+  const WinogradGeometry geometry = winograd_geometry(problem);
   const std::string_view asked = knobs.get(knobs::cpu_winograd);
   if (asked == "off") throw UserError("the route has -cpu_winograd=off");
   Shape tiles{2, 3, 4};
@@ -293,16 +293,16 @@ std::vector<Settings> settings(const Problem& problem, const LayerKnobs& knobs, 
   return distinct(choices[0], choices);
 }
 
-KernelPointer make(const Problem& problem, const Tactic& tactic, int threads) {
+KernelPointer make_winograd(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "tile", "batch", "shared"});
   return std::make_shared<WinogradKernel>(
-      geometry_of(problem), checked_setting(tactic, "tile", largest_tile, smallest_tile, largest_tile),
+      winograd_geometry(problem), checked_setting(tactic, "tile", largest_tile, smallest_tile, largest_tile),
       checked_setting(tactic, "batch", 24, 1, 4096), checked_flag(tactic, "shared"), threads);
 }
 
 }  // namespace
 
 const Algorithm winograd_algorithm{"winograd", [](const Tactic&) { return "Winograd's minimal filtering"; },
-                                   settings, make};
+                                   winograd_settings, make_winograd};
 
 }  // namespace ridgeline::cpu
