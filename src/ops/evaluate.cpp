@@ -72,7 +72,9 @@ std::vector<Tensor> evaluate(const Op& op, const OptionalTensors& inputs,
 
   std::vector<Tensor> results;
   if (element_count(outputs[0].shape) == 0) {
-    for (const TensorType& output : outputs) results.emplace_back(output.type, output.shape);
+    // Any other outputs are zeros, as NonZero's counts must be.
+    for (const TensorType& output : outputs)
+      std::ranges::fill(results.emplace_back(output.type, output.shape).bytes(), std::byte{0});
   } else {
     results = std::visit([&](const auto& specific) { return specific.evaluate(inputs, outputs); }, op);
   }

@@ -7,9 +7,12 @@
 #include "ops/operators/concat.h"
 #include "ops/operators/conv.h"
 #include "ops/operators/cumsum.h"
+#include "ops/operators/det.h"
 #include "ops/operators/expand.h"
 #include "ops/operators/gather.h"
+#include "ops/operators/iota.h"
 #include "ops/operators/matmul.h"
+#include "ops/operators/non_zero.h"
 #include "ops/operators/norm.h"
 #include "ops/operators/pad.h"
 #include "ops/operators/pointwise.h"
@@ -21,6 +24,7 @@
 #include "ops/operators/scatter.h"
 #include "ops/operators/slice.h"
 #include "ops/operators/softmax.h"
+#include "ops/operators/suppress.h"
 #include "ops/operators/top.h"
 #include "ops/operators/transpose.h"
 
@@ -36,7 +40,8 @@ namespace ridgeline {
 template <Operator... Ts>
 using OneOf = std::variant<Ts...>;
 using Op = OneOf<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad, Gather,
-                 Scatter, Top, CumSum, Recurrent, Reshape, Transpose, Slice, Expand, Composite>;
+                 Scatter, Top, CumSum, Recurrent, Iota, NonZero, Suppress, Det, Reshape, Transpose, Slice,
+                 Expand, Composite>;
 
 struct Composite::Step {
   Op op;

@@ -16,9 +16,13 @@ Operand operand_of(const Value& value) {
 }
 
 std::string operand_text(const Operand& operand) {
-  return fmt::format(" {}{}[{}]({})b{}a{}", operand.constant ? "const " : "", name_of(operand.type),
-                     fmt::join(operand.shape, ","), fmt::join(operand.layout.strides, ","),
-                     operand.layout.block, operand.alignment);
+  std::string text =
+      fmt::format(" {}{}[{}]({})b{}a{}", operand.constant ? "const " : "", name_of(operand.type),
+                  fmt::join(operand.shape, ","), fmt::join(operand.layout.strides, ","), operand.layout.block,
+                  operand.alignment);
+  if (operand.open != 0 || operand.open_strides != 0)
+    text += fmt::format("o{},{}", operand.open, operand.open_strides);
+  return text;
 }
 
 }  // namespace

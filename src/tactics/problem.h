@@ -15,6 +15,10 @@ struct Operand : TensorType {
   int64_t alignment = 16;
   /// A constant is known before the first launch, and so may be packed.
   bool constant = false;
+  /// Bit i is set if the size, or the stride, of dimension i changes from call to call. A kernel is still
+  /// made for the values here, but a provider should share its code and its packings with all other values.
+  uint32_t open = 0;
+  uint32_t open_strides = 0;
 
   bool operator==(const Operand&) const = default;
 };

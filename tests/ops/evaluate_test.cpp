@@ -164,6 +164,49 @@ TEST(Evaluate, Gather) {
   EXPECT_TRUE(gives(Gather{0, true}, {x, longs({2, 2}, {1, 0, 2, -1})}, floats({2, 2}, {4, 2, NAN, 5})));
 }
 
+TEST(Evaluate, Iota) {
+  EXPECT_TRUE(gives(Iota{-1, 3}, {}, longs({3}, {-1, 0, 1})));
+  EXPECT_TRUE(gives(Iota{5, 0}, {}, longs({0}, {})));
+  EXPECT_EQ(evaluate_elements(Iota{10, 9}, {}, 0, {8, 0}), (std::vector<double>{18, 10}));
+}
+
+TEST(Evaluate, NonZero) {
+  const Tensors found = evaluate(NonZero{}, {longs({2, 3}, {0, 1, 1, 0, 0, 0}).converted(DType::boolean)});
+  EXPECT_TRUE(matches(found[NonZero::places], longs({2, 3}, {1, 2, 0, 0, 0, 0})));
+  EXPECT_TRUE(matches(found[NonZero::counts], longs({2}, {2, 0})));
+  EXPECT_TRUE(matches(evaluate(NonZero{}, {Tensor(DType::boolean, {2, 0})})[1], longs({2}, {0, 0})));
+}
+
+TEST(Evaluate, Suppress) {
+  // The second box covers nine tenths of the first, and has its corners swapped.
+  OptionalTensors inputs{floats({1, 4, 4}, {0, 0, 1, 1, 1, 1.1, 0, 0.1, 0, 5, 1, 6, 0, 9, 1, 10}),
+                         floats({1, 2, 4}, {0.8, 0.9, 0.5, 0.1, 0.5, 0.5, 0.7, NAN}), longs({}, {9}),
+                         floats({}, {0.5}), floats({}, {0.1})};
+  EXPECT_TRUE(gives(Suppress{false, 3}, inputs, longs({1, 2, 3}, {1, 2, -1, 2, 0, -1})));
+  EXPECT_TRUE(gives(Suppress{false, 1}, inputs, longs({1, 2, 1}, {1, 2})));
+  inputs.emplace_back(longs({1, 2, 4}, {0, 1, 0, 0, 3, 3, 3, 3}));
+  EXPECT_TRUE(gives(Suppress{false, 3}, inputs, longs({1, 2, 3}, {1, 0, 2, 2, 0, -1})));
+  inputs[Suppress::most] = longs({}, {1});
+  EXPECT_TRUE(gives(Suppress{false, 2}, inputs, longs({1, 2, 2}, {1, -1, 2, -1})));
+  // As corners, these two would not overlap.
+  inputs = {floats({1, 2, 4}, {4, 4, 4, 4, 4, 5, 4, 4}), floats({1, 1, 2}, {1, 2}), longs({}, {2}),
+            floats({}, {0.5}), floats({}, {0})};
+  EXPECT_TRUE(gives(Suppress{true, 2}, inputs, longs({1, 1, 2}, {1, -1})));
+}
+
+TEST(Evaluate, Det) {
+  EXPECT_TRUE(
+      gives(Det{}, {floats({3, 2, 2}, {1, 2, 3, 4, 0, 1, 1, 0, 0, 5, 0, 7})}, floats({3}, {-2, -1, 0})));
+  EXPECT_TRUE(gives(Det{}, {floats({0, 0}, {})}, floats({}, {1})));
+}
+
+TEST(Evaluate, ScrambleIsSplitMix64) {
+  // The generator's first result for the seed 0.
+  EXPECT_TRUE(gives(Pointwise::apply(Fn::scramble, {DType::i64}),
+                    {longs({2}, {0, static_cast<int64_t>(0x9e3779b97f4a7c15)})},
+                    longs({2}, {0, static_cast<int64_t>(0xe220a8397b1dcdaf)})));
+}
+
 TEST(Evaluate, CumSum) {
   const Tensor x = counting({3, 2});
   EXPECT_TRUE(gives(CumSum{0}, {x}, floats({3, 2}, {1, 2, 4, 6, 9, 12})));

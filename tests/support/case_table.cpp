@@ -106,6 +106,7 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_pointwise_cases(table);
       add_line_cases(table);
       add_move_cases(table);
+      if (info.kind != DeviceKind::cuda) add_search_cases(table);
       add_recurrent_cases(table);
       if (info.kind == DeviceKind::cuda) add_mean_cases(table);
       if (info.kind == DeviceKind::cuda) add_gap_cases(table);

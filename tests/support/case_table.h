@@ -98,6 +98,8 @@ void add_pointwise_cases(CaseTable& table);
 void add_line_cases(CaseTable& table);
 /// Pool, Resize, Concat, Pad, Gather, Scatter and Top.
 void add_move_cases(CaseTable& table);
+/// Iota, NonZero, Suppress and Det.
+void add_search_cases(CaseTable& table);
 
 /// Two epilogues that no library has.
 Pointwise mish();

@@ -102,8 +102,8 @@ void add_integer_cases(CaseTable& t) {
     t.add(std::string(name_of(type)),
           each_of({Fn::add, Fn::sub, Fn::mul, Fn::div, Fn::mod, Fn::fmod, Fn::min, Fn::max, Fn::less}, type),
           {column, row});
-    t.add("bits_of_" + std::string(name_of(type)), each_of({Fn::bit_and, Fn::bit_or, Fn::bit_xor}, type),
-          {column, row});
+    t.add("bits_of_" + std::string(name_of(type)),
+          each_of({Fn::bit_and, Fn::bit_or, Fn::bit_xor, Fn::scramble}, type), {column, row});
   };
   pairs(i64, {0, 1, -1, 7, -3, (1LL << 53) + 1, INT64_MAX, INT64_MIN});
   pairs(u64, {0, 1, 7, (1LL << 53) + 1, INT64_MIN, -1});

@@ -34,6 +34,13 @@ struct FnTraits {
 };
 const FnTraits& traits_of(Fn fn);
 
+/// SplitMix64's finaliser, in which each bit of `bits` decides every bit of the result.
+constexpr uint64_t scrambled(uint64_t bits) {
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return bits ^ bits >> 31;
+}
+
 /// One step of an elementwise program.
 struct Instruction {
   Fn fn = Fn::input;

@@ -168,6 +168,7 @@ Tensor integer_call(Fn fn, const Operands<uint64_t>& operands, Integers n) {
     case Fn::logical_or: return operands.map([](U a, U b) { return a | b; });
     case Fn::bit_xor:
     case Fn::logical_xor: return operands.map([](U a, U b) { return a ^ b; });
+    case Fn::scramble: return operands.map(scrambled);
     case Fn::select: return operands.map([](U c, U a, U b) { return c != 0 ? a : b; });
     default: throw InternalError("{} is not defined for integers", name_of(fn));
   }

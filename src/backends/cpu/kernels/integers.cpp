@@ -65,6 +65,7 @@ Map integer_map(Fn fn) {
     case Fn::bit_and: return map_of<Bits, Bits>([](Bits a, Bits b) { return a & b; });
     case Fn::bit_or: return map_of<Bits, Bits>([](Bits a, Bits b) { return a | b; });
     case Fn::bit_xor: return map_of<Bits, Bits>([](Bits a, Bits b) { return a ^ b; });
+    case Fn::scramble: return map_of<Bits, Bits>([](Bits a, Bits) { return scrambled(a); });
     case Fn::div: return map_of<I>([](I a, I b) { return b == 0 ? 0 : b == -1 ? negated(a) : a / b; });
     case Fn::fmod: return map_of<I>([](I a, I b) { return remainder(a, b); });
     case Fn::mod:

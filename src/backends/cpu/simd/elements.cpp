@@ -113,6 +113,7 @@ Map map_of(Fn fn) {
     case Fn::bit_and:
     case Fn::bit_or:
     case Fn::bit_xor:
+    case Fn::scramble:
     case Fn::input:
     case Fn::constant:
     case Fn::cast: break;

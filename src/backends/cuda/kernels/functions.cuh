@@ -165,4 +165,10 @@ PREDICATE fn_logical_xor(T a, T b) { return !a != !b; }
 FUNCTION fn_bit_and(T a, T b) { return T(a & b); }
 FUNCTION fn_bit_or(T a, T b) { return T(a | b); }
 FUNCTION fn_bit_xor(T a, T b) { return T(a ^ b); }
+FUNCTION fn_scramble(T x) {
+  u64 bits = u64(x);
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9ULL;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebULL;
+  return T(bits ^ bits >> 31);
+}
 FUNCTION fn_select(bool condition, T a, T b) { return condition ? a : b; }
