@@ -29,8 +29,10 @@ auto without_gil(const auto& work) {
 }  // namespace
 
 void Runner::release() {
-  if (held_.size() >= most_held_runs) return wait();
-  if (!held_.empty() && without_gil([&] { return context_.is_finished(); })) held_.clear();
+  if (std::max(held_.size(), sources_.size()) >= most_held_runs) return wait();
+  if ((held_.empty() && sources_.empty()) || !without_gil([&] { return context_.is_finished(); })) return;
+  held_.clear();
+  sources_.clear();
 }
 
 nb::list Runner::run(nb::handle inputs, nb::handle outputs, uintptr_t stream, Form form, bool hold) {
@@ -71,6 +73,7 @@ nb::object Runner::run_allocating(nb::handle inputs, nb::handle allocate, uintpt
 
 void Runner::wait() {
   const std::vector<std::vector<Held>> finished = std::exchange(held_, {});
+  const std::vector<nb::object> sources = std::exchange(sources_, {});
   without_gil([&] { context_.wait(); });
 }
 

@@ -17,6 +17,8 @@ class Runner {
   /// On a GPU. `allocate(type, shape)` gives a tensor of the caller's library and its address. It returns
   /// None, and runs nothing, if the outputs' shapes depend on the inputs' values.
   nb::object run_allocating(nb::handle inputs, nb::handle allocate, uintptr_t stream, bool hold);
+  /// Keeps `object` until the last run has finished.
+  void hold(nb::object object) { sources_.push_back(std::move(object)); }
 
   void wait();
   void precede(uintptr_t stream) const;
@@ -29,6 +31,7 @@ class Runner {
   Engine engine_;
   /// Before the context, which waits for its runs as it is destroyed.
   std::vector<std::vector<Held>> held_;
+  std::vector<nb::object> sources_;
   Context context_;
 };
 

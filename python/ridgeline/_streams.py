@@ -58,7 +58,11 @@ class Library(abc.ABC):
         if stream is None or stream == current:
             return self.run_here(context, gpu, inputs, out, current, False)
         with self.diverted(gpu, stream) as captured:
-            return self.run_here(context, gpu, inputs, out, stream, not captured)
+            results = self.run_here(context, gpu, inputs, out, stream, not captured)
+        if not captured:
+            # The run holds only the copy of a strided input, and `stream` may have yet to make it.
+            context.hold(tuple(inputs))
+        return results
 
     def run_here(
         self, context: Context, gpu: int, inputs: Tensors, out: Tensors | None, stream: int, hold: bool

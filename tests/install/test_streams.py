@@ -75,6 +75,7 @@ def test_a_given_stream_waits_for_the_current_one(double):
 
 @pytest.mark.parametrize("strided", [False, True])
 def test_an_input_may_be_dropped_while_a_given_stream_has_yet_to_read_it(double, strided):
+    full(0).t().contiguous()  # loading this kernel would wait for the stream
     side = held_up()
     y = double.run(full(3).t() if strided else full(3), stream=side)["y"]
     others = [full(-1) for _ in range(4)]
