@@ -1,10 +1,10 @@
 """The command line of ./dev."""
 
 import argparse
+import ctypes
 import os
 import subprocess
 import sys
-from ctypes.util import find_library
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,6 +35,15 @@ SCRIPTS = {
     "routes": ("routes.py", "bench"),
     "busy": ("busy.py", "bench"),
 }
+
+
+def has_nvidia_driver() -> bool:
+    """Asks the loader. A search by name would also find the stub that a CUDA toolkit has for linking."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -134,7 +143,7 @@ def dispatch(args: argparse.Namespace, others: list[str]) -> int:
             build.configure(options)
             say(build.describe_back_ends())
             # Only what it can use here. Without NVIDIA's driver, that leaves out the CUDA back end.
-            usable = [name for name in build.back_ends() if name != "cuda" or find_library("cuda")]
+            usable = [name for name in build.back_ends() if name != "cuda" or has_nvidia_driver()]
             build.build(options, ["ridgeline", *(f"ridgeline_{name}" for name in usable)])
             flags = ["--budget", args.budget, *(["--device", args.device] if args.device else [])]
             return subprocess.call([deps.python(), "-m", "tools.demo", *flags], cwd=ROOT)
