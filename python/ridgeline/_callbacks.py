@@ -59,9 +59,11 @@ class Caller:
         return relayed
 
     def relay_metric(self, metric: Metric) -> Callable[..., float | None]:
+        wants_inputs = sees_inputs(metric)
+
         def relayed(*sides: list[Any]) -> float | None:
             outputs, references, inputs = (side[0] if len(side) == 1 else tuple(side) for side in sides)
-            more = {"inputs": inputs} if sees_inputs(metric) else {}
+            more = {"inputs": inputs} if wants_inputs else {}
             return self.ask(lambda: float(metric(outputs, references, **more)))
 
         return relayed

@@ -9,8 +9,8 @@ from typing import Any, Unpack
 from ridgeline._callbacks import Metric
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
-from ridgeline._jobs import StrPath, run_job
-from ridgeline._options import BuildOptions, Tolerance, TuneOptions
+from ridgeline._jobs import run_job
+from ridgeline._options import BuildOptions, StrPath, Tolerance, TuneOptions
 from ridgeline._samples import is_torch, write_samples
 from ridgeline._study import Study
 

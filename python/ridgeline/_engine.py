@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 from ridgeline import _core
 from ridgeline._frameworks import runner_for, stream_handle
-from ridgeline._jobs import StrPath, run_job
+from ridgeline._jobs import run_job
 from ridgeline._native import load_nvidia_libraries
-from ridgeline._options import BenchOptions, VerifyOptions, WarmOptions
+from ridgeline._options import BenchOptions, StrPath, VerifyOptions, WarmOptions
 from ridgeline._streams import Tensors
 
 if TYPE_CHECKING:

@@ -13,8 +13,7 @@ from ridgeline import _core
 from ridgeline._callbacks import Caller, sees_inputs
 from ridgeline._core import Error, InputError
 from ridgeline._native import load_nvidia_libraries, worker_environment
-
-StrPath = str | os.PathLike[str]
+from ridgeline._options import StrPath
 
 
 class NoEligibleRoute(Error):
@@ -68,7 +67,8 @@ def run_job(
     quiet, progress = bool(named.pop("quiet", False)), named.pop("progress", None)
     metric = named.pop("metric") if job == "tune" and callable(named.get("metric")) else None
     settings = [(name, setting) for name, value in named.items() for setting in settings_of(name, value)]
-    if named.get("device") != "cpu":
+    # `inspect` opens a device only for an Engine, which has loaded what it needs.
+    if job != "inspect" and named.get("device") != "cpu":
         load_nvidia_libraries()
     caller = Caller()
     text, refusal = caller.run(

@@ -7,8 +7,8 @@ from typing import Any, Unpack
 
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
-from ridgeline._jobs import StrPath, run_job
-from ridgeline._options import PickOptions, Tolerance
+from ridgeline._jobs import run_job
+from ridgeline._options import PickOptions, StrPath, Tolerance
 
 
 @dataclass(frozen=True)

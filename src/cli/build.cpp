@@ -18,13 +18,15 @@ class Build : public Command {
 
   Exit run(const Output& output) override {
     const Built built = build(model_, engine_, options_);
-    output.show(built.json(), [&](const nlohmann::json& /*document*/) {
+    if (output.json) {
+      Output::document(built.json());
+    } else {
       const size_t count = built.plan.layers.size();
       const std::string layers = fmt::format(", {} layer{}", count, count == 1 ? "" : "s");
       Output::line(fmt::format("Wrote {} ({}{})", built.engine, size_text(built.file_bytes),
                                built.flexible && built.flexible->staged ? "" : layers));
       print_summary(built.plan, built.flexible);
-    });
+    }
     return Exit::done;
   }
 

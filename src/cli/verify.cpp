@@ -66,14 +66,16 @@ class Verify : public Command {
 
   Exit run(const Output& output) override {
     const Audit audit = verify(engine_, options_);
-    output.show(audit.json(), [&](const nlohmann::json& /*document*/) {
+    if (output.json) {
+      Output::document(audit.json());
+    } else {
       for (const auto print : {print_losses, print_timings, print_changes}) {
         print(audit);
         Output::line();
       }
       Output::line(audit.failed.empty() ? "PASSED"
                                         : fmt::format("FAILED: {}", fmt::join(audit.failed, ", ")));
-    });
+    }
     return audit.failed.empty() ? Exit::done : Exit::no_route;
   }
 

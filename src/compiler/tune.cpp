@@ -92,10 +92,9 @@ class Tune {
       log::warning("the default route alone took the whole --budget. Raise it to try others");
     tuning.report = options_.report;
     if (!tuning.report.empty())
-      write_report(tuning.study, tuning.report,
-                   {.device = devices_of(options_).front(),
-                    .threads = options_.threads,
-                    .seconds = std::min(for_report / 2, 3600.0)});
+      write_report(
+          tuning.study, tuning.report,
+          {.device = devices_of(options_).front(), .threads = options_.threads, .seconds = for_report / 2});
     return tuning;
   }
 

@@ -14,7 +14,6 @@ namespace {
 using nlohmann::json;
 
 json described(const ManifestRun& run) {
-  const auto text_or_null = [](const std::string& text) { return text.empty() ? json() : json(text); };
   return {{"name", run.name},
           {"model", run.model},
           {"shape", text_or_null(run.shape)},

@@ -17,6 +17,7 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "compiler/failure.h"
+#include "compiler/jobs.h"
 #include "compiler/tuning/worker_timings.h"
 #include "knobs/route_text.h"
 #include "runtime/devices.h"
@@ -28,10 +29,6 @@ namespace ridgeline::compiler {
 namespace {
 
 using nlohmann::json;
-
-std::string line_of(const json& message) {
-  return message.dump(-1, ' ', false, json::error_handler_t::replace);
-}
 
 void show_sample(const WorkerChannel& channel, size_t index, const std::vector<api::Port>& ports,
                  const Judged& judged, bool held_out) {
@@ -46,7 +43,7 @@ void show_sample(const WorkerChannel& channel, size_t index, const std::vector<a
   std::vector<std::span<const std::byte>> payload;
   size_t bytes = 0;
   for (const Tensor& tensor : tensors) bytes += payload.emplace_back(tensor.bytes()).size();
-  channel.send(line_of({{"bytes", bytes}, {"outputs", described}, {"sample", index}, {"held_out", held_out}}),
+  channel.send(text_of({{"bytes", bytes}, {"outputs", described}, {"sample", index}, {"held_out", held_out}}),
                payload);
 }
 
@@ -56,7 +53,7 @@ json serve(WorkerSession& session, const json& request, const WorkerChannel& cha
     if (request.contains("timings")) {
       for (const json& entry : request["timings"]) store_entry(session.timings(), entry, /*lasting=*/false);
       session.timings().on_store = [&channel](const std::string& problem, const Measurements& measurements) {
-        channel.send(line_of({{"timings", timings_entry(problem, measurements)}}));
+        channel.send(text_of({{"timings", timings_entry(problem, measurements)}}));
       };
     }
     const auto planned =
@@ -105,7 +102,7 @@ class Worker {
   }
 
  private:
-  void send(const json& message) const { channel_.send(line_of(message)); }
+  void send(const json& message) const { channel_.send(text_of(message)); }
 
   /// Each message wakes the tuner, which would disturb the timing if it came for every turn.
   void report(const std::string& activity) {

@@ -15,7 +15,6 @@ using nlohmann::json;
 /// JSON has no infinity.
 json number(double value) { return std::isinf(value) ? json("inf") : json(value); }
 json id_or_null(int64_t id) { return id != 0 ? json(id) : json(); }
-json text_or_null(const std::string& text) { return text.empty() ? json() : json(text); }
 
 /// What holds of a trial whatever it is compared with.
 json facts_json(const Trial& trial, const Gate& gate, const std::vector<double>& values) {
@@ -109,6 +108,8 @@ json summary_json(const Standings& standings) {
 }
 
 }  // namespace
+
+json text_or_null(const std::string& text) { return text.empty() ? json() : json(text); }
 
 Speedup speedup_of(const Standings& standings) {
   Speedup speedup{1 / standings.relative(*standings.find(standings.run().winner))};

@@ -19,6 +19,9 @@ struct Speedup {
 /// The run must have a winner.
 Speedup speedup_of(const Standings& standings);
 
+/// Null for "".
+nlohmann::json text_or_null(const std::string& text);
+
 // The documents of `tune` and `pick`, and of `inspect STUDY`.
 
 nlohmann::json tuning_json(const Tuning& tuning);

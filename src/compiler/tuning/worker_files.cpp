@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <fstream>
+
 #include "base/error.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "data/samples.h"
 #include "onnx/tensor_file.h"
@@ -77,10 +80,14 @@ void WorkerFiles::keep_model(const Path& folder) const {
   std::vector<std::string> files = onnx_->weight_files();
   files.push_back(model_);
   for (const Path file : files) {
-    const Path kept = folder / file.filename(), partial = Path(kept) += ".partial";
+    const Path kept = folder / file.filename();
     if (std::error_code missing; fs::equivalent(file, kept, missing)) continue;
-    fs::copy_file(file, partial, fs::copy_options::overwrite_existing);
-    fs::rename(partial, kept);
+    AtomicFile copy(kept);
+    std::ifstream source(file, std::ios::binary);
+    for (std::string piece(1 << 20, 0); source.read(piece.data(), std::ssize(piece)).gcount() > 0;)
+      copy.write(std::string_view(piece).substr(0, source.gcount()));
+    if (!source.eof()) throw UserError("cannot read '{}'", file.string());
+    copy.commit(Sync::skip);
   }
 }
 
