@@ -11,6 +11,16 @@ bool same_form(const Operand& a, const Operand& b) {
   return a.type == b.type && a.shape == b.shape && same_places(a.shape, a.layout, b.layout);
 }
 
+/// `axis_at` gives the dimension that is nested at each place, outermost first.
+bool is_dense_in_order(const Operand& operand, const auto& axis_at) {
+  int64_t stride = 1;
+  for (size_t place = operand.shape.size(); place-- > 0; stride *= operand.shape[axis_at(place)]) {
+    const size_t axis = axis_at(place);
+    if (operand.shape[axis] > 1 && operand.layout.strides[axis] != stride) return false;
+  }
+  return true;
+}
+
 int64_t room_for(const Operand& operand) { return round_up(operand.bytes(), 256); }
 
 class StagedKernel final : public BindingKernel {
@@ -82,6 +92,17 @@ class StagedKernel final : public BindingKernel {
 };
 
 }  // namespace
+
+bool lies_row_major(const Operand& operand) {
+  if (operand.layout.block != 0) return is_row_major(operand.shape, operand.layout);
+  return is_dense_in_order(operand, [](size_t place) { return place; });
+}
+
+bool lies_channels_last(const Operand& operand) {
+  const size_t rank = operand.shape.size();
+  if (operand.layout.block != 0 || rank < 3) return is_channels_last(operand.shape, operand.layout);
+  return is_dense_in_order(operand, [rank](size_t place) { return place == 0 ? 0 : place % (rank - 1) + 1; });
+}
 
 void want(Operand& operand, DType type, const Layout& layout) {
   operand.constant = operand.constant && same_places(operand.shape, operand.layout, layout);

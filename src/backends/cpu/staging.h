@@ -16,6 +16,10 @@ class BindingKernel : public HostKernel {
   std::function<void()> bind(const Arguments& arguments) const override = 0;
 };
 
+/// As `is_row_major` and `is_channels_last`, but quick enough to ask of every new shape.
+bool lies_row_major(const Operand& operand);
+bool lies_channels_last(const Operand& operand);
+
 /// Changes `operand` into the form that a kernel wants. `layout` is dense.
 void want(Operand& operand, DType type, const Layout& layout);
 inline void want_row_major(Operand& operand, DType type) {

@@ -29,4 +29,23 @@ void parallel_ranges(int threads, int64_t count, const Body& body) {
             }));
 }
 
+struct Range {
+  int64_t begin, end;
+};
+
+/// `teams`, which divides `threads`, split the columns of a matrix, and each team's threads split its rows.
+/// Calls `body(rows, columns, part)` for each piece that is not empty.
+template <class Body>
+void in_teams(int threads, int64_t teams, int64_t rows, int64_t columns, const Body& body) {
+  if (threads == 1) return body(Range{0, rows}, Range{0, columns}, 0);
+  const auto share = [](int64_t count, int64_t index, int64_t shares) {
+    return Range{count * index / shares, count * (index + 1) / shares};
+  };
+  run_parts(threads, Parts([&](int part) {
+              const Range down = share(rows, part / teams, threads / teams);
+              const Range across = share(columns, part % teams, teams);
+              if (down.begin < down.end && across.begin < across.end) body(down, across, part);
+            }));
+}
+
 }  // namespace ridgeline::cpu

@@ -6,21 +6,26 @@
 
 namespace ridgeline::cpu {
 
-void require_plain_floats(const Problem& problem) {
+void require_f32(const Problem& problem) {
   for (const std::optional<Operand>& input : problem.inputs) {
     if (!input) continue;
     if (input->type != DType::f32 || problem.outputs[0].type != DType::f32)
       throw UserError("it takes only f32");
     if (element_count(input->shape) == 0) throw UserError("an input is empty");
-    if (input->shape.size() == 1 && !is_row_major(input->shape, input->layout))
-      throw UserError("its bias is strided");
+  }
+}
+
+void require_plain_floats(const Problem& problem) {
+  require_f32(problem);
+  for (const std::optional<Operand>& input : problem.inputs) {
+    if (input && input->shape.size() == 1 && !lies_row_major(*input)) throw UserError("its bias is strided");
   }
   if (!problem.input(Conv::w)->constant) throw UserError("it takes only constant weights");
 }
 
 void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs) {
   const auto suits = [](const Operand* image) {
-    return image == nullptr || is_channels_last(image->shape, image->layout);
+    return image == nullptr || lies_channels_last(*image);
   };
   if (!suits(problem.outputs.data()) ||
       !std::ranges::all_of(inputs, [&](size_t index) { return suits(problem.input(index)); })) {

@@ -3,8 +3,7 @@
 #include "backends/cpu/settings.h"
 #include "backends/cpu/staging.h"
 
-// Our own convolutions, matmuls and recurrent layers. The first two take FP32, constant weights, and images
-// with the channels last.
+// Our own convolutions, matmuls and recurrent layers. They compute in FP32, on images with the channels last.
 
 namespace ridgeline::cpu {
 
@@ -17,14 +16,21 @@ struct Algorithm {
   /// reason, for a problem that they cannot take.
   std::vector<Settings> (*settings)(const Problem& problem, const LayerKnobs& knobs, Depth depth);
   KernelPointer (*make)(const Problem& problem, const Tactic& tactic, int threads);
+  /// Whether it stands in for oneDNN, which generates code for each shape. It is then a likely choice only for a
+  /// problem with open sizes that no algorithm before it takes.
+  bool stands_in = false;
 };
 
 extern const Algorithm winograd_algorithm;
 extern const Algorithm panels_algorithm;
 extern const Algorithm depthwise_algorithm;
 extern const Algorithm recurrent_algorithm;
+extern const Algorithm direct_algorithm;
+extern const Algorithm gemm_algorithm;
 
-/// Throws UserError unless all operands are f32 and not empty, input 1 is constant, and any bias is dense.
+/// Throws UserError unless all operands are f32 and not empty.
+void require_f32(const Problem& problem);
+/// The same, and unless input 1 is constant and any bias is dense.
 void require_plain_floats(const Problem& problem);
 /// Throws UserError unless the output and those of `inputs` that are there have their channels last.
 void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs);

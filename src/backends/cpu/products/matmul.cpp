@@ -99,7 +99,7 @@ class PanelKernel final : public HostKernel {
         panels_(geometry.depth, geometry.columns),
         chunk_(ceil_div(geometry.run_rows, ceil_div(geometry.run_rows, chunk))),
         threads_(threads),
-        column_teams_(by_rows ? 1 : best_column_teams()) {}
+        column_teams_(by_rows ? 1 : panels_.column_teams(geometry.rows, threads)) {}
 
   int64_t workspace_bytes() const override { return threads_ * scratch_floats() * int64_t{sizeof(float)}; }
 
@@ -114,24 +114,12 @@ class PanelKernel final : public HostKernel {
   }
 
   void run(const Arguments& arguments) const override {
-    const int64_t row_teams = threads_ / column_teams_;
-    parallel_ranges(threads_, threads_, [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t task = begin; task < end; ++task) {
-        const auto share = [](int64_t count, int64_t team, int64_t teams) {
-          return Range{count * team / teams, count * (team + 1) / teams};
-        };
-        multiply(arguments, share(geometry_.rows, task / column_teams_, row_teams),
-                 share(panels_.count(), task % column_teams_, column_teams_),
-                 static_cast<float*>(arguments.workspace) + thread * scratch_floats());
-      }
+    in_teams(threads_, column_teams_, geometry_.rows, panels_.count(), [&](Range rows, Range panels, int thread) {
+      multiply(arguments, rows, panels, static_cast<float*>(arguments.workspace) + thread * scratch_floats());
     });
   }
 
  private:
-  struct Range {
-    int64_t begin, end;
-  };
-
   /// A gate multiplies whichever is much the smaller: a thread's rows of an item, or the weights.
   bool gates_weights() const {
     return geometry_.gated &&
@@ -142,26 +130,7 @@ class PanelKernel final : public HostKernel {
                            : 0;
   }
 
-  /// Threads that split the rows each fetch all the weights, and those that split the columns all of a.
-  int64_t best_column_teams() const {
-    // A fetch costs about as much as this many multiplications.
-    constexpr double fetch = 16;
-    int64_t best = 1;
-    double least = INFINITY;
-    for (int64_t teams = 1; teams <= threads_; ++teams) {
-      if (threads_ % teams != 0) continue;
-      const double rows = ceil_div(geometry_.rows, threads_ / teams);
-      const double columns = std::min(geometry_.columns, ceil_div(panels_.count(), teams) * panels_.width());
-      if (const double cost = rows * columns + fetch * (rows + columns); cost < least) {
-        least = cost;
-        best = teams;
-      }
-    }
-    return best;
-  }
-
   void multiply(const Arguments& arguments, Range rows, Range panels, float* scratch) const {
-    if (panels.begin == panels.end) return;
     const PanelGeometry& g = geometry_;
     const int64_t column = panels_.first_column(panels.begin);
     for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {

@@ -2,11 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 namespace ridgeline::cpu {
 namespace {
 
 constexpr int64_t deepest_part = 512;
-constexpr int64_t cached_floats = 16384;
 
 /// The size of the fewest equal parts of `whole` that are each at most `most`.
 int64_t even_part(int64_t whole, int64_t most) { return ceil_div(whole, ceil_div(whole, most)); }
@@ -26,11 +27,16 @@ std::string Panels::name() const {
 }
 
 void Panels::pack(float* to, const float* from, int64_t depth_stride, int64_t column_stride) const {
+  pack_rows(to, [&](int64_t k) { return from + k * depth_stride; }, column_stride);
+}
+
+void Panels::pack_rows(float* to, const std::function<const float*(int64_t)>& row_of,
+                       int64_t column_stride) const {
   for (int64_t top = 0; top < depth_; top += part_) {
     for (int64_t panel = 0; panel < count(); ++panel) {
-      const int64_t columns = columns_of(panel);
-      for (int64_t k = top; k < std::min(top + part_, depth_); ++k, to += padded_columns_of(panel)) {
-        const float* row = from + k * depth_stride + first_column(panel) * column_stride;
+      const int64_t columns = columns_of(panel), padded = padded_columns_of(panel);
+      for (int64_t k = top; k < std::min(top + part_, depth_); ++k, to += padded) {
+        const float* row = row_of(k) + first_column(panel) * column_stride;
         for (int64_t n = 0; n < columns; ++n) to[n] = row[n * column_stride];
       }
     }
@@ -47,29 +53,31 @@ void Panels::scale(float* to, const float* from, const float* factors) const {
 }
 
 void Panels::multiply(const PanelProduct& whole, int64_t begin, int64_t end) const {
-  const int64_t padded_columns = floats() / depth_;
-  PanelProduct part = whole;
-  for (int64_t top = 0; top < depth_; top += part_) {
-    part.a = whole.a + top;
-    part.depth = std::min(part_, depth_ - top);
-    part.activation = top + part_ >= depth_ ? whole.activation : Finish{};
-    for (int64_t panel = begin; panel < end; ++panel) {
-      const int64_t column = (panel - begin) * width_;
-      part.c = whole.c + column;
-      part.panel = whole.panel + top * padded_columns + panel * width_ * part.depth;
-      part.columns = columns_of(panel);
-      part.bias = top == 0 && whole.bias != nullptr ? whole.bias + column : nullptr;
-      part.addend = top > 0 ? part.c : whole.addend != nullptr ? whole.addend + column : nullptr;
-      if (floats() <= cached_floats) {
-        part.ahead_floats = whole.rows * whole.a_stride / (end - begin);
-        part.ahead = whole.a + whole.rows * whole.a_stride + (panel - begin) * part.ahead_floats;
-      } else {
-        part.ahead_floats = part.depth * padded_columns_of(panel);
-        part.ahead = part.panel + part.ahead_floats;
-      }
-      routines_.multiply(part);
+  each_block(whole, begin, end, [&](PanelProduct block, int64_t top, int64_t panel) {
+    block.a += top;
+    if (stay_cached()) {
+      block.ahead_floats = whole.rows * whole.a_stride / (end - begin);
+      block.ahead = whole.a + whole.rows * whole.a_stride + (panel - begin) * block.ahead_floats;
+    }
+    routines_.multiply(block);
+  });
+}
+
+int64_t Panels::column_teams(int64_t rows, int threads) const {
+  // A fetch costs about as much as this many multiplications.
+  constexpr double fetch = 16;
+  int64_t best = 1;
+  double least = INFINITY;
+  for (int64_t teams = 1; teams <= threads; ++teams) {
+    if (threads % teams != 0) continue;
+    const double own_rows = ceil_div(rows, threads / teams);
+    const double columns = std::min(columns_, ceil_div(count(), teams) * width_);
+    if (const double cost = own_rows * columns + fetch * (own_rows + columns); cost < least) {
+      least = cost;
+      best = teams;
     }
   }
+  return best;
 }
 
 }  // namespace ridgeline::cpu

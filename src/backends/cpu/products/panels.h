@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <string>
 
 #include "backends/cpu/simd/product_routines.h"
@@ -31,6 +32,8 @@ class Panels {
   std::string name() const;
   /// `to` holds zeros, and element (k, n) is from[k * depth_stride + n * column_stride].
   void pack(float* to, const float* from, int64_t depth_stride, int64_t column_stride) const;
+  /// The same, where it is row_of(k)[n * column_stride].
+  void pack_rows(float* to, const std::function<const float*(int64_t)>& row_of, int64_t column_stride) const;
 
   /// The packed matrix `from`, with row k multiplied by factors[k].
   void scale(float* to, const float* from, const float* factors) const;
@@ -39,6 +42,37 @@ class Panels {
   /// at the first of those panels' columns, and its `columns` and `depth` are not read. It prefetches the
   /// rows that follow a's, or if the weights are too large to stay in the cache, each next panel.
   void multiply(const PanelProduct& whole, int64_t begin, int64_t end) const;
+
+  /// The steps of `multiply`, in order: calls `body(block, top, panel)` for each part of the depth, which
+  /// starts at row `top`, and each panel. The block is set to prefetch the next. Its `a` is still the whole's.
+  void each_block(const PanelProduct& whole, int64_t begin, int64_t end, const auto& body) const {
+    const int64_t padded_columns = round_up(columns_, routines_.vector_floats);
+    PanelProduct block = whole;
+    for (int64_t top = 0; top < depth_; top += part_) {
+      block.depth = std::min(part_, depth_ - top);
+      block.activation = top + part_ >= depth_ ? whole.activation : Finish{};
+      for (int64_t panel = begin; panel < end; ++panel) {
+        const int64_t column = (panel - begin) * width_;
+        block.c = whole.c + column;
+        block.panel = whole.panel + top * padded_columns + panel * width_ * block.depth;
+        block.columns = columns_of(panel);
+        block.bias = top == 0 && whole.bias != nullptr ? whole.bias + column : nullptr;
+        block.addend = top > 0 ? block.c : whole.addend != nullptr ? whole.addend + column : nullptr;
+        block.ahead_floats = block.depth * std::min(width_, padded_columns - panel * width_);
+        block.ahead = block.panel + block.ahead_floats;
+        body(block, top, panel);
+      }
+    }
+  }
+
+  /// Whether the whole matrix is small enough to stay in the cache, and so needs no prefetching.
+  bool stay_cached() const { return floats() <= 16384; }
+  /// The most rows in a part of the depth.
+  int64_t part() const { return part_; }
+
+  /// Into how many teams `threads` best split the panels, for a product of `rows` rows. A team's threads split
+  /// the rows. Those that split the rows each fetch all the weights, and those that split the panels all of a.
+  int64_t column_teams(int64_t rows, int threads) const;
 
  private:
   const PanelRoutines& routines_ = panel_routines();

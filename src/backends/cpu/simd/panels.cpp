@@ -28,37 +28,16 @@ struct Ahead {
   int64_t pace;
 };
 
+using Segments = std::span<const Segment>;
+
+/// Adds the addend to a block of sums, clamps them and stores them. The last vector has `tail` floats.
 template <int rows, int vectors>
-HWY_NOINLINE void multiply_block(const PanelProduct& product, int64_t row, Ahead ahead) {
+HWY_INLINE void store_block(const PanelProduct& product, V (&sums)[rows * vectors], int64_t corner,
+                            int64_t tail) {
   constexpr int count = rows * vectors;
-  const int64_t a_stride = product.a_stride;
   const int64_t c_stride = product.c_stride;
-  const int64_t tail = product.columns - (vectors - 1) * width;
-  const float* a = product.a + row * a_stride;
-  const float* b = product.panel;
-  V sums[count];
-#pragma GCC unroll 4
-  for (int v = 0; v < vectors; ++v) {
-    const V bias = product.bias ? get_some(product.bias + v * width, v + 1 < vectors ? width : tail) : all(0);
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; ++r) sums[r * vectors + v] = bias;
-  }
-  for (const float* end = a + product.depth; a != end; ++a, b += vectors * width, ahead.next += ahead.pace) {
-    __builtin_prefetch(ahead.next, 0, 2);
-    V across[vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) across[v] = get(b + v * width);
-#pragma GCC unroll 8
-    for (int r = 0; r < rows; ++r) {
-      const V factor = all(a[r * a_stride]);
-#pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) {
-        sums[r * vectors + v] = hn::MulAdd(factor, across[v], sums[r * vectors + v]);
-      }
-    }
-  }
   if (product.addend != nullptr) {
-    const float* addend = product.addend + row * c_stride;
+    const float* addend = product.addend + corner;
 #pragma GCC unroll 24
     for (int i = 0; i < count; ++i) {
       sums[i] +=
@@ -69,11 +48,48 @@ HWY_NOINLINE void multiply_block(const PanelProduct& product, int64_t row, Ahead
 #pragma GCC unroll 24
     for (int i = 0; i < count; ++i) sums[i] = clamp(sums[i]);
   }
-  float* c = product.c + row * c_stride;
+  float* c = product.c + corner;
 #pragma GCC unroll 24
   for (int i = 0; i < count; ++i) {
     put_some(c + i / vectors * c_stride + i % vectors * width, sums[i], (i + 1) % vectors ? width : tail);
   }
+}
+
+template <int rows, int vectors>
+HWY_NOINLINE void multiply_block(const PanelProduct& product, Segments segments, int64_t row, Ahead ahead) {
+  const int64_t a_stride = product.a_stride;
+  const int64_t tail = product.columns - (vectors - 1) * width;
+  const int64_t b_stride = product.panel_stride != 0 ? product.panel_stride : vectors * width;
+  V sums[rows * vectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < vectors; ++v) {
+    const V bias = product.bias ? get_some(product.bias + v * width, v + 1 < vectors ? width : tail) : all(0);
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; ++r) sums[r * vectors + v] = bias;
+  }
+  for (const Segment& segment : segments) {
+    const float* a = product.a + row * a_stride + segment.offset;
+    const float* b = product.panel + segment.first * b_stride;
+    for (const float* end = a + segment.depth; a != end; ++a, b += b_stride, ahead.next += ahead.pace) {
+      __builtin_prefetch(ahead.next, 0, 2);
+      V across[vectors];
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v) across[v] = get(b + v * width);
+#pragma GCC unroll 8
+      for (int r = 0; r < rows; ++r) {
+        const V factor = all(a[r * a_stride]);
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; ++v) {
+          sums[r * vectors + v] = hn::MulAdd(factor, across[v], sums[r * vectors + v]);
+        }
+      }
+    }
+  }
+  store_block<rows, vectors>(product, sums, row * product.c_stride, tail);
+}
+
+Segments segments_of(const PanelProduct& product, const Segment& whole) {
+  return product.segments.empty() ? Segments(&whole, 1) : product.segments;
 }
 
 template <int vectors, int... heights>
@@ -81,11 +97,14 @@ void multiply_rows(const PanelProduct& product, std::integer_sequence<int, heigh
   static constexpr std::array by_height{multiply_block<heights + 1, vectors>...};
   const int64_t blocks = ceil_div(product.rows, tallest(vectors));
   const int64_t shortest = product.rows / blocks, taller = product.rows % blocks;
-  Ahead ahead{product.ahead, std::min(line_floats, ceil_div(product.ahead_floats, blocks * product.depth))};
+  const int64_t steps = std::max<int64_t>(blocks * product.depth, 1);
+  Ahead ahead{product.ahead, std::min(line_floats, ceil_div(product.ahead_floats, steps))};
+  const Segment whole{0, 0, product.depth};
+  const Segments segments = segments_of(product, whole);
   const bool own_pass = needs_own_pass(product.activation);
   for (int64_t block = 0, row = 0; block < blocks; ++block, ahead.next += ahead.pace * product.depth) {
     const int64_t rows = shortest + (block < taller ? 1 : 0);
-    by_height[rows - 1](product, row, ahead);
+    by_height[rows - 1](product, segments, row, ahead);
     if (own_pass) {
       activate({product.c + row * product.c_stride, rows, product.columns, product.c_stride},
                product.activation);
@@ -100,6 +119,83 @@ void multiply(const PanelProduct& product) {
     if (product.columns <= (vectors - 1) * width) return multiply<vectors - 1>(product);
   }
   multiply_rows<vectors>(product, std::make_integer_sequence<int, tallest(vectors)>());
+}
+
+template <int rows>
+HWY_INLINE void multiply_column(const PanelProduct& product, Segments segments, int64_t row, int64_t column) {
+  V sums[rows];
+#pragma GCC unroll 4
+  for (int r = 0; r < rows; ++r) sums[r] = all(0);
+  for (const Segment& segment : segments) {
+    const float* a = product.a + row * product.a_stride + segment.offset;
+    const float* b = product.panel + column * product.panel_stride + segment.first;
+    for (int64_t k = 0; k < segment.depth; k += width) {
+      const V along = get_some(b + k, segment.depth - k);
+#pragma GCC unroll 4
+      for (int r = 0; r < rows; ++r)
+        sums[r] = hn::MulAdd(get_some(a + r * product.a_stride + k, segment.depth - k), along, sums[r]);
+    }
+  }
+  const Clamp clamp(product.activation);
+  const float bias = product.bias != nullptr ? product.bias[column] : 0;
+#pragma GCC unroll 4
+  for (int r = 0; r < rows; ++r) {
+    const int64_t place = (row + r) * product.c_stride + column;
+    const float sum =
+        hn::ReduceSum(floats, sums[r]) + bias + (product.addend != nullptr ? product.addend[place] : 0);
+    product.c[place] = clamp.applies ? hn::GetLane(clamp(all(sum))) : sum;
+  }
+}
+
+/// Of all of c, which is one long row if it is dense.
+void activate_all(const PanelProduct& product) {
+  if (!needs_own_pass(product.activation)) return;
+  activate(product.c_stride == product.columns
+               ? Sums{product.c, 1, product.rows * product.columns, 0}
+               : Sums{product.c, product.rows, product.columns, product.c_stride},
+           product.activation);
+}
+
+void multiply_columns(const PanelProduct& given) {
+  const PanelProduct product = given;
+  const Segment whole{0, 0, product.depth};
+  const Segments segments = segments_of(product, whole);
+  for (int64_t row = 0; row < product.rows;) {
+    const bool several = row + 4 <= product.rows;
+    for (int64_t column = 0; column < product.columns; ++column) {
+      several ? multiply_column<4>(product, segments, row, column)
+              : multiply_column<1>(product, segments, row, column);
+    }
+    row += several ? 4 : 1;
+  }
+  activate_all(product);
+}
+
+template <int rows>
+HWY_INLINE void multiply_channel_rows(const PanelProduct& product, int64_t row) {
+  for (int64_t column = 0; column < product.columns; column += width) {
+    const int64_t left = product.columns - column;
+    V sums[rows];
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; ++r)
+      sums[r] = product.bias != nullptr ? get_some(product.bias + column, left) : all(0);
+    for (const Segment& segment : product.segments) {
+      const float* a = product.a + row * product.a_stride + segment.offset + column;
+      const V weights = get_some(product.panel + segment.first * product.panel_stride + column, left);
+#pragma GCC unroll 8
+      for (int r = 0; r < rows; ++r)
+        sums[r] = hn::MulAdd(get_some(a + r * product.a_stride, left), weights, sums[r]);
+    }
+    store_block<rows, 1>(product, sums, row * product.c_stride + column, left);
+  }
+}
+
+void multiply_channels(const PanelProduct& given) {
+  const PanelProduct product = given;
+  int64_t row = 0;
+  for (; row + 6 <= product.rows; row += 6) multiply_channel_rows<6>(product, row);
+  for (; row < product.rows; ++row) multiply_channel_rows<1>(product, row);
+  activate_all(product);
 }
 
 void scale_columns(float* to, const float* from, const float* factors, int64_t rows, int64_t columns) {
@@ -118,7 +214,7 @@ void scale_rows(float* to, const float* from, const float* factors, int64_t rows
 }
 
 const PanelRoutines* routines() {
-  static constexpr PanelRoutines table{width, widest, multiply<>, scale_columns, scale_rows};
+  static constexpr PanelRoutines table{width, widest, multiply<>, multiply_columns, multiply_channels, scale_columns, scale_rows};
   return &table;
 }
 

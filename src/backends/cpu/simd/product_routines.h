@@ -1,10 +1,18 @@
 #pragma once
 
+#include <span>
+
 #include "backends/cpu/kernels/epilogue.h"
 
 // The inner loops of the kernels in ../products. Images have their channels last, and strides count floats.
 
 namespace ridgeline::cpu {
+
+/// A part of a product's depth: `depth` rows of the panel from row `first`, which meet the floats from `offset`
+/// in each row of a. A convolution has one for each tap that falls inside the image.
+struct Segment {
+  int64_t offset, first, depth;
+};
 
 /// c = activation(a @ panel + [bias] + [addend]). The addend has c's stride, and may be c.
 struct PanelProduct {
@@ -19,12 +27,22 @@ struct PanelProduct {
   /// What will be read next. It is prefetched meanwhile, a line for each step of the depth at most.
   const float* ahead = nullptr;
   int64_t ahead_floats = 0;
+  /// The distance between the panel's rows, if it is not their length. Whole vectors are read all the same.
+  int64_t panel_stride = 0;
+  /// If there are any, only these parts of the depth count, and `depth` is their sum.
+  std::span<const Segment> segments;
 };
 
 struct PanelRoutines {
   /// The floats in a vector, and the vectors in the widest panel.
   int64_t vector_floats, panel_vectors;
   void (*multiply)(const PanelProduct& product);
+  /// The same by dot products, for few rows or columns. The panel holds each column together, `panel_stride`
+  /// after the last, and is read no further.
+  void (*multiply_columns)(const PanelProduct& product);
+  /// A depthwise convolution's: column n of c meets only float n after each segment's offset. The segments
+  /// have a depth of 1, and the panel's rows are `panel_stride` apart.
+  void (*multiply_channels)(const PanelProduct& product);
   /// These multiply a dense matrix by a factor for each column, and for each row.
   void (*scale_columns)(float* to, const float* from, const float* factors, int64_t rows, int64_t columns);
   void (*scale_rows)(float* to, const float* from, const float* factors, int64_t rows, int64_t columns);

@@ -1,0 +1,190 @@
+// Any matmul. Its operands need not be constant, so each block of b is packed just before it is multiplied.
+
+#include <array>
+
+#include "backends/cpu/products/algorithm.h"
+#include "backends/cpu/products/panels.h"
+#include "backends/cpu/simd/routines.h"
+#include "backends/cpu/threads.h"
+#include "base/error.h"
+
+namespace ridgeline::cpu {
+namespace {
+
+/// The stride of `operand` along the dimension that is `back` from the end, as it broadcasts.
+int64_t stride_from_end(const Operand* operand, size_t back) {
+  if (operand == nullptr || back > operand->shape.size() || operand->shape.end()[-back] == 1) return 0;
+  return operand->layout.strides.end()[-back];
+}
+
+/// a and b have any strides. The output is row-major, and the residual's matrices lie as the output's do.
+class GemmKernel final : public HostKernel {
+ public:
+  GemmKernel(const MatMul& op, const Problem& problem, int threads)
+      : panels_(problem.input(MatMul::a)->shape.back(), problem.outputs[0].shape.back()),
+        epilogue_(op.epilogue),
+        rows_(problem.outputs[0].shape.end()[-2]),
+        threads_(threads) {
+    const Operand *a = problem.input(MatMul::a), *b = problem.input(MatMul::b);
+    const Shape& shape = problem.outputs[0].shape;
+    a_ = {rows_, panels_.depth(), stride_from_end(a, 2), panels_.depth() == 1 ? 1 : stride_from_end(a, 1)};
+    b_ = {panels_.depth(), panels_.columns(), panels_.depth() == 1 ? 1 : stride_from_end(b, 2),
+          stride_from_end(b, 1)};
+    const Operand* residual = problem.input(MatMul::residual);
+    for (size_t back = 3; back <= shape.size(); ++back) {
+      const BatchAxis axis{shape.end()[-back], stride_from_end(a, back), stride_from_end(b, back),
+                           stride_from_end(residual, back)};
+      if (axis.size == 1) continue;
+      // Matrices that share their b, and whose rows lie evenly, are one taller matrix.
+      if (batch_.empty() && axis.b == 0 && (rows_ == 1 || axis.a == rows_ * a_.row_stride) &&
+          (residual == nullptr || axis.residual == rows_ * panels_.columns())) {
+        if (rows_ == 1) a_.row_stride = axis.a;
+        rows_ *= axis.size;
+      } else {
+        batch_.push_back(axis);
+        matrices_ *= axis.size;
+      }
+    }
+    chunk_ = ceil_div(rows_, ceil_div(rows_, most_rows));
+    column_teams_ = matrices_ % threads == 0 ? 1 : panels_.column_teams(matrices_ * rows_, threads);
+    by_dots_ = a_.column_stride == 1 && b_.row_stride == 1 && panels_.depth() >= lanes &&
+               std::min(rows_, panels_.columns()) <= few_lines;
+  }
+
+  int64_t workspace_bytes() const override { return threads_ * scratch_floats() * int64_t{sizeof(float)}; }
+
+  void run(const Arguments& arguments) const override {
+    in_teams(threads_, column_teams_, matrices_ * rows_, panels_.count(),
+             [&](Range rows, Range panels, int thread) {
+               float* scratch = static_cast<float*>(arguments.workspace) + thread * scratch_floats();
+               for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
+                 count = std::min({rows.end - row, rows_ - row % rows_, chunk_});
+                 multiply(arguments, row, count, panels, scratch);
+               }
+             });
+  }
+
+ private:
+  /// With each operand's stride.
+  struct BatchAxis {
+    int64_t size, a, b, residual;
+  };
+  /// The most rows that share one packing of b.
+  static constexpr int64_t most_rows = 384;
+  /// Up to this many rows or columns, dot products are quicker than transposing b.
+  static constexpr int64_t few_lines = 2;
+  /// Up to this many rows, a b that needs no transposing is read where it lies.
+  static constexpr int64_t few_rows = 24;
+
+  /// The last row of a block is read as whole vectors.
+  int64_t block_floats() const { return panels_.part() * panels_.width() + lanes; }
+  int64_t scratch_floats() const {
+    return by_dots_ ? 0 : round_up(block_floats() + (a_.column_stride == 1 ? 0 : chunk_ * panels_.part()), lanes);
+  }
+
+  /// `row` is counted through the whole batch, and the `count` rows from it are of one matrix.
+  void multiply(const Arguments& arguments, int64_t row, int64_t count, Range panels, float* scratch) const {
+    const int64_t columns = panels_.columns(), column = panels_.first_column(panels.begin);
+    const float* a = floats_of(arguments, MatMul::a) + row % rows_ * a_.row_stride;
+    const float* b = floats_of(arguments, MatMul::b);
+    const float* residual = shifted(floats_of(arguments, MatMul::residual), row % rows_ * columns + column);
+    int64_t rest = row / rows_;
+    for (const BatchAxis& axis : batch_) {
+      a += rest % axis.size * axis.a;
+      b += rest % axis.size * axis.b;
+      residual = shifted(residual, rest % axis.size * axis.residual);
+      rest /= axis.size;
+    }
+    PanelProduct whole{.c = static_cast<float*>(arguments.outputs[0]) + row * columns + column,
+                       .a = a,
+                       .panel = b,
+                       .rows = count,
+                       .columns = panels_.first_column(panels.end) - column,
+                       .depth = panels_.depth(),
+                       .c_stride = columns,
+                       .a_stride = a_.row_stride,
+                       .bias = shifted(floats_of(arguments, MatMul::bias), column),
+                       .addend = residual,
+                       .activation = epilogue_.finish()};
+    if (by_dots_) {
+      whole.panel += column * b_.column_stride;
+      whole.panel_stride = b_.column_stride;
+      return routines_.multiply_columns(whole);
+    }
+    panels_.each_block(whole, panels.begin, panels.end, [&](PanelProduct block, int64_t top, int64_t panel) {
+      block.a += top * a_.column_stride;
+      if (a_.column_stride != 1) {
+        float* copy = scratch + block_floats();
+        if (panel == panels.begin)
+          elements_.load(copy, block.a, DType::f32, {count, block.depth, a_.row_stride, a_.column_stride});
+        block.a = copy;
+        block.a_stride = block.depth;
+      }
+      block.panel = b + top * b_.row_stride + panels_.first_column(panel) * b_.column_stride;
+      block.panel_stride = b_.row_stride;
+      const bool in_place = b_.column_stride == 1 && b_.row_stride != 0 && block.columns % lanes == 0 &&
+                            (count <= few_rows || b_.row_stride == block.columns);
+      if (!in_place) {
+        elements_.load(scratch, block.panel, DType::f32,
+                       {block.depth, block.columns, b_.row_stride, b_.column_stride});
+        std::fill_n(scratch + block.depth * block.columns, lanes, 0.F);
+        block.panel = scratch;
+        block.panel_stride = block.columns;
+      }
+      block.ahead = block.panel;
+      block.ahead_floats = 0;
+      routines_.multiply(block);
+    });
+  }
+
+  const PanelRoutines& routines_ = panel_routines();
+  const ElementRoutines& elements_ = element_routines();
+  Panels panels_;
+  EpilogueProgram epilogue_;
+  /// Of one matrix.
+  int64_t rows_;
+  Tile a_, b_;
+  /// The innermost first.
+  std::vector<BatchAxis> batch_;
+  int64_t matrices_ = 1, chunk_, column_teams_;
+  bool by_dots_;
+  int threads_;
+};
+
+const MatMul& gemm_op(const Problem& problem) {
+  const auto* matmul = std::get_if<MatMul>(&problem.op);
+  if (matmul == nullptr) throw UserError("it takes only matmuls");
+  require_f32(problem);
+  for (const std::optional<Operand>& input : problem.inputs) {
+    if (input && input->layout.block != 0) throw UserError("it takes no blocked channels");
+  }
+  return *matmul;
+}
+
+std::vector<Settings> gemm_settings(const Problem& problem, const LayerKnobs& /*knobs*/, Depth /*depth*/) {
+  gemm_op(problem);
+  return {{}};
+}
+
+KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int threads) {
+  check_setting_names(tactic, {"threaded"});
+  const MatMul& op = gemm_op(problem);
+  const Shape& shape = problem.outputs[0].shape;
+  const Operand *bias = problem.input(MatMul::bias), *residual = problem.input(MatMul::residual);
+  const bool adds_in_place = residual == nullptr || ((shape.back() == 1 || stride_from_end(residual, 1) == 1) &&
+                                                     (shape.end()[-2] == 1 || stride_from_end(residual, 2) == shape.back()));
+  if (adds_in_place && (bias == nullptr || lies_row_major(*bias)) && lies_row_major(problem.outputs[0]))
+    return std::make_shared<GemmKernel>(op, problem, threads);
+  Problem wanted = problem;
+  want_row_major(wanted.outputs[0], DType::f32);
+  if (bias != nullptr) want_row_major(*wanted.inputs[MatMul::bias], DType::f32);
+  if (!adds_in_place) wanted.inputs[MatMul::residual] = wanted.outputs[0];
+  return staged(problem, wanted, std::make_shared<GemmKernel>(op, wanted, threads), threads);
+}
+
+}  // namespace
+
+const Algorithm gemm_algorithm{"gemm", [](const Tactic&) { return "register blocks, packed as they are met"; },
+                               gemm_settings, make_gemm, true};
+
+}  // namespace ridgeline::cpu
