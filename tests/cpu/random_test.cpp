@@ -235,6 +235,16 @@ TEST_F(CpuRandom, Moves) {
   }
 }
 
+TEST_F(CpuRandom, Pool) {
+  for (int i = 0; i < 40; ++i) {
+    const int64_t taps = between(1, 5), dilation = between(1, 2), reach = (taps - 1) * dilation + 1;
+    Pool op{one_in(2) ? Pool::Kind::max : Pool::Kind::average, {taps}, {between(1, 3)}, {dilation},
+            {between(0, taps - 1)}, {between(0, taps - 1)}};
+    op.count_padding = one_in(2);
+    check_in(Precision::fp32, op, {some_input({2, one_of({1, 20}), reach + between(1, 30)})}, {some_output(3)}, "highway");
+  }
+}
+
 TEST_F(CpuRandom, MatMul) {
   for (int i = 0; i < 100; ++i) {
     Shape batch(between(0, 2));
@@ -250,6 +260,80 @@ TEST_F(CpuRandom, MatMul) {
           {some_input(matrices(m, k)), b, one_in(2) ? absent() : in({n}).as(DType::f32).constant(),
            one_in(2) ? absent() : some_input(with_ones(matrices(m, n)))},
           {some_output(batch.size() + 2)});
+  }
+}
+
+TEST_F(CpuRandom, Gemm) {
+  for (int i = 0; i < 60; ++i) {
+    const int64_t m = one_of({1, 2, 7, 40, 400}), n = one_of({1, 2, 16, 45, 64, 150});
+    const int64_t k = m == 400 ? between(1, 20) : some_depth(), items = between(1, 2), heads = between(1, 3);
+    const Slot b = some_input(with_ones({items, heads, k, n}, 2)).of(normal(0, 1 / std::sqrt(k)));
+    const Shape y{items, heads, m, n};
+    check_in(Precision::fp32, MatMul{some_activation()},
+             {some_input({items, heads, m, k}), one_in(4) ? in({k, n}).of(b.fill) : b, maybe(in({n})),
+              maybe(in(with_ones(y, one_of({0, 2, 4}))))},
+             {out()}, "gemm");
+  }
+}
+
+TEST_F(CpuRandom, DirectConv) {
+  for (int i = 0; i < 120; ++i) {
+    auto [window, w] = one_in(2) ? some_small_filter() : some_filter();
+    auto& [op, x, y] = window;
+    op.epilogue = some_activation();
+    const double depth = static_cast<double>(element_count(w)) / static_cast<double>(w[0]);
+    const Slot weights = in(w).of(normal(0, 1 / std::sqrt(depth)));
+    CaseTable table(Precision::fp32, 0);
+    const KernelCase& row = table.add("random", op,
+                                      {in(x).channels_last().misaligned(), one_in(5) ? weights : weights.constant(),
+                                       maybe(in({w[0]})), maybe(in(y).channels_last())},
+                                      {out().channels_last()});
+    EXPECT_TRUE(check_tactics(row, "direct")) << row.problem.key();
+  }
+}
+
+TEST_F(CpuRandom, Top) {
+  for (int i = 0; i < 60; ++i) {
+    const int64_t length = one_of({1, 9, 41, 300, 3234}), lines = between(1, 3), axis = between(0, 1);
+    const bool integral = one_in(3);
+    const Fill numbers = one_in(2) ? whole_numbers(-one_of({0, 5, int64_t{1} << 40}), 9) : normal(0, 100);
+    const Slot x = some_input(axis == 0 ? Shape{length, lines} : Shape{lines, length});
+    check_in(Precision::fp32, Top{axis, one_in(3) ? length : between(1, one_in(2) ? length : ceil_div(length, 20)), one_in(2)},
+             {integral ? x.as(DType::i64).of(whole_numbers(-one_of({0, 5, int64_t{1} << 40}), 9))
+                       : x.of(sprinkled(numbers, 17, {NAN, -NAN, INFINITY, -INFINITY, -0.0, 0}))},
+             {some_output(2)}, "highway");
+  }
+}
+
+TEST_F(CpuRandom, Searches) {
+  for (int i = 0; i < 30; ++i) {
+    const int64_t items = between(1, 2), classes = between(1, 3), boxes = one_of({1, 15, 17, 90, 400});
+    const Shape scores{items, classes, boxes};
+    const auto number = [](double value) { return in({}).of(reals({value})); };
+    // Small whole corners give overlaps that lie exactly on the limit.
+    check_in(Precision::fp32, Suppress{one_in(2), between(1, boxes + 2)},
+             {some_input({items, boxes, 4}).of(sprinkled(one_in(2) ? whole_numbers(0, 6) : uniform(0, 9), 101, {NAN})),
+              some_input(scores).of(one_in(2) ? whole_numbers(-3, 3) : normal(0, 1)),
+              in({}).as(DType::i64).of(integers({between(0, 2 * boxes)})),
+              number(static_cast<double>(between(-1, 6)) / 6), number(-1),
+              maybe(in(scores).as(DType::i64).of(whole_numbers(0, 2)))},
+             {some_output(3)}, "highway");
+    check_in(Precision::fp32, NonZero{},
+             {some_input({classes, boxes}).as(DType::boolean).of(sprinkled(integers({0}), one_of({1, 3, 40}), {1}))},
+             {some_output(2), some_output(1)}, "highway");
+    check_in(Precision::fp32, Iota{between(-9, 9), boxes}, {}, {out()}, "highway");
+  }
+}
+
+TEST_F(CpuRandom, Gather) {
+  for (int i = 0; i < 60; ++i) {
+    const int64_t rank = between(1, 3), axis = between(0, rank - 1);
+    const bool elements = one_in(2);
+    Shape data(rank), picks(elements ? rank : between(1, 2));
+    for (int64_t& size : data) size = between(1, 9);
+    for (int64_t j = 0; j < std::ssize(picks); ++j) picks[j] = between(1, elements && j != axis ? data[j] : 11);
+    check(Gather{axis, elements},
+          {some_input(data), some_input(picks).as(DType::i64).of(whole_numbers(-data[axis], data[axis] - 1))}, {out()});
   }
 }
 

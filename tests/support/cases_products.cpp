@@ -48,6 +48,8 @@ void add_depthwise_cases(CaseTable& t) {
         {last({1, 16, 12, 12}).misaligned(), filters({16, 1, 3, 3}), bias(16)}, {to_last});
   t.add("depthwise_multiplier_last", conv2d(1, 1, {}, 8),
         {last({1, 8, 9, 9}), filters({16, 1, 3, 3}), bias(16)}, {to_last});
+  t.add("depthwise_1d_dilated_last", Conv{{1}, {9}, {9}, {9}, 40, relu},
+        {last({2, 40, 37}), filters({40, 1, 3}), bias(40), last({2, 40, 37})}, {to_last});
   t.add("depthwise_1d_causal", Conv{{1}, {1}, {3}, {0}, 24, silu},
         {in({2, 24, 37}), filters({24, 1, 4}), bias(24)});
 }
@@ -132,6 +134,12 @@ void add_conv_cases(CaseTable& t) {
         {in({2, 16, 51}), filters({24, 16, 3}), bias(24)});
   t.add("3d_last", Conv{{1, 2, 1}, {1, 1, 2}, {1, 1, 2}, {1, 1, 2}, 1, relu},
         {last({1, 8, 5, 7, 6}), filters({8, 8, 3, 3, 3}), bias(8)}, {to_last});
+  t.add("1d_dilated_deep_last", Conv{{1}, {12}, {36}, {36}, 1, Activation{Kind::leaky_relu, 0.1}.epilogue()},
+        {last({2, 80, 101}), filters({72, 80, 7}), bias(72), last({2, 72, 101})}, {to_last});
+  t.add("1d_one_output_last", Conv{{1}, {1}, {3}, {3}, 1, Activation{Kind::tanh}.epilogue()},
+        {last({1, 32, 203}), filters({1, 32, 7})}, {to_last});
+  t.add("one_column_three_outputs_last", Conv{{1, 1}, {2, 1}, {2, 0}, {2, 0}, 1, relu},
+        {last({2, 21, 30, 1}), filters({3, 21, 3, 1}), bias(3), last({2, 3, 30, 1})}, {to_last});
   t.add("misaligned_last", conv2d(1, 1),
         {last({1, 8, 6, 6}).misaligned(), filters({8, 8, 3, 3}), bias(8), last({1, 8, 6, 6}).misaligned()},
         {to_last});
@@ -227,6 +235,10 @@ void add_matmul_cases(CaseTable& t) {
   const Fill small = normal(0, 0.2);
   t.add("batched_transposed_b", MatMul{},
         {in({2, 3, 17, 32}), in({2, 3, 32, 21}).nested({0, 1, 3, 2}).of(small)});
+  t.add("one_row_by_transposed_b", MatMul{silu},
+        {in({3, 1, 40}), in({3, 40, 75}).nested({0, 2, 1}).of(small), bias(75), in({3, 1, 75})});
+  t.add("deep_both_transposed", MatMul{relu},
+        {in({2, 30, 600}).nested({0, 2, 1}), in({2, 600, 70}).nested({0, 2, 1}).of(normal(0, 0.04)), bias(70)});
   t.add("batched_epilogue", MatMul{relu},
         {in({3, 16, 24}), in({3, 24, 8}).of(small), bias(8), in({3, 16, 8})});
   t.add("batches_broadcast", MatMul{}, {in({2, 1, 5, 9}), weights({3, 9, 7}, 9)});

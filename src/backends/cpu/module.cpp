@@ -35,8 +35,8 @@ extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
   info.abilities = cpu::abilities(info.architecture);
   info.weight_bits = cpu::onednn_has_vnni() ? 8 : 7;
   std::vector<std::unique_ptr<Provider>> providers = cpu::make_product_providers(threads);
-  providers.push_back(cpu::make_onednn_provider(threads));
   providers.push_back(cpu::make_highway_provider(threads));
+  providers.insert(providers.end() - 1, cpu::make_onednn_provider(cpu::Rivals(providers), threads));
   return new HostDevice(std::move(info), std::move(providers));
 }
 

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "backends/cpu/kernels/elementwise.h"
+#include "backends/cpu/kernels/copy.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -23,7 +23,7 @@ bool is_dense_in_order(const Operand& operand, const auto& axis_at) {
 
 int64_t room_for(const Operand& operand) { return round_up(operand.bytes(), 256); }
 
-class StagedKernel final : public BindingKernel {
+class StagedKernel final : public HostKernel {
  public:
   StagedKernel(const Problem& problem, const Problem& wanted, KernelPointer inner, int threads)
       : inner_(std::move(inner)), packed_as_(problem.inputs.size()), bytes_(inner_->workspace_bytes()) {
@@ -39,13 +39,13 @@ class StagedKernel final : public BindingKernel {
       if (form->constant) {
         packed_as_[i] = form->type;
       } else {
-        before_.push_back({i, reserve(*form), Elementwise::copy(*given, *form, threads)});
+        before_.push_back({i, reserve(*form), Copy(*given, *form, threads)});
       }
     }
     for (size_t i = 0; i < problem.outputs.size(); ++i) {
       const Operand& form = wanted.outputs[i];
       if (same_form(problem.outputs[i], form)) continue;
-      after_.push_back({i, reserve(form), Elementwise::copy(form, problem.outputs[i], threads)});
+      after_.push_back({i, reserve(form), Copy(form, problem.outputs[i], threads)});
     }
   }
 
@@ -63,18 +63,19 @@ class StagedKernel final : public BindingKernel {
     return inner_->packing(input).empty() ? converted : inner_->pack(input, converted);
   }
 
+  void run(const Arguments& arguments) const override {
+    // Its lists keep their memory from launch to launch. A kernel that is staged within this one finds it empty.
+    thread_local Arguments spare;
+    Arguments inner = std::move(spare);
+    redirect(inner, arguments);
+    between_copies(arguments, [&] { inner_->run(inner); });
+    spare = std::move(inner);
+  }
+
   std::function<void()> bind(const Arguments& arguments) const override {
-    auto* workspace = static_cast<std::byte*>(arguments.workspace);
-    Arguments inner = arguments;
-    for (const Stage& stage : before_) inner.inputs[stage.operand] = workspace + stage.offset;
-    for (const Stage& stage : after_) inner.outputs[stage.operand] = workspace + stage.offset;
-    return [this, arguments, workspace, run_inner = inner_->bind(inner)] {
-      for (const Stage& stage : before_)
-        stage.copy.run(arguments.inputs[stage.operand], workspace + stage.offset);
-      run_inner();
-      for (const Stage& stage : after_)
-        stage.copy.run(workspace + stage.offset, arguments.outputs[stage.operand]);
-    };
+    Arguments inner;
+    redirect(inner, arguments);
+    return [this, arguments, run_inner = inner_->bind(inner)] { between_copies(arguments, run_inner); };
   }
 
  private:
@@ -82,8 +83,22 @@ class StagedKernel final : public BindingKernel {
     size_t operand;
     /// In the workspace, after the inner kernel's own.
     int64_t offset;
-    Elementwise copy;
+    Copy copy;
+
+    void* place(const Arguments& arguments) const { return static_cast<std::byte*>(arguments.workspace) + offset; }
   };
+
+  void redirect(Arguments& inner, const Arguments& arguments) const {
+    inner = arguments;
+    for (const Stage& stage : before_) inner.inputs[stage.operand] = stage.place(arguments);
+    for (const Stage& stage : after_) inner.outputs[stage.operand] = stage.place(arguments);
+  }
+
+  void between_copies(const Arguments& arguments, const auto& run_inner) const {
+    for (const Stage& stage : before_) stage.copy.run(arguments.inputs[stage.operand], stage.place(arguments));
+    run_inner();
+    for (const Stage& stage : after_) stage.copy.run(stage.place(arguments), arguments.outputs[stage.operand]);
+  }
 
   KernelPointer inner_;
   std::vector<std::optional<DType>> packed_as_;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backends/cpu/settings.h"
 #include "backends/cpu/team.h"
 #include "tactics/provider.h"
 
@@ -13,6 +14,12 @@ namespace ridgeline::cpu {
 /// not depend on `threads`, so that an engine built with one thread may be run with many.
 std::vector<int64_t> threading_choices(const Problem& problem, const LayerKnobs& knobs, Depth depth,
                                        int threads);
+
+/// The same as settings of Ridgeline's own kernels. Where sizes are open, the first has a `threshold`, which
+/// leaves the choice to `threads_for`.
+std::vector<Settings> threadings(const Problem& problem, const LayerKnobs& knobs, Depth depth, int threads);
+/// How many of the device's `threads` a kernel for `problem` has under `tactic`.
+int threads_for(const Problem& problem, const Tactic& tactic, int threads);
 
 /// How many threads a device may have that wants `wanted`. For 0 that is OMP_NUM_THREADS, or else all that
 /// are available. OMP_THREAD_LIMIT caps either.

@@ -129,6 +129,10 @@ std::unique_ptr<Replay> HostDevice::record(std::vector<Launch> launches) {
   return std::make_unique<HostReplay>(std::move(launches));
 }
 
+void HostDevice::queue(const std::vector<Launch>& launches, Stream /*stream*/) {
+  for (const Launch& launch : launches) static_cast<const HostKernel&>(*launch.kernel).run(launch.arguments);
+}
+
 std::shared_ptr<const Kernel> HostDevice::nan_spreader(const std::vector<TensorType>& outputs) {
   return std::make_shared<NanSpreader>(outputs);
 }

@@ -26,24 +26,25 @@ class QueryKernel final : public HostKernel {
         threads_(threads) {
     if (const Operand* mask = problem.input(Attention::mask))
       mask_ = broadcast_strides(mask->shape, mask->layout.strides, {shape_[0], shape_[1], shape_[2], keys_});
-    for (int64_t key = 0; key < keys_; ++key) value_offsets_.push_back(key * v_[2]);
   }
 
-  int64_t workspace_bytes() const override {
-    return threads_ * round_up(keys_, lanes) * int64_t{sizeof(float)};
-  }
+  int64_t workspace_bytes() const override { return threads_ * scratch_bytes(); }
 
   void run(const Arguments& arguments) const override {
     parallel_ranges(threads_, shape_[0] * shape_[1] * shape_[2], [&](int64_t begin, int64_t end, int thread) {
-      float* scores = static_cast<float*>(arguments.workspace) + thread * round_up(keys_, lanes);
+      auto* value_offsets = static_cast<int64_t*>(advanced(arguments.workspace, thread, scratch_bytes()));
+      for (int64_t key = 0; key < keys_; ++key) value_offsets[key] = key * v_[2];
+      auto* scores = reinterpret_cast<float*>(value_offsets + round_up(keys_, lanes));
       for (int64_t task = begin; task < end; ++task)
         attend(arguments, task / shape_[2] / shape_[1], task / shape_[2] % shape_[1], task % shape_[2],
-               scores);
+scores, value_offsets);
     });
   }
 
  private:
-  void attend(const Arguments& arguments, int64_t batch, int64_t head, int64_t query, float* scores) const {
+  int64_t scratch_bytes() const { return round_up(keys_, lanes) * int64_t{sizeof(int64_t) + sizeof(float)}; }
+
+  void attend(const Arguments& arguments, int64_t batch, int64_t head, int64_t query, float* scores, const int64_t* value_offsets) const {
     const auto offset = [&](const Shape& strides, int64_t row) {
       return batch * strides[0] + head * strides[1] + row * strides[2];
     };
@@ -66,7 +67,7 @@ class QueryKernel final : public HostKernel {
       return;
     }
     rows_.softmax(scores, scores, visible, false);
-    rows_.blend(out, input(Attention::v, v_, 0), value_offsets_.data(), scores, visible, shape_[3]);
+    rows_.blend(out, input(Attention::v, v_, 0), value_offsets, scores, visible, shape_[3]);
   }
 
   const RowRoutines& rows_ = row_routines();
@@ -75,7 +76,6 @@ class QueryKernel final : public HostKernel {
   int64_t keys_, depth_;
   /// Strides.
   Shape q_, k_, v_, out_, mask_;
-  std::vector<int64_t> value_offsets_;
   int threads_;
 };
 

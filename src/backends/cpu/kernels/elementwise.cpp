@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/kernels/copy.h"
 #include "backends/cpu/kernels/integers.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/threads.h"
@@ -32,6 +33,16 @@ class PointwiseKernel final : public HostKernel {
 
  private:
   Elementwise elementwise_;
+};
+
+class CopyKernel final : public HostKernel {
+ public:
+  CopyKernel(const Problem& problem, int threads) : copy_(*problem.inputs[0], problem.outputs[0], threads) {}
+
+  void run(const Arguments& arguments) const override { copy_.run(arguments.inputs[0], arguments.outputs[0]); }
+
+ private:
+  Copy copy_;
 };
 
 }  // namespace
@@ -227,13 +238,15 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
 }
 
 KernelPointer make_kernel(const Pointwise& op, const Problem& problem, const Schedule& schedule) {
+  if (op.program.size() == 1 && problem.inputs.size() == 1 && problem.outputs.size() == 1 &&
+      op.program[0].fn == Fn::input) {
+    // Copy has the usual tile, so another goes to Elementwise wherever it could matter.
+    const Operand& from = *problem.inputs[0];
+    if (size_of(from.type) == sizeof(int64_t) || element_count(problem.outputs[0].shape) <= schedule.tile || schedule.tile == Schedule().tile)
+      return std::make_shared<CopyKernel>(problem, schedule.threads);
+  }
   std::vector<Operand> inputs;
   for (const std::optional<Operand>& input : problem.inputs) inputs.push_back(*input);
-  if (op.program.size() == 1 && inputs.size() == 1 && problem.outputs.size() == 1 &&
-      op.program[0].fn == Fn::input && size_of(inputs[0].type) == sizeof(int64_t)) {
-    return std::make_shared<PointwiseKernel>(
-        Elementwise::copy(inputs[0], problem.outputs[0], schedule.threads));
-  }
   return std::make_shared<PointwiseKernel>(
       Elementwise(op, inputs, problem.outputs, schedule.tile, schedule.threads));
 }

@@ -36,6 +36,9 @@ KernelPointer make_kernel(const Pad& op, const Problem& problem, const Schedule&
 KernelPointer make_kernel(const Gather& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Scatter& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Top& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Iota& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const NonZero& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const Suppress& op, const Problem& problem, const Schedule& schedule);
 
 /// The type in which plain loops work on `type`: f32 or i64. Throws UserError if neither holds it.
 DType working_type(DType type);
@@ -54,6 +57,14 @@ struct Lines {
     for (size_t i = axis + 1; i < shape.size(); ++i) inner *= shape[i];
   }
 };
+
+/// Calls `body` with a zero of the unsigned type that has `size` bytes.
+void with_bits_of_size(size_t size, const auto& body) {
+  if (size == 1) return body(uint8_t{});
+  if (size == 2) return body(uint16_t{});
+  if (size == 4) return body(uint32_t{});
+  body(uint64_t{});
+}
 
 /// The address `count` elements after `first`.
 inline const void* advanced(const void* first, int64_t count, int64_t element_size) {

@@ -2,9 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
-#include "backends/cpu/kernels/elementwise.h"
+#include "backends/cpu/kernels/copy.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
@@ -17,25 +16,27 @@ constexpr size_t max_pad_pieces = 1024;
 /// Fills the output box by box, each with a strided copy.
 class PiecesKernel final : public HostKernel {
  public:
-  PiecesKernel(Operand output, int threads) : output_(std::move(output)), threads_(threads) {}
+  PiecesKernel(const Operand& output, size_t pieces, int threads)
+      : box_(output), count_(element_count(output.shape)), threads_(threads) {
+    pieces_.reserve(pieces);
+  }
 
   /// Copies `from`, which starts `from_offset` elements into input `input`, to the box of its shape that
   /// starts `to_offset` elements into the output.
   void add(size_t input, const Operand& from, int64_t from_offset, int64_t to_offset) {
     const int64_t count = element_count(from.shape);
     if (count == 0) return;
-    Operand to = output_;
-    to.shape = from.shape;
+    box_.shape = from.shape;
     // A thin piece is not worth waking the threads for.
-    const int threads = count * 16 < element_count(output_.shape) && count < 16384 ? 1 : threads_;
+    const int threads = count * 16 < count_ && count < 16384 ? 1 : threads_;
     pieces_.push_back({input, from_offset * static_cast<int64_t>(size_of(from.type)),
-                       to_offset * static_cast<int64_t>(size_of(to.type)),
-                       Elementwise::copy(from, to, threads)});
+                       to_offset * static_cast<int64_t>(size_of(box_.type)),
+                       Copy(from, box_, threads)});
   }
 
   void add_fill(const Shape& shape, double value, int64_t to_offset) {
-    filler_ = Tensor::of_reals(output_.type, {}, {value});
-    add(from_filler, {{output_.type, shape}, {Shape(shape.size(), 0)}}, 0, to_offset);
+    filler_ = Tensor::of_reals(box_.type, {}, {value});
+    add(from_filler, {{box_.type, shape}, {Shape(shape.size(), 0)}}, 0, to_offset);
   }
 
   int launch_count() const override { return static_cast<int>(pieces_.size()); }
@@ -52,10 +53,12 @@ class PiecesKernel final : public HostKernel {
   struct Piece {
     size_t input;
     int64_t from_byte, to_byte;
-    Elementwise copy;
+    Copy copy;
   };
 
-  Operand output_;
+  /// The output, with the shape of the piece that was added last.
+  Operand box_;
+  int64_t count_;
   int threads_;
   Tensor filler_;
   std::vector<Piece> pieces_;
@@ -92,6 +95,14 @@ std::vector<Stretch> stretches_of(Pad::Mode mode, int64_t begin, int64_t size, i
       }
     }
     stretches.push_back({.to = to, .from = from});
+    // The input itself is one stretch, and so is a constant on either side of it.
+    if (to >= begin && to < begin + size) {
+      stretches.back().count = std::min(begin + size, padded) - to;
+      stretches.back().step = 1;
+    } else if (!from) {
+      stretches.back().count = (to < begin ? std::min(begin, padded) : padded) - to;
+    }
+    to += stretches.back().count - 1;
   }
   return stretches;
 }
@@ -102,21 +113,17 @@ class GatherKernel final : public HostKernel {
   GatherKernel(const Gather& op, const Problem& problem, int threads)
       : op_(op),
         lines_(problem.inputs[0]->shape, op.axis),
-        data_strides_(row_major_strides(problem.inputs[0]->shape)),
+        data_strides_(op.elements ? row_major_strides(problem.inputs[0]->shape) : Shape{}),
         index_shape_(problem.inputs[1]->shape),
         index_count_(element_count(index_shape_)),
-        element_size_(static_cast<int64_t>(size_of(problem.outputs[0].type))),
-        missing_(
-            Tensor::of_reals(problem.outputs[0].type, {}, {is_float(problem.outputs[0].type) ? NAN : 0})),
+        element_size_(size_of(problem.outputs[0].type)),
+        missing_(is_float(problem.outputs[0].type) ? ~uint64_t{0} : 0),
         threads_(threads) {}
 
   void run(const Arguments& arguments) const override {
     const int64_t count = op_.elements ? index_count_ : lines_.outer * index_count_;
     parallel_ranges(threads_, count, [&](int64_t begin, int64_t end, int) {
-      if (element_size_ == 1) return gather<uint8_t>(arguments, begin, end);
-      if (element_size_ == 2) return gather<uint16_t>(arguments, begin, end);
-      if (element_size_ == 4) return gather<uint32_t>(arguments, begin, end);
-      gather<uint64_t>(arguments, begin, end);
+      with_bits_of_size(element_size_, [&]<class T>(T /*sample*/) { gather<T>(arguments, begin, end); });
     });
   }
 
@@ -134,29 +141,36 @@ class GatherKernel final : public HostKernel {
   void gather(const Arguments& arguments, int64_t begin, int64_t end) const {
     const auto* data = static_cast<const T*>(arguments.inputs[0]);
     const auto* indices = static_cast<const int64_t*>(arguments.inputs[1]);
-    const int64_t run = op_.elements ? 1 : lines_.inner;
-    T missing;
-    std::memcpy(&missing, missing_.bytes().data(), sizeof(T));
-    for (int64_t i = begin; i < end; ++i) {
-      T* to = static_cast<T*>(arguments.outputs[0]) + i * run;
-      int64_t index = indices[i % index_count_];
-      if (index < 0) index += lines_.length;
-      if (index < 0 || index >= lines_.length) {
-        std::fill_n(to, run, missing);
-        report(arguments.fault);
-        continue;
+    const int64_t run = op_.elements ? 1 : lines_.inner, length = lines_.length, inner = lines_.inner;
+    // Within a row of the indices, the lines that they pick from lie evenly.
+    const int64_t row = op_.elements ? index_shape_.back() : index_count_;
+    const int64_t step = op_.elements && op_.axis + 1 != std::ssize(index_shape_) ? 1 : 0;
+    T* to = static_cast<T*>(arguments.outputs[0]) + begin * run;
+    for (int64_t count = 0; begin < end; begin += count) {
+      count = std::min(end - begin, row - begin % row);
+      const int64_t* picks = indices + begin % index_count_;
+      const T* line = data + (op_.elements ? line_of_element(begin) : begin / row * length * inner);
+      for (int64_t i = 0; i < count; ++i, to += run, line += step) {
+        const int64_t index = picks[i] < 0 ? picks[i] + length : picks[i];
+        if (index < 0 || index >= length) {
+          std::fill_n(to, run, static_cast<T>(missing_));
+          report(arguments.fault);
+        } else if (run == 1) {
+          *to = line[index * inner];
+        } else {
+          std::copy_n(line + index * inner, run, to);
+        }
       }
-      const int64_t line =
-          op_.elements ? line_of_element(i) : i / index_count_ * lines_.length * lines_.inner;
-      std::copy_n(data + line + index * lines_.inner, run, to);
     }
   }
 
   Gather op_;
   Lines lines_;
   Shape data_strides_, index_shape_;
-  int64_t index_count_, element_size_;
-  Tensor missing_;
+  int64_t index_count_;
+  size_t element_size_;
+  /// What an index out of range gives: NaN in any float type, or else 0.
+  uint64_t missing_;
   int threads_;
 };
 
@@ -164,7 +178,7 @@ class GatherKernel final : public HostKernel {
 
 KernelPointer make_kernel(const Concat& op, const Problem& problem, const Schedule& schedule) {
   const Operand& output = problem.outputs[0];
-  const auto kernel = std::make_shared<PiecesKernel>(output, schedule.threads);
+  const auto kernel = std::make_shared<PiecesKernel>(output, problem.inputs.size(), schedule.threads);
   int64_t start = 0;
   for (size_t i = 0; i < problem.inputs.size(); ++i) {
     kernel->add(i, *problem.inputs[i], 0, start * output.layout.strides[op.axis]);
@@ -183,7 +197,7 @@ KernelPointer make_kernel(const Pad& op, const Problem& problem, const Schedule&
     pieces *= axes.back().size();
     if (pieces > max_pad_pieces) throw UserError("the padding falls into over {} pieces", max_pad_pieces);
   }
-  const auto kernel = std::make_shared<PiecesKernel>(output, schedule.threads);
+  const auto kernel = std::make_shared<PiecesKernel>(output, pieces, schedule.threads);
   for (size_t piece = 0; piece < pieces; ++piece) {
     Operand from = x;
     int64_t from_offset = 0;
@@ -207,13 +221,10 @@ KernelPointer make_kernel(const Pad& op, const Problem& problem, const Schedule&
 }
 
 KernelPointer make_kernel(const Gather& op, const Problem& problem, const Schedule& schedule) {
-  Problem wanted = problem;
   const DType type = problem.inputs[0]->type;
-  want_row_major(*wanted.inputs[0], type);
-  want_row_major(*wanted.inputs[1], DType::i64);
-  want_row_major(wanted.outputs[0], type);
-  return staged(problem, wanted, std::make_shared<GatherKernel>(op, wanted, schedule.threads),
-                schedule.threads);
+  return on_row_major(problem, {type, DType::i64}, type, schedule.threads, [&](const Problem& form) {
+    return std::make_shared<GatherKernel>(op, form, schedule.threads);
+  });
 }
 
 }  // namespace ridgeline::cpu

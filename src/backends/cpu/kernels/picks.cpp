@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <ranges>
 #include <utility>
 
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/ranking.h"
 #include "backends/cpu/threads.h"
 
 namespace ridgeline::cpu {
@@ -75,34 +75,33 @@ KernelPointer scatter_kernel(const Scatter& op, const Problem& problem, int thre
   return with([](T /*old*/, T update) { return update; });
 }
 
-/// Keeps a heap of each line's best so far.
 template <class T>
 class TopKernel final : public HostKernel {
  public:
   TopKernel(const Top& op, const Problem& problem, int threads)
-      : op_(op), lines_(problem.inputs[0]->shape, op.axis), threads_(threads) {}
+      : op_(op), lines_(problem.inputs[0]->shape, op.axis), threads_(lines_.outer * lines_.inner > 1 ? threads : 1) {}
 
-  int64_t workspace_bytes() const override { return threads_ * op_.count * int64_t{sizeof(int64_t)}; }
+  int64_t workspace_bytes() const override { return int64_t{threads_} * 2 * lines_.length * int64_t{sizeof(Keyed<Key>)}; }
 
   void run(const Arguments& arguments) const override {
-    const auto above = [](T a, T b) { return a > b || (std::isnan(a) && !std::isnan(b)); };
     parallel_ranges(threads_, lines_.outer * lines_.inner, [&](int64_t begin, int64_t end, int thread) {
-      const std::span best(static_cast<int64_t*>(arguments.workspace) + thread * op_.count, op_.count);
+      const int64_t length = lines_.length, stride = lines_.inner;
+      const Key flip = op_.largest ? ~Key{0} : 0;
+      Keyed<Key>* entries = static_cast<Keyed<Key>*>(arguments.workspace) + int64_t{thread} * 2 * length;
       for (int64_t line = begin; line < end; ++line) {
-        const int64_t inner = line % lines_.inner, stride = lines_.inner;
-        const T* x = static_cast<const T*>(arguments.inputs[0]) + (line - inner) * lines_.length + inner;
-        std::ranges::partial_sort_copy(std::views::iota(int64_t{0}, lines_.length), best,
-                                       [&](int64_t a, int64_t b) {
-                                         if (above(x[a * stride], x[b * stride])) return op_.largest;
-                                         return above(x[b * stride], x[a * stride]) ? !op_.largest : a < b;
-                                       });
+        const int64_t inner = line % stride;
+        const T* x = static_cast<const T*>(arguments.inputs[0]) + (line - inner) * length + inner;
+        for (int64_t i = 0; i < length; ++i) entries[i] = {sort_key(x[i * stride]) ^ flip, static_cast<Key>(i)};
+        const std::span best = least_in_order(std::span(entries, length), entries + length, op_.count);
         int64_t* out = static_cast<int64_t*>(arguments.outputs[0]) + (line - inner) * op_.count + inner;
-        for (int64_t i = 0; i < op_.count; ++i) out[i * stride] = best[i];
+        for (int64_t i = 0; i < op_.count; ++i) out[i * stride] = static_cast<int64_t>(best[i].index);
       }
     });
   }
 
  private:
+  using Key = decltype(sort_key(T{}));
+
   Top op_;
   Lines lines_;
   int threads_;
@@ -111,25 +110,19 @@ class TopKernel final : public HostKernel {
 }  // namespace
 
 KernelPointer make_kernel(const Scatter& op, const Problem& problem, const Schedule& schedule) {
-  Problem wanted = problem;
   const DType type = working_type(problem.outputs[0].type);
-  want_row_major(*wanted.inputs[Scatter::data], type);
-  want_row_major(*wanted.inputs[Scatter::indices], DType::i64);
-  want_row_major(*wanted.inputs[Scatter::updates], type);
-  want_row_major(wanted.outputs[0], type);
-  const auto make = type == DType::f32 ? scatter_kernel<float> : scatter_kernel<int64_t>;
-  return staged(problem, wanted, make(op, wanted, schedule.threads), schedule.threads);
+  return on_row_major(problem, {type, DType::i64, type}, type, schedule.threads, [&](const Problem& form) {
+    return (type == DType::f32 ? scatter_kernel<float> : scatter_kernel<int64_t>)(op, form, schedule.threads);
+  });
 }
 
 KernelPointer make_kernel(const Top& op, const Problem& problem, const Schedule& schedule) {
-  Problem wanted = problem;
   const DType type = working_type(problem.inputs[0]->type);
-  want_row_major(*wanted.inputs[0], type);
-  want_row_major(wanted.outputs[0], DType::i64);
-  const KernelPointer kernel =
-      type == DType::f32 ? KernelPointer(std::make_shared<TopKernel<float>>(op, wanted, schedule.threads))
-                         : std::make_shared<TopKernel<int64_t>>(op, wanted, schedule.threads);
-  return staged(problem, wanted, kernel, schedule.threads);
+  require_rankable(problem.inputs[0]->shape[op.axis]);
+  return on_row_major(problem, {type}, DType::i64, schedule.threads, [&](const Problem& form) -> KernelPointer {
+    if (type == DType::f32) return std::make_shared<TopKernel<float>>(op, form, schedule.threads);
+    return std::make_shared<TopKernel<int64_t>>(op, form, schedule.threads);
+  });
 }
 
 }  // namespace ridgeline::cpu

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/open_sizes.h"
 #include "backends/cpu/settings.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
@@ -17,13 +18,15 @@ constexpr int64_t few_queries = 3;
 /// A norm's row of this length is worth sharing among the threads, where each would get only a few rows.
 constexpr int64_t long_row = 2048, few_rows = 4;
 
-/// The settings other than `threaded` that are worth offering, those that the knobs name first.
+/// The settings other than those for threads that are worth offering, those that the knobs name first.
 std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth, int threads) {
+  const bool open = has_open_sizes(problem);
   if (const Norm* norm = main_as<Norm>(problem.op);
       norm != nullptr && threads > 1 && !problem.writes_levels()) {
     const Shape& shape = problem.outputs[0].shape;
     const int64_t rows = element_count({shape.begin(), shape.begin() + norm->axis});
-    const bool uneven = rows % threads != 0 && rows < few_rows * threads;
+    const bool open_rows = problem.outputs[0].open % (1U << norm->axis) != 0;
+    const bool uneven = !open_rows && rows % threads != 0 && rows < few_rows * threads;
     if (uneven && element_count(shape) >= rows * long_row) return {{{"split", 1}}, {}};
     if (depth == Depth::all) return {{}, {{"split", 1}}};
   }
@@ -41,6 +44,7 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
   if (std::holds_alternative<Attention>(problem.op)) {
     // Blocks that cover the whole are all one kernel, and so are one tactic.
     const auto blocks = [&](int64_t queries, int64_t keys) {
+      if (open) return Settings{{"queries", queries}, {"keys", keys}, {"few", few_queries}};
       return Settings{{"queries", std::min(queries, round_up(problem.outputs[0].shape[2], lanes))},
                       {"keys", std::clamp<int64_t>(problem.input(Attention::k)->shape[2], 1, keys)}};
     };
@@ -50,8 +54,8 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
         blocks(*knobs.number(knobs::cpu_attention_queries), *knobs.number(knobs::cpu_attention_keys)),
         others);
     const int64_t queries = problem.outputs[0].shape[2];
-    if (queries < lanes || depth == Depth::all)
-      choices.insert(queries <= few_queries ? choices.begin() : choices.end(), {{"by_query", 1}});
+    if ((queries < lanes && !open) || depth == Depth::all)
+      choices.insert(queries <= few_queries && !open ? choices.begin() : choices.end(), {{"by_query", 1}});
     return choices;
   }
   return {{}};
@@ -70,7 +74,10 @@ const char* algorithm_of(const Op& op, const Tactic& tactic) {
                         [](const Reduce&) { return "one pass along the lines"; },
                         [](const CumSum&) { return "one pass along the lines"; },
                         [](const Scatter&) { return "a copy, then the updates in order"; },
-                        [](const Top&) { return "a heap for each line"; },
+                        [](const Top&) { return "a radix sort of each line's best"; },
+                        [](const Iota&) { return "counting"; },
+                        [](const NonZero&) { return "one pass along the lines"; },
+                        [](const Suppress&) { return "each box against a vector of kept ones"; },
                         [](const auto&) { return "strided copies"; },
                     },
                     main_of(op));
@@ -85,9 +92,9 @@ class HighwayProvider final : public Provider {
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
     Offer offer;
-    for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
-      for (Settings& settings : blockings(problem, knobs, depth, threaded != 0 ? threads_ : 1)) {
-        settings["threaded"] = threaded;
+    for (const Settings& threading : threadings(problem, knobs, depth, threads_)) {
+      for (Settings& settings : blockings(problem, knobs, depth, threading.at("threaded") != 0 ? threads_ : 1)) {
+        settings.insert(threading.begin(), threading.end());
         const Tactic tactic{std::string(name()), std::move(settings)};
         // Nothing is compiled, so making a kernel is the cheapest way to learn whether it can be had.
         try {
@@ -102,7 +109,7 @@ class HighwayProvider final : public Provider {
   }
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
-    const Schedule schedule = schedule_of(problem.op, tactic);
+    const Schedule schedule = schedule_of(problem, tactic);
     const bool rounds =
         main_as<Norm>(problem.op) != nullptr && !schedule.split && problem.outputs[0].type != DType::f8;
     if (problem.writes_levels() && !rounds) throw UserError("it does not round its results to 8 bits");
@@ -125,21 +132,22 @@ class HighwayProvider final : public Provider {
   }
 
  private:
-  Schedule schedule_of(const Op& op, const Tactic& tactic) const {
-    Schedule schedule{.threads = checked_flag(tactic, "threaded") ? threads_ : 1};
+  Schedule schedule_of(const Problem& problem, const Tactic& tactic) const {
+    const Op& op = problem.op;
+    Schedule schedule{.threads = threads_for(problem, tactic, threads_)};
     if (std::holds_alternative<Pointwise>(op)) {
-      check_setting_names(tactic, {"threaded", "tile"});
+      check_setting_names(tactic, {"threaded", "threshold", "tile"});
       schedule.tile = checked_setting(tactic, "tile", schedule.tile, lanes, 8192, lanes);
     } else if (std::holds_alternative<Attention>(op)) {
-      check_setting_names(tactic, {"threaded", "queries", "keys", "by_query"});
-      schedule.by_query = checked_flag(tactic, "by_query");
+      check_setting_names(tactic, {"threaded", "threshold", "queries", "keys", "by_query", "few"});
+      schedule.by_query = checked_flag(tactic, "by_query") || problem.outputs[0].shape[2] <= checked_setting(tactic, "few", 0, 0, 1024);
       schedule.queries = checked_setting(tactic, "queries", schedule.queries, lanes, 1024, lanes);
       schedule.keys = checked_setting(tactic, "keys", schedule.keys, 1, 4096);
     } else if (main_as<Norm>(op) != nullptr) {
-      check_setting_names(tactic, {"threaded", "split"});
+      check_setting_names(tactic, {"threaded", "threshold", "split"});
       schedule.split = checked_flag(tactic, "split");
     } else {
-      check_setting_names(tactic, {"threaded"});
+      check_setting_names(tactic, {"threaded", "threshold"});
     }
     return schedule;
   }

@@ -231,15 +231,12 @@ KernelPointer make_kernel(const Reduce& op, const Problem& problem, const Schedu
 }
 
 KernelPointer make_kernel(const CumSum& op, const Problem& problem, const Schedule& schedule) {
-  Problem wanted = problem;
   const DType type = working_type(problem.inputs[0]->type);
-  want_row_major(*wanted.inputs[0], type);
-  want_row_major(wanted.outputs[0], type);
-  const Lines lines(wanted.outputs[0].shape, op.axis);
-  return staged(problem, wanted,
-                type == DType::f32 ? running_sum_kernel<float, double>(op, lines, schedule.threads)
-                                   : running_sum_kernel<int64_t, uint64_t>(op, lines, schedule.threads),
-                schedule.threads);
+  const Lines lines(problem.outputs[0].shape, op.axis);
+  return on_row_major(problem, {type}, type, schedule.threads, [&](const Problem&) {
+    return type == DType::f32 ? running_sum_kernel<float, double>(op, lines, schedule.threads)
+                              : running_sum_kernel<int64_t, uint64_t>(op, lines, schedule.threads);
+  });
 }
 
 }  // namespace ridgeline::cpu

@@ -14,7 +14,8 @@
 namespace ridgeline::cpu {
 namespace {
 
-/// What happens along one axis: output i blends the taps from starts[i] to starts[i + 1].
+/// What happens along one axis: entry i blends the taps from starts[i] to starts[i + 1]. Each output has an entry,
+/// except that entry `repeated` also serves the `repeats` outputs after its own, each `step` further on.
 struct Filter {
   int64_t axis = 0;
   bool takes_largest = false;
@@ -22,8 +23,9 @@ struct Filter {
   /// Indices along the axis. A Pass scales them to offsets.
   std::vector<int64_t> places;
   std::vector<float> weights;
+  int64_t repeated = 0, repeats = 0, step = 0;
 
-  int64_t outputs() const { return std::ssize(starts) - 1; }
+  int64_t outputs() const { return std::ssize(starts) - 1 + repeats; }
 };
 
 struct Pass {
@@ -85,14 +87,16 @@ class SeparableKernel final : public HostKernel {
     from += begin / outputs * length * inner;
     to += begin * inner;
     for (int64_t i = begin % outputs, left = end - begin; left > 0; --left, to += inner) {
-      const int64_t start = filter.starts[i];
-      const int64_t taps = filter.starts[i + 1] - start;
+      const int64_t repeat = std::clamp<int64_t>(i - filter.repeated, 0, filter.repeats);
+      const float* x = from + (i - repeat == filter.repeated ? repeat * filter.step * inner : 0);
+      const int64_t start = filter.starts[i - repeat];
+      const int64_t taps = filter.starts[i - repeat + 1] - start;
       const int64_t* offsets = filter.places.data() + start;
       const float* weights = filter.takes_largest ? nullptr : filter.weights.data() + start;
       if (inner == 1) {
-        *to = blend_one(from, offsets, weights, taps);
+        *to = blend_one(x, offsets, weights, taps);
       } else {
-        routines_.blend(to, from, offsets, weights, taps, inner);
+        routines_.blend(to, x, offsets, weights, taps, inner);
       }
       if (++i == outputs) {
         i = 0;
@@ -150,7 +154,14 @@ Filter pool_filter(const Pool& op, size_t spatial, int64_t inputs, int64_t outpu
     if (std::ssize(filter.places) == filter.starts.back())
       throw UserError("a window lies wholly in the padding");
     filter.weights.resize(filter.places.size(), 1.F / static_cast<float>(counted));
+    const bool whole = std::ssize(filter.places) - filter.starts.back() == op.kernel[spatial];
     filter.starts.push_back(std::ssize(filter.places));
+    if (!whole) continue;
+    // The windows that lie wholly inside the input are all alike.
+    filter.repeated = i;
+    filter.step = op.strides[spatial];
+    filter.repeats = std::min((inputs - 1 - filter.places.back()) / filter.step, outputs - 1 - i);
+    i += filter.repeats;
   }
   return filter;
 }

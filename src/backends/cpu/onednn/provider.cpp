@@ -214,7 +214,7 @@ bool yields(const Problem& problem, const LayerKnobs& knobs) {
 
 class OneDnnProvider final : public Provider {
  public:
-  explicit OneDnnProvider(int threads) : threads_(threads) {}
+  OneDnnProvider(Rivals own, int threads) : own_(std::move(own)), threads_(threads) {}
 
   std::string_view name() const override { return "onednn"; }
   bool is_library() const override { return true; }
@@ -222,7 +222,10 @@ class OneDnnProvider final : public Provider {
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
     if (const char* reason = obstacle(problem)) return Offer::decline(reason);
-    Offer offer{.yields = yields(problem, knobs)};
+    const Provider* own = has_open_sizes(problem) ? own_.first_to_take(problem, knobs, workspace_limit) : nullptr;
+    if (own != nullptr && depth == Depth::likely)
+      return Offer::decline(fmt::format("it would generate code for each shape, which '{}' does not", own->name()));
+    Offer offer{.yields = own != nullptr || yields(problem, knobs)};
     for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
       const ThreadScope scope(threaded != 0 ? threads_ : 1);
       for (Candidate& candidate : candidates_for(problem, knobs, workspace_limit, depth)) {
@@ -265,13 +268,14 @@ class OneDnnProvider final : public Provider {
   }
 
  private:
+  Rivals own_;
   int threads_;
 };
 
 }  // namespace
 
-std::unique_ptr<Provider> make_onednn_provider(int threads) {
-  return std::make_unique<OneDnnProvider>(threads);
+std::unique_ptr<Provider> make_onednn_provider(Rivals own, int threads) {
+  return std::make_unique<OneDnnProvider>(std::move(own), threads);
 }
 
 std::string onednn_version() {

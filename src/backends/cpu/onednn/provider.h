@@ -1,12 +1,13 @@
 #pragma once
 
+#include "backends/cpu/open_sizes.h"
 #include "tactics/provider.h"
 
 namespace ridgeline::cpu {
 
 /// The provider "onednn". Its settings are `impl`, a hash of the name of one of oneDNN's implementations,
 /// `threaded`, `merged`, and those of Form.
-std::unique_ptr<Provider> make_onednn_provider(int threads);
+std::unique_ptr<Provider> make_onednn_provider(Rivals own, int threads);
 
 std::string onednn_version();
 /// Whether the processor multiplies bf16 itself.

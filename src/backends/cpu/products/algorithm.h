@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/open_sizes.h"
 #include "backends/cpu/settings.h"
 #include "backends/cpu/staging.h"
 
@@ -7,7 +8,7 @@
 
 namespace ridgeline::cpu {
 
-/// A provider, but for what all of these share: the setting `threaded`, and the workspace limit.
+/// A provider, but for what all of these share: the settings `threaded` and `threshold`, and the workspace limit.
 struct Algorithm {
   std::string_view name;
   /// For people.
@@ -34,9 +35,9 @@ void require_f32(const Problem& problem);
 void require_plain_floats(const Problem& problem);
 /// Throws UserError unless the output and those of `inputs` that are there have their channels last.
 void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs);
-/// Throws UserError if the route gives the layer to oneDNN. `Depth::all` takes no heed, so that a pin still
+/// Throws UserError if the route gives the layer to oneDNN and its sizes are fixed. `Depth::all` takes no heed, so that a pin still
 /// holds.
-void require_chosen(const LayerKnobs& knobs, const Knob& provider_knob, Depth depth);
+void require_chosen(const Problem& problem, const LayerKnobs& knobs, const Knob& provider_knob, Depth depth);
 
 /// For packed weights, whose padding must be finite.
 Tensor zero_floats(int64_t count);

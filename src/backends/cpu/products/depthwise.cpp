@@ -44,7 +44,7 @@ DepthwiseGeometry depthwise_geometry(const Problem& problem) {
   const Operand* expansion = block && block->expansion ? problem.input(DepthwiseBlock::expansion_w) : nullptr;
   if (expansion != nullptr && (!expansion->constant || !is_1x1(plain_1x1({}), expansion->shape)))
     throw UserError("it takes only an expansion by constant 1x1 weights");
-  if (const Operand& last = problem.outputs.back(); !is_channels_last(last.shape, last.layout))
+  if (!lies_channels_last(problem.outputs.back()))
     throw UserError("it writes means only with the channels last");
   const Shape& w = problem.input(Conv::w)->shape;
   return {block.value_or(DepthwiseBlock{*conv}),
@@ -219,14 +219,14 @@ class DepthwiseKernel final : public HostKernel {
 
 std::vector<Settings> depthwise_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
   const bool expands = depthwise_geometry(problem).expands;
-  if (std::holds_alternative<Conv>(problem.op)) require_chosen(knobs, knobs::cpu_depthwise_provider, depth);
+  if (std::holds_alternative<Conv>(problem.op)) require_chosen(problem, knobs, knobs::cpu_depthwise_provider, depth);
   if (!expands) return {{}};
   return distinct({{"strip", *knobs.number(knobs::cpu_strip)}},
                   {{{"strip", 32}}, {{"strip", 128}}, {{"strip", 512}}});
 }
 
 KernelPointer make_depthwise(const Problem& problem, const Tactic& tactic, int threads) {
-  check_setting_names(tactic, {"threaded", "strip"});
+  check_setting_names(tactic, {"threaded", "threshold", "strip"});
   return std::make_shared<DepthwiseKernel>(depthwise_geometry(problem),
                                            checked_setting(tactic, "strip", 256, 1, 65536), threads);
 }

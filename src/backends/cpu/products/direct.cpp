@@ -86,9 +86,9 @@ class DirectKernel final : public HostKernel {
 
   std::string packing(size_t input) const override {
     if (input != Conv::w || !packed_) return "";
-    return form_ == Form::channels  ? "channels last"
-           : form_ == Form::columns ? "filters with the channels last"
-                                    : fmt::format("{} groups of taps as {}", groups_, panels_.name());
+    if (form_ == Form::channels) return "channels last";
+    return fmt::format("{} groups of {} taps as {}", groups_, taps_,
+                       form_ == Form::columns ? "columns" : panels_.name());
   }
   Tensor pack(size_t /*input*/, const Tensor& constant) const override {
     Tensor packed(DType::f32, {weight_floats()});
@@ -253,7 +253,7 @@ std::vector<Settings> direct_settings(const Problem& problem, const LayerKnobs& 
 }
 
 KernelPointer make_direct(const Problem& problem, const Tactic& tactic, int threads) {
-  check_setting_names(tactic, {"threaded", "rows"});
+  check_setting_names(tactic, {"threaded", "threshold", "rows"});
   const Conv& op = direct_op(problem);
   const auto make = [&](const Problem& form) {
     return std::make_shared<DirectKernel>(op, form, checked_setting(tactic, "rows", 144, 1, 4096), threads);

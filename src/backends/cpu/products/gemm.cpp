@@ -11,12 +11,6 @@
 namespace ridgeline::cpu {
 namespace {
 
-/// The stride of `operand` along the dimension that is `back` from the end, as it broadcasts.
-int64_t stride_from_end(const Operand* operand, size_t back) {
-  if (operand == nullptr || back > operand->shape.size() || operand->shape.end()[-back] == 1) return 0;
-  return operand->layout.strides.end()[-back];
-}
-
 /// a and b have any strides. The output is row-major, and the residual's matrices lie as the output's do.
 class GemmKernel final : public HostKernel {
  public:
@@ -167,7 +161,7 @@ std::vector<Settings> gemm_settings(const Problem& problem, const LayerKnobs& /*
 }
 
 KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int threads) {
-  check_setting_names(tactic, {"threaded"});
+  check_setting_names(tactic, {"threaded", "threshold"});
   const MatMul& op = gemm_op(problem);
   const Shape& shape = problem.outputs[0].shape;
   const Operand *bias = problem.input(MatMul::bias), *residual = problem.input(MatMul::residual);

@@ -32,8 +32,7 @@ PanelGeometry matmul_geometry(const MatMul& op, const Problem& problem) {
   const Operand& c = problem.outputs[0];
   const Operand* residual = problem.input(MatMul::residual);
   if (problem.input(MatMul::b)->shape.size() != 2) throw UserError("it takes only one matrix of weights");
-  if (!is_row_major(c.shape, c.layout) ||
-      (residual != nullptr && (residual->shape != c.shape || !is_row_major(c.shape, residual->layout)))) {
+  if (!lies_row_major(c) || (residual != nullptr && (residual->shape != c.shape || !lies_row_major(*residual)))) {
     throw UserError("it takes only a row-major output, and a residual like it");
   }
   PanelGeometry geometry{.rows = 1,
@@ -172,20 +171,21 @@ class PanelKernel final : public HostKernel {
 
 std::vector<Settings> panel_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
   const PanelGeometry geometry = panel_geometry(problem);
-  if (!geometry.gated) require_chosen(knobs, knobs::cpu_matmul_provider, depth);
+  if (!geometry.gated) require_chosen(problem, knobs, knobs::cpu_matmul_provider, depth);
+  const bool open = has_open_sizes(problem);
   const auto with = [&](int64_t rows, bool by_rows = false) {
-    Settings result{{"rows", std::min(rows, geometry.run_rows)}};
+    Settings result{{"rows", open ? rows : std::min(rows, geometry.run_rows)}};
     if (by_rows) result["by_rows"] = 1;
     return result;
   };
   const int64_t rows = *knobs.number(knobs::cpu_matmul_rows);
-  std::vector others{with(rows, geometry.rows > 1), with(384), with(48)};
+  std::vector others{with(rows, geometry.rows > 1 && !open), with(384), with(48)};
   if (depth == Depth::all) others.insert(others.end(), {with(12), with(144)});
   return distinct(with(rows), others);
 }
 
 KernelPointer make_panel(const Problem& problem, const Tactic& tactic, int threads) {
-  check_setting_names(tactic, {"threaded", "rows", "by_rows"});
+  check_setting_names(tactic, {"threaded", "threshold", "rows", "by_rows"});
   return std::make_shared<PanelKernel>(panel_geometry(problem), checked_setting(tactic, "rows", 144, 1, 4096),
                                        checked_flag(tactic, "by_rows"), threads);
 }

@@ -1,7 +1,10 @@
 #include "backends/cpu/products/provider.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "backends/cpu/open_sizes.h"
 #include "backends/cpu/products/algorithm.h"
 #include "backends/cpu/settings.h"
 #include "backends/cpu/threads.h"
@@ -10,9 +13,24 @@
 namespace ridgeline::cpu {
 namespace {
 
+/// `problem` with f32 in place of f16, or nothing if it has none.
+std::optional<Problem> widened(const Problem& problem) {
+  if (problem.outputs[0].type != DType::f16 || is_8_bit(problem.precision)) return std::nullopt;
+  Problem wide = problem;
+  const auto widen = [](Operand& operand) {
+    if (operand.type == DType::f16) want(operand, DType::f32, layout_like(operand, operand.shape));
+  };
+  for (std::optional<Operand>& input : wide.inputs) {
+    if (input) widen(*input);
+  }
+  std::ranges::for_each(wide.outputs, widen);
+  return wide;
+}
+
 class ProductProvider final : public Provider {
  public:
-  ProductProvider(const Algorithm& algorithm, int threads) : algorithm_(algorithm), threads_(threads) {}
+  ProductProvider(const Algorithm& algorithm, Rivals before, int threads)
+      : algorithm_(algorithm), before_(std::move(before)), threads_(threads) {}
 
   std::string_view name() const override { return algorithm_.name; }
 
@@ -20,10 +38,18 @@ class ProductProvider final : public Provider {
               Depth depth) const override {
     Offer offer;
     try {
-      const std::vector<Settings> choices = algorithm_.settings(problem, knobs, depth);
-      for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
+      // With fixed sizes, a model stored in f16 is left to oneDNN.
+      const std::optional<Problem> wide = has_open_sizes(problem) ? widened(problem) : std::nullopt;
+      const std::vector<Settings> choices = algorithm_.settings(wide ? *wide : problem, knobs, depth);
+      if (algorithm_.stands_in && depth == Depth::likely) {
+        if (!has_open_sizes(problem)) return Offer::decline("it is ranked only for layers with open sizes");
+        if (const Provider* other = before_.first_to_take(problem, knobs, workspace_limit))
+          return Offer::decline(fmt::format("'{}' suits this layer better", other->name()));
+      }
+      offer.yields = algorithm_.stands_in && !has_open_sizes(problem);
+      for (const Settings& threading : threadings(problem, knobs, depth, threads_)) {
         for (Settings settings : choices) {
-          settings["threaded"] = threaded;
+          settings.insert(threading.begin(), threading.end());
           const Tactic tactic{std::string(name()), std::move(settings)};
           if (compile(problem, tactic)->workspace_bytes() > workspace_limit) continue;
           offer.candidates.push_back({tactic, algorithm_.description(tactic)});
@@ -36,11 +62,15 @@ class ProductProvider final : public Provider {
   }
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
-    return algorithm_.make(problem, tactic, checked_flag(tactic, "threaded") ? threads_ : 1);
+    const int threads = threads_for(problem, tactic, threads_);
+    const std::optional<Problem> wide = widened(problem);
+    if (!wide) return algorithm_.make(problem, tactic, threads);
+    return staged(problem, *wide, algorithm_.make(*wide, tactic, threads), threads);
   }
 
  private:
   const Algorithm& algorithm_;
+  Rivals before_;
   int threads_;
 };
 
@@ -48,9 +78,9 @@ class ProductProvider final : public Provider {
 
 std::vector<std::unique_ptr<Provider>> make_product_providers(int threads) {
   std::vector<std::unique_ptr<Provider>> providers;
-  for (const Algorithm* algorithm :
-       {&winograd_algorithm, &panels_algorithm, &depthwise_algorithm, &recurrent_algorithm}) {
-    providers.push_back(std::make_unique<ProductProvider>(*algorithm, threads));
+  for (const Algorithm* algorithm : {&winograd_algorithm, &panels_algorithm, &depthwise_algorithm,
+                                     &recurrent_algorithm, &direct_algorithm, &gemm_algorithm}) {
+    providers.push_back(std::make_unique<ProductProvider>(*algorithm, Rivals(providers), threads));
   }
   return providers;
 }

@@ -4,7 +4,7 @@
 
 namespace ridgeline::cpu {
 
-/// "winograd", "panels" and "depthwise".
+/// One for each Algorithm, in the order in which they are ranked.
 std::vector<std::unique_ptr<Provider>> make_product_providers(int threads);
 
 }  // namespace ridgeline::cpu

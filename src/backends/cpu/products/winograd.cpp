@@ -24,13 +24,12 @@ constexpr int64_t most_planes = int64_t{largest_tile + 2} * (largest_tile + 2);
 struct Axis {
   int64_t input, output, pad, dilation;
 
-  /// The first output of each tile.
-  std::vector<int64_t> starts(int64_t tile) const {
-    std::vector<int64_t> result;
-    for (int64_t block = 0; block < output; block += tile * dilation) {
-      for (int64_t at = block; at < std::min(block + dilation, output); ++at) result.push_back(at);
-    }
-    return result;
+  int64_t tiles(int64_t tile) const {
+    return output / (tile * dilation) * dilation + std::min(output % (tile * dilation), dilation);
+  }
+  /// The first output of tile `index`.
+  int64_t start(int64_t index, int64_t tile) const {
+    return dilation == 1 ? index * tile : index / dilation * tile * dilation + index % dilation;
   }
   /// The taps that a direct convolution finds inside the input, over all outputs.
   int64_t taps() const {
@@ -48,7 +47,7 @@ struct WinogradGeometry {
   EpilogueProgram epilogue;
 
   int64_t tiles(int64_t tile) const {
-    return items * std::ssize(down.starts(tile)) * std::ssize(across.starts(tile));
+    return items * down.tiles(tile) * across.tiles(tile);
   }
 };
 
@@ -101,8 +100,8 @@ class WinogradKernel final : public HostKernel {
       : geometry_(geometry),
         tile_(tile),
         planes_((tile + 2) * (tile + 2)),
-        tops_(geometry.down.starts(tile)),
-        lefts_(geometry.across.starts(tile)),
+        tiles_down_(geometry.down.tiles(tile)),
+        tiles_across_(geometry.across.tiles(tile)),
         tiles_(geometry.tiles(tile)),
         batch_(std::min(batch, tiles_)),
         shared_(shared && threads > 1),
@@ -176,8 +175,8 @@ class WinogradKernel final : public HostKernel {
   }
 
   Place place_of(int64_t index) const {
-    const int64_t row = index / std::ssize(lefts_);
-    return {row / std::ssize(tops_), tops_[row % std::ssize(tops_)], lefts_[index % std::ssize(lefts_)]};
+    const int64_t row = index / tiles_across_;
+    return {row / tiles_down_, geometry_.down.start(row % tiles_down_, tile_), geometry_.across.start(index % tiles_across_, tile_)};
   }
 
   void spread(const Arguments& arguments, int64_t first, int64_t count, float* planes) const {
@@ -238,8 +237,7 @@ class WinogradKernel final : public HostKernel {
 
   const PanelRoutines& routines_ = panel_routines();
   WinogradGeometry geometry_;
-  int64_t tile_, planes_;
-  std::vector<int64_t> tops_, lefts_;
+  int64_t tile_, planes_, tiles_down_, tiles_across_;
   /// How many tiles there are, and how many meet the weights together.
   int64_t tiles_, batch_;
   /// Whether the threads split each batch by its output channels, rather than each taking tiles of its own.
@@ -282,7 +280,7 @@ std::vector<Settings> winograd_settings(const Problem& problem, const LayerKnobs
   for (const int64_t tile : tiles) {
     const int64_t count = geometry.tiles(tile);
     const auto with = [&](int64_t batch, bool shared) {
-      return Settings{{"tile", tile}, {"batch", std::min(batch, count)}, {"shared", shared}};
+      return Settings{{"tile", tile}, {"batch", has_open_sizes(problem) ? batch : std::min(batch, count)}, {"shared", shared}};
     };
     // Threads that take tiles of their own each fetch all the weights, which pays only while those are small.
     const bool shared = count < geometry.outputs;
@@ -294,7 +292,7 @@ std::vector<Settings> winograd_settings(const Problem& problem, const LayerKnobs
 }
 
 KernelPointer make_winograd(const Problem& problem, const Tactic& tactic, int threads) {
-  check_setting_names(tactic, {"threaded", "tile", "batch", "shared"});
+  check_setting_names(tactic, {"threaded", "threshold", "tile", "batch", "shared"});
   return std::make_shared<WinogradKernel>(
       winograd_geometry(problem), checked_setting(tactic, "tile", largest_tile, smallest_tile, largest_tile),
       checked_setting(tactic, "batch", 24, 1, 4096), checked_flag(tactic, "shared"), threads);

@@ -199,9 +199,27 @@ void dots(float* out, const float* x, const float* rows, const Tile& tile, float
   }
 }
 
+int64_t first_overlap(const float* box, const float* boxes, int64_t begin, int64_t end, float limit) {
+  const V top = all(box[0]), left = all(box[1]), bottom = all(box[2]), right = all(box[3]), area = all(box[4]);
+  for (int64_t first = begin / width * width; first < end; first += width) {
+    const float* other = boxes + first / lanes * lanes * box_floats + first % lanes;
+    const V down = hn::Min(get(other + 2 * lanes), bottom) - hn::Max(get(other), top);
+    const V across = hn::Min(get(other + 3 * lanes), right) - hn::Max(get(other + lanes), left);
+    const auto meet = hn::And(down > all(0), across > all(0));
+    if (limit >= 0 && hn::AllFalse(floats, meet)) continue;
+    // The choice between them also keeps the product from being fused with the subtraction.
+    const V common = hn::IfThenElseZero(meet, down * across);
+    const V overlap = hn::IfThenElseZero(meet, common / (area + get(other + 4 * lanes) - common));
+    const auto before = hn::FirstN(floats, std::max<int64_t>(begin - first, 0));
+    const intptr_t lane = hn::FindFirstTrue(floats, hn::AndNot(before, overlap > all(limit)));
+    if (lane >= 0) return std::min(first + lane, end);
+  }
+  return end;
+}
+
 const RowRoutines* routines() {
   static constexpr RowRoutines table{moments,      normalise, levels, softmax, fold_row,
-                                     fold_columns, blend,     dots,   has_nan};
+                                     fold_columns, blend,     dots,   has_nan, first_overlap};
   return &table;
 }
 

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "tactics/provider.h"
+
+// A layer with open sizes is compiled again for each new shape, with the tactic that was chosen for a typical
+// one. Such a tactic must compile in microseconds, and its settings must suit every size.
+
+namespace ridgeline::cpu {
+
+/// Whether a size or stride of an operand changes from call to call.
+bool has_open_sizes(const Problem& problem);
+
+/// Providers to which another leaves the layers with open sizes that they take. They must outlive it.
+class Rivals {
+ public:
+  explicit Rivals(const std::vector<std::unique_ptr<Provider>>& providers);
+
+  /// The first that has a likely tactic for `problem`, or null.
+  const Provider* first_to_take(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit) const;
+
+ private:
+  std::vector<const Provider*> providers_;
+};
+
+}  // namespace ridgeline::cpu
