@@ -55,7 +55,7 @@ TEST(CpuOpenSizes, OneTacticAndPackingServeEverySize) {
       const KernelCase row = at(size);
       EXPECT_EQ(pick.provider->compile(row.problem, pick.candidate.tactic)->packing(1), packing);
       // Winograd weighs its tiles by the size of the image.
-      if (provider != "winograd") EXPECT_EQ(first_pick(row.problem).candidate.tactic.id(), pick.candidate.tactic.id());
+      if (provider != "winograd") { EXPECT_EQ(first_pick(row.problem).candidate.tactic.id(), pick.candidate.tactic.id()); }
       EXPECT_THAT(run_case(*cpu_device(), row).failures, ::testing::IsEmpty()) << row.problem.key();
     }
   }
