@@ -78,6 +78,9 @@ class DirectKernel final : public HostKernel {
                             item_floats_};
       if (axis.input * axis.output * axis.taps > 1 || axis.pad > 0) axes_[--slot] = axis;
     }
+    constexpr int64_t lead_pixels = 24;
+    lead_ = lead_pixels * axes_[2].stride * axes_[2].step;
+    for (const WindowAxis& axis : axes_) lead_ += (axis.taps - 1) * axis.dilation * axis.step;
   }
 
   int64_t workspace_bytes() const override {
@@ -205,6 +208,7 @@ class DirectKernel final : public HostKernel {
                                .bias = shifted(floats_of(arguments, Conv::bias), column),
                                .addend = shifted(floats_of(arguments, Conv::residual), column),
                                .activation = epilogue_.finish(),
+                               .fetches_c = streams_ && panels_.depth() >= 32,
                                .panel_stride = depthwise                ? groups_
                                                : form_ == Form::columns ? panels_.depth()
                                                                         : 0};
@@ -213,10 +217,12 @@ class DirectKernel final : public HostKernel {
           (depthwise ? routines_.multiply_channels : routines_.multiply_columns)(for_run(whole, 0, run, segments));
         continue;
       }
-      panels_.each_block(whole, panels.begin, panels.end, [&](PanelProduct block, int64_t top, int64_t) {
-        // The runs share out the prefetching of the next block.
-        const int64_t each = panels_.stay_cached() ? 0 : ceil_div(block.ahead_floats, pixels);
+      panels_.each_block(whole, panels.begin, panels.end, [&](PanelProduct block, int64_t top, int64_t panel) {
+        // The runs share out the prefetching: of the next block, or if that is at hand, of their own inputs.
+        const int64_t each = !streams_ ? ceil_div(block.ahead_floats, pixels)
+                             : top == 0 && panel == panels.begin ? block.a_stride : 0;
         for (const PixelRun& run : runs) {
+          if (streams_) block.ahead = block.a + run.offset + lead_;
           block.ahead_floats = each * run.pixels;
           routines_.multiply(for_run(block, top, run, segments));
           block.ahead += block.ahead_floats;
@@ -238,6 +244,10 @@ class DirectKernel final : public HostKernel {
   int64_t column_teams_;
   std::array<WindowAxis, 3> axes_;
   int64_t item_floats_;
+  /// Whether the weights stay in the cache while the images stream past. The inputs are then prefetched, `lead_`
+  /// floats after those of a pixel's first tap.
+  bool streams_ = weight_floats() <= second_cache_floats && pixels_ > 2 * threads_ * chunk_;
+  int64_t lead_;
 };
 
 const Conv& direct_op(const Problem& problem) {

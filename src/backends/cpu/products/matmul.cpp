@@ -155,11 +155,13 @@ class PanelKernel final : public HostKernel {
                         .a_stride = g.a_stride,
                         .bias = shifted(floats_of(arguments, Conv::bias), column),
                         .addend = shifted(floats_of(arguments, Conv::residual), corner),
-                        .activation = g.epilogue.finish()},
+                        .activation = g.epilogue.finish(),
+ .fetches_c = fc},
                        panels.begin, panels.end);
     }
   }
 
+  bool fc = getenv("FC");
   const PanelRoutines& routines_ = panel_routines();
   PanelGeometry geometry_;
   Panels panels_;

@@ -9,6 +9,9 @@
 
 namespace ridgeline::cpu {
 
+/// Weights of this size stay in the second cache beside a layer's other operands.
+inline constexpr int64_t second_cache_floats = 65536;
+
 /// How a constant matrix is packed: in panels of a few vectors' width, so that a product reads it front to
 /// back.
 class Panels {

@@ -22,7 +22,7 @@ constexpr int64_t line_floats = 16;
 /// addresses.
 constexpr int tallest(int vectors) { return vectors == widest ? 6 : 8; }
 
-/// Each step of the depth prefetches one address, `pace` floats after the last.
+/// Each step of the depth prefetches `fetches` lines, from `pace` floats after those of the last.
 struct Ahead {
   const float* next;
   int64_t pace;
@@ -55,7 +55,7 @@ HWY_INLINE void store_block(const PanelProduct& product, V (&sums)[rows * vector
   }
 }
 
-template <int rows, int vectors>
+template <int rows, int vectors, int fetches>
 HWY_NOINLINE void multiply_block(const PanelProduct& product, Segments segments, int64_t row, Ahead ahead) {
   const int64_t a_stride = product.a_stride;
   const int64_t tail = product.columns - (vectors - 1) * width;
@@ -67,11 +67,20 @@ HWY_NOINLINE void multiply_block(const PanelProduct& product, Segments segments,
 #pragma GCC unroll 8
     for (int r = 0; r < rows; ++r) sums[r * vectors + v] = bias;
   }
+  if (product.fetches_c) {
+#pragma GCC unroll 24
+    for (int i = 0; i < rows * vectors; ++i) {
+      const int64_t place = (row + i / vectors) * product.c_stride + i % vectors * width;
+      __builtin_prefetch(product.c + place, 1, 3);
+      if (product.addend != nullptr) __builtin_prefetch(product.addend + place, 0, 3);
+    }
+  }
   for (const Segment& segment : segments) {
     const float* a = product.a + row * a_stride + segment.offset;
     const float* b = product.panel + segment.first * b_stride;
     for (const float* end = a + segment.depth; a != end; ++a, b += b_stride, ahead.next += ahead.pace) {
-      __builtin_prefetch(ahead.next, 0, 2);
+#pragma GCC unroll 4
+      for (int i = 0; i < fetches; ++i) __builtin_prefetch(ahead.next + i * line_floats, 0, 2);
       V across[vectors];
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v) across[v] = get(b + v * width);
@@ -92,13 +101,13 @@ Segments segments_of(const PanelProduct& product, const Segment& whole) {
   return product.segments.empty() ? Segments(&whole, 1) : product.segments;
 }
 
-template <int vectors, int... heights>
+template <int vectors, int fetches, int... heights>
 void multiply_rows(const PanelProduct& product, std::integer_sequence<int, heights...> /*heights*/) {
-  static constexpr std::array by_height{multiply_block<heights + 1, vectors>...};
+  static constexpr std::array by_height{multiply_block<heights + 1, vectors, fetches>...};
   const int64_t blocks = ceil_div(product.rows, tallest(vectors));
   const int64_t shortest = product.rows / blocks, taller = product.rows % blocks;
   const int64_t steps = std::max<int64_t>(blocks * product.depth, 1);
-  Ahead ahead{product.ahead, std::min(line_floats, ceil_div(product.ahead_floats, steps))};
+  Ahead ahead{product.ahead, std::min(fetches * line_floats, ceil_div(product.ahead_floats, steps))};
   const Segment whole{0, 0, product.depth};
   const Segments segments = segments_of(product, whole);
   const bool own_pass = needs_own_pass(product.activation);
@@ -118,7 +127,15 @@ void multiply(const PanelProduct& product) {
   if constexpr (vectors > 1) {
     if (product.columns <= (vectors - 1) * width) return multiply<vectors - 1>(product);
   }
-  multiply_rows<vectors>(product, std::make_integer_sequence<int, tallest(vectors)>());
+  constexpr auto heights = std::make_integer_sequence<int, tallest(vectors)>();
+  // Few rows pass over a panel in fewer steps than the next one has lines.
+  if constexpr (vectors * width == 4 * line_floats) {
+    if (product.rows <= 3 * tallest(vectors) && product.ahead_floats > product.depth * line_floats) {
+      return product.rows <= tallest(vectors) ? multiply_rows<vectors, 4>(product, heights)
+                                              : multiply_rows<vectors, 2>(product, heights);
+    }
+  }
+  multiply_rows<vectors, 1>(product, heights);
 }
 
 template <int rows>

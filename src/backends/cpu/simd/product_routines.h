@@ -24,9 +24,11 @@ struct PanelProduct {
   const float* bias = nullptr;
   const float* addend = nullptr;
   Finish activation;
-  /// What will be read next. It is prefetched meanwhile, a line for each step of the depth at most.
+  /// What will be read next. It is prefetched meanwhile, as far as there is time.
   const float* ahead = nullptr;
   int64_t ahead_floats = 0;
+  /// Whether c and the addend are likely to be out of the cache, and so are prefetched too.
+  bool fetches_c = false;
   /// The distance between the panel's rows, if it is not their length. Whole vectors are read all the same.
   int64_t panel_stride = 0;
   /// If there are any, only these parts of the depth count, and `depth` is their sum.
@@ -71,6 +73,10 @@ struct TileRoutines {
   void (*gather)(const float* planes, int64_t plane_stride, const TileOutput& output);
 };
 const TileRoutines& tile_routines(int64_t tile);
+
+/// In one dimension, a tile has this many outputs of a filter of 2 to 5 taps, and so 6 or 8 inputs.
+constexpr int64_t line_tile(int64_t taps) { return taps % 2 == 0 ? 5 : 4; }
+const TileRoutines& line_routines(int64_t taps);
 
 /// One output row of a depthwise convolution, for at least `lanes` channels.
 struct DepthwiseRow {

@@ -19,7 +19,7 @@ template <size_t count>
 HWY_INLINE V weighted(const std::array<double, count>& weights, const V (&terms)[count]) {
   V sum = all(0);
   bool begun = false;
-#pragma GCC unroll 6
+#pragma GCC unroll 8
   for (int i = count - 1; i >= 0; --i) {
     if (weights[i] == 0) continue;
     const V weight = all(static_cast<float>(weights[i]));
@@ -55,6 +55,18 @@ void spread(float* planes, int64_t plane_stride, const float* const* pixels, int
   }
 }
 
+HWY_INLINE void store_sum(const TileOutput& output, const Clamp& clamp, V sum, int64_t offset, int64_t count) {
+  if (output.residual != nullptr) sum += get_some(output.residual + offset, count);
+  put_some(output.out + offset, clamp.applies ? clamp(sum) : sum, count);
+}
+
+HWY_INLINE void activate_pixels(const TileOutput& output, int64_t pixels) {
+  for (int64_t i = 0; needs_own_pass(output.activation) && i < pixels; ++i) {
+    if (output.offsets[i] >= 0)
+      activate({output.out + output.offsets[i], 1, output.channels, 0}, output.activation);
+  }
+}
+
 template <size_t tile>
 void gather(const float* planes, int64_t plane_stride, const TileOutput& given) {
   static constexpr CookToom<tile> matrices;
@@ -77,22 +89,55 @@ void gather(const float* planes, int64_t plane_stride, const TileOutput& given) 
 #pragma GCC unroll 6
       for (size_t i = 0; i < tile; ++i) {
         const int64_t offset = output.offsets[row * tile + i];
-        if (offset < 0) continue;
-        V sum = weighted(matrices.output[i], halfway[row]) + bias;
-        if (output.residual != nullptr) sum += get_some(output.residual + offset + c, left);
-        put_some(output.out + offset + c, clamp.applies ? clamp(sum) : sum, left);
+        if (offset >= 0) store_sum(output, clamp, weighted(matrices.output[i], halfway[row]) + bias, offset + c, left);
       }
     }
   }
-  for (size_t i = 0; needs_own_pass(output.activation) && i < tile * tile; ++i) {
-    if (output.offsets[i] >= 0)
-      activate({output.out + output.offsets[i], 1, output.channels, 0}, output.activation);
+  activate_pixels(output, tile * tile);
+}
+
+template <size_t taps>
+void spread_line(float* planes, int64_t plane_stride, const float* const* pixels, int64_t channels) {
+  static constexpr CookToom<line_tile(taps), taps> matrices;
+  for (int64_t next = 0; next < channels; next += width) {
+    const int64_t c = std::min(next, channels - width);
+    V terms[matrices.span];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < matrices.span; ++i) terms[i] = get(pixels[i] + c);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < matrices.span; ++i) put(planes + i * plane_stride + c, weighted(matrices.input[i], terms));
   }
+}
+
+template <size_t taps>
+void gather_line(const float* planes, int64_t plane_stride, const TileOutput& given) {
+  constexpr size_t tile = line_tile(taps);
+  static constexpr CookToom<tile, taps> matrices;
+  const TileOutput output = given;
+  const Clamp clamp(output.activation);
+  for (int64_t c = 0; c < output.channels; c += width) {
+    const int64_t left = output.channels - c;
+    V terms[matrices.span];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < matrices.span; ++i) terms[i] = get(planes + i * plane_stride + c);
+    const V bias = output.bias != nullptr ? get_some(output.bias + c, left) : all(0);
+#pragma GCC unroll 5
+    for (size_t i = 0; i < tile; ++i) {
+      const int64_t offset = output.offsets[i];
+      if (offset >= 0) store_sum(output, clamp, weighted(matrices.output[i], terms) + bias, offset + c, left);
+    }
+  }
+  activate_pixels(output, tile);
 }
 
 const TileRoutines* routines() {
   static constexpr TileRoutines table[]{
       {spread<2>, gather<2>}, {spread<3>, gather<3>}, {spread<4>, gather<4>}};
+  return table;
+}
+
+const TileRoutines* routines_of_lines() {
+  static constexpr TileRoutines table[]{{spread_line<2>, gather_line<2>}, {spread_line<3>, gather_line<3>}, {spread_line<4>, gather_line<4>}, {spread_line<5>, gather_line<5>}};
   return table;
 }
 
@@ -104,6 +149,9 @@ HWY_AFTER_NAMESPACE();
 namespace ridgeline::cpu {
 
 HWY_EXPORT(routines);
+HWY_EXPORT(routines_of_lines);
+
+const TileRoutines& line_routines(int64_t taps) { return HWY_DYNAMIC_DISPATCH(routines_of_lines)()[taps - 2]; }
 
 const TileRoutines& tile_routines(int64_t tile) {
   return HWY_DYNAMIC_DISPATCH(routines)()[tile - smallest_tile];

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "backends/cpu/products/panels.h"
+#include "tactics/problem.h"
+
+// How Winograd's algorithm cuts a convolution into tiles, and what it makes of the weights.
+
+namespace ridgeline::cpu {
+
+/// One spatial dimension. Under a dilation, a tile's pixels lie that far apart.
+struct TiledAxis {
+  int64_t input = 1, output = 1, pad = 0, dilation = 1, taps = 1;
+  /// A tile's outputs, and the taps that it applies to them. A longer filter is cut into pieces of that many.
+  int64_t tile = 1, piece = 1;
+
+  /// A tile's inputs.
+  int64_t span() const { return tile + piece - 1; }
+  int64_t pieces() const { return ceil_div(taps, piece); }
+  int64_t tiles() const {
+    return output / (tile * dilation) * dilation + std::min(output % (tile * dilation), dilation);
+  }
+  /// The first output of tile `index`.
+  int64_t start(int64_t index) const { return index / dilation * tile * dilation + index % dilation; }
+};
+
+/// A convolution in one dimension has one row, and only its filters are cut into pieces.
+struct Tiling {
+  int64_t items, inputs, outputs;
+  TiledAxis down, across;
+
+  /// `tile` is the side of a tile in two dimensions. In one, the taps decide it. Throws UserError, with the
+  /// reason, for a problem that Winograd's algorithm cannot take.
+  Tiling(const Problem& problem, int64_t tile);
+
+  bool is_line() const { return down.taps == 1; }
+  int64_t tiles() const { return items * down.tiles() * across.tiles(); }
+  int64_t planes() const { return down.span() * across.span(); }
+  /// Of each plane's matmul: the channels of one piece, and then those of the next.
+  int64_t depth() const { return across.pieces() * inputs; }
+  const TileRoutines& routines() const { return is_line() ? line_routines(across.piece) : tile_routines(across.tile); }
+
+  /// The filters as one packed matrix for each plane. A panel's planes lie together. `to` holds zeros.
+  void pack(float* to, const float* filters, const Panels& panels) const;
+
+  /// In multiplications for each pair of an input and an output channel, and those of the direct algorithm. In a
+  /// whole model the weights come from memory, which timing the layer alone does not show.
+  double cost() const;
+  double direct_cost() const;
+};
+
+}  // namespace ridgeline::cpu
