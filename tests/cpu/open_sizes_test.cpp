@@ -30,17 +30,30 @@ std::vector<OpenLayer> open_layers() {
     return layer(op, {in(x).channels_last(), in(w).of(normal(0, 0.1)).constant()}, out().channels_last());
   };
   return {
-      {"direct", [=](int64_t n) { return conv({{1}, {3}, {6}, {6}}, {1, 32, n}, {24, 32, 5}); }},
+      {"direct", [=](int64_t n) { return conv({{2}, {1}, {2}, {2}}, {1, 32, n}, {24, 32, 5}); }},
+      {"winograd", [=](int64_t n) { return conv({{1}, {3}, {6}, {6}}, {1, 32, n}, {24, 32, 5}); }},
       {"direct", [=](int64_t n) { return conv({{1}, {1}, {1}, {1}, 32}, {1, 32, n}, {32, 1, 3}); }},
-      {"direct", [=](int64_t n) { return conv({{2, 2}, {1, 1}, {1, 1}, {1, 1}}, {1, 3, n, n}, {16, 3, 3, 3}); }},
-      {"winograd", [=](int64_t n) { return conv({{1, 1}, {1, 1}, {1, 1}, {1, 1}}, {1, 32, n, 20}, {32, 32, 3, 3}); }},
-      {"depthwise", [=](int64_t n) { return conv({{1, 1}, {1, 1}, {1, 1}, {1, 1}, 16}, {1, 16, n, n}, {16, 1, 3, 3}); }},
+      {"direct",
+       [=](int64_t n) { return conv({{2, 2}, {1, 1}, {1, 1}, {1, 1}}, {1, 3, n, n}, {16, 3, 3, 3}); }},
+      {"winograd",
+       [=](int64_t n) { return conv({{1, 1}, {1, 1}, {1, 1}, {1, 1}}, {1, 32, n, 20}, {32, 32, 3, 3}); }},
+      {"depthwise",
+       [=](int64_t n) { return conv({{1, 1}, {1, 1}, {1, 1}, {1, 1}, 16}, {1, 16, n, n}, {16, 1, 3, 3}); }},
       {"panels", [=](int64_t n) { return layer(MatMul{}, {in({n, 48}), in({48, 40}).constant()}); }},
-      {"panels", [=](int64_t n) { return layer(MatMul{}, {in({n, 48}), in({48, 40}).constant()}, out(), Precision::fp16); }},
-      {"gemm", [=](int64_t n) { return layer(MatMul{}, {in({2, n, 24}), in({2, 24, n}).nested({0, 2, 1})}); }},
-      {"highway", [=](int64_t n) { return layer(Attention{0.2}, {in({1, 2, n, 16}), in({1, 2, n + 3, 16}), in({1, 2, n + 3, 16})}); }},
-      {"highway", [=](int64_t n) {
-         return layer(Pool{Pool::Kind::average, {3}, {2}, {1}, {1}, {1}}, {in({1, 32, n}).channels_last()}, out().channels_last());
+      {"panels",
+       [=](int64_t n) {
+         return layer(MatMul{}, {in({n, 48}), in({48, 40}).constant()}, out(), Precision::fp16);
+       }},
+      {"gemm",
+       [=](int64_t n) { return layer(MatMul{}, {in({2, n, 24}), in({2, 24, n}).nested({0, 2, 1})}); }},
+      {"highway",
+       [=](int64_t n) {
+         return layer(Attention{0.2}, {in({1, 2, n, 16}), in({1, 2, n + 3, 16}), in({1, 2, n + 3, 16})});
+       }},
+      {"highway",
+       [=](int64_t n) {
+         return layer(Pool{Pool::Kind::average, {3}, {2}, {1}, {1}, {1}}, {in({1, 32, n}).channels_last()},
+                      out().channels_last());
        }},
   };
 }
@@ -55,7 +68,9 @@ TEST(CpuOpenSizes, OneTacticAndPackingServeEverySize) {
       const KernelCase row = at(size);
       EXPECT_EQ(pick.provider->compile(row.problem, pick.candidate.tactic)->packing(1), packing);
       // Winograd weighs its tiles by the size of the image.
-      if (provider != "winograd") { EXPECT_EQ(first_pick(row.problem).candidate.tactic.id(), pick.candidate.tactic.id()); }
+      if (provider != "winograd") {
+        EXPECT_EQ(first_pick(row.problem).candidate.tactic.id(), pick.candidate.tactic.id());
+      }
       EXPECT_THAT(run_case(*cpu_device(), row).failures, ::testing::IsEmpty()) << row.problem.key();
     }
   }
@@ -75,7 +90,8 @@ TEST(CpuOpenSizes, OneDnnIsLikelyOnlyForNarrowTypes) {
 
 TEST(CpuOpenSizes, FixedLayersKeepToOneDnn) {
   for (const KernelCase& row : kernel_cases({.precisions = {Precision::fp32}}))
-    EXPECT_THAT(first_pick(row.problem).provider->name(), ::testing::Not(::testing::AnyOf("direct", "gemm"))) << row.name;
+    EXPECT_THAT(first_pick(row.problem).provider->name(), ::testing::Not(::testing::AnyOf("direct", "gemm")))
+        << row.name;
 }
 
 TEST(CpuOpenSizes, TheSizeDecidesTheThreads) {
@@ -96,7 +112,9 @@ TEST(CpuDevice, QueuesLaunchesInOrder) {
   const auto kernel = pick.provider->compile(problem, pick.candidate.tactic);
   const auto workspace = cpu_device()->allocate(kernel->workspace_bytes());
   alignas(16) float first[]{1, 0, 2}, second[]{0, 0, 5}, third[2]{};
-  cpu_device()->queue({{kernel, {{first}, {second}, workspace.get()}}, {kernel, {{second}, {third}, workspace.get()}}}, nullptr);
+  cpu_device()->queue(
+      {{kernel, {{first}, {second}, workspace.get()}}, {kernel, {{second}, {third}, workspace.get()}}},
+      nullptr);
   EXPECT_THAT(second, ::testing::ElementsAre(1, 3, 5));
   EXPECT_THAT(third, ::testing::ElementsAre(1, 6));
 }

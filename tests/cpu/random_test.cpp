@@ -86,7 +86,7 @@ class CpuRandom : public ::testing::Test {
     return kind == kinds ? mish() : Activation{static_cast<Activation::Kind>(kind), 0.25, 0.75}.epilogue();
   }
   static Slot filters(const Shape& w) {
-    return in(w).of(normal(0, 1 / std::sqrt(w[1] * w[2] * w[3]))).constant();
+    return in(w).of(normal(0, 1 / std::sqrt(element_count(w) / w[0]))).constant();
   }
   Slot maybe(const Slot& slot) { return one_in(3) ? absent() : slot; }
 
@@ -238,10 +238,15 @@ TEST_F(CpuRandom, Moves) {
 TEST_F(CpuRandom, Pool) {
   for (int i = 0; i < 40; ++i) {
     const int64_t taps = between(1, 5), dilation = between(1, 2), reach = (taps - 1) * dilation + 1;
-    Pool op{one_in(2) ? Pool::Kind::max : Pool::Kind::average, {taps}, {between(1, 3)}, {dilation},
-            {between(0, taps - 1)}, {between(0, taps - 1)}};
+    Pool op{one_in(2) ? Pool::Kind::max : Pool::Kind::average,
+            {taps},
+            {between(1, 3)},
+            {dilation},
+            {between(0, taps - 1)},
+            {between(0, taps - 1)}};
     op.count_padding = one_in(2);
-    check_in(Precision::fp32, op, {some_input({2, one_of({1, 20}), reach + between(1, 30)})}, {some_output(3)}, "highway");
+    check_in(Precision::fp32, op, {some_input({2, one_of({1, 20}), reach + between(1, 30)})},
+             {some_output(3)}, "highway");
   }
 }
 
@@ -281,13 +286,13 @@ TEST_F(CpuRandom, DirectConv) {
     auto [window, w] = one_in(2) ? some_small_filter() : some_filter();
     auto& [op, x, y] = window;
     op.epilogue = some_activation();
-    const double depth = static_cast<double>(element_count(w)) / static_cast<double>(w[0]);
-    const Slot weights = in(w).of(normal(0, 1 / std::sqrt(depth)));
+    Slot weights = filters(w);
+    weights.is_constant = !one_in(5);
     CaseTable table(Precision::fp32, 0);
-    const KernelCase& row = table.add("random", op,
-                                      {in(x).channels_last().misaligned(), one_in(5) ? weights : weights.constant(),
-                                       maybe(in({w[0]})), maybe(in(y).channels_last())},
-                                      {out().channels_last()});
+    const KernelCase& row = table.add(
+        "random", op,
+        {in(x).channels_last().misaligned(), weights, maybe(in({w[0]})), maybe(in(y).channels_last())},
+        {out().channels_last()});
     EXPECT_TRUE(check_tactics(row, "direct")) << row.problem.key();
   }
 }
@@ -298,7 +303,8 @@ TEST_F(CpuRandom, Top) {
     const bool integral = one_in(3);
     const Fill numbers = one_in(2) ? whole_numbers(-one_of({0, 5, int64_t{1} << 40}), 9) : normal(0, 100);
     const Slot x = some_input(axis == 0 ? Shape{length, lines} : Shape{lines, length});
-    check_in(Precision::fp32, Top{axis, one_in(3) ? length : between(1, one_in(2) ? length : ceil_div(length, 20)), one_in(2)},
+    check_in(Precision::fp32,
+             Top{axis, one_in(3) ? length : between(1, one_in(2) ? length : ceil_div(length, 20)), one_in(2)},
              {integral ? x.as(DType::i64).of(whole_numbers(-one_of({0, 5, int64_t{1} << 40}), 9))
                        : x.of(sprinkled(numbers, 17, {NAN, -NAN, INFINITY, -INFINITY, -0.0, 0}))},
              {some_output(2)}, "highway");
@@ -312,14 +318,17 @@ TEST_F(CpuRandom, Searches) {
     const auto number = [](double value) { return in({}).of(reals({value})); };
     // Small whole corners give overlaps that lie exactly on the limit.
     check_in(Precision::fp32, Suppress{one_in(2), between(1, boxes + 2)},
-             {some_input({items, boxes, 4}).of(sprinkled(one_in(2) ? whole_numbers(0, 6) : uniform(0, 9), 101, {NAN})),
+             {some_input({items, boxes, 4})
+                  .of(sprinkled(one_in(2) ? whole_numbers(0, 6) : uniform(0, 9), 101, {NAN})),
               some_input(scores).of(one_in(2) ? whole_numbers(-3, 3) : normal(0, 1)),
               in({}).as(DType::i64).of(integers({between(0, 2 * boxes)})),
               number(static_cast<double>(between(-1, 6)) / 6), number(-1),
               maybe(in(scores).as(DType::i64).of(whole_numbers(0, 2)))},
              {some_output(3)}, "highway");
     check_in(Precision::fp32, NonZero{},
-             {some_input({classes, boxes}).as(DType::boolean).of(sprinkled(integers({0}), one_of({1, 3, 40}), {1}))},
+             {some_input({classes, boxes})
+                  .as(DType::boolean)
+                  .of(sprinkled(integers({0}), one_of({1, 3, 40}), {1}))},
              {some_output(2), some_output(1)}, "highway");
     check_in(Precision::fp32, Iota{between(-9, 9), boxes}, {}, {out()}, "highway");
   }
@@ -331,9 +340,11 @@ TEST_F(CpuRandom, Gather) {
     const bool elements = one_in(2);
     Shape data(rank), picks(elements ? rank : between(1, 2));
     for (int64_t& size : data) size = between(1, 9);
-    for (int64_t j = 0; j < std::ssize(picks); ++j) picks[j] = between(1, elements && j != axis ? data[j] : 11);
+    for (int64_t j = 0; j < std::ssize(picks); ++j)
+      picks[j] = between(1, elements && j != axis ? data[j] : 11);
     check(Gather{axis, elements},
-          {some_input(data), some_input(picks).as(DType::i64).of(whole_numbers(-data[axis], data[axis] - 1))}, {out()});
+          {some_input(data), some_input(picks).as(DType::i64).of(whole_numbers(-data[axis], data[axis] - 1))},
+          {out()});
   }
 }
 
@@ -435,6 +446,19 @@ TEST_F(CpuRandom, Winograd) {
         Precision::fp32, op,
         {in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})), maybe(in(y).channels_last())},
         {out().channels_last()}, "winograd");
+  }
+}
+
+TEST_F(CpuRandom, WinogradInOneDimension) {
+  for (int i = 0; i < 40; ++i) {
+    const Shape w{one_of({1, 16, 35, 72}), one_of({16, 21, 48}), between(2, 12)};
+    const Conv op{{1}, {one_of({1, 1, 2, 5})}, {between(0, 14)}, {between(0, 14)}, 1, some_activation()};
+    const int64_t reach = (w[2] - 1) * op.dilations[0] + 1 - op.pads_begin[0] - op.pads_end[0];
+    const Shape x{between(1, 2), w[1], std::max<int64_t>(reach, 1) + between(0, one_of({9, 300}))};
+    check_in(Precision::fp32, op,
+             {in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})),
+              maybe(in({x[0], w[0], x[2] - reach + 1}).channels_last())},
+             {out().channels_last()}, "winograd");
   }
 }
 

@@ -237,8 +237,9 @@ void add_matmul_cases(CaseTable& t) {
         {in({2, 3, 17, 32}), in({2, 3, 32, 21}).nested({0, 1, 3, 2}).of(small)});
   t.add("one_row_by_transposed_b", MatMul{silu},
         {in({3, 1, 40}), in({3, 40, 75}).nested({0, 2, 1}).of(small), bias(75), in({3, 1, 75})});
-  t.add("deep_both_transposed", MatMul{relu},
-        {in({2, 30, 600}).nested({0, 2, 1}), in({2, 600, 70}).nested({0, 2, 1}).of(normal(0, 0.04)), bias(70)});
+  t.add(
+      "deep_both_transposed", MatMul{relu},
+      {in({2, 30, 600}).nested({0, 2, 1}), in({2, 600, 70}).nested({0, 2, 1}).of(normal(0, 0.04)), bias(70)});
   t.add("batched_epilogue", MatMul{relu},
         {in({3, 16, 24}), in({3, 24, 8}).of(small), bias(8), in({3, 16, 8})});
   t.add("batches_broadcast", MatMul{}, {in({2, 1, 5, 9}), weights({3, 9, 7}, 9)});

@@ -16,7 +16,8 @@ class Rivals {
   explicit Rivals(const std::vector<std::unique_ptr<Provider>>& providers);
 
   /// The first that has a likely tactic for `problem`, or null.
-  const Provider* first_to_take(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit) const;
+  const Provider* first_to_take(const Problem& problem, const LayerKnobs& knobs,
+                                int64_t workspace_limit) const;
 
  private:
   std::vector<const Provider*> providers_;

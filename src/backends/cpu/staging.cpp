@@ -64,7 +64,8 @@ class StagedKernel final : public HostKernel {
   }
 
   void run(const Arguments& arguments) const override {
-    // Its lists keep their memory from launch to launch. A kernel that is staged within this one finds it empty.
+    // Its lists keep their memory from launch to launch. A kernel that is staged within this one finds it
+    // empty.
     thread_local Arguments spare;
     Arguments inner = std::move(spare);
     redirect(inner, arguments);
@@ -85,7 +86,9 @@ class StagedKernel final : public HostKernel {
     int64_t offset;
     Copy copy;
 
-    void* place(const Arguments& arguments) const { return static_cast<std::byte*>(arguments.workspace) + offset; }
+    void* place(const Arguments& arguments) const {
+      return static_cast<std::byte*>(arguments.workspace) + offset;
+    }
   };
 
   void redirect(Arguments& inner, const Arguments& arguments) const {
@@ -95,9 +98,11 @@ class StagedKernel final : public HostKernel {
   }
 
   void between_copies(const Arguments& arguments, const auto& run_inner) const {
-    for (const Stage& stage : before_) stage.copy.run(arguments.inputs[stage.operand], stage.place(arguments));
+    for (const Stage& stage : before_)
+      stage.copy.run(arguments.inputs[stage.operand], stage.place(arguments));
     run_inner();
-    for (const Stage& stage : after_) stage.copy.run(stage.place(arguments), arguments.outputs[stage.operand]);
+    for (const Stage& stage : after_)
+      stage.copy.run(stage.place(arguments), arguments.outputs[stage.operand]);
   }
 
   KernelPointer inner_;

@@ -44,9 +44,11 @@ KernelPointer staged(const Problem& problem, const Problem& wanted, KernelPointe
 
 /// `make(form)`, staged. `form` is `problem` with all operands row-major, its inputs of `input_types` and its
 /// outputs of `output_type`.
-KernelPointer on_row_major(const Problem& problem, std::initializer_list<DType> input_types, DType output_type,
-                           int threads, const auto& make) {
-  const auto is_as = [](const Operand& operand, DType type) { return operand.type == type && lies_row_major(operand); };
+KernelPointer on_row_major(const Problem& problem, std::initializer_list<DType> input_types,
+                           DType output_type, int threads, const auto& make) {
+  const auto is_as = [](const Operand& operand, DType type) {
+    return operand.type == type && lies_row_major(operand);
+  };
   bool suits = true;
   for (size_t i = 0; i < problem.inputs.size(); ++i)
     suits = suits && (!problem.inputs[i] || is_as(*problem.inputs[i], input_types.begin()[i]));

@@ -33,8 +33,10 @@ double elements_passed(const Problem& problem) {
 /// The size of an elementwise pass that takes as long as `problem`.
 double size_of_pass(const Problem& problem) {
   const Op& op = problem.op;
-  const bool multiplies = is_matrix_op(op) || std::holds_alternative<Attention>(op) || std::holds_alternative<Recurrent>(op);
-  return std::max(elements_passed(problem), multiplies ? work_of(problem).products / products_per_element : 0);
+  const bool multiplies =
+      is_matrix_op(op) || std::holds_alternative<Attention>(op) || std::holds_alternative<Recurrent>(op);
+  return std::max(elements_passed(problem),
+                  multiplies ? work_of(problem).products / products_per_element : 0);
 }
 
 /// The positive number that the variable starts with. OMP_NUM_THREADS may go on to list more.
@@ -72,7 +74,8 @@ std::vector<Settings> threadings(const Problem& problem, const LayerKnobs& knobs
   std::vector<Settings> choices;
   // A recurrent layer's weights are packed for its threads.
   const bool by_size = has_open_sizes(problem) && !std::holds_alternative<Recurrent>(problem.op);
-  if (by_size) choices.push_back({{"threaded", 1}, {"threshold", *knobs.number(knobs::cpu_thread_threshold)}});
+  if (by_size)
+    choices.push_back({{"threaded", 1}, {"threshold", *knobs.number(knobs::cpu_thread_threshold)}});
   if (by_size && depth == Depth::likely) return choices;
   for (const int64_t threaded : threading_choices(problem, knobs, depth, threads))
     choices.push_back({{"threaded", threaded}});
@@ -83,7 +86,8 @@ int threads_for(const Problem& problem, const Tactic& tactic, int threads) {
   const auto threshold = static_cast<double>(checked_setting(tactic, "threshold", 0, 0, int64_t{1} << 30));
   if (!checked_flag(tactic, "threaded")) return 1;
   // The first two spare most layers the counting of their work.
-  return threads == 1 || elements_passed(problem) >= threshold || size_of_pass(problem) >= threshold ? threads : 1;
+  return threads == 1 || elements_passed(problem) >= threshold || size_of_pass(problem) >= threshold ? threads
+                                                                                                     : 1;
 }
 
 }  // namespace ridgeline::cpu

@@ -37,14 +37,15 @@ class QueryKernel final : public HostKernel {
       auto* scores = reinterpret_cast<float*>(value_offsets + round_up(keys_, lanes));
       for (int64_t task = begin; task < end; ++task)
         attend(arguments, task / shape_[2] / shape_[1], task / shape_[2] % shape_[1], task % shape_[2],
-scores, value_offsets);
+               scores, value_offsets);
     });
   }
 
  private:
   int64_t scratch_bytes() const { return round_up(keys_, lanes) * int64_t{sizeof(int64_t) + sizeof(float)}; }
 
-  void attend(const Arguments& arguments, int64_t batch, int64_t head, int64_t query, float* scores, const int64_t* value_offsets) const {
+  void attend(const Arguments& arguments, int64_t batch, int64_t head, int64_t query, float* scores,
+              const int64_t* value_offsets) const {
     const auto offset = [&](const Shape& strides, int64_t row) {
       return batch * strides[0] + head * strides[1] + row * strides[2];
     };

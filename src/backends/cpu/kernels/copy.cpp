@@ -22,7 +22,8 @@ bool Copy::find_loops(const Operand& from, const Operand& to) {
     if (found == most_loops) return false;
     const Loop loop{to.shape.end()[-back], stride_from_end(&from, back), to.layout.strides.end()[-back]};
     size_t place = found++;
-    for (; place > 0 && std::abs(loops_[place - 1].to) > std::abs(loop.to); --place) loops_[place] = loops_[place - 1];
+    for (; place > 0 && std::abs(loops_[place - 1].to) > std::abs(loop.to); --place)
+      loops_[place] = loops_[place - 1];
     loops_[place] = loop;
   }
   if (found == 0) loops_[0] = {1, 1, 1};
@@ -37,7 +38,8 @@ bool Copy::find_loops(const Operand& from, const Operand& to) {
   }
   // Elementwise works on tiles, which suit transposes and short rows.
   constexpr int64_t few_elements = 512, long_row = 16;
-  return count_ <= few_elements || depth_ == 1 || (std::abs(loops_[0].from) <= 1 && loops_[0].size >= long_row);
+  return count_ <= few_elements || depth_ == 1 ||
+         (std::abs(loops_[0].from) <= 1 && loops_[0].size >= long_row);
 }
 
 template <class T>

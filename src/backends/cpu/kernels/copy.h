@@ -6,8 +6,8 @@
 
 namespace ridgeline::cpu {
 
-/// A copy between any strides, which may broadcast and cast. Most are plain loops, which cost next to nothing to
-/// set up. Casts, blocked channels and large transposes go through Elementwise.
+/// A copy between any strides, which may broadcast and cast. Most are plain loops, which cost next to nothing
+/// to set up. Casts, blocked channels and large transposes go through Elementwise.
 class Copy {
  public:
   Copy(const Operand& from, const Operand& to, int threads);

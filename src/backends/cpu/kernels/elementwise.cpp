@@ -39,7 +39,9 @@ class CopyKernel final : public HostKernel {
  public:
   CopyKernel(const Problem& problem, int threads) : copy_(*problem.inputs[0], problem.outputs[0], threads) {}
 
-  void run(const Arguments& arguments) const override { copy_.run(arguments.inputs[0], arguments.outputs[0]); }
+  void run(const Arguments& arguments) const override {
+    copy_.run(arguments.inputs[0], arguments.outputs[0]);
+  }
 
  private:
   Copy copy_;
@@ -242,7 +244,8 @@ KernelPointer make_kernel(const Pointwise& op, const Problem& problem, const Sch
       op.program[0].fn == Fn::input) {
     // Copy has the usual tile, so another goes to Elementwise wherever it could matter.
     const Operand& from = *problem.inputs[0];
-    if (size_of(from.type) == sizeof(int64_t) || element_count(problem.outputs[0].shape) <= schedule.tile || schedule.tile == Schedule().tile)
+    if (size_of(from.type) == sizeof(int64_t) || element_count(problem.outputs[0].shape) <= schedule.tile ||
+        schedule.tile == Schedule().tile)
       return std::make_shared<CopyKernel>(problem, schedule.threads);
   }
   std::vector<Operand> inputs;

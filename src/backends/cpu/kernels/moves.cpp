@@ -30,8 +30,7 @@ class PiecesKernel final : public HostKernel {
     // A thin piece is not worth waking the threads for.
     const int threads = count * 16 < count_ && count < 16384 ? 1 : threads_;
     pieces_.push_back({input, from_offset * static_cast<int64_t>(size_of(from.type)),
-                       to_offset * static_cast<int64_t>(size_of(box_.type)),
-                       Copy(from, box_, threads)});
+                       to_offset * static_cast<int64_t>(size_of(box_.type)), Copy(from, box_, threads)});
   }
 
   void add_fill(const Shape& shape, double value, int64_t to_offset) {

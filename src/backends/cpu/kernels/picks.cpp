@@ -79,9 +79,13 @@ template <class T>
 class TopKernel final : public HostKernel {
  public:
   TopKernel(const Top& op, const Problem& problem, int threads)
-      : op_(op), lines_(problem.inputs[0]->shape, op.axis), threads_(lines_.outer * lines_.inner > 1 ? threads : 1) {}
+      : op_(op),
+        lines_(problem.inputs[0]->shape, op.axis),
+        threads_(lines_.outer * lines_.inner > 1 ? threads : 1) {}
 
-  int64_t workspace_bytes() const override { return int64_t{threads_} * 2 * lines_.length * int64_t{sizeof(Keyed<Key>)}; }
+  int64_t workspace_bytes() const override {
+    return int64_t{threads_} * 2 * lines_.length * int64_t{sizeof(Keyed<Key>)};
+  }
 
   void run(const Arguments& arguments) const override {
     parallel_ranges(threads_, lines_.outer * lines_.inner, [&](int64_t begin, int64_t end, int thread) {
@@ -91,7 +95,8 @@ class TopKernel final : public HostKernel {
       for (int64_t line = begin; line < end; ++line) {
         const int64_t inner = line % stride;
         const T* x = static_cast<const T*>(arguments.inputs[0]) + (line - inner) * length + inner;
-        for (int64_t i = 0; i < length; ++i) entries[i] = {sort_key(x[i * stride]) ^ flip, static_cast<Key>(i)};
+        for (int64_t i = 0; i < length; ++i)
+          entries[i] = {sort_key(x[i * stride]) ^ flip, static_cast<Key>(i)};
         const std::span best = least_in_order(std::span(entries, length), entries + length, op_.count);
         int64_t* out = static_cast<int64_t*>(arguments.outputs[0]) + (line - inner) * op_.count + inner;
         for (int64_t i = 0; i < op_.count; ++i) out[i * stride] = static_cast<int64_t>(best[i].index);
@@ -119,10 +124,12 @@ KernelPointer make_kernel(const Scatter& op, const Problem& problem, const Sched
 KernelPointer make_kernel(const Top& op, const Problem& problem, const Schedule& schedule) {
   const DType type = working_type(problem.inputs[0]->type);
   require_rankable(problem.inputs[0]->shape[op.axis]);
-  return on_row_major(problem, {type}, DType::i64, schedule.threads, [&](const Problem& form) -> KernelPointer {
-    if (type == DType::f32) return std::make_shared<TopKernel<float>>(op, form, schedule.threads);
-    return std::make_shared<TopKernel<int64_t>>(op, form, schedule.threads);
-  });
+  return on_row_major(problem, {type}, DType::i64, schedule.threads,
+                      [&](const Problem& form) -> KernelPointer {
+                        if (type == DType::f32)
+                          return std::make_shared<TopKernel<float>>(op, form, schedule.threads);
+                        return std::make_shared<TopKernel<int64_t>>(op, form, schedule.threads);
+                      });
 }
 
 }  // namespace ridgeline::cpu

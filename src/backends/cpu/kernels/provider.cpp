@@ -93,7 +93,8 @@ class HighwayProvider final : public Provider {
               Depth depth) const override {
     Offer offer;
     for (const Settings& threading : threadings(problem, knobs, depth, threads_)) {
-      for (Settings& settings : blockings(problem, knobs, depth, threading.at("threaded") != 0 ? threads_ : 1)) {
+      for (Settings& settings :
+           blockings(problem, knobs, depth, threading.at("threaded") != 0 ? threads_ : 1)) {
         settings.insert(threading.begin(), threading.end());
         const Tactic tactic{std::string(name()), std::move(settings)};
         // Nothing is compiled, so making a kernel is the cheapest way to learn whether it can be had.
@@ -140,7 +141,8 @@ class HighwayProvider final : public Provider {
       schedule.tile = checked_setting(tactic, "tile", schedule.tile, lanes, 8192, lanes);
     } else if (std::holds_alternative<Attention>(op)) {
       check_setting_names(tactic, {"threaded", "threshold", "queries", "keys", "by_query", "few"});
-      schedule.by_query = checked_flag(tactic, "by_query") || problem.outputs[0].shape[2] <= checked_setting(tactic, "few", 0, 0, 1024);
+      schedule.by_query = checked_flag(tactic, "by_query") ||
+                          problem.outputs[0].shape[2] <= checked_setting(tactic, "few", 0, 0, 1024);
       schedule.queries = checked_setting(tactic, "queries", schedule.queries, lanes, 1024, lanes);
       schedule.keys = checked_setting(tactic, "keys", schedule.keys, 1, 4096);
     } else if (main_as<Norm>(op) != nullptr) {

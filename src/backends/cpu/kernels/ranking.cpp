@@ -75,7 +75,8 @@ template <class Key>
 std::span<Keyed<Key>> least_in_order(std::span<Keyed<Key>> entries, Keyed<Key>* spare, size_t count) {
   if (count == 0) return {};
   if (count > few_wanted) {
-    for (size_t before = SIZE_MAX; entries.size() > std::max(2 * count, 4 * few_entries) && entries.size() < before / 2;) {
+    for (size_t before = SIZE_MAX;
+         entries.size() > std::max(2 * count, 4 * few_entries) && entries.size() < before / 2;) {
       before = entries.size();
       entries = thinned(entries, count);
     }

@@ -100,7 +100,8 @@ class SuppressKernel final : public HostKernel {
     const float most_overlap = *floats(Suppress::most_overlap), bar = *floats(Suppress::least_score);
     const float* scores = floats(Suppress::scores) + row * boxes_;
     const float* corners = floats(Suppress::boxes) + row / classes_ * boxes_ * 4;
-    const int64_t* labels = labelled_ ? static_cast<const int64_t*>(arguments.inputs[Suppress::labels]) + row * boxes_ : nullptr;
+    const int64_t* labels =
+        labelled_ ? static_cast<const int64_t*>(arguments.inputs[Suppress::labels]) + row * boxes_ : nullptr;
     auto* kept = static_cast<float*>(scratch);
     auto* entries = reinterpret_cast<Entry*>(kept + room_ * box_floats);
     size_t passed = 0;
@@ -152,9 +153,9 @@ KernelPointer make_kernel(const NonZero& /*op*/, const Problem& problem, const S
 KernelPointer make_kernel(const Suppress& op, const Problem& problem, const Schedule& schedule) {
   using enum DType;
   require_rankable(problem.input(Suppress::scores)->shape[2]);
-  return on_row_major(problem, {f32, f32, i64, f32, f32, i64}, i64, schedule.threads, [&](const Problem& form) {
-    return std::make_shared<SuppressKernel>(op, form, schedule.threads);
-  });
+  return on_row_major(
+      problem, {f32, f32, i64, f32, f32, i64}, i64, schedule.threads,
+      [&](const Problem& form) { return std::make_shared<SuppressKernel>(op, form, schedule.threads); });
 }
 
 }  // namespace ridgeline::cpu

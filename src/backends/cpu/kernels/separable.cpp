@@ -14,8 +14,9 @@
 namespace ridgeline::cpu {
 namespace {
 
-/// What happens along one axis: entry i blends the taps from starts[i] to starts[i + 1]. Each output has an entry,
-/// except that entry `repeated` also serves the `repeats` outputs after its own, each `step` further on.
+/// What happens along one axis: entry i blends the taps from starts[i] to starts[i + 1]. Each output has an
+/// entry, except that entry `repeated` also serves the `repeats` outputs after its own, each `step` further
+/// on.
 struct Filter {
   int64_t axis = 0;
   bool takes_largest = false;

@@ -222,9 +222,11 @@ class OneDnnProvider final : public Provider {
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
     if (const char* reason = obstacle(problem)) return Offer::decline(reason);
-    const Provider* own = has_open_sizes(problem) ? own_.first_to_take(problem, knobs, workspace_limit) : nullptr;
+    const Provider* own =
+        has_open_sizes(problem) ? own_.first_to_take(problem, knobs, workspace_limit) : nullptr;
     if (own != nullptr && depth == Depth::likely)
-      return Offer::decline(fmt::format("it would generate code for each shape, which '{}' does not", own->name()));
+      return Offer::decline(
+          fmt::format("it would generate code for each shape, which '{}' does not", own->name()));
     Offer offer{.yields = own != nullptr || yields(problem, knobs)};
     for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
       const ThreadScope scope(threaded != 0 ? threads_ : 1);

@@ -24,9 +24,7 @@ void require_plain_floats(const Problem& problem) {
 }
 
 void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs) {
-  const auto suits = [](const Operand* image) {
-    return image == nullptr || lies_channels_last(*image);
-  };
+  const auto suits = [](const Operand* image) { return image == nullptr || lies_channels_last(*image); };
   if (!suits(problem.outputs.data()) ||
       !std::ranges::all_of(inputs, [&](size_t index) { return suits(problem.input(index)); })) {
     throw UserError("it takes only images with the channels last");

@@ -8,7 +8,8 @@
 
 namespace ridgeline::cpu {
 
-/// A provider, but for what all of these share: the settings `threaded` and `threshold`, and the workspace limit.
+/// A provider, but for what all of these share: the settings `threaded` and `threshold`, and the workspace
+/// limit.
 struct Algorithm {
   std::string_view name;
   /// For people.
@@ -17,8 +18,8 @@ struct Algorithm {
   /// reason, for a problem that they cannot take.
   std::vector<Settings> (*settings)(const Problem& problem, const LayerKnobs& knobs, Depth depth);
   KernelPointer (*make)(const Problem& problem, const Tactic& tactic, int threads);
-  /// Whether it stands in for oneDNN, which generates code for each shape. It is then a likely choice only for a
-  /// problem with open sizes that no algorithm before it takes.
+  /// Whether it stands in for oneDNN, which generates code for each shape. It is then a likely choice only
+  /// for a problem with open sizes that no algorithm before it takes.
   bool stands_in = false;
 };
 
@@ -35,8 +36,8 @@ void require_f32(const Problem& problem);
 void require_plain_floats(const Problem& problem);
 /// Throws UserError unless the output and those of `inputs` that are there have their channels last.
 void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs);
-/// Throws UserError if the route gives the layer to oneDNN and its sizes are fixed. `Depth::all` takes no heed, so that a pin still
-/// holds.
+/// Throws UserError if the route gives the layer to oneDNN and its sizes are fixed. `Depth::all` takes no
+/// heed, so that a pin still holds.
 void require_chosen(const Problem& problem, const LayerKnobs& knobs, const Knob& provider_knob, Depth depth);
 
 /// For packed weights, whose padding must be finite.

@@ -219,7 +219,8 @@ class DepthwiseKernel final : public HostKernel {
 
 std::vector<Settings> depthwise_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
   const bool expands = depthwise_geometry(problem).expands;
-  if (std::holds_alternative<Conv>(problem.op)) require_chosen(problem, knobs, knobs::cpu_depthwise_provider, depth);
+  if (std::holds_alternative<Conv>(problem.op))
+    require_chosen(problem, knobs, knobs::cpu_depthwise_provider, depth);
   if (!expands) return {{}};
   return distinct({{"strip", *knobs.number(knobs::cpu_strip)}},
                   {{{"strip", 32}}, {{"strip", 128}}, {{"strip", 512}}});

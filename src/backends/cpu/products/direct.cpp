@@ -35,7 +35,9 @@ struct WindowAxis {
 
   /// The first output after `pixel` for which `inside` may give other than `own`.
   int64_t next_change(int64_t pixel, Range own) const {
-    const auto reaches = [&](int64_t tap, int64_t edge) { return ceil_div(edge + pad - tap * dilation, stride); };
+    const auto reaches = [&](int64_t tap, int64_t edge) {
+      return ceil_div(edge + pad - tap * dilation, stride);
+    };
     int64_t next = output;
     if (own.begin > 0) next = std::min(next, reaches(own.begin - 1, 0));
     if (own.end > own.begin) next = std::min(next, reaches(own.end - 1, input));
@@ -60,9 +62,9 @@ class DirectKernel final : public HostKernel {
         outputs_(problem.outputs[0].shape[1] / groups_),
         taps_(element_count(problem.input(Conv::w)->shape) / (groups_ * outputs_ * inputs_)),
         pixels_(element_count(problem.outputs[0].shape) / (groups_ * outputs_)),
-        form_(groups_ > 1 && inputs_ * outputs_ == 1                       ? Form::channels
+        form_(groups_ > 1 && inputs_ * outputs_ == 1               ? Form::channels
               : outputs_ <= few_outputs && inputs_ >= 4 * outputs_ ? Form::columns
-                                                                           : Form::panels),
+                                                                   : Form::panels),
         panels_(taps_ * inputs_, outputs_),
         epilogue_(op.epilogue),
         packed_(problem.input(Conv::w)->constant),
@@ -73,8 +75,12 @@ class DirectKernel final : public HostKernel {
     item_floats_ = x[1];
     // Runs lie along the last axis, so one that changes nothing is left out.
     for (size_t i = x.size() - 2, slot = axes_.size(); i-- > 0; item_floats_ *= x[i + 2]) {
-      const WindowAxis axis{x[i + 2],      problem.outputs[0].shape[i + 2], problem.input(Conv::w)->shape[i + 2],
-                            op.strides[i], op.dilations[i],                 op.pads_begin[i],
+      const WindowAxis axis{x[i + 2],
+                            problem.outputs[0].shape[i + 2],
+                            problem.input(Conv::w)->shape[i + 2],
+                            op.strides[i],
+                            op.dilations[i],
+                            op.pads_begin[i],
                             item_floats_};
       if (axis.input * axis.output * axis.taps > 1 || axis.pad > 0) axes_[--slot] = axis;
     }
@@ -128,7 +134,9 @@ class DirectKernel final : public HostKernel {
   static constexpr size_t most_runs = 64;
 
   int64_t segment_bytes() const { return round_up(taps_ * int64_t{sizeof(Segment)}, 256); }
-  int64_t group_floats() const { return form_ == Form::panels ? panels_.floats() : outputs_ * panels_.depth(); }
+  int64_t group_floats() const {
+    return form_ == Form::panels ? panels_.floats() : outputs_ * panels_.depth();
+  }
   int64_t weight_floats() const { return groups_ * group_floats(); }
 
   /// The depth runs through the channels of one tap, and then those of the next.
@@ -157,7 +165,8 @@ class DirectKernel final : public HostKernel {
       const int64_t at = rest % axes_[i].output;
       run.taps[i] = axes_[i].inside(at);
       run.offset += axes_[i].start(at) * axes_[i].step;
-      if (i + 1 == axes_.size()) run.pixels = std::min(end - pixel, axes_[i].next_change(at, run.taps[i]) - at);
+      if (i + 1 == axes_.size())
+        run.pixels = std::min(end - pixel, axes_[i].next_change(at, run.taps[i]) - at);
     }
     run.offset += rest * item_floats_;
     return run;
@@ -192,8 +201,8 @@ class DirectKernel final : public HostKernel {
     return block;
   }
 
-  void convolve(const Arguments& arguments, const float* weights, std::span<const PixelRun> runs, Range panels,
-                Segment* segments) const {
+  void convolve(const Arguments& arguments, const float* weights, std::span<const PixelRun> runs,
+                Range panels, Segment* segments) const {
     const bool depthwise = form_ == Form::channels;
     const int64_t pixels = runs.back().first + runs.back().pixels - runs.front().first;
     for (int64_t group = 0; group < (depthwise ? 1 : groups_); ++group) {
@@ -214,20 +223,24 @@ class DirectKernel final : public HostKernel {
                                                                         : 0};
       if (form_ != Form::panels) {
         for (const PixelRun& run : runs)
-          (depthwise ? routines_.multiply_channels : routines_.multiply_columns)(for_run(whole, 0, run, segments));
+          (depthwise ? routines_.multiply_channels
+                     : routines_.multiply_columns)(for_run(whole, 0, run, segments));
         continue;
       }
-      panels_.each_block(whole, panels.begin, panels.end, [&](PanelProduct block, int64_t top, int64_t panel) {
-        // The runs share out the prefetching: of the next block, or if that is at hand, of their own inputs.
-        const int64_t each = !streams_ ? ceil_div(block.ahead_floats, pixels)
-                             : top == 0 && panel == panels.begin ? block.a_stride : 0;
-        for (const PixelRun& run : runs) {
-          if (streams_) block.ahead = block.a + run.offset + lead_;
-          block.ahead_floats = each * run.pixels;
-          routines_.multiply(for_run(block, top, run, segments));
-          block.ahead += block.ahead_floats;
-        }
-      });
+      panels_.each_block(whole, panels.begin, panels.end,
+                         [&](PanelProduct block, int64_t top, int64_t panel) {
+                           // The runs share out the prefetching: of the next block, or if that is at hand, of
+                           // their own inputs.
+                           const int64_t each = !streams_ ? ceil_div(block.ahead_floats, pixels)
+                                                : top == 0 && panel == panels.begin ? block.a_stride
+                                                                                    : 0;
+                           for (const PixelRun& run : runs) {
+                             if (streams_) block.ahead = block.a + run.offset + lead_;
+                             block.ahead_floats = each * run.pixels;
+                             routines_.multiply(for_run(block, top, run, segments));
+                             block.ahead += block.ahead_floats;
+                           }
+                         });
     }
   }
 
@@ -244,9 +257,9 @@ class DirectKernel final : public HostKernel {
   int64_t column_teams_;
   std::array<WindowAxis, 3> axes_;
   int64_t item_floats_;
-  /// Whether the weights stay in the cache while the images stream past. The inputs are then prefetched, `lead_`
-  /// floats after those of a pixel's first tap.
-  bool streams_ = weight_floats() <= second_cache_floats && pixels_ > 2 * threads_ * chunk_;
+  /// Whether the weights stay in the cache while the images stream past. The inputs are then prefetched,
+  /// `lead_` floats after those of a pixel's first tap.
+  bool streams_ = weight_floats() <= second_cache_floats && pixels_ > 2 * threads_* chunk_;
   int64_t lead_;
 };
 

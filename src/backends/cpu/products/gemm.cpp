@@ -73,7 +73,8 @@ class GemmKernel final : public HostKernel {
   /// The last row of a block is read as whole vectors.
   int64_t block_floats() const { return panels_.part() * panels_.width() + lanes; }
   int64_t scratch_floats() const {
-    return by_dots_ ? 0 : round_up(block_floats() + (a_.column_stride == 1 ? 0 : chunk_ * panels_.part()), lanes);
+    return by_dots_ ? 0
+                    : round_up(block_floats() + (a_.column_stride == 1 ? 0 : chunk_ * panels_.part()), lanes);
   }
 
   /// `row` is counted through the whole batch, and the `count` rows from it are of one matrix.
@@ -165,8 +166,9 @@ KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int thread
   const MatMul& op = gemm_op(problem);
   const Shape& shape = problem.outputs[0].shape;
   const Operand *bias = problem.input(MatMul::bias), *residual = problem.input(MatMul::residual);
-  const bool adds_in_place = residual == nullptr || ((shape.back() == 1 || stride_from_end(residual, 1) == 1) &&
-                                                     (shape.end()[-2] == 1 || stride_from_end(residual, 2) == shape.back()));
+  const bool adds_in_place =
+      residual == nullptr || ((shape.back() == 1 || stride_from_end(residual, 1) == 1) &&
+                              (shape.end()[-2] == 1 || stride_from_end(residual, 2) == shape.back()));
   if (adds_in_place && (bias == nullptr || lies_row_major(*bias)) && lies_row_major(problem.outputs[0]))
     return std::make_shared<GemmKernel>(op, problem, threads);
   Problem wanted = problem;
@@ -178,7 +180,8 @@ KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int thread
 
 }  // namespace
 
-const Algorithm gemm_algorithm{"gemm", [](const Tactic&) { return "register blocks, packed as they are met"; },
+const Algorithm gemm_algorithm{"gemm",
+                               [](const Tactic&) { return "register blocks, packed as they are met"; },
                                gemm_settings, make_gemm, true};
 
 }  // namespace ridgeline::cpu

@@ -32,7 +32,8 @@ PanelGeometry matmul_geometry(const MatMul& op, const Problem& problem) {
   const Operand& c = problem.outputs[0];
   const Operand* residual = problem.input(MatMul::residual);
   if (problem.input(MatMul::b)->shape.size() != 2) throw UserError("it takes only one matrix of weights");
-  if (!lies_row_major(c) || (residual != nullptr && (residual->shape != c.shape || !lies_row_major(*residual)))) {
+  if (!lies_row_major(c) ||
+      (residual != nullptr && (residual->shape != c.shape || !lies_row_major(*residual)))) {
     throw UserError("it takes only a row-major output, and a residual like it");
   }
   PanelGeometry geometry{.rows = 1,
@@ -113,9 +114,11 @@ class PanelKernel final : public HostKernel {
   }
 
   void run(const Arguments& arguments) const override {
-    in_teams(threads_, column_teams_, geometry_.rows, panels_.count(), [&](Range rows, Range panels, int thread) {
-      multiply(arguments, rows, panels, static_cast<float*>(arguments.workspace) + thread * scratch_floats());
-    });
+    in_teams(threads_, column_teams_, geometry_.rows, panels_.count(),
+             [&](Range rows, Range panels, int thread) {
+               multiply(arguments, rows, panels,
+                        static_cast<float*>(arguments.workspace) + thread * scratch_floats());
+             });
   }
 
  private:
@@ -155,13 +158,11 @@ class PanelKernel final : public HostKernel {
                         .a_stride = g.a_stride,
                         .bias = shifted(floats_of(arguments, Conv::bias), column),
                         .addend = shifted(floats_of(arguments, Conv::residual), corner),
-                        .activation = g.epilogue.finish(),
- .fetches_c = fc},
+                        .activation = g.epilogue.finish()},
                        panels.begin, panels.end);
     }
   }
 
-  bool fc = getenv("FC");
   const PanelRoutines& routines_ = panel_routines();
   PanelGeometry geometry_;
   Panels panels_;

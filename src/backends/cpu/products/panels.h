@@ -47,7 +47,8 @@ class Panels {
   void multiply(const PanelProduct& whole, int64_t begin, int64_t end) const;
 
   /// The steps of `multiply`, in order: calls `body(block, top, panel)` for each part of the depth, which
-  /// starts at row `top`, and each panel. The block is set to prefetch the next. Its `a` is still the whole's.
+  /// starts at row `top`, and each panel. The block is set to prefetch the next. Its `a` is still the
+  /// whole's.
   void each_block(const PanelProduct& whole, int64_t begin, int64_t end, const auto& body) const {
     const int64_t padded_columns = round_up(columns_, routines_.vector_floats);
     PanelProduct block = whole;
@@ -73,8 +74,9 @@ class Panels {
   /// The most rows in a part of the depth.
   int64_t part() const { return part_; }
 
-  /// Into how many teams `threads` best split the panels, for a product of `rows` rows. A team's threads split
-  /// the rows. Those that split the rows each fetch all the weights, and those that split the panels all of a.
+  /// Into how many teams `threads` best split the panels, for a product of `rows` rows. A team's threads
+  /// split the rows. Those that split the rows each fetch all the weights, and those that split the panels
+  /// all of a.
   int64_t column_teams(int64_t rows, int threads) const;
 
  private:

@@ -39,7 +39,8 @@ class WinogradKernel final : public HostKernel {
 
   std::string packing(size_t input) const override {
     if (input != Conv::w) return "";
-    return fmt::format("winograd {} of {} taps, {}", tiling_.across.tile, tiling_.across.taps, panels_.name());
+    return fmt::format("winograd {} of {} taps, {}", tiling_.across.tile, tiling_.across.taps,
+                       panels_.name());
   }
   Tensor pack(size_t /*input*/, const Tensor& constant) const override {
     Tensor packed = zero_floats(planes_ * panels_.floats());
@@ -98,8 +99,8 @@ class WinogradKernel final : public HostKernel {
 
   Place place_of(int64_t index) const {
     const int64_t row = index / tiling_.across.tiles(), left = index % tiling_.across.tiles();
-    return {row / tiling_.down.tiles(), tiling_.down.start(row % tiling_.down.tiles()), tiling_.across.start(left),
-            left % tiling_.across.dilation};
+    return {row / tiling_.down.tiles(), tiling_.down.start(row % tiling_.down.tiles()),
+            tiling_.across.start(left), left % tiling_.across.dilation};
   }
 
   /// The place of tile `index`, given that of the one before. Only a new row takes any division.
@@ -126,7 +127,8 @@ class WinogradKernel final : public HostKernel {
         for (int64_t i = 0, y = at.top - down.pad; i < down.span(); ++i, y += down.dilation) {
           for (int64_t j = 0, x = left; j < across.span(); ++j, x += across.dilation) {
             const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
-            *next++ = inside ? image + ((at.item * down.input + y) * across.input + x) * inputs : zeros_.data();
+            *next++ =
+                inside ? image + ((at.item * down.input + y) * across.input + x) * inputs : zeros_.data();
           }
         }
         transforms_.spread(planes + t * row_floats_ + piece * inputs, input_plane(), pixels, inputs);
@@ -136,13 +138,17 @@ class WinogradKernel final : public HostKernel {
 
   /// Where small weights meet a long line, what is worth prefetching is the next batch's input, residual and
   /// output. This gives `product` share `turn` of them. There is one for each plane and panel.
-  void prefetch_images(PanelProduct& product, const Arguments& arguments, const Place& at, int64_t turn) const {
+  void prefetch_images(PanelProduct& product, const Arguments& arguments, const Place& at,
+                       int64_t turn) const {
     const TiledAxis& line = tiling_.across;
     const int64_t streams = floats_of(arguments, Conv::residual) != nullptr ? 3 : 2;
-    const int64_t shares = planes_ * panels_.count() / streams, share = turn / streams, stream = turn % streams;
-    const int64_t pixels = product.rows * line.tile, channels = stream == 0 ? tiling_.inputs : tiling_.outputs;
+    const int64_t shares = planes_ * panels_.count() / streams, share = turn / streams,
+                  stream = turn % streams;
+    const int64_t pixels = product.rows * line.tile,
+                  channels = stream == 0 ? tiling_.inputs : tiling_.outputs;
     const int64_t pixel = at.left + at.phase * (line.tile - 1) + pixels + line.tile * (line.dilation - 1) +
-                          (stream == 0 ? at.item * line.input + (line.taps - 1) * line.dilation - line.pad : at.item * line.output);
+                          (stream == 0 ? at.item * line.input + (line.taps - 1) * line.dilation - line.pad
+                                       : at.item * line.output);
     const float* image = stream == 1 ? static_cast<const float*>(arguments.outputs[0])
                                      : floats_of(arguments, stream == 0 ? Conv::x : Conv::residual);
     product.ahead_floats = share < shares ? ceil_div(pixels * channels, shares) : 0;
@@ -238,8 +244,9 @@ std::vector<Settings> winograd_settings(const Problem& problem, const LayerKnobs
       return settings;
     };
     // Threads that take tiles of their own each fetch all the weights, which pays only while those are small.
-    const bool shared = line ? tiling.planes() * tiling.depth() * tiling.outputs > 4 * second_cache_floats : count < tiling.outputs;
-    const int64_t batch = *knobs.number(knobs::cpu_winograd_batch) * (shared ? 6 : 1);
+    const bool shared = line ? tiling.planes() * tiling.depth() * tiling.outputs > 4 * second_cache_floats
+                             : count < tiling.outputs;
+    const int64_t batch = *knobs.number(knobs::cpu_winograd_batch) * (shared ? 6 : line ? 2 : 1);
     choices.insert(choices.end(), {with(batch, shared), with(shared ? 48 : 144, !shared),
                                    with(2 * batch, shared), with(batch / 2, shared)});
   }
@@ -251,7 +258,8 @@ KernelPointer make_winograd(const Problem& problem, const Tactic& tactic, int th
   tiling.is_line() ? check_setting_names(tactic, {"threaded", "threshold", "batch", "shared"})
                    : check_setting_names(tactic, {"threaded", "threshold", "tile", "batch", "shared"});
   return std::make_shared<WinogradKernel>(tiling, std::get<Conv>(problem.op).epilogue,
-                                          checked_setting(tactic, "batch", 24, 1, 4096), checked_flag(tactic, "shared"), threads);
+                                          checked_setting(tactic, "batch", 24, 1, 4096),
+                                          checked_flag(tactic, "shared"), threads);
 }
 
 }  // namespace

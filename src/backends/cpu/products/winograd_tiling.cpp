@@ -35,7 +35,8 @@ TiledAxis in_best_pieces(TiledAxis axis) {
 
 /// Calls `transform(filter, first, to, plane_floats)` for each piece of each filter. The piece starts at tap
 /// `first`, and its values for the planes go to `to`, that far apart.
-void each_piece(float* to, const float* filters, const Tiling& tiling, const Panels& panels, const auto& transform) {
+void each_piece(float* to, const float* filters, const Tiling& tiling, const Panels& panels,
+                const auto& transform) {
   const int64_t depth = panels.depth(), taps = tiling.down.taps * tiling.across.taps;
   for (int64_t panel = 0; panel < panels.count(); ++panel) {
     const int64_t width = panels.padded_columns_of(panel), column = panels.first_column(panel);
@@ -43,7 +44,8 @@ void each_piece(float* to, const float* filters, const Tiling& tiling, const Pan
     for (int64_t row = 0; row < depth; ++row) {
       const int64_t c = row % tiling.inputs, first = row / tiling.inputs * tiling.across.piece;
       for (int64_t k = 0; k < panels.columns_of(panel); ++k)
-        transform(filters + ((column + k) * tiling.inputs + c) * taps, first, planes + row * width + k, depth * width);
+        transform(filters + ((column + k) * tiling.inputs + c) * taps, first, planes + row * width + k,
+                  depth * width);
     }
   }
 }
@@ -54,31 +56,39 @@ void pack_squares(float* packed, const float* filters, const Tiling& tiling, con
   const auto apply = [](size_t row, const auto* taps) {
     return std::inner_product(taps, taps + 3, matrices.filter[row].begin(), 0.0);
   };
-  each_piece(packed, filters, tiling, panels, [&](const float* filter, int64_t, float* to, int64_t plane_floats) {
-    for (size_t column = 0; column < matrices.span; ++column) {
-      const double taps[]{apply(column, filter), apply(column, filter + 3), apply(column, filter + 6)};
-      for (size_t row = 0; row < matrices.span; ++row, to += plane_floats) *to = static_cast<float>(apply(row, taps));
-    }
-  });
+  each_piece(
+      packed, filters, tiling, panels, [&](const float* filter, int64_t, float* to, int64_t plane_floats) {
+        for (size_t column = 0; column < matrices.span; ++column) {
+          const double taps[]{apply(column, filter), apply(column, filter + 3), apply(column, filter + 6)};
+          for (size_t row = 0; row < matrices.span; ++row, to += plane_floats)
+            *to = static_cast<float>(apply(row, taps));
+        }
+      });
 }
 
 template <size_t piece>
 void pack_lines(float* packed, const float* filters, const Tiling& tiling, const Panels& panels) {
   static constexpr CookToom<line_tile(piece), piece> matrices;
-  each_piece(packed, filters, tiling, panels, [&](const float* filter, int64_t first, float* to, int64_t plane_floats) {
-    const float* end = filter + std::min<int64_t>(first + piece, tiling.across.taps);
-    for (size_t plane = 0; plane < matrices.span; ++plane, to += plane_floats)
-      *to = static_cast<float>(std::inner_product(filter + first, end, matrices.filter[plane].begin(), 0.0));
-  });
+  each_piece(packed, filters, tiling, panels,
+             [&](const float* filter, int64_t first, float* to, int64_t plane_floats) {
+               const float* end = filter + std::min<int64_t>(first + piece, tiling.across.taps);
+               for (size_t plane = 0; plane < matrices.span; ++plane, to += plane_floats)
+                 *to = static_cast<float>(
+                     std::inner_product(filter + first, end, matrices.filter[plane].begin(), 0.0));
+             });
 }
 
 }  // namespace
 
 Tiling::Tiling(const Problem& problem, int64_t tile) {
   const auto* conv = std::get_if<Conv>(&problem.op);
-  const auto suits = [&](const Shape& w) { return w.size() == 3 ? w[2] > 1 : w.size() == 4 && w[2] == 3 && w[3] == 3; };
-  if (conv == nullptr || conv->groups != 1 || element_count(conv->strides) != 1 || !suits(problem.input(Conv::w)->shape))
-    throw UserError("it takes only ungrouped convolutions with stride 1, either 3x3 or of several taps in one dimension");
+  const auto suits = [&](const Shape& w) {
+    return w.size() == 3 ? w[2] > 1 : w.size() == 4 && w[2] == 3 && w[3] == 3;
+  };
+  if (conv == nullptr || conv->groups != 1 || element_count(conv->strides) != 1 ||
+      !suits(problem.input(Conv::w)->shape))
+    throw UserError(
+        "it takes only ungrouped convolutions with stride 1, either 3x3 or of several taps in one dimension");
   require_plain_floats(problem);
   require_channels_last(problem, {Conv::x, Conv::residual});
   const Shape& x = problem.input(Conv::x)->shape;
@@ -86,7 +96,9 @@ Tiling::Tiling(const Problem& problem, int64_t tile) {
   if (x[1] < lanes) throw UserError("it needs at least {} input channels", lanes);
   items = x[0], inputs = x[1], outputs = y[1];
   const auto axis = [&](size_t i) {
-    return TiledAxis{x[i + 2], y[i + 2], conv->pads_begin[i], conv->dilations[i], problem.input(Conv::w)->shape[i + 2], tile, 3};
+    return TiledAxis{
+        x[i + 2], y[i + 2], conv->pads_begin[i], conv->dilations[i], problem.input(Conv::w)->shape[i + 2],
+        tile,     3};
   };
   if (x.size() == 4) down = axis(0);
   across = x.size() == 4 ? axis(1) : in_best_pieces(axis(0));

@@ -37,13 +37,15 @@ struct Tiling {
   int64_t planes() const { return down.span() * across.span(); }
   /// Of each plane's matmul: the channels of one piece, and then those of the next.
   int64_t depth() const { return across.pieces() * inputs; }
-  const TileRoutines& routines() const { return is_line() ? line_routines(across.piece) : tile_routines(across.tile); }
+  const TileRoutines& routines() const {
+    return is_line() ? line_routines(across.piece) : tile_routines(across.tile);
+  }
 
   /// The filters as one packed matrix for each plane. A panel's planes lie together. `to` holds zeros.
   void pack(float* to, const float* filters, const Panels& panels) const;
 
-  /// In multiplications for each pair of an input and an output channel, and those of the direct algorithm. In a
-  /// whole model the weights come from memory, which timing the layer alone does not show.
+  /// In multiplications for each pair of an input and an output channel, and those of the direct algorithm.
+  /// In a whole model the weights come from memory, which timing the layer alone does not show.
   double cost() const;
   double direct_cost() const;
 };

@@ -23,7 +23,9 @@ struct CookToom {
   constexpr CookToom() {
     // Points near 1 in size round least, and these are exact in a float.
     using Points = std::array<double, 7>;
-    const Points points = span == 8 ? Points{0, 1, -1, 0.5, -0.5, 2, -2} : span == 6 ? Points{0, 0.625, -0.625, 1.5, -1.5} : Points{0, 1, -1, 2};
+    const Points points = span == 8   ? Points{0, 1, -1, 0.5, -0.5, 2, -2}
+                          : span == 6 ? Points{0, 0.625, -0.625, 1.5, -1.5}
+                                      : Points{0, 1, -1, 2};
     for (size_t j = 0; j < span; ++j) {
       // Row j has the coefficients of the product of (x - point) over all the other points.
       input[j][0] = 1;

@@ -231,7 +231,8 @@ void scale_rows(float* to, const float* from, const float* factors, int64_t rows
 }
 
 const PanelRoutines* routines() {
-  static constexpr PanelRoutines table{width, widest, multiply<>, multiply_columns, multiply_channels, scale_columns, scale_rows};
+  static constexpr PanelRoutines table{
+      width, widest, multiply<>, multiply_columns, multiply_channels, scale_columns, scale_rows};
   return &table;
 }
 

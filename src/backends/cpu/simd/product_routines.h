@@ -8,8 +8,8 @@
 
 namespace ridgeline::cpu {
 
-/// A part of a product's depth: `depth` rows of the panel from row `first`, which meet the floats from `offset`
-/// in each row of a. A convolution has one for each tap that falls inside the image.
+/// A part of a product's depth: `depth` rows of the panel from row `first`, which meet the floats from
+/// `offset` in each row of a. A convolution has one for each tap that falls inside the image.
 struct Segment {
   int64_t offset, first, depth;
 };

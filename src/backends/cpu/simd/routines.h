@@ -86,8 +86,8 @@ struct RowRoutines {
   /// out[r] is `factor` times the dot product of x with row r of `tile`, whose column stride is 1.
   void (*dots)(float* out, const float* x, const float* rows, const Tile& tile, float factor);
   bool (*has_nan)(const float* x, int64_t count);
-  /// The first of the boxes from `begin` to `end` whose Corners::overlap with `box` is above `limit`, or `end`.
-  /// They lie in whole blocks of `lanes`, each with a row for every float of a box.
+  /// The first of the boxes from `begin` to `end` whose Corners::overlap with `box` is above `limit`, or
+  /// `end`. They lie in whole blocks of `lanes`, each with a row for every float of a box.
   int64_t (*first_overlap)(const float* box, const float* boxes, int64_t begin, int64_t end, float limit);
 };
 const RowRoutines& row_routines();

@@ -200,7 +200,8 @@ void dots(float* out, const float* x, const float* rows, const Tile& tile, float
 }
 
 int64_t first_overlap(const float* box, const float* boxes, int64_t begin, int64_t end, float limit) {
-  const V top = all(box[0]), left = all(box[1]), bottom = all(box[2]), right = all(box[3]), area = all(box[4]);
+  const V top = all(box[0]), left = all(box[1]), bottom = all(box[2]), right = all(box[3]),
+          area = all(box[4]);
   for (int64_t first = begin / width * width; first < end; first += width) {
     const float* other = boxes + first / lanes * lanes * box_floats + first % lanes;
     const V down = hn::Min(get(other + 2 * lanes), bottom) - hn::Max(get(other), top);

@@ -55,7 +55,8 @@ void spread(float* planes, int64_t plane_stride, const float* const* pixels, int
   }
 }
 
-HWY_INLINE void store_sum(const TileOutput& output, const Clamp& clamp, V sum, int64_t offset, int64_t count) {
+HWY_INLINE void store_sum(const TileOutput& output, const Clamp& clamp, V sum, int64_t offset,
+                          int64_t count) {
   if (output.residual != nullptr) sum += get_some(output.residual + offset, count);
   put_some(output.out + offset, clamp.applies ? clamp(sum) : sum, count);
 }
@@ -89,7 +90,8 @@ void gather(const float* planes, int64_t plane_stride, const TileOutput& given) 
 #pragma GCC unroll 6
       for (size_t i = 0; i < tile; ++i) {
         const int64_t offset = output.offsets[row * tile + i];
-        if (offset >= 0) store_sum(output, clamp, weighted(matrices.output[i], halfway[row]) + bias, offset + c, left);
+        if (offset >= 0)
+          store_sum(output, clamp, weighted(matrices.output[i], halfway[row]) + bias, offset + c, left);
       }
     }
   }
@@ -105,7 +107,8 @@ void spread_line(float* planes, int64_t plane_stride, const float* const* pixels
 #pragma GCC unroll 8
     for (size_t i = 0; i < matrices.span; ++i) terms[i] = get(pixels[i] + c);
 #pragma GCC unroll 8
-    for (size_t i = 0; i < matrices.span; ++i) put(planes + i * plane_stride + c, weighted(matrices.input[i], terms));
+    for (size_t i = 0; i < matrices.span; ++i)
+      put(planes + i * plane_stride + c, weighted(matrices.input[i], terms));
   }
 }
 
@@ -137,7 +140,10 @@ const TileRoutines* routines() {
 }
 
 const TileRoutines* routines_of_lines() {
-  static constexpr TileRoutines table[]{{spread_line<2>, gather_line<2>}, {spread_line<3>, gather_line<3>}, {spread_line<4>, gather_line<4>}, {spread_line<5>, gather_line<5>}};
+  static constexpr TileRoutines table[]{{spread_line<2>, gather_line<2>},
+                                        {spread_line<3>, gather_line<3>},
+                                        {spread_line<4>, gather_line<4>},
+                                        {spread_line<5>, gather_line<5>}};
   return table;
 }
 
@@ -151,7 +157,9 @@ namespace ridgeline::cpu {
 HWY_EXPORT(routines);
 HWY_EXPORT(routines_of_lines);
 
-const TileRoutines& line_routines(int64_t taps) { return HWY_DYNAMIC_DISPATCH(routines_of_lines)()[taps - 2]; }
+const TileRoutines& line_routines(int64_t taps) {
+  return HWY_DYNAMIC_DISPATCH(routines_of_lines)()[taps - 2];
+}
 
 const TileRoutines& tile_routines(int64_t tile) {
   return HWY_DYNAMIC_DISPATCH(routines)()[tile - smallest_tile];
