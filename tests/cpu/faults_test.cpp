@@ -79,6 +79,11 @@ TEST(OneDnnFaults, Avx2VnniBrgemmIsOnlyForProcessorsWithoutAvx512) {
   EXPECT_FALSE(may_fault(plain_conv(), {}, "jit_uni_int8:avx2_vnni", true));
 }
 
+TEST(OneDnnFaults, TheWrapperForRowMajorImagesIsWithheld) {
+  EXPECT_TRUE(may_fault(plain_conv(), {}, "jit_uni_ncsp:conv+brgconv_1x1:avx512_core", true));
+  EXPECT_FALSE(may_fault(plain_conv(), {}, "brgconv_1x1:avx512_core", true));
+}
+
 TEST(OneDnnFaults, SseCannotAddToItsOutput) {
   EXPECT_TRUE(may_fault(plain_conv(), {.preloaded = true}, "jit_dw:sse41", false));
   EXPECT_FALSE(may_fault(plain_conv(), {}, "jit_dw:sse41", false));

@@ -41,6 +41,8 @@ bool may_fault(const Problem& problem, Form form, std::string_view implementatio
   const auto uses = [&](std::string_view instructions) {
     return implementation.find(instructions) != std::string_view::npos;
   };
+  // It wraps another kernel, and gives wrong sums now and then, depending on what oneDNN's cache holds.
+  if (implementation.starts_with("jit_uni_ncsp:conv")) return true;
   const bool brgemm = implementation.starts_with("br");
   const Conv* conv = std::get_if<Conv>(&problem.op);
   const bool int8_conv = conv != nullptr && problem.input(Conv::scales) != nullptr && !form.matmul;
