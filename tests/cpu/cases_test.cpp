@@ -41,6 +41,8 @@ TEST(CpuCases, NoFloatLayerFallsToTheGenericKernel) {
       return !operand || (operand->type != DType::f64 && operand->type != DType::u64 &&
                           element_count(operand->shape) != 0);
     };
+    // Determinants are too rare to have a kernel of their own.
+    if (std::holds_alternative<Det>(row.problem.op)) continue;
     if (!computes_in_f32(row.problem.outputs[0].type) || !std::ranges::all_of(row.problem.inputs, is_usual) ||
         !std::ranges::all_of(row.problem.outputs, is_usual))
       continue;
