@@ -10,6 +10,10 @@ bool has_open_sizes(const Problem& problem) {
          std::ranges::any_of(problem.inputs, [&](const auto& input) { return input && is_open(*input); });
 }
 
+void keep_safe_choices(std::vector<Settings>& choices, const Problem& problem, Depth depth) {
+  if (depth == Depth::likely && has_open_sizes(problem)) choices.resize(1);
+}
+
 Rivals::Rivals(const std::vector<std::unique_ptr<Provider>>& providers) {
   for (const std::unique_ptr<Provider>& provider : providers) providers_.push_back(provider.get());
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cpu/settings.h"
 #include "tactics/provider.h"
 
 // A layer with open sizes is compiled again for each new shape, with the tactic that was chosen for a typical
@@ -9,6 +10,10 @@ namespace ridgeline::cpu {
 
 /// Whether a size or stride of an operand changes from call to call.
 bool has_open_sizes(const Problem& problem);
+
+/// Leaves only the first of `choices` as likely for a problem with open sizes. The others win at some sizes,
+/// and a ranking at one of those would keep them for all.
+void keep_safe_choices(std::vector<Settings>& choices, const Problem& problem, Depth depth);
 
 /// Providers to which another leaves the layers with open sizes that they take. They must outlive it.
 class Rivals {

@@ -54,7 +54,7 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
         blocks(*knobs.number(knobs::cpu_attention_queries), *knobs.number(knobs::cpu_attention_keys)),
         others);
     const int64_t queries = problem.outputs[0].shape[2];
-    if ((queries < lanes && !open) || depth == Depth::all)
+    if (queries < lanes || depth == Depth::all)
       choices.insert(queries <= few_queries && !open ? choices.begin() : choices.end(), {{"by_query", 1}});
     return choices;
   }
@@ -93,8 +93,10 @@ class HighwayProvider final : public Provider {
               Depth depth) const override {
     Offer offer;
     for (const Settings& threading : threadings(problem, knobs, depth, threads_)) {
-      for (Settings& settings :
-           blockings(problem, knobs, depth, threading.at("threaded") != 0 ? threads_ : 1)) {
+      std::vector<Settings> choices =
+          blockings(problem, knobs, depth, threading.at("threaded") != 0 ? threads_ : 1);
+      keep_safe_choices(choices, problem, depth);
+      for (Settings& settings : choices) {
         settings.insert(threading.begin(), threading.end());
         const Tactic tactic{std::string(name()), std::move(settings)};
         // Nothing is compiled, so making a kernel is the cheapest way to learn whether it can be had.

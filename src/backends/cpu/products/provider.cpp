@@ -40,7 +40,8 @@ class ProductProvider final : public Provider {
     try {
       // With fixed sizes, a model stored in f16 is left to oneDNN.
       const std::optional<Problem> wide = has_open_sizes(problem) ? widened(problem) : std::nullopt;
-      const std::vector<Settings> choices = algorithm_.settings(wide ? *wide : problem, knobs, depth);
+      std::vector<Settings> choices = algorithm_.settings(wide ? *wide : problem, knobs, depth);
+      keep_safe_choices(choices, problem, depth);
       if (algorithm_.stands_in && depth == Depth::likely) {
         if (!has_open_sizes(problem)) return Offer::decline("it is ranked only for layers with open sizes");
         if (const Provider* other = before_.first_to_take(problem, knobs, workspace_limit))
