@@ -8,9 +8,10 @@ function(ridgeline_expose_headers target scope folder)
   target_include_directories(${target} ${scope} ${root})
 endfunction()
 
-# For code that only calls other libraries, and is not worth the time that optimising it takes.
+# For code that only calls other libraries, and is not worth the time that optimising it takes. -Og compiles
+# faster than -O0, which writes out every little template function.
 function(ridgeline_glue target)
-  target_compile_options(${target} PRIVATE -O0)
+  target_compile_options(${target} PRIVATE -Og)
   target_link_options(${target} PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/glue.map)
 endfunction()
 
@@ -21,6 +22,7 @@ function(ridgeline_library name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   add_library(ridgeline_${name} SHARED ${sources})
+  set_target_properties(ridgeline_${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)  # One batch.
   ridgeline_expose_headers(ridgeline_${name} PUBLIC ${folder})
   target_link_libraries(ridgeline_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
   target_compile_options(ridgeline_${name} PRIVATE -fno-semantic-interposition -fvisibility-inlines-hidden)
@@ -46,6 +48,7 @@ function(ridgeline_program name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   file(RELATIVE_PATH folder ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   add_executable(${name} ${sources})
+  set_target_properties(${name} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
   ridgeline_expose_headers(${name} PRIVATE ${folder})
   target_link_libraries(${name} PRIVATE ${ARGN})
   ridgeline_glue(${name})

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
-#include <regex>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -160,8 +160,14 @@ std::vector<std::string> split_list(std::string_view text) {
 }
 
 std::string reworded(std::string message) {
-  for (const auto& [theirs, ours] : rewordings)
-    message = std::regex_replace(message, std::regex(fmt::format(R"({}\b)", theirs)), std::string(ours));
+  for (const auto& [theirs, ours] : rewordings) {
+    for (size_t at = 0; (at = message.find(theirs, at)) != std::string::npos;) {
+      const auto next = static_cast<unsigned char>(message[at + theirs.size()]);
+      const bool ends_word = std::isalnum(next) == 0 && next != '_';
+      if (ends_word) message.replace(at, theirs.size(), ours);
+      at += (ends_word ? ours : theirs).size();
+    }
+  }
   return message;
 }
 

@@ -1,2 +1,2 @@
 find_package(reproc++ REQUIRED)
-ridgeline_library(tuner PUBLIC ridgeline_knobs ridgeline_measure PRIVATE reproc++)
+ridgeline_library(tuner GLUE PUBLIC ridgeline_knobs ridgeline_measure PRIVATE reproc++)

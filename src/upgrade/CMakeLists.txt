@@ -1,1 +1,1 @@
-ridgeline_library(upgrade PUBLIC ridgeline_base PRIVATE ridgeline_ops)
+ridgeline_library(upgrade GLUE PUBLIC ridgeline_base PRIVATE ridgeline_ops)
