@@ -38,6 +38,8 @@ void parallel_ranges(int threads, int64_t count, const Body& body) {
 
 struct Range {
   int64_t begin, end;
+
+  bool operator==(const Range&) const = default;
 };
 
 /// `teams`, which divides `threads`, split the columns of a matrix, and each team's threads split its rows.

@@ -37,7 +37,7 @@ bool Copy::find_loops(const Operand& from, const Operand& to) {
     }
   }
   // Elementwise works on tiles, which suit transposes and short rows.
-  constexpr int64_t few_elements = 512, long_row = 16;
+  constexpr int64_t few_elements = 512, long_row = 48;
   return count_ <= few_elements || depth_ == 1 ||
          (std::abs(loops_[0].from) <= 1 && loops_[0].size >= long_row);
 }

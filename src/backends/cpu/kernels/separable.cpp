@@ -88,10 +88,14 @@ class SeparableKernel final : public HostKernel {
     from += begin / outputs * length * inner;
     to += begin * inner;
     for (int64_t i = begin % outputs, left = end - begin; left > 0; --left, to += inner) {
-      const int64_t repeat = std::clamp<int64_t>(i - filter.repeated, 0, filter.repeats);
-      const float* x = from + (i - repeat == filter.repeated ? repeat * filter.step * inner : 0);
-      const int64_t start = filter.starts[i - repeat];
-      const int64_t taps = filter.starts[i - repeat + 1] - start;
+      int64_t entry = i;
+      const float* x = from;
+      if (filter.repeats > 0 && i > filter.repeated) {
+        entry = std::max(i - filter.repeats, filter.repeated);
+        if (entry == filter.repeated) x += (i - entry) * filter.step * inner;
+      }
+      const int64_t start = filter.starts[entry];
+      const int64_t taps = filter.starts[entry + 1] - start;
       const int64_t* offsets = filter.places.data() + start;
       const float* weights = filter.takes_largest ? nullptr : filter.weights.data() + start;
       if (inner == 1) {

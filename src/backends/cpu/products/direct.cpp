@@ -52,6 +52,8 @@ struct PixelRun {
   /// Of the first pixel's first tap, which may lie in the padding.
   int64_t offset;
   std::array<Range, 3> taps;
+  /// Whether they are instead neighbours in a column, as those at a line's ends can be.
+  bool downward = false;
 };
 
 class DirectKernel final : public HostKernel {
@@ -120,8 +122,11 @@ class DirectKernel final : public HostKernel {
         const int64_t left = pixels.end - pixels.begin;
         const int64_t end = pixels.begin + ceil_div(left, ceil_div(left, chunk_));
         size_t count = 0;
-        for (; count < most_runs && pixels.begin < end; pixels.begin += runs[count++].pixels)
-          runs[count] = run_at(pixels.begin, end);
+        while (count < most_runs && pixels.begin < end) {
+          const PixelRun run = run_at(pixels.begin, end);
+          pixels.begin += run.pixels;
+          if (run.pixels > 1 || !joins_column({runs.data(), count}, run)) runs[count++] = run;
+        }
         convolve(arguments, weights, {runs.data(), count}, panels, segments);
       }
     });
@@ -172,6 +177,19 @@ class DirectKernel final : public HostKernel {
     return run;
   }
 
+  /// Adds a lone pixel to the run that ends just above it, if there is one with its taps.
+  bool joins_column(std::span<PixelRun> runs, const PixelRun& lone) const {
+    for (PixelRun& run : runs) {
+      if ((run.downward || run.pixels == 1) && lone.first == run.first + run.pixels * axes_[2].output &&
+          lone.offset == run.offset + run.pixels * axes_[1].stride * axes_[1].step && lone.taps == run.taps) {
+        ++run.pixels;
+        run.downward = true;
+        return true;
+      }
+    }
+    return false;
+  }
+
   /// `block`, whose depth starts at `top`, for the pixels of `run`. Its segments are written to `segments`.
   PanelProduct for_run(PanelProduct block, int64_t top, const PixelRun& run, Segment* segments) const {
     const auto& [front, down, across] = axes_;
@@ -198,13 +216,18 @@ class DirectKernel final : public HostKernel {
     block.rows = run.pixels;
     block.c += run.first * block.c_stride;
     block.addend = shifted(block.addend, run.first * block.c_stride);
+    if (run.downward) {
+      block.a_stride = down.stride * down.step;
+      block.c_stride *= across.output;
+    }
     return block;
   }
 
   void convolve(const Arguments& arguments, const float* weights, std::span<const PixelRun> runs,
                 Range panels, Segment* segments) const {
     const bool depthwise = form_ == Form::channels;
-    const int64_t pixels = runs.back().first + runs.back().pixels - runs.front().first;
+    int64_t pixels = 0;
+    for (const PixelRun& run : runs) pixels += run.pixels;
     for (int64_t group = 0; group < (depthwise ? 1 : groups_); ++group) {
       const int64_t column = group * outputs_ + panels_.first_column(panels.begin);
       const PanelProduct whole{.c = static_cast<float*>(arguments.outputs[0]) + column,
