@@ -44,6 +44,12 @@ std::vector<OpenLayer> open_layers() {
        [=](int64_t n) {
          return layer(MatMul{}, {in({n, 48}), in({48, 40}).constant()}, out(), Precision::fp16);
        }},
+      // Only a batch of 1 has even rows, and a residual of the output's shape.
+      {"panels",
+       [=](int64_t n) {
+         return layer(MatMul{}, {in({n, 3, 48}).strided({200, 48, 1}), in({48, 40}).constant(), absent(),
+                                 in({1, 3, 40}).constant()});
+       }},
       {"gemm",
        [=](int64_t n) { return layer(MatMul{}, {in({2, n, 24}), in({2, 24, n}).nested({0, 2, 1})}); }},
       {"highway",

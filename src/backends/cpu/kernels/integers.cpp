@@ -114,6 +114,10 @@ Map integer_to_float() {
 }
 
 void load_integers(int64_t* to, const void* from, DType type, const Tile& tile) {
+  if (type == DType::i64 && tile.contiguous()) {
+    std::copy_n(static_cast<const int64_t*>(from), tile.rows * tile.columns, to);
+    return;
+  }
   with_integer(type, [=]<class T>(T) {
     for (int64_t r = 0; r < tile.rows; ++r) {
       const T* row = static_cast<const T*>(from) + r * tile.row_stride;
@@ -124,6 +128,10 @@ void load_integers(int64_t* to, const void* from, DType type, const Tile& tile) 
 }
 
 void store_integers(void* to, const int64_t* from, DType type, const Tile& tile) {
+  if (type == DType::i64 && tile.contiguous()) {
+    std::copy_n(from, tile.rows * tile.columns, static_cast<int64_t*>(to));
+    return;
+  }
   with_integer(type, [=]<class T>(T) {
     for (int64_t r = 0; r < tile.rows; ++r) {
       T* row = static_cast<T*>(to) + r * tile.row_stride;

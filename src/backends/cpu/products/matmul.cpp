@@ -27,29 +27,50 @@ struct PanelGeometry {
   EpilogueProgram epilogue;
 };
 
+/// The distance between the rows of all of a's matrices, if they are dense and lie evenly.
+std::optional<int64_t> even_row_stride(const Operand& a) {
+  if (a.shape.back() > 1 && a.layout.strides.back() != 1) return std::nullopt;
+  int64_t rows = 1, stride = 0;
+  for (size_t axis = a.shape.size() - 1; axis-- > 0; rows *= a.shape[axis]) {
+    if (a.shape[axis] == 1) continue;
+    if (rows == 1) stride = a.layout.strides[axis];
+    if (a.layout.strides[axis] != rows * stride) return std::nullopt;
+  }
+  return stride;
+}
+
+bool lies_as_output(const Operand* residual, const Operand& c) {
+  return residual == nullptr || (residual->shape == c.shape && lies_row_major(*residual));
+}
+
+/// A matmul's a and residual may suit it at some sizes alone, such as a batch of 1. At the others this is the
+/// problem on copies of them.
+std::optional<Problem> on_even_rows(const Problem& problem) {
+  if (!std::holds_alternative<MatMul>(problem.op)) return std::nullopt;
+  const bool even = even_row_stride(*problem.input(MatMul::a)).has_value();
+  const bool adds = lies_as_output(problem.input(MatMul::residual), problem.outputs[0]);
+  if (even && adds) return std::nullopt;
+  Problem wanted = problem;
+  if (!even) want_row_major(*wanted.inputs[MatMul::a], problem.input(MatMul::a)->type);
+  if (!adds) wanted.inputs[MatMul::residual] = problem.outputs[0];
+  return wanted;
+}
+
 PanelGeometry matmul_geometry(const MatMul& op, const Problem& problem) {
   const Operand& a = *problem.input(MatMul::a);
   const Operand& c = problem.outputs[0];
-  const Operand* residual = problem.input(MatMul::residual);
   if (problem.input(MatMul::b)->shape.size() != 2) throw UserError("it takes only one matrix of weights");
-  if (!lies_row_major(c) ||
-      (residual != nullptr && (residual->shape != c.shape || !lies_row_major(*residual)))) {
+  if (!lies_row_major(c) || !lies_as_output(problem.input(MatMul::residual), c))
     throw UserError("it takes only a row-major output, and a residual like it");
-  }
-  PanelGeometry geometry{.rows = 1,
-                         .depth = a.shape.back(),
-                         .columns = c.shape.back(),
-                         .epilogue = EpilogueProgram(op.epilogue)};
-  bool even = geometry.depth == 1 || a.layout.strides.back() == 1;
-  for (size_t axis = a.shape.size() - 1; axis-- > 0;) {
-    if (a.shape[axis] == 1) continue;
-    if (geometry.rows == 1) geometry.a_stride = a.layout.strides[axis];
-    even = even && a.layout.strides[axis] == geometry.rows * geometry.a_stride;
-    geometry.rows *= a.shape[axis];
-  }
-  if (!even) throw UserError("it takes only dense rows that lie evenly");
-  geometry.run_rows = geometry.rows;
-  return geometry;
+  const std::optional<int64_t> stride = even_row_stride(a);
+  if (!stride) throw UserError("it takes only dense rows that lie evenly");
+  const int64_t rows = element_count(a.shape) / a.shape.back();
+  return {.rows = rows,
+          .depth = a.shape.back(),
+          .columns = c.shape.back(),
+          .a_stride = *stride,
+          .run_rows = rows,
+          .epilogue = EpilogueProgram(op.epilogue)};
 }
 
 PanelGeometry image_geometry(const Problem& problem, const Pointwise& epilogue, const Shape& strides) {
@@ -173,9 +194,9 @@ class PanelKernel final : public HostKernel {
 };
 
 std::vector<Settings> panel_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
-  const PanelGeometry geometry = panel_geometry(problem);
-  if (!geometry.gated) require_chosen(problem, knobs, knobs::cpu_matmul_provider, depth);
   const bool open = has_open_sizes(problem);
+  const PanelGeometry geometry = panel_geometry(open ? on_even_rows(problem).value_or(problem) : problem);
+  if (!geometry.gated) require_chosen(problem, knobs, knobs::cpu_matmul_provider, depth);
   const auto with = [&](int64_t rows, bool by_rows = false) {
     Settings result{{"rows", open ? rows : std::min(rows, geometry.run_rows)}};
     if (by_rows) result["by_rows"] = 1;
@@ -189,8 +210,11 @@ std::vector<Settings> panel_settings(const Problem& problem, const LayerKnobs& k
 
 KernelPointer make_panel(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "threshold", "rows", "by_rows"});
-  return std::make_shared<PanelKernel>(panel_geometry(problem), checked_setting(tactic, "rows", 144, 1, 4096),
-                                       checked_flag(tactic, "by_rows"), threads);
+  const std::optional<Problem> wanted = on_even_rows(problem);
+  const KernelPointer kernel = std::make_shared<PanelKernel>(panel_geometry(wanted ? *wanted : problem),
+                                                             checked_setting(tactic, "rows", 144, 1, 4096),
+                                                             checked_flag(tactic, "by_rows"), threads);
+  return wanted ? staged(problem, *wanted, kernel, threads) : kernel;
 }
 
 }  // namespace

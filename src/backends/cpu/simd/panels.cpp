@@ -130,10 +130,8 @@ void multiply(const PanelProduct& product) {
   constexpr auto heights = std::make_integer_sequence<int, tallest(vectors)>();
   // Few rows pass over a panel in fewer steps than the next one has lines.
   if constexpr (vectors * width == 4 * line_floats) {
-    if (product.rows <= 3 * tallest(vectors) && product.ahead_floats > product.depth * line_floats) {
-      return product.rows <= tallest(vectors) ? multiply_rows<vectors, 4>(product, heights)
-                                              : multiply_rows<vectors, 2>(product, heights);
-    }
+    if (product.rows <= 3 * tallest(vectors) && product.ahead_floats > product.depth * line_floats)
+      return multiply_rows<vectors, vectors>(product, heights);
   }
   multiply_rows<vectors, 1>(product, heights);
 }
