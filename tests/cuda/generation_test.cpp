@@ -13,15 +13,13 @@
 #include "backends/cuda/jit/stages.h"
 #include "base/error.h"
 #include "base/parallel.h"
+#include "gpu.h"
 #include "knobs/cuda_knobs.h"
 #include "support/kernel_cases.h"
 
 namespace ridgeline::cuda {
 namespace {
 
-const Generator* const generators[] = {&depthwise_generator, &skinny_generator, &tma_generator,
-                                       &wgmma_generator,     &mma_generator,    &flash_generator,
-                                       &generic_generator};
 const Route default_route;
 const Target ampere{.capability = 86, .multiprocessors = 82, .shared_bytes = 99 * 1024};
 
@@ -43,7 +41,7 @@ bool packs_bytes_with_relu(const std::string& cubin) {
 void expect_to_compile(const std::vector<Problem>& problems, const Target& target,
                        const Route& route = default_route) {
   parallel_for(problems.size(), available_threads(), [&](size_t i) {
-    for (const Generator* generator : generators) {
+    for (const Generator* generator : all_generators) {
       const Offer offer = generator->offer(problems[i], {route}, target);
       if (offer.candidates.empty()) continue;
       for (const Stage& stage : generator->generate(problems[i], offer.candidates[0].tactic, target).stages) {
@@ -82,7 +80,7 @@ TEST(Generation, EveryKindOfKernelCompilesForAmpere) {
     };
     return !kinds
                 .emplace(problem.op.index(), problem.outputs[0].type,
-                         *std::ranges::find_if(generators, takes))
+                         *std::ranges::find_if(all_generators, takes))
                 .second;
   });
   expect_to_compile(problems, ampere);
@@ -90,7 +88,7 @@ TEST(Generation, EveryKindOfKernelCompilesForAmpere) {
 
 TEST(Generation, EveryOfferedTacticFitsItsProblemAndTheDevice) {
   for (const Problem& problem : problems_in({Precision::fp32, Precision::fp16, Precision::int8})) {
-    for (const Generator* generator : generators) {
+    for (const Generator* generator : all_generators) {
       for (const Candidate& candidate : generator->offer(problem, {default_route}, ampere).candidates) {
         for (const Stage& stage : generator->generate(problem, candidate.tactic, ampere).stages) {
           EXPECT_LE(stage.threads, 1024) << problem.key();

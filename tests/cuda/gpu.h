@@ -1,9 +1,19 @@
 #pragma once
 
+#include "backends/cuda/jit/generators.h"
 #include "base/error.h"
 #include "tactics/device.h"
 
 extern "C" ridgeline::OpenDevice ridgeline_open_device;
+
+namespace ridgeline::cuda {
+
+/// In the device's order.
+inline const Generator* const all_generators[] = {
+    &depthwise_generator, &skinny_generator, &decode_generator, &tma_generator,    &wgmma_generator,
+    &mma_generator,       &fma_generator,    &flash_generator,  &generic_generator};
+
+}  // namespace ridgeline::cuda
 
 /// The first GPU, or null if there is none. It is never closed: CUDA is gone before static objects are.
 inline ridgeline::Device* first_gpu() {

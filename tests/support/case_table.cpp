@@ -18,6 +18,26 @@ Operand operand_of(const Slot& slot, DType usual, const Shape& shape) {
   return {{type, shape}, slot.layout(shape), alignment, slot.is_constant};
 }
 
+/// Whether open sizes give `row` a kernel that they give it in no other precision.
+bool is_worth_opening(const KernelCase& row) {
+  const Problem& problem = row.problem;
+  if (problem.precision == Precision::bf16) return false;
+  if (std::holds_alternative<Conv>(problem.op))
+    return is_channels_last(problem.outputs[0].shape, problem.outputs[0].layout);
+  if (problem.precision == Precision::tf32) return false;
+  return std::holds_alternative<Attention>(problem.op) ||
+         is_matrix_op(problem.op) != (problem.precision == Precision::fp32);
+}
+
+void add_open_rows(std::vector<KernelCase>& all, const CaseTable& table) {
+  for (const KernelCase& row : table.cases) {
+    if (is_worth_opening(row)) all.push_back(opened(row));
+  }
+  if (!table.once() && table.precision != Precision::fp16) return;
+  for (const auto& [batch, length] : {std::pair(1, 1), {1, 5}, {2, 150}})
+    std::ranges::move(open_cases(table.precision, batch, length), std::back_inserter(all));
+}
+
 }  // namespace
 
 Slot Slot::as(DType type) const { return with(*this, &Slot::type, type); }
@@ -106,11 +126,12 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_pointwise_cases(table);
       add_line_cases(table);
       add_move_cases(table);
-      if (info.kind != DeviceKind::cuda) add_search_cases(table);
+      add_search_cases(table);
       add_recurrent_cases(table);
       if (info.kind == DeviceKind::cuda) add_mean_cases(table);
       if (info.kind == DeviceKind::cuda) add_gap_cases(table);
     }
+    if (info.kind == DeviceKind::cuda) add_open_rows(all, table);
     for (KernelCase& row : table.cases) all.push_back(std::move(row));
   }
   return all;

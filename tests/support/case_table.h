@@ -21,6 +21,8 @@ struct KernelCase {
   double conditioning = 1;
   /// The first output is inexact floats that were rounded to levels, so a few may fall on the next level.
   bool tips = false;
+  /// Some of its sizes are marked as open. It runs under the default route, and without wgmma.
+  bool open = false;
 
   OptionalTensors make_inputs() const;
 };
@@ -28,6 +30,12 @@ struct KernelCase {
 /// Every row that a device with `info` can meet, in each of its precisions that makes a difference to the
 /// row.
 std::vector<KernelCase> kernel_cases(const DeviceInfo& info);
+
+/// The layers of an encoder, a decoder, an image model and a detector, with sizes that follow these two open
+/// ones. Both are at least 1, and the decoder's cache is empty at a length of 1.
+std::vector<KernelCase> open_cases(Precision precision, int64_t batch, int64_t length);
+/// `row` with all the sizes of its activations open, but the innermost of a matrix operator's.
+KernelCase opened(KernelCase row);
 
 /// An operand as the table writes it: row-major, aligned, random and of the precision's type, unless changed.
 /// An output takes its shape, and by default its type, from the operator.

@@ -142,6 +142,10 @@ void add_pick_cases(CaseTable& t) {
   t.add("i64", Scatter{1, max}, {longs, indices({6, 5}, 0, 4), longs});
   t.add("bool", Scatter{0}, {in({9}).as(boolean), indices({4}, 0, 8), in({4}).as(boolean)});
   t.add("i64", Top{1, 3}, {longs});
+  t.add("thousands_of_many", Top{1, 2500}, {in({1, 300'000})});
+  t.add("whole_sort_with_ties", Top{0, 20'001, false},
+        {in({20'001, 2}).of(sprinkled(whole_numbers(-500, 500), 200, {NAN, -0.0, -INFINITY}))});
+  t.add("f64_of_long_lines", Top{1, 70}, {in({3, 5000}).as(f64)});
   t.add("u8", Top{0, 40, false}, {in({40}).as(u8)});
 }
 

@@ -85,7 +85,9 @@ bool register_kernel_cases(const char* suite, Device* (*open)()) {
 
 std::vector<Problem> kernel_case_problems(const DeviceInfo& info) {
   std::vector<Problem> problems;
-  for (const KernelCase& row : kernel_cases(info)) problems.push_back(row.problem);
+  for (const KernelCase& row : kernel_cases(info)) {
+    if (!row.open) problems.push_back(row.problem);
+  }
   return problems;
 }
 

@@ -11,7 +11,7 @@ namespace ridgeline::testing {
 /// its precision unless that is FP32, as in `cpu.conv_3x3_bf16`.
 bool register_kernel_cases(const char* suite, Device* (*open)());
 
-/// The problems of those rows that a device with `info` can meet.
+/// The problems of those rows that a device with `info` can meet, but for the open ones.
 std::vector<Problem> kernel_case_problems(const DeviceInfo& info);
 
 }  // namespace ridgeline::testing

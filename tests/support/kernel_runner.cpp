@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/parallel.h"
+#include "knobs/cuda_knobs.h"
 #include "support/nan_trial.h"
 #include "support/tolerance.h"
 #include "tactics/health.h"
@@ -232,8 +233,10 @@ struct Entry {
   bool declined = false;
 };
 
-std::vector<Entry> collect_offers(const Device& device, const Problem& problem, CaseReport& report) {
-  const std::vector<Route> routes = routes_for(device.info().kind);
+std::vector<Entry> collect_offers(const Device& device, const KernelCase& row, CaseReport& report) {
+  const Problem& problem = row.problem;
+  const std::vector<Route> routes =
+      row.open ? std::vector{Route(), Route().with(knobs::wgmma, "off")} : routes_for(device.info().kind);
   std::vector<Entry> entries;
   for (const std::unique_ptr<Provider>& provider : device.providers()) {
     std::set<std::string> seen;
@@ -264,17 +267,27 @@ void compile(Entry& entry, const Problem& problem) {
   }
 }
 
+std::vector<Tensor> expected_of(const KernelCase& row, const OptionalTensors& inputs) {
+  std::vector<DType> types;
+  for (const Operand& output : row.problem.outputs) types.push_back(output.type);
+  return evaluate(row.problem.op, inputs, types);
+}
+
 }  // namespace
+
+std::string fault_of(Device& device, const KernelCase& row, const Provider& provider, const Tactic& tactic) {
+  const OptionalTensors inputs = row.make_inputs();
+  Rig rig(device, row, inputs, provider.compile(row.problem, tactic));
+  return fault_of(rig, row, expected_of(row, inputs), false);
+}
 
 CaseReport run_case(Device& device, const KernelCase& row) {
   CaseReport report;
-  std::vector<Entry> entries = collect_offers(device, row.problem, report);
+  std::vector<Entry> entries = collect_offers(device, row, report);
   parallel_for(entries.size(), available_threads(), [&](size_t i) { compile(entries[i], row.problem); });
 
   const OptionalTensors inputs = row.make_inputs();
-  std::vector<DType> types;
-  for (const Operand& output : row.problem.outputs) types.push_back(output.type);
-  const std::vector<Tensor> expected = evaluate(row.problem.op, inputs, types);
+  const std::vector<Tensor> expected = expected_of(row, inputs);
 
   const std::optional<bool> reports = must_report(row.problem, inputs);
   const std::optional<NanTrial> nan_trial = NanTrial::of(row, inputs);

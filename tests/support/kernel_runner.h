@@ -32,4 +32,7 @@ struct CaseReport {
 /// stay as they were, and if it claims to be deterministic it must repeat its bits.
 CaseReport run_case(Device& device, const KernelCase& row);
 
+/// What is wrong with the results of one tactic, offered for `row` or not, or "".
+std::string fault_of(Device& device, const KernelCase& row, const Provider& provider, const Tactic& tactic);
+
 }  // namespace ridgeline::testing

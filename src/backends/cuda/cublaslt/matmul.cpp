@@ -32,15 +32,13 @@ struct Transposed {
     return std::nullopt;
   }
 
-  cublasLtMatrixLayout_t describe(cudaDataType_t type, int32_t batch) const {
-    cublasLtMatrixLayout_t layout = nullptr;
-    check(cublasLtMatrixLayoutCreate(&layout, type, rows, columns, pitch));
-    if (batch == 1) return layout;
+  void describe(cublasLtMatrixLayout_t layout, cudaDataType_t type, int32_t batch) const {
+    check(cublasLtMatrixLayoutInit(layout, type, rows, columns, pitch));
+    if (batch == 1) return;
     check(
         cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, &batch, sizeof(batch)));
     check(cublasLtMatrixLayoutSetAttribute(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, &batch_stride,
                                            sizeof(batch_stride)));
-    return layout;
   }
 
   uint32_t alignment(const Operand& operand) const {
@@ -78,9 +76,9 @@ std::optional<Matmul> Matmul::of(const Problem& problem, bool fused, bool k_inne
   made.first_operation_ = first->operation;
   made.second_operation_ = second->operation;
   const auto batch = static_cast<int32_t>(gemm->batch);
-  made.first_ = Matrix(first->describe(made.type_, batch));
-  made.second_ = Matrix(second->describe(made.type_, batch));
-  made.result_ = Matrix(result.describe(made.type_, batch));
+  first->describe(&made.first_, made.type_, batch);
+  second->describe(&made.second_, made.type_, batch);
+  result.describe(&made.result_, made.type_, batch);
   made.split_epilogue(problem, *gemm, fused);
   made.alignments_ = {
       first->alignment(*problem.inputs[MatMul::b]), second->alignment(*problem.inputs[MatMul::a]),
@@ -107,18 +105,17 @@ void Matmul::split_epilogue(const Problem& problem, const Gemm& gemm, bool fused
   if (parts != 0) epilogue_ = static_cast<cublasLtEpilogue_t>(parts);
 }
 
-Matmul::Operation Matmul::operation(const void* bias) const {
-  cublasLtMatmulDesc_t made = nullptr;
-  check(cublasLtMatmulDescCreate(&made, compute_type_, scale_type_));
-  Operation owner(made);
+cublasLtMatmulDescOpaque_t Matmul::operation(const void* bias) const {
+  cublasLtMatmulDescOpaque_t made{};
+  check(cublasLtMatmulDescInit(&made, compute_type_, scale_type_));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, const auto& value) {
-    check(cublasLtMatmulDescSetAttribute(made, attribute, static_cast<const void*>(&value), sizeof(value)));
+    check(cublasLtMatmulDescSetAttribute(&made, attribute, static_cast<const void*>(&value), sizeof(value)));
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, first_operation_);
   set(CUBLASLT_MATMUL_DESC_TRANSB, second_operation_);
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_);
   if ((epilogue_ & CUBLASLT_EPILOGUE_BIAS) != 0) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-  return owner;
+  return made;
 }
 
 std::vector<cublasLtMatmulHeuristicResult_t> Matmul::rank(cublasLtHandle_t handle, int count,
@@ -137,9 +134,9 @@ std::vector<cublasLtMatmulHeuristicResult_t> Matmul::rank(cublasLtHandle_t handl
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignments_[2]);
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignments_[3]);
   std::vector<cublasLtMatmulHeuristicResult_t> results(count);
-  const cublasStatus_t status =
-      cublasLtMatmulAlgoGetHeuristic(handle, operation(nullptr).get(), first_.get(), second_.get(),
-                                     result_.get(), result_.get(), preference, count, results.data(), &count);
+  cublasLtMatmulDescOpaque_t description = operation(nullptr);
+  const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+      handle, &description, &first_, &second_, &result_, &result_, preference, count, results.data(), &count);
   results.resize(status == CUBLAS_STATUS_SUCCESS ? count : 0);
   return results;
 }
@@ -150,11 +147,28 @@ cublasLtMatmulAlgo_t Matmul::algorithm(cublasLtHandle_t handle, int id) const {
   return made;
 }
 
-int64_t Matmul::workspace_bytes(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t& algorithm) const {
+std::optional<cublasLtMatmulHeuristicResult_t> Matmul::checked(cublasLtHandle_t handle,
+                                                               const cublasLtMatmulAlgo_t& algorithm) const {
+  cublasLtMatmulDescOpaque_t description = operation(nullptr);
   cublasLtMatmulHeuristicResult_t result{};
-  check(cublasLtMatmulAlgoCheck(handle, operation(nullptr).get(), first_.get(), second_.get(), result_.get(),
-                                result_.get(), &algorithm, &result));
-  return static_cast<int64_t>(result.workspaceSize);
+  const cublasStatus_t status = cublasLtMatmulAlgoCheck(handle, &description, &first_, &second_, &result_,
+                                                        &result_, &algorithm, &result);
+  result.algo = algorithm;
+  return status == CUBLAS_STATUS_SUCCESS ? std::optional(result) : std::nullopt;
+}
+
+bool Matmul::is_aligned_for(const cublasLtMatmulAlgo_t& algorithm) const {
+  constexpr std::array needs{CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_A_BYTES, CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_B_BYTES,
+                             CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_C_BYTES,
+                             CUBLASLT_ALGO_CAP_MIN_ALIGNMENT_D_BYTES};
+  for (size_t i = 0; i < needs.size(); ++i) {
+    uint32_t bytes = 0;
+    size_t written = 0;
+    if (alignments_[i] == 16) continue;
+    check(cublasLtMatmulAlgoCapGetAttribute(&algorithm, needs[i], &bytes, sizeof(bytes), &written));
+    if (alignments_[i] < bytes) return false;
+  }
+  return true;
 }
 
 void Matmul::launch(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t& algorithm,
@@ -166,10 +180,11 @@ void Matmul::launch(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t& algorit
   };
   const void* bias = arguments.inputs.size() > MatMul::bias ? arguments.inputs[MatMul::bias] : nullptr;
   void* y = arguments.outputs[0];
-  check(cublasLtMatmul(handle, operation(bias).get(), factor(1), arguments.inputs[MatMul::b], first_.get(),
-                       arguments.inputs[MatMul::a], second_.get(), factor(adds_residual_ ? 1 : 0),
-                       adds_residual_ ? arguments.inputs[MatMul::residual] : y, result_.get(), y,
-                       result_.get(), &algorithm, arguments.workspace, workspace_bytes, stream));
+  cublasLtMatmulDescOpaque_t description = operation(bias);
+  check(cublasLtMatmul(handle, &description, factor(1), arguments.inputs[MatMul::b], &first_,
+                       arguments.inputs[MatMul::a], &second_, factor(adds_residual_ ? 1 : 0),
+                       adds_residual_ ? arguments.inputs[MatMul::residual] : y, &result_, y, &result_,
+                       &algorithm, arguments.workspace, workspace_bytes, stream));
 }
 
 }  // namespace ridgeline::cuda

@@ -29,19 +29,23 @@ class Matmul {
                                                     int64_t workspace_limit) const;
   /// The algorithm numbered `id`, with its default attributes.
   cublasLtMatmulAlgo_t algorithm(cublasLtHandle_t handle, int id) const;
-  /// Throws if `algorithm` cannot compute this.
-  int64_t workspace_bytes(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t& algorithm) const;
+  /// `algorithm` with its workspace, or nothing if it cannot compute this.
+  std::optional<cublasLtMatmulHeuristicResult_t> checked(cublasLtHandle_t handle,
+                                                         const cublasLtMatmulAlgo_t& algorithm) const;
+  /// That check does not know the operands' addresses.
+  bool is_aligned_for(const cublasLtMatmulAlgo_t& algorithm) const;
+
+  /// All that an algorithm is made for, but sizes and strides.
+  using Kind = std::array<int, 5>;
+  Kind kind() const { return {type_, compute_type_, first_operation_, second_operation_, epilogue_}; }
 
   void launch(cublasLtHandle_t handle, const cublasLtMatmulAlgo_t& algorithm, const Arguments& arguments,
               int64_t workspace_bytes, cudaStream_t stream) const;
 
  private:
-  using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
-  using Matrix = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
-
   Matmul() = default;
   void split_epilogue(const Problem& problem, const Gemm& gemm, bool fused);
-  Operation operation(const void* bias) const;
+  cublasLtMatmulDescOpaque_t operation(const void* bias) const;
 
   cudaDataType_t type_ = CUDA_R_32F;
   cudaDataType_t scale_type_ = CUDA_R_32F;
@@ -50,7 +54,8 @@ class Matmul {
   cublasOperation_t second_operation_ = CUBLAS_OP_N;
   cublasLtEpilogue_t epilogue_ = CUBLASLT_EPILOGUE_DEFAULT;
   bool adds_residual_ = false;
-  Matrix first_, second_, result_;
+  /// The library only reads them, but not through pointers to const.
+  mutable cublasLtMatrixLayoutOpaque_t first_{}, second_{}, result_{};
   /// Of the first, second, residual and result matrices, in bytes.
   std::array<uint32_t, 4> alignments_{};
   Epilogue rest_;

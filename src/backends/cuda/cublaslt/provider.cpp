@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "backends/cuda/cublaslt/matmul.h"
+#include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
 #include "knobs/cuda_knobs.h"
 
@@ -76,6 +77,9 @@ class CublasLtProvider final : public Provider {
     if (std::holds_alternative<Conv>(problem.op) && !knobs.on(knobs::cublaslt_conv)) {
       return Offer::decline("knob cublaslt_conv is off");
     }
+    if (shares_tiles(problem, knobs, gpu_.target()) && knobs.on(knobs::wgmma))
+      return Offer::decline(
+          "with open sizes, it would need a copy of the weights beside the generated kernels'");
     const bool k_innermost =
         knobs.get(knobs::cublaslt_weights) == "nk" && problem.inputs[MatMul::b]->constant;
     Offer made{.reason = "it has no algorithm for these strides and sizes"};
@@ -87,6 +91,7 @@ class CublasLtProvider final : public Provider {
       const bool alone = matmul->rest().empty();
       Tactic base =
           alone ? Tactic{std::string(name())} : shareable_tactic(name(), problem, knobs, gpu_.target());
+      if (serves_open_sizes(problem, knobs)) base.settings["any_size"] = 1;
       base.settings.insert({{"fused", fused ? 1 : 0}, {"nk", k_innermost ? 1 : 0}});
       for (const auto& result :
            matmul->rank(handle(), depth == Depth::all ? all_count : likely_count, workspace_limit)) {
@@ -103,15 +108,35 @@ class CublasLtProvider final : public Provider {
     const Selection selected = gpu_.select();
     std::optional<Matmul> matmul = Matmul::of(problem, tactic.get("fused") != 0, tactic.get("nk") != 0);
     if (!matmul) refuse(tactic, "cuBLASLt cannot address these operands");
-    const cublasLtMatmulAlgo_t algorithm = algorithm_of(*matmul, tactic);
+    const bool any_size = tactic.get("any_size") != 0 && is_open(problem);
+    const std::optional<cublasLtMatmulHeuristicResult_t> chosen =
+        any_size ? for_any_size(*matmul, tactic) : matmul->checked(handle(), algorithm_of(*matmul, tactic));
+    if (!chosen) refuse(tactic, "cuBLASLt cannot run it on these operands");
     Recipe after{.packings = matmul->packings(),
-                 .workspace_bytes = matmul->workspace_bytes(handle(), algorithm)};
+                 .workspace_bytes = static_cast<int64_t>(chosen->workspaceSize)};
     if (!matmul->rest().empty())
-      after.stages = {epilogue_stage(matmul->rest(), {problem, tactic, gpu_.target()})};
-    return std::make_shared<MatmulKernel>(gpu_, std::move(after), handle(), std::move(*matmul), algorithm);
+      after.stages.push_back(epilogue_stage(matmul->rest(), {problem, tactic, gpu_.target()}));
+    return std::make_shared<MatmulKernel>(gpu_, std::move(after), handle(), std::move(*matmul), chosen->algo);
   }
 
  private:
+  /// The tactic's algorithm, which is looked for only once. At sizes that it cannot take, the library's
+  /// first.
+  std::optional<cublasLtMatmulHeuristicResult_t> for_any_size(const Matmul& matmul,
+                                                              const Tactic& tactic) const {
+    const cublasLtMatmulAlgo_t algorithm = [&] {
+      const std::scoped_lock lock(mutex_);
+      auto& of_kind = known_[matmul.kind()];
+      if (const auto found = of_kind.find(tactic.settings); found != of_kind.end()) return found->second;
+      return of_kind.emplace(tactic.settings, algorithm_of(matmul, tactic)).first->second;
+    }();
+    if (matmul.is_aligned_for(algorithm)) {
+      if (const auto result = matmul.checked(handle(), algorithm)) return result;
+    }
+    const auto ranked = matmul.rank(handle(), 1, std::numeric_limits<int64_t>::max());
+    return ranked.empty() ? std::nullopt : std::optional(ranked[0]);
+  }
+
   cublasLtMatmulAlgo_t algorithm_of(const Matmul& matmul, const Tactic& tactic) const {
     for (const auto& result : matmul.rank(handle(), likely_count, std::numeric_limits<int64_t>::max())) {
       if (with_algorithm(tactic, result.algo) == tactic) return result.algo;
@@ -135,6 +160,8 @@ class CublasLtProvider final : public Provider {
   }
 
   Gpu& gpu_;
+  mutable std::mutex mutex_;
+  mutable std::map<Matmul::Kind, std::map<decltype(Tactic::settings), cublasLtMatmulAlgo_t>> known_;
   mutable std::once_flag created_;
   mutable Owned<cublasLtHandle_t, cublasLtDestroy> handle_;
 };

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cuda/cudnn/engines.h"
 #include "backends/cuda/cudnn/layers.h"
+#include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/settings.h"
 #include "base/error.h"
 #include "knobs/cuda_knobs.h"
@@ -88,6 +90,8 @@ class CudnnProvider final : public Provider {
     std::string_view reason = obstacle(problem);
     if (reason.empty()) reason = forbidding_knob(problem, knobs);
     if (!reason.empty()) return Offer::decline(std::string(reason));
+    if (serves_open_sizes(problem, knobs) && has_generated_kernel(problem, knobs))
+      return Offer::decline("it plans anew for each shape, and a generated kernel serves them all");
     std::vector<EngineChoice> engines;
     try {
       const Handles::Lease handle = handles_->take();
@@ -143,6 +147,13 @@ class CudnnProvider final : public Provider {
       return fused_ ? "it is for convolutions and attention" : "it is for convolutions";
     if (!fused_ && Epilogue::of(problem).empty()) return "there is no epilogue to take apart";
     return convolution_obstacle(problem, fused_);
+  }
+
+  bool has_generated_kernel(const Problem& problem, const LayerKnobs& knobs) const {
+    return std::ranges::any_of(
+        std::array{&depthwise_generator, &tma_generator, &wgmma_generator, &mma_generator, &fma_generator,
+                   &flash_generator},
+        [&](const Generator* one) { return !one->offer(problem, knobs, gpu_.target()).candidates.empty(); });
   }
 
   std::string_view forbidding_knob(const Problem& problem, const LayerKnobs& knobs) const {

@@ -29,7 +29,7 @@ CUcontext primary_context(int gpu) {
   if (status == CUDA_SUCCESS)
     status =
         driver_function<decltype(cuDevicePrimaryCtxRetain)>("cuDevicePrimaryCtxRetain")(&context, device);
-  check(static_cast<cudaError_t>(status));  // The two number their errors alike.
+  check(status);
   return context;
 }
 

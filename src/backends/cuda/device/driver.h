@@ -11,6 +11,10 @@ namespace ridgeline::cuda {
 
 /// Throws std::bad_alloc if memory ran out, and InternalError for any other failure.
 void check(cudaError_t status, std::source_location where = std::source_location::current());
+/// The driver numbers its errors as the runtime does.
+inline void check(CUresult status, std::source_location where = std::source_location::current()) {
+  check(static_cast<cudaError_t>(status), where);
+}
 
 /// The driver's library is not linked, so that this one loads on a machine without it.
 void* driver_address(const char* name);

@@ -1,6 +1,10 @@
 #include "backends/cuda/device/gpu.h"
 
+#include <array>
+
 #include "backends/cuda/device/tensor_map.h"
+#include "backends/cuda/jit/extents.h"
+#include "backends/cuda/jit/settings.h"
 #include "base/error.h"
 
 namespace ridgeline::cuda {
@@ -14,10 +18,13 @@ class GeneratedProvider final : public Provider {
 
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t /*workspace_limit*/,
               Depth /*depth*/) const override {
+    if (is_open(problem) && !serves_open_sizes(problem, knobs))
+      return generator_.offer(closed(problem), knobs, gpu_.target());
     return generator_.offer(problem, knobs, gpu_.target());
   }
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
+    if (tactic.get("any_size") == 0 && is_open(problem)) return compile(closed(problem), tactic);
     return std::make_shared<CudaKernel>(gpu_, generator_.generate(problem, tactic, gpu_.target()));
   }
 
@@ -31,42 +38,49 @@ class GeneratedProvider final : public Provider {
 struct LoadedStage::Code {
   std::string cubin;
   Owned<cudaLibrary_t, cudaLibraryUnload> library;
-  cudaKernel_t kernel = nullptr;
+  CUfunction function = nullptr;
 };
 
 void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const {
-  std::vector<const void*> addresses;
+  static const auto launch_kernel = driver_function<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
+  if (stage_.blocks == 0) return;
+  // These keep their memory from one launch to the next.
+  thread_local std::vector<const void*> addresses, parameters;
+  addresses.clear();
+  parameters.clear();
   for (const Slot slot : stage_.parameters) addresses.push_back(slot.address_in(arguments));
-  std::vector<void*> parameters;
-  for (const void*& address : addresses) parameters.push_back(static_cast<void*>(&address));
-  // A kernel with narrow indices takes the first half of each, which is the low one.
-  std::vector<int64_t> numbers = stage_.numbers;
-  for (int64_t& number : numbers) parameters.push_back(&number);
-  CUtensorMap map{};
-  bool backwards = arguments.backwards;
+  for (const void* const& address : addresses) parameters.push_back(static_cast<const void*>(&address));
+  // A narrow parameter takes the first half of its number, which is the low one.
+  for (const int64_t& number : stage_.numbers) parameters.push_back(&number);
+  CUtensorMap map;
   if (stage_.map) {
     map = encode(*stage_.map, stage_.map->slot.address_in(arguments));
-    parameters.insert(parameters.end(), {&map, &backwards});
+    parameters.insert(parameters.end(), {&map, &arguments.backwards});
   }
   int step = 0;
   if (stage_.steps > 0) parameters.push_back(&step);
-  std::vector<cudaLaunchAttribute> attributes;
-  if (stage_.overlap) {
-    attributes.push_back({.id = cudaLaunchAttributeProgrammaticStreamSerialization});
-    attributes.back().val.programmaticStreamSerializationAllowed = 1;
-  }
-  if (stage_.clustered) {
-    attributes.push_back({.id = cudaLaunchAttributeClusterDimension});
-    attributes.back().val.clusterDim = {1, static_cast<unsigned>(stage_.blocks_y), 1};
-  }
-  const cudaLaunchConfig_t configuration{.gridDim = dim3(stage_.blocks, stage_.blocks_y),
-                                         .blockDim = dim3(stage_.threads),
-                                         .dynamicSmemBytes = static_cast<size_t>(stage_.shared_bytes),
-                                         .stream = stream,
-                                         .attrs = attributes.data(),
-                                         .numAttrs = static_cast<unsigned>(attributes.size())};
+  const auto narrow = [](int64_t value) { return static_cast<unsigned>(value); };
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig configuration{narrow(stage_.blocks),
+                               narrow(stage_.blocks_y),
+                               1,
+                               narrow(stage_.threads),
+                               1,
+                               1,
+                               narrow(stage_.shared_bytes),
+                               stream,
+                               attributes.data(),
+                               0};
+  const auto add = [&](CUlaunchAttributeID id) -> CUlaunchAttributeValue& {
+    attributes[configuration.numAttrs].id = id;
+    return attributes[configuration.numAttrs++].value;
+  };
+  if (stage_.overlap)
+    add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
+  if (stage_.clustered)
+    add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {1, narrow(stage_.blocks_y), 1};
   for (; step < launch_count(); ++step)
-    check(cudaLaunchKernelExC(&configuration, code_->kernel, parameters.data()));
+    check(launch_kernel(&configuration, code_->function, const_cast<void**>(parameters.data()), nullptr));
 }
 
 std::shared_ptr<std::byte> Gpu::allocate(size_t bytes, bool on_host) const {
@@ -94,11 +108,14 @@ LoadedStage Gpu::load(Stage stage) {
   cudaLibrary_t library = nullptr;
   check(cudaLibraryLoadData(&library, code->cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
   code->library = decltype(code->library)(library);
-  check(cudaLibraryGetKernel(&code->kernel, library, "kernel"));
+  cudaKernel_t kernel = nullptr;
+  check(cudaLibraryGetKernel(&kernel, library, "kernel"));
   if (stage.shared_bytes > 0) {
-    check(cudaKernelSetAttributeForDevice(code->kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+    check(cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           static_cast<int>(stage.shared_bytes), index_));
   }
+  // The driver would otherwise put off loading the code until its first launch.
+  check(driver_function<decltype(cuKernelGetFunction)>("cuKernelGetFunction")(&code->function, kernel));
   entry.code = code;
   return {std::move(code), std::move(stage)};
 }

@@ -19,7 +19,7 @@ namespace ridgeline::cuda {
 class LoadedStage {
  public:
   void launch(const Arguments& arguments, cudaStream_t stream) const;
-  int launch_count() const { return std::max(stage_.steps, 1); }
+  int launch_count() const { return stage_.blocks == 0 ? 0 : std::max(stage_.steps, 1); }
 
  private:
   friend class Gpu;

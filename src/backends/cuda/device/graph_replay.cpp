@@ -137,7 +137,8 @@ class GraphReplay final : public Replay {
 }  // namespace
 
 void start(const Launch& launch, cudaStream_t stream) {
-  dynamic_cast<const CudaKernel&>(*launch.kernel).launch(launch.arguments, stream);
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-static-cast-downcast): a device is given only its own kernels
+  static_cast<const CudaKernel&>(*launch.kernel).launch(launch.arguments, stream);
 }
 
 cudaStream_t Streams::operator[](size_t index) {

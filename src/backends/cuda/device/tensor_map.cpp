@@ -1,5 +1,8 @@
 #include "backends/cuda/device/tensor_map.h"
 
+#include <algorithm>
+#include <array>
+
 #include "backends/cuda/device/gpu.h"
 #include "base/error.h"
 
@@ -7,8 +10,10 @@ namespace ridgeline::cuda {
 namespace {
 
 template <class T>
-std::vector<T> as(const Shape& values) {
-  return {values.begin(), values.end()};
+std::array<T, 4> as(std::span<const int64_t> values) {
+  std::array<T, 4> made{};
+  std::ranges::transform(values, made.begin(), [](int64_t value) { return static_cast<T>(value); });
+  return made;
 }
 
 }  // namespace
@@ -25,12 +30,12 @@ CUtensorMap encode(const TensorMap& map, const void* address) {
   const CUresult status =
       map.steps.empty()
           ? tiled(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, 2, first, sizes.data(), strides.data(),
-                  as<cuuint32_t>({map.span, map.box_rows}).data(), as<cuuint32_t>({1, 1}).data(),
+                  as<cuuint32_t>({{map.span, map.box_rows}}).data(), std::array{1U, 1U}.data(),
                   CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE)
           : windowed(&encoded, CU_TENSOR_MAP_DATA_TYPE_UINT8, 4, first, sizes.data(), strides.data(),
                      as<int>(map.first_corner).data(), as<int>(map.last_corner).data(), map.span,
-                     map.box_rows, as<cuuint32_t>({1, map.steps[0], map.steps[1], 1}).data(),
+                     map.box_rows, as<cuuint32_t>({{1, map.steps[0], map.steps[1], 1}}).data(),
                      CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                      CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (status != CUDA_SUCCESS)

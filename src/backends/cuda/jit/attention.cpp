@@ -1,14 +1,16 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cuda/jit/element_loop.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/settings.h"
+#include "backends/cuda/jit/source.h"
 #include "backends/cuda/jit/stages.h"
 #include "knobs/cuda_knobs.h"
 
 namespace ridgeline::cuda {
 namespace {
+
+constexpr int64_t most_decoded = 16;
 
 struct Sizes {
   int64_t heads_in_all, queries, keys, depth, width;
@@ -21,40 +23,51 @@ struct Sizes {
 };
 
 /// How a kernel learns the batch and the lengths. Those that are passed let one compilation serve all shapes.
-enum class Lengths : uint8_t { compiled, passed };
+/// A problem that marks its open sizes has just those passed.
+enum class Lengths : uint8_t { compiled, passed, as_marked };
+
+Lengths lengths_of(const Request& request, Lengths usual) {
+  if (request.tactic.get("any_size") == 0) return usual;
+  return is_open(request.problem) ? Lengths::as_marked : Lengths::passed;
+}
 
 /// Defines AT_name.
-void locate(Source& source, std::string_view name, const Operand& operand, Lengths lengths) {
-  const std::vector<std::string> all{"batch", "head", "row", "column"};
-  const std::vector<std::string> axes(all.end() - std::ssize(operand.shape), all.end());
-  Shape strides = effective_strides(operand);
-  std::string passed;
-  for (size_t i = 0; lengths == Lengths::passed && i < axes.size(); ++i) {
-    const bool spans_keys = name == "mask" && axes[i] == "row" && strides[i] != 0;
-    if (axes[i] != "batch" && axes[i] != "head" && !spans_keys) continue;
-    const std::string parameter = fmt::format("{}_{}_stride", name, axes[i]);
-    source.number(parameter, std::exchange(strides[i], 0));
-    passed += fmt::format(" + idx({}) * {}", axes[i], parameter);
+void locate(Source& source, std::string_view name, const Extents& strides, Lengths lengths) {
+  constexpr std::string_view all[] = {"batch", "head", "row", "column"};
+  std::string compiled, passed;
+  for (size_t i = 0; i < strides.size(); ++i) {
+    const std::string_view axis = std::span(all).last(strides.size())[i];
+    const bool spans_keys = name == "mask" && axis == "row" && strides[i].value != 0;
+    if (lengths == Lengths::passed ? axis == "batch" || axis == "head" || spans_keys
+                                   : source.passes(strides[i])) {
+      const std::string parameter = text(name, "_", axis, "_stride");
+      source.number(parameter, strides[i].value);
+      append_text(passed, " + idx(", axis, ") * ", parameter);
+    } else if (strides[i].value != 0) {
+      append_text(compiled, " + idx(", axis, ") * ", strides[i].value);
+    }
   }
-  const std::string compiled = offset_text(operand.shape, strides, axes);
-  source.define(fmt::format("AT_{}(batch, head, row, column)", name),
-                fmt::format("({}{})", compiled, passed));
+  source.append("#define AT_", name, "(batch, head, row, column) ((0", compiled, ")", passed, ")\n");
+}
+
+/// The mask's strides along its own dimensions.
+Extents mask_strides(const Problem& problem) {
+  const Operand& mask = *problem.inputs[Attention::mask];
+  Extents scores = sizes_of(*problem.inputs[Attention::q]);
+  scores.back() = size_at(*problem.inputs[Attention::k], 2);
+  scores.erase(scores.begin(), scores.end() - std::ssize(mask.shape));
+  return strides_of(mask, scores);
 }
 
 Source start(const Attention& op, const Request& request, Lengths lengths) {
   const Problem& problem = request.problem;
-  const Sizes sizes(problem);
+  const Operand &q = request.input(Attention::q), &v = request.input(Attention::v);
   Source source(problem, request.tactic, request.target);
-  source.constant("H", request.input().shape[1]);
-  if (lengths == Lengths::passed) {
-    source.number("S", sizes.queries);
-    source.number("T", sizes.keys);
-  } else {
-    source.constant("S", sizes.queries);
-    source.constant("T", sizes.keys);
-  }
-  source.constant("D", sizes.depth);
-  source.constant("E", sizes.width);
+  source.size("H", size_at(q, 1));
+  for (const auto& [name, length] : {std::pair("S", size_at(q, 2)), {"T", size_at(v, 2)}})
+    lengths == Lengths::passed ? source.number(name, length.value) : source.size(name, length);
+  source.size("D", size_at(q, 3));
+  source.size("E", size_at(v, 3));
   source.constant("CAUSAL", op.causal ? 1 : 0);
   source.define("MASKED(score, term)", op.selects
                                            ? fmt::format("((term) <= f32({}) ? (term) : (score) + (term))",
@@ -65,7 +78,9 @@ Source start(const Attention& op, const Request& request, Lengths lengths) {
   constexpr std::string_view inputs[] = {"q", "k", "v", "mask", "output_scales", "output_zero"};
   for (size_t i = 0; i < std::size(inputs); ++i) {
     source.bind_input(inputs[i], i);
-    if (problem.input(i) != nullptr) locate(source, inputs[i], request.input(i), lengths);
+    if (problem.input(i) == nullptr) continue;
+    locate(source, inputs[i], i == Attention::mask ? mask_strides(problem) : strides_of(request.input(i)),
+           lengths);
   }
   std::string output = "(value)";
   if (problem.input(Attention::output_scales) != nullptr)
@@ -74,16 +89,17 @@ Source start(const Attention& op, const Request& request, Lengths lengths) {
     output += " + output_zero[AT_output_zero(0, head, 0, column)]";
   source.define("OUTPUT(value, head, column)", output);
   source.bind_output("y");
-  locate(source, "y", request.output(), lengths);
+  locate(source, "y", strides_of(request.output()), lengths);
   return source;
 }
 
 /// Whether each row of `operand` is a run of whole, aligned groups of `count` elements.
 bool has_aligned_rows(const Operand& operand, int64_t count) {
-  const Shape strides = effective_strides(operand);
-  return !strides.empty() && strides.back() == 1 && operand.shape.back() % count == 0 &&
+  const Extents strides = strides_of(operand);
+  return !strides.empty() && strides.back().is(1) && size_at(operand, strides.size() - 1).unit % count == 0 &&
          operand.alignment >= count * static_cast<int64_t>(size_of(operand.type)) &&
-         std::all_of(strides.begin(), strides.end() - 1, [&](int64_t stride) { return stride % count == 0; });
+         std::all_of(strides.begin(), strides.end() - 1,
+                     [&](Extent stride) { return stride.value % count == 0; });
 }
 
 std::string_view flash_obstacle(const Problem& problem) {
@@ -129,8 +145,8 @@ Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target
   const Sizes sizes(problem);
   const int64_t warps = power_setting(tactic, "warps", 1, 8);
   const int64_t keys = power_setting(tactic, "keys", 16, 128);
-  const Lengths lengths = tactic.get("any_size") != 0 ? Lengths::passed : Lengths::compiled;
-  Source source = start(std::get<Attention>(problem.op), {problem, tactic, target}, lengths);
+  const Request request{problem, tactic, target};
+  Source source = start(std::get<Attention>(problem.op), request, lengths_of(request, Lengths::compiled));
   source.constant("KEYS", keys);
   if (const Operand* mask = problem.input(Attention::mask))
     source.constant("MASK_V", has_aligned_rows(*mask, 2) ? 2 : 1);
@@ -143,7 +159,52 @@ Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target
   stage.shared_bytes = flash_shared_bytes(sizes, warps, keys);
   if (stage.shared_bytes > target.shared_bytes)
     refuse(tactic, "it needs more shared memory than the device has");
-  return {{std::move(stage)}};
+  return Recipe::of(std::move(stage));
+}
+
+/// The elements of 16 bytes.
+int64_t decode_vector(const Problem& problem) {
+  return 16 / static_cast<int64_t>(size_of(problem.inputs[Attention::q]->type));
+}
+
+std::string_view decode_obstacle(const Problem& problem) {
+  if (!std::holds_alternative<Attention>(problem.op)) return "it is for attention";
+  if (!computes_in_f32(problem.inputs[Attention::q]->type)) return "it is for FP32 and 16 bits";
+  const Sizes sizes(problem);
+  const int64_t vector = decode_vector(problem);
+  if (sizes.queries > most_decoded) return "it is for up to 16 queries";
+  if (std::max(sizes.depth, sizes.width) > 32 * vector) return "it takes heads of up to 512 bytes";
+  const auto aligned = [&](size_t index) { return has_aligned_rows(*problem.inputs[index], vector); };
+  const bool fits = aligned(Attention::q) && aligned(Attention::k) && aligned(Attention::v);
+  return fits ? "" : "it needs rows that are aligned to 16 bytes";
+}
+
+Offer offer_decode(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+  if (const std::string_view reason = decode_obstacle(problem); !reason.empty())
+    return Offer::decline(std::string(reason));
+  if (knobs.get(knobs::attention_kernel) != "auto")
+    return Offer::decline("knob attention_kernel names another");
+  if (!serves_open_sizes(problem, knobs)) return Offer::decline("it is for open sizes");
+  // Each query reads all the keys, so tensor cores soon win.
+  if (problem.inputs[Attention::q]->type != DType::f32 && Sizes(problem).queries > 2)
+    return Offer::decline("in 16 bits it is for one or two queries");
+  const Tactic base = generated_tactic(decode_generator.name, problem, knobs, target);
+  Offer offer;
+  for (const int64_t block : choices(knobs.number(knobs::block_size), {512, 128}))
+    add_candidate(offer, base, {{"block", block}}, "a block for each query, which shares out the keys");
+  return offer;
+}
+
+Recipe generate_decode(const Problem& problem, const Tactic& tactic, const Target& target) {
+  if (const std::string_view reason = decode_obstacle(problem); !reason.empty()) refuse(tactic, reason);
+  const Sizes sizes(problem);
+  const Request request{problem, tactic, target};
+  Source source = start(std::get<Attention>(problem.op), request, lengths_of(request, Lengths::compiled));
+  const int64_t vector = decode_vector(problem);
+  source.constant("V", vector);
+  source.constant("LANES", power_above(std::max(sizes.depth, sizes.width) / vector));
+  return Recipe::of(source.finish(kernel_file("attention_decode"), sizes.heads_in_all * sizes.queries,
+                                  power_setting(tactic, "block", 32, 1024)));
 }
 
 }  // namespace
@@ -152,12 +213,13 @@ Stage stage_of(const Attention& op, const Request& request) {
   const Sizes sizes(request.problem);
   const int64_t tile = request.output().type == DType::f64 ? 32 : 64;
   Stage stage =
-      start(op, request, Lengths::passed)
+      start(op, request, lengths_of(request, Lengths::passed))
           .finish(kernel_file("attention_plain"), sizes.heads_in_all * ceil_div(sizes.queries, tile), 256);
   stage.blocks_y = ceil_div(sizes.width, tile);
   return stage;
 }
 
 const Generator flash_generator{"flash", offer_flash, generate_flash};
+const Generator decode_generator{"decode", offer_decode, generate_decode};
 
 }  // namespace ridgeline::cuda

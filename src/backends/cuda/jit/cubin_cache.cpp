@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backends/cuda/jit/kernel_files.h"
 #include "backends/cuda/jit/nvrtc.h"
 #include "base/error.h"
 #include "base/files.h"
@@ -18,7 +19,8 @@ namespace fs = std::filesystem;
 // A file is the digest of its name and code, and then the code.
 std::string CubinCache::get(const std::string& source, int capability) {
   if (folder_.empty()) return compile_cubin(source, capability);
-  const Hash key = combine(hash_of(fmt::format("{} {}", nvrtc_version(), capability)), hash_of(source));
+  const Hash key = combine(hash_of(fmt::format("{} {}", nvrtc_version(), capability)),
+                           combine(kernel_files_hash(), hash_of(source)));
   const fs::path path = folder_ / (key.hex() + ".cubin");
   const auto digest = [&](std::string_view cubin) { return combine(key, hash_of(cubin)).hex(); };
   std::error_code ignored;

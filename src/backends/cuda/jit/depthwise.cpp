@@ -120,10 +120,10 @@ Recipe finish_with_means(Source& source, const Request& request, int64_t vector,
                                means.shape[0] * ceil_div(means.shape[1] / vector, across), block)}};
   recipe.stages[0].blocks_y = split;
   if (split == 1) return recipe;
-  const Shape parts{split, means.shape[0], means.shape[1], 1}, flat{1, means.shape[0], means.shape[1], 1};
-  const Problem sum{.op = Reduce{Reduce::Kind::sum, {0}},
-                    .inputs = {Operand{{DType::f32, parts}, Layout::row_major(parts)}},
-                    .outputs = {{{means.type, flat}, Layout::row_major(flat), means.alignment}}};
+  Problem sum{.op = Reduce{Reduce::Kind::sum, {0}},
+              .inputs = {dense_operand(DType::f32, {split, size_at(means, 0), means.shape[1], 1})},
+              .outputs = {dense_operand(means.type, {1, size_at(means, 0), means.shape[1], 1})}};
+  sum.outputs[0].alignment = means.alignment;
   append_step(recipe, sum, {Slot::workspace()}, Slot::output(1), request);
   recipe.workspace_bytes = sum.inputs[0]->bytes();
   return recipe;
@@ -143,16 +143,20 @@ Recipe generate(const Problem& whole, const Tactic& tactic, const Target& target
   Source source(problem, tactic, target);
   // A one-dimensional convolution has one row.
   const auto height_and_width = [&](std::string_view name, const Shape& values, int64_t neutral = 1) {
-    source.constant(fmt::format("{}H", name), flat ? neutral : values[values.size() - 2]);
-    source.constant(fmt::format("{}W", name), values.back());
+    source.constant(text(name, "H"), flat ? neutral : values[values.size() - 2]);
+    source.constant(text(name, "W"), values.back());
   };
-  height_and_width("I", problem.inputs[Conv::x]->shape);
-  height_and_width("O", y);
+  const auto image = [&](std::string_view name, const Operand& operand) {
+    source.size(text(name, "H"), flat ? 1 : size_at(operand, 2));
+    source.size(text(name, "W"), size_at(operand, y.size() - 1));
+  };
+  image("I", *problem.inputs[Conv::x]);
+  image("O", problem.outputs[0]);
   height_and_width("K", problem.inputs[Conv::w]->shape);
   height_and_width("STRIDE_", conv.strides);
   height_and_width("DILATION_", conv.dilations);
   height_and_width("PAD_", conv.pads_begin, 0);
-  source.constant("N", y[0]);
+  source.size("N", size_at(problem.outputs[0], 0));
   source.constant("C", y[1]);
   source.constant("V", vector);
   source.constant("TILE", tile);
@@ -160,7 +164,7 @@ Recipe generate(const Problem& whole, const Tactic& tactic, const Target& target
   const int64_t threads = element_count(y) / y.back() / vector * ceil_div(y.back(), tile);
   Recipe recipe = whole.outputs.size() > 1
                       ? finish_with_means(source, {whole, tactic, target}, vector, block)
-                      : Recipe{{source.finish(kernel_file("depthwise"), ceil_div(threads, block), block)}};
+                      : Recipe::of(source.finish(kernel_file("depthwise"), ceil_div(threads, block), block));
   recipe.packings[Conv::w] = {flat ? Shape{2, 1, 0} : Shape{2, 3, 1, 0}};
   return recipe;
 }

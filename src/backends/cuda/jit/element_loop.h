@@ -12,9 +12,13 @@ namespace ridgeline::cuda {
 /// repeated.
 class ElementLoop {
  public:
-  /// Reads the tactic's `vector` and `block`. A vector that does not divide the innermost dimension is halved
-  /// until it does.
-  ElementLoop(Shape shape, const Shape& strides, const Tactic& tactic);
+  enum class Vectors : uint8_t { as_set, none };
+
+  /// Reads the tactic's `vector` and `block`. A vector that does not divide the innermost dimension, whatever
+  /// its size, is halved until it does.
+  ElementLoop(Source& source, Extents sizes, const Extents& strides, const Tactic& tactic,
+              Vectors vectors = Vectors::as_set);
+  ElementLoop(Source& source, const Operand& output, const Tactic& tactic);
 
   /// The dimension that vectors lie along. There is none if the shape has one element.
   bool is_inner(size_t axis) const { return axis == inner_ && vector_ > 1; }
@@ -22,23 +26,25 @@ class ElementLoop {
   /// Makes L 1.
   void separate_lanes() { lanes_ = 1; }
 
+  const Extents& sizes() const { return sizes_; }
   const std::vector<std::string>& coordinates() const { return coordinates_; }
-  /// A statement that reads L elements of `name` at `offset` into `to`. `strides` are its strides along the
-  /// loop's dimensions, followed by any others that `offset` adds multiples of.
-  std::string load(std::string_view name, const Operand& operand, const Shape& strides,
-                   std::string_view offset, std::string_view to) const;
-  /// A statement that writes the thread's whole vector at `offset`.
-  std::string store(std::string_view name, const Operand& operand, const Shape& strides,
-                    std::string_view offset, std::string_view from) const;
+  /// Where `strides` put the thread's first element.
+  std::string offset(const Extents& strides) const { return source_.offset(strides, coordinates_); }
+  /// A statement that reads L elements into `to`. The place's strides are those along the loop's dimensions,
+  /// followed by any others that its offset adds multiples of.
+  std::string load(const Source::Place& place, std::string_view to) const;
+  /// A statement that writes the thread's whole vector.
+  std::string store(const Source::Place& place, std::string_view from) const;
 
   /// The kernel that runs `body` and writes `output`, as the parameter `y`.
-  Stage finish(Source& source, std::string_view body, const Operand& output) const;
+  Stage finish(std::string_view body, const Operand& output) const;
   /// The kernel that runs `body`, which does its own writing.
-  Stage finish_bare(Source& source, std::string_view body) const;
+  Stage finish_bare(std::string_view body) const;
 
  private:
-  Shape shape_;
-  /// The dimensions longer than 1, outermost first.
+  Source& source_;
+  Extents sizes_;
+  /// The dimensions that may be longer than 1, outermost first.
   Shape order_;
   size_t inner_ = 0;
   int64_t vector_ = 1;
@@ -46,8 +52,5 @@ class ElementLoop {
   int64_t block_;
   std::vector<std::string> coordinates_;
 };
-
-/// `operand`'s strides, with 0 for each dimension of size 1.
-Shape effective_strides(const Operand& operand);
 
 }  // namespace ridgeline::cuda

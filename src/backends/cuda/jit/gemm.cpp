@@ -4,19 +4,30 @@
 #include <numeric>
 #include <utility>
 
-#include "backends/cuda/jit/source.h"
-
 namespace ridgeline::cuda {
 namespace {
 
 /// The one stride that steps through the first `count` dimensions of `shape`, if there is one.
-std::optional<int64_t> merged_stride(const Operand& operand, Shape shape, size_t count) {
-  Shape strides = broadcast_strides(operand.shape, operand.layout.strides, shape);
-  shape.resize(count);
-  strides.resize(count);
-  merge_dimensions(shape, {&strides, 1});
-  if (shape.size() > 1) return std::nullopt;
-  return shape.empty() ? 0 : strides[0];
+std::optional<int64_t> merged_stride(const Operand& operand, const Shape& shape, size_t count) {
+  const Shape strides = broadcast_strides(operand.shape, operand.layout.strides, shape);
+  int64_t stride = 0, below = 1;
+  for (size_t axis = count; axis-- > 0; below *= shape[axis]) {
+    if (below == 1 && shape[axis] != 1) stride = strides[axis];
+    if (shape[axis] != 1 && strides[axis] != stride * below) return std::nullopt;
+  }
+  return stride;
+}
+
+/// Gemm::row_stride for a matmul. Where an open m is 1, it is still what it would be for more rows.
+std::optional<Extent> row_stride_of(const Gemm& gemm, const Operand& a) {
+  const size_t last = a.shape.size() - 1;
+  if (gemm.batch != 1 || gemm.a.column != 1 || (stride_at(a, last).open && gemm.k > 1)) return std::nullopt;
+  for (size_t axis = last; gemm.open_rows && axis-- > 0;) {
+    if (size_at(a, axis).is(1)) continue;
+    const Extent stride = stride_at(a, axis);
+    return gemm.m == 1 || stride.value == gemm.a.row ? stride : Extent(gemm.a.row, true);
+  }
+  return Extent(gemm.a.row, a.open_strides != 0);
 }
 
 std::optional<Gemm> of_matmul(const Operand& a, const Operand& b, const Operand& y) {
@@ -69,9 +80,15 @@ std::optional<Gemm> Gemm::of(const Problem& problem) {
   if (!gemm || gemm->k == 0) return std::nullopt;
   settle_unit_dimensions(gemm->a, gemm->m, gemm->k);
   settle_unit_dimensions(gemm->b, gemm->k, gemm->n);
+  gemm->open_rows = y.open != 0;
+  gemm->row_stride = conv != nullptr ? gemm->a.row : row_stride_of(*gemm, a);
   if (const Operand* residual = problem.input(MatMul::residual)) {
-    const Layout spread{broadcast_strides(residual->shape, residual->layout.strides, y.shape)};
-    gemm->residual_like_output = same_places(y.shape, spread, y.layout);
+    const Extents sizes = sizes_of(y), strides = strides_of(*residual, sizes);
+    gemm->residual_like_output = true;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      gemm->residual_like_output &= sizes[axis].value == 1 ? sizes[axis].is(1) || !strides[axis].is(0)
+                                                           : strides[axis].value == y.layout.strides[axis];
+    }
   }
   return gemm;
 }

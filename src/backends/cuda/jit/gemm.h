@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backends/cuda/jit/extents.h"
 #include "backends/cuda/jit/recipe.h"
 
 namespace ridgeline::cuda {
@@ -13,6 +14,10 @@ struct Gemm {
   };
   int64_t batch = 1, m = 1, n = 1, k = 1;
   Strides a, b;
+  /// Whether m changes from call to call.
+  bool open_rows = false;
+  /// The distance between a's rows, if they are one run of dense rows.
+  std::optional<Extent> row_stride;
   /// Whether there is a residual, and it lies as y does.
   bool residual_like_output = false;
 

@@ -13,8 +13,12 @@ extern const Generator skinny_generator;
 extern const Generator tma_generator;
 extern const Generator wgmma_generator;
 extern const Generator mma_generator;
+/// That kernel without tensor cores, for FP32.
+extern const Generator fma_generator;
 /// Attention on tensor cores.
 extern const Generator flash_generator;
+/// Attention of a few queries.
+extern const Generator decode_generator;
 /// Every operator, in any layout.
 extern const Generator generic_generator;
 

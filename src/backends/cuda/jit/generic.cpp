@@ -1,3 +1,4 @@
+#include "backends/cuda/jit/extents.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
@@ -19,7 +20,16 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (is_any<Reduce>(problem.op)) return offer_reduce(problem, base, knobs, target);
   if (is_any<Pool>(problem.op)) return offer_pool(problem, base, knobs, target);
   if (is_any<Recurrent>(problem.op)) return offer_recurrent(problem, base, target);
-  if (is_any<Attention>(problem.op)) return {{{base, "running softmax in shared memory"}}, "", true};
+  if (is_any<Top>(problem.op)) return offer_top(problem, base, knobs, target);
+  if (is_any<Suppress>(problem.op)) return offer_suppress(problem, base, knobs);
+  if (is_any<Iota>(problem.op)) return {{{base, "a thread for each output"}}};
+  if (is_any<NonZero>(problem.op)) return {{{base, "counts by chunk, then a scan within each"}}};
+  if (is_any<Det>(problem.op)) return {{{base, "elimination, with a block for each matrix"}}};
+  if (is_any<Attention>(problem.op)) {
+    // In FP32 it is the usual kernel for the open sizes that `decode` refuses.
+    const bool usual = is_open(problem) && problem.inputs[Attention::q]->type == DType::f32;
+    return {{{base, "running softmax in shared memory"}}, "", !usual};
+  }
   if (is_any<Composite>(problem.op)) return {{{base, "the generic kernel of each step in turn"}}, "", true};
   Offer made = offer_elements(problem, base, knobs, target);
   made.last_resort = is_any<Conv, MatMul>(problem.op);
@@ -28,11 +38,12 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
 
 Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
   const Request request{problem, tactic, target};
-  if (const std::optional<FusedNorm> norm = FusedNorm::of(problem.op)) return {{stage_of(*norm, request)}};
+  if (const std::optional<FusedNorm> norm = FusedNorm::of(problem.op))
+    return Recipe::of(stage_of(*norm, request));
   return std::visit(
       [&](const auto& op) -> Recipe {
         if constexpr (requires { stage_of(op, request); }) {
-          return {{stage_of(op, request)}};
+          return Recipe::of(stage_of(op, request));
         } else if constexpr (requires { recipe_of(op, request); }) {
           return recipe_of(op, request);
         } else {

@@ -1,12 +1,22 @@
-#include "backends/cuda/jit/source.h"
+#include "backends/cuda/jit/kernel_files.h"
 
 namespace ridgeline::cuda {
 
-std::string_view kernel_file(std::string_view name) {
-  static const std::map<std::string_view, std::string_view> files = {
+std::span<const KernelFile> kernel_files() {
+  static constexpr KernelFile files[] = {
 #include "kernel_files.inc"
   };
-  return files.at(name);
+  return files;
+}
+
+Hash kernel_files_hash() {
+  static const Hash all = [] {
+    Hash made;
+    for (const KernelFile& file : kernel_files())
+      made = combine(made, combine(hash_of(file.name), hash_of(file.text)));
+    return made;
+  }();
+  return all;
 }
 
 }  // namespace ridgeline::cuda

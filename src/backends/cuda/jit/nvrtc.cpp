@@ -5,7 +5,9 @@
 
 #include <array>
 #include <memory>
+#include <vector>
 
+#include "backends/cuda/jit/kernel_files.h"
 #include "base/error.h"
 
 namespace ridgeline::cuda {
@@ -28,7 +30,10 @@ std::string text_of(nvrtcProgram program, Size size_of_text, Read read) {
 
 std::string compile_cubin(const std::string& source, int capability) {
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  std::vector<const char*> names, texts;
+  for (const KernelFile& file : kernel_files()) names.push_back(file.name), texts.push_back(file.text);
+  check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
+                           texts.data(), names.data()));
   const std::unique_ptr<nvrtcProgram, nvrtcResult (*)(nvrtcProgram*)> owner(&program, nvrtcDestroyProgram);
   // Hopper's own instructions take the "a".
   const std::string architecture =

@@ -10,22 +10,22 @@ namespace {
 
 /// A pointwise problem's dimensions, in the first output's order and merged as far as all operands allow.
 struct MergedLoop {
-  Shape shape;
+  Extents sizes;
   /// Of each output, then each input.
-  std::vector<Shape> strides;
+  std::vector<Extents> strides;
 };
 
 MergedLoop merged_loop(const Problem& problem) {
-  const Operand& first = problem.outputs[0];
-  const Shape order = dimension_order(first.shape, first.layout);
-  MergedLoop loop{permuted(first.shape, order)};
+  const Extents sizes = sizes_of(problem.outputs[0]);
+  const Shape order = order_of(sizes, strides_of(problem.outputs[0]));
+  MergedLoop loop{picked(sizes, order)};
+  loop.strides.reserve(problem.outputs.size() + problem.inputs.size());
   const auto add = [&](const Operand& operand) {
-    loop.strides.push_back(
-        permuted(broadcast_strides(operand.shape, operand.layout.strides, first.shape), order));
+    loop.strides.push_back(picked(strides_of(operand, sizes), order));
   };
   std::ranges::for_each(problem.outputs, add);
   for (const std::optional<Operand>& input : problem.inputs) add(*input);
-  merge_dimensions(loop.shape, loop.strides);
+  merge_dimensions(loop.sizes, loop.strides);
   return loop;
 }
 
@@ -34,6 +34,8 @@ int64_t widest_vector(DType type) { return static_cast<int64_t>(std::min<size_t>
 /// 16 bytes a thread, or fewer if that would leave most of the GPU without threads.
 int64_t likely_vector(const Problem& problem, const Target& target) {
   const Operand& output = problem.outputs[0];
+  // With open sizes, a tactic that was chosen for few elements may meet many.
+  if (is_open(problem)) return widest_vector(output.type);
   const int64_t enough_threads = int64_t{target.multiprocessors} * 128;
   return std::clamp<int64_t>(element_count(output.shape) / enough_threads, 1, widest_vector(output.type));
 }
@@ -43,46 +45,43 @@ int64_t likely_vector(const Problem& problem, const Target& target) {
 Stage stage_of(const Pointwise& op, const Request& request) {
   const Problem& problem = request.problem;
   const MergedLoop merged = merged_loop(problem);
-  const ElementLoop loop(merged.shape, merged.strides[0], request.tactic);
   Source source(problem, request.tactic, request.target);
-  const auto offset = [&](const Shape& strides) {
-    return source.offset(merged.shape, strides, loop.coordinates());
-  };
+  const ElementLoop loop(source, merged.sizes, merged.strides[0], request.tactic);
   std::string body;
-  std::vector<std::string> lanes;
+  body.reserve(1000);
+  std::vector<std::string> lanes(problem.inputs.size());
   for (size_t i = 0; i < problem.inputs.size(); ++i) {
-    const std::string name = fmt::format("x{}", i);
-    const Shape& strides = merged.strides[problem.outputs.size() + i];
+    const std::string name = text("x", i), values = text("a", i);
+    const Extents& strides = merged.strides[problem.outputs.size() + i];
     source.bind_input(name, i);
-    body += fmt::format("{} a{}[V];\n", wide_name(request.input(i).type), i);
-    body += loop.load(name, request.input(i), strides, offset(strides), fmt::format("a{}", i));
-    lanes.push_back(fmt::format("a{}[i]", i));
+    append_text(body, wide_name(request.input(i).type), " ", values, "[V];\n",
+                loop.load({name, request.input(i), strides, loop.offset(strides)}, values));
+    lanes[i] = values + "[i]";
   }
   std::string results;
   std::string stores;
   for (size_t i = 0; i < problem.outputs.size(); ++i) {
-    const std::string name = fmt::format("y{}", i);
+    const std::string name = text("y", i), values = text("r", i);
     source.bind_output(name, i);
-    body += fmt::format("{} r{}[V];\n", wide_name(problem.outputs[i].type), i);
-    results += fmt::format("r{}[i] = t{};\n", i, op.results[i]);
-    stores += loop.store(name, problem.outputs[i], merged.strides[i], offset(merged.strides[i]),
-                         fmt::format("r{}", i));
+    append_text(body, wide_name(problem.outputs[i].type), " ", values, "[V];\n");
+    append_text(results, values, "[i] = t", op.results[i], ";\n");
+    stores +=
+        loop.store({name, problem.outputs[i], merged.strides[i], loop.offset(merged.strides[i])}, values);
   }
   for (const int64_t step : op.quantised_floats())
-    results += fmt::format("report_nan<1>(fault, &t{});\n", step);
-  body += fmt::format("UNROLL for (int i = 0; i < V; ++i) {{\n{}{}}}\n{}", program_text(op, lanes), results,
-                      stores);
-  return loop.finish_bare(source, body);
+    append_text(results, "report_nan<1>(fault, &t", step, ");\n");
+  append_text(body, "UNROLL for (int i = 0; i < V; ++i) {\n", program_text(op, lanes), results, "}\n",
+              stores);
+  return loop.finish_bare(body);
 }
 
 Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
                      const Target& target) {
   const Operand& output = problem.outputs[0];
-  Shape shape = std::holds_alternative<Pointwise>(problem.op)
-                    ? merged_loop(problem).shape
-                    : permuted(output.shape, dimension_order(output.shape, output.layout));
-  std::erase(shape, 1);
-  const int64_t inner = shape.empty() ? 1 : shape.back();
+  Extents sizes = std::holds_alternative<Pointwise>(problem.op) ? merged_loop(problem).sizes
+                                                                : picked(sizes_of(output), order_of(output));
+  std::erase_if(sizes, [](Extent size) { return size.is(1); });
+  const int64_t inner = sizes.empty() ? 1 : sizes.back().unit;
   const int64_t likely = likely_vector(problem, target);
   const bool serial = std::holds_alternative<Conv>(problem.op) ||
                       std::holds_alternative<MatMul>(problem.op) ||

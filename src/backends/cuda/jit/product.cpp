@@ -1,9 +1,12 @@
 #include "backends/cuda/jit/product.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cuda/jit/gemm.h"
+#include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
+#include "knobs/cuda_knobs.h"
 #include "ops/activation.h"
 
 namespace ridgeline::cuda {
@@ -44,9 +47,9 @@ std::optional<Product> convolution_product(const Conv& conv, const Problem& prob
 
 std::optional<Product> matmul_product(const Problem& problem) {
   std::optional<Gemm> gemm = Gemm::of(problem);
-  if (!gemm || gemm->batch != 1 || gemm->a.column != 1) return std::nullopt;
+  if (!gemm || !gemm->row_stride) return std::nullopt;
   if (problem.input(MatMul::residual) != nullptr && !gemm->residual_like_output) return std::nullopt;
-  Product product{gemm->m, gemm->n, gemm->k, gemm->a.row, {1, gemm->m}, {1, gemm->m}};
+  Product product{gemm->m, gemm->n, gemm->k, *gemm->row_stride, {1, gemm->m}, {1, gemm->m}};
   product.output_stride = gemm->n;
   gemm->arrange_weights(problem, true, product.packings);
   return product;
@@ -60,17 +63,34 @@ size_t depth_of(const Problem& problem) { return 32 / size_of(problem.inputs[Con
 std::string type_names(const Problem& problem) {
   const auto name = [&](size_t index) -> std::string_view {
     const DType type = problem.inputs[index]->type;
+    if (type == DType::f32) return "tf32";
     return type == DType::i8 ? "s8" : type == DType::f8 ? "e4m3" : name_of(type);
   };
-  return fmt::format("{}.{}.{}", sums_integers(problem) ? "s32" : "f32", name(Conv::x), name(Conv::w));
+  return text(sums_integers(problem) ? "s32." : "f32.", name(Conv::x), ".", name(Conv::w));
 }
 
+/// The first `count` items of a list with commas, which is spelled only once.
+class Listing {
+ public:
+  explicit Listing(std::string_view before, std::string_view after) {
+    for (size_t i = 0; i < ends_.size(); ++i) {
+      append_text(all_, i == 0 ? "" : ", ", before, i, after);
+      ends_[i] = all_.size();
+    }
+  }
+  std::string_view first(int64_t count) const {
+    return std::string_view(all_).substr(0, ends_.at(count - 1));
+  }
+
+ private:
+  std::string all_;
+  std::array<size_t, 128> ends_{};
+};
+
 /// The operands of an `asm` statement for the first `count` of `sums`.
-std::string sum_operands(const Problem& problem, int64_t count) {
-  std::vector<std::string> operands;
-  for (int64_t i = 0; i < count; ++i)
-    operands.push_back(fmt::format("\"+{}\"(sums[{}])", sums_integers(problem) ? 'r' : 'f', i));
-  return fmt::format("{}", fmt::join(operands, ", "));
+std::string_view sum_operands(const Problem& problem, int64_t count) {
+  static const Listing integers("\"+r\"(sums[", "])"), floats("\"+f\"(sums[", "])");
+  return (sums_integers(problem) ? integers : floats).first(count);
 }
 
 }  // namespace
@@ -78,12 +98,15 @@ std::string sum_operands(const Problem& problem, int64_t count) {
 std::optional<Product> Product::of(const Problem& problem) {
   if (quantised_of(problem.op) == nullptr) return std::nullopt;
   const DType type = problem.inputs[Conv::x]->type;
-  if (type != DType::f16 && type != DType::bf16 && !is_8_bit(problem.precision)) return std::nullopt;
   const auto* conv = std::get_if<Conv>(&problem.op);
+  // The libraries have FP32, but cuDNN takes milliseconds to plan for a new shape.
+  const bool wide = type == DType::f32 && conv != nullptr && is_open(problem);
+  if (type != DType::f16 && type != DType::bf16 && !is_8_bit(problem.precision) && !wide) return std::nullopt;
   std::optional<Product> product =
       conv != nullptr ? convolution_product(*conv, problem) : matmul_product(problem);
-  if (!product || product->channels == 0 || product->channels % 4 != 0 || product->pixel_stride % 4 != 0)
-    return std::nullopt;
+  if (!product || product->channels == 0) return std::nullopt;
+  if (!wide && (product->channels % 4 != 0 || product->pixel_stride.value % 4 != 0)) return std::nullopt;
+  product->tensor_cores = !wide || problem.precision == Precision::tf32;
   const bool aligned =
       problem.outputs[0].alignment == 16 &&
       std::ranges::all_of(problem.inputs, [](const auto& input) { return !input || input->alignment == 16; });
@@ -102,17 +125,29 @@ std::optional<Product> Product::of(const Problem& problem) {
   return product;
 }
 
+PackedTiles Product::tiles(int64_t columns) const {
+  const int64_t bytes = channels * size;
+  int64_t span = 128;
+  while (span > 32 && 3 * round_up(bytes, span) > 4 * bytes) span /= 2;
+  return {n, channels, span, vector_within(vector_within(16 / output_size, n), columns / 4)};
+}
+
 Source Product::start(const Problem& problem, const Tactic& tactic, const Target& target) const {
   Source source(problem, tactic, target);
   const auto plane = [&](std::string_view name, const Shape& values) {
-    source.constant(fmt::format("{}H", name), values[0]);
-    source.constant(fmt::format("{}W", name), values[1]);
+    source.constant(text(name, "H"), values[0]);
+    source.constant(text(name, "W"), values[1]);
   };
+  const Operand& y = problem.outputs[0];
   if (has_windows() || tactic.get("any_size") == 0) {
-    source.size("IH", input[0]);
-    source.size("IW", input[1]);
-    source.size("OH", output[0]);
-    source.size("OW", output[1]);
+    const bool is_conv = std::holds_alternative<Conv>(problem.op);
+    const auto image = [&](std::string_view name, const Operand& operand, const Shape& sizes) {
+      const size_t rank = operand.shape.size();
+      source.shared_size(text(name, "H"), {sizes[0], is_conv && rank == 4 && size_at(operand, 2).open});
+      source.shared_size(text(name, "W"), {sizes[1], is_conv && size_at(operand, rank - 1).open});
+    };
+    image("I", *problem.inputs[Conv::x], input);
+    image("O", y, output);
   } else {
     // With each pixel as an image of its own, the kernel divides by no parameter.
     plane("I", {1, 1});
@@ -122,7 +157,7 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   plane("STRIDE_", strides);
   plane("DILATION_", dilations);
   plane("PAD_", pads);
-  source.size("M", m);
+  source.shared_size("M", {m, y.open != 0});
   source.constant("N", n);
   source.constant("C", channels);
   source.constant("Y_STRIDE", output_stride);
@@ -131,6 +166,26 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   source.append(kernel_file("warpgroup"));
   bind_product(source);
   return source;
+}
+
+bool shares_tiles(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+  if (target.capability != 90 || !serves_open_sizes(problem, knobs) || !knobs.on(knobs::tma)) return false;
+  const std::optional<Product> product = Product::of(problem);
+  return product && product->suits_tiles();
+}
+
+Packings read_tiles(Source& source, const std::optional<Product>& product, const Tactic& tactic) {
+  if (!product || !product->suits_tiles()) refuse(tactic, "these weights cannot be packed in tiles");
+  const PackedTiles tiles = product->tiles();
+  source.define("TILED", "1");
+  source.constant("TAP_BYTES", product->channels * product->size);
+  source.constant("TILED_SPAN", tiles.span);
+  source.constant("TILED_RUN", tiles.run);
+  source.constant("TILED_ROWS", tiles.rows());
+  source.append(kernel_file("tiled"));
+  Packings packings = product->packings;
+  packings[Conv::w].tiles = tiles;
+  return packings;
 }
 
 double instructions_of(const Pointwise& epilogue) {
@@ -172,19 +227,17 @@ void bind_product(Source& source) {
 // wgmma names each of its sums, so its text depends on the tile's width.
 void define_warpgroup_product(Source& source, const Problem& problem, int64_t columns) {
   const int64_t count = columns / 2;
-  std::vector<std::string> places;
-  for (int64_t i = 0; i < count; ++i) places.push_back(fmt::format("%{}", i));
+  static const Listing places("%", "");
   // Floats take a sign for each factor, and 16-bit ones also whether it is transposed.
-  const std::string_view options = sums_integers(problem)        ? ""
-                                   : is_8_bit(problem.precision) ? ", 1, 1"
-                                                                 : ", 1, 1, 0, 0";
-  source.define(
-      "MULTIPLY_ADD(sums, a, b, keep)",
-      fmt::format(R"(asm volatile("{{\n.reg .pred p;\nsetp.ne.b32 p, %{}, 0;\n")"
-                  R"( "wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, %{}, %{}, p{};\n}}")"
-                  R"( : {} : "l"(a), "l"(b), "r"(int(keep))))",
-                  count + 2, columns, depth_of(problem), type_names(problem), fmt::join(places, ", "), count,
-                  count + 1, options, sum_operands(problem, count)));
+  const std::string_view options = sums_integers(problem)    ? ""
+                                   : depth_of(problem) != 16 ? ", 1, 1"
+                                                             : ", 1, 1, 0, 0";
+  source.define("MULTIPLY_ADD(sums, a, b, keep)",
+                fmt::format(R"(asm volatile("{{\n.reg .pred p;\nsetp.ne.b32 p, %{}, 0;\n")"
+                            R"( "wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, %{}, %{}, p{};\n}}")"
+                            R"( : {} : "l"(a), "l"(b), "r"(int(keep))))",
+                            count + 2, columns, depth_of(problem), type_names(problem), places.first(count),
+                            count, count + 1, options, sum_operands(problem, count)));
 }
 
 void define_warp_product(Source& source, const Problem& problem) {

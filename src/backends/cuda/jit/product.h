@@ -9,7 +9,8 @@ namespace ridgeline::cuda {
 /// A convolution or matmul as the tensor core kernels see it: y[m x n], with a row for each output pixel.
 /// Each Shape is a height and a width.
 struct Product {
-  int64_t m, n, channels, pixel_stride;
+  int64_t m, n, channels;
+  Extent pixel_stride;
   Shape input, output, kernel{1, 1}, strides{1, 1}, dilations{1, 1}, pads{0, 0};
   bool padded = false;
   Packings packings;
@@ -17,24 +18,35 @@ struct Product {
   int64_t output_stride = 0;
   /// The bytes of an element of x and the weights, of y, and of the residual or 0.
   int64_t size = 0, output_size = 0, residual_size = 0;
+  /// Whether its precision allows them.
+  bool tensor_cores = true;
   /// How many operands have a number for each channel.
   int64_t vectors = 0;
   /// About how many instructions finish one output.
   double finishing = 0;
 
   static constexpr std::string_view needs =
-      "16 or 8 bits and constant weights, in a matmul or an ungrouped convolution of up to two dimensions "
-      "with its "
-      "channels last, aligned and a multiple of 4";
+      "16 or 8 bits (or FP32 in a convolution with open sizes) and constant weights, in a matmul or an "
+      "ungrouped convolution of up to two dimensions with its channels last, aligned and a multiple of 4";
   /// Nothing if `problem` lacks what that says.
   static std::optional<Product> of(const Problem& problem);
 
   int64_t taps() const { return element_count(kernel); }
   /// Whether a row of the left matrix is anything but the input's pixel of the same number.
   bool has_windows() const { return taps() > 1 || padded || element_count(strides) > 1; }
+  /// Whether kernels/tma.cuh could read its weights.
+  bool suits_tiles() const { return tensor_cores && channels * size % 16 == 0 && n % 2 == 0; }
+  /// How that kernel wants them for tiles of `columns`. By default, as its widest tiles do.
+  PackedTiles tiles(int64_t columns = 256) const;
   /// Starts a kernel that has these sizes, the operands, `sum_t` and kernels/epilogue.cuh.
   Source start(const Problem& problem, const Tactic& tactic, const Target& target) const;
 };
+
+/// Whether another kernel should read the weights as kernels/tma.cuh does. An engine with open sizes runs
+/// several kernels for one layer, and then needs only one copy.
+bool shares_tiles(const Problem& problem, const LayerKnobs& knobs, const Target& target);
+/// For a tactic with `tiled`: gives `source` kernels/tiled.cuh, and returns that packing.
+Packings read_tiles(Source& source, const std::optional<Product>& product, const Tactic& tactic);
 
 /// About how many instructions it takes for one element.
 double instructions_of(const Pointwise& epilogue);

@@ -54,8 +54,10 @@ struct TensorMap {
 /// One generated kernel, named `kernel`, and how to launch it. Its parameters are pointers, then `numbers`,
 /// and then those that come with a map or with steps.
 struct Stage {
+  /// It includes the files of the folder `kernels` by their names, and so is short.
   std::string source;
   std::vector<Slot> parameters;
+  /// With none it is loaded but not launched, and so is ready for the sizes that need it.
   int64_t blocks = 1;
   int64_t blocks_y = 1;
   int64_t threads = 1;
@@ -99,6 +101,13 @@ struct Recipe {
   std::vector<Stage> stages;
   Packings packings;
   int64_t workspace_bytes = 0;
+
+  /// A list in braces would copy the stage.
+  static Recipe of(Stage stage, Packings packings = {}) {
+    Recipe made{.packings = std::move(packings)};
+    made.stages.push_back(std::move(stage));
+    return made;
+  }
 };
 
 /// A provider of generated kernels. Both are pure functions, which need no GPU.

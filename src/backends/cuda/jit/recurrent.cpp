@@ -1,7 +1,6 @@
 // kernels/recurrent.cuh, in one launch or in one for each step.
 
 #include <algorithm>
-#include <bit>
 
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/source.h"
@@ -56,8 +55,6 @@ struct Tiling {
   }
 };
 
-int64_t power_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
-
 }  // namespace
 
 Offer offer_recurrent(const Problem& problem, const Tactic& base, const Target& target) {
@@ -105,8 +102,8 @@ Recipe recipe_of(const Recurrent& op, const Request& request) {
     refuse(tactic, "it needs more shared memory than the device has");
 
   Source source(problem, tactic, target);
-  source.constant("T", sizes.steps);
-  source.constant("B", sizes.batch);
+  source.size("T", size_at(request.output(), 0));
+  source.size("B", size_at(request.output(), 1));
   source.constant("D", sizes.directions);
   source.constant("H", sizes.units);
   source.constant("GATES", sizes.gates);

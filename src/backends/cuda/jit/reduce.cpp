@@ -15,38 +15,39 @@ constexpr int64_t most_partials = 2048;
 bool finds_index(const Reduce& op) {
   return op.kind == Reduce::Kind::arg_max || op.kind == Reduce::Kind::arg_min;
 }
-int64_t power_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 
 /// A row for each result, and a column for each of its terms.
 struct Reduction : SplitAxes {
   /// Whether a result's terms are neighbours in memory, rather than the results.
   bool inner = false;
 
-  Reduction(const Reduce& op, const Operand& x) : SplitAxes{x.shape} {
-    for (const int64_t axis : dimension_order(x.shape, x.layout)) {
+  Reduction(const Reduce& op, const Operand& x) : SplitAxes{sizes_of(x)} {
+    for (const int64_t axis : order_of(x)) {
       const bool reduced = std::ranges::find(op.axes, axis) != op.axes.end();
       (reduced ? column_axes : row_axes).push_back(axis);
-      if (x.shape[axis] != 1) inner = reduced;
+      if (!sizes[axis].is(1)) inner = reduced;
     }
   }
 
   int64_t usable_vector(const Problem& problem, int64_t vector) const {
-    if (inner) return vector_within(vector, run(*problem.inputs[0], column_axes));
-    return vector_within(vector_within(vector, run(*problem.inputs[0], row_axes)),
-                         run(problem.outputs[0], row_axes));
+    const Places x = places_of(*problem.inputs[0]);
+    if (inner) return vector_within(vector, x.columns.run().unit);
+    return vector_within(vector_within(vector, x.rows.run().unit),
+                         places_of(problem.outputs[0]).rows.run().unit);
   }
 };
 
 struct Tiling {
   bool inner;
-  int64_t vector, across, along, split, length;
+  int64_t vector, across, along, split;
+  Extent length;
 };
 
 Source start(const Reduce& op, const Request& request, const Reduction& reduction, const Tiling& tiling) {
   Source source(request.problem, request.tactic, request.target);
   source.define("W", wide_name(request.input().type));
-  source.size("OUTPUTS", reduction.rows());
-  source.size("LENGTH", tiling.length);
+  source.shared_size("OUTPUTS", reduction.rows());
+  source.shared_size("LENGTH", tiling.length);
   source.constant("INNER", tiling.inner ? 1 : 0);
   source.constant("V", tiling.vector);
   source.constant("ACROSS", tiling.across);
@@ -72,31 +73,28 @@ Source start(const Reduce& op, const Request& request, const Reduction& reductio
 
 Stage finish(const Source& source, const Reduction& reduction, const Tiling& tiling) {
   const int64_t results = tiling.across * (tiling.inner ? 1 : tiling.vector);
-  Stage stage =
-      source.finish(kernel_file("reduce"), ceil_div(reduction.rows(), results), tiling.across * tiling.along);
+  Stage stage = source.finish(kernel_file("reduce"), ceil_div(reduction.rows().value, results),
+                              tiling.across * tiling.along);
   stage.blocks_y = tiling.split;
   return stage;
 }
 
 void read_input(Source& source, const Request& request, const Reduction& reduction, const Tiling& tiling) {
-  const Shape& axes = tiling.inner ? reduction.column_axes : reduction.row_axes;
   source.bind_input("x", 0);
-  source.define("LOAD_x(row, column, to)",
-                fmt::format("load{}(x + {}, to)", reduction.access(request.input(), axes, tiling.vector),
-                            reduction.offset(source, request.input())));
+  source.define(
+      "LOAD_x(row, column, to)",
+      reduction.places_of(request.input()).access(source, "load", "x", tiling.inner, tiling.vector, "to"));
 }
 
 void write_output(Source& source, const Reduce& op, const Request& request, const Reduction& reduction,
                   const Tiling& tiling) {
   source.bind_output("y");
-  source.define("FINISH(value)",
-                op.kind == Reduce::Kind::mean
-                    ? fmt::format("fn_div(value, W({}))", source.size_text(reduction.columns()))
-                    : "value");
-  source.define("STORE_y(row, part, from)", fmt::format("store{}(y + {}, from)",
-                                                        reduction.access(request.output(), reduction.row_axes,
-                                                                         tiling.inner ? 1 : tiling.vector),
-                                                        reduction.offset(source, request.output())));
+  source.define("FINISH(value)", op.kind == Reduce::Kind::mean
+                                     ? text("fn_div(value, W(", source.size_text(reduction.columns()), "))")
+                                     : "value");
+  source.define("STORE_y(row, part, from)",
+                reduction.places_of(request.output())
+                    .access(source, "store", "y", false, tiling.inner ? 1 : tiling.vector, "from"));
 }
 
 }  // namespace
@@ -116,7 +114,7 @@ Recipe recipe_of(const Reduce& op, const Request& request) {
   read_input(source, request, reduction, tiling);
   if (tiling.split == 1) {
     write_output(source, op, request, reduction, tiling);
-    return {{finish(source, reduction, tiling)}};
+    return Recipe::of(finish(source, reduction, tiling));
   }
 
   // The parts go to the workspace, and a second kernel combines them in a fixed order.
@@ -131,7 +129,7 @@ Recipe recipe_of(const Reduce& op, const Request& request) {
   second.define("LOAD_x(row, column, to)", "load<1>(parts + (column) * OUTPUTS + (row), to)");
   write_output(second, op, request, reduction, last);
   return {.stages = {finish(source, reduction, tiling), finish(second, reduction, last)},
-          .workspace_bytes = tiling.split * reduction.rows() * static_cast<int64_t>(size_of(wide))};
+          .workspace_bytes = tiling.split * reduction.rows().value * static_cast<int64_t>(size_of(wide))};
 }
 
 Offer offer_reduce(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
@@ -141,18 +139,18 @@ Offer offer_reduce(const Problem& problem, const Tactic& base, const LayerKnobs&
   const auto widest = static_cast<int64_t>(std::min<size_t>(8, 16 / size_of(problem.inputs[0]->type)));
   const int64_t vector = reduction.usable_vector(problem, knobs.number(knobs::vector_width).value_or(widest));
   const int64_t results = reduction.inner ? 1 : vector;
-  const int64_t steps = std::max<int64_t>(reduction.columns() / (vector / results), 1);
+  const int64_t steps = std::max<int64_t>(reduction.columns().value / (vector / results), 1);
   const int64_t block = std::min(knobs.number(knobs::block_size).value_or(256), most_partials / results);
   Offer offer;
   // Where results are the neighbours, a few threads read across them, so that whole sectors are used.
   for (const int64_t least_across :
        reduction.inner ? Shape{1} : Shape{std::max<int64_t>(16 / vector, 2), 32 / vector * 2}) {
-    const int64_t most_across = power_above(reduction.rows() / results);
+    const int64_t most_across = power_above(reduction.rows().value / results);
     const int64_t along =
         std::min(power_above(ceil_div(steps, 4)), block / std::min(least_across, most_across));
     const int64_t across = std::min({block / along, most_across, 1024 / vector});
     // A second launch costs as much as some 16 steps, so only a long reduction on few blocks is split.
-    const int64_t blocks = ceil_div(reduction.rows(), across * results);
+    const int64_t blocks = ceil_div(reduction.rows().value, across * results);
     const int64_t room = std::min(int64_t{target.multiprocessors} * 4 / blocks, steps / along / 4);
     const int64_t many = std::min<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(room, 1)), 256);
     const Shape splits = steps / along > 16 ? Shape{many, 1} : Shape{1, many};

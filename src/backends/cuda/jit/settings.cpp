@@ -6,6 +6,7 @@
 #include <bit>
 #include <numeric>
 
+#include "backends/cuda/jit/extents.h"
 #include "base/error.h"
 #include "knobs/cuda_knobs.h"
 #include "ops/fusions/depthwise_block.h"
@@ -30,6 +31,10 @@ bool has_fast_form(const Op& op) {
 
 }  // namespace
 
+bool serves_open_sizes(const Problem& problem, const LayerKnobs& knobs) {
+  return is_open(problem) && knobs.get(knobs::exact_sizes) != "on";
+}
+
 Tactic generated_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
                         const Target& target) {
   Tactic tactic{std::string(provider)};
@@ -40,6 +45,7 @@ Tactic generated_tactic(std::string_view provider, const Problem& problem, const
   const bool unseen =
       knobs.get(knobs::fast_math) == "auto" && std::ranges::all_of(problem.outputs, is_narrow);
   if ((unseen || knobs.on(knobs::fast_math)) && has_fast_form(problem.op)) tactic.settings["fast"] = 1;
+  if (serves_open_sizes(problem, knobs)) tactic.settings["any_size"] = 1;
   return tactic;
 }
 
@@ -49,6 +55,8 @@ Tactic shareable_tactic(std::string_view provider, const Problem& problem, const
   if (knobs.get(knobs::exact_sizes) == "off") tactic.settings["any_size"] = 1;
   return tactic;
 }
+
+int64_t power_above(int64_t count) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(count)); }
 
 Shape choices(std::optional<int64_t> knob, Shape automatic) {
   return knob ? Shape{*knob} : std::move(automatic);

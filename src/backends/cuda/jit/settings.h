@@ -6,13 +6,20 @@
 
 namespace ridgeline::cuda {
 
-/// A tactic of `provider` with what the route sets for every generated kernel: `overlap` and `fast`.
+/// Whether the problem has open sizes, and the route lets one kernel serve all their values.
+bool serves_open_sizes(const Problem& problem, const LayerKnobs& knobs);
+
+/// A tactic of `provider` with what the route sets for every generated kernel: `overlap`, `fast`, and for
+/// open sizes `any_size`.
 Tactic generated_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
                         const Target& target);
 
-/// The same, with `any_size` if the route asks for a kernel that serves many shapes (see Source::size).
+/// The same, with `any_size` also if the route asks for it where no size is open (see Source::shared_size).
 Tactic shareable_tactic(std::string_view provider, const Problem& problem, const LayerKnobs& knobs,
                         const Target& target);
+
+/// The least power of two that is at least `count`.
+int64_t power_above(int64_t count);
 
 /// The values to try for one setting: the knob's if it is a number, else `automatic`, the best guess first.
 Shape choices(std::optional<int64_t> knob, Shape automatic);

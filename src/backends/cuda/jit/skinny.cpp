@@ -3,6 +3,7 @@
 
 #include "backends/cuda/jit/gemm.h"
 #include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/source.h"
 #include "backends/cuda/jit/stages.h"
@@ -19,7 +20,7 @@ constexpr std::string_view needs =
 
 std::optional<Gemm> skinny_gemm(const Problem& problem) {
   const std::optional<Gemm> gemm = Gemm::of_floats(problem);
-  if (!gemm || gemm->batch != 1 || gemm->m > most_rows || gemm->a.column != 1) return std::nullopt;
+  if (!gemm || !gemm->row_stride || gemm->m > most_rows) return std::nullopt;
   const Operand* bias = problem.input(MatMul::bias);
   const bool fits = problem.inputs[MatMul::b]->constant && computes_in_f32(problem.outputs[0].type) &&
                     (gemm->m <= 2 || gemm->m * gemm->n * gemm->k <= most_products) &&
@@ -31,7 +32,7 @@ std::optional<Gemm> skinny_gemm(const Problem& problem) {
 int64_t usable_vector(const Problem& problem, const Gemm& gemm, int64_t vector) {
   const Operand& a = *problem.inputs[MatMul::a];
   vector = std::min<int64_t>(vector, a.alignment / size_of(a.type));
-  return vector_within(vector_within(vector, gemm.k), gemm.a.row);
+  return vector_within(vector_within(vector, gemm.k), gemm.row_stride->value);
 }
 
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
@@ -39,7 +40,9 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (!gemm) return Offer::decline(std::string(needs));
   if (!knobs.on(knobs::skinny_matmul)) return Offer::decline("knob skinny_matmul is off");
   const int64_t vector = usable_vector(problem, *gemm, knobs.number(knobs::vector_width).value_or(8));
-  const Tactic base = generated_tactic(skinny_generator.name, problem, knobs, target);
+  Tactic base = generated_tactic(skinny_generator.name, problem, knobs, target);
+  if (gemm->open_rows && base.get("any_size") != 0) base.settings["rows"] = power_above(gemm->m);
+  if (shares_tiles(problem, knobs, target)) base.settings["tiled"] = 1;
   const bool few_columns = gemm->n < target.multiprocessors;
   Offer made;
   for (const int64_t steps : few_columns ? Shape{1, 4} : Shape{2, 8}) {
@@ -57,11 +60,19 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   const int64_t block = power_setting(tactic, "block", 32, 1024);
   const int64_t lanes = power_setting(tactic, "lanes", 1, block);
   Source source(problem, tactic, target);
-  source.constant("M", gemm->m);
+  // With `rows`, a block takes that many of however many there are.
+  const bool any_rows = tactic.get("rows") != 0;
+  const int64_t rows = any_rows ? power_setting(tactic, "rows", 1, most_rows) : gemm->m;
+  if (any_rows) source.define("ANY_ROWS", "1");
+  if (any_rows) source.number("ALL_ROWS", gemm->m);
+  source.constant("M", rows);
   source.constant("N", gemm->n);
   source.constant("K", gemm->k);
-  source.constant("A_STRIDE", gemm->a.row);
-  source.constant("V", usable_vector(problem, *gemm, power_setting(tactic, "vector", 1, 8)));
+  source.size("A_STRIDE", *gemm->row_stride);
+  const bool tiled = tactic.get("tiled") != 0;
+  const auto widest = tiled ? static_cast<int64_t>(16 / size_of(problem.inputs[MatMul::b]->type)) : 8;
+  source.constant("V",
+                  usable_vector(problem, *gemm, std::min(power_setting(tactic, "vector", 1, 8), widest)));
   source.constant("LANES", lanes);
   source.bind_input("a", MatMul::a);
   source.bind_input("b", MatMul::b);
@@ -69,9 +80,15 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.bind_input("residual", MatMul::residual);
   source.bind_output("y");
   source.epilogue();
-  Recipe recipe{{source.finish(kernel_file("skinny"), ceil_div(gemm->n * lanes, block), block)}};
-  gemm->arrange_weights(problem, true, recipe.packings);
-  return recipe;
+  Packings packings;
+  if (tiled) {
+    packings = read_tiles(source, Product::of(problem), tactic);
+  } else {
+    gemm->arrange_weights(problem, true, packings);
+  }
+  Stage stage = source.finish(kernel_file("skinny"), ceil_div(gemm->n * lanes, block), block);
+  stage.blocks_y = ceil_div(gemm->m, rows);
+  return Recipe::of(std::move(stage), std::move(packings));
 }
 
 }  // namespace

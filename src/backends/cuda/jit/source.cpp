@@ -1,8 +1,9 @@
 #include "backends/cuda/jit/source.h"
 
+#include <fmt/compile.h>
+
 #include <algorithm>
 #include <bit>
-#include <functional>
 #include <limits>
 
 #include "base/error.h"
@@ -23,39 +24,39 @@ bool needs_wide_index(const Problem& problem) {
          std::ranges::any_of(problem.inputs, [&](const auto& input) { return input && is_large(*input); });
 }
 
-std::string instruction_text(const Instruction& step, const std::vector<std::string>& inputs) {
-  switch (step.fn) {
-    case Fn::input: return inputs.at(step.integer);
-    case Fn::constant:
-      return fmt::format("{}({})", wide_name(step.type),
-                         is_float(step.type) ? real_literal(step.real)
-                                             : fmt::format("{}ULL", static_cast<uint64_t>(step.integer)));
-    case Fn::cast: return fmt::format("widen(convert<{}>(t{}))", name_of(step.type), step.operands[0]);
-    default: return fmt::format("fn_{}(t{})", name_of(step.fn), fmt::join(step.operands, ", t"));
+void append_instruction(std::string& to, const Instruction& step, const std::vector<std::string>& inputs) {
+  if (step.fn == Fn::input) {
+    to += inputs.at(step.integer);
+  } else if (step.fn == Fn::constant) {
+    append_text(to, wide_name(step.type), "(",
+                is_float(step.type) ? real_literal(step.real)
+                                    : std::to_string(static_cast<uint64_t>(step.integer)) + "ULL",
+                ")");
+  } else if (step.fn == Fn::cast) {
+    append_text(to, "widen(convert<", name_of(step.type), ">(t", step.operands[0], "))");
+  } else {
+    append_text(to, "fn_", name_of(step.fn), "(t", step.operands[0]);
+    for (const int64_t operand : std::span(step.operands).subspan(1)) append_text(to, ", t", operand);
+    to += ")";
   }
-}
-
-template <class Spell>
-std::string sum_of_products(const Shape& shape, const Shape& strides,
-                            const std::vector<std::string>& coordinates, Spell spell) {
-  std::string text = "(0";
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] != 1 && strides[i] != 0)
-      text += fmt::format(" + idx({}) * {}", coordinates[i], spell(strides[i]));
-  }
-  return text + ")";
 }
 
 }  // namespace
+
+std::string kernel_file(std::string_view name) { return text("#include <", name, ".cuh>\n"); }
 
 Source::Source(const Problem& problem, const Tactic& tactic, const Target& target)
     : problem_(problem),
       working_type_(problem.writes_levels() ? DType::f32 : problem.outputs[0].type),
       overlap_(tactic.get("overlap") != 0 && target.capability >= 90),
       fast_math_(tactic.get("fast") != 0),
-      any_size_(tactic.get("any_size") != 0) {
-  declarations_ = fmt::format("using idx = i{0};\nusing uidx = u{0};\nusing W = {1};\n",
-                              needs_wide_index(problem) ? 64 : 32, wide_name(working_type_));
+      any_size_(tactic.get("any_size") != 0),
+      all_open_(any_size_ && !is_open(problem)) {
+  declarations_.reserve(1000);
+  parameters_.reserve(200);
+  slots_.reserve(8);
+  const int bits = needs_wide_index(problem) ? 64 : 32;
+  append("using idx = i", bits, ";\nusing uidx = u", bits, ";\nusing W = ", wide_name(working_type_), ";\n");
   if (problem.takes_indices() || problem.hides_nan()) {
     bind("fault", Slot::fault(), DType::i32);
   } else {
@@ -64,8 +65,9 @@ Source::Source(const Problem& problem, const Tactic& tactic, const Target& targe
 }
 
 void Source::bind(std::string_view name, Slot slot, DType type) {
-  append(fmt::format("using {0}_t = {1};\n#define HAS_{0} 1\n", name, name_of(type)));
-  parameters_.push_back(fmt::format("{0}{1}_t* {1}", slot.kind == Slot::Kind::input ? "const " : "", name));
+  append("using ", name, "_t = ", name_of(type), ";\n#define HAS_", name, " 1\n");
+  append_text(parameters_, slots_.empty() ? "" : ", ", slot.kind == Slot::Kind::input ? "const " : "", name,
+              "_t* ", name);
   slots_.push_back(slot);
 }
 
@@ -78,47 +80,70 @@ void Source::bind_output(std::string_view name, size_t index) {
 }
 
 void Source::constant(std::string_view name, int64_t value) {
-  append(fmt::format("constexpr idx {} = {};\n", name, value));
+  append("constexpr idx ", name, " = ", value, ";\n");
 }
 
-void Source::number(std::string_view name, int64_t value) {
-  number_parameters_ += fmt::format(", idx {}", name);
+void Source::number(std::string_view name, int64_t value, std::string_view type) {
+  append_text(number_parameters_, ", ", type, " ", name);
   numbers_.push_back(value);
 }
 
-void Source::size(std::string_view name, int64_t value) {
-  any_size_ ? number(name, value) : constant(name, value);
+void Source::size(std::string_view name, Extent size) {
+  passes(size) ? number(name, size.value) : constant(name, size.value);
 }
 
-std::string Source::size_text(int64_t value) {
-  if (!any_size_ || value == 0 || value == 1) return std::to_string(value);
-  std::string name = fmt::format("size{}", numbers_.size());
-  number(name, value);
+void Source::shared_size(std::string_view name, Extent size) {
+  this->size(name, {size.value, size.open || all_open_});
+}
+
+std::string Source::size_text(Extent size) {
+  if (!passes(size) && (!all_open_ || size.value == 0 || size.value == 1)) return text(size.value);
+  std::string name = text("size", numbers_.size());
+  number(name, size.value);
   return name;
 }
 
-std::string Source::offset(const Shape& shape, const Shape& strides,
-                           const std::vector<std::string>& coordinates) {
-  return sum_of_products(shape, strides, coordinates, [&](int64_t stride) { return size_text(stride); });
+std::string Source::offset(const Extents& strides, std::span<const std::string> coordinates) {
+  std::string sum = "(0";
+  for (size_t i = 0; i < strides.size(); ++i) {
+    if (!strides[i].is(0))
+      append_text(sum, " + idx(", coordinates.last(strides.size())[i], ") * ", size_text(strides[i]));
+  }
+  return sum += ")";
 }
 
-std::string Source::flat_offset(Shape shape, Shape strides, std::string_view index) {
-  merge_dimensions(shape, {&strides, 1});
-  const Shape inner = row_major_strides(shape);
-  std::vector<std::string> coordinates;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    coordinates.push_back(fmt::format("uidx({}) / {}", index, size_text(inner[i])));
-    if (i > 0) coordinates.back() += fmt::format(" % {}", size_text(std::max<int64_t>(shape[i], 1)));
+std::string Source::flat_offset(const Extents& sizes, const Extents& strides, std::string_view index) {
+  std::vector<std::string> coordinates(sizes.size());
+  for (size_t i = 0; i < sizes.size(); ++i) {
+    Extent inner = 1;
+    for (const Extent size : std::span(sizes).subspan(i + 1)) inner = inner * size.at_least_one();
+    append_text(coordinates[i], "uidx(", index, ") / ", size_text(inner));
+    if (i > 0) append_text(coordinates[i], " % ", size_text(sizes[i].at_least_one()));
   }
-  return offset(shape, strides, coordinates);
+  return offset(strides, coordinates);
+}
+
+std::string Source::access(std::string_view call, const Place& place, size_t axis, int64_t count,
+                           std::string_view values) {
+  const auto& [pointer, operand, strides, offset] = place;
+  const Extent stride = count == 1 ? 1 : strides[axis];
+  if (passes(stride)) {
+    return text("UNROLL for (int apart = 0; apart < ", count, "; ++apart) ", call, "<1>(", pointer, " + ",
+                offset, " + apart * ", size_text(stride), ", ", values, " + apart)");
+  }
+  bool packed =
+      stride.value == 1 && operand.alignment >= std::min<int64_t>(16, count * size_of(operand.type));
+  for (size_t i = 0; i < strides.size(); ++i) packed &= i == axis || strides[i].value % count == 0;
+  return text(call, "<", count, ", ", stride.value, packed ? ", true>(" : ", false>(", pointer, " + ", offset,
+              ", ", values, ")");
 }
 
 void Source::real_constant(std::string_view name, double value) {
-  define(name, fmt::format("W({})", real_literal(value)));
+  append("#define ", name, " W(", real_literal(value), ")\n");
 }
 
-void Source::define(std::string_view name, std::string_view text) {
-  append(fmt::format("#define {} {}\n", name, text));
+void Source::define(std::string_view name, std::string_view meaning) {
+  append("#define ", name, " ", meaning, "\n");
 }
 
 void Source::epilogue() {
@@ -126,22 +151,21 @@ void Source::epilogue() {
   Pointwise program;
   const int64_t result = append_epilogue(program, program.input(0, working_type_), epilogue);
   constant("ONLY_RELU", is_activation(epilogue, Activation::Kind::relu) ? 1 : 0);
-  append(fmt::format("DEVICE W activate(W x) {{\n{}return t{};\n}}\n", program_text(program, {"x"}), result));
+  append("DEVICE W activate(W x) {\n", program_text(program, {"x"}), "return t", result, ";\n}\n");
 }
 
 Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) const {
   if (blocks > std::numeric_limits<int32_t>::max())
     throw UserError("{} blocks are too many for one launch", blocks);
-  std::string text = fmt::format(
-      "#define OVERLAP {:d}\n#define FAST_MATH {:d}\n{}{}{}constexpr int BLOCK = {};\n"
-      "#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK{}) kernel({}{}{})\n{}",
-      overlap_, fast_math_, kernel_file("prelude"), kernel_file("functions"), declarations_, threads,
-      map_ ? ", 1" : "", fmt::join(parameters_, ", "), number_parameters_,
-      map_         ? ", const __grid_constant__ TensorMap map, bool backwards"
-      : steps_ > 0 ? ", int step"
-                   : "",
-      body);
-  return {.source = std::move(text),
+  return {.source = text("#define OVERLAP ", overlap_, "\n#define FAST_MATH ", fast_math_,
+                         "\n#include <prelude.cuh>\n#include <functions.cuh>\n", declarations_,
+                         "constexpr int BLOCK = ", threads,
+                         ";\n#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK",
+                         map_ ? ", 1" : "", ") kernel(", parameters_, number_parameters_,
+                         map_         ? ", const __grid_constant__ TensorMap map, bool backwards"
+                         : steps_ > 0 ? ", int step"
+                                      : "",
+                         ")\n", body),
           .parameters = slots_,
           .blocks = blocks,
           .threads = threads,
@@ -156,43 +180,20 @@ std::string_view wide_name(DType type) {
 }
 
 std::string real_literal(double value) {
-  return fmt::format("__longlong_as_double({:#x}ULL) /* {} */", std::bit_cast<uint64_t>(value), value);
+  return fmt::format(FMT_COMPILE("__longlong_as_double({:#x}ULL) /* {} */"), std::bit_cast<uint64_t>(value),
+                     value);
 }
 
 std::string program_text(const Pointwise& pointwise, const std::vector<std::string>& inputs) {
-  std::string text;
+  std::string statements;
+  statements.reserve(48 * pointwise.program.size());
   for (size_t i = 0; i < pointwise.program.size(); ++i) {
     const Instruction& step = pointwise.program[i];
-    text += fmt::format("const {} t{} = {};\n", wide_name(step.type), i, instruction_text(step, inputs));
+    append_text(statements, "const ", wide_name(step.type), " t", i, " = ");
+    append_instruction(statements, step, inputs);
+    statements += ";\n";
   }
-  return text;
-}
-
-std::string offset_text(const Shape& shape, const Shape& strides,
-                        const std::vector<std::string>& coordinates) {
-  return sum_of_products(shape, strides, coordinates, std::identity());
-}
-
-void merge_dimensions(Shape& shape, std::span<Shape> strides) {
-  size_t kept = 0;
-  for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] == 1) continue;
-    const bool merges = kept > 0 && std::ranges::all_of(strides, [&](const Shape& s) {
-                          return s[kept - 1] == s[i] * shape[i];
-                        });
-    const size_t place = merges ? kept - 1 : kept++;
-    shape[place] = merges ? shape[place] * shape[i] : shape[i];
-    for (Shape& one : strides) one[place] = one[i];
-  }
-  shape.resize(kept);
-  for (Shape& one : strides) one.resize(kept);
-}
-
-std::string access_text(const Operand& operand, const Shape& strides, size_t axis, int64_t count) {
-  const int64_t stride = count == 1 ? 1 : strides[axis];
-  bool packed = stride == 1 && operand.alignment >= std::min<int64_t>(16, count * size_of(operand.type));
-  for (size_t i = 0; i < strides.size(); ++i) packed &= i == axis || strides[i] % count == 0;
-  return fmt::format("<{}, {}, {}>", count, stride, packed);
+  return statements;
 }
 
 }  // namespace ridgeline::cuda

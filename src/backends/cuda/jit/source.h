@@ -3,12 +3,14 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "backends/cuda/jit/extents.h"
 #include "backends/cuda/jit/recipe.h"
+#include "backends/cuda/jit/text.h"
 
 namespace ridgeline::cuda {
 
-/// The text of kernels/NAME.cuh, which the build embeds.
-std::string_view kernel_file(std::string_view name);
+/// The line that includes kernels/NAME.cuh.
+std::string kernel_file(std::string_view name);
 
 /// Builds a kernel's source: the prelude, then what is declared here, then its body. No name from a model
 /// ever enters it.
@@ -35,23 +37,40 @@ class Source {
   void repeat(int steps) { steps_ = steps; }
 
   void constant(std::string_view name, int64_t value);
-  /// Adds the parameter `name`, an `idx`. Unlike a constant's, its value leaves the source as it is.
-  void number(std::string_view name, int64_t value);
-  /// A size that follows the input's shape: a number if the tactic has `any_size`, and else a constant.
-  void size(std::string_view name, int64_t value);
-  /// An expression for such a size or stride, which needs no name. 0 and 1 are always compiled in.
-  std::string size_text(int64_t value);
-  /// As `offset_text`, with strides that are such sizes.
-  std::string offset(const Shape& shape, const Shape& strides, const std::vector<std::string>& coordinates);
-  /// The same for element `index` of `shape`, counted in row-major order.
-  std::string flat_offset(Shape shape, Shape strides, std::string_view index);
+  /// Adds the parameter `name`, an integer. Unlike a constant's, its value leaves the source as it is.
+  void number(std::string_view name, int64_t value, std::string_view type = "idx");
+  /// Whether `size` is passed as a number: it is open, and the tactic has `any_size`.
+  bool passes(Extent size) const { return any_size_ && size.open; }
+  /// A number if it is passed, and else a constant.
+  void size(std::string_view name, Extent size);
+  /// The same for a size that, under `any_size`, also counts as open if the problem marks none as such.
+  void shared_size(std::string_view name, Extent size);
+  /// An expression for such a size or stride, which needs no name. A fixed 0 or 1 is always compiled in.
+  std::string size_text(Extent size);
+  /// The sum of coordinates times strides, which are such sizes. The last of each belong together.
+  std::string offset(const Extents& strides, std::span<const std::string> coordinates);
+  /// The same for element `index` of `sizes`, counted in row-major order.
+  std::string flat_offset(const Extents& sizes, const Extents& strides, std::string_view index);
+
+  /// An element of `operand`, which the kernel knows as `pointer`. `offset` adds multiples of `strides`.
+  struct Place {
+    std::string_view pointer;
+    const Operand& operand;
+    const Extents& strides;
+    std::string_view offset;
+  };
+  /// A statement, without its semicolon, by which the prelude's `call` (load, store or store_result) moves
+  /// `count` elements along `axis` to or from `values`. They start at a multiple of `count`.
+  std::string access(std::string_view call, const Place& place, size_t axis, int64_t count,
+                     std::string_view values);
+
   /// A constant of type W.
   void real_constant(std::string_view name, double value);
   /// `name` may have a parameter list.
-  void define(std::string_view name, std::string_view text);
+  void define(std::string_view name, std::string_view meaning);
   /// Defines `W activate(W)`.
   void epilogue();
-  void append(std::string_view text) { declarations_ += text; }
+  void append(const auto&... parts) { append_text(declarations_, parts...); }
 
   Stage finish(std::string_view body, int64_t blocks, int64_t threads) const;
 
@@ -61,8 +80,10 @@ class Source {
   bool overlap_;
   bool fast_math_;
   bool any_size_;
+  /// Whether every size counts as open.
+  bool all_open_;
   std::string declarations_;
-  std::vector<std::string> parameters_;
+  std::string parameters_;
   std::vector<Slot> slots_;
   std::string number_parameters_;
   std::vector<int64_t> numbers_;
@@ -77,16 +98,5 @@ std::string real_literal(double value);
 
 /// Statements that define `t0`, `t1`, ... for the instructions. Input i is read as `inputs[i]`.
 std::string program_text(const Pointwise& pointwise, const std::vector<std::string>& inputs);
-
-/// The sum of coordinates times strides, without the dimensions of size 1.
-std::string offset_text(const Shape& shape, const Shape& strides,
-                        const std::vector<std::string>& coordinates);
-
-/// Drops the dimensions of size 1, and merges each into the one before it where all of `strides` allow.
-void merge_dimensions(Shape& shape, std::span<Shape> strides);
-
-/// The template arguments of the prelude's `load` and `store` for `count` elements along `axis`, from a
-/// multiple of `count`.
-std::string access_text(const Operand& operand, const Shape& strides, size_t axis, int64_t count);
 
 }  // namespace ridgeline::cuda

@@ -1,37 +1,36 @@
 #include "backends/cuda/jit/split_axes.h"
 
 namespace ridgeline::cuda {
-namespace {
 
-struct Part {
-  Shape shape, strides;
-};
-
-Part part_of(const Shape& shape, const Operand& operand, const Shape& axes) {
-  Part part{permuted(shape, axes),
-            permuted(broadcast_strides(operand.shape, operand.layout.strides, shape), axes)};
-  merge_dimensions(part.shape, {&part.strides, 1});
-  return part;
+Extent SplitAxes::count_along(const Shape& axes) const {
+  Extent count = 1;
+  for (const int64_t axis : axes) count = count * sizes[axis];
+  return count;
 }
 
-}  // namespace
-
-std::string SplitAxes::offset(Source& source, const Operand& operand) const {
-  const Part row = part_of(shape, operand, row_axes);
-  const Part column = part_of(shape, operand, column_axes);
-  const std::string of_row = source.flat_offset(row.shape, row.strides, "row");
-  return of_row + " + " + source.flat_offset(column.shape, column.strides, "column");
+SplitAxes::Places SplitAxes::places_of(const Operand& operand) const {
+  const Extents strides = strides_of(operand, sizes);
+  const auto part = [&](const Shape& axes) {
+    Places::Part made{picked(sizes, axes), picked(strides, axes)};
+    merge_dimensions(made.sizes, {&made.strides, 1});
+    return made;
+  };
+  return {operand, part(row_axes), part(column_axes)};
 }
 
-int64_t SplitAxes::run(const Operand& operand, const Shape& axes) const {
-  const Part part = part_of(shape, operand, axes);
-  return part.shape.empty() ? 1 : part.shape.back();
+std::string SplitAxes::Places::offset(Source& source) const {
+  std::string text = source.flat_offset(rows.sizes, rows.strides, "row");
+  text += " + ";
+  return text += source.flat_offset(columns.sizes, columns.strides, "column");
 }
 
-std::string SplitAxes::access(const Operand& operand, const Shape& axes, int64_t count) const {
-  Shape strides = part_of(shape, operand, axes == row_axes ? column_axes : row_axes).strides;
-  for (const int64_t stride : part_of(shape, operand, axes).strides) strides.push_back(stride);
-  return access_text(operand, strides, strides.size() - 1, count);
+std::string SplitAxes::Places::access(Source& source, std::string_view call, std::string_view pointer,
+                                      bool along_columns, int64_t count, std::string_view values) const {
+  const Extents &along = (along_columns ? columns : rows).strides,
+                &across = (along_columns ? rows : columns).strides;
+  Extents strides(across.size() + along.size());
+  std::ranges::copy(along, std::ranges::copy(across, strides.begin()).out);
+  return source.access(call, {pointer, operand, strides, offset(source)}, strides.size() - 1, count, values);
 }
 
 }  // namespace ridgeline::cuda

@@ -23,7 +23,8 @@ Stage stage_of(const Concat& op, const Request& request);
 Stage stage_of(const Pad& op, const Request& request);
 Stage stage_of(const Gather& op, const Request& request);
 Recipe recipe_of(const Scatter& op, const Request& request);
-Stage stage_of(const Top& op, const Request& request);
+/// A thread for each element counts those of its line that come before it, and stops once too many do.
+Stage counting_stage(const Top& op, const Request& request);
 Stage stage_of(const CumSum& op, const Request& request);
 Stage stage_of(const Resize& op, const Request& request);
 Stage pool_stage(const Pool& op, const Request& request);
@@ -53,7 +54,16 @@ void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& i
 Recipe recipe_of(const Recurrent& op, const Request& request);
 Offer offer_recurrent(const Problem& problem, const Tactic& base, const Target& target);
 
+// Settings: block, and for a Top sort, without which it counts.
+Recipe recipe_of(const Top& op, const Request& request);
+Recipe recipe_of(const Suppress& op, const Request& request);
+Offer offer_top(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
+Offer offer_suppress(const Problem& problem, const Tactic& base, const LayerKnobs& knobs);
+
 // No settings.
+Stage stage_of(const Iota& op, const Request& request);
+Recipe recipe_of(const NonZero& op, const Request& request);
+Recipe recipe_of(const Det& op, const Request& request);
 Stage stage_of(const Attention& op, const Request& request);
 
 /// What is left of a Conv's or MatMul's epilogue after a library has done its part.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/jit/extents.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
@@ -31,22 +32,44 @@ Pool along(Pool op, size_t first, size_t last) {
 /// A pool's input after the pass along the last axis.
 Operand half_pooled(const Problem& problem) {
   const Operand& x = *problem.inputs[0];
-  Shape shape = x.shape;
-  shape.back() = problem.outputs[0].shape.back();
+  Extents sizes = sizes_of(x);
+  sizes.back() = size_at(problem.outputs[0], sizes.size() - 1);
   const bool rounds = std::get<Pool>(problem.op).kind == Pool::Kind::average && computes_in_f32(x.type);
-  return {{rounds ? DType::f32 : x.type, shape},
-          {strides_in_order(shape, dimension_order(x.shape, x.layout))}};
+  return dense_operand(rounds ? DType::f32 : x.type, sizes, order_of(x));
+}
+
+/// The tactic of a step. The whole's tactic does not name it, so it must not depend on sizes that are open.
+Tactic step_tactic(const Problem& step, const Target& target) {
+  if (is_open(step)) {
+    const bool serial = is_matrix_op(step.op);
+    const auto vector = std::min<int64_t>(8, 16 / static_cast<int64_t>(size_of(step.outputs[0].type)));
+    return {"",
+            {{"vector", serial ? 1 : vector},
+             {"block", 256},
+             {"threads", 32},
+             {"across", 8},
+             {"along", 32},
+             {"split", 1}}};
+  }
+  const Route route = Route().with(knobs::reduce_split, "1");
+  Tactic tactic = generic_generator.offer(step, {route}, target).candidates.at(0).tactic;
+  tactic.settings.erase("separable");
+  return tactic;
+}
+
+/// A result that only later steps read. Nothing tells which of its sizes follow the problem's open ones.
+Operand inner_result(const TensorType& type, const Problem& problem) {
+  Extents sizes;
+  for (const int64_t size : type.shape) sizes.emplace_back(size, is_open(problem));
+  return dense_operand(type.type, sizes);
 }
 
 }  // namespace
 
 void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& inputs, Slot output,
                  const Request& request) {
-  const Route route = Route().with(knobs::reduce_split, "1");
-  const Offer offer = generic_generator.offer(step, {route}, request.target);
-  Tactic tactic = offer.candidates.at(0).tactic;
+  Tactic tactic = step_tactic(step, request.target);
   for (const char* name : {"overlap", "fast", "any_size"}) tactic.settings[name] = request.tactic.get(name);
-  tactic.settings.erase("separable");
   Recipe own = generic_generator.generate(step, tactic, request.target);
   if (own.stages.size() != 1 || own.workspace_bytes > 0)
     refuse(request.tactic, "a step needs memory of its own");
@@ -75,7 +98,7 @@ Recipe recipe_of(const Composite& op, const Request& request) {
       results.push_back(problem.outputs[output - op.results.begin()]);
       places.push_back(Slot::output(output - op.results.begin()));
     } else {
-      results.push_back({types[i], Layout::row_major(types[i].shape)});
+      results.push_back(inner_result(types[i], problem));
       places.push_back(Slot::workspace(recipe.workspace_bytes));
       recipe.workspace_bytes += round_up(types[i].bytes(), 256);
     }
@@ -85,7 +108,7 @@ Recipe recipe_of(const Composite& op, const Request& request) {
 }
 
 Recipe recipe_of(const Pool& op, const Request& request) {
-  if (request.tactic.get("separable") == 0) return {{pool_stage(op, request)}};
+  if (request.tactic.get("separable") == 0) return Recipe::of(pool_stage(op, request));
   if (!is_separable(op)) refuse(request.tactic, "its window has only one dimension");
   const Problem& problem = request.problem;
   const Operand between = half_pooled(problem);

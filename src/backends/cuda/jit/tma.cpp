@@ -21,12 +21,9 @@ constexpr int64_t most_held = 192, most_held_unshared = 96;
 
 /// A Product with the spans that its channels are fetched in.
 struct Fetched : Product {
-  int64_t span = 128, spans = 0, depth = 1;
+  int64_t span = tiles().span, spans = taps() * ceil_div(channels * size, span), depth = 1;
 
   explicit Fetched(Product product) : Product(std::move(product)) {
-    const int64_t bytes = channels * size;
-    while (span > 32 && 3 * round_up(bytes, span) > 4 * bytes) span /= 2;
-    spans = taps() * ceil_div(bytes, span);
     for (depth = deepest_stage / span; spans % depth != 0;) --depth;
   }
 
@@ -40,8 +37,8 @@ struct Fetched : Product {
       return strides[axis] <= 8 && pads[axis] <= 128 && last_corner(axis) >= -128 &&
              last_corner(axis) < 128 && (kernel[axis] - 1) * dilations[axis] < 256;
     };
-    return channels * size % 16 == 0 && pixel_stride * size % 16 == 0 && pixel_stride >= channels &&
-           n % 2 == 0 && m < std::numeric_limits<int32_t>::max() / 2 && fits(0) && fits(1);
+    return suits_tiles() && pixel_stride.value * size % 16 == 0 && pixel_stride.value >= channels &&
+           m < std::numeric_limits<int32_t>::max() / 2 && fits(0) && fits(1);
   }
 };
 
@@ -67,9 +64,6 @@ struct Tiling {
   /// How many sums a thread holds, and how many registers those take with their residual.
   int64_t sums() const { return m * teams / groups() * n / 128; }
   int64_t held(const Fetched& product) const { return sums() + sums() * product.residual_size / 4; }
-  int64_t run(const Fetched& product) const {
-    return vector_within(vector_within(16 / product.output_size, product.n), n / 4);
-  }
   int64_t threads(const Fetched& product) const {
     return groups() == 2 && held(product) > most_held_unshared ? 384 : groups() * 128 + 64;
   }
@@ -109,11 +103,14 @@ void choose_stages(Tiling& tiling, const Fetched& product, const LayerKnobs& kno
                             std::max<int64_t>(turns * product.spans / product.depth, 2)});
 }
 
-std::vector<Tiling> ranked_tilings(const Fetched& product, const LayerKnobs& knobs, const Target& target) {
+/// With `one_packing`, only those that want the weights as the widest do.
+std::vector<Tiling> ranked_tilings(const Fetched& product, const LayerKnobs& knobs, const Target& target,
+                                   bool one_packing) {
   std::vector<Tiling> tilings;
   for (const int64_t teams : choices(knobs.number(knobs::tma_teams), {1, 2})) {
     for (const int64_t m : choices(knobs.number(knobs::tma_tile), {64, 128, 256})) {
       for (const int64_t n : {32, 64, 96, 128, 192, 256}) {
+        if (one_packing && product.tiles(n).run != product.tiles().run) continue;
         Tiling tiling{m, n, teams, 0};
         choose_stages(tiling, product, knobs, target);
         const bool idle_team = teams == 2 && tiling.tiles(product) == tiling.blocks(product, target);
@@ -139,7 +136,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (!knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
   Offer made{.reason = "the knobs leave it no tile that fits"};
   made.candidates.reserve(offered_tilings);
-  for (const Tiling& tiling : ranked_tilings(*product, knobs, target)) {
+  for (const Tiling& tiling : ranked_tilings(*product, knobs, target, serves_open_sizes(problem, knobs))) {
     add_candidate(made, base,
                   {{"m", tiling.m}, {"n", tiling.n}, {"teams", tiling.teams}, {"stages", tiling.stages}},
                   "persistent implicit GEMM on tensor cores", tiling.ns * 1e-6);
@@ -148,7 +145,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
 }
 
 TensorMap map_of(const Fetched& product, int64_t rows) {
-  const int64_t bytes = product.channels * product.size, pixel = product.pixel_stride * product.size;
+  const int64_t bytes = product.channels * product.size, pixel = product.pixel_stride.value * product.size;
   TensorMap map{Slot::input(Conv::x), {bytes, product.m}, {pixel}, product.span, rows};
   if (!product.has_windows()) return map;
   const int64_t height = product.input[0], width = product.input[1];
@@ -172,7 +169,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   if (tiling.shared_bytes(*product) > target.shared_bytes)
     refuse(tactic, "it needs more shared memory than the device has");
 
-  const PackedTiles tiles{product->n, product->channels, product->span, tiling.run(*product)};
+  const PackedTiles tiles = product->tiles(tiling.n);
   product->packings[Conv::w].tiles = tiles;
   const bool prefetches =
       tactic.get("cold") == 0 && tiles.rows() * product->spans * product->span <= most_prefetched;
@@ -186,13 +183,13 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("TILE_N", tiling.n);
   source.constant("TEAMS", tiling.teams);
   source.constant("STAGES", tiling.stages);
-  source.size("BLOCKS", tiling.blocks(*product, target));
+  source.shared_size("BLOCKS", {tiling.blocks(*product, target), problem.outputs[0].open != 0});
   source.constant("PREFETCH", prefetches ? 1 : 0);
   source.bind_map(map_of(*product, tiling.m));
   define_warpgroup_product(source, problem, tiling.n);
   Stage stage = source.finish(kernel_file("tma"), tiling.blocks(*product, target), tiling.threads(*product));
   stage.shared_bytes = tiling.shared_bytes(*product);
-  return {{std::move(stage)}, product->packings};
+  return Recipe::of(std::move(stage), std::move(product->packings));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// kernels/wgmma.cuh, with Hopper's instructions (wgmma) or with those of any GPU (mma).
+// kernels/wgmma.cuh, with Hopper's instructions (wgmma), with those of any GPU (mma), or in plain FP32 (fma).
 
 #include <algorithm>
 
@@ -37,8 +37,10 @@ struct Tiling {
   /// multiprocessor take turns at reading and finishing, and hide each other's waits. Large clusters leave
   /// some multiprocessors unused.
   double cost(const Product& product, const Target& target) const {
-    const double busy = 1.23 * static_cast<double>(slices(product) * (m + n)) +
-                        (split == 1 ? 0.14 : 0.2) * static_cast<double>(m * n);
+    const double slice =
+        product.tensor_cores ? 1.23 * static_cast<double>(m + n) : 0.19 * static_cast<double>(m * (n + 24));
+    const double busy =
+        static_cast<double>(slices(product)) * slice + (split == 1 ? 0.14 : 0.2) * static_cast<double>(m * n);
     const double waiting =
         static_cast<double>(slices(product)) * (47 + 0.73 * static_cast<double>(n)) + (split == 1 ? 0 : 1500);
     const int64_t turns =
@@ -66,7 +68,7 @@ std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& kno
             std::min(knobs.number(knobs::wgmma_stages).value_or(std::clamp<int64_t>(room, 3, most_stages)),
                      tiling.slices(product) + 1);
         if (tiling.shared_bytes(product) <= target.shared_bytes) tilings.push_back(tiling);
-        if (n >= product.n) break;
+        if (n >= product.n || (!product.tensor_cores && n == 128)) break;
       }
       if (m >= product.m) break;
     }
@@ -77,37 +79,51 @@ std::vector<Tiling> ranked_tilings(const Product& product, const LayerKnobs& kno
   return tilings;
 }
 
-std::string needs(bool warpgroups) {
-  return fmt::format("it is for {}{}", warpgroups ? "Hopper, " : "", Product::needs);
+/// What multiplies: the tensor cores of a warpgroup or of a warp, or each thread's own arithmetic.
+enum class Unit : uint8_t { warpgroup, warp, thread };
+
+bool suits(Unit unit, const std::optional<Product>& product, const Target& target) {
+  return product && product->tensor_cores == (unit != Unit::thread) &&
+         (unit != Unit::warpgroup || target.capability == 90);
 }
 
-template <bool warpgroups>
+bool has_clusters(Unit unit, const Target& target) { return unit != Unit::warp && target.capability == 90; }
+
+std::string needs(Unit unit) {
+  if (unit == Unit::thread) return "it is for the convolutions that 'mma' would take under TF32, in FP32";
+  return fmt::format("it is for {}{}", unit == Unit::warpgroup ? "Hopper, " : "", Product::needs);
+}
+
+template <Unit unit>
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+  constexpr bool warpgroups = unit == Unit::warpgroup;
   const std::optional<Product> product = Product::of(problem);
-  const bool hopper = target.capability == 90;
-  if (!product || (warpgroups && !hopper)) return Offer::decline(needs(warpgroups));
-  if (hopper && warpgroups != knobs.on(knobs::wgmma))
+  if (!suits(unit, product, target)) return Offer::decline(needs(unit));
+  if (target.capability == 90 && unit != Unit::thread && warpgroups != knobs.on(knobs::wgmma))
     return Offer::decline(warpgroups ? "knob wgmma is off" : "knob wgmma is on");
-  Tactic base = shareable_tactic((warpgroups ? wgmma_generator : mma_generator).name, problem, knobs, target);
+  const Generator& own = warpgroups ? wgmma_generator : unit == Unit::warp ? mma_generator : fma_generator;
+  Tactic base = shareable_tactic(own.name, problem, knobs, target);
   if (warpgroups && !knobs.on(knobs::weight_prefetch)) base.settings["cold"] = 1;
+  if (shares_tiles(problem, knobs, target)) base.settings["tiled"] = 1;
   Offer made;
   made.candidates.reserve(offered_tilings);
-  for (const Tiling& tiling : ranked_tilings(*product, knobs, target, warpgroups)) {
+  for (const Tiling& tiling : ranked_tilings(*product, knobs, target, has_clusters(unit, target))) {
     add_candidate(made, base,
                   {{"m", tiling.m}, {"n", tiling.n}, {"split", tiling.split}, {"stages", tiling.stages}},
-                  tiling.split == 1 ? "implicit GEMM on tensor cores"
-                                    : "implicit GEMM on tensor cores, split along K in a cluster",
+                  text("implicit GEMM", unit == Unit::thread ? "" : " on tensor cores",
+                       tiling.split == 1 ? "" : ", split along K in a cluster"),
                   warpgroups ? tiling.ns * 1e-6 : 0);
   }
   return made;
 }
 
-template <bool warpgroups>
+template <Unit unit>
 Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
-  const std::optional<Product> product = Product::of(problem);
-  if (!product || (warpgroups && target.capability != 90)) refuse(tactic, needs(warpgroups));
+  std::optional<Product> product = Product::of(problem);
+  if (!suits(unit, product, target)) refuse(tactic, needs(unit));
   const Tiling tiling{power_setting(tactic, "m", 64, 128), tactic.get("n"),
-                      power_setting(tactic, "split", 1, warpgroups ? 8 : 1), tactic.get("stages")};
+                      power_setting(tactic, "split", 1, has_clusters(unit, target) ? 8 : 1),
+                      tactic.get("stages")};
   if (tiling.n < 16 || tiling.n > 256 || tiling.n % 16 != 0)
     refuse(tactic, "'n' must be a multiple of 16, up to 256");
   if (tiling.stages < 2 || tiling.stages > most_stages) refuse(tactic, "'stages' must be from 2 to 8");
@@ -116,31 +132,30 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
 
   Source source = product->start(problem, tactic, target);
   source.constant("PADDED", product->padded ? 1 : 0);
-  source.constant("PIXEL", product->pixel_stride);
-  source.constant("CHUNK",
-                  vector_within(vector_within(16 / product->size, product->channels), product->pixel_stride));
+  source.size("PIXEL", product->pixel_stride);
+  source.constant("CHUNK", vector_within(vector_within(16 / product->size, product->channels),
+                                         product->pixel_stride.value));
   source.constant("V", vector_within(8, product->n));
   source.constant("TILE_N", tiling.n);
   source.constant("SPLIT", tiling.split);
   source.constant("STAGES", tiling.stages);
   source.constant("VECTORS_AT", tiling.ring_bytes(*product));
   source.constant("PREFETCH", tactic.get("cold") == 0 ? 1 : 0);
-  source.define("WARPGROUPS", warpgroups ? "1" : "0");
-  if (warpgroups) {
-    define_warpgroup_product(source, problem, tiling.n);
-  } else {
-    define_warp_product(source, problem);
-  }
+  source.define("WARPGROUPS", unit == Unit::warpgroup ? "1" : "0");
+  if (tactic.get("tiled") != 0) product->packings = read_tiles(source, product, tactic);
+  if (unit == Unit::warpgroup) define_warpgroup_product(source, problem, tiling.n);
+  if (unit == Unit::warp) define_warp_product(source, problem);
   Stage stage = source.finish(kernel_file("wgmma"), tiling.blocks(*product) / tiling.split, tiling.m * 2);
   stage.blocks_y = tiling.split;
   stage.clustered = tiling.split > 1;
   stage.shared_bytes = tiling.shared_bytes(*product);
-  return {{std::move(stage)}, product->packings};
+  return Recipe::of(std::move(stage), std::move(product->packings));
 }
 
 }  // namespace
 
-const Generator wgmma_generator{"wgmma", offer<true>, generate<true>};
-const Generator mma_generator{"mma", offer<false>, generate<false>};
+const Generator wgmma_generator{"wgmma", offer<Unit::warpgroup>, generate<Unit::warpgroup>};
+const Generator mma_generator{"mma", offer<Unit::warp>, generate<Unit::warp>};
+const Generator fma_generator{"fma", offer<Unit::thread>, generate<Unit::thread>};
 
 }  // namespace ridgeline::cuda

@@ -23,20 +23,20 @@ Window window_of(Source& source, const Windowed& op, const Shape& kernel, const 
   const bool unroll = element_count(kernel) <= 25;
   for (size_t i = 0; i < kernel.size(); ++i) {
     const size_t axis = i + 2;
-    window.loops +=
-        fmt::format("{2}for (idx k{0} = 0; k{0} < {1}; ++k{0})\n", axis, kernel[i], unroll ? "UNROLL " : "");
+    append_text(window.loops, unroll ? "UNROLL " : "", "for (idx k", axis, " = 0; k", axis, " < ", kernel[i],
+                "; ++k", axis, ")\n");
     const std::string& at = window.coordinates[axis] =
-        fmt::format("c{0} * {1} - {2} + k{0} * {3}", axis, op.strides[i], op.pads_begin[i], op.dilations[i]);
-    window.inside += fmt::format(" && uidx({}) < {}", at, source.size_text(x.shape[axis]));
-    window.inside_padding += fmt::format(" && {} < {}", at, source.size_text(x.shape[axis] + op.pads_end[i]));
+        text("c", axis, " * ", op.strides[i], " - ", op.pads_begin[i], " + k", axis, " * ", op.dilations[i]);
+    append_text(window.inside, " && uidx(", at, ") < ", source.size_text(size_at(x, axis)));
+    append_text(window.inside_padding, " && ", at, " < ",
+                source.size_text(size_at(x, axis) + op.pads_end[i]));
   }
   return window;
 }
 
-std::string element(std::string_view name, const Operand& operand,
+std::string element(Source& source, std::string_view name, const Extents& strides,
                     const std::vector<std::string>& coordinates) {
-  const std::vector<std::string> last(coordinates.end() - std::ssize(operand.shape), coordinates.end());
-  return fmt::format("widen({}[{}])", name, offset_text(operand.shape, operand.layout.strides, last));
+  return text("widen(", name, "[", source.offset(strides, coordinates), "])");
 }
 
 /// The statement that adds the product of two elements to `sum`.
@@ -59,9 +59,11 @@ Stage finish_product(Source& source, const Request& request, ElementLoop& loop, 
   const auto apply = [&](std::string_view fn, std::string_view name, size_t index) {
     if (problem.input(index) == nullptr) return;
     source.bind_input(name, index);
-    const std::vector<std::string> at =
-        index == Conv::residual ? loop.coordinates() : std::vector{loop.coordinates()[bias_axis]};
-    body += fmt::format("r[0] = {}(r[0], W({}));\n", fn, element(name, request.input(index), at));
+    const Operand& operand = request.input(index);
+    const std::string value =
+        index == Conv::residual ? element(source, name, strides_of(operand, loop.sizes()), loop.coordinates())
+                                : element(source, name, strides_of(operand), {loop.coordinates()[bias_axis]});
+    append_text(body, "r[0] = ", fn, "(r[0], W(", value, "));\n");
   };
   apply("fn_mul", "scales", Conv::scales);
   apply("fn_add", "bias", Conv::bias);
@@ -71,29 +73,28 @@ Stage finish_product(Source& source, const Request& request, ElementLoop& loop, 
   apply("fn_add", "output_zero", Conv::output_zero);
   if (problem.writes_levels()) body += "report_nan<1>(fault, r);\n";
   if (problem.writes_levels() && !is_float(request.output().type)) body += "r[0] = rint(r[0]);\n";
-  return loop.finish(source, body, request.output());
+  return loop.finish(body, request.output());
 }
 
 }  // namespace
 
 Stage pool_stage(const Pool& op, const Request& request) {
   const Operand& x = request.input();
-  ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
-  if (!loop.is_inner(0) && !loop.is_inner(1)) loop.separate_lanes();
   Source source(request.problem, request.tactic, request.target);
+  ElementLoop loop(source, request.output(), request.tactic);
+  if (!loop.is_inner(0) && !loop.is_inner(1)) loop.separate_lanes();
   source.bind_input("x", 0);
   const Window window = window_of(source, op, op.kernel, x, loop);
-  const Shape strides = effective_strides(x);
+  const Extents strides = strides_of(x);
   const bool is_max = op.kind == Pool::Kind::max;
   return loop.finish(
-      source,
       fmt::format(
           "UNROLL for (int i = 0; i < L; ++i) r[i] = {};\nidx taps = 0;\n{}{{\ntaps += {};\n"
           "if ({}) {{\nW values[L];\n{}UNROLL for (int i = 0; i < L; ++i) r[i] = {}(r[i], "
           "values[i]);\n}}\n}}\n{}",
           is_max ? "lowest<W>()" : "0", window.loops,
           op.count_padding ? window.inside_padding : window.inside, window.inside,
-          loop.load("x", x, strides, source.offset(x.shape, strides, window.coordinates), "values"),
+          loop.load({"x", x, strides, source.offset(strides, window.coordinates)}, "values"),
           is_max ? "fn_max" : "fn_add",
           is_max ? "" : "UNROLL for (int i = 0; i < L; ++i) r[i] = fn_div(r[i], W(fn_max(taps, idx(1))));\n"),
       request.output());
@@ -102,8 +103,8 @@ Stage pool_stage(const Pool& op, const Request& request) {
 Stage stage_of(const Conv& op, const Request& request) {
   const Operand& x = request.input(Conv::x);
   const Operand& w = request.input(Conv::w);
-  ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
   Source source(request.problem, request.tactic, request.target);
+  ElementLoop loop(source, request.output(), request.tactic);
   Window window = window_of(source, op, {w.shape.begin() + 2, w.shape.end()}, x, loop);
   window.coordinates[1] = fmt::format("c1 / {} * {} + k1", w.shape[0] / op.groups, w.shape[1]);
   std::vector<std::string> tap{"c1"};
@@ -111,22 +112,27 @@ Stage stage_of(const Conv& op, const Request& request) {
   return finish_product(
       source, request, loop,
       fmt::format("{}if ({}) for (idx k1 = 0; k1 < {}; ++k1) {}", window.loops, window.inside, w.shape[1],
-                  multiply_add(request.problem, element("a", x, window.coordinates), element("b", w, tap))),
+                  multiply_add(request.problem, element(source, "a", strides_of(x), window.coordinates),
+                               element(source, "b", strides_of(w), tap))),
       1);
 }
 
 Stage stage_of(const MatMul& /*op*/, const Request& request) {
-  ElementLoop loop(request.output().shape, request.output().layout.strides, request.tactic);
+  Source source(request.problem, request.tactic, request.target);
+  ElementLoop loop(source, request.output(), request.tactic);
   const size_t last = request.output().shape.size() - 1;
   std::vector<std::string> in_a = loop.coordinates();
   std::vector<std::string> in_b = loop.coordinates();
   in_a[last] = in_b[last - 1] = "k";
   const Operand& a = request.input(MatMul::a);
-  Source source(request.problem, request.tactic, request.target);
+  const Extent depth = size_at(a, a.shape.size() - 1);
+  Extents of_a = loop.sizes(), of_b = loop.sizes();
+  of_a[last] = of_b[last - 1] = depth;
+  const std::string left = element(source, "a", strides_of(a, of_a), in_a);
+  const std::string right = element(source, "b", strides_of(request.input(MatMul::b), of_b), in_b);
   return finish_product(source, request, loop,
-                        fmt::format("for (idx k = 0; k < {}; ++k) {}", a.shape.back(),
-                                    multiply_add(request.problem, element("a", a, in_a),
-                                                 element("b", request.input(MatMul::b), in_b))),
+                        text("for (idx k = 0; k < ", source.size_text(depth), "; ++k) ",
+                             multiply_add(request.problem, left, right)),
                         last);
 }
 

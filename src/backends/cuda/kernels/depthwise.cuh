@@ -5,11 +5,12 @@
 // blocks share those, each gives its part of the mean.
 
 constexpr int SPAN = (TILE - 1) * STRIDE_W + (KW - 1) * DILATION_W + 1;
-constexpr idx TILES = (OW + TILE - 1) / TILE;
+#define TILES ((OW + TILE - 1) / TILE)
 
-DEVICE void convolve(const x_t* x, const w_t* w, const residual_t* residual, y_t* y,
-                     const Epilogue<V>& epilogue, idx image, idx row, idx left, idx channel, i32* fault,
-                     f32* totals) {
+/// The sizes may be parameters of the kernel.
+DEVICE void convolve(idx IH, idx IW, idx OH, idx OW, const x_t* x, const w_t* w, const residual_t* residual,
+                     y_t* y, const Epilogue<V>& epilogue, idx image, idx row, idx left, idx channel,
+                     i32* fault, f32* totals) {
   f32 sums[TILE][V] = {};
 #pragma unroll(KH <= 3 || TILE * V * KW <= 64 ? KH : 1)
   for (int kh = 0; kh < KH; ++kh) {
@@ -53,7 +54,7 @@ KERNEL {
   if (image >= N) return;
   const Epilogue<V> epilogue({scales, bias, output_scales, output_zero}, channel);
   await_inputs();
-  convolve(x, w, residual, y, epilogue, image, row, left, channel, fault, nullptr);
+  convolve(IH, IW, OH, OW, x, w, residual, y, epilogue, image, row, left, channel, fault, nullptr);
 }
 #else
 KERNEL {
@@ -66,7 +67,8 @@ KERNEL {
 #pragma unroll 1
   for (uidx tile = blockIdx.y * ALONG + threadIdx.x / ACROSS; tile < OH * TILES && channel < C;
        tile += SPLIT * ALONG)
-    convolve(x, w, residual, y, epilogue, image, tile / TILES, tile % TILES * TILE, channel, fault, totals);
+    convolve(IH, IW, OH, OW, x, w, residual, y, epilogue, image, tile / TILES, tile % TILES * TILE, channel,
+             fault, totals);
 
   __shared__ f32 of_warp[BLOCK / 32][ACROSS * V];
   UNROLL for (int i = 0; i < V; ++i) {

@@ -2,9 +2,15 @@
 // Given: W, BLOCK, a norm's activate, and for each operand a macro LOAD_name(row, column, to) or
 // STORE_name(row, column, from).
 
-constexpr idx SLOTS = (COLUMNS / V + THREADS - 1) / THREADS;
-/// A short row stays in registers; a longer one is read again for each pass.
-constexpr bool RESIDENT = SLOTS * V <= 48;
+#define SLOTS ((COLUMNS / V + THREADS - 1) / THREADS)
+/// A short row stays in this many slots of registers. A longer one is read again for each pass, and so is one
+/// whose length is a parameter.
+#if ANY_COLUMNS
+constexpr idx HELD = 0;
+#else
+constexpr idx HELD = SLOTS * V <= 48 ? SLOTS : 0;
+#endif
+constexpr bool RESIDENT = HELD > 0;
 
 template <class Combine>
 DEVICE W across_row(W value, Combine combine) {
@@ -34,9 +40,9 @@ KERNEL {
   };
   const auto column_of = [](idx slot) { return (slot * THREADS + idx(threadIdx.x % THREADS)) * V; };
   const auto inside = [&](idx slot) { return COLUMNS % (THREADS * V) == 0 || column_of(slot) < COLUMNS; };
-  W kept[RESIDENT ? SLOTS : 1][V];
+  W kept[RESIDENT ? HELD : 1][V];
   const auto each = [&](auto visit) {
-#pragma unroll(RESIDENT ? SLOTS : 4)
+#pragma unroll(RESIDENT ? HELD : 4)
     for (idx slot = 0; slot < SLOTS; ++slot) {
       if (!inside(slot)) continue;
       if constexpr (!RESIDENT) fetch(column_of(slot), kept[0]);
@@ -60,8 +66,8 @@ KERNEL {
 #endif
   };
   // A few constant scales and biases are read while the kernel before still runs.
-  constexpr bool EARLY = CONSTANT_AFFINE && SLOTS * V <= 16;
-  W scales[EARLY ? SLOTS : 1][V], biases[EARLY ? SLOTS : 1][V];
+  constexpr bool EARLY = CONSTANT_AFFINE && RESIDENT && HELD * V <= 16;
+  W scales[EARLY ? HELD : 1][V], biases[EARLY ? HELD : 1][V];
   if constexpr (EARLY) {
     UNROLL for (idx slot = 0; slot < SLOTS; ++slot) {
       if (inside(slot)) fetch_affine(column_of(slot), scales[slot], biases[slot]);

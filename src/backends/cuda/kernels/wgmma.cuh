@@ -1,10 +1,12 @@
 // Matmul and implicit-GEMM convolution on tensor cores, with the whole epilogue, in one tile for each block.
 //
 // A block makes TILE_M x TILE_N of y, which is M x N. Row m of the left matrix is the window of output pixel
-// m, as KH x KW x C = K elements; a matmul is one row of pixels with a 1 x 1 window. w is N x K. Slices of
+// m, as KH x KW x C = K elements; a matmul is one row of pixels with a 1 x 1 window. w is N x K,
+// unless it is TILED. Slices of
 // 128 bytes along K pass through a ring of STAGES buffers. A cluster of SPLIT blocks shares one tile's
 // slices, and adds up its parts in a fixed order through distributed shared memory. Given: MULTIPLY_ADD,
-// which is wgmma for this TILE_N if WARPGROUPS, and else a warp's mma.
+// which is wgmma for this TILE_N if WARPGROUPS, and else a warp's mma. Without it, each thread multiplies
+// FP32 by itself.
 
 constexpr int TILE_M = BLOCK / 2;
 constexpr idx K = KH * KW * C;
@@ -60,9 +62,13 @@ KERNEL {
     UNROLL for (int i = 0; i < B_ROWS; ++i) {
       const int row = my_row + i * ROW_STEP;
       const bool valid = (N % TILE_N == 0 || first_n + row < N) && (K == SLICES * SPLIT * SLICE || k < K);
-      if (copies && (TILE_N % ROW_STEP == 0 || row < TILE_N))
-        copy_chunk<false>(my_place(stage, TILE_M + i * ROW_STEP), w + (valid ? (first_n + row) * K + k : 0),
-                          valid);
+      if (!copies || (TILE_N % ROW_STEP != 0 && row >= TILE_N)) continue;
+#if TILED
+      const w_t* const from = valid ? tiled_weight(w, first_n + row, k) : w;
+#else
+      const w_t* const from = w + (valid ? (first_n + row) * K + k : 0);
+#endif
+      copy_chunk<false>(my_place(stage, TILE_M + i * ROW_STEP), from, valid);
     }
   };
   // Weights do not depend on the kernel before, so they start moving while it still runs.
@@ -70,7 +76,17 @@ KERNEL {
   f32* const vectors = reinterpret_cast<f32*>(memory + VECTORS_AT);
   Vectors{scales, bias, output_scales, output_zero}.copy<TILE_N, BLOCK>(vectors, threadIdx.x, first_n,
                                                                         N - first_n);
-#if WARPGROUPS
+#if WARPGROUPS && TILED
+  if constexpr (PREFETCH && SLICES >= STAGES) {
+    constexpr idx SHARE = (KH * KW * TILED_SPANS + SPLIT - 1) / SPLIT;
+    const idx end = min(idx(blockIdx.y + 1) * SHARE, KH * KW * TILED_SPANS);
+    for (idx span = blockIdx.y * SHARE + (STAGES - 1) * 128 / TILED_SPAN + m_tile + threadIdx.x * m_tiles;
+         span < end; span += BLOCK * m_tiles) {
+      prefetch_to_l2(reinterpret_cast<const u8*>(w) + (i64(span) * TILED_ROWS + first_n) * TILED_SPAN,
+                     min(TILE_N, TILED_ROWS - first_n) * TILED_SPAN);
+    }
+  }
+#elif WARPGROUPS
   if constexpr (PREFETCH && SLICES >= STAGES && K * SIZE % 16 == 0) {
     const idx from = first_k + (STAGES - 1) * SLICE, count = min(K, first_k + SLICES * SLICE) - from;
     for (idx row = m_tile + threadIdx.x * m_tiles; row < TILE_N && first_n + row < N && count > 0;
@@ -145,6 +161,20 @@ KERNEL {
 #if WARPGROUPS
     await_products<0>();
     pin(sums);
+#elif !defined(MULTIPLY_ADD)
+    // A thread has eight neighbouring rows, and every sixteenth column.
+    const auto read = [&](int row, int byte, f32* to) {
+      load<4>(reinterpret_cast<const f32*>(memory + stage * STAGE_BYTES + swizzled(row, byte)), to);
+    };
+#pragma unroll 2
+    for (int byte = 0; byte < STEPS * 32; byte += 16) {
+      f32 a[8][4], b[4];
+      UNROLL for (int i = 0; i < 8; ++i) read(threadIdx.x / 16 * 8 + i, byte, a[i]);
+      UNROLL for (int j = 0; j < TILE_N / 16; ++j) {
+        read(TILE_M + j * 16 + threadIdx.x % 16, byte, b);
+        UNROLL for (int i = 0; i < 32; ++i) sums[j * 8 + i % 8] += a[i % 8][i / 8] * b[i / 8];
+      }
+    }
 #else
     const u8* const rows = memory + stage * STAGE_BYTES;
     const int lane = threadIdx.x % 32;
@@ -165,8 +195,13 @@ KERNEL {
 
   __syncthreads();
   sum_t* const tile = reinterpret_cast<sum_t*>(memory);
+#ifdef MULTIPLY_ADD
   sum_t* const mine = tile + (threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4) * PITCH + threadIdx.x % 4 * 2;
   UNROLL for (int i = 0; i < TILE_N / 4; ++i) store<2>(mine + i % 2 * 8 * PITCH + i / 2 * 8, sums + 2 * i);
+#else
+  UNROLL for (int i = 0; i < TILE_N / 2; ++i)
+      tile[(threadIdx.x / 16 * 8 + i % 8) * PITCH + i / 8 * 16 + threadIdx.x % 16] = sums[i];
+#endif
   if constexpr (SPLIT > 1)
     await_cluster();
   else
