@@ -111,6 +111,13 @@ void print_exclusions(const Standings& standings) {
   Output::line(
       fmt::format("Excluded: {} of {} routes{}", total, standings.trials().size(), total > 0 ? ":" : "."));
   Output::table(rows);
+  // Without a winner, the nearest miss has had its reason told.
+  for (const Trial& trial : standings.trials()) {
+    const std::string reason = standings.shape_reason(trial);
+    if (reason.empty() || (standings.run().winner == 0 && &trial == standings.nearest_miss())) continue;
+    Output::line(fmt::format("In trial {}, {}.", trial.id, reason));
+    break;
+  }
 }
 
 void print_verdict(const Standings& standings) {

@@ -36,6 +36,9 @@ void print_losses(const Audit& audit) {
                     several_plans ? shapes_text(loss.plan) : ""});
   }
   Output::table(rows);
+  const auto explained =
+      std::ranges::find_if(audit.losses, [](const Audit::Loss& loss) { return !loss.reason.empty(); });
+  if (explained != audit.losses.end()) Output::line(fmt::format("It fails because {}.", explained->reason));
 }
 
 void print_timings(const Audit& audit) {

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "builder/folds.h"
 #include "data/samples.h"
+#include "measure/tolerance.h"
 
 namespace ridgeline::compiler {
 namespace {
@@ -28,6 +29,9 @@ Evidence evidence_for(const std::shared_ptr<Engine>& engine, Judge judge, Call& 
     for (size_t i = 0; i < ports.size(); ++i) {
       // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
       if (std::isfinite(meters[i].loss(Metric::linf))) continue;
+      const std::string reason = shape_reason({i, ports[i].name}, INFINITY, meters[i].shape_difference());
+      if (!reason.empty())
+        throw UserError("no engine is written, since on sample '{}' {}", samples.name(index), reason);
       throw UserError(
           "on sample '{}', output '{}' and its reference differ by a NaN or an infinity, so no engine is "
           "written. Use a wider --precision, or let 'ridgeline tune' find one",

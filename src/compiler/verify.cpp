@@ -34,11 +34,13 @@ struct Check {
   LossMeter meter{result.tolerance.metric};
   double worst = -1;
 
-  void add(const Tensor& output, const Tensor& reference, const std::string& sample) {
+  void add(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched,
+           const std::string& sample) {
     LossMeter one(result.tolerance.metric, closeness);
-    one.add(output, reference);
+    one.add(output, reference, matched);
     meter.merge(one);
     result.loss = meter.loss();
+    result.reason = shape_reason(result.tolerance, result.loss, meter.shape_difference());
     if (one.loss() > worst) std::tie(worst, result.worst_sample) = std::pair(one.loss(), sample);
   }
 };
@@ -194,11 +196,12 @@ class Auditor {
       const Plan& plan = nearest_plan(engine_->plans(), shapes);
       std::vector<Check>& checks = checks_of(plan);
       const Judged judged = judge.run(context_, index);
+      const std::vector<std::optional<BoxLoss>> matched = judged.matched();
       audit_.computed_references += judged.computed ? 1 : 0;
       if (first_of_shapes_.try_emplace(shapes, index).second && shapes == plan.shapes) note_tactics(plan);
       for (Check& check : checks) {
         const size_t i = check.result.tolerance.output;
-        check.add(judged.outputs[i], *judged.references[i], samples_.name(index));
+        check.add(judged.outputs[i], *judged.references[i], matched[i], samples_.name(index));
       }
     }
     if (!is_staged(*engine_)) {
@@ -279,6 +282,7 @@ nlohmann::json Audit::json() const {
                        {"tolerance", stored::real(loss.tolerance.limit)},
                        {"recorded_loss", number_or_null(loss.recorded)},
                        {"worst_sample", loss.worst_sample},
+                       {"reason", loss.reason.empty() ? nlohmann::json() : nlohmann::json(loss.reason)},
                        {"plan_shapes", loss.plan},
                        {"passed", loss.passed()}});
   }

@@ -23,6 +23,8 @@ struct Audit {
     double loss = 0;
     std::string worst_sample;
     std::optional<double> recorded;
+    /// Set if it failed because the shapes differed.
+    std::string reason;
 
     bool passed() const { return loss <= tolerance.limit; }
   };

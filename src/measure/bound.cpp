@@ -50,6 +50,17 @@ double highest_rate(double hits, double tries, const Caution& caution) {
   return hits >= tries ? 1 : math::ibetac_inv(hits + 1, tries - hits, chance_of_luck(caution));
 }
 
+/// The same for rows that come in samples. The rows of one sample may change together, so the samples' own
+/// `shares` are heeded too.
+double highest_share(double hits, double rows, const RunningMoments& shares, const Caution& caution) {
+  const double by_rows = highest_rate(hits, rows, caution);
+  if (shares.count() < 2) return by_rows;
+  const auto samples = static_cast<double>(shares.count());
+  const double error = std::sqrt(shares.squares() / (samples - 1) / samples);
+  const double factor = quantile(complement(math::students_t(samples - 1), chance_of_luck(caution)));
+  return std::clamp(shares.mean() + factor * error, by_rows, 1.0);
+}
+
 /// How far past the worst of `count` samples a kind of input that they missed may lie. The tail is taken to
 /// fall as 1/x under a fit, which clips what it has not seen, and as 1/x^2 under rounding alone.
 double unseen_factor(int64_t count, const Caution& caution) {
@@ -101,9 +112,10 @@ double LossSeries::bound(const Caution& caution, bool stepped, double power) con
                   worst_ * std::pow(unseen_factor(count(), caution), power));
 }
 
-void SampleLosses::add_held_out(const Tensor& output, const Tensor& reference) {
+void SampleLosses::add_held_out(const Tensor& output, const Tensor& reference,
+                                const std::optional<BoxLoss>& matched) {
   LossMeter sample(Metric::rel_l2, closeness_);
-  sample.add(output, reference);
+  sample.add(output, reference, matched);
   held_out_.merge(sample);
   if (levels_.size() <= most_limits) {
     for (const double value : reference.reals()) {
@@ -112,13 +124,18 @@ void SampleLosses::add_held_out(const Tensor& output, const Tensor& reference) {
     }
   }
   farthest_.add(sample.farthest());
-  for (size_t i = 0; i < metric_count; ++i) series_[i].add(sample.loss(static_cast<Metric>(i)));
+  for (size_t i = 0; i < metric_count; ++i) {
+    const auto metric = static_cast<Metric>(i);
+    if (metric != Metric::boxes || !matched) series_[i].add(sample.loss(metric));
+  }
+  if (matched && matched->boxes > 0) box_shares_.add(matched->share());
   far_shares_.add(std::max(sample.loss(Metric::l0), 1 / std::max(static_cast<double>(output.count()), 1.0)));
 }
 
-void SampleLosses::add_fitted(const Tensor& output, const Tensor& reference) {
+void SampleLosses::add_fitted(const Tensor& output, const Tensor& reference,
+                              const std::optional<BoxLoss>& matched) {
   LossMeter sample(Metric::rel_l2, closeness_);
-  sample.add(output, reference);
+  sample.add(output, reference, matched);
   fitted_.merge(sample);
 }
 
@@ -130,16 +147,13 @@ double SampleLosses::loss(Metric metric) const {
   return std::max(fitted_.loss(metric), held_out_.loss(metric));
 }
 
-/// The rows of one sample may change together, so the samples' own shares are heeded too.
-double SampleLosses::changed_labels(const Caution& caution) const {
-  const auto rows = static_cast<double>(held_out_.rows());
-  const double by_rows = highest_rate(held_out_.loss(Metric::top1) * rows, rows, caution);
-  const RunningMoments& shares = series_[static_cast<size_t>(Metric::top1)].values();
-  if (shares.count() < 2) return by_rows;
-  const auto samples = static_cast<double>(shares.count());
-  const double error = std::sqrt(shares.squares() / (samples - 1) / samples);
-  const double factor = quantile(complement(math::students_t(samples - 1), chance_of_luck(caution)));
-  return std::clamp(shares.mean() + factor * error, by_rows, 1.0);
+double SampleLosses::boxes_bound(const Caution& caution) const {
+  const LossSeries& plain = series_[static_cast<size_t>(Metric::boxes)];
+  if (held_out_count() == 0) return infinity;
+  const double of_plain = plain.count() > 0 ? plain.bound(caution, is_stepped()) : 0;
+  const BoxLoss& matched = held_out_.matched();
+  if (plain.count() == held_out_count() || (matched.lost == 0 && is_untouched())) return of_plain;
+  return std::max(of_plain, highest_share(matched.lost, matched.boxes, box_shares_, caution));
 }
 
 double SampleLosses::bound(Metric metric, const Caution& caution) const {
@@ -148,8 +162,10 @@ double SampleLosses::bound(Metric metric, const Caution& caution) const {
   const LossSeries& series = series_[static_cast<size_t>(metric)];
   double found = 0;
   if (metric == Metric::top1) {
-    const bool untouched = farthest_.worst() == 0 && !is_stepped();
-    found = untouched ? 0 : changed_labels(caution);
+    const auto rows = static_cast<double>(held_out_.rows());
+    found = is_untouched() ? 0 : highest_share(held_out_.loss(metric) * rows, rows, series.values(), caution);
+  } else if (metric == Metric::boxes) {
+    found = boxes_bound(caution);
   } else if (metric == Metric::l0) {
     const double farthest = farthest_.bound(caution, is_stepped());
     found = farthest <= 1                       ? 0

@@ -90,20 +90,28 @@ class SampleLosses {
   explicit SampleLosses(Closeness closeness = {}, Response response = Response::smooth)
       : closeness_(closeness), response_(response) {}
 
-  /// Of an engine that was not fitted to this sample.
-  void add_held_out(const Tensor& output, const Tensor& reference);
+  /// Of an engine that was not fitted to this sample. `matched` is as for a LossMeter.
+  void add_held_out(const Tensor& output, const Tensor& reference,
+                    const std::optional<BoxLoss>& matched = {});
   /// Of one that was. No bound lies below this loss, but it is no evidence for new inputs.
-  void add_fitted(const Tensor& output, const Tensor& reference);
+  void add_fitted(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched = {});
 
   int64_t held_out_count() const { return series_[0].count(); }
   /// As a LossMeter gives it, on all that was added or on what was held out.
   double loss(Metric metric) const;
   double held_out_loss(Metric metric) const { return held_out_.loss(metric); }
-  /// Never less than `loss`. Under `top1` it bounds the share of all new labels that change.
+  /// Never less than `loss`. Under `top1` it bounds the share of all new labels that change, and under
+  /// `boxes` the share of all new detections that is lost.
   double bound(Metric metric, const Caution& caution) const;
+  /// As a LossMeter gives it.
+  const std::string& shape_difference() const {
+    return (held_out_.shape_difference().empty() ? fitted_ : held_out_).shape_difference();
+  }
 
  private:
-  double changed_labels(const Caution& caution) const;
+  double boxes_bound(const Caution& caution) const;
+  /// Whether the samples show that the route leaves this output as it is.
+  bool is_untouched() const { return farthest_.worst() == 0 && !is_stepped(); }
 
   /// A smooth output that the samples all drive to its limits, as they may a ReLU or a clip, counts too.
   bool is_stepped() const;
@@ -113,7 +121,10 @@ class SampleLosses {
   /// The first few distinct values of the references.
   std::set<double> levels_;
   LossMeter fitted_{Metric::rel_l2}, held_out_{Metric::rel_l2};
+  /// That of `boxes` has only the samples that held no detections.
   std::array<LossSeries, metric_count> series_{};
+  /// The share that was lost, of each sample that had a box on either side.
+  RunningMoments box_shares_;
   /// Each sample's LossMeter::farthest.
   LossSeries farthest_;
   /// Each sample's `l0`, as if at least one element were far. It bounds `l0` once `farthest_` may pass 1.

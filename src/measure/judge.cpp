@@ -20,10 +20,17 @@ Tensor aligned(const Tensor& reference, const Shape& shape) {
 
 }  // namespace
 
+std::vector<std::optional<BoxLoss>> Judged::matched() const {
+  std::vector<Tensor> wanted;
+  for (const std::optional<Tensor>& reference : references) wanted.push_back(reference.value());
+  return box_losses(outputs, wanted);
+}
+
 void Judged::add_to(std::vector<SampleLosses>& losses, bool held_out) const {
+  const std::vector<std::optional<BoxLoss>> boxes = matched();
   for (size_t i = 0; i < losses.size(); ++i) {
-    held_out ? losses[i].add_held_out(outputs.at(i), references.at(i).value())
-             : losses[i].add_fitted(outputs.at(i), references.at(i).value());
+    held_out ? losses[i].add_held_out(outputs.at(i), references.at(i).value(), boxes.at(i))
+             : losses[i].add_fitted(outputs.at(i), references.at(i).value(), boxes.at(i));
   }
 }
 

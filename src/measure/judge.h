@@ -19,7 +19,9 @@ struct Judged {
   /// What the call took, by the host's clock.
   double ms = 0;
 
-  /// To each output's losses. Every output has a reference.
+  /// For these two, every output has a reference.
+  std::vector<std::optional<BoxLoss>> matched() const;
+  /// To each output's losses.
   void add_to(std::vector<SampleLosses>& losses, bool held_out) const;
 };
 

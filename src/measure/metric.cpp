@@ -71,6 +71,7 @@ double sample_loss(Metric metric, const Sums<Real>& sums, size_t size) {
   if (sums.largest == 0) return 0;
   switch (metric) {
     case Metric::rel_l2:
+    case Metric::boxes:
       return sums.reference_squared == 0 ? infinite_loss : std::sqrt(sums.squared / sums.reference_squared);
     case Metric::l0: return static_cast<double>(sums.far) / size;
     case Metric::l1: return sums.absolute / size;
@@ -107,7 +108,8 @@ int64_t row_length(const Shape& shape) {
 }  // namespace
 
 std::span<const std::string_view> names_of(Metric) {
-  static constexpr std::string_view names[] = {"rel-l2", "l0", "l1", "l2", "linf", "cos", "top1", "custom"};
+  static constexpr std::string_view names[] = {"rel-l2", "l0",   "l1",    "l2",    "linf",
+                                               "cos",    "top1", "boxes", "custom"};
   return names;
 }
 
@@ -120,13 +122,25 @@ Metric metric_named(std::string_view name) {
                   fmt::join(names, ", "));
 }
 
-void LossMeter::add(const Tensor& output, const Tensor& reference) {
+void LossMeter::add(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched) {
+  const double before = unmatched();
+  add_in_place(output, reference);
+  if (!matched) return;
+  worst_[static_cast<size_t>(Metric::boxes)] = before;
+  matched_.add(*matched);
+}
+
+void LossMeter::add_in_place(const Tensor& output, const Tensor& reference) {
   if (output.shape() != reference.shape()) {
+    if (shape_difference_.empty()) {
+      shape_difference_ = fmt::format("{} where its reference is {}", shape_text(output.shape()),
+                                      shape_text(reference.shape()));
+    }
     worst_.fill(infinite_loss);
     return;
   }
   if (output.type() != reference.type()) {
-    add(output.converted(DType::f64), reference.converted(DType::f64));
+    add_in_place(output.converted(DType::f64), reference.converted(DType::f64));
     return;
   }
   with_type(output.type(), [&]<class T>(T) {
@@ -156,6 +170,8 @@ void LossMeter::merge(const LossMeter& other) {
   farthest_ = std::max(farthest_, other.farthest_);
   rows_ += other.rows_;
   wrong_rows_ += other.wrong_rows_;
+  matched_.add(other.matched_);
+  if (shape_difference_.empty()) shape_difference_ = other.shape_difference_;
 }
 
 double LossMeter::loss(Metric metric) const {
@@ -163,6 +179,7 @@ double LossMeter::loss(Metric metric) const {
     throw UserError("a custom loss needs the function that defines it, which only 'tune' is given");
   }
   const double worst = worst_[static_cast<size_t>(metric)];
+  if (metric == Metric::boxes) return std::max(worst, matched_.share());
   if (metric != Metric::top1 || rows_ == 0) return worst;
   return std::max(worst, static_cast<double>(wrong_rows_) / static_cast<double>(rows_));
 }

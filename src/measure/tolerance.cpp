@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <optional>
 
 #include "base/error.h"
@@ -93,6 +94,15 @@ std::vector<Tolerance> parse_tolerances(const std::vector<std::string>& texts, M
     }
   }
   return tolerances;
+}
+
+std::string shape_reason(const Tolerance& tolerance, double loss, const std::string& shape_difference) {
+  if (shape_difference.empty() || !std::isinf(loss) || loss <= tolerance.limit) return {};
+  return fmt::format(
+      "the number of rows differs: output '{}' is {}. {}", tolerance.name, shape_difference,
+      tolerance.metric == Metric::boxes
+          ? "Only rows that go with boxes can be matched, each box as two finite corners, the low one first"
+          : "If they are detections, tune or verify with --metric boxes");
 }
 
 }  // namespace ridgeline

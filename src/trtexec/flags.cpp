@@ -61,7 +61,7 @@ constexpr Spec specs[] = {
     {"--dryRun", "", "Lists a sweep's routes, and builds nothing"},
     {"--loadRefOutputs", "NAME:FILE,...", "Raw files with the right outputs for --loadInputs"},
     {"--refPair", "N", "Starts one of several pairs of --loadInputs and --loadRefOutputs"},
-    {"--accuracyAlgorithm", "l0|l1|l2|lInf|cos", "How the loss is measured (l0)"},
+    {"--accuracyAlgorithm", "l0|l1|l2|lInf|cos|boxes", "How the loss is measured (l0)"},
     {"--accuracyThreshold", "X", "The most loss allowed"},
     {"--atol", "A", "For l0: the absolute error that still counts as equal (1e-5)"},
     {"--rtol", "R", "For l0: the relative error that still counts as equal (1e-5)"},

@@ -144,13 +144,17 @@ bool Inference::check(const Accuracy& accuracy) {
   std::map<std::string, LossMeter> meters;
   for (const Pair& pair : pairs_) {
     const std::vector<Tensor> outputs = context_.infer(inputs(pair));
+    std::vector<LossMeter*> checked;
+    std::vector<Tensor> found, wanted;
     for (size_t i = 0; i < outputs.size(); ++i) {
       const std::string& name = engine_->outputs()[i].name;
       if (!pair.references.contains(name)) continue;
-      meters.try_emplace(name, accuracy.metric, accuracy.closeness)
-          .first->second.add(outputs[i],
-                             read_raw(pair.references.at(name), name, outputs[i].type(), outputs[i].shape()));
+      checked.push_back(&meters.try_emplace(name, accuracy.metric, accuracy.closeness).first->second);
+      found.push_back(outputs[i]);
+      wanted.push_back(read_raw(pair.references.at(name), name, outputs[i].type(), outputs[i].shape()));
     }
+    const std::vector<std::optional<BoxLoss>> matched = box_losses(found, wanted);
+    for (size_t i = 0; i < checked.size(); ++i) checked[i]->add(found[i], wanted[i], matched[i]);
   }
   bool passed = true;
   for (const auto& [name, meter] : meters) {

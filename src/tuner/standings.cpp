@@ -7,11 +7,18 @@
 #include "tuner/space.h"
 
 namespace ridgeline {
+namespace {
+
+std::optional<double> recorded_loss(const std::vector<double>& all, const Tolerance& tolerance) {
+  const size_t place = tolerance.place();
+  return place < all.size() && !std::isnan(all[place]) ? std::optional(all[place]) : std::nullopt;
+}
+
+}  // namespace
 
 std::optional<double> held_out_loss(const Trial& trial, const Tolerance& tolerance) {
   if (tolerance.metric == Metric::custom) return trial.held_out_custom_loss;
-  const size_t place = tolerance.place();
-  return place < trial.held_out_losses.size() ? std::optional(trial.held_out_losses[place]) : std::nullopt;
+  return recorded_loss(trial.held_out_losses, tolerance);
 }
 
 Standings::Standings(const Run& run, const std::deque<Trial>& trials, std::optional<Gate> gate)
@@ -75,7 +82,7 @@ double Standings::latency_ms(const Trial& trial) const {
 }
 
 std::optional<double> Standings::loss(const Trial& trial, const Tolerance& tolerance) const {
-  if (tolerance.place() < trial.all_losses.size()) return trial.all_losses[tolerance.place()];
+  if (const auto recorded = recorded_loss(trial.all_losses, tolerance)) return recorded;
   for (size_t i = 0; i < run_.gate.tolerances.size(); ++i) {
     const Tolerance& own = run_.gate.tolerances[i];
     if (own.output == tolerance.output && own.metric == tolerance.metric) return trial.losses.at(i);
@@ -112,6 +119,12 @@ std::string_view Standings::status(const Trial& trial) const {
   if (!trial.measured()) return name_of(trial.outcome);
   const std::vector<Miss> broken = misses(trial);
   return broken.empty() ? "eligible" : name_of(broken[0].bound);
+}
+
+std::string Standings::shape_reason(const Trial& trial) const {
+  if (!trial.measured() || trial.reason.empty()) return {};
+  const auto infinite = [](const Miss& miss) { return std::isinf(miss.value); };
+  return std::ranges::any_of(misses(trial), infinite) ? trial.reason : std::string();
 }
 
 double Standings::coverage(const Trial& trial) const {

@@ -53,6 +53,8 @@ class Standings {
   bool eligible(const Trial& trial) const { return trial.measured() && misses(trial).empty(); }
   /// "eligible", the bound that it breaks worst, or how it failed.
   std::string_view status(const Trial& trial) const;
+  /// How a difference of shapes keeps a measured trial from being eligible. Empty if none does.
+  std::string shape_reason(const Trial& trial) const;
   /// The share of new inputs that a measured trial's losses hold for.
   double coverage(const Trial& trial) const;
   /// The fastest trial that would beat the winner if its worst sample, and not its bound, were its loss. Null

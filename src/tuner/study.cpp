@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <fstream>
 #include <set>
 
@@ -33,8 +34,9 @@ constexpr std::array schema{
     "CREATE TABLE finalists(run INTEGER REFERENCES runs, place INTEGER, trial INTEGER REFERENCES trials,"
     " latency_ms REAL, relative REAL, noise REAL, PRIMARY KEY(run, place))"};
 
-/// A study need not have these tables, nor a trial rows in them. They are in the order of outputs and of
-/// Metric.
+/// A study need not have these tables, nor a trial rows in them. Release 0.2.0 reads them by place alone, in
+/// the order of outputs and of the metrics up to `top1`. So the rows of any later metric come after all
+/// those.
 constexpr std::pair<const char*, std::vector<double> Trial::*> loss_tables[] = {
     {"all_losses", &Trial::all_losses}, {"held_out_losses", &Trial::held_out_losses}};
 constexpr std::string_view loss_columns =
@@ -71,6 +73,16 @@ template <class... Fields>
 void read_row(const Database::Row& row, Fields&... fields) {
   size_t column = 0;
   (read_cell(row.at(column++), fields), ...);
+}
+
+/// Puts a row of a loss table in its place. The places that no row fills hold NaN.
+void read_loss(const Database::Row& row, std::vector<double>& losses) {
+  Tolerance of;
+  double loss = 0;
+  read_row(row, of.output, of.metric, loss);
+  if (of.metric == Metric::custom || of.output > losses.size() / metric_count) throw Damaged();
+  losses.resize(std::max(losses.size(), (of.output + 1) * metric_count), NAN);
+  losses[of.place()] = loss;
 }
 
 template <class Enum>
@@ -190,9 +202,9 @@ std::deque<Trial> Study::read_trials() const {
     }
     for (const auto& [table, losses] : loss_tables) {
       if (!tables.contains(table)) continue;
-      const std::string query = fmt::format("SELECT loss FROM {} WHERE trial = ? ORDER BY place", table);
-      for (const auto& cells : database_.query(query.c_str(), {trial.id}))
-        read_row(cells, (trial.*losses).emplace_back());
+      const std::string query =
+          fmt::format("SELECT output, metric, loss FROM {} WHERE trial = ? ORDER BY place", table);
+      for (const auto& cells : database_.query(query.c_str(), {trial.id})) read_loss(cells, trial.*losses);
     }
     if (tables.contains("details")) {
       for (const auto& cells :
@@ -283,9 +295,12 @@ void Study::add_trial(Trial& trial, const std::string& plan) {
     for (const auto& [table, losses] : loss_tables) {
       const std::string query = fmt::format("INSERT INTO {} VALUES(?, ?, ?, ?, ?)", table);
       for (size_t i = 0; i < (trial.*losses).size(); ++i) {
+        if (std::isnan((trial.*losses)[i])) continue;
+        const auto metric = static_cast<Metric>(i % metric_count);
+        const size_t stored = metric > Metric::top1 ? (trial.*losses).size() + i : i;
         database_.query(query.c_str(),
-                        {trial.id, static_cast<int64_t>(i), static_cast<int64_t>(i / metric_count),
-                         text_of(static_cast<Metric>(i % metric_count)), (trial.*losses)[i]});
+                        {trial.id, static_cast<int64_t>(stored), static_cast<int64_t>(i / metric_count),
+                         text_of(metric), (trial.*losses)[i]});
       }
     }
   });

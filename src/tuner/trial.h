@@ -26,6 +26,7 @@ struct Trial {
   /// As `route_text` writes it.
   std::string route;
   Outcome outcome = Outcome::measured;
+  /// Why it failed or, if it was measured, how a difference of shapes broke a tolerance of its run.
   std::string reason;
   /// How long the trial took.
   double seconds = 0;
@@ -38,7 +39,8 @@ struct Trial {
 
   /// One for each of the run's tolerances.
   std::vector<double> losses;
-  /// For each output in turn, its loss under each Metric. An older study may lack them.
+  /// For each output in turn, its loss under each Metric. An older study may lack them all, or have NaN for a
+  /// metric that came later.
   std::vector<double> all_losses;
   /// If the route changes numerics, the two lists above are bounds for new inputs. These are then the worst
   /// losses that were seen, on samples that the engine was not fitted to.
@@ -103,6 +105,8 @@ class TrialRunner {
     double coverage = 1;
     /// False if an output and its reference differed by a NaN or an infinity.
     bool finite = true;
+    /// For each output, its LossMeter::shape_difference.
+    std::vector<std::string> shape_differences;
   };
   /// For each plan, the milliseconds that one run took in each round.
   using Rounds = std::vector<std::vector<double>>;

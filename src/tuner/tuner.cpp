@@ -170,6 +170,11 @@ class Tuner : public Explorer, public TrialMaker {
     trial.held_out_custom_loss = checked.held_out_custom_loss;
     trial.coverage = checked.coverage;
     trial.memory_bytes = checked.memory_bytes;
+    for (size_t i = 0; i < trial.losses.size() && trial.reason.empty(); ++i) {
+      const Tolerance& tolerance = run_.gate.tolerances[i];
+      if (tolerance.output < checked.shape_differences.size())
+        trial.reason = shape_reason(tolerance, trial.losses[i], checked.shape_differences[tolerance.output]);
+    }
 
     const Trial* rival = ledger_.incumbent();
     std::vector<std::string> plans{plan};

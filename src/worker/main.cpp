@@ -69,6 +69,7 @@ json serve(WorkerSession& session, const json& request, const WorkerChannel& cha
     return {{"risk", checked.risk},
             {"coverage", checked.coverage},
             {"finite", checked.finite},
+            {"shape_differences", checked.shape_differences},
             {"all_losses", checked.all_losses},
             {"held_out_losses", checked.held_out_losses},
             {"memory", checked.memory_bytes},

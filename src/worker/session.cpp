@@ -121,6 +121,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
                                .risk = caution.risk};
   const int64_t held_out = meters.empty() ? 0 : meters[0].held_out_count();
   for (const SampleLosses& meter : meters) {
+    checked.shape_differences.push_back(meter.shape_difference());
     for (size_t i = 0; i < metric_count; ++i) {
       const auto metric = static_cast<Metric>(i);
       checked.all_losses.push_back(meter.bound(metric, caution));

@@ -14,6 +14,7 @@ void TuneProgress::finished(const Standings& standings, const Trial& trial, bool
     result = fmt::format("the plan of trial {}", trial.same_as);
   } else if (!standings.eligible(trial)) {
     result = fmt::format("{}: {}", status_words(standings.status(trial)), result);
+    if (const std::string reason = standings.shape_reason(trial); !reason.empty()) result += "; " + reason;
   } else if (leads) {
     result += ", the best so far";
   }

@@ -44,6 +44,7 @@ std::string nearest_miss_text(const Standings& standings) {
       text += fmt::format("it takes {}, and --max-latency is {:g} ms", latency_text(miss.value), miss.limit);
     }
   }
+  if (const std::string reason = standings.shape_reason(nearest); !reason.empty()) text += "; " + reason;
   return text + '.';
 }
 

@@ -224,7 +224,8 @@ TrialRunner::Checked WorkerRunner::check(const std::string& plan, const Tick& ti
                   .all_losses = losses_of(result.at("all_losses")),
                   .held_out_losses = losses_of(result.at("held_out_losses")),
                   .risk = result.at("risk"),
-                  .coverage = result.at("coverage")};
+                  .coverage = result.at("coverage"),
+                  .shape_differences = result.at("shape_differences")};
   // Nothing is known of a user's function, so its loss may well be stepped.
   double custom_loss =
       std::max(custom_held_out_.bound({checked.risk, options_.margin, rivals_}, /*stepped=*/true),

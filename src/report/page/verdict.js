@@ -62,6 +62,8 @@ function exclusions(trial) {
     tolerance === null
       ? gate.tolerances.flatMap((t, i) => lossMiss(trial, t.output, t.metric, real(trial.losses[i]), ownLimits[i]))
       : lossMiss(trial, study.outputs[metric.outputs[trial.index]], metric.name, lossOf(trial), tolerance);
+  if (trial.reason && reasons.length > 0 && lossOf(trial) === Infinity)
+    reasons.push(trial.reason[0].toUpperCase() + trial.reason.slice(1));
   if (trial.ms > real(gate.max_ms))
     reasons.push(`It takes ${timeText(trial.ms)}, over --max-latency of ${gate.max_ms} ms`);
   if (trial.memory > real(gate.max_memory))
