@@ -22,6 +22,7 @@ class Simulation : public TrialRunner, public TunerHost {
     Outcome outcome = Outcome::measured;
     /// How long planning takes if nothing cuts it short.
     double measuring_seconds = 0;
+    std::string shape_difference;
   };
 
   /// The effects of settings such as "-streams=2". Latencies multiply, and the rest add up.
@@ -59,7 +60,10 @@ class Simulation : public TrialRunner, public TunerHost {
     work(0.5, tick);
     const Figures all = figures(plan);
     if (all.outcome != Outcome::measured) throw TrialFailure(all.outcome, "as the test asked");
-    return {{all.loss}, all.memory_bytes, all.latency_ms};
+    return {.losses = {all.loss},
+            .memory_bytes = all.memory_bytes,
+            .latency_ms = all.latency_ms,
+            .shape_differences = {all.shape_difference}};
   }
 
   Rounds time(const std::vector<std::string>& plans, int rounds, const Tick& tick) override {

@@ -18,6 +18,17 @@ TEST_F(TunerTest, FullTriesEveryCombination) {
   EXPECT_EQ(run.ending, Ending::searched);
 }
 
+TEST_F(TunerTest, TellsWhyARouteWithOtherRowsIsExcluded) {
+  machine.effects = {{"-precision=fp16", {0.5, INFINITY}}};
+  machine.adjust = [](const Route&, Simulation::Figures& figures) {
+    if (std::isinf(figures.loss)) figures.shape_difference = "9x4 where its reference is 10x4";
+  };
+  EXPECT_EQ(tune(Search::full, "-precision=[fp32|fp16]"), "");
+  EXPECT_EQ(standings().shape_reason(trials[0]), "");
+  EXPECT_TRUE(
+      standings().shape_reason(trials[1]).starts_with("the number of rows differs: output 'y' is 9x4"));
+}
+
 TEST_F(TunerTest, FastTriesEachOtherValueAloneOnThePins) {
   tune(Search::fast, "-streams=[2|4] -select=measure -precision@a=[fp32|fp16]");
   EXPECT_EQ(Texts(machine.planned.begin(), machine.planned.begin() + 5),
