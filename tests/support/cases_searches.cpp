@@ -51,6 +51,9 @@ void add_suppress_cases(CaseTable& t) {
   add("no_boxes", {false, 4}, {1, 2, 0}, 20, {4, 0.5, 0});
   add("detector", {false, 100}, {1, 80, 8400}, 640, {100, 0.45, 0.99});
   add("crowded", {false, 3000}, {1, 1, 30'000}, 100, {3000, 0.05, 0.01});
+  add("one_class", {false, 300}, {1, 1, 30'000}, 640, {300, 0.5, 0.01});
+  add("any_overlap", {false, 40}, {1, 1, 900}, 500, {40, -1, 0}, uniform(0, 1),
+      in({1, 1, 900}).as(i64).of(whole_numbers(0, 35)));
   add("many_kept", {false, 5000}, {1, 1, 5000}, 2000, {5000, 0.5, -1});
 }
 

@@ -121,47 +121,6 @@ int64_t flash_shared_bytes(const Sizes& sizes, int64_t warps, int64_t keys) {
   return (warps * 16 + 2 * keys) * row_bytes(sizes.depth) + 2 * keys * row_bytes(sizes.width);
 }
 
-Offer offer_flash(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
-  if (const std::string_view reason = flash_obstacle(problem); !reason.empty())
-    return Offer::decline(std::string(reason));
-  if (knobs.get(knobs::attention_kernel) == "plain") return Offer::decline("knob attention_kernel is plain");
-  const Sizes sizes(problem);
-  // Warps share the keys that a block copies in, but a small problem needs the blocks more.
-  const bool small = sizes.heads_in_all * ceil_div(sizes.queries, 64) < target.multiprocessors / 2;
-  const Tactic base = shareable_tactic(flash_generator.name, problem, knobs, target);
-  Offer offer{.reason = "it needs more shared memory than the device has"};
-  for (const int64_t keys : choices(knobs.number(knobs::attention_keys), {64, 32})) {
-    for (const int64_t warps :
-         choices(knobs.number(knobs::attention_warps), small ? Shape{2, 4} : Shape{4, 8})) {
-      if (flash_shared_bytes(sizes, warps, keys) > target.shared_bytes) continue;
-      add_candidate(offer, base, {{"warps", warps}, {"keys", keys}}, "running softmax on tensor cores");
-    }
-  }
-  return offer;
-}
-
-Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target& target) {
-  if (const std::string_view reason = flash_obstacle(problem); !reason.empty()) refuse(tactic, reason);
-  const Sizes sizes(problem);
-  const int64_t warps = power_setting(tactic, "warps", 1, 8);
-  const int64_t keys = power_setting(tactic, "keys", 16, 128);
-  const Request request{problem, tactic, target};
-  Source source = start(std::get<Attention>(problem.op), request, lengths_of(request, Lengths::compiled));
-  source.constant("KEYS", keys);
-  if (const Operand* mask = problem.input(Attention::mask))
-    source.constant("MASK_V", has_aligned_rows(*mask, 2) ? 2 : 1);
-  const Operand& y = problem.outputs[0];
-  const int64_t run = vector_within(16 / static_cast<int64_t>(size_of(y.type)), sizes.width);
-  source.constant("Y_V", sizes.width <= sizes.depth && has_aligned_rows(y, run) ? run : 2);
-  source.append(kernel_file("tensor_core"));
-  Stage stage = source.finish(kernel_file("attention_flash"),
-                              sizes.heads_in_all * ceil_div(sizes.queries, warps * 16), warps * 32);
-  stage.shared_bytes = flash_shared_bytes(sizes, warps, keys);
-  if (stage.shared_bytes > target.shared_bytes)
-    refuse(tactic, "it needs more shared memory than the device has");
-  return Recipe::of(std::move(stage));
-}
-
 /// The elements of 16 bytes.
 int64_t decode_vector(const Problem& problem) {
   return 16 / static_cast<int64_t>(size_of(problem.inputs[Attention::q]->type));
@@ -205,6 +164,49 @@ Recipe generate_decode(const Problem& problem, const Tactic& tactic, const Targe
   source.constant("LANES", power_above(std::max(sizes.depth, sizes.width) / vector));
   return Recipe::of(source.finish(kernel_file("attention_decode"), sizes.heads_in_all * sizes.queries,
                                   power_setting(tactic, "block", 32, 1024)));
+}
+
+Offer offer_flash(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+  if (const std::string_view reason = flash_obstacle(problem); !reason.empty())
+    return Offer::decline(std::string(reason));
+  if (knobs.get(knobs::attention_kernel) == "plain") return Offer::decline("knob attention_kernel is plain");
+  if (!offer_decode(problem, knobs, target).candidates.empty())
+    return Offer::decline("with so few queries, 'decode' is quicker");
+  const Sizes sizes(problem);
+  // Warps share the keys that a block copies in, but a small problem needs the blocks more.
+  const bool small = sizes.heads_in_all * ceil_div(sizes.queries, 64) < target.multiprocessors / 2;
+  const Tactic base = shareable_tactic(flash_generator.name, problem, knobs, target);
+  Offer offer{.reason = "it needs more shared memory than the device has"};
+  for (const int64_t keys : choices(knobs.number(knobs::attention_keys), {64, 32})) {
+    for (const int64_t warps :
+         choices(knobs.number(knobs::attention_warps), small ? Shape{2, 4} : Shape{4, 8})) {
+      if (flash_shared_bytes(sizes, warps, keys) > target.shared_bytes) continue;
+      add_candidate(offer, base, {{"warps", warps}, {"keys", keys}}, "running softmax on tensor cores");
+    }
+  }
+  return offer;
+}
+
+Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target& target) {
+  if (const std::string_view reason = flash_obstacle(problem); !reason.empty()) refuse(tactic, reason);
+  const Sizes sizes(problem);
+  const int64_t warps = power_setting(tactic, "warps", 1, 8);
+  const int64_t keys = power_setting(tactic, "keys", 16, 128);
+  const Request request{problem, tactic, target};
+  Source source = start(std::get<Attention>(problem.op), request, lengths_of(request, Lengths::compiled));
+  source.constant("KEYS", keys);
+  if (const Operand* mask = problem.input(Attention::mask))
+    source.constant("MASK_V", has_aligned_rows(*mask, 2) ? 2 : 1);
+  const Operand& y = problem.outputs[0];
+  const int64_t run = vector_within(16 / static_cast<int64_t>(size_of(y.type)), sizes.width);
+  source.constant("Y_V", sizes.width <= sizes.depth && has_aligned_rows(y, run) ? run : 2);
+  source.append(kernel_file("tensor_core"));
+  Stage stage = source.finish(kernel_file("attention_flash"),
+                              sizes.heads_in_all * ceil_div(sizes.queries, warps * 16), warps * 32);
+  stage.shared_bytes = flash_shared_bytes(sizes, warps, keys);
+  if (stage.shared_bytes > target.shared_bytes)
+    refuse(tactic, "it needs more shared memory than the device has");
+  return Recipe::of(std::move(stage));
 }
 
 }  // namespace

@@ -13,6 +13,8 @@ namespace ridgeline::cuda {
 namespace {
 
 constexpr int64_t most_rows = 16;
+/// How many of an open number of rows one block is offered.
+constexpr int64_t most_open_rows = 4;
 /// Every column reads all of a. Past this many products, with more than a few rows, tensor cores win.
 constexpr int64_t most_products = int64_t{1} << 23;
 constexpr std::string_view needs =
@@ -41,8 +43,11 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (!knobs.on(knobs::skinny_matmul)) return Offer::decline("knob skinny_matmul is off");
   const int64_t vector = usable_vector(problem, *gemm, knobs.number(knobs::vector_width).value_or(8));
   Tactic base = generated_tactic(skinny_generator.name, problem, knobs, target);
-  if (gemm->open_rows && base.get("any_size") != 0) base.settings["rows"] = power_above(gemm->m);
+  if (gemm->open_rows && base.get("any_size") != 0)
+    base.settings["rows"] = std::min(power_above(gemm->m), most_open_rows);
   if (shares_tiles(problem, knobs, target)) base.settings["tiled"] = 1;
+  if (base.get("tiled") != 0 && gemm->m > most_open_rows)
+    return Offer::decline("with open sizes, it leaves more than 4 rows to tensor cores");
   const bool few_columns = gemm->n < target.multiprocessors;
   Offer made;
   for (const int64_t steps : few_columns ? Shape{1, 4} : Shape{2, 8}) {

@@ -43,8 +43,10 @@ struct Tiling {
         static_cast<double>(slices(product)) * slice + (split == 1 ? 0.14 : 0.2) * static_cast<double>(m * n);
     const double waiting =
         static_cast<double>(slices(product)) * (47 + 0.73 * static_cast<double>(n)) + (split == 1 ? 0 : 1500);
-    const int64_t turns =
-        ceil_div(blocks(product), split <= 2 ? target.multiprocessors : target.multiprocessors * 10 / 11);
+    // Without tensor cores, one block alone on a multiprocessor was measured to take as long as two.
+    const int64_t turns = std::max<int64_t>(
+        ceil_div(blocks(product), split <= 2 ? target.multiprocessors : target.multiprocessors * 10 / 11),
+        product.tensor_cores ? 1 : 2);
     const int64_t resident = std::clamp<int64_t>(target.shared_bytes / shared_bytes(product), 1, 4);
     return 1500 + static_cast<double>(turns) * busy +
            static_cast<double>(ceil_div(turns, resident)) * waiting;

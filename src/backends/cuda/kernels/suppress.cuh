@@ -1,6 +1,6 @@
 // Suppress, once sort.cuh has ranked each class's boxes. A block takes one class, and BLOCK of its boxes at a
-// time. Each thread tests its box against all that have been kept. Then the first warp that has any left
-// settles those among themselves and adds them to the kept ones, and the others go on with those.
+// time. Each thread tests its box against all that have been kept. Then the warps take turns: one settles its
+// own boxes among themselves, and those after it test theirs against the ones that it keeps.
 
 /// As Corners in ops/operators/suppress.h, to the bit.
 struct alignas(16) Box {
@@ -34,10 +34,39 @@ constexpr const i64* labels = nullptr;
 #define HAS_labels 0
 #endif
 
+constexpr u32 WHOLE_WARP = 0xffffffffU;
+/// With no more of a warp's boxes left than this, its lanes do better to share out the kept ones.
+constexpr int FEW = 12;
+
+struct Candidate {
+  Box box;
+  i64 label;
+  f32 bar;
+
+  /// Far quicker than the overlap, and true of all that hide it.
+  DEVICE bool is_near(const Box& other) const {
+    return (bar < 0) | ((box.top < other.bottom) & (other.top < box.bottom) & (box.left < other.right) &
+                        (other.left < box.right));
+  }
+  DEVICE bool is_hidden_by(const Box& other, const i64* its_label) const {
+    return (!HAS_labels || *its_label == label) && box.overlap(other) > bar;
+  }
+  /// Those that hide it, of the 32 `others` whose bits are in `wanted`. With `any`, it stops at the first.
+  DEVICE u32 hiders(const Box* others, const i64* their_labels, u32 wanted, bool any) const {
+    u32 near = 0, found = 0;
+    UNROLL for (int i = 0; i < 32; ++i) near |= u32(is_near(others[i])) << i;
+    for (near &= wanted; near != 0 && !(any && found != 0); near &= near - 1) {
+      const int i = __ffs(near) - 1;
+      found |= u32(is_hidden_by(others[i], their_labels + i)) << i;
+    }
+    return found;
+  }
+};
+
 KERNEL {
   __shared__ Box batch[BLOCK];
   __shared__ i64 batch_labels[BLOCK];
-  __shared__ u32 left_in_warp[32], shared_kept;
+  __shared__ u32 chosen_by[BLOCK / 32];
   const idx row = blockIdx.x;
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   const Entry* const ranked = reinterpret_cast<const Entry*>(entries) + i64(row) * LENGTH;
@@ -51,48 +80,55 @@ KERNEL {
   for (u32 first = 0; first < count && kept < limit; first += BLOCK) {
     bool alive = first + threadIdx.x < count;
     const u32 place = ranked[alive ? first + threadIdx.x : 0].place;
-    const Box box = box_at(boxes + (row / CLASSES * LENGTH + place) * 4);
-    const i64 label = HAS_labels ? labels[row * LENGTH + place] : 0;
-    batch[threadIdx.x] = box;
-    if (HAS_labels) batch_labels[threadIdx.x] = label;
-    const auto is_hidden = [&](const Box* others, const i64* their_labels, u32 i) {
-      return (!HAS_labels || their_labels[i] == label) & (box.overlap(others[i]) > bar);
-    };
+    const Candidate own{box_at(boxes + (row / CLASSES * LENGTH + place) * 4),
+                        HAS_labels ? labels[row * LENGTH + place] : 0, bar};
+    __syncthreads();
+    batch[threadIdx.x] = own.box;
+    if (HAS_labels) batch_labels[threadIdx.x] = own.label;
+    __syncwarp();
 
-    for (u32 tested = 0; kept < limit;) {
-      for (; tested < kept && alive; tested += 4) {
-        UNROLL for (u32 i = 0; i < 4; ++i) alive &=
-            !is_hidden(kept_boxes, kept_labels, min(tested + i, kept - 1));
-      }
-      tested = kept;
-      const u32 left = __ballot_sync(0xffffffffU, alive);
-      if (lane == 0) left_in_warp[warp] = left;
-      __syncthreads();
-      const u32 busy = __ballot_sync(0xffffffffU, lane < BLOCK / 32 && left_in_warp[lane] != 0);
-      if (warp == __ffs(busy) - 1) {
-        u32 hiders = 0;
-        for (u32 others = left; others != 0; others &= others - 1) {
-          const int other = __ffs(others) - 1;
-          if (other < lane && is_hidden(batch, batch_labels, warp * 32 + other)) hiders |= 1U << other;
+    u32 left = __ballot_sync(WHOLE_WARP, alive);
+    for (u32 start = 0; start < kept && left != 0; start += 32) {
+      if (__popc(left) > FEW && start + 32 <= kept) {
+        alive = alive && own.hiders(kept_boxes + start, kept_labels + start, WHOLE_WARP, true) == 0;
+      } else {
+        const u32 mine = min(start + lane, kept - 1);
+        const Box other = kept_boxes[mine];
+        for (u32 rest = left; rest != 0; rest &= rest - 1) {
+          const int whose = warp * 32 + __ffs(rest) - 1;
+          const Candidate one{batch[whose], HAS_labels ? batch_labels[whose] : 0, bar};
+          const bool hidden =
+              __any_sync(WHOLE_WARP, one.is_near(other) && one.is_hidden_by(other, kept_labels + mine));
+          alive &= !hidden || whose != threadIdx.x;
         }
+      }
+      left = __ballot_sync(WHOLE_WARP, alive);
+    }
+
+    const u32 earlier = (1U << lane) - 1;
+    const u32 hiders =
+        alive ? own.hiders(batch + warp * 32, batch_labels + warp * 32, left & earlier, false) : 0;
+    for (int turn = 0; turn < BLOCK / 32 && first + turn * 32 < count && kept < limit; ++turn) {
+      if (warp == turn) {
         // A lane depends only on those before it, so each round settles at least one more.
-        u32 chosen = left;
+        u32 chosen = __ballot_sync(WHOLE_WARP, alive);
         for (u32 before = 0; chosen != before;) {
           before = chosen;
-          chosen = __ballot_sync(0xffffffffU, alive && (hiders & before) == 0);
+          chosen = __ballot_sync(WHOLE_WARP, alive && (hiders & before) == 0);
         }
-        const u32 rank = kept + __popc(chosen & ((1U << lane) - 1));
+        const u32 rank = kept + __popc(chosen & earlier);
         if ((chosen >> lane & 1) != 0 && rank < limit) {
-          kept_boxes[rank] = box;
-          if (HAS_labels) kept_labels[rank] = label;
+          kept_boxes[rank] = own.box;
+          if (HAS_labels) kept_labels[rank] = own.label;
           y[row * ROOM + rank] = place;
         }
-        if (lane == 0) shared_kept = min(kept + __popc(chosen), limit);
-        alive = false;
+        if (lane == 0) chosen_by[turn] = chosen;
       }
       __syncthreads();
-      if (busy == 0) break;
-      kept = shared_kept;
+      const u32 chosen = chosen_by[turn];
+      kept = min(kept + __popc(chosen), limit);
+      if (warp > turn && alive && chosen != 0 && kept < limit)
+        alive = own.hiders(batch + turn * 32, batch_labels + turn * 32, chosen, true) == 0;
     }
   }
   for (idx i = kept + threadIdx.x; i < ROOM; i += BLOCK) y[row * ROOM + i] = -1;
