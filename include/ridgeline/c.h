@@ -125,6 +125,8 @@ rl_status rl_context_run(rl_context* context, const rl_tensor* inputs, size_t in
 /// Writes to the caller's tensors, which must have the outputs' types and shapes.
 rl_status rl_context_run_into(rl_context* context, const rl_tensor* inputs, size_t input_count,
                               const rl_tensor* outputs, size_t output_count, void* stream);
+/// Starts the model's random numbers over. The same seed gives the same runs, and a new context has 0.
+rl_status rl_context_seed(rl_context* context, uint64_t seed);
 /// Waits for the runs that a GPU has queued.
 rl_status rl_context_wait(rl_context* context);
 

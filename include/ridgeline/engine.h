@@ -86,6 +86,10 @@ class Context {
   std::optional<std::vector<Shape>> output_shapes(const std::vector<TensorView>& inputs,
                                                   Stream stream = nullptr);
 
+  /// Starts the model's random numbers over. Each run draws new ones, and the same seed gives the same runs
+  /// on any device. A new context has the seed 0.
+  void seed(uint64_t seed);
+
   /// These concern all runs so far, but for those in a caller's graph. `precede` makes the later work of
   /// `stream` wait for them, and any thread may call it.
   void wait();

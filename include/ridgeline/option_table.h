@@ -18,14 +18,15 @@
   ROW(Shapes, shapes, "shape", "NAME:1x3x224x224", "An input's shape. May be repeated")
 
 #define RIDGELINE_RANGE_OPTIONS(ROW) \
-  ROW(Shapes, min_shapes, "min-shape", "NAME:1x8", "An input's least shape (default: 1 for each open size)") \
-  ROW(Shapes, max_shapes, "max-shape", "NAME:32x512", "An input's largest shape. The engine then takes any up to it")
+  ROW(Shapes, min_shapes, "min-shape", "NAME:1x8", "An input's least shape (default: 0 for each open size)") \
+  ROW(Shapes, max_shapes, "max-shape", "NAME:32x512", "An input's largest shape (default: any that the model and the memory allow)")
 
 #define RIDGELINE_LOWERING_OPTIONS(ROW) \
   ROW(List, precision, "precision", "fp32|tf32|fp16|bf16|int8|fp8", "Lowers what can safely be lowered. 'tune' takes a list to try, and by default tries all") \
   ROW(Switch, deterministic, "deterministic", "", "Only tactics that give the same bits on every run") \
   ROW(Path, timing_cache, "timing-cache", "FILE", "Keeps the times of tactics from one command to the next") \
   ROW(Size, workspace, "workspace", "SIZE", "The most scratch memory for one layer (default: 1GiB)") \
+  ROW(Count, max_trips, "max-trips", "N", "The most trips that one loop may take before the call is refused (1000000)", 1, 2147483647) \
   ROW(Path, database, "database", "FILE", "The heuristic's measurements (default: this device's own, else those that ship)")
 
 #define RIDGELINE_PLAN_OPTIONS(ROW) \

@@ -59,6 +59,7 @@ void bind(nb::module_& module) {
       .def("run", &Runner::run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg("hold") = false)
       .def("run_allocating", &Runner::run_allocating)
       .def("hold", &Runner::hold)
+      .def("seed", &Runner::seed)
       .def("wait", &Runner::wait)
       .def("precede", &Runner::precede);
   nb::class_<Watch>(module, "Watch")

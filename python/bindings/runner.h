@@ -20,6 +20,7 @@ class Runner {
   /// Keeps `object` until the last run has finished.
   void hold(nb::object object) { sources_.push_back(std::move(object)); }
 
+  void seed(uint64_t seed) { context_.seed(seed); }
   void wait();
   void precede(uintptr_t stream) const;
 

@@ -120,6 +120,12 @@ class Engine:
         outputs = run(self._contexts.context, self._gpu, given, targets, handle)
         return dict(zip((port.name for port in self.outputs), targets or outputs, strict=True))
 
+    def seed(self, seed: int) -> None:
+        """Starts this thread's random numbers over. The same seed gives the same calls, and the first is 0."""
+        if not 0 <= seed < 2**64:
+            raise _core.InputError(f"the seed {seed} is not between 0 and 2**64 - 1")
+        self._contexts.context.seed(seed)
+
     def wait(self) -> None:
         """Waits for this thread's calls, and raises the InputError of any index that was out of range."""
         self._contexts.context.wait()

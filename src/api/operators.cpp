@@ -51,7 +51,7 @@ struct Posed {
   }
 
   std::shared_ptr<Runtime> runtime;
-  std::scoped_lock<std::mutex> lock;
+  std::scoped_lock<std::recursive_mutex> lock;
   Constraints constraints;
   Graph graph;
   Route route;

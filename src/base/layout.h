@@ -7,32 +7,42 @@
 namespace ridgeline {
 
 /// Where a tensor's elements lie, in elements from its first.
-struct Layout {
+template <SizeList S>
+struct BasicLayout {
   /// One for each dimension. The stride of a dimension of size 1 means nothing.
-  Shape strides;
+  S strides;
   /// If not 0, channels (dimension 1) lie in innermost groups of this many, as in oneDNN's nChw16c:
   /// channel c is at (c / block) * strides[1] + c % block. The block always divides the channels.
   int64_t block = 0;
 
-  static Layout row_major(const Shape& shape);
+  static BasicLayout row_major(const S& shape);
   /// N, spatial..., C. A shape of rank under 3 is row-major.
-  static Layout channels_last(const Shape& shape);
+  static BasicLayout channels_last(const S& shape);
   /// N, C / block, spatial..., block.
-  static Layout blocked(const Shape& shape, int64_t block);
+  static BasicLayout blocked(const S& shape, int64_t block);
 
-  bool operator==(const Layout&) const = default;
+  bool operator==(const BasicLayout&) const = default;
 };
+using Layout = BasicLayout<Shape>;
+template <class S>
+using LayoutLike = Like<BasicLayout<S>>;
 
 /// Whether `a` and `b` put every element of `shape` at the same place.
-bool same_places(const Shape& shape, const Layout& a, const Layout& b);
-bool is_row_major(const Shape& shape, const Layout& layout);
-bool is_channels_last(const Shape& shape, const Layout& layout);
+template <SizeList S = Shape>
+bool same_places(const S& shape, const LayoutLike<S>& a, const LayoutLike<S>& b);
+template <SizeList S = Shape>
+bool is_row_major(const S& shape, const LayoutLike<S>& layout);
+template <SizeList S = Shape>
+bool is_channels_last(const S& shape, const LayoutLike<S>& layout);
 /// Whether the elements fill a run of memory that starts at the first, in any order.
-bool is_dense(const Shape& shape, const Layout& layout);
+template <SizeList S = Shape>
+bool is_dense(const S& shape, const LayoutLike<S>& layout);
 /// The distance between an image's pixels, if it has its channels last or is some channels of one that has.
-std::optional<int64_t> pixel_stride_of(const Shape& shape, const Layout& layout);
+template <SizeList S = Shape>
+std::optional<typename S::value_type> pixel_stride_of(const S& shape, const LayoutLike<S>& layout);
 /// The dimensions from the largest stride to the smallest. Those of size 1 keep their row-major place.
-Shape dimension_order(const Shape& shape, const Layout& layout);
+template <SizeList S = Shape>
+Shape dimension_order(const S& shape, const LayoutLike<S>& layout);
 
 /// The lowest offset of an element, and one past the highest.
 struct Reach {
@@ -44,10 +54,13 @@ Reach reach_of(const Shape& shape, const Layout& layout);
 /// A tensor with its channels split in two, as N, C / block, spatial..., block, so that plain strides
 /// describe it. `layout` is blocked by `block` or is not blocked. A lone channel stays 1 in both, to
 /// broadcast.
-struct SplitChannels {
-  Shape shape;
-  Shape strides;
+template <SizeList S>
+struct BasicSplitChannels {
+  S shape;
+  S strides;
 };
-SplitChannels split_channels(const Shape& shape, const Layout& layout, int64_t block);
+using SplitChannels = BasicSplitChannels<Shape>;
+template <SizeList S = Shape>
+BasicSplitChannels<S> split_channels(const S& shape, const LayoutLike<S>& layout, int64_t block);
 
 }  // namespace ridgeline

@@ -4,49 +4,57 @@
 
 #include <algorithm>
 #include <numeric>
+#include "base/size.h"
 
 namespace ridgeline {
 
-int64_t element_count(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+template <SizeList S>
+S::value_type element_count(const S& shape) {
+  return std::accumulate(shape.begin(), shape.end(), typename S::value_type{1}, std::multiplies<>());
 }
 
-std::string shape_text(const Shape& shape) {
+template <SizeList S>
+std::string shape_text(const S& shape) {
   return shape.empty() ? "scalar" : fmt::format("{}", fmt::join(shape, "x"));
 }
 
-Shape row_major_strides(const Shape& shape) {
+template <SizeList S>
+S row_major_strides(const S& shape) {
   Shape order(shape.size());
   std::iota(order.begin(), order.end(), 0);
   return strides_in_order(shape, order);
 }
 
-Shape strides_in_order(const Shape& shape, const Shape& order) {
-  Shape strides(shape.size());
-  int64_t stride = 1;
+template <SizeList S>
+S strides_in_order(const S& shape, const Shape& order) {
+  S strides(shape.size());
+  typename S::value_type stride = 1;
   for (size_t i = order.size(); i-- > 0;) {
     strides[order[i]] = stride;
-    stride *= std::max<int64_t>(shape[order[i]], 1);
+    if (shape[order[i]] != 0) stride *= shape[order[i]];
   }
   return strides;
 }
 
-Shape permuted(const Shape& values, const Shape& order) {
-  Shape result;
+template <SizeList S>
+S permuted(const S& values, const Shape& order) {
+  S result;
   for (const int64_t axis : order) result.push_back(values[axis]);
   return result;
 }
 
-Shape with_rank(Shape shape, size_t rank) {
+template <SizeList S>
+S with_rank(S shape, size_t rank) {
   if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
   return shape;
 }
 
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
-  Shape result = a.size() >= b.size() ? a : b;
-  const Shape& shorter = a.size() >= b.size() ? b : a;
+template <SizeList S>
+std::optional<S> broadcast_shapes(const S& a, const Like<S>& b) {
+  S result = a.size() >= b.size() ? a : b;
+  const S& shorter = a.size() >= b.size() ? b : a;
   for (size_t i = 0; i < shorter.size(); ++i) {
-    int64_t& size = result[result.size() - shorter.size() + i];
+    auto& size = result[result.size() - shorter.size() + i];
     if (size == 1) {
       size = shorter[i];
     } else if (shorter[i] != 1 && shorter[i] != size) {
@@ -56,12 +64,30 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   return result;
 }
 
-Shape broadcast_strides(const Shape& shape, const Shape& strides, const Shape& target) {
-  Shape result(target.size(), 0);
+template <SizeList S>
+S broadcast_strides(const S& shape, const Like<S>& strides, const Like<S>& target) {
+  S result(target.size(), 0);
   for (size_t i = 0; i < shape.size(); ++i) {
-    if (shape[i] != 1) result[target.size() - shape.size() + i] = strides[i];
+    const size_t axis = target.size() - shape.size() + i;
+    if (shape[i] != 1) result[axis] = strides[i];
+    // Only a call can tell whether this one repeats.
+    if constexpr (std::same_as<S, Sizes>) {
+      if (shape[i] != target[axis]) result[axis] = choice_of(is_equal(shape[i], 1), 0, strides[i]);
+    }
   }
   return result;
 }
+
+#define RIDGELINE_SHAPE_FUNCTIONS(S)                              \
+  template S::value_type element_count(const S&);                 \
+  template std::string shape_text(const S&);                      \
+  template S row_major_strides(const S&);                         \
+  template S strides_in_order(const S&, const Shape&);            \
+  template S permuted(const S&, const Shape&);                    \
+  template S with_rank(S, size_t);                                \
+  template std::optional<S> broadcast_shapes(const S&, const S&); \
+  template S broadcast_strides(const S&, const S&, const S&);
+RIDGELINE_SHAPE_FUNCTIONS(Shape)
+RIDGELINE_SHAPE_FUNCTIONS(Sizes)
 
 }  // namespace ridgeline

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include "base/layout.h"
+#include "base/size.h"
 
 namespace ridgeline {
 
@@ -23,20 +25,25 @@ Shape inverse_order(const Shape& order) {
   return inverse;
 }
 
-Shape without_ones(Shape shape) {
+template <SizeList S>
+S without_ones(S shape) {
   std::erase(shape, 1);
   return shape;
 }
 
-std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to) {
+template <SizeList S>
+std::optional<S> reshaped_strides(const S& from, const Like<S>& strides, const Like<S>& to) {
   if (element_count(from) == 0) return row_major_strides(to);
+  // Only a call can tell how such sizes divide.
+  if (element_count(from) != element_count(to))
+    return is_row_major(from, {strides}) ? std::optional(row_major_strides(to)) : std::nullopt;
   // From the innermost dimension outwards, `to` takes its sizes out of evenly strided runs of `from`.
-  Shape result(to.size());
+  S result(to.size());
   int64_t next = std::ssize(from) - 1;
-  int64_t left = 1;
-  int64_t stride = 1;
+  typename S::value_type left = 1, stride = 1;
   for (size_t i = to.size(); i-- > 0;) {
     for (; left % to[i] != 0; --next) {
+      if (next < 0) return std::nullopt;
       if (from[next] == 1) continue;
       if (left == 1) stride = strides[next];
       if (strides[next] != stride * left) return std::nullopt;
@@ -48,5 +55,10 @@ std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, c
   }
   return result;
 }
+
+template Shape without_ones(Shape);
+template Sizes without_ones(Sizes);
+template std::optional<Shape> reshaped_strides(const Shape&, const Shape&, const Shape&);
+template std::optional<Sizes> reshaped_strides(const Sizes&, const Sizes&, const Sizes&);
 
 }  // namespace ridgeline

@@ -10,10 +10,12 @@ Shape identity_order(size_t rank);
 Shape channels_last_order(size_t rank);
 /// The transpose that undoes `order`.
 Shape inverse_order(const Shape& order);
-Shape without_ones(Shape shape);
+template <SizeList S = Shape>
+S without_ones(S shape);
 
 /// The strides under which a tensor of shape `from` reads as its reshape to `to`. Nothing if that takes a
 /// copy.
-std::optional<Shape> reshaped_strides(const Shape& from, const Shape& strides, const Shape& to);
+template <SizeList S = Shape>
+std::optional<S> reshaped_strides(const S& from, const Like<S>& strides, const Like<S>& to);
 
 }  // namespace ridgeline

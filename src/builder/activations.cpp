@@ -10,7 +10,7 @@
 namespace ridgeline {
 namespace {
 
-bool is_watched(const Value& value) { return computes_in_f32(value.type) && value.bytes() > 0; }
+bool is_watched(const Value& value) { return computes_in_f32(value.type) && value.bytes() != 0; }
 
 /// The views that are read and are smaller than their storage, which is not a constant.
 std::vector<ValueId> partial_views(const Graph& graph) {
@@ -22,74 +22,69 @@ std::vector<ValueId> partial_views(const Graph& graph) {
   std::erase_if(read, [&](ValueId id) {
     if (id == no_value || !is_watched(graph[id])) return true;
     const Value& storage = graph[graph.storage_of(id)];
-    return storage.constant || graph[id].bytes() >= storage.bytes();
+    return storage.constant || surely_at_most(storage.bytes(), graph[id].bytes());
   });
   return {read.begin(), read.end()};
 }
 
-Problem copy_of(const Graph& graph, ValueId view) {
-  Problem problem = problem_of(graph, {.op = Pointwise::copy(graph[view].type), .inputs = {view}});
-  problem.outputs.push_back({{graph[view].type, graph[view].shape}, Layout::row_major(graph[view].shape)});
-  return problem;
+OpenProblem copy_of(const Graph& graph, ValueId view) {
+  Graph copy{.values = {graph[view]}};
+  const ValueId result = copy.add_value(graph[view]);
+  return {copy, {.op = Pointwise::copy(graph[view].type), .inputs = {0}, .outputs = {result}}};
 }
 
 }  // namespace
 
 ActivationStream::ActivationStream(std::shared_ptr<const Executable> engine) : context_(std::move(engine)) {
-  Device& device = context_.executable().runtime().device();
-  const std::vector<Launch> launches = context_.launches();
-  for (const Launch& launch : launches | std::views::take(context_.executable().layers().size())) {
-    steps_.push_back(device.record({Launch{launch.kernel, launch.arguments}}));
-  }
-  prepare_parts();
-}
-
-void ActivationStream::prepare_parts() {
   const Graph& graph = context_.executable().graph();
-  Runtime& runtime = context_.executable().runtime();
-  const std::vector<ValueId> views = partial_views(graph);
-  if (views.empty()) return;
-
-  std::map<std::string, size_t> places;
-  std::vector<Problem> problems;
-  int64_t bytes = 0;
-  for (const ValueId view : views) {
-    Problem problem = copy_of(graph, view);
-    if (places.try_emplace(problem.key(), problems.size()).second) problems.push_back(std::move(problem));
-    bytes = std::max(bytes, graph[view].bytes());
-  }
-  const Route route;
-  std::vector<Choice> choices(problems.size());
-  parallel_for(problems.size(), runtime.threads(), [&](size_t i) {
-    choices[i] = heuristic_choice(runtime, {problems[i], {route, {}}, {.workspace = 0}});
-  });
-  scratch_ = runtime.weights().allocate(bytes);
-  for (const ValueId view : views) {
-    const Launch launch{choices[places.at(copy_of(graph, view).key())].kernel,
-                        {.inputs = {context_.address_of(view)}, .outputs = {scratch_.get()}}};
-    parts_[graph.storage_of(view)].push_back({view, runtime.device().record({launch})});
+  for (const ValueId view : partial_views(graph))
+    parts_[graph.storage_of(view)].emplace_back(view, copy_of(graph, view));
+  for (const Node& node : graph.nodes) {
+    if (is_control(node.op)) given_.insert(node.outputs.begin(), node.outputs.end());
   }
 }
 
 void ActivationStream::show(ValueId storage, const Visit& visit) {
   const Graph& graph = context_.executable().graph();
-  if (!is_watched(graph[storage])) return;
-  visit(storage, {context_.address_of(storage), graph[storage].type, element_count(graph[storage].shape)});
-  for (const Part& part : parts_[storage]) {
-    part.copy->run();
-    visit(part.view, {scratch_.get(), graph[part.view].type, element_count(graph[part.view].shape)});
+  const Runner& runner = context_.runner();
+  Runtime& runtime = context_.executable().runtime();
+  const int64_t count = element_count(runner.shape_of(storage));
+  if (!is_watched(graph[storage]) || count == 0) return;
+  visit(storage, {runner.address_of(storage), graph[storage].type, count});
+  for (auto& [view, copy] : parts_[storage]) {
+    // One whose size is read later is seen only as its whole.
+    if (!std::ranges::all_of(copy.symbols(), [&](const Symbol& symbol) { return runner.is_known(symbol); }))
+      continue;
+    copy.bind(runner.symbols());
+    const Operand& part = copy.problem().outputs[0];
+    if (part.bytes() == 0) continue;
+    if (part.bytes() > scratch_bytes_) scratch_ = runtime.weights().allocate(scratch_bytes_ = part.bytes());
+    const Route route;
+    const Choice choice = heuristic_choice(runtime, {copy.problem(), {route, {}}, {.workspace = 0}});
+    runtime.device().queue(
+        {{choice.kernel, {.inputs = {runner.address_of(view)}, .outputs = {scratch_.get()}}}}, nullptr);
+    runtime.device().wait(nullptr);
+    visit(view, {scratch_.get(), part.type, element_count(part.shape)});
   }
 }
 
 void ActivationStream::run(const std::vector<Tensor>& inputs, const Visit& visit) {
   const Executable& engine = context_.executable();
+  const Graph& graph = engine.graph();
+  const auto node_of = [&](size_t layer) -> const Node& { return graph.nodes[engine.layers()[layer].node]; };
+  std::set<ValueId> unseen;
+  for (const Port& port : graph.inputs) unseen.insert(port.value);
   context_.set_inputs(inputs);
-  for (const Port& port : engine.graph().inputs) show(port.value, visit);
-  for (size_t step = 0; step < steps_.size(); ++step) {
-    steps_[step]->run();
-    const size_t node = engine.layers()[engine.schedule().steps[step].layer].node;
-    for (const ValueId id : engine.graph().nodes[node].outputs) show(id, visit);
-  }
+  context_.step_through(
+      [&](size_t layer, const Launch& /*launch*/) {
+        for (const ValueId id : node_of(layer).inputs) {
+          const ValueId storage = id == no_value ? id : graph.storage_of(id);
+          if (unseen.erase(storage) > 0 || given_.contains(storage)) show(storage, visit);
+        }
+      },
+      [&](size_t layer, const Launch& /*launch*/) {
+        for (const ValueId id : node_of(layer).outputs) show(id, visit);
+      });
 }
 
 }  // namespace ridgeline

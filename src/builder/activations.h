@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include <set>
 #include "runtime/execution.h"
 
 namespace ridgeline {
@@ -24,26 +25,20 @@ class ActivationStream {
 
   explicit ActivationStream(std::shared_ptr<const Executable> engine);
 
-  /// Visits the inputs, all that layers write, and each view that a layer or port reads if it shows only a
-  /// part of its storage.
+  /// Visits what layers read of the inputs and from control nodes, all that layers write, and each view that
+  /// a layer or port reads if it shows only a part of its storage.
   void run(const std::vector<Tensor>& inputs, const Visit& visit);
 
  private:
-  struct Part {
-    ValueId view;
-    /// Gathers it into `scratch_`.
-    std::unique_ptr<Replay> copy;
-  };
-
-  void prepare_parts();
   void show(ValueId storage, const Visit& visit);
 
   Execution context_;
   std::shared_ptr<std::byte> scratch_;
-  /// One for each step of the schedule.
-  std::vector<std::unique_ptr<Replay>> steps_;
-  /// By storage.
-  std::map<ValueId, std::vector<Part>> parts_;
+  int64_t scratch_bytes_ = 0;
+  /// By storage, each with the copy that gathers it into `scratch_`.
+  std::map<ValueId, std::vector<std::pair<ValueId, OpenProblem>>> parts_;
+  /// What control nodes give.
+  std::set<ValueId> given_;
 };
 
 }  // namespace ridgeline

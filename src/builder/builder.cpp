@@ -102,7 +102,7 @@ Builder::~Builder() = default;
 
 const DeviceInfo& Builder::device() const { return state_->runtime->device().info(); }
 const Graph& Builder::graph() const { return state_->graph; }
-Runtime& Builder::runtime() const { return *state_->runtime; }
+const std::shared_ptr<Runtime>& Builder::shared_runtime() const { return state_->runtime; }
 TimingCache& Builder::timings() const { return state_->cache; }
 size_t Builder::unmeasured() const { return state_->unmeasured; }
 
@@ -114,7 +114,8 @@ Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& fin
             .constraints = state_->constraints,
             .route = route,
             .findings = {.spared = findings.spared, .scales = findings.scales}};
-  for (const Port& port : graph().inputs) plan.shapes[port.name] = graph()[port.value].shape;
+  plan.shapes = graph().typical_shapes();
+  plan.range = graph().range;
   if (!findings.fragile.empty()) {
     const Graph without = state_->lowered(plan).graph;
     plan.findings.fragile = findings.fragile;
@@ -149,6 +150,9 @@ Hash Builder::fingerprint(const Plan& plan) {
     std::ranges::for_each(node.inputs, add);
     std::ranges::for_each(node.outputs, add);
   }
+  for (const Node& node : graph.nodes) {
+    if (is_control(node.op)) std::ranges::for_each(node.inputs, add);
+  }
   std::ranges::for_each(graph.inputs, add, &Port::value);
   std::ranges::for_each(graph.outputs, add, &Port::value);
   return hash_of(text);
@@ -162,6 +166,7 @@ std::shared_ptr<const Executable> Builder::load(const Plan& plan) {
 
 Plan Builder::adopt(const Plan& plan) {
   Plan adopted = plan;
+  adopted.range = graph().range;
   // Channel blocks that this device's kernels do not take would leave every convolution to the slowest ones.
   if (plan.device.channel_block != device().channel_block) adopted.device = device();
   const Lowered& lowered = state_->lowered(adopted);
@@ -187,7 +192,8 @@ Plan Builder::adopt(const Plan& plan) {
   }
   state_->latest->choices = stored_choices(*state_->runtime, lowered.graph, adopted);
   set_tactics(adopted, state_->latest->choices);
-  if (adopted.layers == plan.layers && adopted.device == plan.device) return plan;
+  if (adopted.layers == plan.layers && adopted.device == plan.device && adopted.range == plan.range)
+    return plan;
   adopted.evidence.reset();
   return adopted;
 }
@@ -195,7 +201,7 @@ Plan Builder::adopt(const Plan& plan) {
 Graph lowered_graph(const Graph& graph, const Plan& plan) { return lower_for(graph, plan).graph; }
 
 void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan) {
-  write_engine(file, lowered_graph(graph, plan), plan);
+  write_engine(file, {{lowered_graph(graph, plan), plan}});
 }
 
 void check_glob(const Graph& graph, std::string_view glob) {

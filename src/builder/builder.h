@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "builder/pacing.h"
 #include "runtime/context.h"
+#include "runtime/engine_file.h"
 
 namespace ridgeline {
 
@@ -34,7 +35,8 @@ class Builder {
 
   const DeviceInfo& device() const;
   const Graph& graph() const;
-  Runtime& runtime() const;
+  Runtime& runtime() const { return *shared_runtime(); }
+  const std::shared_ptr<Runtime>& shared_runtime() const;
   TimingCache& timings() const;
 
   /// Lowers the graph and chooses every layer's tactic. A precision that the device lacks, or a pinned tactic
@@ -65,6 +67,10 @@ class Builder {
 
 /// The graph that `plan` runs, from the imported one. It needs no device.
 Graph lowered_graph(const Graph& graph, const Plan& plan);
+
+inline StoredEngine lowered_engine(const Graph& graph, const Plan& plan) {
+  return {lowered_graph(graph, plan), plan};
+}
 
 /// Writes the engine file of `plan`, which was made for the imported graph `graph`. It needs no device, and
 /// the bytes depend on nothing else. The caller commits `file`.

@@ -8,7 +8,6 @@
 #include "base/parallel.h"
 #include "base/strides.h"
 #include "base/text.h"
-#include "builder/activations.h"
 #include "knobs/fitting_knobs.h"
 #include "ops/evaluate.h"
 #include "passes/fuse_blocks.h"
@@ -32,16 +31,15 @@ constexpr size_t batch_bytes = size_t{256} << 20;
 constexpr size_t stem_channels = 8;
 
 /// The elements of `value`, whose storage is `memory`, as floats with the dimension `axis` innermost.
-Tensor rows_of(const Tensor& memory, const Value& value, int64_t axis) {
+Tensor rows_of(const Tensor& memory, const Value& value, const Shape& symbols, int64_t axis) {
   Shape order = identity_order(value.shape.size());
   std::erase(order, axis);
   order.push_back(axis);
-  const std::byte* first = memory.bytes().data() + value.offset * size_of(value.type);
-  const bool as_stored = value.bytes() == std::ssize(memory.bytes()) &&
-                         is_row_major(permuted(value.shape, order), {permuted(value.layout.strides, order)});
-  if (as_stored) return memory.converted(DType::f32);
-  return gather_elements(first, {value.type, permuted(value.shape, order)},
-                         {permuted(value.layout.strides, order)})
+  const TensorType rows{value.type, permuted(value.shape.at(symbols), order)};
+  const Layout layout{permuted(value.layout.strides.at(symbols), order)};
+  if (rows.bytes() == std::ssize(memory.bytes()) && is_row_major(rows.shape, layout))
+    return memory.converted(DType::f32);
+  return gather_elements(memory.bytes().data() + value.offset.at(symbols) * size_of(value.type), rows, layout)
       .converted(DType::f32);
 }
 
@@ -54,39 +52,57 @@ Calibration::Calibration(Builder& builder, const SampleSource& samples) {
   const std::shared_ptr<const Executable> engine = builder.load(builder.plan(route));
   const Graph& graph = engine->graph();
 
-  // For each storage, the index in `inputs_` of each value in it, by its id and channel axis.
-  std::map<ValueId, std::map<std::pair<ValueId, int64_t>, size_t>> watched;
-  for (const Node& node : graph.nodes) {
+  // For each layer, the index in `inputs_` of what it reads, unless an earlier one reads that by the same
+  // channels.
+  std::map<std::pair<ValueId, int64_t>, size_t> by_value;
+  std::map<size_t, size_t> watched;
+  for (size_t layer = 0; layer < engine->layers().size(); ++layer) {
+    const Node& node = graph.nodes[engine->layers()[layer].node];
     const std::optional<Constant> weights = passes::quantisable_weights(graph, node);
     if (!weights) continue;
     const ValueId x = node.inputs[Conv::x];
     const int64_t axis = passes::channel_axis(node, graph[x].shape);
-    const auto [entry, fresh] = watched[graph.storage_of(x)].try_emplace({x, axis}, inputs_.size());
+    const auto [entry, fresh] = by_value.try_emplace({x, axis}, inputs_.size());
+    if (fresh) watched[layer] = inputs_.size();
     if (fresh) inputs_.push_back({std::vector(fold_count, Distribution(graph[x].shape[axis]))});
     inputs_[entry->second].readers.push_back({node.sources, *weights, passes::groups_of(node)});
     inputs_[entry->second].padded |= passes::has_padding(node);
   }
   if (inputs_.empty()) return;
 
-  std::vector<std::pair<ValueId, Tensor>> batch;
+  struct Seen {
+    const Node* reader;
+    Tensor memory;
+    Shape symbols;
+  };
+  // By the index in `inputs_`. A loop shows one several times.
+  std::map<size_t, std::vector<Seen>> batch;
   size_t bytes = 0;
   const auto study_batch = [&](size_t fold) {
     parallel_for(batch.size(), engine->runtime().threads(), [&](size_t i) {
-      for (const auto& [seen, input] : watched.at(batch[i].first)) {
-        const Tensor rows = rows_of(batch[i].second, graph[seen.first], seen.second);
-        inputs_[input].distributions[fold].add(rows.elements<float>());
+      const auto& [input, all] = *std::next(batch.begin(), static_cast<int64_t>(i));
+      for (const auto& [reader, memory, symbols] : all) {
+        const Value& x = graph[reader->inputs[Conv::x]];
+        inputs_[input].distributions[fold].add(
+            rows_of(memory, x, symbols, passes::channel_axis(*reader, x.shape)).elements<float>());
       }
     });
     batch.clear();
     bytes = 0;
   };
-  ActivationStream stream(engine);
+  Execution execution(engine);
+  Device& device = engine->runtime().device();
   for (size_t index = 0; const auto sample = samples(index); ++index) {
-    stream.run(*sample, [&](ValueId id, const ActivationStream::Elements& elements) {
-      if (!watched.contains(id)) return;
-      const Tensor memory(elements.type, {elements.count});
-      engine->runtime().device().download(memory.bytes(), elements.first);
-      batch.emplace_back(id, memory);
+    execution.set_inputs(*sample);
+    execution.step_through([&](size_t layer, const Launch& /*launch*/) {
+      if (!watched.contains(layer)) return;
+      const Node& reader = graph.nodes[engine->layers()[layer].node];
+      const Runner& runner = execution.runner();
+      const ValueId storage = graph.storage_of(reader.inputs[Conv::x]);
+      const Tensor memory(graph[storage].type, {element_count(runner.shape_of(storage))});
+      device.download(memory.bytes(), runner.address_of(storage));
+      batch[watched.at(layer)].push_back(
+          {&reader, memory, {runner.symbols().begin(), runner.symbols().end()}});
       bytes += memory.bytes().size();
       if (bytes >= batch_bytes) study_batch(fold_of(index));
     });

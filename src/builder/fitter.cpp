@@ -8,6 +8,7 @@
 #include "builder/safe_lowering.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
+#include "knobs/route_text.h"
 
 namespace ridgeline {
 namespace {
@@ -50,7 +51,7 @@ Calibration& Fitter::calibration() {
   if (calibration_) return *calibration_;
   int64_t elements = 1;
   for (const Node& node : builder_.graph().nodes)
-    elements += is_matrix_op(node.op) ? element_count(builder_.graph()[node.inputs[0]].shape) : 0;
+    elements += is_matrix_op(node.op) ? element_count(builder_.graph()[node.inputs[0]].shape).typical() : 0;
   const size_t count = std::min(
       source_.count, std::max<size_t>(fewest_calibration_samples, most_calibrated_elements / elements));
   calibration_ = std::make_unique<Calibration>(builder_, [&](size_t index) {
@@ -63,7 +64,10 @@ Calibration& Fitter::calibration() {
 std::vector<KeptWide> Fitter::fragile_under(const Route& route) {
   if (!has_narrow_range(route)) return {};
   const Route fusions = fusions_of(route);
-  const Hash key = builder_.fingerprint(builder_.plan(fusions));
+  const std::string text = route_text(fusions);
+  if (!fingerprints_.contains(text))
+    fingerprints_.emplace(text, builder_.fingerprint(builder_.plan(fusions)));
+  const Hash key = fingerprints_[text];
   if (const auto found = fragile_.find(key); found != fragile_.end()) return found->second;
   return fragile_[key] = fragile_nodes(builder_, fusions, [&](size_t index) {
            source_.report("measuring ranges");

@@ -49,6 +49,8 @@ class Fitter {
   Source source_;
   std::vector<size_t> probes_;
   std::unique_ptr<Calibration> calibration_;
+  /// Of the engine that each route's fusions give. Planning it takes longer than most trials.
+  std::map<std::string, Hash> fingerprints_;
   /// By the engine that they were measured in.
   std::map<Hash, std::vector<KeptWide>> fragile_;
   /// By the engine in which all are lowered, and the precisions that the route names.

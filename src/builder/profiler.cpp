@@ -20,7 +20,7 @@ constexpr double patience_ms = 400;
 constexpr size_t sure_rounds = 3;
 constexpr double never = std::numeric_limits<double>::infinity();
 
-struct Runner {
+struct Contestant {
   Device* device;
   Launch launch;
   std::unique_ptr<Replay> once;
@@ -33,7 +33,7 @@ struct Runner {
   bool fit() const { return result.measurement.fault.empty(); }
   double best() const { return times.empty() ? rough_ms : std::min(rough_ms, std::ranges::min(times)); }
 
-  /// An Error in `work` takes this runner out.
+  /// An Error in `work` takes this contestant out.
   void attempt(const std::function<void()>& work) {
     try {
       if (fit()) work();
@@ -44,32 +44,33 @@ struct Runner {
   }
 };
 
-double leading_time(const std::vector<Runner>& runners) {
+double leading_time(const std::vector<Contestant>& contestants) {
   double best = never;
-  for (const Runner& runner : runners) {
-    if (runner.fit()) best = std::min(best, runner.best());
+  for (const Contestant& contestant : contestants) {
+    if (contestant.fit()) best = std::min(best, contestant.best());
   }
   return best;
 }
 
-void run_rounds(Device& device, std::vector<Runner>& runners, const std::function<void()>& tick) {
+void run_rounds(Device& device, std::vector<Contestant>& contestants, const std::function<void()>& tick) {
   // The checked run was each kernel's first, with cold caches. Only a hopeless one is judged by that alone.
-  const double cold_lead = leading_time(runners);
-  for (Runner& runner : runners) {
-    if (runner.rough_ms > 20 * cold_lead && runner.rough_ms > 50) continue;
-    runner.attempt([&] { runner.rough_ms = std::min(runner.rough_ms, runner.once->run()); });
+  const double cold_lead = leading_time(contestants);
+  for (Contestant& contestant : contestants) {
+    if (contestant.rough_ms > 20 * cold_lead && contestant.rough_ms > 50) continue;
+    contestant.attempt([&] { contestant.rough_ms = std::min(contestant.rough_ms, contestant.once->run()); });
   }
   double spent_ms = 0;
   for (size_t round = 0; round < std::size(cuts) && (round < sure_rounds || spent_ms < patience_ms);
        ++round) {
-    const double limit = cuts[round] * leading_time(runners) + (round == 0 ? start_ms : 0);
-    for (Runner& runner : runners) {
+    const double limit = cuts[round] * leading_time(contestants) + (round == 0 ? start_ms : 0);
+    for (Contestant& contestant : contestants) {
       // All others are judged against the first, so one unlucky time must not take it out.
-      const bool spared = &runner == runners.data() && round < sure_rounds;
-      if (!spared && (runner.best() > limit || runner.times.size() < round)) continue;
-      runner.attempt([&] {
-        if (!runner.timer) runner.timer.emplace(device, runner.launch, runner.rough_ms).sample();
-        spent_ms += runner.times.emplace_back(runner.timer->sample());
+      const bool spared = &contestant == contestants.data() && round < sure_rounds;
+      if (!spared && (contestant.best() > limit || contestant.times.size() < round)) continue;
+      contestant.attempt([&] {
+        if (!contestant.timer)
+          contestant.timer.emplace(device, contestant.launch, contestant.rough_ms).sample();
+        spent_ms += contestant.times.emplace_back(contestant.timer->sample());
       });
     }
     tick();
@@ -84,36 +85,37 @@ std::vector<RaceResult> race(Runtime& runtime, const Problem& problem, const Lay
   int64_t workspace = 0;
   for (const auto& kernel : kernels) workspace = std::max(workspace, kernel->workspace_bytes());
   Testbed testbed(runtime, problem, constants, workspace);
-  std::vector<Runner> runners;
-  for (const auto& kernel : kernels) runners.push_back({&runtime.device(), {kernel}});
+  std::vector<Contestant> contestants;
+  for (const auto& kernel : kernels) contestants.push_back({&runtime.device(), {kernel}});
 
   const std::vector<std::string> faults = check_candidates(testbed, tolerance, kernels.size(), [&](size_t i) {
-    Runner& runner = runners[i];
-    runner.attempt([&] {
-      if (runner.once) return;
-      runner.launch = testbed.launch_of(kernels[i]);
-      runner.once = runtime.device().record({runner.launch});
+    Contestant& contestant = contestants[i];
+    contestant.attempt([&] {
+      if (contestant.once) return;
+      contestant.launch = testbed.launch_of(kernels[i]);
+      contestant.once = runtime.device().record({contestant.launch});
     });
     testbed.poison(*kernels[i]);
-    runner.attempt([&] { runner.rough_ms = std::min(runner.rough_ms, runner.once->run()); });
+    contestant.attempt([&] { contestant.rough_ms = std::min(contestant.rough_ms, contestant.once->run()); });
     tick();
-    return runner.fit();
+    return contestant.fit();
   });
-  for (size_t i = 0; i < runners.size(); ++i) {
-    if (!faults[i].empty()) runners[i].result = {{.fault = "wrong output: " + faults[i]}};
+  for (size_t i = 0; i < contestants.size(); ++i) {
+    if (!faults[i].empty()) contestants[i].result = {{.fault = "wrong output: " + faults[i]}};
   }
-  run_rounds(runtime.device(), runners, tick);
+  run_rounds(runtime.device(), contestants, tick);
 
   std::vector<RaceResult> results;
-  for (Runner& runner : runners) {
-    if (runner.fit()) {
+  for (Contestant& contestant : contestants) {
+    if (contestant.fit()) {
       // A busy machine only ever adds time, so the best time is the estimate, and the next best tells how
       // sure.
-      std::ranges::sort(runner.times);
-      const double ms = std::max(runner.best(), 1e-9);
-      runner.result.measurement = {ms, runner.times.size() < 2 ? 0 : std::max(runner.times[1] / ms - 1, 0.0)};
+      std::ranges::sort(contestant.times);
+      const double ms = std::max(contestant.best(), 1e-9);
+      contestant.result.measurement = {
+          ms, contestant.times.size() < 2 ? 0 : std::max(contestant.times[1] / ms - 1, 0.0)};
     }
-    results.push_back(runner.result);
+    results.push_back(contestant.result);
   }
   return results;
 }

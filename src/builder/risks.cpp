@@ -21,7 +21,7 @@ bool steps(const Op& op) {
   if (const auto* reduce = std::get_if<Reduce>(&op))
     return reduce->kind == Reduce::Kind::arg_max || reduce->kind == Reduce::Kind::arg_min;
   const auto* pointwise = std::get_if<Pointwise>(&op);
-  if (pointwise == nullptr) return std::holds_alternative<Top>(op);
+  if (pointwise == nullptr) return std::holds_alternative<Top>(op) || std::holds_alternative<Suppress>(op);
   return std::ranges::any_of(pointwise->program, [&](const Instruction& step) {
     if (step.operands.empty() || !is_float(pointwise->program[step.operands[0]].type)) return false;
     return step.fn == Fn::floor || step.fn == Fn::ceil || step.fn == Fn::round || step.fn == Fn::sign ||
@@ -32,11 +32,15 @@ bool steps(const Op& op) {
 std::vector<Response> responses_of(const Graph& graph) {
   using enum Response;
   std::vector<Response> kinds(graph.values.size());
+  Response of_sizes = exact;
   for (const Node& node : graph.nodes) {
     Response kind = exact;
     for (const ValueId id : node.inputs) kind = id == no_value ? kind : std::max(kind, kinds[id]);
+    if (std::holds_alternative<ReadSizes>(node.op)) of_sizes = std::max(of_sizes, kind);
+    // A size or a branch that has jumped shows in all that follows it.
+    kind = std::max(kind, of_sizes);
     if (kind == smooth && steps(node.op)) kind = stepped;
-    const bool rounds = !is_view(node.op) && is_float(graph[node.outputs[0]].type);
+    const bool rounds = !is_view(node.op) && !is_control(node.op) && is_float(graph[node.outputs[0]].type);
     for (const ValueId id : node.outputs) kinds[id] = std::max(kind, rounds ? smooth : exact);
   }
   std::vector<Response> outputs;

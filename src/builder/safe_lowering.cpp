@@ -14,16 +14,15 @@ namespace {
 /// Measures activations where they lie: their difference from zeros has their norm and their peak's place.
 class RangeMeter {
  public:
-  explicit RangeMeter(const Executable& engine) : device_(engine.runtime().device()) {
-    int64_t bytes = 1;
-    for (const Value& value : engine.graph().values) {
-      if (!value.constant && value.storage == no_value) bytes = std::max(bytes, value.bytes());
-    }
-    zeros_ = engine.runtime().weights().allocate(bytes);
-    device_.fill(zeros_.get(), std::byte{0}, bytes);
-  }
+  explicit RangeMeter(Runtime& runtime) : runtime_(runtime) {}
 
-  Range measure(const ActivationStream::Elements& elements) const {
+  Range measure(const ActivationStream::Elements& elements) {
+    if (const auto bytes = static_cast<int64_t>(elements.count * size_of(elements.type));
+        bytes > zero_bytes_) {
+      zeros_.reset();
+      zeros_ = runtime_.weights().allocate(zero_bytes_ = bytes);
+      device_.fill(zeros_.get(), std::byte{0}, bytes);
+    }
     const Difference found = device_.compare(elements.first, zeros_.get(), elements.type, elements.count);
     // An infinity or NaN takes the peak's place, and then all the elements are needed.
     const bool finite = found.non_finite == 0;
@@ -38,7 +37,9 @@ class RangeMeter {
   }
 
  private:
-  Device& device_;
+  Runtime& runtime_;
+  Device& device_ = runtime_.device();
+  int64_t zero_bytes_ = 0;
   std::shared_ptr<std::byte> zeros_;
 };
 
@@ -60,7 +61,7 @@ std::vector<KeptWide> fragile_nodes(Builder& builder, const Route& fusions, cons
   const std::shared_ptr<const Executable> engine =
       builder.load(builder.plan(fusions.with(knobs::concat_views, "off").with(knobs::fuse_programs, "off")));
   ActivationStream stream(engine);
-  const RangeMeter meter(*engine);
+  RangeMeter meter(engine->runtime());
   std::vector<Range> ranges(engine->graph().values.size());
   for (size_t index = 0; const auto inputs = samples(index); ++index) {
     stream.run(*inputs, [&](ValueId id, const ActivationStream::Elements& elements) {

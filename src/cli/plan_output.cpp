@@ -36,31 +36,33 @@ void add_evidence(std::vector<std::vector<std::string>>& rows, const Evidence& e
   }
 }
 
-void add_flexibility(std::vector<std::vector<std::string>>& rows, const StoredFlexible& engine) {
+void add_flexibility(std::vector<std::vector<std::string>>& rows, const compiler::Flexibility& engine) {
   const ShapeRange& range = engine.range;
   if (range.least != range.most) {
     rows.push_back({"shapes", fmt::format("{} to {}", shapes_text(range.least), shapes_text(range.most))});
     for (const Plan& plan : engine.plans) {
-      rows.push_back({"", fmt::format("{} has a plan, whose loss was {}checked", shapes_text(plan.shapes),
-                                      plan.evidence ? "" : "not ")});
+      rows.push_back(
+          {"", fmt::format("{} has a plan{}, whose loss was {}checked", shapes_text(plan.shapes),
+                           plan.range ? " that serves them all" : "", plan.evidence ? "" : "not ")});
     }
-    rows.push_back({"", "others are planned when they come, and their loss is not checked"});
+    if (engine.keeps_model)
+      rows.push_back({"", "others are planned when they come, and their loss is not checked"});
   }
   if (engine.staged)
     rows.push_back({"stages", "its work depends on the values of its inputs, so it is planned as it runs"});
-  for (const auto& [node, type] : engine.model->host_nodes())
-    rows.push_back({"on the host", fmt::format("{} ({})", node, type)});
 }
 
 }  // namespace
 
-void print_summary(const Plan& plan, const std::optional<StoredFlexible>& flexible) {
+void print_summary(const Plan& plan, const std::optional<compiler::Flexibility>& flexible) {
   const std::string route = route_text(plan.route);
   std::vector<std::vector<std::string>> rows{{"device", device_text(plan.device)},
                                              {"route", route.empty() ? "the default" : route}};
   if (plan.constraints != Constraints{}) {
     rows.push_back({"constraints", fmt::format("workspace of {}{}", size_text(plan.constraints.workspace),
                                                plan.constraints.deterministic ? ", deterministic" : "")});
+    if (plan.constraints.trips != Constraints().trips)
+      rows.push_back({"", fmt::format("at most {} trips a loop", plan.constraints.trips)});
   }
   if (plan.evidence) add_evidence(rows, *plan.evidence);
   if (flexible) add_flexibility(rows, *flexible);

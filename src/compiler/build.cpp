@@ -54,38 +54,32 @@ class Build {
 
     const std::shared_ptr<const OnnxModel> onnx = open_model(model_);
     check_outputs(written, onnx->weight_files());
-    const std::optional<ShapeRange> range = range_of(*onnx, options_.min_shapes, options_.max_shapes);
-    if (stored_.size() > 1 && (!range || !files_.plan.empty())) {
-      throw UserError("several plans make one engine only with --max-shape, and without --save-plan");
-    }
     const std::optional<Samples> samples = samples_for(*onnx, options_);
     for (size_t i = 0; samples && i < samples->size(); ++i)
       samples->load(i);  // refuses one that does not fit
-    const InputShapes shapes = first_shapes(*onnx, samples, range);
-    StoredFlexible flexible{onnx, range.value_or(ShapeRange{shapes, shapes})};
-    flexible.range.check(shapes);
-
-    std::optional<Graph> graph;
-    try {
-      graph = onnx->import(shapes);
-    } catch (const DependsOnValues&) {
-      flexible.staged = true;
-    }
-    if (!graph && !options_.dump_graphs.empty())
+    Imported imported =
+        stored_.empty() ? import_model(*onnx, options_, samples) : import_as_planned(*onnx, samples);
+    if (!imported.graph && !options_.dump_graphs.empty())
       throw UserError(
           "this model's work depends on the values of its inputs, so it has no one graph for --dump-graphs");
     call_.check_stop();
-    const Made made =
-        graph ? plan_graph(*onnx, *graph, route) : plan_stages(flexible, shapes, route, samples);
-    flexible.plans = {made.plan};
-    for (size_t i = 1; i < stored_.size(); ++i) add_plan(flexible, i);
+    std::optional<Made> made;
+    try {
+      if (imported.graph) made = plan_graph(*onnx, *imported.graph, route);
+    } catch (const NeedsFixedSize& error) {
+      log::detail(fmt::format("The model has no one graph for its range: {}", error.what()));
+      if (imported.graph->range) imported.graph = onnx->import(imported.shapes);
+      if (imported.graph->is_fixed()) made = plan_graph(*onnx, *imported.graph, route);
+    }
+    if (!made) {
+      const Made staged = plan_stages({onnx, imported.range, {}, true}, imported.shapes, route, samples);
+      return built(staged, files_.write({onnx, imported.range, {staged.plan}, true}));
+    }
+    std::vector<StoredEngine> plans{lowered_engine(*imported.graph, made->plan)};
+    for (size_t i = 1; i < stored_.size(); ++i) plans.push_back(further_plan(*onnx, plans, i));
     call_.check_stop();
-    if (graph && !options_.dump_graphs.empty()) dump_graphs(options_.dump_graphs, *graph, made.plan);
-
-    const bool is_fixed = graph && !range;
-    is_fixed ? files_.write(*graph, made.plan) : files_.write(flexible);
-    return {files_.engine, static_cast<int64_t>(std::filesystem::file_size(files_.engine)), made.shown,
-            is_fixed ? std::nullopt : std::optional(flexible)};
+    if (!options_.dump_graphs.empty()) dump_graphs(options_.dump_graphs, *imported.graph, made->plan);
+    return built(*made, files_.write(onnx, imported.range, std::move(plans), runtime_));
   }
 
  private:
@@ -95,13 +89,31 @@ class Build {
     Plan shown;
   };
 
-  InputShapes first_shapes(const OnnxModel& onnx, const std::optional<Samples>& samples,
-                           const std::optional<ShapeRange>& range) const {
-    const InputShapes given = input_shapes(options_, samples);
-    if (stored_.empty() && range) return given.empty() ? range->most : range->admit(onnx, given);
-    if (stored_.empty()) return all_shapes(onnx, given);
-    check_stored(stored_.front(), plans_.front(), onnx, given, builder_options_.constraints);
-    return all_shapes(onnx, stored_.front().shapes);
+  Built built(const Made& made, std::optional<Flexibility> flexibility) const {
+    return {files_.engine, static_cast<int64_t>(std::filesystem::file_size(files_.engine)), made.shown,
+            std::move(flexibility)};
+  }
+
+  /// The range is the first plan's own, unless the options give one.
+  Imported import_as_planned(const OnnxModel& onnx, const std::optional<Samples>& samples) const {
+    const Plan& first = stored_.front();
+    InputShapes given = options_.shapes;
+    if (samples && !first.range) given.merge(samples->shapes());
+    check_stored(first, plans_.front(), onnx, given, builder_options_.constraints);
+    Imported imported{range_for(onnx, first, options_.min_shapes, options_.max_shapes),
+                      all_shapes(onnx, first.shapes)};
+    if (stored_.size() > 1 && (imported.range.is_fixed() || !files_.plan.empty()))
+      throw UserError("several plans make one engine only with --max-shape, and without --save-plan");
+    for (const Plan& plan : stored_) {
+      if (!plan.range) imported.range.check(all_shapes(onnx, plan.shapes));
+    }
+    try {
+      imported.graph = first.range ? onnx.import(imported.range, first.shapes) : onnx.import(first.shapes);
+    } catch (const DependsOnValues& error) {
+      if (first.range) throw;
+      imported.obstacle = error.what();
+    }
+    return imported;
   }
 
   std::shared_ptr<Device> open_for_route(const Route& route) const {
@@ -115,12 +127,13 @@ class Build {
   Made plan_graph(const OnnxModel& onnx, const Graph& graph, const Route& asked) {
     const Route& route = stored_.empty() ? asked : stored_.front().route;
     if (stored_.empty()) check_globs(graph, route);
-    // Samples are run only if the route can lose accuracy, and must then have the very shapes that are bound.
+    // Samples are run only if the route can lose accuracy.
     std::optional<Samples> samples;
     if (has_samples(options_) && changes_numerics(route)) samples = samples_for(graph, options_);
     if (samples) check_fit_to_judge(*samples, graph);
 
     Builder builder(open_for_route(route), graph, onnx.hash(), builder_options_);
+    runtime_ = builder.shared_runtime();
     if (stored_.empty()) {
       require_samples_for(route, builder.device(), samples.has_value());
       builder.runtime().ranker().note_if_unknown();
@@ -149,7 +162,6 @@ class Build {
           "precision, with no -error_budget");
     }
     flexible.plans = {plan};
-    warn_of_host_nodes(flexible, device->info());
     Ranker::open(device->info()).note_if_unknown();
     Made made{plan, plan};
     const auto engine = std::make_shared<Engine>(
@@ -165,19 +177,23 @@ class Build {
     return made;
   }
 
-  void add_plan(StoredFlexible& flexible, size_t index) const {
+  StoredEngine further_plan(const OnnxModel& onnx, const std::vector<StoredEngine>& earlier,
+                            size_t index) const {
     const Plan& plan = stored_[index];
-    check_stored(plan, plans_[index], *flexible.model, {}, builder_options_.constraints);
-    flexible.range.check(all_shapes(*flexible.model, plan.shapes));
-    if (std::ranges::count(flexible.plans, plan.shapes, &Plan::shapes) > 0) {
+    check_stored(plan, plans_[index], onnx, {}, builder_options_.constraints);
+    if (std::ranges::any_of(earlier,
+                            [&](const StoredEngine& one) { return one.plan.shapes == plan.shapes; })) {
       throw UserError("the plan '{}' is for {}, as an earlier one is. Give one plan for each shape",
                       plans_[index], shapes_text(plan.shapes));
     }
-    const std::string_view kind = name_of(flexible.plans.front().device.kind);
-    Builder builder(open_device_for(plan, plans_[index], options_.device.empty() ? kind : options_.device,
-                                    options_.threads),
-                    flexible.model->import(plan.shapes), flexible.model->hash(), builder_options_);
-    flexible.plans.push_back(builder.adopt(plan));
+    const Plan& first = earlier.front().plan;
+    const std::string_view kind = name_of(first.device.kind);
+    Builder builder(
+        open_device_for(plan, plans_[index], options_.device.empty() ? kind : options_.device,
+                        options_.threads),
+        first.range && plan.range ? onnx.import(*first.range, plan.shapes) : imported_for(onnx, plan),
+        onnx.hash(), builder_options_);
+    return lowered_engine(builder.graph(), builder.adopt(plan));
   }
 
   void check_stored(const Plan& plan, const std::string& path, const OnnxModel& onnx,
@@ -228,6 +244,7 @@ class Build {
   const BuilderOptions builder_options_ = builder_options(options_);
   const std::vector<std::string> plans_{options_.plan.begin(), options_.plan.end()};
   std::vector<Plan> stored_;
+  std::shared_ptr<Runtime> runtime_;
 };
 
 }  // namespace

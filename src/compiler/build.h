@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 
+#include "compiler/engine_writer.h"
 #include "compiler/options.h"
 #include "flexible/flexible_file.h"
 
@@ -14,7 +15,7 @@ struct Built {
   /// The first, with what the samples gave. In the file, a stored plan keeps its own evidence, so that its
   /// engine keeps its bytes.
   Plan plan;
-  std::optional<StoredFlexible> flexible;
+  std::optional<Flexibility> flexible;
 
   nlohmann::json json() const;
 };

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "builder/builder.h"
+#include "compiler/imported.h"
 #include "tuner/study.h"
 
 namespace ridgeline::compiler {
@@ -55,10 +56,11 @@ std::shared_ptr<Engine> default_route_of(const Engine& engine,
   const Plan& first = engine.plans().front();
   Plan plan{first.release, first.model, first.shapes, engine.device().info(), first.constraints};
   if (!is_staged(engine)) {
-    Builder builder(engine.runtime(), model->import(first.shapes), model->hash(),
-                    {.constraints = first.constraints});
+    Builder builder(engine.runtime(),
+                    imported_for(*model, engine.planner() == nullptr ? engine.plans().back() : first),
+                    model->hash(), {.constraints = first.constraints});
     plan = builder.plan({});
-    if (engine.is_fixed()) return builder.engine(plan);
+    if (engine.planner() == nullptr) return builder.engine(plan);
   }
   StoredFlexible plain = *flexible_of(engine);
   plain.plans = {plan};

@@ -26,9 +26,9 @@ json values_json(const Graph& graph, const std::vector<ValueId>& ids) {
     const Value& value = graph[id];
     list.push_back({{"name", value.name},
                     {"type", name_of(value.type)},
-                    {"shape", value.shape},
+                    {"shape", value.shape.typical()},
                     {"layout", layout_name(value)},
-                    {"strides", value.layout.strides},
+                    {"strides", value.layout.strides.typical()},
                     {"constant", value.constant.has_value()}});
   }
   return list;
@@ -80,7 +80,7 @@ json summary_json(const Plan& plan) {
   return summary;
 }
 
-json flexible_json(const StoredFlexible& engine) {
+json flexible_json(const Flexibility& engine) {
   json plans = json::array();
   for (const Plan& plan : engine.plans) {
     const json summary = summary_json(plan);
@@ -91,7 +91,8 @@ json flexible_json(const StoredFlexible& engine) {
           {"max_shapes", engine.range.most},
           {"plans", plans},
           {"staged", engine.staged},
-          {"host_nodes", engine.model->host_nodes()}};
+          {"keeps_model", engine.keeps_model},
+          {"host_nodes", json::object()}};
 }
 
 }  // namespace ridgeline::compiler

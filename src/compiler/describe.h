@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/engine_writer.h"
 #include "flexible/flexible_file.h"
 
 // How several jobs describe the same things.
@@ -23,5 +24,5 @@ nlohmann::json layer_json(const Graph& graph, const Node& node);
 /// A plan file's JSON with `route` as text and every knob in `knobs`, and without `layers`.
 nlohmann::json summary_json(const Plan& plan);
 /// The range, the shapes that have a plan and those that were checked, and what runs on the host.
-nlohmann::json flexible_json(const StoredFlexible& engine);
+nlohmann::json flexible_json(const Flexibility& engine);
 }  // namespace ridgeline::compiler

@@ -13,10 +13,10 @@ namespace ridgeline::compiler {
 
 std::shared_ptr<Engine> open_engine(const Path& path, const std::string& device, int threads);
 
-/// Both are null for a fixed engine.
+/// Both are null unless the engine keeps its model.
 ModelPlanner* planner_of(const Engine& engine);
 const StoredFlexible* flexible_of(const Engine& engine);
-/// Whether its work depends on the values of its inputs.
+/// Whether it runs in stages.
 bool is_staged(const Engine& engine);
 
 std::vector<DeclaredPort> declared_inputs(const Engine& engine);

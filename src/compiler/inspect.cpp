@@ -72,8 +72,14 @@ std::shared_ptr<const Executable> try_loading(const StoredEngine& stored, const 
 
 std::vector<double> times_on_random_inputs(const std::shared_ptr<const Executable>& engine) {
   Execution execution(engine);
-  execution.set_inputs(Samples::random(engine->graph(), 1, 0).load(0).inputs);
-  return layer_times(execution);
+  try {
+    execution.set_inputs(Samples::random(engine->graph(), 1, 0).load(0).inputs);
+    return layer_times(execution);
+  } catch (const UserError& error) {
+    log::warning(
+        fmt::format("times are unknown, since the model does not take random inputs: {}", error.what()));
+    return std::vector<double>(engine->layers().size());
+  }
 }
 
 /// In the order in which they run. Without `engine`, in the graph's, and without what only kernels can tell.
@@ -112,30 +118,29 @@ StoredEngine first_plan_of(const StoredFlexible& flexible) {
 }
 
 Inspection inspect_engine(const std::string& path) {
-  const std::variant<StoredEngine, StoredFlexible> file = read_any_engine(path);
-  const auto* flexible = std::get_if<StoredFlexible>(&file);
-  const StoredEngine stored = flexible != nullptr ? first_plan_of(*flexible) : std::get<StoredEngine>(file);
+  const Sections sections = read_container(path);
+  const std::optional<StoredFlexible> kept =
+      is_flexible(sections) ? std::optional(read_flexible(sections)) : std::nullopt;
+  const std::vector<StoredEngine> all = kept ? std::vector{first_plan_of(*kept)} : read_engines(sections);
+  const StoredEngine& stored = all.front();
+  const Graph& widest = all.back().graph;
+  const std::optional<Flexibility> flexible = kept ? Flexibility::of(*kept) : Flexibility::of(all);
   const bool has_graph = !stored.graph.outputs.empty();
   const std::shared_ptr<const Executable> engine = has_graph ? try_loading(stored, path) : nullptr;
   json document = summary_json(stored.plan);
-  document.update({{"kind", "engine"},
-                   {"file_bytes", std::filesystem::file_size(path)},
-                   {"inputs", ports_json(declared_ports(stored.graph, stored.graph.inputs))},
-                   {"outputs", ports_json(declared_ports(stored.graph, stored.graph.outputs))},
-                   {"launches", engine ? json(engine->launch_count()) : json()},
-                   {"memory", nullptr},
-                   {"layers", layers_json(stored, engine)}});
-  if (flexible != nullptr) {
-    document.update({{"inputs", ports_json(flexible->model->inputs())},
-                     {"outputs", ports_json(flexible->model->outputs())},
-                     {"flexible", flexible_json(*flexible)}});
-  }
+  document.update(
+      {{"kind", "engine"},
+       {"file_bytes", std::filesystem::file_size(path)},
+       {"inputs", ports_json(kept ? kept->model->inputs() : declared_ports(widest, widest.inputs))},
+       {"outputs", ports_json(kept ? kept->model->outputs() : declared_ports(widest, widest.outputs))},
+       {"launches", engine ? json(engine->launch_count()) : json()},
+       {"memory", nullptr},
+       {"layers", layers_json(stored, engine)}});
+  if (flexible) document["flexible"] = flexible_json(*flexible);
   const Executable::Memory memory = engine ? engine->memory() : Executable::Memory{};
   if (engine)
     document["memory"] = {{"weights", memory.weights}, {"arena", memory.arena}, {"total", memory.total()}};
-  return {.document = document,
-          .plan = stored.plan,
-          .flexible = flexible != nullptr ? std::optional(*flexible) : std::nullopt};
+  return {.document = document, .plan = stored.plan, .flexible = flexible};
 }
 
 /// An editor may have put a byte order mark or blank lines first.

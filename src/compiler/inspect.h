@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "compiler/engine_writer.h"
 #include "compiler/options.h"
 #include "compiler/tuning/stored_study.h"
 #include "flexible/flexible_file.h"
@@ -13,7 +14,7 @@ struct Inspection {
   nlohmann::json document;
   /// Of a plan or an engine.
   std::optional<Plan> plan;
-  std::optional<StoredFlexible> flexible;
+  std::optional<Flexibility> flexible;
   std::optional<StoredStudy> study;
 };
 

@@ -45,7 +45,10 @@ std::optional<Samples> samples_for(const OnnxModel& onnx, const ModelOptions& op
       if (&other == &input || (shares && !given.contains(other.name))) other.shape[0] = found->second[0];
     }
   }
-  return samples_for(options.data, options.samples, inputs, onnx.outputs());
+  std::vector<DeclaredPort> outputs = onnx.outputs();
+  // Exporters declare the sizes that their example happened to give.
+  for (DeclaredPort& output : outputs) output.has_rank = false;
+  return samples_for(options.data, options.samples, inputs, outputs);
 }
 
 Samples samples_for(const Graph& graph, const ModelOptions& options) {
@@ -58,36 +61,11 @@ Fitter::Source fitting_source(const Samples& samples, Call& call) {
           std::bind_front(&Call::step, &call)};
 }
 
-InputShapes input_shapes(const ModelOptions& options, const std::optional<Samples>& samples) {
-  InputShapes result = options.shapes;
-  if (!samples) return result;
-  for (const auto& [name, shape] : samples->shapes()) {
-    if (const Shape& given = result.try_emplace(name, shape).first->second; given != shape) {
-      throw UserError(
-          "--shape makes input '{}' {}, but in sample '{}' it is {}. Leave out --shape, or give samples "
-          "of that shape",
-          name, shape_text(given), samples->name(0), shape_text(shape));
-    }
-  }
-  return result;
-}
-
-std::optional<ShapeRange> range_of(const OnnxModel& onnx, const InputShapes& least, const InputShapes& most) {
-  if (least.empty() && most.empty()) return std::nullopt;
-  if (most.empty()) throw UserError("--min-shape needs a --max-shape");
-  try {
-    ShapeRange range = ShapeRange::of(onnx, least, most);
-    range.check_largest(onnx);
-    return range;
-  } catch (const UserError& error) {
-    throw UserError("in --min-shape and --max-shape: {}", error.what());
-  }
-}
-
 BuilderOptions builder_options(const ModelOptions& options) {
   BuilderOptions result{
       {.deterministic = options.deterministic}, options.timing_cache, options.threads, options.database};
   if (!options.workspace.empty()) result.constraints.workspace = parse_size(options.workspace, "--workspace");
+  if (options.max_trips) result.constraints.trips = *options.max_trips;
   return result;
 }
 

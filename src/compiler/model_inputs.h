@@ -6,6 +6,7 @@
 #include "builder/builder.h"
 #include "builder/fitter.h"
 #include "compiler/call.h"
+#include "compiler/imported.h"
 #include "data/samples.h"
 #include "flexible/shape_range.h"
 
@@ -23,15 +24,10 @@ inline bool has_samples(const ModelOptions& options) {
 }
 /// Nothing if the options have none.
 std::optional<Samples> samples_for(const OnnxModel& onnx, const ModelOptions& options);
-/// They must have exactly the types and shapes of the graph's ports.
+/// They must have the types and the fixed sizes of the graph's ports.
 Samples samples_for(const Graph& graph, const ModelOptions& options);
 /// What a Fitter reads. It refers to both.
 Fitter::Source fitting_source(const Samples& samples, Call& call);
-
-/// Those of the options, and of the samples for the other inputs.
-InputShapes input_shapes(const ModelOptions& options, const std::optional<Samples>& samples);
-/// Nothing if neither is given.
-std::optional<ShapeRange> range_of(const OnnxModel& onnx, const InputShapes& least, const InputShapes& most);
 
 BuilderOptions builder_options(const ModelOptions& options);
 

@@ -71,14 +71,14 @@ Tuning pick(const Path& path, const Path& engine, const PickOptions& options) {
 
   const Plan plan = winning_plan(tuning.standings(), stored.study, stored.path);
   check_outputs(writer.files(), onnx->weight_files());
-  const std::optional<ShapeRange> range = range_of(*onnx, options.min_shapes, options.max_shapes);
-  if (range) range->check(plan.shapes);
+  const ShapeRange range = range_for(*onnx, plan, options.min_shapes, options.max_shapes);
+  if (!plan.range) range.check(plan.shapes);
   Builder builder(open_device_for(plan, stored.path, options.device, options.threads),
-                  onnx->import(plan.shapes), onnx->hash(),
+                  imported_for(*onnx, plan), onnx->hash(),
                   {.constraints = plan.constraints, .threads = options.threads});
   const Plan adopted = builder.adopt(plan);
   call.check_stop();
-  writer.write(onnx, range, builder.graph(), adopted);
+  writer.write(onnx, range, {lowered_engine(builder.graph(), adopted)}, builder.shared_runtime());
   tuning.engine = writer.engine;
   tuning.plan = writer.plan;
   return tuning;

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "builder/builder.h"
 #include "compiler/call.h"
+#include "compiler/imported.h"
 #include "compiler/output_files.h"
 #include "compiler/precision_reason.h"
 #include "compiler/tuning/stored_study.h"
@@ -137,7 +138,7 @@ bool write_report(const Path& path, const Path& file, const ReportOptions& optio
   for (const int64_t id : reported_trials(run, trials))
     plans.emplace_back(id, parse_plan(opened.study.plan(id), study));
   const Plan& standard = plans[0].second;
-  const std::optional<Graph> graph = onnx ? std::optional(onnx->import(standard.shapes)) : std::nullopt;
+  const std::optional<Graph> graph = onnx ? std::optional(imported_for(*onnx, standard)) : std::nullopt;
   for (const auto& [id, plan] : plans) extras.sheets[id] = sheet_of(plan, graph ? &*graph : nullptr);
   try {
     if (graph) {

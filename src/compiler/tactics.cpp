@@ -107,7 +107,7 @@ json survey_model(const Model& model, const TacticsOptions& options) {
   const BuilderOptions building = builder_options(options);
   const std::shared_ptr<const OnnxModel> onnx = open_model(model);
   const std::optional<Samples> samples = samples_for(*onnx, options);
-  Graph graph = onnx->import(input_shapes(options, samples));
+  Graph graph = import_model(*onnx, options, samples).only_graph();
   check_globs(graph, given);
 
   Builder builder(open_device(options.device, options.threads), std::move(graph), onnx->hash(), building);

@@ -28,7 +28,7 @@ namespace {
 double spare_seconds(const Graph& graph, double budget_seconds) {
   constexpr double bytes_a_second = 200e6;
   double bytes = 0;
-  for (const Value& value : graph.values) bytes += value.constant ? value.bytes() : 0;
+  for (const Value& value : graph.values) bytes += value.constant ? value.bytes().typical() : 0;
   return std::min(2.5, 0.06 * budget_seconds) + bytes / bytes_a_second;
 }
 
@@ -131,8 +131,6 @@ class Tune {
     check_outputs(written(), onnx.weight_files());
     run_.model_path = std::filesystem::absolute(files_->model());
     run_.gate = gate_of(options_, onnx);
-    range_ = range_of(onnx, options_.min_shapes, options_.max_shapes);
-    if (range_) range_->admit(onnx, input_shapes(options_, samples_for(onnx, options_)));
     subject_ = subject_of(options_, onnx);
 
     const DeviceInfo device = workers_->open(onnx, call_);
@@ -183,7 +181,8 @@ class Tune {
       tuning.engine = engine_;
       tuning.plan = options_.save_plan;
       winner = winning_plan(tuning.standings(), *slot_->study(), study_);
-      EngineWriter{tuning.engine, tuning.plan}.write(files_->onnx(), range_, subject_->graph, *winner);
+      EngineWriter{tuning.engine, tuning.plan}.write(files_->onnx(), subject_->range,
+                                                     {lowered_engine(subject_->graph, *winner)}, nullptr);
     }
     if (!failed) slot_->commit();
     slot_.reset();  // It moves a failed study to its place.
@@ -206,7 +205,6 @@ class Tune {
   Run run_{.search = search_of(options_),
            .budget_seconds = budget_of(options_),
            .seed = static_cast<uint64_t>(options_.seed.value_or(0))};
-  std::optional<ShapeRange> range_;
   std::optional<Subject> subject_;
   // Each of these ends before the one above it.
   std::optional<WorkerFiles> files_;
@@ -229,7 +227,6 @@ void check_tuning(const Model& model, const TuneOptions& options) {
   const std::optional<Expression> expression = expression_of(options);
   const std::shared_ptr<const OnnxModel> onnx = open_model(model);
   gate_of(options, *onnx);
-  range_of(*onnx, options.min_shapes, options.max_shapes);
   check_space(subject_of(options, *onnx).graph,
               space_of(options, expression.value_or(Expression()), nullptr));
 }
@@ -245,7 +242,7 @@ std::vector<Route> routes_to_try(const Model& model, const TuneOptions& options)
   if (!expression) device = TuneWorkers(options, runner_options(options, files)).open(onnx, call);
   const Expression space = space_of(options, expression, device ? &*device : nullptr);
   if (!std::ranges::all_of(space, &std::string::empty, &Axis::glob))
-    check_space(onnx.import(input_shapes(options, samples_for(onnx, options))), space);
+    check_space(import_model(onnx, options, samples_for(onnx, options)).only_graph(), space);
   return foreseen_routes(search, space);
 }
 

@@ -58,7 +58,7 @@ class Auditor {
         path_(path),
         engine_(open_engine(path, options.device, options.threads)),
         samples_(samples_for(*engine_, options.data, options.samples)) {
-    if (!engine_->is_fixed()) model_ = flexible_of(*engine_)->model;
+    if (engine_->planner() != nullptr) model_ = flexible_of(*engine_)->model;
     if (!options.model.empty()) model_ = look_for_model();
   }
 
@@ -81,6 +81,30 @@ class Auditor {
     return find_model(engine_->plans().front(), options_.model, path_, options_.data);
   }
 
+  /// The plan whose tolerance holds for these shapes: the one that serves them, or else the one that lent it
+  /// its route.
+  const Plan& judging_plan(const InputShapes& shapes) const {
+    const Plan& serving = nearest_plan(engine_->plans(), shapes);
+    const auto lender = std::ranges::find_if(
+        engine_->plans(), [&](const Plan& plan) { return plan.evidence && plan.shapes == serving.shapes; });
+    return serving.evidence || lender == engine_->plans().end() ? serving : *lender;
+  }
+
+  /// The calls whose time is compared with that of `plan`, if there is one.
+  std::vector<Resident> calls_for(const InputShapes& shapes, const Plan* plan) {
+    std::vector<Resident> calls;
+    if (plan != nullptr && engine_->planner() == nullptr && plan->evidence->samples_hash == samples_hash_) {
+      for (const size_t index :
+           timing_mix(samples_, engine_->executables()[plan - engine_->plans().data()]->graph()))
+        calls.emplace_back(context_, samples_.load(index).inputs);
+      return calls;
+    }
+    const auto sample = first_of_shapes_.find(shapes);
+    calls.emplace_back(context_, sample != first_of_shapes_.end() ? samples_.load(sample->second).inputs
+                                                                  : random_inputs(*engine_, shapes));
+    return calls;
+  }
+
   void note(std::string kind, std::string text) {
     Audit::Change change{std::move(kind), std::move(text)};
     if (std::ranges::count(audit_.changes, change) == 0) audit_.changes.push_back(std::move(change));
@@ -97,7 +121,8 @@ class Auditor {
 
   void note_tactics(const Plan& plan) {
     const std::shared_ptr<const Executable> executable =
-        engine_->is_fixed() ? engine_->executable_for({}) : engine_->planner()->executable_for(plan.shapes);
+        engine_->planner() == nullptr ? engine_->executables()[&plan - engine_->plans().data()]
+                                      : engine_->planner()->executable_for(plan.shapes);
     if (!executable) return;
     for (const Plan::Layer& layer : executable->plan().layers) {
       const auto stored = std::ranges::find(plan.layers, layer.name, &Plan::Layer::name);
@@ -109,12 +134,12 @@ class Auditor {
   }
 
   void note_samples() {
-    const std::string hash = samples_.hash().hex();
+    samples_hash_ = samples_.hash().hex();
     for (const auto& [plan, checks] : checks_) {
       if (!plan->evidence) continue;
       const Evidence& evidence = *plan->evidence;
       const bool known = !evidence.samples_hash.empty();
-      if (known ? evidence.samples_hash == hash
+      if (known ? evidence.samples_hash == samples_hash_
                 : evidence.samples == samples_.size() && !evidence.random_samples)
         continue;
       note("samples", fmt::format("the samples are not the {} {}that it was checked on", evidence.samples,
@@ -122,8 +147,8 @@ class Auditor {
     }
     std::vector<std::string> others;
     for (const auto& [shapes, sample] : first_of_shapes_) {
-      if (std::ranges::count(engine_->plans(), shapes, &Plan::shapes) == 0)
-        others.push_back(shapes_text(shapes));
+      const Plan& plan = judging_plan(shapes);
+      if (!plan.range && plan.shapes != shapes) others.push_back(shapes_text(shapes));
     }
     if (others.empty()) return;
     note("shapes", fmt::format("it has no plan for {}{}, so that was planned by heuristic", others[0],
@@ -193,20 +218,22 @@ class Auditor {
     for (size_t index = 0; index < samples_.size(); ++index) {
       call_.step(fmt::format("checking sample {}/{}", index + 1, samples_.size()));
       const InputShapes shapes = checked_shapes(*engine_, samples_, index);
-      const Plan& plan = nearest_plan(engine_->plans(), shapes);
+      const Plan& plan = judging_plan(shapes);
       std::vector<Check>& checks = checks_of(plan);
       const Judged judged = judge.run(context_, index);
       const std::vector<std::optional<BoxLoss>> matched = judged.matched();
       audit_.computed_references += judged.computed ? 1 : 0;
-      if (first_of_shapes_.try_emplace(shapes, index).second && shapes == plan.shapes) note_tactics(plan);
+      if (first_of_shapes_.try_emplace(shapes, index).second && (plan.range || shapes == plan.shapes))
+        note_tactics(plan);
       for (Check& check : checks) {
         const size_t i = check.result.tolerance.output;
         check.add(judged.outputs[i], *judged.references[i], matched[i], samples_.name(index));
       }
     }
     if (!is_staged(*engine_)) {
-      check_fit_to_judge(samples_, model_ ? model_->import(first_of_shapes_.begin()->first)
-                                          : engine_->executable_for({})->graph());
+      check_fit_to_judge(samples_, engine_->planner() != nullptr
+                                       ? model_->import(first_of_shapes_.begin()->first)
+                                       : engine_->executables().back()->graph());
     }
     for (const auto& [plan, checks] : checks_) {
       for (const Check& check : checks) audit_.losses.push_back(check.result);
@@ -227,22 +254,22 @@ class Auditor {
   void measure_times() {
     std::map<InputShapes, const Plan*> timed;
     for (const Plan& plan : engine_->plans()) {
-      if (was_tuned(plan)) timed[plan.shapes] = &plan;
+      // A mean over one mix of shapes says nothing of another.
+      if (was_tuned(plan) && (!plan.evidence->mixed_shapes || plan.evidence->samples_hash == samples_hash_))
+        timed[plan.shapes] = &plan;
     }
     if (timed.empty() && options_.max_slowdown) {
-      throw UserError("'{}' was not tuned, so it has no latency for --max-slowdown. Give --max-latency MS",
-                      path_);
+      throw UserError(
+          "'{}' was not tuned, or was timed on another mix of shapes, so it has no latency for "
+          "--max-slowdown. Give --max-latency MS",
+          path_);
     }
     for (const auto& [shapes, index] : first_of_shapes_) {
       if (options_.max_latency_ms || timed.empty()) timed.try_emplace(shapes);
     }
     for (const auto& [shapes, plan] : timed) {
-      const auto sample = first_of_shapes_.find(shapes);
-      const std::vector<Tensor> inputs = sample != first_of_shapes_.end()
-                                             ? samples_.load(sample->second).inputs
-                                             : random_inputs(*engine_, shapes);
       call_.step("timing");
-      const Resident tensors(context_, inputs);
+      const std::vector<Resident> tensors = calls_for(shapes, plan);
       Timer timer(context_, tensors);
       const double seconds = options_.seconds.value_or(1) / timed.size();
       Audit::Timing timing{shapes, unbounded, latency_limit(plan != nullptr ? &*plan->evidence : nullptr)};
@@ -259,7 +286,7 @@ class Auditor {
 
   const VerifyOptions& options_;
   Call call_{options_};
-  std::string path_;
+  std::string path_, samples_hash_;
   std::shared_ptr<Engine> engine_;
   Samples samples_;
   Context context_{engine_};

@@ -49,8 +49,8 @@ nlohmann::json warm(const Path& path, const WarmOptions& options) {
   const Pacing pacing = call.pacing("went through", "shapes");
   size_t compiled = 0, skipped = 0;
   for (const InputShapes& shapes : all) {
-    // Opening a fixed engine has compiled all of its kernels.
-    ++(engine->is_fixed() || planner_of(*engine)->compile_ahead(shapes) ? compiled : skipped);
+    // Opening any other engine has compiled all of its kernels.
+    ++(engine->planner() == nullptr || planner_of(*engine)->compile_ahead(shapes) ? compiled : skipped);
     pacing.progress(compiled + skipped, all.size());
   }
   return {{"device", device_to_json(engine->device().info())},

@@ -66,10 +66,13 @@ std::vector<int64_t> index_bounds(const Graph& graph) {
       bound_pointwise(graph, *node, *pointwise, bounds);
     } else if (const auto* gather = std::get_if<Gather>(&node->op)) {
       lower(bounds[node->inputs[0]], result);
-      lower(bounds[node->inputs[1]], graph[node->inputs[0]].shape[gather->axis] - 1);
+      lower(bounds[node->inputs[1]], graph[node->inputs[0]].shape[gather->axis].typical() - 1);
     } else if (is_view(node->op) || std::holds_alternative<Concat>(node->op) ||
                std::holds_alternative<Pad>(node->op)) {
       for (const ValueId input : node->inputs) lower(bounds[input], result);
+    } else if (is_control(node->op)) {
+      for (size_t i = 0; i < node->inputs.size(); ++i)
+        lower(bounds[node->inputs[i]], bounds[node->outputs[i % node->outputs.size()]]);
     }
   }
   return bounds;
@@ -122,11 +125,12 @@ Tensor draw(const RandomInput& input, std::mt19937_64& random) {
 
 }  // namespace
 
-std::vector<RandomInput> plan_random_inputs(const Graph& graph) {
+std::vector<RandomInput> plan_random_inputs(const Graph& graph, const InputShapes& shapes) {
   const std::vector<int64_t> bounds = index_bounds(graph);
+  const InputShapes all = graph.typical_shapes(shapes);
   std::vector<RandomInput> inputs;
   for (const Port& port : graph.inputs)
-    inputs.push_back(plan_input(port.name, graph[port.value], bounds[port.value]));
+    inputs.push_back(plan_input(port.name, {graph[port.value].type, all.at(port.name)}, bounds[port.value]));
   return inputs;
 }
 

@@ -17,7 +17,7 @@ struct RandomInput {
 };
 
 /// For each of `graph`'s inputs, values that the graph can make sense of.
-std::vector<RandomInput> plan_random_inputs(const Graph& graph);
+std::vector<RandomInput> plan_random_inputs(const Graph& graph, const InputShapes& shapes = {});
 
 /// The same `seed` and `index` give the same tensors.
 std::vector<Tensor> draw_inputs(const std::vector<RandomInput>& inputs, uint64_t seed, uint64_t index);

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <set>
 
+#include <numeric>
 #include "base/error.h"
 #include "base/log.h"
 #include "data/random_inputs.h"
@@ -137,6 +138,8 @@ struct Samples::State {
   std::vector<std::string> input_names;
   std::vector<std::string> names;
   std::function<Sample(size_t)> load;
+  mutable std::mutex mutex;
+  mutable std::map<size_t, InputShapes> shapes;
 };
 
 Samples::Samples(std::shared_ptr<const State> state) : state_(std::move(state)) {}
@@ -156,11 +159,12 @@ Samples::Samples(std::vector<SampleFile> files, std::vector<DeclaredPort> inputs
   state_ = std::move(state);
 }
 
-Samples Samples::random(const Graph& graph, size_t count, uint64_t seed) {
+Samples Samples::random(const Graph& graph, size_t count, uint64_t seed, const InputShapes& shapes) {
   auto state = std::make_shared<State>();
   for (const Port& input : graph.inputs) state->input_names.push_back(input.name);
   for (size_t i = 0; i < count; ++i) state->names.push_back(fmt::format("random_{}", i));
-  state->load = [inputs = plan_random_inputs(graph), outputs = graph.outputs.size(), seed](size_t index) {
+  state->load = [inputs = plan_random_inputs(graph, shapes), outputs = graph.outputs.size(),
+                 seed](size_t index) {
     return Sample{draw_inputs(inputs, seed, index), std::vector<std::optional<Tensor>>(outputs)};
   };
   return Samples(std::move(state));
@@ -170,11 +174,24 @@ size_t Samples::size() const { return state_->names.size(); }
 const std::string& Samples::name(size_t index) const { return state_->names.at(index); }
 Sample Samples::load(size_t index) const { return state_->load(index); }
 
-InputShapes Samples::shapes() const {
-  const Sample first = load(0);
-  InputShapes shapes;
-  for (size_t i = 0; i < first.inputs.size(); ++i) shapes[state_->input_names[i]] = first.inputs[i].shape();
+InputShapes Samples::shapes(size_t index) const {
+  const std::scoped_lock lock(state_->mutex);
+  if (const auto found = state_->shapes.find(index); found != state_->shapes.end()) return found->second;
+  const Sample sample = load(index);
+  InputShapes& shapes = state_->shapes[index];
+  for (size_t i = 0; i < sample.inputs.size(); ++i) shapes[state_->input_names[i]] = sample.inputs[i].shape();
   return shapes;
+}
+
+std::vector<size_t> Samples::by_size() const {
+  Shape elements(size());
+  for (size_t index = 0; index < size(); ++index) {
+    for (const auto& [name, shape] : shapes(index)) elements[index] += element_count(shape);
+  }
+  std::vector<size_t> order(size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t index) { return elements[index]; });
+  return order;
 }
 
 Hash Samples::hash() const {
@@ -193,7 +210,9 @@ std::vector<DeclaredPort> declared_ports(const Graph& graph, const std::vector<P
   std::vector<DeclaredPort> declared;
   for (const Port& port : ports) {
     const Value& value = graph[port.value];
-    declared.push_back({port.name, value.type, value.shape, std::vector<std::string>(value.shape.size())});
+    DeclaredPort& one = declared.emplace_back(port.name, value.type, Shape(), port.dimensions);
+    for (const Size& size : value.shape) one.shape.push_back(size.is_fixed() ? int64_t{size} : -1);
+    one.symbols.resize(one.shape.size());
   }
   return declared;
 }

@@ -29,16 +29,19 @@ class Samples {
           std::vector<DeclaredPort> outputs);
   /// Those that have been found, or are in memory.
   Samples(std::vector<SampleFile> files, std::vector<DeclaredPort> inputs, std::vector<DeclaredPort> outputs);
-  /// Seeded random inputs for `graph`. Integers are kept within what they index.
-  static Samples random(const Graph& graph, size_t count, uint64_t seed);
+  /// Seeded random inputs for `graph`. Open sizes are typical unless `shapes` gives them. Integers are kept
+  /// within what they index.
+  static Samples random(const Graph& graph, size_t count, uint64_t seed, const InputShapes& shapes = {});
 
   size_t size() const;
   /// The sample's folder name or file stem, unique among them.
   const std::string& name(size_t index) const;
   /// Checked against the ports' types and fixed sizes.
   Sample load(size_t index) const;
-  /// The first sample's input shapes.
-  InputShapes shapes() const;
+  /// Of its inputs. Each sample is read for them only once.
+  InputShapes shapes(size_t index = 0) const;
+  /// Their indices, from the one whose inputs have the fewest elements to the one with the most.
+  std::vector<size_t> by_size() const;
   /// Of all their tensors.
   Hash hash() const;
 
@@ -48,7 +51,7 @@ class Samples {
   std::shared_ptr<const State> state_;
 };
 
-/// A graph's ports, with every size fixed.
+/// A graph's ports, with -1 for each open size.
 std::vector<DeclaredPort> declared_ports(const Graph& graph, const std::vector<Port>& ports);
 
 }  // namespace ridgeline

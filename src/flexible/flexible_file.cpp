@@ -9,7 +9,7 @@ namespace {
 
 using nlohmann::json;
 
-std::string plan_section(size_t index) { return index == 0 ? "plan" : fmt::format("plan/{}", index); }
+std::string plan_section(size_t index) { return numbered_section("plan", index); }
 std::string weight_section(size_t index) { return fmt::format("weight/{}", index); }
 
 StoredFlexible flexible_from(const Sections& sections, const std::filesystem::path& path) {
@@ -30,7 +30,11 @@ StoredFlexible flexible_from(const Sections& sections, const std::filesystem::pa
     least[stored::text_of(input.at("name"))] = stored::integers_of(input.at("min"));
     most[stored::text_of(input.at("name"))] = stored::integers_of(input.at("max"));
   }
-  engine.range = ShapeRange::of(*engine.model, least, most);
+  engine.range = {least, most};
+  for (const DeclaredPort& input : engine.model->inputs()) {
+    if (!least.contains(input.name) || least[input.name].size() != most[input.name].size())
+      fail_damaged(path, "its range lacks an input");
+  }
   for (const Plan& plan : engine.plans) {
     if (plan.shapes != all_shapes(*engine.model, plan.shapes)) fail_damaged(path, "a plan lacks an input");
     engine.range.check(plan.shapes);
@@ -55,12 +59,6 @@ void write_engine(AtomicFile& file, const StoredFlexible& engine) {
   add_text("model", parts.structure);
   for (size_t i = 0; i < parts.weights.size(); ++i) writer.add(weight_section(i), parts.weights[i].bytes());
   writer.finish();
-}
-
-std::variant<StoredEngine, StoredFlexible> read_any_engine(const std::filesystem::path& path) {
-  const Sections sections = read_container(path);
-  if (is_flexible(sections)) return read_flexible(sections);
-  return read_engine(sections);
 }
 
 StoredFlexible read_flexible(const Sections& sections) {

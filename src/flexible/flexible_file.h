@@ -1,13 +1,12 @@
 #pragma once
 
-#include <variant>
-
 #include "flexible/shape_range.h"
 #include "runtime/engine_file.h"
 
 namespace ridgeline {
 
-/// What the file of a flexible engine holds. It keeps the model itself, from which each plan is lowered.
+/// What the file of an engine holds whose model has no one graph for its range. It keeps the model itself,
+/// from which each plan is lowered.
 struct StoredFlexible {
   std::shared_ptr<const OnnxModel> model;
   ShapeRange range;
@@ -22,7 +21,5 @@ void write_engine(AtomicFile& file, const StoredFlexible& engine);
 
 /// From sections that are `is_flexible`.
 StoredFlexible read_flexible(const Sections& sections);
-/// As `read_engine`, for an engine of either kind.
-std::variant<StoredEngine, StoredFlexible> read_any_engine(const std::filesystem::path& path);
 
 }  // namespace ridgeline

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <unordered_map>
 #include <utility>
 
@@ -14,33 +13,20 @@
 namespace ridgeline {
 namespace {
 
-/// Without what times tactics or fixes them, which holds only for the shapes that it was chosen on.
-/// If `shares`, kernels are those that serve many shapes, unless the route says otherwise.
-Route for_any_shape(const Route& route, bool shares) {
-  Route result = shares ? Route().with(knobs::exact_sizes, "off") : Route();
+Plan plan_anew(Builder& builder, const Plan& near, bool for_other_shapes) {
+  const bool shares = for_other_shapes && knobs::exact_sizes.acts_on(builder.device().kind);
+  return builder.plan(for_any_shape(near.route, shares ? Route().with(knobs::exact_sizes, "off") : Route()),
+                      {}, near.findings);
+}
+
+}  // namespace
+
+Route for_any_shape(const Route& route, Route result) {
   for (const Route::Setting& setting : route.settings()) {
     if (setting.knob != &knobs::select && setting.knob != &knobs::tactic)
       result = result.with(*setting.knob, setting.value, setting.glob);
   }
   return result;
-}
-
-Plan plan_anew(Builder& builder, const Plan& near, bool for_other_shapes) {
-  const bool shares = for_other_shapes && knobs::exact_sizes.acts_on(builder.device().kind);
-  return builder.plan(for_any_shape(near.route, shares), {}, near.findings);
-}
-
-}  // namespace
-
-const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes) {
-  return *std::ranges::min_element(plans, {}, [&](const Plan& plan) {
-    double distance = 0;
-    for (const auto& [name, shape] : shapes) {
-      for (size_t i = 0; i < shape.size(); ++i)
-        distance += std::abs(std::log((shape[i] + 1.0) / (plan.shapes.at(name)[i] + 1.0)));
-    }
-    return distance;
-  });
 }
 
 struct ModelPlanner::Compiled {
@@ -63,14 +49,10 @@ class ModelPlanner::Run {
       const std::vector<Tensor> outputs = compiled->execution->infer(at(stage.inputs));
       for (size_t i = 0; i < outputs.size(); ++i) table_[stage.outputs[i]] = outputs[i];
     }
-    const std::vector<Tensor>& found =
-        results.emplace_back(stage.host ? stage.host(at(stage.read)) : at(stage.read));
+    const std::vector<Tensor>& found = results.emplace_back(at(stage.read));
     Hash decision;
-    for (Stage::Place i = 0; i < std::ssize(found) && !stage.node.empty(); ++i) {
-      decision =
-          combine(decision, stage.host ? hash_of(shape_text(found[i].shape())) : Constant(found[i]).id());
-      if (stage.host) table_[stage.first_result + i] = found[i];
-    }
+    for (size_t i = 0; i < found.size() && !stage.node.empty(); ++i)
+      decision = combine(decision, Constant(found[i]).id());
     trace.steps.push_back({compiled, decision});
   }
   bool finished() const { return !trace.steps.empty() && trace.steps.back().compiled->stage.node.empty(); }
@@ -240,20 +222,12 @@ extern "C" Planner* ridgeline_open_planner(const Sections& sections, const Runti
   const std::shared_ptr<Runtime> runtime = runtime_for(stored.plans.front());
   for (const Plan& plan : std::span(stored.plans).subspan(1))
     check_plan_on_device(plan, runtime->device().info(), sections.origin);
-  warn_of_host_nodes(stored, runtime->device().info());
   auto planner = std::make_unique<ModelPlanner>(stored, runtime);
   // The first call would wait for the heuristic's database, the weights and the libraries, whatever its
   // shape.
   runtime->ranker();
   planner->executable_for(stored.plans.front().shapes);
   return planner.release();
-}
-
-void warn_of_host_nodes(const StoredFlexible& engine, const DeviceInfo& device) {
-  if (device.kind != DeviceKind::cuda) return;
-  for (const auto& [node, type] : engine.model->host_nodes()) {
-    log::warning(fmt::format("node '{}' ({}) runs on the host, and the GPU waits for it", node, type));
-  }
 }
 
 }  // namespace ridgeline

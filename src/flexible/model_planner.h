@@ -8,7 +8,8 @@
 
 namespace ridgeline {
 
-/// Runs a model on any shapes within a range, and on any values where those decide its shapes or branches.
+/// Runs a model that has no one graph: one whose ranks, axes or sequences depend on its inputs, or that has a
+/// node which takes only fixed sizes.
 ///
 /// What it has not met before is imported, lowered and planned by heuristic, under the route of the nearest
 /// stored plan. Plans share their weights. One thread at a time uses it.
@@ -66,10 +67,8 @@ class ModelPlanner final : public Planner {
   bool warned_ = false;
 };
 
-/// The stored plan whose route serves `shapes`.
-const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes);
-
-/// Warns of each node that would leave `device` for the host.
-void warn_of_host_nodes(const StoredFlexible& engine, const DeviceInfo& device);
+/// `result`, with all of `route` but what times tactics or fixes them, which holds only for the shapes that
+/// it was chosen on.
+Route for_any_shape(const Route& route, Route result = {});
 
 }  // namespace ridgeline

@@ -1,71 +1,60 @@
 #include "flexible/shape_range.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 namespace ridgeline {
 
-ShapeRange ShapeRange::of(const OnnxModel& model, InputShapes least, const InputShapes& most) {
-  ShapeRange range{.most = all_shapes(model, most)};
-  std::map<std::string, int64_t> symbols;
-  for (const DeclaredPort& input : model.inputs()) {
-    if (!least.contains(input.name) || !input.admits(least[input.name])) continue;
-    for (size_t i = 0; i < input.symbols.size(); ++i) symbols[input.symbols[i]] = least[input.name][i];
+ShapeRange range_of(const OnnxModel& model, const GivenShapes& given) {
+  for (const InputShapes* shapes : {&given.least, &given.most, &given.fixed}) {
+    for (const auto& [name, shape] : *shapes) check_size(shape, fmt::format("input '{}'", name));
   }
-  symbols.erase("");
+  const InputShapes least = model.settle(given.least), most = model.settle(given.most),
+                    fixed = model.settle(given.fixed);
+  ShapeRange range;
   for (const DeclaredPort& input : model.inputs()) {
-    Shape shape = range.most[input.name];
-    for (size_t i = 0; i < shape.size(); ++i) {
-      if (input.has_rank && input.shape[i] >= 0) continue;
-      const auto known = input.has_rank ? symbols.find(input.symbols[i]) : symbols.end();
-      shape[i] = known != symbols.end() ? known->second : std::min<int64_t>(shape[i], 1);
+    const auto has = [&](const InputShapes* shapes) { return shapes->contains(input.name); };
+    const std::array sources{&most, &least, &fixed, &given.examples};
+    const auto* const source = std::ranges::find_if(sources, has);
+    if (source == sources.end()) model.bind(given.fixed);  // It says what to give.
+    const size_t rank = (*source)->at(input.name).size();
+    const auto size_in = [&](const InputShapes& shapes, size_t axis) {
+      return has(&shapes) && shapes.at(input.name).size() == rank ? shapes.at(input.name)[axis] : -1;
+    };
+    Shape &low = range.least[input.name], &high = range.most[input.name];
+    for (size_t axis = 0; axis < rank; ++axis) {
+      const bool is_fixed = size_in(least, axis) < 0 && size_in(most, axis) < 0 && size_in(fixed, axis) >= 0;
+      low.push_back(std::max<int64_t>(size_in(is_fixed ? fixed : least, axis), 0));
+      high.push_back(is_fixed                  ? low.back()
+                     : size_in(most, axis) < 0 ? ShapeRange::unbounded
+                                               : size_in(most, axis));
     }
-    least.try_emplace(input.name, shape);
-  }
-  range.least = all_shapes(model, least);
-  for (const auto& [name, low] : range.least) {
-    if (!std::ranges::equal(low, range.most[name], std::less_equal<>())) {
+    if (!std::ranges::equal(low, high, std::less_equal<>()) ||
+        (has(&least) && least.at(input.name).size() != rank)) {
       throw UserError(
           "the least shape of input '{}', {}, does not fit within its most, {}. Check --min-shape and "
           "--max-shape",
-          name, shape_text(low), shape_text(range.most[name]));
+          input.name, shape_text(least.at(input.name)), shape_text(high));
     }
   }
   return range;
 }
 
-void ShapeRange::check_largest(const OnnxModel& model) const {
+void check_largest(const OnnxModel& model, const InputShapes& most) {
+  const auto is_unbounded = [](const auto& entry) {
+    return std::ranges::max(with_rank(entry.second, 1)) >= ShapeRange::unbounded;
+  };
   try {
-    model.import(most);
+    if (std::ranges::none_of(most, is_unbounded)) model.import(most);
   } catch (const DependsOnValues&) {  // NOLINT(bugprone-empty-catch): only a run can tell
   } catch (const UserError& error) {
     throw UserError("the model does not take the largest shapes, {}: {}", shapes_text(most), error.what());
   }
 }
 
-void ShapeRange::check(const InputShapes& shapes) const {
-  for (const auto& [name, shape] : shapes) {
-    const Shape &low = least.at(name), &high = most.at(name);
-    if (shape.size() != high.size()) {
-      throw UserError("input '{}' has shape {}, but the engine takes {} dimensions", name, shape_text(shape),
-                      high.size());
-    }
-    for (size_t i = 0; i < shape.size(); ++i) {
-      if (shape[i] >= low[i] && shape[i] <= high[i]) continue;
-      throw UserError(
-          "dimension {} of input '{}' is {}, but the engine takes {}. Build it with a wider --min-shape and "
-          "--max-shape",
-          i, name, shape[i],
-          low[i] == high[i] ? fmt::format("only {}", low[i]) : fmt::format("{} to {}", low[i], high[i]));
-    }
-  }
-}
-
-InputShapes ShapeRange::admit(const OnnxModel& model, const InputShapes& given) const {
+InputShapes admitted(const ShapeRange& range, const OnnxModel& model, const InputShapes& given) {
   InputShapes all = all_shapes(model, given);
-  check(given);
-  check(all);
+  range.check(given);
+  range.check(all);
   return all;
 }
 
@@ -74,12 +63,6 @@ InputShapes all_shapes(const OnnxModel& model, const InputShapes& given) {
   const std::vector<Shape> bound = model.bind(given);
   for (size_t i = 0; i < bound.size(); ++i) shapes[model.inputs()[i].name] = bound[i];
   return shapes;
-}
-
-std::string shapes_text(const InputShapes& shapes) {
-  std::vector<std::string> entries;
-  for (const auto& [name, shape] : shapes) entries.push_back(fmt::format("{}:{}", name, shape_text(shape)));
-  return fmt::format("{}", fmt::join(entries, ","));
 }
 
 }  // namespace ridgeline

@@ -4,6 +4,7 @@
 #include <limits>
 #include <map>
 #include <mutex>
+#include "ir/emit.h"
 
 namespace ridgeline {
 
@@ -12,6 +13,7 @@ struct Constant::State {
   Shape shape;
   Hash id;
   std::function<Tensor()> make;
+  std::shared_ptr<const Origin> origin;
   std::optional<Constant> before_broadcast;
 };
 
@@ -38,23 +40,26 @@ double scan_largest_finite(const Tensor& tensor) {
 Constant::Constant(const Tensor& tensor)
     : Constant(tensor.type(), tensor.shape(), content_id(tensor), [tensor] { return tensor; }) {}
 
-Constant::Constant(DType type, Shape shape, Hash id, std::function<Tensor()> make)
-    : state_(std::make_shared<State>(type, std::move(shape), id, std::move(make))) {}
+Constant::Constant(DType type, Shape shape, Hash id, std::function<Tensor()> make,
+                   std::shared_ptr<const Origin> origin)
+    : state_(std::make_shared<State>(type, std::move(shape), id, std::move(make), std::move(origin))) {}
 
 DType Constant::type() const { return state_->type; }
 const Shape& Constant::shape() const { return state_->shape; }
 Hash Constant::id() const { return state_->id; }
+const Origin* Constant::origin() const { return state_->origin.get(); }
 Tensor Constant::load() const { return state_->make(); }
 
 Constant Constant::converted(DType type) const {
   if (type == state_->type) return *this;
   return {type, shape(), combine(id(), hash_of(name_of(type))),
-          [source = *this, type] { return source.load().converted(type); }};
+          [source = *this, type] { return source.load().converted(type); },
+          std::make_shared<const Origin>(Pointwise::cast(state_->type, type), OptionalConstants{*this})};
 }
 
 Constant Constant::as_broadcast_of(const Constant& smaller) const {
   Constant same = *this;
-  same.state_ = std::make_shared<State>(type(), shape(), id(), state_->make,
+  same.state_ = std::make_shared<State>(type(), shape(), id(), state_->make, state_->origin,
                                         smaller.before_broadcast().value_or(smaller));
   return same;
 }

@@ -9,6 +9,9 @@
 
 namespace ridgeline {
 
+/// How an operator gives a constant. See ir/emit.h.
+struct Origin;
+
 /// A tensor that is known at build time.
 ///
 /// One that a pass derives from weights (scaled, merged, narrowed) is only a recipe until `load` is called,
@@ -19,12 +22,15 @@ class Constant {
   /// Holds `tensor`. Its id is a hash of the type, shape and elements.
   explicit Constant(const Tensor& tensor);
   /// `make` gives the elements, on any thread. Equal ids must mean equal elements.
-  Constant(DType type, Shape shape, Hash id, std::function<Tensor()> make);
+  Constant(DType type, Shape shape, Hash id, std::function<Tensor()> make,
+           std::shared_ptr<const Origin> origin = nullptr);
 
   DType type() const;
   const Shape& shape() const;
   Hash id() const;
   Tensor load() const;
+  /// Null unless it is a recipe that one operator computes.
+  const Origin* origin() const;
 
   /// A recipe for the same values in another type.
   Constant converted(DType type) const;

@@ -7,14 +7,13 @@
 #include "ops/evaluate.h"
 #include "ops/infer.h"
 #include "ops/op_key.h"
+#include "ops/op_sizes.h"
 
 namespace ridgeline {
 namespace {
 
 /// Up to this size a constant is computed at once, and so gets an id that depends only on its elements.
 constexpr int64_t small_elements = 4096;
-
-using OptionalConstants = std::vector<std::optional<Constant>>;
 
 /// Lives while a recipe is loaded. Recipes share inputs, so a long chain of them would take exponential time
 /// if each use computed its own. What is asked for a second time is kept until the outermost load ends; the
@@ -58,12 +57,7 @@ std::vector<Constant> fold(const Op& op, const OptionalConstants& inputs,
     for (const Tensor& output : compute(op, inputs)) folded.emplace_back(output);
     return folded;
   }
-  Hash id = hash_of(op_key(op));
-  for (const std::optional<Constant>& input : inputs) id = combine(id, input ? input->id() : Hash{});
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    folded.emplace_back(outputs[i].type, outputs[i].shape, combine(id, {0, i}),
-                        [op, inputs, i] { return compute(op, inputs)[i]; });
-  }
+  for (size_t i = 0; i < outputs.size(); ++i) folded.push_back(recipe_of({op, inputs, i}, outputs[i]));
   return folded;
 }
 
@@ -78,36 +72,40 @@ ValueId gather_once(Graph& graph, const Gather& gather, ValueId data, const Cons
 
 }  // namespace
 
+Constant recipe_of(Origin origin, const TensorType& type) {
+  Hash id = hash_of(op_key(origin.op));
+  for (const std::optional<Constant>& input : origin.inputs) id = combine(id, input ? input->id() : Hash{});
+  const auto kept = std::make_shared<const Origin>(std::move(origin));
+  return {type.type, type.shape, combine(id, {0, kept->output}),
+          [kept] { return compute(kept->op, kept->inputs)[kept->output]; }, kept};
+}
+
+bool folds(const Graph& graph, const Op& op, const std::vector<ValueId>& inputs) {
+  return std::ranges::all_of(inputs, [&](ValueId id) { return id == no_value || graph[id].constant; }) &&
+         !is_control(op) && !has_symbols(op);
+}
+
 std::vector<ValueId> emit_all(Graph& graph, Op op, std::vector<ValueId> inputs,
                               std::vector<std::string> sources) {
-  std::vector<std::optional<TensorType>> types;
-  OptionalConstants constants;
-  bool all_constant = true;
-  for (const ValueId id : inputs) {
-    types.emplace_back();
-    constants.emplace_back();
-    if (id == no_value) continue;
-    types.back() = TensorType{graph[id].type, graph[id].shape};
-    constants.back() = graph[id].constant;
-    all_constant = all_constant && graph[id].constant;
-  }
-  const std::vector<TensorType> output_types = infer_outputs(op, types);
+  const ValueTypes output_types = infer_values(op, graph.types_of(inputs));
 
   std::vector<ValueId> outputs;
-  if (all_constant) {
+  if (folds(graph, op, inputs)) {
+    OptionalConstants constants;
+    for (const ValueId id : inputs) constants.push_back(id == no_value ? std::nullopt : graph[id].constant);
     if (const auto* gather = std::get_if<Gather>(&op); gather != nullptr && !gather->elements) {
       if (const std::optional<Constant>& smaller = constants[1]->before_broadcast())
         return {gather_once(graph, *gather, inputs[0], *smaller, constants[1]->shape().size(),
                             output_types[0].shape)};
     }
-    for (const Constant& folded : fold(op, constants, output_types)) {
+    for (const Constant& folded : fold(op, constants, {output_types.begin(), output_types.end()})) {
       const bool grows = std::holds_alternative<Expand>(op) &&
                          element_count(folded.shape()) > element_count(constants[0]->shape());
       outputs.push_back(graph.add_constant(grows ? folded.as_broadcast_of(*constants[0]) : folded));
     }
     return outputs;
   }
-  for (const TensorType& type : output_types) outputs.push_back(graph.add_value(type));
+  for (const ValueType& type : output_types) outputs.push_back(graph.add_value(type));
   graph.nodes.push_back({std::move(op), std::move(inputs), outputs, std::move(sources)});
   return outputs;
 }

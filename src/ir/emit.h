@@ -4,9 +4,22 @@
 
 namespace ridgeline {
 
+using OptionalConstants = std::vector<std::optional<Constant>>;
+
+struct Origin {
+  Op op;
+  OptionalConstants inputs;
+  size_t output = 0;
+};
+/// The recipe for that output, which has that type.
+Constant recipe_of(Origin origin, const TensorType& type);
+
+/// Whether its outputs are constants.
+bool folds(const Graph& graph, const Op& op, const std::vector<ValueId>& inputs);
+
 /// Appends a node to `graph`, with new values for its outputs, and returns those.
 ///
-/// If every input is constant it appends no node, and the outputs are constants: computed at once if all is
+/// If it `folds` it appends no node, and the outputs are constants: computed at once if all is
 /// small, else recipes (see Constant).
 std::vector<ValueId> emit_all(Graph& graph, Op op, std::vector<ValueId> inputs,
                               std::vector<std::string> sources);

@@ -39,6 +39,8 @@ Judge::Judge(Samples samples, OpenReference open_reference, size_t most_kept_byt
 
 std::vector<Tensor> Judge::infer(Context& context, const Sample& sample, size_t index) const {
   try {
+    // The engine and its reference draw the same random numbers.
+    context.seed(index);
     return context.infer(sample.inputs);
   } catch (const UserError& error) {
     throw UserError("sample '{}': {}", samples_.name(index), error.what());

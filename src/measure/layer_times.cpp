@@ -18,40 +18,45 @@ int repeats(double wanted_ms, double each_ms, int most) {
   return static_cast<int>(std::clamp(std::ceil(wanted_ms / std::max(each_ms, 1e-6)), 1.0, 1.0 * most));
 }
 
-/// Calls `visit` with each layer's index and a launch that may be repeated, in the schedule's order and with
-/// the layer's inputs in place. `visit` must run the launch.
-void step_through(const Execution& execution, const std::function<void(size_t, const Launch&)>& visit) {
-  const std::vector<Launch> all = execution.launches();
+/// For a device that cannot tell launches apart within a run. It runs them all.
+std::vector<double> times_alone(const Execution& execution, const std::vector<Launch>& launches,
+                                const std::vector<size_t>& layers, int samples) {
   const Executable& executable = execution.executable();
-  for (size_t step = 0; step < executable.schedule().steps.size(); ++step) {
-    const size_t layer = executable.schedule().steps[step].layer;
-    Launch launch{all[step].kernel, all[step].arguments};
+  Device& device = executable.runtime().device();
+  std::vector<double> result;
+  for (size_t i = 0; i < layers.size(); ++i) {
+    Launch launch{launches[i].kernel, launches[i].arguments};
     launch.arguments.fault = nullptr;
-    void* const output = launch.arguments.outputs.front();
-    if (std::ranges::count(launch.arguments.inputs, output) == 0) {
-      visit(layer, launch);
-      continue;
-    }
     // Repeating a layer that works in place would feed it its own output.
-    const Graph& graph = executable.graph();
-    const int64_t bytes = graph[graph.nodes[executable.layers()[layer].node].outputs.front()].bytes();
-    const std::shared_ptr<std::byte> aside = executable.runtime().weights().allocate(bytes);
-    launch.arguments.outputs.front() = aside.get();
-    visit(layer, launch);
-    executable.runtime().device().copy(output, aside.get(), bytes);
-  }
-}
-
-std::vector<double> times_alone(const Execution& execution, int samples) {
-  Device& device = execution.executable().runtime().device();
-  std::vector<double> result(execution.executable().layers().size());
-  step_through(execution, [&](size_t layer, const Launch& launch) {
+    std::shared_ptr<std::byte> aside;
+    if (std::ranges::count(launch.arguments.inputs, launch.arguments.outputs.front()) > 0) {
+      const ValueId output = executable.graph().nodes[executable.layers()[layers[i]].node].outputs.front();
+      aside = executable.runtime().weights().allocate(
+          executable.program().bytes[output].at(execution.runner().symbols()));
+      launch.arguments.outputs.front() = aside.get();
+    }
     const std::unique_ptr<Replay> once = device.record({launch});
     LaunchTimer timer(device, launch, std::min(once->run(), once->run()));
     std::vector<double> times;
-    for (int i = 0; i < samples; ++i) times.push_back(timer.sample());
-    result[layer] = median(times);
-  });
+    for (int k = 0; k < samples; ++k) times.push_back(timer.sample());
+    result.push_back(median(times));
+    if (aside) device.record({{launches[i].kernel, launches[i].arguments}})->run();
+  }
+  return result;
+}
+
+/// Of one segment's layers, which it runs.
+std::vector<double> times_in_place(const Execution& execution, const std::vector<Launch>& launches,
+                                   const std::vector<size_t>& layers, int samples) {
+  const std::unique_ptr<Replay> replay = execution.executable().runtime().device().record(launches);
+  if (replay->time_each().empty()) return times_alone(execution, launches, layers, samples);
+  std::vector<std::vector<double>> runs(layers.size());
+  for (int k = 0; k < samples; ++k) {
+    const std::vector<double> times = replay->time_each();
+    for (size_t i = 0; i < layers.size(); ++i) runs[i].push_back(times[i]);
+  }
+  std::vector<double> result;
+  for (const std::vector<double>& times : runs) result.push_back(median(times));
   return result;
 }
 
@@ -63,15 +68,16 @@ LaunchTimer::LaunchTimer(Device& device, const Launch& launch, double rough_ms)
       replay_(device.record(std::vector<Launch>(copies_, {launch.kernel, launch.arguments}))) {}
 
 std::vector<double> layer_times(Execution& execution, int samples) {
-  if (execution.time_each().empty()) return times_alone(execution, samples);
-  std::vector<std::vector<double>> runs;
-  for (int i = 0; i < samples; ++i) runs.push_back(execution.time_each());
   std::vector<double> result(execution.executable().layers().size());
-  for (size_t step = 0; step < result.size(); ++step) {
-    std::vector<double> times;
-    for (const std::vector<double>& run : runs) times.push_back(run[step]);
-    result[execution.executable().schedule().steps[step].layer] = median(times);
-  }
+  // A loop's later trips are taken to last as long as its first.
+  std::map<std::vector<size_t>, std::vector<double>> timed;
+  execution.run([&](const std::vector<Launch>& launches, const std::vector<size_t>& layers) {
+    if (layers.empty()) return;
+    const auto [entry, fresh] = timed.try_emplace(layers);
+    if (fresh) entry->second = times_in_place(execution, launches, layers, samples);
+    if (!fresh) execution.executable().runtime().device().queue(launches, nullptr);
+    for (size_t i = 0; i < layers.size(); ++i) result[layers[i]] += entry->second[i];
+  });
   return result;
 }
 

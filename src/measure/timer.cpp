@@ -11,6 +11,7 @@
 namespace ridgeline {
 namespace {
 
+constexpr size_t most_mixed = 4;
 constexpr int most_calls = 1000;
 constexpr size_t longest_series = 100'000;
 
@@ -31,13 +32,27 @@ Resident::Resident(Context& context, const std::vector<Tensor>& inputs)
   };
   for (const TensorView& input : views_of(inputs)) add(inputs_, input.type, input.shape);
   upload(inputs);
-  if (const std::optional<std::vector<Shape>> shapes = context.output_shapes(inputs_, nullptr)) {
-    for (size_t i = 0; i < shapes->size(); ++i)
-      add(outputs_, context.engine().outputs()[i].type, (*shapes)[i]);
-  } else {
-    for (const Tensor& output : context.infer(inputs))
-      add(outputs_, public_type(output.type()), output.shape());
-  }
+  const std::optional<std::vector<Shape>> shapes = context.output_shapes(inputs_, nullptr);
+  foresees_outputs_ = shapes.has_value();
+  for (size_t i = 0; shapes && i < shapes->size(); ++i)
+    add(outputs_, context.engine().outputs()[i].type, (*shapes)[i]);
+}
+
+void Resident::call(Context& context, Stream stream) const {
+  made_ = context.run(inputs_, foresees_outputs_ ? &outputs_ : nullptr, stream);
+  if (!foresees_outputs_) outputs_.assign(made_.begin(), made_.end());
+}
+
+std::vector<size_t> timing_mix(const Samples& samples, const Graph& graph) {
+  if (graph.is_fixed()) return {0};
+  const std::vector<size_t> order = samples.by_size();
+  if (samples.shapes(order.front()) == samples.shapes(order.back()) &&
+      std::ranges::none_of(graph.nodes, is_control, &Node::op))
+    return {0};
+  const size_t count = std::min(most_mixed, order.size());
+  std::vector<size_t> mix;
+  for (size_t i = 0; i < count; ++i) mix.push_back(order[(2 * i + 1) * order.size() / (2 * count)]);
+  return mix;
 }
 
 void Resident::upload(const std::vector<Tensor>& inputs) const {
@@ -51,13 +66,13 @@ std::vector<Tensor> Resident::download() const {
   return outputs;
 }
 
-Timer::Timer(Context& context, const Resident& tensors, double rough_ms)
+Timer::Timer(Context& context, std::span<const Resident> tensors, double rough_ms)
     : context_(context), tensors_(tensors), rough_ms_(rough_ms) {
-  // A GPU's launches are recorded when their addresses come for the second time, and the host's tensors were
+  // A GPU's launches are recorded when their addresses have come often enough, and the host's tensors were
   // copied.
   const bool on_gpu = context.engine().gpu() != api::host;
-  if (on_gpu) run(2);
-  if (on_gpu || rough_ms_ == 0) rough_ms_ = run();
+  if (on_gpu && run(2) < rewarm_below_ms) run(Runner::most_unrecorded_runs);
+  if (on_gpu || rough_ms_ == 0 || tensors.size() > 1) rough_ms_ = run();
   for (int turn = 0; turn < 2 && rough_ms_ < rewarm_below_ms; ++turn) rough_ms_ = run(calls_in_a_turn());
 }
 
@@ -67,10 +82,12 @@ int Timer::calls_in_a_turn() const {
 
 double Timer::run(int calls) {
   const double ms = context_.engine().device().elapsed_ms([&](Stream stream) {
-    for (int i = 0; i < calls; ++i) context_.run(tensors_.inputs(), &tensors_.outputs(), stream);
+    for (int i = 0; i < calls; ++i) {
+      for (const Resident& tensors : tensors_) tensors.call(context_, stream);
+    }
   });
   context_.wait();
-  return ms / calls;
+  return ms / calls / static_cast<double>(tensors_.size());
 }
 
 std::vector<double> Timer::series(int calls, double seconds, size_t fewest,

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "data/samples.h"
 #include "runtime/context.h"
 
 namespace ridgeline {
@@ -15,24 +16,30 @@ class Resident {
  public:
   Resident(Context& context, const std::vector<Tensor>& inputs);
 
+  /// Makes one call. Outputs whose shapes depend on values are made anew by each.
+  void call(Context& context, Stream stream) const;
+
   /// These copy from and to the host.
   void upload(const std::vector<Tensor>& inputs) const;
   std::vector<Tensor> download() const;
 
-  const Views& inputs() const { return inputs_; }
-  const Views& outputs() const { return outputs_; }
-
  private:
   std::shared_ptr<Runtime> runtime_;
   std::vector<std::shared_ptr<std::byte>> memory_;
-  Views inputs_, outputs_;
+  Views inputs_;
+  mutable Views outputs_;
+  bool foresees_outputs_ = false;
+  mutable std::vector<api::Tensor> made_;
 };
 
 /// Times the calls that a user makes, by the device's clock. It refers to its context and its tensors.
 class Timer {
  public:
   /// Warms the engine up. `rough_ms` is what a call on the host's tensors has just taken, if that is known.
-  Timer(Context& context, const Resident& tensors, double rough_ms = 0);
+  /// With several sets of tensors, a call is one of each, and its time is their mean.
+  Timer(Context& context, std::span<const Resident> tensors, double rough_ms = 0);
+  Timer(Context& context, const Resident& tensors, double rough_ms = 0)
+      : Timer(context, std::span(&tensors, 1), rough_ms) {}
 
   /// From the warm-up.
   double rough_ms() const { return rough_ms_; }
@@ -46,9 +53,13 @@ class Timer {
 
  private:
   Context& context_;
-  const Resident& tensors_;
+  std::span<const Resident> tensors_;
   double rough_ms_;
 };
+
+/// The samples whose mean time stands for that of all: the first if `graph` is fixed, and else a few of every
+/// size.
+std::vector<size_t> timing_mix(const Samples& samples, const Graph& graph);
 
 /// For each timer, its milliseconds in each round. In a round every one has a short turn, after a `tick`.
 std::vector<std::vector<double>> time_in_turns(std::span<Timer* const> timers, int rounds,

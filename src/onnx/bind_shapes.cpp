@@ -29,11 +29,7 @@ bool DeclaredPort::admits(const Shape& actual) const {
 namespace importer {
 namespace {
 
-struct Binding {
-  int64_t size = 0;
-  std::string input;
-};
-using Symbols = std::map<std::string, Binding>;
+using Symbols = std::map<std::string, int64_t>;
 
 void check_names(const std::vector<DeclaredPort>& inputs, const InputShapes& given) {
   std::vector<std::string> names;
@@ -56,12 +52,10 @@ void learn_symbols(const DeclaredPort& input, const Shape& shape, Symbols& symbo
                         : fmt::format("{} dimensions", input.shape.size()));
   }
   for (size_t i = 0; i < input.symbols.size(); ++i) {
-    if (input.symbols[i].empty()) continue;
-    const Binding& first = symbols.try_emplace(input.symbols[i], shape[i], input.name).first->second;
-    if (first.size != shape[i]) {
-      throw UserError("dimension '{}' is {} in input '{}' but {} in input '{}'. Give it one size",
-                      input.symbols[i], first.size, first.input, shape[i], input.name);
-    }
+    if (input.symbols[i].empty() || std::ranges::count(input.symbols, input.symbols[i]) > 1) continue;
+    // Names are hints, so one that is given two sizes settles no other input.
+    int64_t& size = symbols.try_emplace(input.symbols[i], shape[i]).first->second;
+    if (size != shape[i]) size = -1;
   }
 }
 
@@ -69,27 +63,33 @@ void learn_symbols(const DeclaredPort& input, const Shape& shape, Symbols& symbo
 Shape substituted(const DeclaredPort& input, const Symbols& symbols) {
   Shape shape = input.shape;
   for (size_t i = 0; i < shape.size(); ++i) {
-    if (const auto found = symbols.find(input.symbols[i]); found != symbols.end())
-      shape[i] = found->second.size;
+    if (const auto found = symbols.find(input.symbols[i]); found != symbols.end()) shape[i] = found->second;
   }
   return shape;
 }
 
 }  // namespace
 
-std::vector<Shape> bind_shapes(const std::vector<DeclaredPort>& inputs, const InputShapes& given) {
+InputShapes settled_shapes(const std::vector<DeclaredPort>& inputs, const InputShapes& given) {
   check_names(inputs, given);
   Symbols symbols;
   for (const DeclaredPort& input : inputs) {
     if (given.contains(input.name)) learn_symbols(input, given.at(input.name), symbols);
   }
+  InputShapes shapes = given;
+  for (const DeclaredPort& input : inputs) {
+    if (input.has_rank) shapes.try_emplace(input.name, substituted(input, symbols));
+  }
+  return shapes;
+}
+
+std::vector<Shape> bind_shapes(const std::vector<DeclaredPort>& inputs, const InputShapes& given) {
+  const InputShapes settled = settled_shapes(inputs, given);
   std::vector<Shape> shapes;
   std::vector<std::string> open, flags;
   for (const DeclaredPort& input : inputs) {
-    const bool is_given = given.contains(input.name);
-    Shape shape = is_given ? given.at(input.name) : substituted(input, symbols);
-    if (!is_given && (!input.has_rank || std::ranges::count(shape, -1) > 0)) {
-      if (!input.has_rank) shape = {1};
+    Shape shape = settled.contains(input.name) ? settled.at(input.name) : Shape{-1};
+    if (!given.contains(input.name) && std::ranges::count(shape, -1) > 0) {
       std::ranges::replace(shape, -1, 1);
       open.push_back(fmt::format("input '{}' has {}", input.name, input.shape_text()));
       flags.push_back(fmt::format("--shape {}:{}", input.name, shape_text(shape)));

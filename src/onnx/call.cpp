@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "onnx/converters.h"
+#include "onnx/shape_arithmetic.h"
 
 namespace ridgeline::importer {
 namespace {
@@ -15,7 +16,7 @@ constexpr int64_t most_known_elements = int64_t{1} << 26;
 }  // namespace
 
 Call::Call(Graph& graph, const NodeRecord& node, Site site)
-    : Composer(graph, node.name),
+    : Composer(graph, site.sizes, node.name),
       node_(node),
       site_(std::move(site)),
       used_inputs_(node.inputs.size()),
@@ -24,6 +25,7 @@ Call::Call(Graph& graph, const NodeRecord& node, Site site)
 std::vector<ValueId> Call::convert(Graph& graph, const NodeRecord& node, Site site) {
   Call call(graph, node, std::move(site));
   call.set_output(0, find_converter(node.type)(call));
+  call.sizes().record(node.name);
   return call.finish();
 }
 
@@ -88,21 +90,11 @@ std::vector<ValueId> Call::inputs() {
 
 ValueId Call::scalar_input(size_t index) {
   const ValueId x = input(index);
-  if (element_count(shape(x)) != 1) {
+  if (!assume_equal(element_count(shape(x)), 1)) {
     throw UserError("input '{}' has shape {}, but must be a single value", node_.inputs[index],
                     shape_text(shape(x)));
   }
   return reshape(x, {});
-}
-
-void Call::require_stages(std::string_view reason) const {
-  if (site_.stager.can_run()) return;
-  throw DependsOnValues(
-      "{} the values of the model's inputs, and is not known at build time. Only 'ridgeline build' takes "
-      "such a "
-      "model. For the other commands, cut the model before this node, or export it with constants or shapes "
-      "here",
-      reason);
 }
 
 Tensor Call::value_of(ValueId x, std::string_view role, const std::vector<ValueId>& also) {
@@ -111,20 +103,50 @@ Tensor Call::value_of(ValueId x, std::string_view role, const std::vector<ValueI
                     most_known_elements);
   }
   if (const std::optional<Constant> value = constant_of(x)) return value->load();
-  require_stages(fmt::format("its {} depends on", role));
+  if (!is_staged()) {
+    throw DependsOnValues(
+        "its {} depends on the values of the model's inputs, and decides more than sizes. Only 'ridgeline "
+        "build' takes such a "
+        "model. For the other commands, cut the model before this node, or export it with a constant here",
+        role);
+  }
   return site_.stager.reveal(x, also, node_.name);
 }
 
-std::vector<ValueId> Call::on_host(const std::vector<ValueId>& inputs, HostFunction host) {
-  if (!std::ranges::all_of(inputs, [&](ValueId x) { return constant_of(x).has_value(); })) {
-    require_stages("it runs on the host, so the rest of the model depends on");
-    return site_.stager.on_host(inputs, std::move(host), node_.name);
+Sizes Call::sizes_of(ValueId x, std::string_view role, const Symbol& bounds,
+                     const std::vector<ValueId>& also) {
+  if (const KnownElements* known = sizes().known(x); known != nullptr && known->denominator == 1)
+    return known->numerators;
+  if (constant_of(x) || is_staged()) return value_of(x, role, also).converted(DType::i64).integers();
+  const int64_t count = element_count(shape(x));
+  if (count > most_known_sizes) return value_of(x, role).integers();
+  const std::string place = sizes().place_in(node_.name);
+  ReadSizes read;
+  for (int64_t i = 0; i < count; ++i)
+    read.symbols.push_back(sizes().define(fmt::format("{}[{}]", place, i), bounds));
+  if (count > 0) emit_all(read, {cast(x, DType::i64)});
+  Sizes values = sizes().settled(read.symbols);
+  if (!is_float(type(x))) sizes().note(x, {values});
+  return values;
+}
+
+ValueId Call::integer_input(size_t index, std::string_view role) {
+  const ValueId x = input(index);
+  if (is_float(type(x))) {
+    throw UserError("its {} input, '{}', is {}, but must hold integers", role, node_.inputs[index],
+                    name_of(type(x)));
   }
-  std::vector<Tensor> tensors;
-  for (const ValueId x : inputs) tensors.push_back(value_of(x, "input"));
-  std::vector<ValueId> results;
-  for (const Tensor& result : host(tensors)) results.push_back(constant(Constant(result)));
-  return results;
+  return x;
+}
+
+Sizes Call::size_list(size_t index, std::string_view role, const Symbol& bounds) {
+  const ValueId x = integer_input(index, role);
+  return sizes_of(x, fmt::format("{} input, '{}',", role, node_.inputs[index]), bounds);
+}
+
+Size Call::size_input(size_t index, std::string_view role, const Symbol& bounds) {
+  scalar_input(index);
+  return size_list(index, role, bounds).front();
 }
 
 Tensor Call::known(size_t index, std::string_view role) {
@@ -133,12 +155,8 @@ Tensor Call::known(size_t index, std::string_view role) {
 }
 
 Shape Call::known_integers(size_t index, std::string_view role) {
-  const Tensor tensor = known(index, role);
-  if (is_float(tensor.type())) {
-    throw UserError("its {} input, '{}', is {}, but must hold integers", role, node_.inputs[index],
-                    name_of(tensor.type()));
-  }
-  return tensor.integers();
+  integer_input(index, role);
+  return known(index, role).integers();
 }
 
 int64_t Call::known_integer(size_t index, std::string_view role) {

@@ -3,15 +3,35 @@
 #include <initializer_list>
 
 #include "base/error.h"
+#include "base/size_limits.h"
 #include "onnx/composer.h"
 #include "onnx/records.h"
 #include "onnx/stager.h"
 
 namespace ridgeline::importer {
 
-/// Loops are unrolled, so a sequence is only a list of values. Its id is below `no_value`. An optional tensor
-/// is that tensor, or else the empty sequence.
+/// A sequence is only a list of values, so a loop that carries one is unrolled. Its id is below `no_value`.
+/// An optional tensor is that tensor, or else the empty sequence.
 using Sequences = std::vector<std::vector<ValueId>>;
+
+/// The graphs within nodes, and the names that they can read.
+class Scopes {
+ public:
+  /// Converts `graph` within the present scope, from its inputs to its outputs.
+  virtual std::vector<ValueId> run(const GraphRecord& graph, int64_t opset,
+                                   const std::vector<ValueId>& inputs) = 0;
+  /// The values around it that it reads.
+  virtual std::vector<ValueId> captured_by(const GraphRecord& graph) const = 0;
+  /// As `run`, with `inner` in the place of those.
+  virtual std::vector<ValueId> run_body(const GraphRecord& graph, int64_t opset,
+                                        const std::vector<ValueId>& inputs,
+                                        const std::vector<ValueId>& inner) = 0;
+  /// False if `work` throws a UserError. The graph then has none of its nodes.
+  virtual bool attempt(const std::function<void()>& work) = 0;
+
+ protected:
+  ~Scopes() = default;
+};
 
 /// One ONNX node, as its converter sees it. It notes which inputs and attributes the converter asks for, and
 /// `finish` refuses the others, so that nothing in a model is silently ignored.
@@ -22,8 +42,9 @@ class Call : public Composer {
     std::vector<ValueId> inputs;
     /// For each output, whether anything reads it.
     std::vector<bool> wanted;
-    /// Converts a graph within this node's scope, from its inputs to its outputs.
-    std::function<std::vector<ValueId>(const GraphRecord&, const std::vector<ValueId>&)> run;
+    /// Null for a node that belongs to no model.
+    Scopes* scopes;
+    OpenSizes& sizes;
     Stager& stager;
     Sequences& sequences;
     bool from_pytorch = false;
@@ -34,8 +55,12 @@ class Call : public Composer {
   int64_t opset() const { return site_.opset; }
   bool from_pytorch() const { return site_.from_pytorch; }
   std::vector<ValueId> run(const GraphRecord& graph, const std::vector<ValueId>& inputs = {}) const {
-    return site_.run(graph, inputs);
+    return site_.scopes->run(graph, site_.opset, inputs);
   }
+  Scopes& scopes() const { return *site_.scopes; }
+  const std::string& name() const { return node_.name; }
+  /// Whether the model is run as it is imported, so that any value can be had.
+  bool is_staged() const { return site_.stager.can_run(); }
   /// Emits another ONNX operator, as opset 23 defines it, and gives its first output.
   ValueId as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes = {});
   /// The attributes that have not been asked for, to pass on.
@@ -64,8 +89,15 @@ class Call : public Composer {
   /// The elements of `x`. Unless it is constant, this ends a stage, which computes `also` too. `role` names
   /// it where there can be no stages.
   Tensor value_of(ValueId x, std::string_view role, const std::vector<ValueId>& also = {});
-  /// The results of `host`. Unless the inputs are constant, this ends a stage.
-  std::vector<ValueId> on_host(const std::vector<ValueId>& inputs, HostFunction host);
+  /// The integers of `x` as sizes. Those that follow neither from constants nor from other sizes become
+  /// symbols within `bounds`, which each call reads.
+  Sizes sizes_of(ValueId x, std::string_view role, const Symbol& bounds = any_size,
+                 const std::vector<ValueId>& also = {});
+  static constexpr Symbol any_size{.least = -Size::limit, .most = Size::limit, .typical = 64};
+  static constexpr Symbol any_count{.most = most_elements, .typical = 64};
+  /// These give an input's elements in that way.
+  Sizes size_list(size_t index, std::string_view role, const Symbol& bounds = any_size);
+  Size size_input(size_t index, std::string_view role, const Symbol& bounds = any_size);
   /// These give an input's elements, as `value_of` does.
   Tensor known(size_t index, std::string_view role);
   Shape known_integers(size_t index, std::string_view role);
@@ -103,7 +135,7 @@ class Call : public Composer {
  private:
   Call(Graph& graph, const NodeRecord& node, Site site);
   std::vector<ValueId> finish() const;
-  void require_stages(std::string_view reason) const;
+  ValueId integer_input(size_t index, std::string_view role);
   const Attribute* use(std::string_view name);
 
   const NodeRecord& node_;

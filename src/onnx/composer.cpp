@@ -9,49 +9,108 @@
 #include "base/error.h"
 #include "ir/emit.h"
 #include "onnx/limits.h"
+#include "onnx/shape_arithmetic.h"
 #include "ops/infer.h"
+#include "ops/op_sizes.h"
 
 namespace ridgeline::importer {
 
 ValueId Composer::constant(Constant constant) { return graph_.add_constant(std::move(constant)); }
 
-ValueId Composer::integer_list(const Shape& values) {
-  return constant(Constant(Tensor::of_integers(DType::i64, {std::ssize(values)}, values)));
+ValueId Composer::integer_list(const Sizes& values) {
+  if (values.is_fixed())
+    return constant(Constant(Tensor::of_integers(DType::i64, {std::ssize(values)}, values)));
+  return from_elements({values}, {DType::i64, {std::ssize(values)}});
 }
 
-ValueId Composer::scalar(double value, ValueId like) {
-  if (!is_float(type(like)) && value != std::trunc(value)) {
-    throw UserError("it needs the factor {} on {} values. Cast them to a float type first", value,
+ValueId Composer::from_elements(const KnownElements& elements, const TensorType& type) {
+  // These steps would all be followed again, so they go straight to the graph.
+  const auto step = [&](Op op, std::vector<ValueId> inputs) {
+    return ridgeline::emit(graph_, std::move(op), std::move(inputs), {source_});
+  };
+  const Sizes values = sizes_.settled(elements.numerators);
+  std::vector<ValueId> parts;
+  for (const Size& value : values.is_fixed() ? Sizes() : values)
+    parts.push_back(value.is_fixed() ? integer_list({value}) : step(Iota{value, 1}, {}));
+  ValueId x = parts.empty() ? integer_list(values) : parts.size() == 1 ? parts[0] : step(Concat{0}, parts);
+  if (shape(x) != type.shape) x = step(Reshape{type.shape}, {x});
+  if (type.type != DType::i64) x = step(Pointwise::cast(DType::i64, type.type), {x});
+  if (elements.denominator != 1)
+    x = step(Pointwise::apply(Fn::div, {type.type, type.type}),
+             {x, scalar(static_cast<double>(elements.denominator), type.type)});
+  if (!values.is_fixed()) sizes_.note(x, {values, elements.denominator});
+  return x;
+}
+
+ValueId Composer::scalar(const Number& value, ValueId like) {
+  if (!is_float(type(like)) && value.real != std::trunc(value.real)) {
+    throw UserError("it needs the factor {} on {} values. Cast them to a float type first", value.real,
                     name_of(type(like)));
   }
-  return add_scalar(graph_, value, type(like));
+  return scalar(value, type(like));
 }
 
-ValueId Composer::scalar(double value, DType type) { return add_scalar(graph_, value, type); }
+ValueId Composer::scalar(const Number& value, DType type) {
+  return value.open.is_fixed() ? add_scalar(graph_, value.real, type)
+                               : from_elements({{value.open}}, {type, {}});
+}
 
-ValueId Composer::iota(int64_t count) {
-  check_size({count}, "its result");
-  return constant(Constant(DType::i64, {count}, hash_of(fmt::format("iota {}", count)), [count] {
-    const Tensor tensor(DType::i64, {count});
-    const std::span<int64_t> elements = tensor.elements<int64_t>();
-    std::iota(elements.begin(), elements.end(), int64_t{0});
-    return tensor;
-  }));
+ValueId Composer::iota(const Size& count, const Size& start) { return emit(Iota{start, count}, {}); }
+
+std::optional<Sizes> Composer::broadcast(const Sizes& a, const Sizes& b) const {
+  Sizes result = with_rank(a, b.size());
+  const Sizes other = with_rank(b, a.size());
+  for (size_t i = 0; i < result.size(); ++i) {
+    const std::optional<Size> both = sizes_.broadcast(result[i], other[i]);
+    if (!both) return std::nullopt;
+    result[i] = *both;
+  }
+  return result;
+}
+
+void Composer::conform(std::span<ValueId> operands, size_t kept) {
+  std::optional<Sizes> whole = Sizes();
+  for (const ValueId x : operands) {
+    const Sizes own = x == no_value ? Sizes() : shape(x);
+    if (whole && own.size() > kept) whole = broadcast(*whole, {own.begin(), own.end() - kept});
+  }
+  for (ValueId& x : operands) {
+    if (!whole || x == no_value) continue;
+    Sizes to = shape(x);
+    for (size_t back = 1; back + kept <= to.size(); ++back) {
+      if (Size& size = to[to.size() - kept - back]; size != 1) size = (*whole)[whole->size() - back];
+    }
+    if (to != shape(x)) x = ridgeline::emit(graph_, Expand{to}, {x}, {source_});
+  }
 }
 
 ValueId Composer::emit(Op op, std::vector<ValueId> inputs) {
   while (!inputs.empty() && inputs.back() == no_value) inputs.pop_back();
-  // The size is checked first, since emitting may compute the result.
-  std::vector<std::optional<TensorType>> types(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i] != no_value) types[i] = TensorType{type(inputs[i]), shape(inputs[i])};
+  if (sizes_.has_symbols()) {
+    for_each_size(op, [&](Size& size) { size = sizes_.settled(size); });
+    if (std::holds_alternative<Pointwise>(op)) conform(inputs, 0);
+    if (std::holds_alternative<MatMul>(op)) conform(inputs, 2);
   }
-  check_size(infer_outputs(op, types).front().shape, "its result");
-  return ridgeline::emit(graph_, std::move(op), std::move(inputs), {source_});
+  // The size is checked first, since emitting may compute the result.
+  const ValueType output = infer_values(op, graph_.types_of(inputs)).front();
+  check_sizes(output.shape, "its result");
+  const std::optional<KnownElements> known = known_result(graph_, sizes_, op, inputs, output);
+  // A kernel that is given a loop's count of trips as a size would be set up again for each trip.
+  if (known && std::ranges::none_of(known->numerators, std::bind_front(&OpenSizes::counts_trips, &sizes_)))
+    return from_elements(*known, output);
+  const ValueId result = ridgeline::emit(graph_, std::move(op), std::move(inputs), {source_});
+  if (known) sizes_.note(result, *known);
+  return result;
 }
 
 std::vector<ValueId> Composer::emit_all(Op op, std::vector<ValueId> inputs) {
-  return ridgeline::emit_all(graph_, std::move(op), std::move(inputs), {source_});
+  const bool ends_segment = is_control(op);
+  // What a body assumes of the values that enter it need hold only if it runs.
+  if (ends_segment && !std::holds_alternative<Enter>(op)) sizes_.record(source_);
+  const std::vector<ValueId> outputs =
+      ridgeline::emit_all(graph_, std::move(op), std::move(inputs), {source_});
+  if (ends_segment) sizes_.next_segment();
+  return outputs;
 }
 
 ValueId Composer::apply(Fn fn, const std::vector<ValueId>& inputs) {
@@ -66,14 +125,16 @@ ValueId Composer::folded(Fn fn, const std::vector<ValueId>& terms) {
   return result;
 }
 
-ValueId Composer::scaled(ValueId x, double factor) { return factor == 1 ? x : mul(x, scalar(factor, x)); }
+ValueId Composer::scaled(ValueId x, const Number& factor) {
+  return factor.is(1) ? x : mul(x, scalar(factor, x));
+}
 
-ValueId Composer::clamped(ValueId x, double low, double high) {
+ValueId Composer::clamped(ValueId x, const Number& low, const Number& high) {
   x = apply(Fn::max, {x, scalar(low, x)});
   return apply(Fn::min, {x, scalar(high, x)});
 }
 
-ValueId Composer::between(ValueId x, double low, double high) {
+ValueId Composer::between(ValueId x, const Number& low, const Number& high) {
   const ValueId above = apply(Fn::less_equal, {scalar(low, x), x});
   return both(above, apply(Fn::less_equal, {x, scalar(high, x)}));
 }
@@ -84,8 +145,8 @@ ValueId Composer::cast(ValueId x, DType to) {
 
 ValueId Composer::widened(ValueId x) { return computes_in_f32(type(x)) ? cast(x, DType::f32) : x; }
 
-ValueId Composer::reshape(ValueId x, const Shape& to) {
-  check_size(to, "its result");
+ValueId Composer::reshape(ValueId x, const Sizes& to) {
+  check_sizes(to, "its result");
   return shape(x) == to ? x : emit(Reshape{to}, {x});
 }
 
@@ -93,33 +154,33 @@ ValueId Composer::transpose(ValueId x, const Shape& order) {
   return order == axis_range(0, rank(x)) ? x : emit(Transpose{order}, {x});
 }
 
-ValueId Composer::expand(ValueId x, const Shape& to) {
-  check_size(to, "its result");
+ValueId Composer::expand(ValueId x, const Sizes& to) {
+  check_sizes(to, "its result");
   return shape(x) == to ? x : emit(Expand{to}, {x});
 }
 
-ValueId Composer::slice(ValueId x, int64_t axis, int64_t start, int64_t size, int64_t step) {
+ValueId Composer::slice(ValueId x, int64_t axis, const Size& start, const Size& size, int64_t step) {
   Slice slice{.starts = Shape(rank(x), 0), .steps = Shape(rank(x), 1), .sizes = shape(x)};
   if (start == 0 && step == 1 && size == slice.sizes[axis]) return x;
-  slice.starts[axis] = size > 0 ? start : 0;
+  slice.starts[axis] = size != 0 ? start : size;
   slice.steps[axis] = step;
   slice.sizes[axis] = size;
   return emit(std::move(slice), {x});
 }
 
 ValueId Composer::reversed(ValueId x, int64_t axis) {
-  const int64_t size = shape(x)[axis];
-  return size < 2 ? x : slice(x, axis, size - 1, size, -1);
+  const Size size = shape(x)[axis];
+  return size.most() < 2 ? x : slice(x, axis, size - 1, size, -1);
 }
 
 ValueId Composer::squeeze(ValueId x, const Shape& axes) {
-  Shape sizes = shape(x);
+  Sizes sizes = shape(x);
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) sizes.erase(sizes.begin() + *axis);
   return reshape(x, sizes);
 }
 
 ValueId Composer::unsqueeze(ValueId x, int64_t axis) {
-  Shape sizes = shape(x);
+  Sizes sizes = shape(x);
   sizes.insert(sizes.begin() + axis, 1);
   return reshape(x, sizes);
 }
@@ -132,12 +193,12 @@ ValueId Composer::moved(ValueId x, int64_t from, int64_t to) {
 }
 
 ValueId Composer::split_heads(ValueId x, int64_t heads) {
-  const Shape sizes = shape(x);
+  const Sizes sizes = shape(x);
   return moved(reshape(x, {sizes[0], sizes[1], heads, sizes[2] / heads}), 2, 1);
 }
 
 ValueId Composer::merge_heads(ValueId x) {
-  const Shape sizes = shape(x);
+  const Sizes sizes = shape(x);
   return reshape(moved(x, 1, 2), {sizes[0], sizes[2], sizes[1] * sizes[3]});
 }
 
@@ -163,7 +224,7 @@ ValueId Composer::stack(std::vector<ValueId> parts, int64_t axis) {
 }
 
 ValueId Composer::along(ValueId vector, int64_t axis, int64_t rank) {
-  Shape sizes(rank, 1);
+  Sizes sizes(rank, 1);
   sizes[axis] = element_count(shape(vector));
   return reshape(vector, sizes);
 }
@@ -178,14 +239,20 @@ Shape axis_range(int64_t first, int64_t last) {
   return axes;
 }
 
-int64_t count_between(const Shape& shape, int64_t first, int64_t last) {
-  return element_count({shape.begin() + first, shape.begin() + last});
+Size count_between(const Sizes& shape, int64_t first, int64_t last) {
+  return element_count(Sizes{shape.begin() + first, shape.begin() + last});
 }
 
-void check_length(const Shape& values, size_t length, std::string_view name) {
+void check_length(const Sizes& values, size_t length, std::string_view name) {
   if (values.size() != length) {
     throw UserError("it needs {} values of '{}', but has {}", length, name, values.size());
   }
+}
+
+void check_sizes(const Sizes& shape, std::string_view what) {
+  Shape fixed;
+  for (const Size& size : shape) fixed.push_back(size.is_fixed() ? int64_t{size} : 1);
+  check_size(fixed, what);
 }
 
 int64_t checked_axis(int64_t axis, int64_t rank) {

@@ -17,7 +17,7 @@ constexpr double hidden = -std::numeric_limits<double>::infinity();
 /// Input `index` as B,H,S,D. If it is B,S,H*D, the attribute `heads_name` gives H.
 ValueId by_head(Call& c, size_t index, std::string_view heads_name) {
   const ValueId x = c.input(index);
-  const Shape shape = c.shape(x);
+  const Sizes shape = c.shape(x);
   const int64_t heads = c.integer(heads_name, 0);
   if (shape.size() == 4 && (heads == 0 || heads == shape[1])) return x;
   if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0) {
@@ -32,7 +32,7 @@ ValueId like_first_input(Call& c, ValueId y) { return c.rank(c.input(0)) == 4 ? 
 
 /// Repeats each head of keys or values for the query heads that share it.
 ValueId with_heads(Call& c, ValueId x, int64_t heads) {
-  const Shape shape = c.shape(x);
+  const Sizes shape = c.shape(x);
   if (shape[1] == heads) return x;
   if (shape[1] == 0 || heads % shape[1] != 0) {
     throw UserError("{} query heads cannot share {} key heads", heads, shape[1]);
@@ -48,22 +48,24 @@ ValueId restricted(Call& c, ValueId mask, ValueId visible) {
   return c.select(visible, mask, c.scalar(hidden, mask));
 }
 
-ValueId given_mask(Call& c, int64_t keys) {
+ValueId given_mask(Call& c, const Size& keys) {
   if (!c.has_input(3)) return no_value;
   ValueId mask = c.input(3, 1);
   mask = c.type(mask) == DType::boolean ? restricted(c, no_value, mask) : c.cast(mask, DType::f32);
-  const int64_t covered = c.shape(mask).back();
-  if (covered >= keys || (covered == 1 && c.opset() < 24)) return mask;
+  const Size covered = c.shape(mask).back();
+  if (surely_at_most(keys, covered) || (c.opset() < 24 && (covered == 1 || !(keys - covered).is_fixed())))
+    return mask;
   Pad rest{.begin = Shape(c.rank(mask), 0), .end = Shape(c.rank(mask), 0), .value = hidden};
   rest.end.back() = keys - covered;
   return c.emit(rest, {mask});
 }
 
 /// Hides the keys that are padding, or that lie more than `behind` or `ahead` of their query (-1: no bound).
-ValueId positional_mask(Call& c, ValueId mask, int64_t queries, int64_t keys, int64_t behind, int64_t ahead) {
+ValueId positional_mask(Call& c, ValueId mask, const Size& queries, const Size& keys, int64_t behind,
+                        int64_t ahead) {
   const ValueId key = c.iota(keys);
-  const auto number = [&](int64_t value) { return c.scalar(static_cast<double>(value), key); };
-  ValueId first_query = number(c.has_input(4) ? c.shape(c.input(4))[2] : 0);
+  const auto number = [&](const Size& value) { return c.scalar(value, key); };
+  ValueId first_query = number(c.has_input(4) ? c.shape(c.input(4))[2] : Size());
   if (c.has_input(6)) {
     const ValueId length = c.along(c.input(6), 0, 4);
     mask = restricted(c, mask, c.less(key, length));
@@ -105,8 +107,8 @@ ValueId attention(Call& c) {
   const int64_t shown = c.integer("qk_matmul_output_mode", 0);
   const double cap = c.real("softcap", 0);
 
-  const Shape shape = c.shape(q);
-  const int64_t keys = c.shape(k)[2];
+  const Sizes shape = c.shape(q);
+  const Size keys = c.shape(k)[2];
   const bool in_steps = cap > 0 || c.wants(3);
   const bool causal = c.flag("is_causal"), offset = c.has_input(4) || c.has_input(6) || in_steps;
   const int64_t behind = c.integer("left_window_size", -1), ahead = c.integer("right_window_size", -1);
@@ -128,7 +130,7 @@ ValueId attention(Call& c) {
 
 ValueId rotary_embedding(Call& c) {
   const ValueId x = by_head(c, 0, "num_heads");
-  Shape shape = c.shape(x);
+  Sizes shape = c.shape(x);
   const int64_t asked = c.integer("rotary_embedding_dim", 0), width = shape[3];
   const int64_t turned = asked == 0 ? width : asked, half = turned / 2;
   if (turned < 2 || turned > width || turned % 2 != 0) {

@@ -30,11 +30,11 @@ ValueId constant(Call& c) {
 
 ValueId constant_of_shape(Call& c) {
   const Constant value = c.find<Constant>("value").value_or(Constant(Tensor::of_reals(DType::f32, {}, {0})));
-  return c.expand(c.reshape(c.constant(value), {}), c.known_integers(0, "shape"));
+  return c.expand(c.reshape(c.constant(value), {}), c.size_list(0, "shape", Call::any_count));
 }
 
 ValueId shape_of(Call& c) {
-  const Shape shape = c.shape(c.input(0));
+  const Sizes shape = c.shape(c.input(0));
   const int64_t rank = std::ssize(shape);
   const auto bound = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
@@ -43,29 +43,40 @@ ValueId shape_of(Call& c) {
   return c.integer_list({shape.begin() + start, shape.begin() + std::max(start, end)});
 }
 
+/// How many numbers a Range of floats has. Kernels work it out, unless all is constant.
+Size real_steps(Call& c, ValueId start, ValueId limit, ValueId delta) {
+  const auto wide = [&](ValueId x) { return c.cast(x, DType::f64); };
+  const ValueId steps = c.apply(Fn::ceil, {c.div(c.sub(wide(limit), wide(start)), wide(delta))});
+  if (const std::optional<Constant> known = c.constant_of(steps);
+      known && !std::isfinite(known->load().real_at(0)))
+    return Size::limit;
+  return c.sizes_of(c.cast(steps, DType::i64), "length").front();
+}
+
 ValueId range(Call& c) {
   c.expect("stash_type", 1);
-  const ValueId start = c.scalar_input(0), delta = c.scalar_input(2);
-  c.scalar_input(1);
-  // A long double holds every 64-bit integer.
-  const auto number = [&](size_t index, std::string_view role) -> long double {
-    const Tensor tensor = c.known(index, role);
-    if (is_float(tensor.type())) return tensor.real_at(0);
-    return tensor.integers().front();
+  const ValueId start = c.scalar_input(0), limit = c.scalar_input(1), delta = c.scalar_input(2);
+  const bool reals = is_float(c.type(start));
+  const Size step =
+      reals ? Size(1) : c.size_input(2, "delta", {.least = -Size::limit, .most = Size::limit, .typical = 1});
+  // The ends themselves may be too large to be sizes.
+  const auto length = [&] {
+    return c.sizes_of(c.sub(c.cast(limit, DType::i64), c.cast(start, DType::i64)), "limit").front();
   };
-  long double steps = (number(1, "limit") - number(0, "start")) / number(2, "delta");
-  if (is_float(c.type(start))) steps = static_cast<double>(steps);
-  if (!std::isfinite(steps) || steps > most_elements) {
+  const Size count = max_of(reals ? real_steps(c, start, limit, delta) : -(-length() / step), 0);
+  if (!assume(1 - is_equal(step, 0)) || !assume_at_most(count, most_elements)) {
     throw UserError("it never reaches its limit, or takes over {} steps. Check its delta", most_elements);
   }
-  const ValueId places = c.iota(static_cast<int64_t>(std::ceil(std::max(steps, 0.0L))));
-  const DType wide = is_float(c.type(start)) ? DType::f64 : DType::i64;
-  const ValueId offsets = c.apply(Fn::mul, {c.cast(places, wide), c.cast(delta, wide)});
+  const KnownElements* first = c.sizes().known(start);
+  if (!reals && step == 1 && first != nullptr && !c.sizes().counts_trips(first->numerators[0]))
+    return c.cast(c.iota(count, Size(first->numerators[0])), c.type(start));
+  const DType wide = reals ? DType::f64 : DType::i64;
+  const ValueId offsets = c.apply(Fn::mul, {c.cast(c.iota(count), wide), c.cast(delta, wide)});
   return c.cast(c.add(offsets, c.cast(start, wide)), c.type(start));
 }
 
 /// For each element of a matrix, its column less its row.
-ValueId diagonals(Call& c, const Shape& shape) {
+ValueId diagonals(Call& c, const Sizes& shape) {
   return c.apply(Fn::sub, {c.iota(shape.back()), c.along(c.iota(shape[shape.size() - 2]), 0, 2)});
 }
 
@@ -91,7 +102,7 @@ constexpr Converter constant_table[] = {
     {"EyeLike", eye_like},
     {"Range", range},
     {"Shape", shape_of},
-    {"Size", [](Call& c) { return integer_scalar(c, element_count(c.shape(c.input(0)))); }},
+    {"Size", [](Call& c) { return c.scalar(element_count(c.shape(c.input(0))), DType::i64); }},
     {"Trilu", triangle},
 };
 

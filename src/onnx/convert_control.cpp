@@ -1,14 +1,20 @@
-// If, Loop and Scan. The branch that is taken is inlined, and loops are unrolled.
+// If, Loop and Scan. A branch that is always taken is inlined, and a short loop is unrolled. The others
+// become bodies, unless they pass what a body cannot, such as a sequence or a tensor whose rank changes.
 
 #include <algorithm>
 #include <limits>
 #include <utility>
 
+#include "onnx/body.h"
 #include "onnx/call.h"
 #include "onnx/converters.h"
 
 namespace ridgeline::importer {
 namespace {
+
+/// A loop is unrolled if its trips together have no more ONNX nodes than this, and are known.
+constexpr int64_t most_unrolled_nodes = 256;
+constexpr Symbol any_truth{.most = 1, .typical = 1};
 
 ValueId with_outputs(Call& c, const std::vector<ValueId>& results) {
   if (results.size() != c.output_count()) {
@@ -21,12 +27,18 @@ ValueId with_outputs(Call& c, const std::vector<ValueId>& results) {
 
 ValueId branch(Call& c) {
   const auto yes = c.required<Subgraph>("then_branch"), no = c.required<Subgraph>("else_branch");
-  return with_outputs(c, c.run(c.known_integer(0, "condition") != 0 ? *yes : *no));
-}
-
-ValueId tensor_output(ValueId id) {
-  if (id < 0) throw UserError("its body gives a sequence where a tensor is needed");
-  return id;
+  const Size taken = c.size_input(0, "condition", any_truth);
+  if (taken.is_fixed()) return with_outputs(c, c.run(taken != 0 ? *yes : *no));
+  const auto results_of = [&](const GraphRecord& graph, const Size& enters) {
+    const Body body(c, graph, enters);
+    return body.leave(body.run());
+  };
+  std::vector<ValueId> both = results_of(*yes, taken);
+  const size_t count = both.size();
+  std::ranges::copy(results_of(*no, is_equal(taken, 0)), std::back_inserter(both));
+  if (both.size() != 2 * count)
+    throw UserError("its branches have different numbers of outputs. Export the model again");
+  return with_outputs(c, c.emit_all(Choose{.first = taken}, both));
 }
 
 /// What Loop and Scan share. The body gives the state for the next iteration, and then an item for each
@@ -77,8 +89,7 @@ class Iterations {
     }
     return values;
   }
-  std::vector<ValueId> results() const { return results(Shape(stack_count(), 0), Shape(stack_count(), 0)); }
-  size_t stack_count() const { return stacks_.size(); }
+  std::vector<ValueId> results() const { return results(Shape(stacks_.size(), 0), Shape(stacks_.size(), 0)); }
 
   std::vector<ValueId> state;
 
@@ -88,33 +99,92 @@ class Iterations {
   bool empty_ = false;
 };
 
+/// One trip: from its number and what it is given, to its condition, what it carries on and the items to
+/// stack.
+using Trip =
+    std::function<std::vector<ValueId>(const Body&, ValueId number, const std::vector<ValueId>& state)>;
+
+/// Up to `trips`, while the conditions hold. Gives the state and the stacks.
+std::vector<ValueId> planned_loop(Call& c, const GraphRecord& graph, const Size& trips, const Size& enters,
+                                  std::vector<ValueId> state, const Trip& trip,
+                                  const std::vector<ValueId>& given = {}) {
+  const int64_t carried = std::ssize(state);
+  // Kernels read the trip's number from a tensor, and sizes from a symbol.
+  state.push_back(c.scalar(0, DType::i64));
+  const Body body(c, graph, min_of(enters, is_at_most(1, trips)), state, given);
+  const ValueId number = body.carried().back();
+  c.sizes().note(number, {{body.trip()}});
+  std::vector<ValueId> results = trip(body, number, {body.carried().begin(), body.carried().end() - 1});
+  if (results.size() != c.output_count() + 1 || std::cmp_less(c.output_count(), carried))
+    throw UserError("it has {} outputs, but its body gives {}. Export the model again", c.output_count(),
+                    results.size() - 1);
+  const Size goes_on =
+      c.sizes_of(c.reshape(tensor_output(results.front()), {}), "condition", any_truth).front();
+  results.erase(results.begin());
+  results.insert(results.begin() + carried, c.shifted(number, 1));
+  results = body.leave(results, min_of(goes_on, is_at_most(body.trip() + 2, trips)),
+                       std::ssize(results) - carried - 1,
+                       goes_on == 1 && enters == 1 ? max_of(trips, 0) : body.trip());
+  results.erase(results.begin() + carried);
+  return results;
+}
+
+/// What `planned` gives, unless the loop is short enough for `unrolled`, or cannot be planned.
+ValueId either_way(Call& c, const std::function<std::vector<ValueId>(int64_t most_trips)>& unrolled,
+                   const std::function<std::vector<ValueId>()>& planned) {
+  const int64_t few =
+      most_unrolled_nodes / std::max<int64_t>(std::ssize(c.required<Subgraph>("body")->nodes), 1);
+  std::vector<ValueId> results;
+  const bool done = !c.is_staged() && (c.scopes().attempt([&] { results = unrolled(few); }) ||
+                                       c.scopes().attempt([&] { results = planned(); }));
+  return with_outputs(c, done ? results : unrolled(std::numeric_limits<int64_t>::max()));
+}
+
+void check_unrolled(int64_t trips, int64_t most_trips) {
+  if (trips > most_trips) throw UserError("it is too long to unroll");
+}
+
 ValueId loop(Call& c) {
-  const auto body = c.required<Subgraph>("body");
-  if (body->outputs.empty()) throw UserError("its body has no outputs. Export the model again");
-  const int64_t trips =
-      c.has_input(0) ? c.known_integer(0, "trip count") : std::numeric_limits<int64_t>::max();
+  const auto graph = c.required<Subgraph>("body");
+  if (graph->outputs.empty()) throw UserError("its body has no outputs. Export the model again");
+  const Size trips = c.has_input(0) ? min_of(c.size_input(0, "trip count"), Size::limit) : Size(Size::limit);
   std::vector<ValueId> initial;
   for (size_t i = 2; i < c.input_count(); ++i) initial.push_back(c.any_input(i));
-  Iterations iterations(c, std::move(initial));
-  const auto run = [&](int64_t trip) {
-    std::vector<ValueId> inputs{c.scalar(static_cast<double>(trip), DType::i64), c.scalar(1, DType::boolean)};
-    inputs.insert(inputs.end(), iterations.state.begin(), iterations.state.end());
-    return c.run(*body, inputs);
-  };
   // A loop that is given only a trip count ignores its body's condition.
   const bool conditional = c.has_input(1) || !c.has_input(0);
-  ValueId condition = c.has_input(1) ? c.scalar_input(1) : c.scalar(1, DType::boolean);
-  for (int64_t trip = 0; trip < trips; ++trip) {
-    if (c.value_of(condition, "condition", iterations.latest()).real_at(0) == 0) break;
-    const std::vector<ValueId> results = run(trip);
-    iterations.take(std::span(results).subspan(1));
-    if (conditional) condition = c.reshape(tensor_output(results.front()), {});
-  }
-  if (iterations.lacks_shapes()) {
-    const std::vector<ValueId> results = run(0);
-    iterations.take_shapes(std::span(results).subspan(1));
-  }
-  return with_outputs(c, iterations.results());
+  const ValueId yes = c.scalar(1, DType::boolean), first_condition = c.has_input(1) ? c.scalar_input(1) : yes;
+  const auto inputs_of = [&](ValueId number, std::vector<ValueId> state) {
+    state.insert(state.begin(), {number, yes});
+    return state;
+  };
+  const auto unrolled = [&](int64_t most_trips) {
+    Iterations iterations(c, initial);
+    const auto run = [&](int64_t trip) {
+      return c.run(*graph, inputs_of(c.scalar(trip, DType::i64), iterations.state));
+    };
+    ValueId condition = first_condition;
+    for (int64_t trip = 0; trip < int64_t{trips}; ++trip) {
+      if (c.value_of(condition, "condition", iterations.latest()).real_at(0) == 0) break;
+      check_unrolled(trip + 1, most_trips);
+      const std::vector<ValueId> results = run(trip);
+      iterations.take(std::span(results).subspan(1));
+      if (conditional) condition = c.reshape(tensor_output(results.front()), {});
+    }
+    if (iterations.lacks_shapes()) {
+      const std::vector<ValueId> results = run(0);
+      iterations.take_shapes(std::span(results).subspan(1));
+    }
+    return iterations.results();
+  };
+  const Trip trip = [&](const Body& body, ValueId number, const std::vector<ValueId>& state) {
+    std::vector<ValueId> results = body.run(inputs_of(number, state));
+    if (!conditional) results.front() = yes;
+    return results;
+  };
+  return either_way(c, unrolled, [&] {
+    return planned_loop(c, *graph, trips, c.sizes_of(first_condition, "condition", any_truth).front(),
+                        initial, trip);
+  });
 }
 
 Shape list_of(Call& c, std::string_view name, size_t count) {
@@ -128,13 +198,13 @@ Iterations scan_items(Call& c, std::vector<ValueId> state, const std::vector<Val
                       const Shape& backwards) {
   const auto body = c.required<Subgraph>("body");
   const int64_t length = c.shape(scanned[0])[0];
-  if (std::ranges::any_of(scanned, [&](ValueId x) { return c.shape(x)[0] != length; }))
+  if (std::ranges::any_of(scanned, [&](ValueId x) { return !assume_equal(c.shape(x)[0], length); }))
     throw UserError("the inputs that it scans differ in length");
   Iterations iterations(c, std::move(state));
   const auto run = [&](int64_t step) {
     std::vector<ValueId> inputs = iterations.state;
     for (size_t i = 0; i < scanned.size(); ++i) {
-      const Shape shape = c.shape(scanned[i]);
+      const Sizes shape = c.shape(scanned[i]);
       inputs.push_back(length == 0 ? c.filled({shape.begin() + 1, shape.end()}, 0, c.type(scanned[i]))
                                    : c.item(scanned[i], 0, backwards[i] != 0 ? length - 1 - step : step));
     }
@@ -178,7 +248,7 @@ ValueId scan_batch(Call& c) {
     }
     std::vector<ValueId> results = scan_items(c, state, scanned, backwards).results();
     for (size_t i = state.size(); i < results.size(); ++i) {
-      Shape rest = c.shape(results[i]);
+      Sizes rest = c.shape(results[i]);
       rest[0] = longest - lengths[b];
       results[i] = c.concat({results[i], c.filled(rest, 0, c.type(results[i]))}, 0);
     }
@@ -200,9 +270,38 @@ ValueId scan(Call& c) {
     scanned.push_back(c.moved(x, checked_axis(axes[i], c.rank(x)), 0));
   }
   state.resize(state.size() - count);
-  const Iterations iterations = scan_items(c, state, scanned, list_of(c, "scan_input_directions", count));
-  return with_outputs(c, iterations.results(list_of(c, "scan_output_axes", iterations.stack_count()),
-                                            list_of(c, "scan_output_directions", iterations.stack_count())));
+  if (state.size() > c.output_count()) throw UserError("it has fewer outputs than carried values");
+  const size_t stacks = c.output_count() - state.size();
+  const Shape directions = list_of(c, "scan_input_directions", count),
+              stack_axes = list_of(c, "scan_output_axes", stacks),
+              stack_directions = list_of(c, "scan_output_directions", stacks);
+  const Size length = c.shape(scanned[0])[0];
+  const auto unrolled = [&](int64_t most_trips) {
+    check_unrolled(length, most_trips);
+    return scan_items(c, state, scanned, directions).results(stack_axes, stack_directions);
+  };
+  const Trip trip = [&](const Body& body, ValueId number, std::vector<ValueId> inputs) {
+    for (const ValueId x : body.given()) inputs.push_back(c.gather(x, number));
+    std::vector<ValueId> results = body.run(inputs);
+    results.insert(results.begin(), c.scalar(1, DType::boolean));
+    return results;
+  };
+  return either_way(c, unrolled, [&] {
+    std::vector<ValueId> in_order;
+    for (size_t i = 0; i < count; ++i) {
+      if (!assume_equal(c.shape(scanned[i])[0], length))
+        throw UserError("the inputs that it scans differ in length");
+      in_order.push_back(directions[i] != 0 ? c.reversed(scanned[i], 0) : scanned[i]);
+    }
+    std::vector<ValueId> results =
+        planned_loop(c, *c.required<Subgraph>("body"), length, 1, state, trip, in_order);
+    for (size_t i = 0; i < stacks; ++i) {
+      ValueId& stack = results[state.size() + i];
+      stack = c.moved(stack_directions[i] != 0 ? c.reversed(stack, 0) : stack, 0,
+                      checked_axis(stack_axes[i], c.rank(stack)));
+    }
+    return results;
+  });
 }
 
 constexpr Converter control_table[] = {

@@ -15,33 +15,35 @@ constexpr double hidden_score = -std::numeric_limits<double>::infinity();
 
 /// B,S,H*D as B,H,S,D.
 ValueId by_head(Call& c, ValueId x, int64_t heads) {
-  const Shape shape = c.shape(x);
+  const Sizes shape = c.shape(x);
   if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0)
     throw UserError("a tensor of {} does not split into {} heads", shape_text(shape), heads);
   return c.split_heads(x, heads);
 }
 
 /// Which of `keys` each query may see, by a mask of ones, by lengths, or by ends and then starts.
-ValueId visible_keys(Call& c, ValueId mask, int64_t batch, int64_t keys) {
-  const Shape shape = c.shape(mask);
+ValueId visible_keys(Call& c, ValueId mask, const Size& batch, const Size& keys) {
+  const Sizes shape = c.shape(mask);
   if (shape.size() == 2 || shape.size() == 3) {
     return c.less(c.scalar(0, mask),
-                  c.reshape(mask, {shape[0], 1, shape.size() == 3 ? shape[1] : 1, shape.back()}));
+                  c.reshape(mask, {shape[0], 1, shape.size() == 3 ? shape[1] : Size(1), shape.back()}));
   }
-  if (shape != Shape{batch} && shape != Shape{2 * batch})
+  const bool has_starts = shape == Sizes{2 * batch} && batch != 0;
+  if (!has_starts && !assume_same(shape, {batch}))
     throw UserError("a mask of shape {} is not supported", shape_text(shape));
   const ValueId key = c.cast(c.iota(keys), c.type(mask));
-  const auto bound = [&](int64_t first) { return c.along(c.slice(mask, 0, first, batch), 0, 4); };
+  const auto bound = [&](const Size& first) { return c.along(c.slice(mask, 0, first, batch), 0, 4); };
   const ValueId before_end = c.less(key, bound(0));
-  return shape[0] == batch ? before_end : c.both(before_end, c.apply(Fn::less_equal, {bound(batch), key}));
+  return !has_starts ? before_end : c.both(before_end, c.apply(Fn::less_equal, {bound(batch), key}));
 }
 
 /// What Attention and MultiHeadAttention share, once q, k and v are B,H,S,D and hold the `past` keys.
-ValueId attend(Call& c, ValueId q, ValueId k, ValueId v, int64_t past, size_t mask_index, size_t bias_index) {
-  const Shape shape = c.shape(q);
+ValueId attend(Call& c, ValueId q, ValueId k, ValueId v, const Size& past, size_t mask_index,
+               size_t bias_index) {
+  const Sizes shape = c.shape(q);
   if (c.rank(k) != 4)
     throw UserError("its keys have shape {}, but need four dimensions", shape_text(c.shape(k)));
-  const int64_t keys = c.shape(k)[2];
+  const Size keys = c.shape(k)[2];
   const ValueId zero = c.scalar(0, DType::f32),
                 filter = c.scalar(c.real("mask_filter_value", -10000), DType::f32);
   ValueId mask = c.has_input(mask_index)
@@ -51,20 +53,21 @@ ValueId attend(Call& c, ValueId q, ValueId k, ValueId v, int64_t past, size_t ma
     const ValueId bias = c.cast(c.input(bias_index), DType::f32);
     mask = mask == no_value ? bias : c.add(mask, bias);
   }
-  const bool causal = c.flag("unidirectional") && shape[2] > 1;
-  if (causal && keys != past + shape[2]) {
+  const bool causal = c.flag("unidirectional") && shape[2].most() > 1;
+  if (causal && !assume_equal(keys, past + shape[2])) {
     throw UserError(
         "it is unidirectional, but its {} queries are not as many as its {} keys. Export it with a mask",
         shape[2], keys - past);
   }
-  if (causal && past > 0) {
+  if (causal && past != 0) {
     const ValueId seen =
         c.apply(Fn::less_equal, {c.iota(keys), c.along(c.shifted(c.iota(shape[2]), past), 0, 2)});
     mask = c.select(seen, mask == no_value ? zero : mask, c.scalar(hidden_score, zero));
   }
   const double scale = c.real("scale", 0);
-  return c.merge_heads(
-      c.emit(Attention{scale != 0 ? scale : 1 / std::sqrt(shape[3]), causal && past == 0}, {q, k, v, mask}));
+  return c.merge_heads(c.emit(
+      Attention{scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(shape[3])), causal && past == 0},
+      {q, k, v, mask}));
 }
 
 ValueId packed_attention(Call& c) {
@@ -72,7 +75,7 @@ ValueId packed_attention(Call& c) {
   c.expect("do_rotary", 0);
   c.expect("past_present_share_buffer", 0);
   const ValueId all = c.plus_input(c.matmul(c.input(0, 3), c.input(1, 2)), 2);
-  const Shape widths = c.find<Shape>("qkv_hidden_sizes").value_or(Shape(3, c.shape(all)[2] / 3));
+  const Shape widths = c.find<Shape>("qkv_hidden_sizes").value_or(Shape(3, int64_t{c.shape(all)[2]} / 3));
   if (widths.size() != 3) throw UserError("it needs three qkv_hidden_sizes");
   check_size(widths, "its qkv_hidden_sizes");
   const auto part = [&](int64_t start, int64_t width) {
@@ -80,7 +83,7 @@ ValueId packed_attention(Call& c) {
   };
   const ValueId q = part(0, widths[0]);
   ValueId k = part(widths[0], widths[1]), v = part(widths[0] + widths[1], widths[2]);
-  const int64_t past = c.has_input(4) ? c.shape(c.input(4, 5))[3] : 0;
+  const Size past = c.has_input(4) ? c.shape(c.input(4, 5))[3] : Size();
   if (c.has_input(4))
     k = c.concat({c.item(c.input(4), 0, 0), k}, 2), v = c.concat({c.item(c.input(4), 0, 1), v}, 2);
   if (c.wants(1)) c.set_output(1, c.stack({k, v}, 0));
@@ -100,7 +103,7 @@ ValueId multi_head_attention(Call& c) {
   };
   const ValueId q = part(0);
   ValueId k = part(1), v = part(2);
-  const int64_t past = c.has_input(6) ? c.shape(c.input(6, 4))[2] : 0;
+  const Size past = c.has_input(6) ? c.shape(c.input(6, 4))[2] : Size();
   if (c.has_input(6)) k = c.concat({c.input(6), k}, 2), v = c.concat({c.input(7), v}, 2);
   c.set_output(1, k);
   c.set_output(2, v);
@@ -111,7 +114,8 @@ ValueId fused_rotary_embedding(Call& c) {
   c.expect("is_packed_batching", 0);
   if (c.real("scale", 1) != 1) throw UserError("a scale is not supported");
   const ValueId x = c.input(0, 3), cosines = c.input(2, 2);
-  const int64_t length = c.shape(x)[c.rank(x) - 2], turned = 2 * c.shape(cosines)[1];
+  const Size length = c.shape(x)[c.rank(x) - 2];
+  const int64_t turned = 2 * c.shape(cosines)[1];
   ValueId positions = c.input(1);
   if (c.rank(positions) < 2) positions = c.unsqueeze(c.add(c.iota(length), c.scalar_input(1)), 0);
   int64_t heads = c.integer("num_heads", 0);
@@ -122,11 +126,12 @@ ValueId fused_rotary_embedding(Call& c) {
 }
 
 /// The cache of `length` that holds input `index` up to each item's `past`, and then `fresh` at `positions`.
-ValueId updated_cache(Call& c, size_t index, ValueId fresh, ValueId past, ValueId positions, int64_t length) {
-  Shape shape = c.shape(fresh);
+ValueId updated_cache(Call& c, size_t index, ValueId fresh, ValueId past, ValueId positions,
+                      const Size& length) {
+  Sizes shape = c.shape(fresh);
   shape[2] = length;
   ValueId cache = c.filled(shape, 0, c.type(fresh));
-  if (c.has_input(index) && c.shape(c.input(index, 4))[2] > 0) {
+  if (c.has_input(index) && c.shape(c.input(index, 4))[2] != 0) {
     const Pad longer{.begin = Shape(4, 0), .end = {0, 0, length - c.shape(c.input(index))[2], 0}};
     cache = c.select(c.less(c.along(c.iota(length), 2, 4), past), c.emit(longer, {c.input(index)}), cache);
   }
@@ -144,19 +149,19 @@ ValueId group_query_attention(Call& c) {
   ValueId q = c.slice(all, 1, 0, heads),
           k = packed ? c.slice(all, 1, heads, shared) : by_head(c, c.input(1), shared);
   const ValueId v = packed ? c.slice(all, 1, heads + shared, shared) : by_head(c, c.input(2), shared);
-  const int64_t batch = c.shape(q)[0], queries = c.shape(q)[2],
-                total = c.known_integer(6, "total_sequence_length");
-  const int64_t length = std::max(total, c.has_input(3) ? c.shape(c.input(3, 4))[2] : 0);
+  const Size batch = c.shape(q)[0], queries = c.shape(q)[2],
+             total = c.size_input(6, "total_sequence_length", Call::any_count);
+  const Size length = max_of(total, c.has_input(3) ? c.shape(c.input(3, 4))[2] : Size());
   const ValueId ends = c.shifted(c.along(c.cast(c.input(5), DType::i64), 0, 4), 1);
-  const ValueId past =
-      total == queries ? c.filled({batch, 1, 1, 1}, 0, DType::i64) : c.shifted(ends, -queries);
+  const ValueId past = c.scaled(c.shifted(ends, -queries), 1 - is_equal(total, queries));
   const ValueId positions = c.add(c.along(c.iota(queries), 2, 4), past);
 
   const int64_t interleaved = c.integer("rotary_interleaved", 0);
   if (c.flag("do_rotary")) {
     const auto rotated = [&](ValueId x) {
-      return c.as("RotaryEmbedding", {x, c.input(7), c.input(8), c.reshape(positions, {batch, queries})},
-                  {{"interleaved", interleaved}, {"rotary_embedding_dim", 2 * c.shape(c.input(7, 2))[1]}});
+      return c.as(
+          "RotaryEmbedding", {x, c.input(7), c.input(8), c.reshape(positions, {batch, queries})},
+          {{"interleaved", interleaved}, {"rotary_embedding_dim", 2 * int64_t{c.shape(c.input(7, 2))[1]}}});
     };
     q = rotated(q), k = rotated(k);
   }
@@ -165,7 +170,7 @@ ValueId group_query_attention(Call& c) {
   c.set_output(1, keys);
   c.set_output(2, values);
   const int64_t window = c.integer("local_window_size", -1);
-  const ValueId seen = c.between(c.sub(positions, c.iota(length)), 0, window > 0 ? window - 1 : length);
+  const ValueId seen = c.between(c.sub(positions, c.iota(length)), 0, window > 0 ? Size(window - 1) : length);
   Attributes attributes{{"softcap", c.real("softcap", 0)}};
   if (const double scale = c.real("scale", 0); scale != 0) attributes["scale"] = scale;
   return c.merge_heads(c.as("Attention", {q, keys, values, seen}, attributes));

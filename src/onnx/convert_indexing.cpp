@@ -21,23 +21,21 @@ ValueId gather(Call& c) {
 
 /// The tuples along the last axis of `indices` as row-major places among the first dimensions of `data`, of
 /// which the first `batch` are shared with `indices`. A tuple that is out of range gives a place that is too.
-ValueId flat_places(Call& c, const Shape& data, ValueId indices, int64_t batch) {
-  const Shape shape = c.shape(indices);
+ValueId flat_places(Call& c, const Sizes& data, ValueId indices, int64_t batch) {
+  const Sizes shape = c.shape(indices);
   const int64_t last = c.rank(indices) - 1, depth = shape.back();
   if (batch < 0 || batch > last || batch + depth > std::ssize(data) ||
-      !std::equal(shape.begin(), shape.begin() + batch, data.begin())) {
+      !std::equal(shape.begin(), shape.begin() + batch, data.begin(), assume_equal)) {
     throw UserError("indices of shape {} do not fit data of shape {}", shape_text(shape), shape_text(data));
   }
   indices = c.cast(indices, DType::i64);
-  const auto number = [&](int64_t value) { return c.scalar(static_cast<double>(value), indices); };
-  const auto stride = [&](int64_t axis) {
-    return static_cast<double>(count_between(data, axis, batch + depth));
-  };
-  Shape batches(shape.begin(), shape.begin() + batch);
+  const auto number = [&](const Size& value) { return c.scalar(value, indices); };
+  const auto stride = [&](int64_t axis) { return count_between(data, axis, batch + depth); };
+  Sizes batches(shape.begin(), shape.begin() + batch);
   batches.resize(shape.size(), 1);
   ValueId place = c.scaled(c.reshape(c.iota(element_count(batches)), batches), stride(batch));
   for (int64_t i = 0; i < depth; ++i) {
-    const int64_t size = data[batch + i];
+    const Size& size = data[batch + i];
     const ValueId given = c.slice(indices, last, i, 1);
     check_known_indices(c, given, size);
     const ValueId index = c.apply(Fn::select, {c.less(given, number(0)), c.add(given, number(size)), given});
@@ -50,8 +48,8 @@ ValueId flat_places(Call& c, const Shape& data, ValueId indices, int64_t batch) 
 
 /// `x` with its first `count` dimensions merged.
 ValueId as_rows(Call& c, ValueId x, int64_t count) {
-  Shape shape = c.shape(x);
-  const int64_t rows = count_between(shape, 0, count);
+  Sizes shape = c.shape(x);
+  const Size rows = count_between(shape, 0, count);
   shape.erase(shape.begin(), shape.begin() + count);
   shape.insert(shape.begin(), rows);
   return c.reshape(x, shape);
@@ -67,12 +65,13 @@ ValueId gather_nd(Call& c) {
 ValueId one_hot(Call& c) {
   const ValueId given = c.cast(c.input(0), DType::i64), values = c.reshape(c.input(2), {2});
   c.scalar_input(1);
-  const int64_t depth = c.known(1, "depth").integers().front(), rank = c.rank(given) + 1;
+  const Size depth = c.sizes_of(c.input(1), "depth", Call::any_count).front();
+  const int64_t rank = c.rank(given) + 1;
   const int64_t axis = checked_axis(c.integer("axis", -1), rank);
   const ValueId classes = c.along(c.iota(depth), axis, rank);
-  const ValueId wrapped = c.add(given, c.scalar(static_cast<double>(depth), given));
+  const ValueId wrapped = c.add(given, c.scalar(depth, given));
   const ValueId index = c.opset() < 11 ? given : c.select(c.less(given, c.scalar(0, given)), wrapped, given);
-  Shape shape = c.shape(given);
+  Sizes shape = c.shape(given);
   shape.insert(shape.begin() + axis, 1);
   return c.apply(Fn::select, {c.apply(Fn::equal, {c.reshape(index, shape), classes}),
                               c.slice(values, 0, 1, 1), c.slice(values, 0, 0, 1)});
@@ -95,15 +94,16 @@ ValueId scatter_nd(Call& c) {
   const ValueId places = flat_places(c, c.shape(data), indices, 0);
   const ValueId old_rows = as_rows(c, data, c.shape(indices).back());
   const ValueId new_rows = as_rows(c, updates, c.rank(indices) - 1);
-  const int64_t rows = c.shape(old_rows).front(), count = element_count(c.shape(places));
-  Shape fitting = c.shape(old_rows);
+  const Size rows = c.shape(old_rows).front(), count = element_count(c.shape(places));
+  Sizes fitting = c.shape(old_rows);
   fitting.front() = count;
-  if (c.shape(new_rows) != fitting) {
+  if (!assume_same(c.shape(new_rows), fitting)) {
     throw UserError("updates of shape {} do not fit indices of shape {}", shape_text(c.shape(updates)),
                     shape_text(c.shape(indices)));
   }
   const std::optional<Constant> known = c.constant_of(places);
-  if (!known || reduction != Scatter::Reduction::none || std::max(rows, count) > most_indices) {
+  if (!known || reduction != Scatter::Reduction::none || !rows.is_fixed() ||
+      max_of(rows, count) > most_indices) {
     const ValueId each = c.expand(c.along(places, 0, std::ssize(fitting)), fitting);
     return c.reshape(c.emit(Scatter{0, reduction}, {old_rows, each, new_rows}), c.shape(data));
   }
@@ -120,7 +120,7 @@ ValueId tensor_scatter(Call& c) {
   ValueId places = c.along(c.iota(c.shape(update)[axis]), axis, rank);
   if (c.has_input(2)) places = c.add(places, c.along(c.input(2), 0, rank));
   if (c.choice("mode", {"linear", "circular"}) == 1) {
-    places = c.apply(Fn::mod, {places, c.scalar(static_cast<double>(c.shape(cache)[axis]), places)});
+    places = c.apply(Fn::mod, {places, c.scalar(c.shape(cache)[axis], places)});
   }
   check_known_indices(c, places, c.shape(cache)[axis]);
   return c.emit(Scatter{axis}, {cache, c.expand(places, c.shape(update)), update});
@@ -151,17 +151,17 @@ constexpr Converter indexing_table[] = {
 
 }  // namespace
 
-void check_known_indices(Call& c, ValueId indices, int64_t size) {
+void check_known_indices(Call& c, ValueId indices, const Size& size) {
   const std::optional<Constant> known = c.constant_of(indices);
-  if (!known || element_count(known->shape()) > most_indices) return;
-  for (const int64_t index : known->load().integers()) {
-    if (index < -size || index >= size) {
-      throw UserError(
-          "index {} is out of range for an axis of size {}. Check that the input shapes are ones "
-          "that the model can take",
-          index, size);
-    }
-  }
+  const int64_t count = known ? element_count(known->shape()) : 0;
+  if (count == 0 || count > most_indices) return;
+  const auto [lowest, highest] = std::ranges::minmax(known->load().integers());
+  const bool low_fits = assume_at_most(-size, lowest);
+  if (low_fits && assume_at_most(highest, size - 1)) return;
+  throw UserError(
+      "index {} is out of range for an axis of size {}. Check that the input shapes are ones "
+      "that the model can take",
+      low_fits ? highest : lowest, size);
 }
 
 std::span<const Converter> indexing_converters() { return indexing_table; }

@@ -35,7 +35,7 @@ ValueId gemm(Call& c) {
   const ValueId bias = c.optional_input(2);
   const double beta = c.real("beta", 1);
   if (bias == no_value || beta == 0) return result;
-  if (broadcast_shapes(c.shape(result), c.shape(bias)) != c.shape(result)) {
+  if (c.broadcast(c.shape(result), c.shape(bias)) != c.shape(result)) {
     throw UserError("its bias has shape {}, which does not broadcast to {}", shape_text(c.shape(bias)),
                     shape_text(c.shape(result)));
   }
@@ -89,7 +89,7 @@ Term without_repeats(Call& c, Term term) {
     const int64_t size = c.shape(term.value)[first];
     Shape order = axis_range(0, c.rank(term.value));
     std::erase_if(order, [&](size_t axis) { return axis == first || axis == last; });
-    Shape flat = permuted(c.shape(term.value), order);
+    Sizes flat = permuted(c.shape(term.value), order);
     flat.push_back(size * size);
     order.insert(order.end(), {static_cast<int64_t>(first), static_cast<int64_t>(last)});
     term.value =
@@ -120,27 +120,27 @@ Term contracted(Call& c, Term a, Term b, const std::string& kept) {
     if (!has(a.labels, label)) columns += label;
   }
   const auto sizes = [&](const Term& term, std::string_view labels) {
-    Shape result;
+    Sizes result;
     for (const char label : labels) result.push_back(c.shape(term.value)[term.labels.find(label)]);
     return result;
   };
-  const std::optional<Shape> depth = broadcast_shapes(sizes(a, inner), sizes(b, inner));
+  const std::optional<Sizes> depth = c.broadcast(sizes(a, inner), sizes(b, inner));
   if (!depth) {
     throw UserError("it sums over sizes {} of one operand and {} of the other", shape_text(sizes(a, inner)),
                     shape_text(sizes(b, inner)));
   }
   const auto matrices = [&](Term term, const std::string& down, const std::string& across) {
-    Shape whole = c.shape(term.value);
+    Sizes whole = c.shape(term.value);
     for (size_t i = 0; i < inner.size(); ++i) whole[term.labels.find(inner[i])] = (*depth)[i];
     term.value = c.expand(term.value, whole);
-    Shape shape = sizes(term, batch);
+    Sizes shape = sizes(term, batch);
     shape.insert(shape.end(), {element_count(sizes(term, down)), element_count(sizes(term, across))});
     return c.reshape(arranged(c, term, batch + down + across), shape);
   };
   const ValueId result = c.emit(MatMul{}, {matrices(a, rows, inner), matrices(b, inner, columns)});
-  Shape shape = c.shape(result);
+  Sizes shape = c.shape(result);
   shape.resize(batch.size());
-  for (const Shape& part : {sizes(a, rows), sizes(b, columns)})
+  for (const Sizes& part : {sizes(a, rows), sizes(b, columns)})
     shape.insert(shape.end(), part.begin(), part.end());
   return {c.reshape(result, shape), batch + rows + columns};
 }
@@ -199,6 +199,7 @@ ValueId einsum(Call& c) {
 }
 
 constexpr Converter matmul_table[] = {
+    {"Det", [](Call& c) { return c.cast(c.emit(Det{}, {c.widened(c.input(0, 2))}), c.type(c.input(0))); }},
     {"Einsum", einsum},
     {"Gemm", gemm},
     {"MatMul", matmul},

@@ -6,9 +6,9 @@ namespace ridgeline::importer {
 namespace {
 
 /// Input `index`, which has `count` entries, shaped to broadcast along dimension 1 of `rank`.
-ValueId per_channel(Call& c, size_t index, int64_t count, int64_t rank) {
+ValueId per_channel(Call& c, size_t index, const Size& count, int64_t rank) {
   const ValueId values = c.input(index);
-  if (element_count(c.shape(values)) != count) {
+  if (!assume_equal(element_count(c.shape(values)), count)) {
     throw UserError("input {} has shape {}, but needs {} values", index, shape_text(c.shape(values)), count);
   }
   return c.along(values, rank > 1 ? 1 : 0, rank);
@@ -29,7 +29,7 @@ ValueId batch_norm(Call& c) {
   const ValueId x = c.input(0, 1);
   const DType type = c.type(x) == DType::f64 ? DType::f64 : DType::f32;
   const auto parameter = [&](size_t index) {
-    return c.cast(per_channel(c, index, c.rank(x) > 1 ? c.shape(x)[1] : 1, c.rank(x)), type);
+    return c.cast(per_channel(c, index, c.rank(x) > 1 ? c.shape(x)[1] : Size(1), c.rank(x)), type);
   };
   const ValueId scale = parameter(1), bias = parameter(2), mean = parameter(3), variance = parameter(4);
   const ValueId epsilon = c.scalar(c.real("epsilon", 1e-5F), variance);
@@ -40,9 +40,9 @@ ValueId batch_norm(Call& c) {
 
 /// `parameter` with exactly the dimensions of `x` from `axis` on, or `no_value` if it varies before them.
 ValueId fitted(Call& c, ValueId parameter, ValueId x, int64_t axis) {
-  const Shape whole = c.shape(x), normalised(whole.begin() + axis, whole.end());
-  Shape shape = c.shape(parameter);
-  if (broadcast_shapes(whole, shape) != whole) {
+  const Sizes whole = c.shape(x), normalised(whole.begin() + axis, whole.end());
+  Sizes shape = c.shape(parameter);
+  if (const std::optional<Sizes> both = c.broadcast(whole, shape); !both || !assume_same(*both, whole)) {
     throw UserError("its scale or bias has shape {}, which does not broadcast to {}", shape_text(shape),
                     shape_text(whole));
   }
@@ -97,7 +97,7 @@ ValueId instance_norm(Call& c) {
 
 ValueId group_norm(Call& c) {
   const ValueId x = c.input(0, 2);
-  const Shape shape = c.shape(x);
+  const Sizes shape = c.shape(x);
   const auto groups = c.required<int64_t>("num_groups");
   if (groups < 1 || shape[1] % groups != 0) {
     throw UserError("{} channels do not divide into {} groups", shape[1], groups);
@@ -125,7 +125,7 @@ ValueId lp_norm(Call& c) {
 /// The mean square over neighbouring channels is an average pool, with the channels as its height.
 ValueId local_response_norm(Call& c) {
   const ValueId x = c.widened(c.input(0, 2));
-  const Shape shape = c.shape(x);
+  const Sizes shape = c.shape(x);
   const auto size = c.required<int64_t>("size");
   if (size < 1 || size > (1 << 24)) throw UserError("its size, {}, is out of range", size);
   const Pool window{Pool::Kind::average, {size, 1}, {1, 1}, {1, 1}, {(size - 1) / 2, 0}, {size / 2, 0}, true};
@@ -141,7 +141,7 @@ ValueId along_axis(Call& c) {
   const ValueId x = c.input(0);
   const int64_t axis = checked_axis(c.integer("axis", c.opset() < 13 ? 1 : -1), c.rank(x));
   if (c.opset() >= 13) return steps(c, x, axis);
-  Shape merged = c.shape(x);
+  Sizes merged = c.shape(x);
   merged[axis] = count_between(merged, axis, c.rank(x));
   merged.resize(axis + 1);
   return c.reshape(steps(c, c.reshape(x, merged), axis), c.shape(x));

@@ -222,7 +222,7 @@ std::optional<Recurrent::Kind> whole_kind(Call& c, const CellKind& kind, const L
 Results whole_layer(Call& c, const Recurrent& op, const Layer& layer) {
   c.irrelevant("activation_alpha");
   c.irrelevant("activation_beta");
-  const Shape shape = c.shape(layer.x);
+  const Sizes shape = c.shape(layer.x);
   const int64_t all = op.gates() * layer.width;
   std::vector<ValueId> inputs(Recurrent::reset_bias + 1, no_value);
   ValueId recalled_bias = c.item(layer.biases, 1, 1);
@@ -250,7 +250,7 @@ ValueId recurrent(Call& c, const CellKind& kind) {
   const ValueId x = swapped(c.input(0, 3)), w = c.input(1, 3), r = c.input(2, 3);
   const size_t way = c.choice("direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = way == 2 ? 2 : 1, width = c.shape(r)[2], all = kind.gates * width;
-  if (c.rank(x) != 3 || c.shape(w) != Shape{directions, all, c.shape(x)[2]} ||
+  if (c.rank(x) != 3 || !assume_same(c.shape(w), {directions, all, c.shape(x)[2]}) ||
       c.shape(r) != Shape{directions, all, width} || c.integer("hidden_size", width) != width) {
     throw UserError("weights of {} and {} do not fit its input of {}, its direction and its hidden_size",
                     shape_text(c.shape(w)), shape_text(c.shape(r)), shape_text(c.shape(x)));

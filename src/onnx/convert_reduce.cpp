@@ -63,7 +63,7 @@ ValueId best_index(Call& c) {
   const int64_t axis = checked_axis(c.integer("axis", 0), c.rank(x));
   const bool last = c.flag("select_last_index");
   ValueId index = c.reduce(kind, last ? c.reversed(x, axis) : x, {axis});
-  if (last) index = c.sub(c.scalar(static_cast<double>(c.shape(x)[axis] - 1), index), index);
+  if (last) index = c.sub(c.scalar(c.shape(x)[axis] - 1, index), index);
   return c.flag("keepdims", true) ? index : c.squeeze(index, {axis});
 }
 
@@ -92,8 +92,13 @@ ValueId top_k(Call& c) {
   const ValueId x = c.input(0);
   const int64_t axis = checked_axis(c.integer("axis", -1), c.rank(x));
   c.irrelevant("sorted");  // Any order will do if it is not set.
-  const int64_t count = c.opset() < 10 ? c.required<int64_t>("k") : c.known_integer(1, "K");
-  const ValueId indices = c.emit(Top{axis, count, c.flag("largest", true)}, {x});
+  const Size count = c.opset() < 10
+                         ? Size(c.required<int64_t>("k"))
+                         : c.size_input(1, "K",
+                                        {.most = most_elements,
+                                         .typical = std::min<int64_t>(c.shape(x)[axis].typical(), 64)});
+  const bool largest = c.flag("largest", true);
+  const ValueId indices = c.emit(Top{axis, count, largest}, {x});
   c.set_output(1, indices);
   return c.emit(Gather{axis, true}, {x, indices});
 }

@@ -10,39 +10,64 @@ namespace ridgeline::importer {
 namespace {
 
 /// A scale for each of `axes`, given their `sizes`, which a policy of keeping the aspect ratio then adjusts.
-std::vector<double> scales_for_sizes(Call& c, const Shape& from, Shape& sizes) {
+std::vector<double> scales_for_sizes(Call& c, const Sizes& from, Sizes& sizes) {
   std::vector<double> scales;
   for (size_t i = 0; i < from.size(); ++i) {
-    scales.push_back(from[i] == 0 ? 1 : static_cast<float>(sizes[i]) / static_cast<float>(from[i]));
+    const bool is_known = from[i].is_fixed() && sizes[i].is_fixed();
+    scales.push_back(from[i] == 0 || from[i] == sizes[i] ? 1
+                     : is_known ? static_cast<float>(sizes[i]) / static_cast<float>(from[i])
+                                : 0);
   }
   const size_t policy = c.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   if (policy == 0) return scales;
+  if (!sizes.is_fixed() || !from.is_fixed())
+    throw NeedsFixedSize("it keeps the aspect ratio only of fixed sizes");
   const double common = policy == 1 ? std::ranges::min(scales) : std::ranges::max(scales);
   for (size_t i = 0; i < from.size(); ++i) sizes[i] = std::llround(static_cast<float>(common * from[i]));
   scales.assign(from.size(), common);
   return scales;
 }
 
-Shape sizes_for_scales(Call& c, const Shape& from, const std::vector<double>& scales) {
+Sizes sizes_for_scales(Call& c, const Sizes& from, const std::vector<double>& scales) {
   c.irrelevant("keep_aspect_ratio_policy");
-  Shape sizes;
+  Sizes sizes;
   for (size_t i = 0; i < from.size(); ++i) {
-    const float size = static_cast<float>(scales[i]) * static_cast<float>(from[i]);
-    if (!(scales[i] > 0 && size <= most_elements)) throw UserError("the scale {} is out of range", scales[i]);
-    sizes.push_back(scales[i] == 1 ? from[i] : static_cast<int64_t>(size));
+    sizes.push_back(scales[i] == 1 ? from[i] : scaled_size(from[i], static_cast<float>(scales[i])));
+    if (!(scales[i] > 0) || sizes[i].least() > most_elements)
+      throw UserError("the scale {} is out of range", scales[i]);
   }
   return sizes;
 }
 
+/// ONNX aligns the corners to the length before it is rounded. PyTorch and ONNX Runtime use the rounded one.
+bool needs_whole_sizes(const Call& c, const Resize& resize) {
+  return resize.coordinates == Resize::Coordinates::align_corners && !c.from_pytorch();
+}
+
+/// For scales that only a call can tell. The host reads them, with the sizes that they give.
+void set_open_scales(Call& c, Resize& resize, ValueId x, const Shape& axes, ValueId scales) {
+  c.irrelevant("keep_aspect_ratio_policy");
+  const ValueId from = c.cast(c.integer_list(permuted(c.shape(x), axes)), DType::f32);
+  const Sizes sizes = c.sizes_of(c.cast(c.mul(from, scales), DType::i64), "size", Call::any_count);
+  const Sizes units =
+      c.sizes_of(c.cast(c.scaled(c.cast(scales, DType::f64), 1 / Resize::scale_unit), DType::i64), "scale",
+                 {.least = 1, .most = Size::limit, .typical = 1});
+  resize.sizes = c.shape(x);
+  resize.scales.assign(c.rank(x), 1);
+  resize.open_scales.assign(c.rank(x), 0);
+  for (size_t i = 0; i < axes.size(); ++i)
+    resize.sizes[axes[i]] = sizes[i], resize.scales[axes[i]] = 0, resize.open_scales[axes[i]] = units[i];
+}
+
 /// Sets the sizes and scales of `axes`, from whichever of the two is given.
 void set_sizes(Call& c, Resize& resize, ValueId x, const Shape& axes, std::vector<double> scales,
-               Shape sizes) {
-  const Shape from = permuted(c.shape(x), axes);
+               Sizes sizes) {
+  const Sizes from = permuted(c.shape(x), axes);
   if (scales.empty() == sizes.empty() || scales.size() + sizes.size() != axes.size()) {
     throw UserError("it needs either {0} scales or {0} sizes, but has {1} and {2}", axes.size(),
                     scales.size(), sizes.size());
   }
-  check_size(sizes, "its result");
+  check_sizes(sizes, "its result");
   const bool by_scales = sizes.empty();
   if (by_scales) {
     sizes = sizes_for_scales(c, from, scales);
@@ -53,9 +78,7 @@ void set_sizes(Call& c, Resize& resize, ValueId x, const Shape& axes, std::vecto
   resize.scales.assign(c.rank(x), 1);
   for (size_t i = 0; i < axes.size(); ++i) {
     resize.sizes[axes[i]] = sizes[i], resize.scales[axes[i]] = scales[i];
-    // ONNX aligns the corners to the length before it is rounded. PyTorch and ONNX Runtime use the rounded
-    // one.
-    if (by_scales && resize.coordinates == Resize::Coordinates::align_corners && !c.from_pytorch() &&
+    if (by_scales && needs_whole_sizes(c, resize) && scales[i] != std::floor(scales[i]) &&
         scales[i] * from[i] - sizes[i] > 1e-3) {
       throw UserError(
           "the scale {:g} gives no whole size from {}, and ONNX and its runtimes then disagree on "
@@ -87,7 +110,7 @@ ValueId early_resize(Call& c) {
 
 /// Interpolates along `axis` at a vector of positions.
 ValueId resampled(Call& c, const Resize& resize, ValueId x, int64_t axis, ValueId position) {
-  const int64_t size = c.shape(x)[axis];
+  const Size size = c.shape(x)[axis];
   if (resize.mode == Resize::Mode::nearest) {
     using enum Resize::Rounding;
     const double shift = resize.rounding == round_prefer_floor  ? -0.5
@@ -144,8 +167,14 @@ ValueId resize(Call& c) {
   if (coordinates >= for_nearest) c.expect("antialias", 0);
   resize.antialias = c.flag("antialias");
   const Shape axes = checked_axes(c.find<Shape>("axes").value_or(axis_range(0, c.rank(x))), c.rank(x));
-  set_sizes(c, resize, x, axes, c.has_input(2) ? c.known(2, "scales").reals() : std::vector<double>(),
-            c.has_input(3) ? c.known_integers(3, "sizes") : Shape());
+  const bool has_open_scales = c.has_input(2) && !c.constant_of(c.input(2)) && !c.is_staged() &&
+                               !c.has_input(3) && c.shape(c.input(2)) == Shape{std::ssize(axes)};
+  if (has_open_scales && coordinates < for_nearest && !needs_whole_sizes(c, resize)) {
+    set_open_scales(c, resize, x, axes, c.input(2));
+  } else {
+    set_sizes(c, resize, x, axes, c.has_input(2) ? c.known(2, "scales").reals() : std::vector<double>(),
+              c.has_input(3) ? c.size_list(3, "sizes", Call::any_count) : Sizes());
+  }
   if (coordinates == crops) return cropped(c, resize, x, axes);
   // These two act only on a crop.
   c.optional_input(1);
@@ -153,6 +182,8 @@ ValueId resize(Call& c) {
   if (coordinates != for_nearest) return c.emit(resize, {x});
   for (const int64_t axis : axes) {
     if (resize.scales[axis] == 1) continue;
+    if (resize.scales[axis] == 0 && resize.sizes[axis] != 0)
+      throw NeedsFixedSize("its mode takes only fixed sizes");
     const ValueId centres = c.shifted(c.cast(c.iota(resize.sizes[axis]), DType::f32), 0.5);
     x = resampled(c, resize, x, axis, c.div(centres, c.scalar(resize.scales[axis], centres)));
   }

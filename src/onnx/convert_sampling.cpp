@@ -11,18 +11,18 @@ namespace ridgeline::importer {
 namespace {
 
 /// A whole `index` mirrored into an axis of `size`, about its outer pixels' centres or else their edges.
-ValueId reflected(Call& c, ValueId index, int64_t size, bool about_centres) {
-  const double period = about_centres ? std::max<int64_t>(2 * (size - 1), 1) : 2 * size;
+ValueId reflected(Call& c, ValueId index, const Size& size, bool about_centres) {
+  const Size period = about_centres ? max_of(2 * (size - 1), 1) : 2 * size;
   const ValueId phase = c.apply(Fn::mod, {index, c.scalar(period, index)});
   return c.apply(Fn::min, {phase, c.sub(c.scalar(about_centres ? period : period - 1, index), phase)});
 }
 
 ValueId grid_sample(Call& c) {
   const ValueId x = c.input(0, 3), grid = c.widened(c.input(1, 3));
-  const Shape sizes = spatial_sizes(c.shape(x));
+  const Sizes sizes = spatial_sizes(c.shape(x));
   const int64_t rank = std::ssize(sizes);
-  if (rank > 3 || c.rank(grid) != c.rank(x) || c.shape(grid).back() != rank ||
-      c.shape(grid)[0] != c.shape(x)[0]) {
+  if (rank > 3 || c.rank(grid) != c.rank(x) || !assume_equal(c.shape(grid).back(), rank) ||
+      !assume_equal(c.shape(grid)[0], c.shape(x)[0])) {
     throw UserError("a grid of {} does not fit an input of {}, with one to three spatial dimensions",
                     shape_text(c.shape(grid)), shape_text(c.shape(x)));
   }
@@ -32,9 +32,9 @@ ValueId grid_sample(Call& c) {
   const bool aligned = c.flag("align_corners");
   std::vector<Taps> axes;
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const int64_t size = sizes[axis];
+    const Size& size = sizes[axis];
     const ValueId from_edge = c.shifted(c.item(grid, rank + 1, rank - 1 - axis), 1);
-    const ValueId position = aligned ? c.scaled(from_edge, (size - 1) / 2.0)
+    const ValueId position = aligned ? c.mul(from_edge, c.scaled(c.scalar(size - 1, from_edge), 0.5))
                                      : c.scaled(c.shifted(c.scaled(from_edge, size), -1), 0.5);
     Taps taps = mode == 0   ? linear_taps(c, position)
                 : mode == 1 ? Taps{{c.apply(Fn::round, {position})}}
@@ -52,8 +52,10 @@ ValueId grid_sample(Call& c) {
 ValueId roi_align(Call& c) {
   const ValueId x = c.widened(c.input(0, 4)),
                 rois = c.scaled(c.widened(c.input(1, 2)), c.real("spatial_scale", 1));
-  const int64_t regions = c.shape(rois)[0], fixed = c.integer("sampling_ratio", 0);
-  if (c.rank(x) != 4 || c.shape(rois) != Shape{regions, 4} || c.shape(c.input(2)) != Shape{regions}) {
+  const Size regions = c.shape(rois)[0];
+  const int64_t fixed = c.integer("sampling_ratio", 0);
+  if (c.rank(x) != 4 || !assume_same(c.shape(rois), {regions, 4}) ||
+      !assume_same(c.shape(c.input(2)), {regions})) {
     throw UserError("it needs an N,C,H,W input, regions of R,4 and R batch indices");
   }
   const bool half_pixel =
@@ -71,15 +73,16 @@ ValueId roi_align(Call& c) {
     if (!half_pixel) extent = c.apply(Fn::max, {extent, c.scalar(1, extent)});
     const ValueId bin = c.div(extent, c.scalar(bins[axis], extent));
     const ValueId samples = fixed > 0 ? c.scalar(fixed, bin) : c.apply(Fn::relu, {c.apply(Fn::ceil, {bin})});
-    const int64_t most =
-        fixed > 0 || regions == 0
-            ? fixed
-            : c.value_of(c.reduce(Reduce::Kind::max, samples, {0}), "number of samples").integers().front();
-    const ValueId sample = c.cast(c.along(c.iota(std::max<int64_t>(most, 1)), 2 + 2 * axis, 5), c.type(bin));
+    const Size most = fixed > 0 || regions == 0
+                          ? Size(fixed)
+                          : c.sizes_of(c.reduce(Reduce::Kind::max, samples, {0}), "number of samples",
+                                       {.least = -Size::limit, .most = Size::limit, .typical = 2})
+                                .front();
+    const ValueId sample = c.cast(c.along(c.iota(max_of(most, 1)), 2 + 2 * axis, 5), c.type(bin));
     const ValueId bin_start =
         c.add(start, c.mul(c.cast(c.along(c.iota(bins[axis]), 1 + 2 * axis, 5), c.type(bin)), bin));
     const ValueId position = c.add(bin_start, c.div(c.mul(c.shifted(sample, 0.5), bin), samples));
-    const int64_t size = c.shape(x)[2 + axis];
+    const Size size = c.shape(x)[2 + axis];
     const ValueId used = c.less(sample, samples), inside = c.both(used, c.between(position, -1, size));
     axes.push_back(linear_taps(c, c.clamped(position, 0, size - 1)));
     for (Tap& tap : axes.back()) tap.inside = inside;
@@ -102,17 +105,18 @@ ValueId roi_align(Call& c) {
 
 /// Samples each tap of each window, and multiplies those columns by the weights.
 ValueId deform_conv(Call& c) {
-  const ValueId x = c.input(0, 3), w = c.input(1), offsets = c.widened(c.input(2, c.rank(x)));
+  ValueId x = c.input(0, 3);
+  const ValueId w = c.input(1), offsets = c.widened(c.input(2, c.rank(x)));
   const Window window = sliding_window(c, x, kernel_of(c, x, w));
-  const Shape shape = c.shape(x), outputs = spatial_sizes(c.shape(offsets));
+  const Sizes shape = c.shape(x), outputs = spatial_sizes(c.shape(offsets));
   const int64_t groups = c.integer("group", 1), sets = c.integer("offset_group", 1), filters = c.shape(w)[0];
   if (groups < 1 || sets < 1 || shape[1] % sets != 0 || shape[1] % groups != 0 ||
       c.rank(offsets) != c.rank(x)) {
     throw UserError("its groups and offsets do not fit an input of {}", shape_text(shape));
   }
-  const int64_t rank = std::ssize(outputs), taps = element_count(window.kernel),
-                pixels = element_count(outputs);
-  Shape split = shape;
+  const int64_t rank = std::ssize(outputs), taps = element_count(window.kernel);
+  const Size pixels = element_count(outputs);
+  Sizes split = shape;
   split[0] *= sets, split[1] /= sets;
   const ValueId moves = c.reshape(offsets, {split[0], taps, rank, pixels});
   const std::vector<ValueId> coordinates = tap_coordinates(c, window, outputs);
@@ -126,7 +130,7 @@ ValueId deform_conv(Call& c) {
   if (c.has_input(4)) columns = c.mul(columns, c.reshape(c.input(4), {split[0], taps, pixels, 1}));
   const int64_t depth = shape[1] / groups * taps;
   columns = c.reshape(c.moved(columns, 3, 1), {shape[0], groups, depth, pixels});
-  Shape result{shape[0], filters};
+  Sizes result{shape[0], filters};
   result.insert(result.end(), outputs.begin(), outputs.end());
   const ValueId y = c.reshape(c.matmul(c.reshape(w, {groups, filters / groups, depth}), columns), result);
   return c.has_input(3) ? c.add(y, c.along(c.input(3), 1, c.rank(y))) : y;

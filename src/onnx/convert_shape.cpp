@@ -14,17 +14,25 @@ namespace {
 
 ValueId reshape(Call& c) {
   const ValueId x = c.input(0);
-  const Shape from = c.shape(x), asked = c.known_integers(1, "shape");
+  const Sizes from = c.shape(x), asked = c.size_list(1, "shape");
   const bool allow_zero = c.flag("allowzero");
-  Shape to = asked;
-  for (size_t i = 0; i < std::min(to.size(), from.size()); ++i) {
-    if (to[i] == 0 && !allow_zero) to[i] = from[i];
+  // A size that is computed from others stands for itself, even when it is 0.
+  Sizes to = asked, open(asked.size(), 0);
+  Size open_count;
+  for (size_t i = 0; i < to.size(); ++i) {
+    const bool may_be_special = asked[i].is_fixed() || asked[i].least() == -Size::limit;
+    if (!may_be_special) continue;
+    if (i < from.size() && !allow_zero) to[i] = choice_of(is_equal(asked[i], 0), from[i], asked[i]);
+    open_count += open[i] = is_equal(asked[i], -1);
+    to[i] = choice_of(open[i], 1, to[i]);
   }
-  const auto open = std::ranges::find(to, -1);
-  if (open != to.end()) *open = 1;
-  check_size(to, "its result");
-  if (open != to.end() && element_count(to) > 0) *open = element_count(from) / element_count(to);
-  if (element_count(to) != element_count(from)) {
+  check_sizes(to, "its result");
+  const Size others = element_count(to);
+  for (size_t i = 0; i < to.size(); ++i) {
+    if (open[i] != 0 && others != 0) to[i] = choice_of(open[i], element_count(from) / others, to[i]);
+  }
+  if (!assume_at_most(open_count, 1) ||
+      !assume_equal(element_count(c.sizes().settled(to)), element_count(from))) {
     throw UserError(
         "it cannot give a {} tensor the shape [{}]. Check that the model was exported for these input "
         "shapes",
@@ -43,14 +51,14 @@ ValueId flatten(Call& c) {
 
 ValueId squeeze(Call& c) {
   const ValueId x = c.input(0);
-  Shape shape = c.shape(x);
+  Sizes shape = c.shape(x);
   Shape axes = checked_axes(c.attribute_then_input("axes", 13, 1).value_or(Shape()), c.rank(x));
   if (axes.empty()) {
-    std::erase(shape, 1);
+    std::erase_if(shape, [](const Size& size) { return size >= 1 && size <= 1; });
     return c.reshape(x, shape);
   }
   for (const int64_t axis : axes) {
-    if (shape[axis] != 1)
+    if (!assume_equal(shape[axis], 1))
       throw UserError("axis {} of shape {} does not have size 1", axis, shape_text(shape));
   }
   std::ranges::sort(axes);
@@ -65,7 +73,7 @@ ValueId unsqueeze(Call& c) {
   if (given->size() > most_dimensions) throw UserError("it adds over {} dimensions", most_dimensions);
   Shape axes = checked_axes(*given, c.rank(x) + std::ssize(*given));
   std::ranges::sort(axes);
-  Shape shape = c.shape(x);
+  Sizes shape = c.shape(x);
   for (const int64_t axis : axes) shape.insert(shape.begin() + axis, 1);
   return c.reshape(x, shape);
 }
@@ -79,25 +87,25 @@ ValueId transpose(Call& c) {
 
 ValueId expand(Call& c) {
   const ValueId x = c.input(0);
-  const Shape asked = c.known_integers(1, "shape");
-  const std::optional<Shape> to = broadcast_shapes(c.shape(x), asked);
+  const Sizes asked = c.size_list(1, "shape", Call::any_count);
+  const std::optional<Sizes> to = c.broadcast(c.shape(x), asked);
   if (!to) throw UserError("shape {} does not broadcast with {}", shape_text(c.shape(x)), shape_text(asked));
   return c.expand(x, *to);
 }
 
 ValueId tile(Call& c) {
   const ValueId x = c.input(0);
-  const Shape shape = c.shape(x), repeats = c.known_integers(1, "repeats");
+  const Sizes shape = c.shape(x), repeats = c.size_list(1, "repeats", Call::any_count);
   check_length(repeats, shape.size(), "repeats");
-  check_size(repeats, "its result");
+  check_sizes(repeats, "its result");
   // Each repeated axis gets a new one before it, to broadcast along.
-  Shape spaced, repeated;
+  Sizes spaced, repeated;
   for (size_t i = 0; i < shape.size(); ++i) {
     if (repeats[i] != 1) spaced.push_back(1), repeated.push_back(repeats[i]);
     if (shape[i] != 1) spaced.push_back(shape[i]), repeated.push_back(shape[i]);
   }
   const ValueId copies = c.expand(c.reshape(x, spaced), repeated);
-  Shape result = shape;
+  Sizes result = shape;
   for (size_t i = 0; i < shape.size(); ++i) result[i] *= repeats[i];
   return c.reshape(copies, result);
 }
@@ -115,19 +123,23 @@ ValueId concat(Call& c) {
 ValueId split(Call& c) {
   const ValueId x = c.input(0);
   const int64_t axis = checked_axis(c.integer("axis", 0), c.rank(x));
-  const int64_t total = c.shape(x)[axis], count = static_cast<int64_t>(c.output_count());
-  Shape sizes = c.attribute_then_input("split", 13, 1).value_or(Shape());
+  const Size total = c.shape(x)[axis];
+  const auto count = static_cast<int64_t>(c.output_count());
+  Sizes sizes = c.opset() < 13   ? Sizes(c.find<Shape>("split").value_or(Shape()))
+                : c.has_input(1) ? c.size_list(1, "split", Call::any_count)
+                                 : Sizes();
   if (sizes.empty()) {
     if (c.opset() >= 18) c.expect("num_outputs", count);
     sizes.assign(count, ceil_div(total, count));
     if (c.opset() >= 18) sizes.back() = total - sizes.front() * (count - 1);
   }
   check_length(sizes, count, "split");
-  if (std::ranges::any_of(sizes, [&](int64_t size) { return size < 0 || size > total; }) ||
-      std::reduce(sizes.begin(), sizes.end()) != total) {
+  if (std::ranges::any_of(sizes, [&](const Size& size) { return !assume_at_most(0, size); }) ||
+      !assume_equal(std::reduce(sizes.begin(), sizes.end()), total)) {
     throw UserError("it cannot split {} elements into parts of [{}]", total, fmt::join(sizes, ", "));
   }
-  for (int64_t i = 1, start = sizes.front(); i < count; start += sizes[i++]) {
+  Size start = sizes.front();
+  for (int64_t i = 1; i < count; start += sizes[i++]) {
     c.set_output(i, c.slice(x, axis, start, sizes[i]));
   }
   return c.slice(x, axis, 0, sizes.front());
@@ -135,16 +147,19 @@ ValueId split(Call& c) {
 
 /// `x` itself if `slice` takes all of it.
 ValueId sliced(Call& c, ValueId x, const Slice& slice) {
-  const bool whole = slice.sizes == c.shape(x) && std::ranges::count(slice.steps, 1) == c.rank(x);
+  const bool whole =
+      c.sizes().settled(slice.sizes) == c.shape(x) && std::ranges::count(slice.steps, 1) == c.rank(x);
   return whole ? x : c.emit(slice, {x});
 }
 
 ValueId slice(Call& c) {
   const ValueId x = c.input(0);
-  const auto bounds = [&](std::string_view name, size_t index) {
-    return c.opset() < 10 ? c.required<Shape>(name) : c.known_integers(index, name);
+  const auto bounds = [&](std::string_view name, size_t index, int64_t typical) {
+    return c.opset() < 10
+               ? Sizes(c.required<Shape>(name))
+               : c.size_list(index, name, {.least = -Size::limit, .most = Size::limit, .typical = typical});
   };
-  const Shape starts = bounds("starts", 1), ends = bounds("ends", 2);
+  const Sizes starts = bounds("starts", 1, 0), ends = bounds("ends", 2, Call::any_size.typical);
   const Shape axes = checked_axes(
       c.attribute_then_input("axes", 10, 3).value_or(axis_range(0, std::ssize(starts))), c.rank(x));
   const Shape steps = c.has_input(4) ? c.known_integers(4, "steps") : Shape(starts.size(), 1);
@@ -154,17 +169,20 @@ ValueId slice(Call& c) {
   Slice slice{.starts = Shape(c.rank(x), 0), .steps = Shape(c.rank(x), 1), .sizes = c.shape(x)};
   for (size_t i = 0; i < axes.size(); ++i) {
     if (steps[i] == 0) throw UserError("its step along axis {} is 0", axes[i]);
-    const int64_t size = slice.sizes[axes[i]];
+    const Size size = slice.sizes[axes[i]];
     if (size == 0) continue;
-    const int64_t step = std::clamp(steps[i], -size, size), last = step > 0 ? size : size - 1;
-    const auto place = [&](int64_t index, int64_t first) {
-      return std::clamp(index < 0 ? index + size : index, first, last);
+    const int64_t longest = std::min(size.most(), most_elements),
+                  step = std::clamp(steps[i], -longest, longest);
+    const Size last = step > 0 ? size : size - 1;
+    const auto place = [&](const Size& index, int64_t first) {
+      if (index.is_fixed() && (index >= longest || index < -longest))
+        return index > 0 ? last : min_of(first, last);
+      return c.sizes().settled(clamp_of(choice_of(is_at_most(0, index), index, index + size), first, last));
     };
-    const int64_t start = place(starts[i], 0), end = place(ends[i], step > 0 ? 0 : -1);
-    const int64_t count =
-        ceil_div(std::max<int64_t>(step > 0 ? end - start : start - end, 0), std::abs(step));
-    slice.starts[axes[i]] = count > 0 ? start : 0;
-    slice.steps[axes[i]] = count > 1 ? step : 1;
+    const Size start = place(starts[i], 0), end = place(ends[i], step > 0 ? 0 : -1);
+    const Size count = ceil_div(max_of(step > 0 ? end - start : start - end, 0), std::abs(step));
+    slice.starts[axes[i]] = count != 0 ? start : count;
+    slice.steps[axes[i]] = count.most() > 1 ? step : 1;
     slice.sizes[axes[i]] = count;
   }
   return sliced(c, x, slice);
@@ -184,7 +202,9 @@ ValueId pad_with_value(Call& c, ValueId x, Pad pad, ValueId value) {
 ValueId pad(Call& c) {
   ValueId x = c.input(0);
   const int64_t rank = c.rank(x);
-  const Shape pads = c.opset() < 11 ? c.required<Shape>("pads") : c.known_integers(1, "pads");
+  const Sizes pads = c.opset() < 11
+                         ? Sizes(c.required<Shape>("pads"))
+                         : c.size_list(1, "pads", {.least = -most_elements, .most = most_elements});
   const Shape axes = c.has_input(3) ? checked_axes(c.known_integers(3, "axes"), rank) : axis_range(0, rank);
   check_length(pads, 2 * axes.size(), "pads");
   Pad pad{.mode = static_cast<Pad::Mode>(c.choice("mode", {"constant", "edge", "reflect", "wrap"})),
@@ -192,15 +212,16 @@ ValueId pad(Call& c) {
           .end = Shape(rank, 0)};
   Slice crop{.starts = Shape(rank, 0), .steps = Shape(rank, 1), .sizes = c.shape(x)};
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = axes[i], before = pads[i], after = pads[i + axes.size()], size = crop.sizes[axis];
-    if (std::max(before, after) > most_elements || std::min(before, after) < -size ||
-        before + after < -size) {
+    const int64_t axis = axes[i];
+    const Size &before = pads[i], &after = pads[i + axes.size()], size = crop.sizes[axis];
+    if (!assume_at_most(max_of(before, after), most_elements) ||
+        !assume_at_most(-size, min_of(before, after)) || !assume_at_most(-size, before + after)) {
       throw UserError("pads of {} and {} do not fit axis {}, which has size {}", before, after, axis, size);
     }
-    pad.begin[axis] = std::max<int64_t>(before, 0);
-    pad.end[axis] = std::max<int64_t>(after, 0);
-    crop.starts[axis] = pad.begin[axis] - before;
-    crop.sizes[axis] += std::min<int64_t>(before, 0) + std::min<int64_t>(after, 0);
+    pad.begin[axis] = max_of(before, 0);
+    pad.end[axis] = max_of(after, 0);
+    crop.starts[axis] = -min_of(before, 0);
+    crop.sizes[axis] += min_of(before, 0) + min_of(after, 0);
   }
   x = sliced(c, x, crop);
   const ValueId value = c.optional_input(2);
@@ -214,14 +235,15 @@ ValueId pad(Call& c) {
 
 struct Blocks {
   ValueId x;
-  int64_t batch, channels, height, width, size;
+  Size batch, channels, height, width;
+  int64_t size;
   /// Whether the place within a block varies more slowly than the channel.
   bool depth_first;
 };
 
 Blocks read_blocks(Call& c) {
   const ValueId x = c.input(0);
-  const Shape shape = c.shape(x);
+  const Sizes shape = c.shape(x);
   const auto size = c.required<int64_t>("blocksize");
   if (shape.size() != 4 || size < 1) {
     throw UserError("it needs an N,C,H,W input and a positive blocksize, but has {} and {}",
@@ -233,7 +255,7 @@ Blocks read_blocks(Call& c) {
 
 ValueId depth_to_space(Call& c) {
   const auto [x, batch, depth, height, width, size, depth_first] = read_blocks(c);
-  const int64_t channels = depth / (size * size);
+  const Size channels = depth / (size * size);
   const ValueId moved =
       depth_first
           ? c.transpose(c.reshape(x, {batch, size, size, channels, height, width}), {0, 3, 4, 1, 5, 2})

@@ -78,7 +78,7 @@ ValueId short_time_transform(Call& c) {
   if (c.rank(x) == 2) x = c.unsqueeze(x, 2);  // as PyTorch exports it
   const int64_t step = c.known_integer(1, "frame_step"), samples = c.shape(x)[1];
   const int64_t length = c.has_input(3)   ? c.known_integer(3, "frame_length")
-                         : c.has_input(2) ? c.shape(c.input(2, 1))[0]
+                         : c.has_input(2) ? int64_t{c.shape(c.input(2, 1))[0]}
                                           : samples;
   if (step < 1 || length < 1 || length > samples) {
     throw UserError("frames of {}, {} apart, do not fit {} samples", length, step, samples);

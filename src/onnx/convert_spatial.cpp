@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "onnx/call.h"
 #include "onnx/converters.h"
 #include "onnx/convolutions.h"
@@ -14,8 +15,9 @@ namespace {
 ValueId conv_bias(Call& c) { return c.has_input(2) ? c.widened(c.input(2)) : no_value; }
 
 ValueId conv(Call& c) {
-  const ValueId x = c.input(0, 3), w = c.input(1);
-  const Window window = sliding_window(c, x, kernel_of(c, x, w));
+  ValueId x = c.input(0, 3);
+  const ValueId w = c.input(1);
+  const Window window = sliding_window(c, x, kernel_of(c, x, w), 0);
   return c.emit(Conv{window.strides, window.dilations, window.begin, window.end, c.integer("group", 1)},
                 {x, w, conv_bias(c)});
 }
@@ -23,27 +25,28 @@ ValueId conv(Call& c) {
 ValueId conv_transpose(Call& c) {
   const ValueId x = c.input(0, 3), w = c.input(1);
   Window window = read_window(c, kernel_of(c, x, w));
-  const int64_t groups = c.integer("group", 1), channels = c.shape(x)[1];
-  if (groups < 1 || groups > channels || channels % groups != 0 || c.shape(w)[0] != channels) {
+  const int64_t groups = c.integer("group", 1), channels = c.shape(w)[0];
+  if (groups < 1 || groups > channels || channels % groups != 0 || !assume_equal(c.shape(x)[1], channels)) {
     throw UserError("weights of {} in {} groups do not fit an input of {}", shape_text(c.shape(w)), groups,
                     shape_text(c.shape(x)));
   }
-  const Shape sizes = spatial_sizes(c.shape(x));
+  const Sizes sizes = spatial_sizes(c.shape(x));
   const Shape extra = settings(c, "output_padding", sizes.size(), 0);
   const bool sized = c.find<Shape>("output_shape").has_value();
   const Shape asked = settings(c, "output_shape", sizes.size(), 1);
   for (size_t i = 0; i < sizes.size() && (sized || window.pads_to_same()); ++i) {
-    const int64_t full = (sizes[i] - 1) * window.strides[i] + window.reach(i) + extra[i];
-    const int64_t excess = full - (sized ? asked[i] : sizes[i] * window.strides[i]);
+    const Size full = (sizes[i] - 1) * window.strides[i] + window.reach(i) + extra[i];
+    const int64_t excess = full - (sized ? Size(asked[i]) : sizes[i] * window.strides[i]);
     window.share_padding(i, std::max<int64_t>(excess, 0));
     window.end[i] += std::min<int64_t>(excess, 0);
   }
-  Shape outputs;
+  Sizes outputs;
   for (size_t i = 0; i < sizes.size(); ++i) {
     outputs.push_back((sizes[i] - 1) * window.strides[i] + window.reach(i) + extra[i] - window.begin[i] -
                       window.end[i]);
   }
-  if (std::ranges::min(outputs) < 1) throw UserError("its pads leave no output");
+  if (!std::ranges::all_of(outputs, std::bind_front(assume_at_most, 1)))
+    throw UserError("its pads leave no output");
   return transposed_conv(c, {window.strides, window.dilations, window.begin, window.end, groups}, x, w,
                          conv_bias(c), outputs);
 }
@@ -54,9 +57,9 @@ ValueId global_pool(Call& c) {
   return c.reduce(kind, x, axis_range(2, c.rank(x)));
 }
 
-Pool read_pool(Call& c, ValueId x, Pool::Kind kind) {
+Pool read_pool(Call& c, ValueId& x, Pool::Kind kind, std::optional<double> fill = std::nullopt) {
   c.required<Shape>("kernel_shape");
-  const Window window = sliding_window(c, x, settings(c, "kernel_shape", c.rank(x) - 2, 1));
+  const Window window = sliding_window(c, x, settings(c, "kernel_shape", c.rank(x) - 2, 1), fill);
   Pool pool{kind, window.kernel, window.strides, window.dilations, window.begin, window.end};
   pool.ceil_mode = c.flag("ceil_mode") && !window.pads_to_same();
   return pool;
@@ -64,8 +67,8 @@ Pool read_pool(Call& c, ValueId x, Pool::Kind kind) {
 
 /// The place in `x` of the first element of each window that equals its maximum, `y`.
 ValueId places_of_maxima(Call& c, const Pool& pool, ValueId x, ValueId y, bool column_major) {
-  const Shape sizes = spatial_sizes(c.shape(x)), outputs = spatial_sizes(c.shape(y));
-  const int64_t planes = count_between(c.shape(x), 0, 2), pixels = element_count(sizes);
+  const Sizes sizes = spatial_sizes(c.shape(x)), outputs = spatial_sizes(c.shape(y));
+  const Size planes = count_between(c.shape(x), 0, 2), pixels = element_count(sizes);
   const std::vector<ValueId> coordinates =
       tap_coordinates(c, {pool.kernel, pool.strides, pool.dilations, pool.pads_begin}, outputs);
   ValueId places = tap_places(c, coordinates, sizes, row_major_strides(sizes));
@@ -84,8 +87,10 @@ ValueId places_of_maxima(Call& c, const Pool& pool, ValueId x, ValueId y, bool c
 }
 
 ValueId max_pool(Call& c) {
-  const ValueId x = c.input(0, 3);
-  const Pool pool = read_pool(c, x, Pool::Kind::max);
+  ValueId x = c.input(0, 3);
+  const bool can_pad = is_float(c.type(x)) && !c.wants(1);
+  const Pool pool =
+      read_pool(c, x, Pool::Kind::max, can_pad ? std::optional<double>(-INFINITY) : std::nullopt);
   const ValueId y = c.emit(pool, {x});
   const bool column_major = c.flag("storage_order");
   if (c.wants(1)) c.set_output(1, places_of_maxima(c, pool, x, y, column_major));
@@ -93,7 +98,7 @@ ValueId max_pool(Call& c) {
 }
 
 ValueId average_pool(Call& c) {
-  const ValueId x = c.input(0, 3);
+  ValueId x = c.input(0, 3);
   Pool pool = read_pool(c, x, Pool::Kind::average);
   pool.count_padding = c.flag("count_include_pad");
   return c.emit(pool, {x});
@@ -132,19 +137,19 @@ ValueId max_unpool(Call& c) {
   const ValueId x = c.input(0, 3);
   c.required<Shape>("kernel_shape");
   const Window window = read_window(c, settings(c, "kernel_shape", c.rank(x) - 2, 1));
-  Shape shape = c.shape(x);
+  Sizes shape = c.shape(x);
   for (size_t i = 0; i < window.kernel.size(); ++i) {
     shape[i + 2] =
         (shape[i + 2] - 1) * window.strides[i] + window.kernel[i] - window.begin[i] - window.end[i];
   }
-  if (c.has_input(2) && c.known_integers(2, "output_shape") != shape) {
+  if (c.has_input(2) && !assume_same(c.size_list(2, "output_shape", Call::any_count), shape)) {
     throw UserError(
         "its output_shape is not {}, and ONNX and its runtimes then disagree on what the indices mean. "
         "Export it as ScatterElements",
         shape_text(shape));
   }
-  check_size(shape, "its result");
-  const Shape flat{element_count(c.shape(x))};
+  check_sizes(shape, "its result");
+  const Sizes flat{element_count(c.shape(x))};
   return c.reshape(c.emit(Scatter{}, {c.filled({element_count(shape)}, 0, c.type(x)),
                                       c.reshape(c.input(1), flat), c.reshape(x, flat)}),
                    shape);
@@ -152,20 +157,22 @@ ValueId max_unpool(Call& c) {
 
 ValueId columns_to_image(Call& c) {
   const ValueId x = c.input(0, 3);
-  const Shape sizes = c.known_integers(1, "image_shape"), block = c.known_integers(2, "block_shape");
-  check_size(sizes, "its image");
+  const Sizes sizes = c.size_list(1, "image_shape", Call::any_count);
+  const Shape block = c.known_integers(2, "block_shape");
+  check_sizes(sizes, "its image");
   check_size(block, "its block");
-  const int64_t taps = element_count(block), pixels = element_count(sizes);
+  const int64_t taps = element_count(block);
+  const Size pixels = element_count(sizes);
   if (block.size() != sizes.size() || taps == 0) {
     throw UserError("blocks of {} do not fit an image of {}", shape_text(block), shape_text(sizes));
   }
   const Window window = read_window(c, block);
-  Shape outputs, shape{c.shape(x)[0], c.shape(x)[1] / taps};
+  Sizes outputs, shape{c.shape(x)[0], c.shape(x)[1] / taps};
   for (size_t i = 0; i < sizes.size(); ++i) {
     outputs.push_back((sizes[i] + window.begin[i] + window.end[i] - window.reach(i)) / window.strides[i] + 1);
   }
   const ValueId places = tap_places(c, tap_coordinates(c, window, outputs), sizes, row_major_strides(sizes));
-  const Shape rows{element_count(shape), element_count(c.shape(places))};
+  const Sizes rows{element_count(shape), element_count(c.shape(places))};
   const ValueId image = c.emit(
       Scatter{1, Scatter::Reduction::add},
       {c.filled({rows[0], pixels}, 0, c.type(x)), c.expand(c.along(places, 1, 2), rows), c.reshape(x, rows)});

@@ -28,21 +28,22 @@ std::span<const Converter> control_converters();
 std::span<const Converter> elementwise_converters();
 std::span<const Converter> fused_converters();
 std::span<const Converter> fused_attention_converters();
-std::span<const Converter> host_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> matmul_converters();
 std::span<const Converter> norm_converters();
 std::span<const Converter> quantise_converters();
+std::span<const Converter> random_converters();
 std::span<const Converter> recurrent_converters();
 std::span<const Converter> reduce_converters();
 std::span<const Converter> resize_converters();
 std::span<const Converter> sampling_converters();
+std::span<const Converter> selection_converters();
 std::span<const Converter> sequence_converters();
 std::span<const Converter> shape_converters();
 std::span<const Converter> signal_converters();
 std::span<const Converter> spatial_converters();
 
 /// Refuses indices that are known at build time and out of range. Kernels report the others as they run.
-void check_known_indices(Call& c, ValueId indices, int64_t size);
+void check_known_indices(Call& c, ValueId indices, const Size& size);
 
 }  // namespace ridgeline::importer

@@ -11,13 +11,13 @@ namespace {
 /// A convolution with stride 1 that gives `sizes` outputs, of which the first has its first tap at `starts`
 /// in `x`. All around `x` are zeros.
 ValueId conv_from(Composer& c, Conv op, ValueId x, ValueId w, ValueId bias, const Shape& starts,
-                  const Shape& sizes) {
+                  const Sizes& sizes) {
   op.strides.assign(sizes.size(), 1);
   for (int64_t i = 0; i < std::ssize(sizes); ++i) {
-    const int64_t have = c.shape(x)[i + 2];
-    const int64_t end = starts[i] + sizes[i] + (c.shape(w)[i + 2] - 1) * op.dilations[i];
-    const int64_t first = std::clamp<int64_t>(starts[i], 0, have);
-    x = c.slice(x, i + 2, first, std::clamp<int64_t>(end, first, have) - first);
+    const Size have = c.shape(x)[i + 2];
+    const Size end = starts[i] + sizes[i] + (c.shape(w)[i + 2] - 1) * op.dilations[i];
+    const int64_t first = std::clamp<int64_t>(starts[i], 0, have.most());
+    x = c.slice(x, i + 2, first, (have.is_fixed() ? clamp_of(end, first, have) : min_of(end, have)) - first);
     op.pads_begin[i] = first - std::min(starts[i], first);
     op.pads_end[i] = end - starts[i] - op.pads_begin[i] - c.shape(x)[i + 2];
   }
@@ -60,11 +60,12 @@ Shape taps_by_phase(const Shape& sides, const Shape& strides, const Shape& kerne
 }
 
 /// One convolution gives all the phases as channels, which are then interleaved.
-ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueId bias, const Shape& sizes) {
+ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueId bias, const Sizes& sizes) {
   const Shape &strides = forward.strides, sides = spatial_sizes(c.shape(w));
   const int64_t axes = std::ssize(sizes), phases = element_count(strides);
-  const int64_t batch = c.shape(y)[0], channels = c.shape(w)[1] * forward.groups;
-  Shape kernel, starts, steps;
+  const Size batch = c.shape(y)[0], channels = c.shape(w)[1] * forward.groups;
+  Shape kernel, starts;
+  Sizes steps;
   for (int64_t i = 0; i < axes; ++i) {
     kernel.push_back(ceil_div(sides[i], strides[i]));
     starts.push_back(forward.pads_begin[i] / strides[i] - (kernel[i] - 1) * forward.dilations[i]);
@@ -77,7 +78,8 @@ ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueI
   ValueId x = conv_from(c, forward, y, w, bias, starts, steps);
   if (phases == 1) return x;
 
-  Shape split{batch * channels}, order{0}, joined{batch, channels};
+  Sizes split{batch * channels}, joined{batch, channels};
+  Shape order{0};
   split.insert(split.end(), strides.begin(), strides.end());
   for (int64_t i = 0; i < axes; ++i) {
     split.push_back(steps[i]);
@@ -91,7 +93,7 @@ ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueI
 
 /// Follows each element with stride - 1 zeros, along each spatial axis.
 ValueId with_zeros_inserted(Composer& c, ValueId x, const Shape& strides) {
-  Shape out = c.shape(x), split{out[0] * out[1]}, after{0};
+  Sizes out = c.shape(x), split{out[0] * out[1]}, after{0};
   for (size_t i = 0; i < strides.size(); ++i) {
     split.insert(split.end(), {out[i + 2], 1});
     after.insert(after.end(), {0, strides[i] - 1});
@@ -104,8 +106,8 @@ ValueId with_zeros_inserted(Composer& c, ValueId x, const Shape& strides) {
 }  // namespace
 
 ValueId transposed_conv(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueId bias,
-                        const Shape& sizes) {
-  check_size(sizes, "its result");
+                        const Sizes& sizes) {
+  check_sizes(sizes, "its result");
   const Shape ones(sizes.size(), 1);
   // Phases would spread a dilated kernel out, and would leave a depthwise one depthwise no more.
   const bool depthwise = forward.groups > 1 && c.shape(w)[0] == forward.groups;
@@ -127,7 +129,7 @@ ValueId conv_weight_gradient(Composer& c, const Conv& forward, ValueId x, ValueI
     std::vector<ValueId> taps;
     for (int64_t tap = 0; tap < weights[i + 2]; ++tap)
       taps.push_back(c.slice(patches, i + 2, tap * forward.dilations[i], outputs[i], forward.strides[i]));
-    Shape merged = c.shape(taps[0]);
+    Sizes merged = c.shape(taps[0]);
     merged[0] *= weights[i + 2];
     patches = c.reshape(c.stack(std::move(taps), 1), merged);
   }

@@ -23,13 +23,16 @@ const onnx::OpSchema* schema_of(const onnx::NodeProto& node, int64_t opset, cons
 }
 
 onnx::FunctionProto function_for(const onnx::OpSchema& schema, const onnx::NodeProto& node,
-                                 const std::vector<std::optional<TensorType>>& inputs) {
+                                 const OptionalValueTypes& inputs) {
   std::vector<onnx::TypeProto> types(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
     types[i].mutable_tensor_type()->set_elem_type(element_code(inputs[i]->type));
     onnx::TensorShapeProto& shape = *types[i].mutable_tensor_type()->mutable_shape();
-    for (const int64_t size : inputs[i]->shape) shape.add_dim()->set_dim_value(size);
+    for (const Size& size : inputs[i]->shape) {
+      onnx::TensorShapeProto::Dimension& dimension = *shape.add_dim();
+      if (size.is_fixed()) dimension.set_dim_value(size);
+    }
   }
   onnx::FunctionProto function;
   try {
@@ -70,7 +73,7 @@ bool has_definition(const onnx::NodeProto& node, const ModelRecord& model) {
 }
 
 Definition definition_of(const NodeRecord& node, int64_t opset, const ModelRecord& model,
-                         const std::vector<std::optional<TensorType>>& inputs) {
+                         const OptionalValueTypes& inputs) {
   onnx::NodeProto caller;
   const onnx::OpSchema* schema =
       caller.ParseFromString(node.proto) ? schema_of(caller, opset, model) : nullptr;

@@ -20,6 +20,6 @@ struct Definition {
 
 /// What `node`, which lies in a graph of `opset`, stands for. An input that is left out has no type.
 Definition definition_of(const NodeRecord& node, int64_t opset, const ModelRecord& model,
-                         const std::vector<std::optional<TensorType>>& inputs);
+                         const OptionalValueTypes& inputs);
 
 }  // namespace ridgeline::importer

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/shape_range.h"
 #include "onnx/stage.h"
 
 namespace ridgeline {
@@ -26,8 +27,6 @@ struct DeclaredPort {
   /// Whether `actual` has the declared rank and fixed sizes.
   bool admits(const Shape& actual) const;
 };
-
-using InputShapes = std::map<std::string, Shape>;
 
 /// A model in the form that an engine keeps it.
 struct ModelParts {
@@ -60,17 +59,21 @@ class OnnxModel {
   /// How many nodes it has of each ONNX operator.
   std::map<std::string, int64_t> operator_counts() const;
 
-  /// The operator of each node, by name, that runs on the host unless its inputs are constant.
-  std::map<std::string, std::string> host_nodes() const;
   const ModelParts& parts() const;
 
   /// A shape for each input, as `import` settles them.
   std::vector<Shape> bind(const InputShapes& shapes) const;
+  /// By name, with -1 for a size that stays open. An input of no declared rank has an entry only if it is
+  /// given one.
+  InputShapes settle(const InputShapes& shapes) const;
   /// The graph for `shapes`, with constants and shape arithmetic folded and no dead nodes. An input needs an
   /// entry only if the model, and the symbols that it shares with other entries, leave its shape open.
   /// Weights are shared with this object rather than copied, and outlive it.
   /// Throws DependsOnValues if there is no one graph.
   Graph import(const InputShapes& shapes) const;
+  /// The one graph for all of `range`, in which each open size is a symbol. Tactics are chosen first for the
+  /// `typical` shapes. Throws DependsOnValues if there is none, or if the model does not take those shapes.
+  Graph import(const ShapeRange& range, const InputShapes& typical) const;
   /// Imports it a stage at a time, for inputs that `runner` holds.
   void trace(const InputShapes& shapes, const StageRunner& runner) const;
 

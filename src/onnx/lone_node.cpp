@@ -11,7 +11,8 @@ std::vector<ValueId> LoneNode::call(const std::string& type, const std::vector<V
   const StageRunner no_runner;
   Stager stager(graph(), no_runner, {});
   Sequences sequences;
-  return Call::convert(graph(), node, {23, inputs, std::vector(outputs, true), {}, stager, sequences});
+  return Call::convert(graph(), node,
+                       {23, inputs, std::vector(outputs, true), nullptr, sizes(), stager, sequences});
 }
 
 }  // namespace ridgeline::importer

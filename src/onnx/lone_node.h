@@ -5,10 +5,19 @@
 
 namespace ridgeline::importer {
 
+/// It comes before the Composer that refers to it.
+struct LoneSizes {
+  Lessons lessons;
+  OpenSizes open;
+
+  explicit LoneSizes(Graph& graph) : open(graph, lessons) {}
+};
+
 /// Writes the IR for a node that belongs to no model.
-class LoneNode : public Composer {
+class LoneNode : LoneSizes, public Composer {
  public:
-  LoneNode(Graph& graph, const std::string& name) : Composer(graph, name), name_(name) {}
+  LoneNode(Graph& graph, const std::string& name)
+      : LoneSizes(graph), Composer(graph, open, name), name_(name) {}
 
   /// Emits a supported ONNX operator, as opset 23 defines it, and gives its first `outputs`.
   std::vector<ValueId> call(const std::string& type, const std::vector<ValueId>& inputs,

@@ -6,8 +6,8 @@
 #include "base/error.h"
 #include "ir/graph.h"
 
-// A graph has concrete shapes and no branches. A model whose shapes or branches depend on the values of its
-// inputs is therefore run in stages: each computes what the import needs to know in order to go on.
+// A graph's sizes may depend on values, but its ranks, axes and sequences may not. A model in which they do
+// is run in stages: each computes what the import needs to know in order to go on.
 
 namespace ridgeline {
 
@@ -17,9 +17,6 @@ class DependsOnValues : public UserError {
   using UserError::UserError;
 };
 
-/// An operator that the IR cannot spell, because the values of its inputs decide the sizes of its outputs.
-using HostFunction = std::function<std::vector<Tensor>(const std::vector<Tensor>&)>;
-
 /// Tensors pass from stage to stage in a table. The model's inputs have its first places.
 struct Stage {
   using Place = ValueId;
@@ -28,19 +25,15 @@ struct Stage {
   Graph graph;
   /// Of the graph's ports.
   std::vector<Place> inputs, outputs;
-  /// What the host then reads: in the last stage, the model's outputs.
+  /// What the host then reads: what decides the next stage, or the model's outputs.
   std::vector<Place> read;
   /// Those of `read` that no stage computes.
   std::map<Place, Tensor> constants;
-  /// If set, it is applied to `read`. Its results take the places from `first_result` on, and their shapes
-  /// decide the next stage. Otherwise the values of `read` decide it.
-  HostFunction host;
-  Place first_result = 0;
   /// The ONNX node that asked, or "" in the last stage.
   std::string node;
 };
 
-/// Runs a stage, and gives the results of its `host`, or else what it reads.
+/// Runs a stage, and gives what it reads.
 using StageRunner = std::function<std::vector<Tensor>(Stage)>;
 
 }  // namespace ridgeline

@@ -19,19 +19,6 @@ Tensor Stager::reveal(ValueId id, const std::vector<ValueId>& also, const std::s
 
 ValueId Stager::resolved(ValueId id) const { return revealed_.contains(id) ? revealed_.at(id) : id; }
 
-std::vector<ValueId> Stager::on_host(const std::vector<ValueId>& inputs, HostFunction host,
-                                     const std::string& node) {
-  Stage stage = cut(inputs, {}, node);
-  stage.host = std::move(host);
-  stage.first_result = static_cast<ValueId>(graph_.values.size());
-  std::vector<ValueId> results;
-  for (const Tensor& result : runner_(std::move(stage))) {
-    results.push_back(graph_.add_value({result.type(), result.shape()}));
-    placed_.insert(results.back());
-  }
-  return results;
-}
-
 void Stager::finish(const std::vector<ValueId>& outputs) { runner_(cut(outputs, {}, "")); }
 
 bool Stager::needs_computing(ValueId id) const {

@@ -24,9 +24,6 @@ class Stager {
   Tensor reveal(ValueId id, const std::vector<ValueId>& also, const std::string& node);
   /// A constant in place of a value that was revealed.
   ValueId resolved(ValueId id) const;
-  /// The values of `host`'s results.
-  std::vector<ValueId> on_host(const std::vector<ValueId>& inputs, HostFunction host,
-                               const std::string& node);
   /// Runs the last stage.
   void finish(const std::vector<ValueId>& outputs);
 

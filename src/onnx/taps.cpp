@@ -26,17 +26,17 @@ Taps cubic_taps(Call& c, ValueId position, double a) {
   return taps;
 }
 
-Taps with_zero_padding(Call& c, Taps taps, int64_t size) {
+Taps with_zero_padding(Call& c, Taps taps, const Size& size) {
   for (Tap& tap : taps) tap.inside = c.between(tap.index, 0, size - 1);
   return taps;
 }
 
-ValueId held_index(Call& c, const Tap& tap, int64_t size) {
+ValueId held_index(Call& c, const Tap& tap, const Size& size) {
   return c.clamped(c.cast(tap.index, DType::i64), 0, size - 1);
 }
 
 std::vector<ValueId> weighted_pixels(Call& c, ValueId image, ValueId item, const std::vector<Taps>& axes) {
-  const Shape shape = c.shape(image);
+  const Sizes shape = c.shape(image);
   const auto joined = [&](Fn fn, ValueId a, ValueId b) {
     return a == no_value ? b : b == no_value ? a : c.apply(fn, {a, b});
   };

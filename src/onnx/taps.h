@@ -20,9 +20,9 @@ using Taps = std::vector<Tap>;
 Taps linear_taps(Call& c, ValueId position);
 Taps cubic_taps(Call& c, ValueId position, double a);
 /// Makes the taps read 0 outside an axis of `size`.
-Taps with_zero_padding(Call& c, Taps taps, int64_t size);
+Taps with_zero_padding(Call& c, Taps taps, const Size& size);
 /// The tap's index as i64, moved to the nearest edge of an axis of `size`.
-ValueId held_index(Call& c, const Tap& tap, int64_t size);
+ValueId held_index(Call& c, const Tap& tap, const Size& size);
 
 /// The weighted pixels of `image`, N,C,spatial..., for each combination of one tap from every axis. `item`,
 /// which is i64, picks from the batch. Each has the shape that `item` and the taps broadcast to, and then C.

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/log.h"
 #include "onnx/call.h"
 #include "onnx/converters.h"
 #include "onnx/functions.h"
@@ -15,6 +16,14 @@ namespace ridgeline::importer {
 namespace {
 
 using Names = std::unordered_set<std::string_view>;
+
+/// The model's name for that dimension, unless it gives two dimensions of one input that name. Some exporters
+/// call every open size "None".
+std::string telling_name(const std::vector<DeclaredPort>& inputs, const DeclaredPort& port, size_t axis) {
+  const std::string name = axis < port.symbols.size() ? port.symbols[axis] : "";
+  const auto repeats = [&](const DeclaredPort& input) { return std::ranges::count(input.symbols, name) > 1; };
+  return std::ranges::any_of(inputs, repeats) ? "" : name;
+}
 
 /// Which of a graph's nodes matter, and how long its tensors do.
 struct Uses {
@@ -45,18 +54,22 @@ struct Uses {
   }
 };
 
-class Translator {
+/// Each settles what the one before has learnt. Real models take three.
+constexpr int most_imports = 12;
+
+class Translator final : Scopes {
  public:
-  Translator(const ModelRecord& model, const std::vector<Shape>& shapes, const StageRunner& runner)
+  Translator(const ModelRecord& model, const std::vector<InputBounds>& inputs, Lessons& lessons,
+             const StageRunner& runner)
       : model_(model),
-        graph_(with_inputs(model, shapes)),
-        stager_(graph_, runner, [this] { return named(); }) {}
+        sizes_(graph_, lessons),
+        stager_(with_inputs(inputs), runner, [this] { return named(); }) {}
 
   /// The graph, with all that was emitted.
   Graph run_model() && {
     Scope scope;
     for (const Port& port : graph_.inputs) scope[port.name] = port.value;
-    const std::vector<ValueId> outputs = run(model_.graph, model_.opset, std::move(scope));
+    const std::vector<ValueId> outputs = run_scope(model_.graph, model_.opset, std::move(scope));
     for (size_t i = 0; i < outputs.size(); ++i) {
       const DeclaredPort& declared = model_.outputs[i];
       if (outputs[i] < 0 || graph_[outputs[i]].type != declared.type) {
@@ -67,6 +80,13 @@ class Translator {
       }
       graph_.outputs.push_back({declared.name, outputs[i]});
     }
+    const auto name_dimensions = [&](std::vector<Port>& ports, const std::vector<DeclaredPort>& declared) {
+      for (size_t i = 0; i < ports.size(); ++i) {
+        if (!graph_[ports[i].value].shape.is_fixed()) ports[i].dimensions = declared[i].symbols;
+      }
+    };
+    name_dimensions(graph_.inputs, model_.inputs);
+    name_dimensions(graph_.outputs, model_.outputs);
     if (stager_.can_run()) stager_.finish(outputs);
     return std::move(graph_);
   }
@@ -74,15 +94,26 @@ class Translator {
  private:
   using Scope = std::unordered_map<std::string_view, ValueId>;
 
-  static Graph with_inputs(const ModelRecord& model, const std::vector<Shape>& shapes) {
-    Graph graph;
-    for (size_t i = 0; i < shapes.size(); ++i)
-      graph.add_input(model.inputs[i].name, {model.inputs[i].type, shapes[i]});
-    return graph;
+  Graph& with_inputs(const std::vector<InputBounds>& inputs) {
+    std::vector<Sizes> shapes(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const DeclaredPort& port = model_.inputs[i];
+      for (size_t axis = 0; axis < inputs[i].size(); ++axis) {
+        const Symbol& bounds = inputs[i][axis];
+        shapes[i].push_back(bounds.least == bounds.most
+                                ? Size(bounds.least)
+                                : sizes_.define(fmt::format("{}[{}]", i, axis), bounds,
+                                                telling_name(model_.inputs, port, axis)));
+      }
+    }
+    for (size_t i = 0; i < inputs.size(); ++i)
+      graph_.add_input(model_.inputs[i].name, {model_.inputs[i].type, sizes_.settled(shapes[i])});
+    sizes_.discard();  // Each call is checked against the inputs' shapes.
+    return graph_;
   }
 
   /// The values of `record`'s outputs. `scope` holds its inputs.
-  std::vector<ValueId> run(const GraphRecord& record, int64_t opset, Scope scope) {
+  std::vector<ValueId> run_scope(const GraphRecord& record, int64_t opset, Scope scope) {
     if (++steps_ > most_nodes) refuse_size();
     for (const auto& [name, constant] : record.initializers)
       scope[name] = graph_.add_constant(constant, name);
@@ -100,27 +131,66 @@ class Translator {
     return outputs;
   }
 
-  std::vector<ValueId> run_inner(const GraphRecord& record, int64_t opset,
-                                 const std::vector<ValueId>& inputs) {
+  std::vector<ValueId> run(const GraphRecord& record, int64_t opset,
+                           const std::vector<ValueId>& inputs) override {
     if (inputs.size() != record.inputs.size()) {
       throw UserError("its graph has {} inputs, but needs {}. Export the model again", record.inputs.size(),
                       inputs.size());
     }
     Scope scope;
     for (size_t i = 0; i < inputs.size(); ++i) scope[record.inputs[i]] = inputs[i];
-    return run(record, opset, std::move(scope));
+    return run_scope(record, opset, std::move(scope));
+  }
+
+  /// In the order of their text.
+  std::vector<std::string> captured_names(const GraphRecord& record) const {
+    std::vector<std::string> names;
+    for (const std::string_view name : Uses(record).needed) {
+      if (std::ranges::any_of(scopes_, [&](const Scope& scope) { return scope.contains(name); }))
+        names.emplace_back(name);
+    }
+    std::ranges::sort(names);
+    return names;
+  }
+
+  std::vector<ValueId> captured_by(const GraphRecord& record) const override {
+    return find_all(captured_names(record));
+  }
+
+  std::vector<ValueId> run_body(const GraphRecord& record, int64_t opset, const std::vector<ValueId>& inputs,
+                                const std::vector<ValueId>& inner) override {
+    const std::vector<std::string> names = captured_names(record);
+    Scope& scope = scopes_.emplace_back();
+    for (size_t i = 0; i < names.size(); ++i) scope[names[i]] = inner[i];
+    const std::vector<ValueId> outputs = run(record, opset, inputs);
+    scopes_.pop_back();
+    return outputs;
+  }
+
+  bool attempt(const std::function<void()>& work) override {
+    const size_t nodes = graph_.nodes.size(), conditions = graph_.conditions.size(), scopes = scopes_.size();
+    OpenSizes::State before = sizes_.state();
+    try {
+      work();
+      return true;
+    } catch (const UserError& error) {
+      log::detail(error.what());
+    }
+    graph_.nodes.resize(nodes);
+    graph_.conditions.resize(conditions);
+    scopes_.resize(scopes);
+    sizes_.state() = std::move(before);
+    sizes_.discard();
+    return false;
   }
 
   void convert(const NodeRecord& node, int64_t opset, const std::vector<bool>& wanted) {
     if (++steps_ > most_nodes || graph_.nodes.size() > most_nodes) refuse_size();
     const std::vector<ValueId> inputs = find_all(node.inputs);
-    const auto run = [&](const GraphRecord& inner, const std::vector<ValueId>& given) {
-      return run_inner(inner, opset, given);
-    };
     const std::vector<ValueId> outputs =
         node.proto.empty()
             ? Call::convert(graph_, node,
-                            {opset, inputs, wanted, run, stager_, sequences_, model_.from_pytorch})
+                            {opset, inputs, wanted, this, sizes_, stager_, sequences_, model_.from_pytorch})
             : expand(node, opset, inputs, wanted);
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i] == no_value || node.outputs[i].empty()) continue;
@@ -131,16 +201,16 @@ class Translator {
 
   std::vector<ValueId> expand(const NodeRecord& node, int64_t opset, std::vector<ValueId> inputs,
                               const std::vector<bool>& wanted) {
-    std::vector<std::optional<TensorType>> types;
+    OptionalValueTypes types;
     for (const ValueId id : inputs)
-      types.push_back(id >= 0 ? std::optional<TensorType>(graph_[id]) : std::nullopt);
+      types.push_back(id >= 0 ? std::optional<ValueType>(graph_[id]) : std::nullopt);
     Definition definition = definition_of(node, opset, model_, types);
     inputs.resize(definition.graph.inputs.size(), no_value);
     definition.graph.outputs.resize(wanted.size());
     for (size_t i = 0; i < wanted.size(); ++i) {
       if (!wanted[i]) definition.graph.outputs[i].clear();
     }
-    return run_inner(definition.graph, definition.opset, inputs);
+    return run(definition.graph, definition.opset, inputs);
   }
 
   std::vector<ValueId> find_all(const std::vector<std::string>& names) const {
@@ -170,6 +240,7 @@ class Translator {
 
   const ModelRecord& model_;
   Graph graph_;
+  OpenSizes sizes_;
   Stager stager_;
   Sequences sequences_;
   /// From the outermost graph in. Each holds only the tensors that are yet to be read.
@@ -184,7 +255,9 @@ void keep_live(Graph& graph) {
   for (const Port& port : graph.outputs) live[port.value] = true;
   std::vector<Node> nodes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return live[id]; })) continue;
+    if (!is_control(node->op) &&
+        std::ranges::none_of(node->outputs, [&](ValueId id) -> bool { return live[id]; }))
+      continue;
     for (const ValueId id : node->outputs) live[id] = true;
     for (const ValueId id : node->inputs) {
       if (id != no_value) live[id] = true;
@@ -213,14 +286,26 @@ void keep_live(Graph& graph) {
 
 }  // namespace
 
-Graph translate(const ModelRecord& model, const std::vector<Shape>& shapes) {
-  Graph graph = Translator(model, shapes, nullptr).run_model();
-  keep_live(graph);
-  return graph;
+Graph translate(const ModelRecord& model, const std::vector<InputBounds>& inputs) {
+  Lessons lessons;
+  for (int round = 1;; ++round) {
+    const size_t learnt = lessons.count();
+    try {
+      Graph graph = Translator(model, inputs, lessons, nullptr).run_model();
+      keep_live(graph);
+      if (lessons.count() == learnt) return graph;
+    } catch (const UserError& error) {
+      if (lessons.ids.empty()) throw;
+      // It may be only the symbols that a node cannot take.
+      if (lessons.count() == learnt) throw DependsOnValues("{}", error.what());
+    }
+    if (round == most_imports) throw DependsOnValues("its sizes depend on one another in too many steps");
+  }
 }
 
-void trace(const ModelRecord& model, const std::vector<Shape>& shapes, const StageRunner& runner) {
-  Translator(model, shapes, runner).run_model();
+void trace(const ModelRecord& model, const std::vector<InputBounds>& inputs, const StageRunner& runner) {
+  Lessons none;
+  Translator(model, inputs, none, runner).run_model();
 }
 
 }  // namespace ridgeline::importer

@@ -4,10 +4,11 @@
 
 namespace ridgeline::importer {
 
-/// Runs the converters over `model`, whose inputs have `shapes`, and keeps what its outputs need.
-Graph translate(const ModelRecord& model, const std::vector<Shape>& shapes);
+/// For each dimension of an input. One whose least is its most is fixed.
+using InputBounds = std::vector<Symbol>;
 
-/// The same, but it hands `runner` a stage wherever a converter needs a tensor's values, and one at the end.
-void trace(const ModelRecord& model, const std::vector<Shape>& shapes, const StageRunner& runner);
+/// As OnnxModel's `import` and `trace`.
+Graph translate(const ModelRecord& model, const std::vector<InputBounds>& inputs);
+void trace(const ModelRecord& model, const std::vector<InputBounds>& inputs, const StageRunner& runner);
 
 }  // namespace ridgeline::importer

@@ -36,13 +36,21 @@ Window read_window(Call& c, const Shape& kernel) {
   return window;
 }
 
-Window sliding_window(Call& c, ValueId x, const Shape& kernel) {
+Window sliding_window(Call& c, ValueId& x, const Shape& kernel, std::optional<double> fill) {
   Window window = read_window(c, kernel);
-  const Shape sizes = spatial_sizes(c.shape(x));
+  const Sizes sizes = spatial_sizes(c.shape(x));
+  Pad open{.begin = Sizes(c.rank(x), 0), .end = Sizes(c.rank(x), 0), .value = fill.value_or(0)};
   for (size_t i = 0; window.pads_to_same() && i < sizes.size(); ++i) {
-    const int64_t covered = (ceil_div(sizes[i], window.strides[i]) - 1) * window.strides[i] + window.reach(i);
-    window.share_padding(i, std::max<int64_t>(covered - sizes[i], 0));
+    const Size covered = (ceil_div(sizes[i], window.strides[i]) - 1) * window.strides[i] + window.reach(i);
+    const Size total = max_of(covered - sizes[i], 0);
+    if (total.is_fixed() || !fill) {
+      window.share_padding(i, total);
+      continue;
+    }
+    open.begin[i + 2] = (total + (window.auto_pad == AutoPad::same_upper ? 0 : 1)) / 2;
+    open.end[i + 2] = total - open.begin[i + 2];
   }
+  if (!open.begin.is_fixed() || !open.end.is_fixed()) x = c.emit(open, {x});
   return window;
 }
 
@@ -58,9 +66,9 @@ Shape kernel_of(Call& c, ValueId x, ValueId w) {
   return kernel;
 }
 
-std::vector<ValueId> tap_coordinates(Call& c, const Window& window, const Shape& outputs) {
+std::vector<ValueId> tap_coordinates(Call& c, const Window& window, const Sizes& outputs) {
   const int64_t rank = std::ssize(outputs);
-  Shape all = window.kernel;
+  Sizes all = window.kernel;
   all.insert(all.end(), outputs.begin(), outputs.end());
   std::vector<ValueId> coordinates;
   for (int64_t i = 0; i < rank; ++i) {
@@ -72,8 +80,8 @@ std::vector<ValueId> tap_coordinates(Call& c, const Window& window, const Shape&
   return coordinates;
 }
 
-ValueId tap_places(Call& c, const std::vector<ValueId>& coordinates, const Shape& sizes,
-                   const Shape& strides) {
+ValueId tap_places(Call& c, const std::vector<ValueId>& coordinates, const Sizes& sizes,
+                   const Sizes& strides) {
   ValueId place = c.scalar(0, DType::i64), inside = c.scalar(1, DType::boolean);
   for (size_t i = 0; i < sizes.size(); ++i) {
     place = c.add(place, c.scaled(coordinates[i], strides[i]));

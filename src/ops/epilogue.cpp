@@ -31,8 +31,8 @@ namespace ops {
 
 void check_epilogue(const Pointwise& epilogue, DType type) {
   if (epilogue == Pointwise()) return;
-  const TensorType sum{DType::f32};
-  require(epilogue.infer({sum}) == Types{sum}, "its epilogue must give one float");
+  const ValueType sum{DType::f32};
+  require(epilogue.infer({sum}) == ValueTypes{sum}, "its epilogue must give one float");
   for (const Instruction& step : epilogue.program) {
     require(step.fn != Fn::cast && (step.type == DType::f32 || step.type == DType::boolean),
             "its epilogue may hold only floats and conditions");
@@ -49,28 +49,28 @@ double epilogue_weight(const Pointwise& epilogue) {
   return activation && activation->clamps() ? 1 : 2;
 }
 
-TensorType infer_levels(const OptionalTypes& inputs, size_t first, const TensorType& floats,
-                        const Shape& factors, DType output) {
+ValueType infer_levels(const OptionalValueTypes& inputs, size_t first, const ValueType& floats,
+                       const Sizes& factors, DType output) {
   first_of(inputs, 1, first + 2);
   require(computes_in_f32(floats.type) && is_8_bit(output), "with output scales, it cannot make {} of {}",
           name_of(output), name_of(floats.type));
   for (size_t i = first; i < inputs.size(); ++i) {
-    require(!inputs[i] || *inputs[i] == TensorType{DType::f32, factors}, "input {} must be f32 {}", i,
+    require(!inputs[i] || *inputs[i] == ValueType{DType::f32, factors}, "input {} must be f32 {}", i,
             shape_text(factors));
   }
   return {output, floats.shape};
 }
 
-TensorType infer_gemm(const Quantised& quantised, const OptionalTypes& inputs, size_t most, int64_t channels,
-                      const std::function<TensorType(const OptionalTypes&)>& on_floats) {
+ValueType infer_gemm(const Quantised& quantised, const OptionalValueTypes& inputs, size_t most,
+                     int64_t channels, const std::function<ValueType(const OptionalValueTypes&)>& on_floats) {
   const bool scaled = optional_input(inputs, scales_input) != nullptr;
   if (!scaled && optional_input(inputs, output_scales_input) == nullptr) return on_floats(inputs);
-  const auto channels_of = [&](const Shape& shape) {
-    return Shape{channels < 0 ? shape.back() : shape[channels]};
+  const auto channels_of = [&](const Sizes& shape) {
+    return Sizes{channels < 0 ? shape.back() : shape[channels]};
   };
-  OptionalTypes floats(inputs.begin(), inputs.begin() + scales_input);
+  OptionalValueTypes floats(inputs.begin(), inputs.begin() + scales_input);
   if (!scaled) {
-    const TensorType result = on_floats(floats);
+    const ValueType result = on_floats(floats);
     return infer_levels(inputs, output_scales_input, result, channels_of(result.shape), quantised.output);
   }
 
@@ -82,10 +82,10 @@ TensorType infer_gemm(const Quantised& quantised, const OptionalTypes& inputs, s
   for (const size_t i : {0, 1, int{residual_input}}) {
     if (floats[i] && is_8_bit(floats[i]->type)) floats[i]->type = DType::f32;
   }
-  const Shape shape = on_floats(floats).shape;
+  const Sizes shape = on_floats(floats).shape;
   for (size_t i = scales_input; i < inputs.size(); ++i) {
-    const TensorType wanted =
-        i == input_zero_input ? TensorType{DType::i32, {1}} : TensorType{DType::f32, channels_of(shape)};
+    const ValueType wanted =
+        i == input_zero_input ? ValueType{DType::i32, {1}} : ValueType{DType::f32, channels_of(shape)};
     require(!inputs[i] || *inputs[i] == wanted, "input {} must be {} {}", i, name_of(wanted.type),
             shape_text(wanted.shape));
   }

@@ -57,11 +57,11 @@ double epilogue_weight(const Pointwise& epilogue);
 
 /// The type of a Conv's or MatMul's output, quantised or not. It takes at most `most` inputs. `on_floats`
 /// gives that of the layer with only its first four, and `channels` is the axis of a bias in it.
-TensorType infer_gemm(const Quantised& quantised, const OptionalTypes& inputs, size_t most, int64_t channels,
-                      const std::function<TensorType(const OptionalTypes&)>& on_floats);
+ValueType infer_gemm(const Quantised& quantised, const OptionalValueTypes& inputs, size_t most,
+                     int64_t channels, const std::function<ValueType(const OptionalValueTypes&)>& on_floats);
 /// The output of a layer on `floats` that is given output scales of shape `factors`, as input `first`.
-TensorType infer_levels(const OptionalTypes& inputs, size_t first, const TensorType& floats,
-                        const Shape& factors, DType output);
+ValueType infer_levels(const OptionalValueTypes& inputs, size_t first, const ValueType& floats,
+                       const Sizes& factors, DType output);
 
 /// What follows a layer's sums, as one program in f64 or an integer type.
 class Ending {

@@ -33,13 +33,17 @@ bool is_view(const Op& op) {
   return !std::holds_alternative<Composite>(op) && layout_rule(op).form == LayoutRule::Form::view;
 }
 
-std::optional<View> view_of(const Op& op, const Shape& from, const Shape& strides) {
+std::optional<View> view_of(const Op& op, const Sizes& from, const Sizes& strides) {
   return std::visit(
       [&](const auto& specific) -> std::optional<View> {
         if constexpr (requires { specific.view_of(from, strides); }) return specific.view_of(from, strides);
         throw InternalError("{} is no view of one input", specific.name);
       },
       op);
+}
+
+bool is_control(const Op& op) {
+  return std::visit([]<class T>(const T& /*specific*/) { return std::derived_from<T, Control>; }, op);
 }
 
 bool is_matrix_op(const Op& op) { return precision_rule(op).one_type; }

@@ -5,6 +5,7 @@
 #include "ops/operators/attention.h"
 #include "ops/operators/composite.h"
 #include "ops/operators/concat.h"
+#include "ops/operators/control.h"
 #include "ops/operators/conv.h"
 #include "ops/operators/cumsum.h"
 #include "ops/operators/det.h"
@@ -29,7 +30,7 @@
 #include "ops/operators/transpose.h"
 
 // The operators. Each has its file in ops/operators, and ops/rules.h says what that must hold. Axes are never
-// negative, and nothing that sets a shape is a run-time input. An input in [brackets] is optional.
+// negative, and what sets a shape is a Size and no input. An input in [brackets] is optional.
 //
 // Once layouts are assigned, a kernel's output is dense, in any order of its dimensions. An input has any
 // strides, zero and negative ones too, and a constant is row-major. Each device's generic kernels take all of
@@ -41,7 +42,7 @@ template <Operator... Ts>
 using OneOf = std::variant<Ts...>;
 using Op = OneOf<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad, Gather,
                  Scatter, Top, CumSum, Recurrent, Iota, NonZero, Suppress, Det, Reshape, Transpose, Slice,
-                 Expand, Composite>;
+                 Expand, ReadSizes, Seed, Enter, Leave, Choose, Composite>;
 
 struct Composite::Step {
   Op op;
@@ -62,7 +63,9 @@ bool is_batch_axis(const Op& op, int64_t axis);
 /// Once layouts are assigned a view runs no kernel. Where a copy is needed, it is a Pointwise of its own.
 bool is_view(const Op& op);
 /// Where that view of an input with these strides lies. Nothing if it takes a copy.
-std::optional<View> view_of(const Op& op, const Shape& from, const Shape& strides);
+std::optional<View> view_of(const Op& op, const Sizes& from, const Sizes& strides);
+/// Whether the host carries it out, between kernels. See ops/operators/control.h.
+bool is_control(const Op& op);
 /// Convolutions, matmuls and attention: the operators whose operands must have one type.
 bool is_matrix_op(const Op& op);
 /// If its second input holds indices into its first, their axis.

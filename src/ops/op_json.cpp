@@ -1,6 +1,6 @@
 #include "ops/op_json.h"
 
-#include "base/record_json.h"
+#include "base/size_json.h"
 
 namespace ridgeline {
 namespace {

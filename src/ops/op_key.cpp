@@ -13,6 +13,8 @@ void append_key(fmt::memory_buffer& text, const T& value) {
     std::visit([&](const auto& specific) { append_key(text, specific); }, value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     text.append(value);
+  } else if constexpr (std::is_same_v<T, Size>) {
+    text.append(value.text());
   } else if constexpr (std::is_enum_v<T>) {
     text.append(name_of(value));
   } else if constexpr (std::is_arithmetic_v<T>) {

@@ -5,9 +5,25 @@
 #include <utility>
 #include <vector>
 
+#include "base/size.h"
 #include "base/tensor.h"
 
 namespace ridgeline {
+
+/// A TensorType whose sizes may hold symbols.
+struct ValueType {
+  DType type = DType::f32;
+  Sizes shape;
+
+  ValueType(DType element = DType::f32, Sizes sizes = {}) : type(element), shape(std::move(sizes)) {}
+  ValueType(const TensorType& fixed) : type(fixed.type), shape(fixed.shape) {}
+  operator TensorType() const { return {type, shape}; }
+
+  Size bytes() const { return element_count(shape) * size_of(type); }
+  bool operator==(const ValueType&) const = default;
+};
+using ValueTypes = std::vector<ValueType>;
+using OptionalValueTypes = std::vector<std::optional<ValueType>>;
 
 using Types = std::vector<TensorType>;
 using Tensors = std::vector<Tensor>;
@@ -109,6 +125,8 @@ struct PrecisionRule {
   bool grows = false;
   /// A number of its own that it writes among its results.
   double fill = 0;
+  /// Whether its operands and results all keep the model's types.
+  bool keeps_types = false;
 
   bool is_wide(size_t input) const { return input < 32 && (wide >> input & 1) != 0; }
 };
@@ -117,10 +135,10 @@ struct PrecisionRule {
 ///
 ///     name            for plans and messages
 ///     fields          lists its attributes, for printing and saving. One that a file lacks keeps its default
-///     infer           its outputs' types. Inputs or attributes that do not fit are a UserError
-///     evaluate        what it means, computed plainly with sums in double. The inputs have passed `infer`
-///     and
-///                     the outputs are not empty. The caller rounds the results to the outputs' types
+///     infer           its outputs' types. Inputs or attributes that do not fit are a UserError.
+///                     What only a call can tell of their sizes, it assumes (see base/assume.h)
+///     evaluate        what it means, computed plainly with sums in double. The inputs have passed `infer`,
+///                     and the outputs are not empty. The caller rounds the results to the outputs' types
 ///     work, layout_rule, precision_rule    see above
 ///
 /// So that a large layer can be checked at a few elements, it may also have one of these two.
@@ -129,22 +147,22 @@ struct PrecisionRule {
 ///     is_batch_axis   whether it treats each index along that axis apart from the others, and in the same
 ///     way
 template <class T>
-concept Operator =
-    std::equality_comparable<T> &&
-    requires(T op, const OptionalTypes& types, const OptionalTensors& tensors, const Types& outputs) {
-      { op.name } -> std::convertible_to<std::string_view>;
-      op.fields([](const char*, auto&) {});
-      { std::as_const(op).infer(types) } -> std::same_as<Types>;
-      { std::as_const(op).evaluate(tensors, outputs) } -> std::same_as<Tensors>;
-      { std::as_const(op).work(types, outputs[0].shape) } -> std::same_as<Work>;
-      { std::as_const(op).layout_rule() } -> std::same_as<LayoutRule>;
-      { std::as_const(op).precision_rule() } -> std::same_as<PrecisionRule>;
-    };
+concept Operator = std::equality_comparable<T> &&
+                   requires(T op, const OptionalValueTypes& values, const OptionalTypes& types,
+                            const OptionalTensors& tensors, const Types& outputs) {
+                     { op.name } -> std::convertible_to<std::string_view>;
+                     op.fields([](const char*, auto&) {});
+                     { std::as_const(op).infer(values) } -> std::same_as<ValueTypes>;
+                     { std::as_const(op).evaluate(tensors, outputs) } -> std::same_as<Tensors>;
+                     { std::as_const(op).work(types, outputs[0].shape) } -> std::same_as<Work>;
+                     { std::as_const(op).layout_rule() } -> std::same_as<LayoutRule>;
+                     { std::as_const(op).precision_rule() } -> std::same_as<PrecisionRule>;
+                   };
 
 /// Where a view's elements lie within its input's storage.
 struct View {
-  Shape strides;
-  int64_t offset = 0;
+  Sizes strides;
+  Size offset;
 };
 
 /// Defines `names_of` for an enumeration.

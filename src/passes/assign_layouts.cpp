@@ -19,19 +19,19 @@ bool has_unit_stride(const Value& value, size_t axis) {
 /// Whether some dimension that has several elements has a stride below `least`.
 bool has_stride_below(const Value& value, int64_t least) {
   for (size_t i = 0; i < value.shape.size(); ++i) {
-    if (value.shape[i] > 1 && value.layout.strides[i] < least) return true;
+    if (value.shape[i].most() > 1 && value.layout.strides[i].generic() < least) return true;
   }
   return false;
 }
 
 /// Whether `value`, broadcast to `shape`, is what a BLAS takes for `matrices`: a batch, rows and columns.
-bool reads_as_matrices(const Value& value, const Shape& shape, const Shape& matrices) {
+bool reads_as_matrices(const Value& value, const Sizes& shape, const Sizes& matrices) {
   const auto strides =
       reshaped_strides(shape, broadcast_strides(value.shape, value.layout.strides, shape), matrices);
   if (!strides || has_stride_below(value, 0)) return false;
   const auto lies_along = [&](size_t inner, size_t outer) {
     return (matrices[inner] == 1 || (*strides)[inner] == 1) &&
-           (matrices[outer] == 1 || (*strides)[outer] >= matrices[inner]);
+           (matrices[outer] == 1 || surely_at_most(matrices[inner], (*strides)[outer]));
   };
   return lies_along(2, 1) || lies_along(1, 2);
 }
@@ -54,6 +54,9 @@ class LayoutAssigner {
       for (const ValueId id : node.outputs) {
         if (rank(id) == rank(node.outputs[0])) graph_[id].layout = arrangement.layout(graph_[id].shape);
       }
+      // Every body may read a constant, but not the copy that another has made of it.
+      if (is_control(node.op))
+        std::erase_if(copies_, [&](const auto& entry) { return graph_[entry.first].constant.has_value(); });
       graph_.nodes.push_back(std::move(node));
     }
     for (Port& port : graph_.outputs) {
@@ -75,7 +78,7 @@ class LayoutAssigner {
 
   /// Unless `id` passes `test`, replaces it by a copy that does. A new copy is laid out as `arrangement`.
   void require(ValueId& id, const Arrangement& arrangement, const Test& test) {
-    const Layout layout = arrangement.layout(graph_[id].shape);
+    const BasicLayout<Sizes> layout = arrangement.layout(graph_[id].shape);
     const auto passes = [&](ValueId other) {
       return graph_[other].layout.block == layout.block && test(graph_[other]);
     };
@@ -134,15 +137,15 @@ class LayoutAssigner {
     const std::optional<Wish>& wished = wish(node);
     const bool obliges = target_.get(knobs::write_layout, node) == "consumer";
     if (wished && wished->firm && obliges) return wished->arrangement;
-    const Shape& shape = graph_[node.outputs[0]].shape;
+    const Sizes& shape = graph_[node.outputs[0]].shape;
     const Value* main = nullptr;
     for (const ValueId id : node.inputs) {
       // An input that is broadcast along a dimension does not say where that one belongs.
       const Value& input = graph_[id];
-      const auto spans = [](int64_t in, int64_t out) { return in > 1 || out == 1; };
-      const bool repeats = std::ranges::count(input.layout.strides, 0) > 0 && has_stride_below(input, 1);
+      const auto spans = [](const Size& in, const Size& out) { return in.most() > 1 || out == 1; };
+      const bool repeats = std::ranges::count(input.layout.strides, Size()) > 0 && has_stride_below(input, 1);
       if (input.constant || repeats || !std::ranges::equal(input.shape, shape, spans)) continue;
-      if (!main || element_count(input.shape) > element_count(main->shape)) main = &input;
+      if (!main || element_count(input.shape).generic() > element_count(main->shape).generic()) main = &input;
     }
     if (main) return Arrangement::of(*main);
     return wished && obliges ? wished->arrangement : Arrangement::row_major(shape.size());
@@ -183,18 +186,18 @@ class LayoutAssigner {
   }
 
   Arrangement arrange_matrices(Node& node) {
-    const Shape output = graph_[node.outputs[0]].shape;
-    const Shape batch(output.begin(), output.end() - 2);
+    const Sizes output = graph_[node.outputs[0]].shape;
+    const Sizes batch(output.begin(), output.end() - 2);
     const bool shares_b = rank(node.inputs[MatMul::b]) == 2;
     if (target_.can.tensor_core_8_bits && is_8_bit(node.precision)) require_row_major(node.inputs[MatMul::a]);
     for (const size_t side : {MatMul::a, MatMul::b}) {
       ValueId& id = node.inputs[side];
-      const Shape own = graph_[id].shape;
-      Shape shape = shares_b ? Shape(own.begin(), own.end() - 2) : batch;
-      Shape matrices{element_count(shape), own[own.size() - 2], own.back()};
+      const Sizes own = graph_[id].shape;
+      Sizes shape = shares_b ? Sizes(own.begin(), own.end() - 2) : batch;
+      Sizes matrices{element_count(shape), own[own.size() - 2], own.back()};
       shape.insert(shape.end(), matrices.begin() + 1, matrices.end());
       if (shares_b) matrices = {1, matrices[0] * matrices[1], matrices[2]};
-      const int64_t own_batch = element_count({own.begin(), own.end() - 2});
+      const Size own_batch = element_count(Sizes{own.begin(), own.end() - 2});
       if (!shares_b && own_batch != 1 && own_batch != matrices[0]) {
         // No one stride steps through a batch that is broadcast in only some of its dimensions.
         if (graph_[id].constant) continue;
@@ -207,7 +210,7 @@ class LayoutAssigner {
     return Arrangement::row_major(output.size());
   }
 
-  ValueId expanded(ValueId id, const Shape& shape) {
+  ValueId expanded(ValueId id, const Sizes& shape) {
     require_unblocked(id);
     const ValueId output = graph_.add_value({graph_[id].type, shape});
     point_into(output, id, Expand{shape});

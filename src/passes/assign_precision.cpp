@@ -28,8 +28,9 @@ struct Readers {
 };
 
 /// The type in which `node` must be given input `index`, if that is a float and it insists.
-std::optional<DType> required_type(const Node& node, size_t index) {
+std::optional<DType> required_type(const Node& node, size_t index, DType in_model) {
   const PrecisionRule rule = precision_rule(node.op);
+  if (rule.keeps_types) return in_model;
   if (rule.is_wide(index)) return DType::f32;
   if (!rule.one_type) return std::nullopt;
   if (is_8_bit(node.precision)) return index == Conv::residual ? std::nullopt : std::optional(DType::f32);
@@ -71,10 +72,11 @@ class PrecisionAssigner {
   }
 
   void run() {
+    for (const Value& value : graph_.values) model_types_.push_back(value.type);
     const std::vector<const Node*> spared = spared_neighbours(graph_, target_);
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       Node& node = graph_.nodes[i];
-      if (is_view(node.op) || !is_narrowable(node.outputs[0])) continue;
+      if (is_view(node.op) || is_control(node.op) || !is_narrowable(node.outputs[0])) continue;
       if (!is_8_bit(node.precision)) {
         choose_precision(node, spared[i], report_);
       } else if (target_.can.narrows_8_bit_results) {
@@ -145,7 +147,7 @@ class PrecisionAssigner {
           readers.insist.insert(further.insist.begin(), further.insist.end());
           readers.port |= further.port;
           readers.flexible |= further.flexible;
-        } else if (const auto type = required_type(node, i)) {
+        } else if (const auto type = required_type(node, i, model_types_[node.inputs[i]])) {
           readers.insist.insert(*type);
         } else {
           readers.flexible = true;
@@ -156,6 +158,7 @@ class PrecisionAssigner {
 
   DType output_type(const Node& node, size_t index) const {
     if (is_view(node.op)) return graph_[node.inputs[0]].type;
+    if (precision_rule(node.op).keeps_types) return model_types_[node.outputs[index]];
     if (is_matrix_op(node.op) && !is_8_bit(node.precision)) return storage_type(node.precision);
     const ValueId id = node.outputs[index];
     const Readers& readers = readers_[id];
@@ -185,7 +188,7 @@ class PrecisionAssigner {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& id = node.inputs[i];
       if (!is_narrowable(id) || is_view(node.op)) continue;
-      if (const auto type = required_type(node, i)) {
+      if (const auto type = required_type(node, i, model_types_[id])) {
         id = converted(id, *type, node.sources);
       } else if (graph_[id].constant) {
         id = converted(id, constant_type(node, *graph_[id].constant), node.sources);
@@ -245,6 +248,7 @@ class PrecisionAssigner {
   std::set<ValueId> wide_;
   /// The precision whose type the float output of an 8-bit layer takes.
   std::map<ValueId, Precision> stored_in_;
+  std::vector<DType> model_types_;
   std::vector<Readers> readers_;
   std::map<ValueId, size_t> producers_;
   std::map<std::pair<ValueId, DType>, ValueId> conversions_;

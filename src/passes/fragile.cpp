@@ -137,7 +137,7 @@ class Finder {
     if (std::holds_alternative<Softmax>(node.op)) return typical;
     if (const auto* attention = std::get_if<Attention>(&node.op); attention && index != Attention::v) {
       const ValueId q = node.inputs[Attention::q];
-      return attention->scale * std::sqrt(graph_[q].shape.back()) * range(q).typical() *
+      return attention->scale * std::sqrt(graph_[q].shape.back().typical()) * range(q).typical() *
              range(node.inputs[Attention::k]).typical();
     }
     const bool is_product = std::holds_alternative<MatMul>(node.op) &&
@@ -164,8 +164,8 @@ class Finder {
     const Value& weights = graph_[node.inputs[Conv::w]];
     if (!weights.constant) return true;
     const int64_t terms = std::holds_alternative<Conv>(node.op)
-                              ? element_count(weights.shape) / weights.shape[0]
-                              : weights.shape[weights.shape.size() - 2];
+                              ? (element_count(weights.shape) / weights.shape[0]).typical()
+                              : weights.shape[weights.shape.size() - 2].typical();
     const double error = subnormal_step * weights.constant->largest_finite() * std::sqrt(terms);
     return error > relative_step * std::min(range(output).typical(), range(output).lowest_peak);
   }

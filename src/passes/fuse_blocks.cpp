@@ -41,7 +41,7 @@ class BlockFuser {
       const Value& value = graph_[id];
       const bool is_weight = value.constant && id == node.input(Conv::w) && quantised_of(node.op) != nullptr;
       return (target_.can.narrow_blocks ? computes_in_f32(value.type) : value.type == DType::f32) &&
-             value.bytes() > 0 && (is_weight || is_channels_last(value.shape, value.layout));
+             value.bytes() != 0 && (is_weight || is_channels_last(value.shape, value.layout));
     };
     return (target_.can.narrow_blocks || node.precision == Precision::fp32) &&
            graph_[node.outputs[0]].shape.size() == 4 && std::ranges::all_of(node.inputs, suits) &&
@@ -83,10 +83,10 @@ class BlockFuser {
     const Node* product = absorbable(node, knobs::fuse_gate);
     const std::optional<Call> call = product != nullptr ? call_of(*product) : std::nullopt;
     if (!call || call->fn != Fn::mul || !is_plain(*product)) return;
-    const Shape shape = graph_[node.inputs[Conv::x]].shape;
+    const Sizes shape = graph_[node.inputs[Conv::x]].shape;
     for (const size_t side : {0, 1}) {
       const ValueId x = call->operands[side], gate = call->operands[1 - side];
-      if (graph_[x].shape != shape || graph_[gate].shape != Shape{shape[0], shape[1], 1, 1}) continue;
+      if (graph_[x].shape != shape || graph_[gate].shape != Sizes{shape[0], shape[1], 1, 1}) continue;
       node.op = GatedConv{std::get<Conv>(node.op).epilogue}.op();
       node.inputs.resize(GatedConv::gate, no_value);
       node.inputs[Conv::x] = x;

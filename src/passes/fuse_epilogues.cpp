@@ -91,10 +91,11 @@ class Fusion {
   /// If `id` is a constant that varies only with the layer's channels, it in the shape and type of a bias.
   ValueId per_channel(ValueId id) {
     if (!graph_.is_constant(id)) return no_value;
-    const Shape output = graph_.shape(chain_.source);
+    const Sizes output = graph_.shape(chain_.source);
     const auto rank = std::ssize(output);
     const int64_t first = is_conv() ? 1 : is_norm() ? std::get<Norm>(layer_.op).axis : rank - 1;
-    const Shape channels(output.begin() + first, is_conv() ? output.begin() + 2 : output.end());
+    const Sizes channels(output.begin() + first, is_conv() ? output.begin() + 2 : output.end());
+    if (!channels.is_fixed()) return no_value;
     const Shape given = with_rank(graph_.shape(id), graph_.rank(call_.node->outputs[0]));
     Shape own(channels.size(), 1);
     for (size_t i = 0; i < own.size(); ++i) {

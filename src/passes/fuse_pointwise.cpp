@@ -57,8 +57,8 @@ size_t tensor_inputs(const Graph& graph, const Node& node) {
 bool try_join(const Graph& graph, const Target& target, const Node& node, Group& group, bool exported) {
   const Node& root = *group.members[0];
   const auto& pointwise = std::get<Pointwise>(node.op);
-  const Shape& shape = graph[node.outputs[0]].shape;
-  const Shape& full = graph[root.outputs[0]].shape;
+  const Sizes& shape = graph[node.outputs[0]].shape;
+  const Sizes& full = graph[root.outputs[0]].shape;
   const int operations = operations_in(pointwise);
   const size_t operands = group.operands + tensor_inputs(graph, node) - (exported ? 0 : 1);
   if (node.outputs.size() != 1 || operands > most_operands) return false;

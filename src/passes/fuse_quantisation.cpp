@@ -75,7 +75,7 @@ class Fuser {
         (bias != no_value && !graph_[bias].constant)) {
       return false;
     }
-    const Shape& weights = graph_[product.inputs[Conv::w]].shape;
+    const Sizes& weights = graph_[product.inputs[Conv::w]].shape;
     const auto* conv = std::get_if<Conv>(&product.op);
     if (conv == nullptr)
       return weights.size() == 2 && is_row_major(x.shape, x.layout) && suits_tensor_cores(graph_, product);
@@ -88,11 +88,12 @@ class Fuser {
   /// dimensions of its output.
   std::optional<Shape> scales_shape(const Node& node) const {
     const Value& result = graph_[node.outputs[0]];
-    const Shape& shape = result.shape;
+    const Sizes& shape = result.shape;
     const bool alone = readers_[node.outputs[0]] == 1;
     if (!target_.can.quantises_in(op_name(node.op))) return std::nullopt;
     if (const Norm* norm = main_as<Norm>(node.op)) {
-      if (target_.on(knobs::quantise_in_norms, node)) return Shape(shape.begin() + norm->axis, shape.end());
+      const Sizes row(shape.begin() + norm->axis, shape.end());
+      if (target_.on(knobs::quantise_in_norms, node) && row.is_fixed()) return Shape(row);
     } else if (std::holds_alternative<Attention>(node.op)) {
       if (alone && target_.on(knobs::quantise_in_attention, node) &&
           same_places(shape, result.layout, {strides_in_order(shape, {0, 2, 1, 3})})) {
@@ -113,7 +114,7 @@ class Fuser {
     const Value& constant = graph_[quantiser.inputs[index]];
     std::vector<double> values = constant.constant->load().reals();
     if (values.size() == 1) return std::vector<double>(count, values[0]);
-    const auto axis = std::ranges::find(constant.shape, count) - constant.shape.end();
+    const auto axis = std::ranges::find(constant.shape, Size(count)) - constant.shape.end();
     if (std::ssize(values) != count || axis == 0 || from.layout.strides.end()[axis] != 1) return std::nullopt;
     return values;
   }

@@ -24,6 +24,11 @@ struct Destinations {
   bool softmax = false;
   bool attention_mask = false;
   bool sum = false;
+
+  void operator|=(const Destinations& other) {
+    integer |= other.integer, softmax |= other.softmax, attention_mask |= other.attention_mask,
+        sum |= other.sum;
+  }
 };
 
 struct Mark {
@@ -52,9 +57,16 @@ bool quantises(const Graph& graph, const Node& node) {
   return node.op == Op(Pointwise::quantise(graph[node.inputs[0]].type, graph[node.outputs[0]].type));
 }
 
+/// The output of a control node that may get the elements of input `index`.
+ValueId passed_to(const Node& node, size_t index) { return node.outputs[index % node.outputs.size()]; }
+
 std::vector<Destinations> find_destinations(const Graph& graph) {
   std::vector<Destinations> all(graph.values.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (is_control(node.op)) {
+      for (size_t i = 0; i < node.inputs.size(); ++i) all[node.inputs[i]] |= all[passed_to(node, i)];
+      continue;
+    }
     Destinations passed;
     if (std::holds_alternative<Softmax>(node.op)) {
       passed.softmax = true;
@@ -66,11 +78,7 @@ std::vector<Destinations> find_destinations(const Graph& graph) {
       passed.sum = rule.sums || (passed.sum && is_view(node.op));
     }
     for (const ValueId id : node.inputs) {
-      if (id == no_value) continue;
-      all[id].integer |= passed.integer;
-      all[id].softmax |= passed.softmax;
-      all[id].attention_mask |= passed.attention_mask;
-      all[id].sum |= passed.sum;
+      if (id != no_value) all[id] |= passed;
     }
   }
   return all;
@@ -87,7 +95,12 @@ class Finder {
 
   std::vector<Hazard> run() {
     for (const Node& node : graph_.nodes) {
-      if (main_as<Norm>(node.op) != nullptr) {
+      if (is_control(node.op)) {
+        for (size_t i = 0; i < node.inputs.size(); ++i) {
+          if (marks_[node.inputs[i]].hazard != Hazard::none)
+            marks_[passed_to(node, i)] = marks_[node.inputs[i]];
+        }
+      } else if (main_as<Norm>(node.op) != nullptr) {
         if (node.outputs.size() > 1) marks_[node.outputs[1]] = inherited(node);
         if (reads_large_constant(node, Norm::residual))
           marks_[node.outputs[0]] = {Hazard::large_weights, true, true};

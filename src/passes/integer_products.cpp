@@ -47,10 +47,10 @@ ValueId product_in_floats(Rewriter& graph, const Call& cast) {
   if (!found || found->input(MatMul::bias) != no_value) return no_value;
   Node layer = *found;
   const ValueId x = layer.inputs[0], w = layer.inputs[1];
-  const Shape filter = graph.shape(w);
+  const Sizes filter = graph.shape(w);
   const int64_t terms = std::holds_alternative<Conv>(layer.op)
-                            ? element_count({filter.begin() + 1, filter.end()})
-                            : graph.shape(x).back();
+                            ? element_count(Sizes{filter.begin() + 1, filter.end()}).most()
+                            : graph.shape(x).back().most();
   // Each product is exact in FP32, and no sum would have wrapped.
   const double largest = largest_level(graph, x) * largest_level(graph, w);
   if (!(largest <= 0x1p24 && largest * static_cast<double>(terms) < 0x1p31)) return no_value;

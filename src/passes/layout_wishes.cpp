@@ -7,13 +7,13 @@
 namespace ridgeline::passes {
 namespace {
 
-int64_t pixels_of(const Shape& shape) { return element_count({shape.begin() + 2, shape.end()}); }
+int64_t pixels_of(const Sizes& shape) { return element_count(Sizes{shape.begin() + 2, shape.end()}).most(); }
 
 /// What `node` wishes of input `index`, given the wish for its own output.
 std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
                             const std::optional<Wish>& output, const Target& target) {
-  const Shape& shape = graph[node.inputs[index]].shape;
-  const Shape& output_shape = graph[node.outputs[0]].shape;
+  const Sizes& shape = graph[node.inputs[index]].shape;
+  const Sizes& output_shape = graph[node.outputs[0]].shape;
   Wish row_major{Arrangement::row_major(shape.size()), true};
   const LayoutRule rule = layout_rule(node.op);
   switch (rule.form) {
@@ -54,16 +54,17 @@ Arrangement Arrangement::of(const Value& value) {
   return {dimension_order(value.shape, value.layout)};
 }
 
-Layout Arrangement::layout(const Shape& shape) const {
+BasicLayout<Sizes> Arrangement::layout(const Sizes& shape) const {
   // Blocks of a lone pixel are its channels in order, which every kernel takes.
   const bool blocked = block != 0 && shape[1] % block == 0 && pixels_of(shape) > 1;
-  return blocked ? Layout::blocked(shape, block) : Layout{strides_in_order(shape, order)};
+  return blocked ? BasicLayout<Sizes>::blocked(shape, block)
+                 : BasicLayout<Sizes>{strides_in_order(shape, order)};
 }
 
 std::optional<Wish> wish_through_view(const Graph& graph, const Node& view,
                                       const std::optional<Wish>& output) {
-  const Shape& from = graph[view.inputs[0]].shape;
-  const Shape& to = graph[view.outputs[0]].shape;
+  const Sizes& from = graph[view.inputs[0]].shape;
+  const Sizes& to = graph[view.outputs[0]].shape;
   if (std::holds_alternative<Reshape>(view.op)) {
     const auto strides =
         output ? reshaped_strides(to, strides_in_order(to, output->arrangement.order), from) : std::nullopt;
@@ -78,8 +79,8 @@ std::optional<Wish> wish_through_view(const Graph& graph, const Node& view,
 }
 
 ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const Target& target) {
-  const Shape& x = graph[conv.inputs[Conv::x]].shape;
-  const Shape& y = graph[conv.outputs[0]].shape;
+  const Sizes& x = graph[conv.inputs[Conv::x]].shape;
+  const Sizes& y = graph[conv.outputs[0]].shape;
   // Integer dot products take several channels at a time, so those must be adjacent.
   const std::string_view choice =
       is_8_bit(conv.precision) ? "channels_last" : target.get(knobs::conv_layout, conv);

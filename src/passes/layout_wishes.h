@@ -14,7 +14,7 @@ struct Arrangement {
   static Arrangement row_major(size_t rank);
   static Arrangement of(const Value& value);
   Arrangement unblocked() const { return {order}; }
-  Layout layout(const Shape& shape) const;
+  BasicLayout<Sizes> layout(const Sizes& shape) const;
 };
 
 /// The layout in which a value's readers would like it.

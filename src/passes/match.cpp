@@ -89,10 +89,10 @@ std::optional<int64_t> ViewChain::follow(const Rewriter& graph, int64_t axis) co
       axis = inverse_order(transpose->order)[axis];
       continue;
     }
-    const Shape from = graph.shape(view->inputs[0]);
-    const Shape to = graph.shape(view->outputs[0]);
-    const Shape strides = row_major_strides(to);
-    const int64_t stride = row_major_strides(from)[axis];
+    const Sizes from = graph.shape(view->inputs[0]);
+    const Sizes to = graph.shape(view->outputs[0]);
+    const Sizes strides = row_major_strides(to);
+    const Size stride = row_major_strides(from)[axis];
     int64_t found = std::ssize(to) - 1;
     while (found >= 0 && (to[found] != from[axis] || strides[found] != stride)) --found;
     if (found < 0) return std::nullopt;

@@ -75,7 +75,7 @@ void merge_matmuls(Graph& graph, const Target& target) {
     Siblings& group = found == groups.end() ? groups.emplace_back() : *found;
     const ValueId previous = group.members.empty() ? no_value : group.members.back().outputs[0];
     places[node.outputs[0]] = {
-        &group, previous == no_value ? 0 : places[previous].second + graph[previous].shape.back()};
+        &group, previous == no_value ? 0 : places[previous].second + int64_t{graph[previous].shape.back()}};
     group.members.push_back(node);
   }
 

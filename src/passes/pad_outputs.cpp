@@ -25,6 +25,7 @@ void pad_outputs(Graph& graph, const Target& target) {
     const Precision precision = target.precision(node.sources, type);
     const bool costs_a_copy = storage_type(precision) == type ? dense[output] : dense_for_layers[output];
     const int64_t axis = conv ? 1 : rewriter.rank(output) - 1;
+    if (!rewriter.is_constant(node.inputs[Conv::w])) return no_value;
     const int64_t channels = rewriter.shape(output)[axis];
     const int64_t extra = round_up(channels, target.can.channel_multiple) - channels;
     std::vector<ValueId> inputs = node.inputs;
@@ -32,8 +33,7 @@ void pad_outputs(Graph& graph, const Target& target) {
     ValueId& w = inputs[Conv::w];
     ValueId& bias = inputs[Conv::bias];
     if (extra == 0 || costs_a_copy || !is_16_bit(precision) || !target.on(knobs::pad_outputs, node) ||
-        !rewriter.is_constant(w) || (bias != no_value && !rewriter.is_constant(bias)) ||
-        inputs[Conv::residual] != no_value) {
+        (bias != no_value && !rewriter.is_constant(bias)) || inputs[Conv::residual] != no_value) {
       return no_value;
     }
     w = padded(rewriter, w, conv ? 0 : rewriter.rank(w) - 1, extra, node.sources);

@@ -16,22 +16,25 @@ constexpr int64_t alignment = 16;
 /// Where a value is to lie.
 struct Place {
   ValueId storage;
-  int64_t offset;
-  Layout layout;
+  Size offset;
+  BasicLayout<Sizes> layout;
 };
 
 class Placer {
  public:
   Placer(Graph& graph, const Target& target) : graph_(graph), target_(target), uses_(graph.values.size()) {
     for (const Port& port : graph.outputs) uses_[graph.storage_of(port.value)].is_port = true;
+    size_t segment = 0;
     for (const Node& node : graph.nodes) {
       for (const ValueId id : node.inputs) {
         if (id != no_value) uses_[id].readers.push_back(&node);
       }
       for (const ValueId id : node.outputs) {
         uses_[id].writer = &node;
+        uses_[id].segment = segment;
         if (graph[id].storage != no_value) uses_[graph[id].storage].views.push_back(id);
       }
+      if (is_control(node.op)) ++segment;
     }
   }
 
@@ -52,12 +55,14 @@ class Placer {
  private:
   struct Uses {
     const Node* writer = nullptr;
+    /// The writer's. Before that, the size of a whole may not be known.
+    size_t segment = 0;
     std::vector<const Node*> readers;
     std::vector<ValueId> views;
     bool is_port = false;
   };
 
-  bool is_aligned(ValueId id, int64_t elements) const {
+  bool is_aligned(ValueId id, const Size& elements) const {
     return elements * static_cast<int64_t>(size_of(graph_[id].type)) % alignment == 0;
   }
 
@@ -94,12 +99,15 @@ class Placer {
   bool can_move(ValueId id, const Place& place, const Node& concat) const {
     const Value& value = graph_[id];
     const Uses& uses = uses_[id];
-    if (uses.writer == nullptr || uses.is_port || value.storage != no_value || value.bytes() == 0 ||
-        value.type != graph_[place.storage].type || !is_aligned(id, place.offset)) {
+    if (uses.writer == nullptr || uses.segment != uses_[concat.outputs[0]].segment || uses.is_port ||
+        value.storage != no_value || value.bytes() == 0 || value.type != graph_[place.storage].type ||
+        !is_aligned(id, place.offset)) {
       return false;
     }
+    // The host passes whole storages on.
+    if (std::ranges::any_of(uses.readers, is_control, &Node::op)) return false;
     if (same_places(value.shape, value.layout, place.layout)) return true;
-    const std::optional<int64_t> pixel = pixel_stride_of(value.shape, place.layout);
+    const std::optional<Size> pixel = pixel_stride_of(value.shape, place.layout);
     return target_.can.gaps && target_.on(knobs::concat_views, concat) && pixel && is_aligned(id, *pixel) &&
            is_channels_last(value.shape, value.layout) && takes_gaps(*uses.writer, id) &&
            std::ranges::all_of(uses.readers, [&](const Node* reader) { return takes_gaps(*reader, id); });
@@ -142,7 +150,7 @@ class Placer {
     if (!copied.empty()) {
       ValueId& part = concat.inputs[copied[0]];
       const Value from = graph_[part];
-      const Layout& layout = places[copied[0]].layout;
+      const auto& layout = places[copied[0]].layout;
       if (places.size() == 1 || from.bytes() == 0 || !(target_.can.gaps || is_dense(from.shape, layout)))
         return false;
       const ValueId copy = graph_.add_value({graph_[whole].type, from.shape});

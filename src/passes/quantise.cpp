@@ -124,7 +124,7 @@ class Quantiser {
 
   Levels quantised_input(const Node& layer, const Encoding& encoding) {
     const ValueId x = layer.inputs[Conv::x];
-    const Shape shape = graph_[x].shape;
+    const Sizes shape = graph_[x].shape;
     const int64_t axis = encoding.factors.empty() ? -1 : channel_axis(layer, shape);
     std::vector<Levels>& made = quantised_[{x, axis}];
     if (const auto found = std::ranges::find(made, encoding, &Levels::encoding); found != made.end())

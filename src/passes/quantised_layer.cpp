@@ -24,7 +24,7 @@ std::optional<Constant> quantisable_weights(const Graph& graph, const Node& node
   const Value& x = graph[node.inputs[Conv::x]];
   const Value& w = graph[node.inputs[Conv::w]];
   const ValueId bias = node.input(Conv::bias);
-  const bool fits = computes_in_f32(x.type) && !x.constant && x.bytes() > 0 && w.bytes() > 0 &&
+  const bool fits = computes_in_f32(x.type) && !x.constant && x.bytes() != 0 && w.bytes() != 0 &&
                     (std::holds_alternative<Conv>(node.op) || w.shape.size() == 2) &&
                     (bias == no_value || graph[bias].constant);
   return fits ? w.constant : std::nullopt;
@@ -35,7 +35,7 @@ int64_t groups_of(const Node& layer) {
   return conv != nullptr ? conv->groups : 0;
 }
 
-int64_t channel_axis(const Node& layer, const Shape& shape) {
+int64_t channel_axis(const Node& layer, const Sizes& shape) {
   return std::holds_alternative<Conv>(layer.op) ? 1 : std::ssize(shape) - 1;
 }
 
@@ -45,7 +45,7 @@ bool has_padding(const Node& layer) {
 }
 
 bool suits_tensor_cores(const Graph& graph, const Node& layer) {
-  const Shape& x = graph[layer.inputs[Conv::x]].shape;
+  const Sizes& x = graph[layer.inputs[Conv::x]].shape;
   const ValueId residual = layer.input(Conv::residual);
   return groups_of(layer) <= 1 && (groups_of(layer) == 0 || x.size() <= 4) &&
          x[channel_axis(layer, x)] % 4 == 0 &&

@@ -32,7 +32,7 @@ std::optional<Constant> quantisable_weights(const Graph& graph, const Node& node
 /// As WeightMap takes them.
 int64_t groups_of(const Node& layer);
 /// The axis of the channels in `shape`, which is that of the layer's input or output.
-int64_t channel_axis(const Node& layer, const Shape& shape);
+int64_t channel_axis(const Node& layer, const Sizes& shape);
 bool has_padding(const Node& layer);
 /// Whether a GPU's own tensor core kernels take the shapes of this Conv or MatMul by one matrix.
 bool suits_tensor_cores(const Graph& graph, const Node& layer);

@@ -22,7 +22,7 @@ struct Masking {
   /// The product of the scales that come after it.
   double scale = 1;
   /// The scores' shape at that point.
-  Shape frame;
+  Sizes frame;
 };
 
 bool is_plain_matmul(const Node& node) {
@@ -58,8 +58,8 @@ class AttentionMatcher {
     if (!std::holds_alternative<Reshape>(node.op)) {
       return call && call->fn == Fn::cast && computes_in_f32(graph_.type(node.inputs[0]));
     }
-    const Shape from = graph_.shape(node.inputs[0]);
-    const Shape to = graph_.shape(node.outputs[0]);
+    const Sizes from = graph_.shape(node.inputs[0]);
+    const Sizes to = graph_.shape(node.outputs[0]);
     return from.size() >= 2 && to.size() >= 2 && std::equal(from.end() - 2, from.end(), to.end() - 2);
   }
 
@@ -99,7 +99,7 @@ class AttentionMatcher {
       return true;
     };
     const auto call = call_of(*node);
-    const Shape frame = graph_.shape(id);
+    const Sizes frame = graph_.shape(id);
     bool found = false;
     if (is_plain_matmul(*node)) {
       product_ = node;
@@ -172,21 +172,21 @@ class AttentionMatcher {
   }
 
   ValueId emit(Sources sources) {
-    const Shape scores = graph_.shape(product_->outputs[0]);
-    const Shape weights = graph_.shape(node_.inputs[MatMul::a]);
-    const Shape output = graph_.shape(node_.outputs[0]);
+    const Sizes scores = graph_.shape(product_->outputs[0]);
+    const Sizes weights = graph_.shape(node_.inputs[MatMul::a]);
+    const Sizes output = graph_.shape(node_.outputs[0]);
     const DType type = graph_.type(node_.outputs[0]);
-    const auto batch_of = [](const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); };
+    const auto batch_of = [](const Sizes& shape) { return Sizes(shape.begin(), shape.end() - 2); };
     if (graph_.type(product_->outputs[0]) != type ||
         element_count(batch_of(weights)) != element_count(batch_of(output))) {
       return no_value;
     }
     // Attention has two batch dimensions. A mask decides which, since it broadcasts over them.
-    const Shape frame = with_rank(batch_of(maskings_.empty() ? scores : maskings_[0].frame), 2);
-    const Shape batch{element_count(frame) / frame.back(), frame.back()};
-    const auto operand = [&](ValueId id, const Shape& own_batch) {
-      const Shape shape = graph_.shape(id);
-      Shape full = own_batch;
+    const Sizes frame = with_rank(batch_of(maskings_.empty() ? scores : maskings_[0].frame), 2);
+    const Sizes batch{element_count(frame) / frame.back(), frame.back()};
+    const auto operand = [&](ValueId id, const Sizes& own_batch) {
+      const Sizes shape = graph_.shape(id);
+      Sizes full = own_batch;
       full.insert(full.end(), shape.end() - 2, shape.end());
       id = graph_.expand(id, full, sources);
       return graph_.reshape(id, {batch[0], batch[1], shape[shape.size() - 2], shape.back()}, sources);
@@ -198,14 +198,14 @@ class AttentionMatcher {
 
     ValueId mask = combined_mask(sources);
     if (mask != no_value) {
-      Shape shape = with_rank(graph_.shape(mask), frame.size() + 2);
-      const int64_t outer = element_count({shape.begin(), shape.end() - 3});
+      Sizes shape = with_rank(graph_.shape(mask), frame.size() + 2);
+      const Size outer = element_count(Sizes{shape.begin(), shape.end() - 3});
       if (outer != 1 && outer != batch[0]) {
         std::copy(frame.begin(), frame.end() - 1, shape.begin());
         mask = graph_.expand(mask, shape, sources);
       }
       shape.erase(shape.begin(), shape.end() - 3);
-      shape.insert(shape.begin(), outer == 1 ? 1 : batch[0]);
+      shape.insert(shape.begin(), outer == 1 ? outer : batch[0]);
       mask = graph_.reshape(mask, shape, sources);
     }
     return graph_.reshape(graph_.emit(attention_, {q, k, v, mask}, sources), output, sources);

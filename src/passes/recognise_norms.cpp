@@ -20,8 +20,8 @@ class Mean {
   Pattern of(const Pattern& of) {
     const auto reduction = [&](Reduce::Kind kind) {
       return where(sole(made_by(reduce_, of)), [this, kind](ValueId id) {
-        count_ = static_cast<double>(graph_.count(graph_.producer(id)->inputs[0])) /
-                 static_cast<double>(graph_.count(id));
+        const Size count = graph_.count(graph_.producer(id)->inputs[0]) / graph_.count(id);
+        count_ = count.is_fixed() ? static_cast<double>(count) : 0;
         return reduce_->kind == kind;
       });
     };

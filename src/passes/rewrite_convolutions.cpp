@@ -11,10 +11,7 @@ namespace {
 /// With fewer input channels than this, a convolution is a stem.
 constexpr int64_t stem_channels = 8;
 
-bool all_are(const Shape& values, int64_t value) {
-  return std::ranges::count(values, value) == std::ssize(values);
-}
-Shape spatial(const Shape& shape) { return {shape.begin() + 2, shape.end()}; }
+Sizes spatial(const Sizes& shape) { return {shape.begin() + 2, shape.end()}; }
 
 ValueId trim_taps(Rewriter& graph, const Node& node, Conv conv) {
   std::vector<ValueId> inputs = node.inputs;
@@ -41,8 +38,8 @@ ValueId trim_taps(Rewriter& graph, const Node& node, Conv conv) {
 
 /// N,C,H,W as N,C,H/h,h,W/w,w, for blocks of h by w.
 ValueId split_into_blocks(Rewriter& graph, ValueId id, const Shape& block, const Sources& sources) {
-  const Shape shape = graph.shape(id);
-  Shape split{shape[0], shape[1]};
+  const Sizes shape = graph.shape(id);
+  Sizes split{shape[0], shape[1]};
   for (size_t i = 0; i < block.size(); ++i) split.insert(split.end(), {shape[i + 2] / block[i], block[i]});
   return graph.reshape(id, split, sources);
 }
@@ -61,8 +58,8 @@ Shape joined(std::initializer_list<Shape> parts) {
 }
 
 bool runs_as_matmul(const Rewriter& graph, const Node& node, const Conv& conv, const Target& target) {
-  const Shape x = graph.shape(node.inputs[Conv::x]);
-  const Shape kernel = spatial(graph.shape(node.inputs[Conv::w]));
+  const Sizes x = graph.shape(node.inputs[Conv::x]);
+  const Sizes kernel = spatial(graph.shape(node.inputs[Conv::w]));
   if (conv.groups != 1 || kernel != conv.strides || !all_are(conv.dilations, 1) ||
       !all_are(conv.pads_begin, 0) || !all_are(conv.pads_end, 0)) {
     return false;
@@ -76,7 +73,7 @@ ValueId as_matmul(Rewriter& graph, const Node& node, const Conv& conv) {
   const Sources& sources = node.sources;
   ValueId x = node.inputs[Conv::x];
   ValueId w = node.inputs[Conv::w];
-  const Shape output = graph.shape(node.outputs[0]);
+  const Sizes output = graph.shape(node.outputs[0]);
   const Shape last = channels_last_order(output.size());
   const size_t count = conv.strides.size();
   for (int64_t i = 0; i < std::ssize(conv.strides); ++i) {
@@ -87,7 +84,7 @@ ValueId as_matmul(Rewriter& graph, const Node& node, const Conv& conv) {
   const Shape patch = is_image ? joined({{1}, every_other(3, count)}) : joined({every_other(3, count), {1}});
   if (!is_image) w = graph.transpose(w, last, sources);
   const int64_t depth = graph.count(w) / output[1];
-  Shape rows = permuted(output, last);
+  Sizes rows = permuted(output, last);
   rows.back() = depth;
 
   x = graph.transpose(split_into_blocks(graph, x, conv.strides, sources),
@@ -109,7 +106,7 @@ ValueId pad_channels(Rewriter& graph, ValueId id, int64_t channels, const Source
 
 /// Makes the pixels of each stride-sized block channels, padded to a multiple of 8 in all.
 ValueId blocks_to_channels(Rewriter& graph, ValueId id, const Shape& block, const Sources& sources) {
-  Shape shape = graph.shape(id);
+  Sizes shape = graph.shape(id);
   int64_t channels = shape[1];
   while (channels * element_count(block) % 8 != 0) ++channels;
   shape[1] = channels * element_count(block);
@@ -157,7 +154,7 @@ ValueId widen_stem(Rewriter& graph, const Node& node, const Conv& conv, const Ta
       target.get(knobs::conv_layout, node) == "row_major") {
     return no_value;
   }
-  if (choice == "space_to_depth") {
+  if (choice == "space_to_depth" && spatial(graph.shape(x)).is_fixed()) {
     if (const ValueId folded = space_to_depth(graph, node, conv); folded != no_value) return folded;
   }
   std::vector<ValueId> inputs = node.inputs;
@@ -171,7 +168,8 @@ ValueId widen_stem(Rewriter& graph, const Node& node, const Conv& conv, const Ta
 void rewrite_convolutions(Graph& graph, const Target& target) {
   Rewriter::sweep(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto* conv = std::get_if<Conv>(&node.op);
-    if (!conv || !rewriter.is_constant(node.inputs[Conv::w]) || !target.on(knobs::trim_taps, node))
+    if (!conv || !rewriter.is_constant(node.inputs[Conv::w]) || !target.on(knobs::trim_taps, node) ||
+        !spatial(rewriter.shape(node.inputs[Conv::x])).is_fixed())
       return no_value;
     return trim_taps(rewriter, node, *conv);
   });

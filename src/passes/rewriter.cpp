@@ -20,7 +20,7 @@ void add_sources(Sources& sources, const Sources& more) {
 void remove_dead_nodes(Graph& graph) {
   std::vector<bool> needed(graph.values.size());
   const auto is_dead = [&](const Node& node) {
-    return std::ranges::none_of(node.outputs, [&](ValueId id) { return needed[id]; });
+    return !is_control(node.op) && std::ranges::none_of(node.outputs, [&](ValueId id) { return needed[id]; });
   };
   for (const Port& port : graph.outputs) needed[port.value] = true;
   for (const Node& node : std::views::reverse(graph.nodes)) {
@@ -52,10 +52,9 @@ bool Rewriter::run(const Rule& rule) {
     for (ValueId& id : node.inputs) id = id == no_value ? no_value : replacement[id];
     const size_t first_new = nodes_.size();
     ValueId result = no_value;
-    if (node.outputs.size() == 1) {
-      const bool folds =
-          std::ranges::all_of(node.inputs, [&](ValueId id) { return id == no_value || is_constant(id); });
-      result = folds ? emit(node.op, node.inputs, node.sources) : rule(*this, node);
+    if (node.outputs.size() == 1 && !is_control(node.op)) {
+      result =
+          folds(graph_, node.op, node.inputs) ? emit(node.op, node.inputs, node.sources) : rule(*this, node);
     }
     if (result != no_value) {
       const ValueId old = node.outputs[0];
@@ -106,7 +105,8 @@ void Rewriter::release(const std::vector<ValueId>& inputs) {
 }
 
 bool Rewriter::is_unused(const Node& node) const {
-  return std::ranges::all_of(node.outputs, [&](ValueId id) { return users_[id] == 0; });
+  return !is_control(node.op) &&
+         std::ranges::all_of(node.outputs, [&](ValueId id) { return users_[id] == 0; });
 }
 
 std::vector<ValueId> Rewriter::emit_all(Op op, std::vector<ValueId> inputs, const Sources& sources) {
@@ -142,7 +142,7 @@ ValueId Rewriter::add_scalar(double value, DType type) {
   return add_constant(Constant(Tensor::of_reals(type, {}, {value})));
 }
 
-ValueId Rewriter::reshape(ValueId id, Shape shape, const Sources& sources) {
+ValueId Rewriter::reshape(ValueId id, Sizes shape, const Sources& sources) {
   return graph_[id].shape == shape ? id : emit(Reshape{std::move(shape)}, {id}, sources);
 }
 
@@ -150,14 +150,15 @@ ValueId Rewriter::transpose(ValueId id, Shape order, const Sources& sources) {
   return std::ranges::is_sorted(order) ? id : emit(Transpose{std::move(order)}, {id}, sources);
 }
 
-ValueId Rewriter::expand(ValueId id, Shape shape, const Sources& sources) {
+ValueId Rewriter::expand(ValueId id, Sizes shape, const Sources& sources) {
   if (count(id) == element_count(shape)) return reshape(id, std::move(shape), sources);
   return emit(Expand{std::move(shape)}, {id}, sources);
 }
 
-ValueId Rewriter::slice(ValueId id, int64_t axis, int64_t start, int64_t size, const Sources& sources) {
+ValueId Rewriter::slice(ValueId id, int64_t axis, const Size& start, const Size& size,
+                        const Sources& sources) {
   Slice part{Shape(rank(id), 0), Shape(rank(id), 1), shape(id)};
-  if (part.sizes[axis] == size) return id;
+  if (part.sizes[axis] == size && start == 0) return id;
   part.starts[axis] = start;
   part.sizes[axis] = size;
   return emit(std::move(part), {id}, sources);

@@ -12,7 +12,7 @@ using Sources = std::vector<std::string>;
 /// Appends the names in `more` that `sources` lacks.
 void add_sources(Sources& sources, const Sources& more);
 
-/// Removes the nodes that no output depends on.
+/// Removes the nodes that no output or control node depends on.
 void remove_dead_nodes(Graph& graph);
 
 /// One sweep over a graph, from its inputs to its outputs.
@@ -39,11 +39,11 @@ class Rewriter {
   int users(ValueId id) const { return users_[id]; }
 
   // These return copies, because emitting moves the values.
-  Shape shape(ValueId id) const { return graph_[id].shape; }
+  Sizes shape(ValueId id) const { return graph_[id].shape; }
   DType type(ValueId id) const { return graph_[id].type; }
   std::optional<Constant> constant(ValueId id) const { return graph_[id].constant; }
   int64_t rank(ValueId id) const { return std::ssize(graph_[id].shape); }
-  int64_t count(ValueId id) const { return element_count(graph_[id].shape); }
+  Size count(ValueId id) const { return element_count(graph_[id].shape); }
   bool is_constant(ValueId id) const { return graph_[id].constant.has_value(); }
 
   // As in ir/emit.h, so that an operator on constants gives a constant.
@@ -54,10 +54,10 @@ class Rewriter {
   ValueId add_scalar(double value, DType type);
 
   // These emit nothing if there is nothing to do.
-  ValueId reshape(ValueId id, Shape shape, const Sources& sources);
+  ValueId reshape(ValueId id, Sizes shape, const Sources& sources);
   ValueId transpose(ValueId id, Shape order, const Sources& sources);
-  ValueId expand(ValueId id, Shape shape, const Sources& sources);
-  ValueId slice(ValueId id, int64_t axis, int64_t start, int64_t size, const Sources& sources);
+  ValueId expand(ValueId id, Sizes shape, const Sources& sources);
+  ValueId slice(ValueId id, int64_t axis, const Size& start, const Size& size, const Sources& sources);
   ValueId convert(ValueId id, DType type, const Sources& sources);
 
  private:

@@ -59,6 +59,7 @@ ValueId before_broadcast(const Rewriter& graph, ValueId mask) {
     const ValueId input = graph.producer(mask)->inputs[0];
     if (graph.made_by<Reshape>(mask) && with_rank(graph.shape(input), graph.rank(mask)) != graph.shape(mask))
       break;
+    if (!broadcast_shapes(graph.shape(mask), graph.shape(input))) break;
     mask = input;
   }
   return mask;

@@ -15,10 +15,6 @@ namespace {
 /// A sweep does not revisit what it emits, so a few follow one another. Real models settle in three.
 constexpr int most_sweeps = 8;
 
-bool all_are(const auto& values, auto value) {
-  return std::ranges::count(values, value) == std::ssize(values);
-}
-
 ValueId power(Rewriter& graph, ValueId x, double exponent, const Sources& sources) {
   const auto times = [&](ValueId a, ValueId b) { return graph.emit(Fn::mul, {a, b}, sources); };
   const auto reciprocal = [&](ValueId a) {
@@ -96,7 +92,9 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Pointwise&) {
   std::vector<ValueId> smaller = node.inputs;
   for (ValueId& id : smaller) {
     if (graph.made_by<Expand>(id)) {
-      id = graph.producer(id)->inputs[0];
+      // Where only a call can tell which sizes repeat, the Expand stays.
+      if (broadcast_shapes(graph.shape(id), graph.shape(graph.producer(id)->inputs[0])))
+        id = graph.producer(id)->inputs[0];
     } else if (graph.is_constant(id) && graph.count(id) > 1) {
       const Constant whole = *graph.constant(id), source = whole.before_broadcast().value_or(whole);
       if (const auto& uniform = facts_of(source).uniform) {
@@ -117,18 +115,18 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Pointwise&) {
 }
 
 /// Matches Reshape(Transpose(Reshape(x))) where all three together only transpose x.
-ValueId transpose_between_reshapes(Rewriter& graph, const Node& node, const Shape& shape) {
+ValueId transpose_between_reshapes(Rewriter& graph, const Node& node, const Sizes& shape) {
   using namespace pattern;
   const Transpose* middle = nullptr;
   const Reshape* first = nullptr;
   ValueId x = no_value;
   Match match{graph};
   if (!made_by(middle, made_by(first, any(x)))(match, node.inputs[0])) return no_value;
-  const Shape x_shape = graph.shape(x);
+  const Sizes x_shape = graph.shape(x);
   const auto strides = reshaped_strides(graph.shape(node.inputs[0]),
                                         permuted(row_major_strides(first->shape), middle->order), shape);
   if (!strides || x_shape.size() != shape.size()) return no_value;
-  const Shape x_strides = row_major_strides(x_shape);
+  const Sizes x_strides = row_major_strides(x_shape);
   Shape unplaced = identity_order(shape.size());
   Shape order;
   for (size_t i = 0; i < shape.size(); ++i) {
@@ -144,7 +142,7 @@ ValueId transpose_between_reshapes(Rewriter& graph, const Node& node, const Shap
 
 ValueId simplify_op(Rewriter& graph, const Node& node, const Reshape&) {
   const ValueId x = node.inputs[0];
-  const Shape shape = graph.shape(node.outputs[0]);
+  const Sizes shape = graph.shape(node.outputs[0]);
   if (graph.made_by<Reshape>(x)) return graph.reshape(graph.producer(x)->inputs[0], shape, node.sources);
   return graph.shape(x) == shape ? x : transpose_between_reshapes(graph, node, shape);
 }
@@ -163,9 +161,11 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Transpose& transpos
 
 ValueId simplify_op(Rewriter& graph, const Node& node, const Expand& expand) {
   const ValueId x = node.inputs[0];
-  if (graph.made_by<Expand>(x)) return graph.expand(graph.producer(x)->inputs[0], expand.shape, node.sources);
-  return graph.count(x) == graph.count(node.outputs[0]) ? graph.reshape(x, expand.shape, node.sources)
-                                                        : no_value;
+  if (graph.made_by<Expand>(x) && broadcast_shapes(expand.shape, graph.shape(graph.producer(x)->inputs[0])))
+    return graph.expand(graph.producer(x)->inputs[0], expand.shape, node.sources);
+  return with_rank(graph.shape(x), expand.shape.size()) == expand.shape
+             ? graph.reshape(x, expand.shape, node.sources)
+             : no_value;
 }
 
 ValueId simplify_op(Rewriter& graph, const Node& node, const Slice& slice) {
@@ -175,8 +175,8 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Slice& slice) {
 ValueId simplify_op(Rewriter& graph, const Node& node, const Concat& concat) {
   std::vector<ValueId> parts = node.inputs;
   std::erase_if(parts, [&](ValueId id) { return graph.count(id) == 0; });
-  if (parts.size() == 1) return parts[0];
-  return parts == node.inputs ? no_value : graph.emit(concat, parts, node.sources);
+  if (parts.size() == 1 && graph.shape(parts[0]) == graph.shape(node.outputs[0])) return parts[0];
+  return parts == node.inputs || parts.empty() ? no_value : graph.emit(concat, parts, node.sources);
 }
 
 ValueId simplify_op(Rewriter&, const Node& node, const Pad& pad) {
@@ -191,8 +191,8 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Reduce& reduce) {
 
 /// One window over the whole image is a reduction, whose kernels share the window among threads.
 ValueId simplify_op(Rewriter& graph, const Node& node, const Pool& pool) {
-  const Shape shape = graph.shape(node.inputs[0]);
-  if (pool.kind != Pool::Kind::average || !std::ranges::equal(pool.kernel, std::span(shape).subspan(2)) ||
+  const Sizes shape = graph.shape(node.inputs[0]);
+  if (pool.kind != Pool::Kind::average || Sizes(shape.begin() + 2, shape.end()) != pool.kernel ||
       !all_are(pool.pads_begin, 0) || !all_are(pool.pads_end, 0) || !all_are(pool.dilations, 1)) {
     return no_value;
   }
@@ -202,7 +202,7 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Pool& pool) {
 
 /// Resizing a lone pixel repeats it.
 ValueId simplify_op(Rewriter& graph, const Node& node, const Resize& resize) {
-  const Shape shape = graph.shape(node.inputs[0]);
+  const Sizes shape = graph.shape(node.inputs[0]);
   for (size_t i = 0; i < shape.size(); ++i) {
     if (shape[i] != 1 && (resize.sizes[i] != shape[i] || resize.scales[i] != 1)) return no_value;
   }
@@ -214,11 +214,11 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Gather& gather) {
   const auto indices = graph.constant(node.inputs[1]);
   if (gather.elements || !indices) return no_value;
   const std::optional<double> first = facts_of(*indices).counts_from;
-  const int64_t size = graph.shape(node.inputs[0])[gather.axis];
-  if (!first || std::abs(*first) > static_cast<double>(size)) return no_value;
-  const int64_t start = static_cast<int64_t>(*first) + (*first < 0 ? size : 0);
+  const Size size = graph.shape(node.inputs[0])[gather.axis];
+  if (!first || std::abs(*first) > static_cast<double>(size.most())) return no_value;
+  const Size start = static_cast<int64_t>(*first) + (*first < 0 ? size : Size());
   const int64_t count = graph.count(node.inputs[1]);
-  if (start + count > size) return no_value;
+  if (surely_at_most(size + 1, start + count)) return no_value;
   return graph.reshape(graph.slice(node.inputs[0], gather.axis, start, count, node.sources),
                        graph.shape(node.outputs[0]), node.sources);
 }
@@ -229,6 +229,7 @@ ValueId fold_pad(Rewriter& graph, const Node& node, Conv conv) {
   const ValueId x = node.inputs[Conv::x];
   const auto* pad = graph.made_by<Pad>(x);
   if (!pad || graph.users(x) != 1 || pad->mode != Pad::Mode::constant || pad->value != 0) return no_value;
+  if (!pad->begin.is_fixed() || !pad->end.is_fixed()) return no_value;
   if (pad->begin[0] + pad->begin[1] + pad->end[0] + pad->end[1] != 0) return no_value;
   for (size_t i = 0; i < conv.pads_begin.size(); ++i) {
     conv.pads_begin[i] += pad->begin[i + 2];
@@ -243,7 +244,7 @@ ValueId fold_pad(Rewriter& graph, const Node& node, Conv conv) {
 
 ValueId simplify_node(Rewriter& graph, const Node& node, const Target& target) {
   const ValueId output = node.outputs[0];
-  if (graph.count(output) == 0) {
+  if (graph.count(output) == 0 && graph.shape(output).is_fixed()) {
     return graph.add_constant(Constant(Tensor(graph.type(output), graph.shape(output))));
   }
   const auto call = call_of(node);

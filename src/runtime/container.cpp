@@ -213,7 +213,9 @@ Sections read_container(std::span<const std::byte> bytes) {
   const auto file = std::make_shared<const Section::File>(Handle(nullptr, std::fclose), "(in memory)", bytes);
   if (!std::string_view(reinterpret_cast<const char*>(bytes.data()), bytes.size()).starts_with(magic))
     fail_foreign(file->path);
-  return sections_of(file, bytes.size());
+  Sections sections = sections_of(file, bytes.size());
+  sections.in_memory = true;
+  return sections;
 }
 
 bool has_container_magic(const std::filesystem::path& path) {

@@ -47,6 +47,8 @@ struct Sections : std::map<std::string, Section> {
   uint64_t version = 0;
   /// Names the file in messages.
   std::string origin;
+  /// Whether they are read from the caller's bytes.
+  bool in_memory = false;
 };
 
 /// Opens the file and checks every byte of it. All that is wrong with it is a UserError.

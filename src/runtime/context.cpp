@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "runtime/binder.h"
 #include "runtime/output_pool.h"
 #include "runtime/tensor_checks.h"
 
@@ -19,70 +18,65 @@ std::shared_ptr<std::byte> allocate_on_host(size_t bytes) {
   return {tensor, tensor->bytes().data()};
 }
 
-const Shape& output_shape(const Binder& binder, size_t index) {
-  const Graph& graph = binder.executable().graph();
-  return graph[graph.outputs[index].value].shape;
-}
-
-/// Null if the work depends on the inputs' values.
-std::unique_ptr<Binder> make_binder(Engine& engine, const Views& inputs) {
-  const std::scoped_lock lock(engine.runtime()->mutex());
-  std::shared_ptr<const Executable> executable = engine.executable_for(inputs);
-  return executable ? std::make_unique<Binder>(std::move(executable)) : nullptr;
-}
-
 /// Threads take turns at the stages.
 std::vector<Tensor> run_stages(Engine& engine, const std::vector<Tensor>& inputs) {
   const std::scoped_lock lock(engine.runtime()->mutex());
   return engine.planner()->infer(inputs);
 }
 
-/// The binders of the shapes that one line of work has met, the one used last first.
-class Binders {
+/// The runners of the executables that one line of work has used, the one used last first.
+class Runners {
  public:
-  /// Null if the work depends on the inputs' values.
-  Binder* find_or_add(Engine& engine, const Views& inputs) {
-    const auto known = std::ranges::find_if(bound_, [&](const Bound& bound) {
-      return std::ranges::equal(bound.shapes, inputs, {}, {}, &TensorView::shape);
+  explicit Runners(bool captured) : captured_(captured) {}
+
+  /// Null if the engine runs these inputs in stages.
+  Runner* find_or_add(Engine& engine, const Views& inputs) {
+    // Only a planner is slow to ask, and has an executable for each shape.
+    std::shared_ptr<const Executable> executable =
+        engine.planner() == nullptr ? engine.executable_for(inputs) : nullptr;
+    const auto known = std::ranges::find_if(used_, [&](const Used& used) {
+      return executable ? &used.runner->executable() == executable.get()
+                        : std::ranges::equal(used.shapes, inputs, {}, {}, &TensorView::shape);
     });
-    if (known != bound_.end()) {
-      bound_.splice(bound_.begin(), bound_, known);
-    } else {
-      Bound& fresh = bound_.emplace_front(std::vector<Shape>(), make_binder(engine, inputs));
-      for (const TensorView& input : inputs) fresh.shapes.push_back(input.shape);
+    if (known != used_.end()) {
+      used_.splice(used_.begin(), used_, known);
+      return known->runner.get();
     }
-    return bound_.front().binder.get();
+    const std::scoped_lock lock(engine.runtime()->mutex());
+    if (!executable) executable = engine.executable_for(inputs);
+    Used fresh{{}, executable ? std::make_unique<Runner>(std::move(executable), captured_) : nullptr};
+    for (const TensorView& input : inputs) fresh.shapes.push_back(input.shape);
+    return used_.emplace_front(std::move(fresh)).runner.get();
   }
 
   /// Drops those that are past the bounds, once `finished` shows that they can report nothing more.
   void trim(Event& finished) {
     keep_within_bounds(
-        bound_,
-        [](const Bound& bound) {
-          return bound.binder ? bound.binder->executable().schedule().arena_bytes : 0;
-        },
-        [&](const Bound& bound) {
+        used_,
+        [](const Used& used) { return used.runner ? used.runner->executable().schedule().arena_bytes : 0; },
+        [&](const Used& used) {
           finished.wait();
-          take_fault_of(bound);
+          take_fault_of(used);
         });
   }
 
   std::optional<std::string> take_fault() {
-    for (const Bound& bound : bound_) take_fault_of(bound);
+    for (const Used& used : used_) take_fault_of(used);
     return std::exchange(fault_, std::nullopt);
   }
 
  private:
-  struct Bound {
+  struct Used {
     std::vector<Shape> shapes;
-    std::unique_ptr<Binder> binder;
+    std::unique_ptr<Runner> runner;
   };
 
-  void take_fault_of(const Bound& bound) {
-    if (auto fault = bound.binder ? bound.binder->take_fault() : std::nullopt) fault_ = std::move(fault);
+  void take_fault_of(const Used& used) {
+    if (auto fault = used.runner ? used.runner->take_fault() : std::nullopt) fault_ = std::move(fault);
   }
 
-  std::list<Bound> bound_;
+  bool captured_;
+  std::list<Used> used_;
   std::optional<std::string> fault_;
 };
 
@@ -91,7 +85,7 @@ struct Capture {
   std::shared_ptr<Engine> engine;
   uint64_t id = 0;
   Stream stream = nullptr;
-  Binders binders;
+  Runners runners{true};
   std::vector<std::shared_ptr<void>> outputs;
 };
 
@@ -127,35 +121,54 @@ class Context::State {
     report_faults("in an earlier run, ");
     Device& device = engine_->device();
     const std::shared_ptr<Capture> capture = capture_on(stream);
-    Binder* const binder = binder_for(inputs, capture.get());
-    const bool waits = place == api::host || binder == nullptr;
-    if (capture && waits) {
+    Runner* const runner = bound_runner(inputs, capture.get());
+    const bool is_straight = runner != nullptr && runner->executable().program().segments.size() == 1;
+    if (capture && (place == api::host || !is_straight)) {
       throw UserError("this call cannot be captured in a CUDA graph, since {}",
-                      binder == nullptr ? "the engine's work depends on the values of its inputs"
-                                        : "its tensors are on the host");
+                      is_straight
+                          ? "its tensors are on the host"
+                          : "the engine's work depends on the values of its inputs, or on random numbers");
     }
     // The arena may still be in use on another stream.
     if (!capture && pending_) finished_->precede(stream);
-    const std::vector<Tensor> results =
-        binder != nullptr ? std::vector<Tensor>() : run_stages(*engine_, on_host(inputs, stream));
 
     std::vector<api::Tensor> made;
-    for (size_t i = 0; i < engine_->outputs().size(); ++i) {
-      const api::Port& port = engine_->outputs()[i];
-      const Shape& shape = binder != nullptr ? output_shape(*binder, i) : results[i].shape();
-      if (given != nullptr) {
-        check_shape("output", (*given)[i], port, shape);
-      } else {
-        made.push_back(allocate({nullptr, port.type, shape, place}, capture.get()));
-      }
-    }
-    const Views made_views(made.begin(), made.end());
+    Views made_views;
     const Views& outputs = given != nullptr ? *given : made_views;
-    if (binder != nullptr) binder->run(inputs, outputs, stream, capture != nullptr);
-    for (size_t i = 0; i < results.size(); ++i)
-      device.queue_copy(outputs[i].data, results[i].bytes().data(), outputs[i].bytes(), stream);
+    const auto settle_outputs = [&](const auto& shape_of) {
+      for (size_t i = 0; i < engine_->outputs().size(); ++i) {
+        const api::Port& port = engine_->outputs()[i];
+        if (given != nullptr) {
+          check_shape("output", (*given)[i], port, shape_of(i));
+        } else {
+          made_views.push_back(
+              made.emplace_back(allocate({nullptr, port.type, shape_of(i), place}, capture.get())));
+        }
+      }
+    };
+    try {
+      if (runner != nullptr) {
+        const bool foresees = runner->executable().program().foresees_outputs;
+        if (foresees) settle_outputs(std::bind_front(&Runner::output_shape, runner));
+        runner->seed(seed_ + calls_++ * 0x9e3779b97f4a7c15U);
+        runner->run(inputs, outputs, stream);
+        if (!foresees) settle_outputs(std::bind_front(&Runner::output_shape, runner));
+        runner->deliver(outputs, stream);
+      } else {
+        const std::vector<Tensor> results = run_stages(*engine_, on_host(inputs, stream));
+        settle_outputs([&](size_t i) { return results[i].shape(); });
+        for (size_t i = 0; i < results.size(); ++i)
+          device.queue_copy(outputs[i].data, results[i].bytes().data(), outputs[i].bytes(), stream);
+        device.wait(stream);
+      }
+    } catch (const std::exception&) {
+      // What has been queued still uses the arena and the outputs. A bad index is the first cause of a bad
+      // size.
+      if (!capture && !is_straight) device.wait(stream), report_faults("");
+      throw;
+    }
     if (capture) return made;
-    pending_ = !waits;
+    pending_ = place != api::host && runner != nullptr;
     if (pending_) {
       finished_->record(stream);
     } else {
@@ -167,12 +180,14 @@ class Context::State {
 
   std::optional<std::vector<Shape>> output_shapes(const Views& inputs, Stream stream) {
     checked_place(*engine_, inputs, nullptr);
-    const Binder* const binder = binder_for(inputs, capture_on(stream).get());
-    if (binder == nullptr) return std::nullopt;
+    const Runner* const runner = bound_runner(inputs, capture_on(stream).get());
+    if (runner == nullptr || !runner->executable().program().foresees_outputs) return std::nullopt;
     std::vector<Shape> shapes;
-    for (size_t i = 0; i < engine_->outputs().size(); ++i) shapes.push_back(output_shape(*binder, i));
+    for (size_t i = 0; i < engine_->outputs().size(); ++i) shapes.push_back(runner->output_shape(i));
     return shapes;
   }
+
+  void seed(uint64_t seed) { seed_ = seed, calls_ = 0; }
 
   void wait() {
     if (std::exchange(pending_, false)) finished_->wait();
@@ -196,18 +211,18 @@ class Context::State {
     return capture;
   }
 
-  Binder* binder_for(const Views& inputs, Capture* capture) {
-    if (capture != nullptr) return capture->binders.find_or_add(*engine_, inputs);
-    Binder* const binder = binders_.find_or_add(*engine_, inputs);
-    if (!engine_->is_fixed()) binders_.trim(*finished_);
-    return binder;
+  Runner* bound_runner(const Views& inputs, Capture* capture) {
+    Runner* const runner = (capture != nullptr ? capture->runners : runners_).find_or_add(*engine_, inputs);
+    if (capture == nullptr && engine_->planner() != nullptr) runners_.trim(*finished_);
+    if (runner != nullptr) runner->bind(inputs);
+    return runner;
   }
 
   void report_faults(std::string_view when) {
-    std::optional<std::string> fault = binders_.take_fault();
+    std::optional<std::string> fault = runners_.take_fault();
     std::erase_if(captures_, [&](const std::weak_ptr<Capture>& known) {
       const std::shared_ptr<Capture> capture = known.lock();
-      if (auto found = capture ? capture->binders.take_fault() : std::nullopt) fault = std::move(found);
+      if (auto found = capture ? capture->runners.take_fault() : std::nullopt) fault = std::move(found);
       return capture == nullptr;
     });
     if (fault && !engine_->runtime()->overlooks_bad_indices())
@@ -234,7 +249,8 @@ class Context::State {
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<OutputPool> host_pool_, device_pool_;
-  Binders binders_;
+  Runners runners_{false};
+  uint64_t seed_ = 0, calls_ = 0;
   std::vector<std::weak_ptr<Capture>> captures_;
   /// Follows the last run that was only queued. The caller may since have destroyed its stream.
   std::unique_ptr<Event> finished_ = engine_->device().make_event();
@@ -263,6 +279,7 @@ std::optional<std::vector<Shape>> Context::output_shapes(const Views& inputs, St
   return state_->output_shapes(inputs, stream);
 }
 
+void Context::seed(uint64_t seed) { state_->seed(seed); }
 void Context::wait() { state_->wait(); }
 Event& Context::finished() const { return state_->finished(); }
 

@@ -23,6 +23,7 @@ class Context {
   /// The same, for inner tensors.
   std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
   std::optional<std::vector<Shape>> output_shapes(const Views& inputs, Stream stream);
+  void seed(uint64_t seed);
   void wait();
   /// Follows the last run that was only queued.
   Event& finished() const;

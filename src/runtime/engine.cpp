@@ -11,7 +11,10 @@ namespace {
 
 std::vector<api::Port> ports_of(const Graph& graph, const std::vector<Port>& ports) {
   std::vector<api::Port> result;
-  for (const auto& [name, id] : ports) result.push_back({name, public_type(graph[id].type), graph[id].shape});
+  for (const Port& port : ports) {
+    Shape& shape = result.emplace_back(port.name, public_type(graph[port.value].type)).shape;
+    for (const Size& size : graph[port.value].shape) shape.push_back(size.is_fixed() ? int64_t{size} : -1);
+  }
   return result;
 }
 
@@ -35,31 +38,38 @@ Engine::Engine(const Sections& sections, const api::DeviceOptions& options) {
   if (is_flexible(sections)) {
     planner_.reset(planner_entry(sections.origin)(sections, runtime_for));
   } else {
-    StoredEngine stored = read_engine(sections);
-    fixed_plan_ = {stored.plan};
-    fixed_ =
-        std::make_shared<const Executable>(runtime_for(stored.plan), std::move(stored.graph), stored.plan);
+    std::shared_ptr<Runtime> runtime;
+    for (StoredEngine& stored : read_engines(sections)) {
+      if (runtime) check_plan_on_device(stored.plan, runtime->device().info(), sections.origin);
+      if (!runtime) runtime = runtime_for(stored.plan);
+      plans_.push_back(stored.plan);
+      executables_.push_back(
+          std::make_shared<const Executable>(runtime, std::move(stored.graph), stored.plan));
+    }
   }
   find_ports();
 }
 
-Engine::Engine(std::shared_ptr<const Executable> fixed)
-    : fixed_(std::move(fixed)), fixed_plan_{fixed_->plan()} {
+Engine::Engine(std::shared_ptr<const Executable> only)
+    : executables_{std::move(only)}, plans_{executables_[0]->plan()} {
   find_ports();
 }
 
 Engine::Engine(std::unique_ptr<Planner> planner) : planner_(std::move(planner)) { find_ports(); }
 
 void Engine::find_ports() {
-  inputs_ = planner_ ? planner_->inputs() : ports_of(fixed_->graph(), fixed_->graph().inputs);
-  outputs_ = planner_ ? planner_->outputs() : ports_of(fixed_->graph(), fixed_->graph().outputs);
+  // The last plan serves the most shapes.
+  const Graph* graph = planner_ ? nullptr : &executables_.back()->graph();
+  inputs_ = planner_ ? planner_->inputs() : ports_of(*graph, graph->inputs);
+  outputs_ = planner_ ? planner_->outputs() : ports_of(*graph, graph->outputs);
 }
 
 std::shared_ptr<const Executable> Engine::executable_for(const Views& inputs) const {
-  if (fixed_) return fixed_;
-  std::map<std::string, Shape> shapes;
+  if (executables_.size() == 1) return executables_[0];
+  InputShapes shapes;
   for (size_t i = 0; i < inputs.size(); ++i) shapes[inputs_[i].name] = inputs[i].shape;
-  return planner_->executable_for(shapes);
+  return planner_ ? planner_->executable_for(shapes)
+                  : executables_[&nearest_plan(plans_, shapes) - plans_.data()];
 }
 
 void Engine::visit_executions(const std::vector<Tensor>& inputs,

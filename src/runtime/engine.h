@@ -10,29 +10,31 @@
 namespace ridgeline {
 
 /// What every call runs, whoever makes it: a user, `bench`, `verify` or a trial. It gives an executable for
-/// the shapes of the inputs. A fixed engine has only one. Any thread may use it, through a Context.
+/// the shapes of the inputs. Most have only one, whatever the shapes. Any thread may use it, through a
+/// Context.
 class Engine {
  public:
   /// From an engine's file. It needs the sections no longer than this takes.
   Engine(const Sections& sections, const api::DeviceOptions& options);
-  explicit Engine(std::shared_ptr<const Executable> fixed);
+  explicit Engine(std::shared_ptr<const Executable> only);
   explicit Engine(std::unique_ptr<Planner> planner);
 
   const std::vector<api::Port>& inputs() const { return inputs_; }
   const std::vector<api::Port>& outputs() const { return outputs_; }
   /// As its file holds them. An executable has the tactics that really run.
-  const std::vector<Plan>& plans() const { return planner_ ? planner_->plans() : fixed_plan_; }
+  const std::vector<Plan>& plans() const { return planner_ ? planner_->plans() : plans_; }
   const std::shared_ptr<Runtime>& runtime() const {
-    return planner_ ? planner_->runtime() : fixed_->shared_runtime();
+    return planner_ ? planner_->runtime() : executables_[0]->shared_runtime();
   }
   Device& device() const { return runtime()->device(); }
   int gpu() const { return device().gpu(); }
-  /// Null for a fixed engine.
+  /// One for each plan. An engine with a planner has none.
+  const std::vector<std::shared_ptr<const Executable>>& executables() const { return executables_; }
+  /// Null unless the engine keeps its model.
   Planner* planner() const { return planner_.get(); }
-  bool is_fixed() const { return !planner_; }
 
-  /// For inputs of these shapes, or null if the work depends on their values. The caller holds the runtime's
-  /// mutex, or is its only user.
+  /// For inputs of these shapes, or null if they are run in stages. With a planner, the caller holds the
+  /// runtime's mutex, or is its only user.
   std::shared_ptr<const Executable> executable_for(const Views& inputs) const;
   /// Shows what runs these inputs, with them in place: one execution, or one for each stage.
   void visit_executions(const std::vector<Tensor>& inputs,
@@ -42,9 +44,9 @@ class Engine {
   void find_ports();
 
   /// One of the two is set.
-  std::shared_ptr<const Executable> fixed_;
+  std::vector<std::shared_ptr<const Executable>> executables_;
   std::unique_ptr<Planner> planner_;
-  std::vector<Plan> fixed_plan_;
+  std::vector<Plan> plans_;
   std::vector<api::Port> inputs_, outputs_;
 };
 

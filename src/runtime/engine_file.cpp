@@ -2,9 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include "base/size_json.h"
 #include "base/size_limits.h"
 #include "base/stored_json.h"
 #include "ops/op_json.h"
+#include "runtime/stored_constants.h"
 #include "runtime/validate.h"
 #include "upgrade/format_1.h"
 
@@ -15,25 +17,29 @@ using nlohmann::json;
 
 json ports_to_json(const std::vector<Port>& ports) {
   json list = json::array();
-  for (const Port& port : ports) list.push_back({{"name", stored::text(port.name)}, {"value", port.value}});
+  for (const Port& port : ports) {
+    list.push_back({{"name", stored::text(port.name)}, {"value", port.value}});
+    if (!port.dimensions.empty()) list.back()["dimensions"] = stored::texts(port.dimensions);
+  }
   return list;
 }
 
 std::vector<Port> ports_from_json(const json& list) {
   std::vector<Port> ports;
   for (const json& port : list)
-    ports.push_back({stored::text_of(port.at("name")), stored::integer_of<ValueId>(port.at("value"))});
+    ports.push_back({stored::text_of(port.at("name")), stored::integer_of<ValueId>(port.at("value")),
+                     stored::texts_of(port.value("dimensions", json::array()))});
   return ports;
 }
 
 json value_to_json(const Value& value) {
   json object{{"name", stored::text(value.name)},
               {"type", name_of(value.type)},
-              {"shape", value.shape},
-              {"strides", value.layout.strides}};
+              {"shape", stored::write(value.shape)},
+              {"strides", stored::write(value.layout.strides)}};
   if (value.layout.block != 0) object["block"] = value.layout.block;
   if (value.storage != no_value) object["storage"] = value.storage;
-  if (value.offset != 0) object["offset"] = value.offset;
+  if (value.offset != 0) object["offset"] = stored::write(value.offset);
   return object;
 }
 
@@ -44,23 +50,14 @@ Section section_named(const Sections& sections, const std::string& name) {
 }
 
 Value value_from_json(const json& object, const Sections& sections) {
-  Value value{{stored::enum_of<DType>(object.at("type")), stored::integers_of(object.at("shape"))},
-              stored::text_of(object.at("name"))};
-  value.layout = {stored::integers_of(object.at("strides")),
-                  stored::integer_of(object.value("block", json(0)))};
+  Value value{{stored::enum_of<DType>(object.at("type"))}, stored::text_of(object.at("name"))};
+  stored::read(object.at("shape"), value.shape);
+  stored::read(object.at("strides"), value.layout.strides);
+  value.layout.block = stored::integer_of(object.value("block", json(0)));
   value.storage = stored::integer_of<ValueId>(object.value("storage", json(no_value)));
-  value.offset = stored::integer_of(object.value("offset", json(0)));
-  check_size(value.shape, value.name);
-  if (object.contains("constant")) {
-    const Section section = section_named(sections, object["constant"]);
-    if (static_cast<int64_t>(section.size) != value.bytes()) {
-      throw InternalError("constant '{}' has the wrong size", value.name);
-    }
-    const Hash id = combine(section.checksum, hash_of(object["type"].dump() + shape_text(value.shape)));
-    value.constant.emplace(value.type, value.shape, id, [section, type = value.type, shape = value.shape] {
-      return Tensor(type, shape, section.read());
-    });
-  }
+  stored::read(object.value("offset", json(0)), value.offset);
+  check_size(value.shape.is_fixed() ? Shape(value.shape) : Shape(value.shape.size()), value.name);
+  if (object.contains("constant")) value.constant = stored_constant(object["constant"], value, sections);
   return value;
 }
 
@@ -82,8 +79,8 @@ Node node_from_json(const json& object) {
           stored::enum_of<Precision>(object.at("precision"))};
 }
 
-Graph graph_from_sections(const Sections& sections) {
-  json object = json::parse(section_named(sections, "graph").text());
+Graph graph_from_sections(const Sections& sections, size_t index) {
+  json object = json::parse(section_named(sections, numbered_section("graph", index)).text());
   Graph graph{.inputs = ports_from_json(object.at("inputs")),
               .outputs = ports_from_json(object.at("outputs"))};
   for (const json& value : object.at("values")) graph.values.push_back(value_from_json(value, sections));
@@ -93,7 +90,20 @@ Graph graph_from_sections(const Sections& sections) {
                                 graph.values.at(node.at("outputs").at(0)).type);
     graph.nodes.push_back(node_from_json(node));
   }
+  for (const json& entry : object.value("conditions", json::array())) {
+    graph.conditions.push_back({stored::Coded<Size>::read(entry.at("holds")),
+                                stored::text_of(entry.at("source")),
+                                stored::integer_of(entry.at("segment"))});
+  }
   validate_lowered(graph);
+  // Sizes that no tactic was prepared for may need a layer's weights in another form, long after the caller's
+  // bytes are gone.
+  for (Value& value :
+       sections.in_memory && !graph.is_fixed() ? std::span(graph.values) : std::span<Value>()) {
+    if (value.constant)
+      value.constant.emplace(value.type, value.shape, value.constant->id(),
+                             [tensor = value.constant->load()] { return tensor; });
+  }
   // The others are on the device once the engine is open. These are read by every context.
   for (const Port& port : graph.outputs) {
     if (std::optional<Constant>& constant = graph[port.value].constant) constant = Constant(constant->load());
@@ -103,50 +113,68 @@ Graph graph_from_sections(const Sections& sections) {
 
 }  // namespace
 
-void write_engine(AtomicFile& file, const Graph& lowered, const Plan& plan) {
-  validate_lowered(lowered);
-  if (!has_layers_of(plan, lowered)) throw InternalError("the plan is not for this graph");
-  ContainerWriter writer(file);
-  const std::string plan_bytes = plan_text(plan);
-  writer.add("plan", std::as_bytes(std::span(plan_bytes)));
+std::string numbered_section(std::string_view stem, size_t index) {
+  return index == 0 ? std::string(stem) : fmt::format("{}/{}", stem, index);
+}
 
-  // As text, since a tree of the whole graph would be many times its size.
-  std::vector<std::string> values, nodes;
-  std::map<Hash, std::string> section_of;
-  for (const Value& value : lowered.values) {
-    json object = value_to_json(value);
-    if (value.constant) {
-      const auto [entry, fresh] =
-          section_of.try_emplace(value.constant->id(), fmt::format("constant/{}", section_of.size()));
-      if (fresh) writer.add(entry->second, value.constant->load().bytes());
-      object["constant"] = entry->second;
+void write_engine(AtomicFile& file, const std::vector<StoredEngine>& plans) {
+  ContainerWriter writer(file);
+  const auto add_text = [&](const std::string& name, const std::string& text) {
+    writer.add(name, std::as_bytes(std::span(text)));
+  };
+  ConstantWriter constants(writer);
+  for (size_t index = 0; index < plans.size(); ++index) {
+    const auto& [lowered, plan] = plans[index];
+    validate_lowered(lowered);
+    if (!has_layers_of(plan, lowered)) throw InternalError("the plan is not for this graph");
+    add_text(numbered_section("plan", index), plan_text(plan));
+
+    // As text, since a tree of the whole graph would be many times its size.
+    std::vector<std::string> values, nodes;
+    for (const Value& value : lowered.values) {
+      json object = value_to_json(value);
+      if (value.constant) object["constant"] = constants.add(*value.constant);
+      values.push_back(object.dump());
     }
-    values.push_back(object.dump());
+    for (const Node& node : lowered.nodes) nodes.push_back(node_to_json(node).dump());
+    json conditions = json::array();
+    for (const auto& [holds, source, segment] : lowered.conditions)
+      conditions.push_back(
+          {{"holds", stored::write(holds)}, {"source", stored::text(source)}, {"segment", segment}});
+    add_text(numbered_section("graph", index),
+             fmt::format(R"({{"conditions":{},"inputs":{},"nodes":[{}],"outputs":{},"values":[{}]}})",
+                         conditions.dump(), ports_to_json(lowered.inputs).dump(), fmt::join(nodes, ","),
+                         ports_to_json(lowered.outputs).dump(), fmt::join(values, ",")));
   }
-  for (const Node& node : lowered.nodes) nodes.push_back(node_to_json(node).dump());
-  const std::string graph_bytes = fmt::format(R"({{"inputs":{},"nodes":[{}],"outputs":{},"values":[{}]}})",
-                                              ports_to_json(lowered.inputs).dump(), fmt::join(nodes, ","),
-                                              ports_to_json(lowered.outputs).dump(), fmt::join(values, ","));
-  writer.add("graph", std::as_bytes(std::span(graph_bytes)));
   writer.finish();
 }
 
-StoredEngine read_engine(const std::filesystem::path& path) { return read_engine(read_container(path)); }
+StoredEngine read_engine(const std::filesystem::path& path) {
+  return read_engines(read_container(path)).front();
+}
 
-StoredEngine read_engine(const Sections& sections) {
+std::vector<StoredEngine> read_engines(const Sections& sections) {
   const std::filesystem::path path = sections.origin;
   if (!sections.contains("plan")) fail_damaged(path, "it has no plan");
-  StoredEngine engine{.plan = parse_plan(sections.at("plan").text(), path.string())};
-  try {
-    engine.graph = graph_from_sections(sections);
-  } catch (const std::exception& error) {
-    throw UserError(
-        "cannot load the engine '{}', which Ridgeline {} made: {}. Use that release, or build it "
-        "again from the model",
-        path.string(), engine.plan.release, error.what());
+  std::vector<StoredEngine> all;
+  for (size_t index = 0; sections.contains(numbered_section("plan", index)); ++index) {
+    StoredEngine& engine = all.emplace_back(
+        Graph(), parse_plan(sections.at(numbered_section("plan", index)).text(), path.string()));
+    try {
+      engine.graph = graph_from_sections(sections, index);
+    } catch (const std::exception& error) {
+      throw UserError(
+          "cannot load the engine '{}', which Ridgeline {} made: {}. Use that release, or build it "
+          "again from the model",
+          path.string(), engine.plan.release, error.what());
+    }
+    engine.graph.range = engine.plan.range;
+    const auto is_planned = [&](const Port& port) { return engine.plan.shapes.contains(port.name); };
+    if (!has_layers_of(engine.plan, engine.graph) ||
+        (engine.plan.range && !std::ranges::all_of(engine.graph.inputs, is_planned)))
+      fail_damaged(path, "its plan is not for its graph");
   }
-  if (!has_layers_of(engine.plan, engine.graph)) fail_damaged(path, "its plan is not for its graph");
-  return engine;
+  return all;
 }
 
 bool is_engine_file(const std::filesystem::path& path) { return has_container_magic(path); }

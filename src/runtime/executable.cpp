@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/parallel.h"
 #include "runtime/heuristic.h"
 
 namespace ridgeline {
@@ -13,11 +14,9 @@ Executable::Executable(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan)
   for (const Layer& layer : layers_) workspaces.push_back(layer.kernel->workspace_bytes());
   schedule_ = make_schedule(graph_, workspaces, plan_.route, runtime_->device().info().kind);
   watches_ = watches_of(graph_, plan_);
-  std::vector<TensorType> tainted;
-  for (const size_t output : watches_.tainted)
-    tainted.push_back(
-        {graph_[graph_.outputs[output].value].type, graph_[graph_.outputs[output].value].shape});
-  if (!tainted.empty()) nan_spreader_ = runtime_->device().nan_spreader(tainted);
+  program_ = make_program(graph_, schedule_);
+  if (!graph_.is_fixed()) prepare_open_layers();
+  nan_spreader_ = nan_spreader(Shape(program_.symbol_count, 1));
   load_weights();
   runtime_->trim();
 }
@@ -32,6 +31,44 @@ void Executable::compile_kernels() {
   }
 }
 
+void Executable::prepare_open_layers() {
+  // Layers that differ only in their symbols' names have one repertoire.
+  std::map<std::string, size_t> by_problem;
+  std::map<std::string, std::vector<size_t>> by_typical;
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Node& node = graph_.nodes[layers_[i].node];
+    OpenProblem open(graph_, node);
+    if (open.symbols().empty()) continue;
+    const std::string tactic = plan_.layers[i].tactic.id();
+    const auto [entry, fresh] = by_problem.try_emplace(tactic + open.key(), open_layers_.size());
+    layers_[i].open = entry->second;
+    if (!fresh) continue;
+    open_layers_.push_back({std::move(open)});
+    by_typical[tactic + problem_of(graph_, node).key()].push_back(i);
+  }
+  std::vector<std::vector<size_t>> groups;
+  for (auto& [key, layers] : by_typical) groups.push_back(std::move(layers));
+  parallel_for(groups.size(), runtime_->threads(), [&](size_t group) {
+    const size_t first = groups[group].front();
+    const Node& node = graph_.nodes[layers_[first].node];
+    const Problem problem = problem_of(graph_, node);
+    const auto repertoire =
+        std::make_shared<const Repertoire>(*runtime_, open_layers_[*layers_[first].open].problem,
+                                           Query{problem, {plan_.route, node.sources}, plan_.constraints},
+                                           Choice{plan_.layers[first].tactic, layers_[first].kernel});
+    for (const size_t layer : groups[group]) open_layers_[*layers_[layer].open].repertoire = repertoire;
+  });
+}
+
+std::shared_ptr<const Kernel> Executable::nan_spreader(std::span<const int64_t> symbols) const {
+  Types tainted;
+  for (const size_t output : watches_.tainted) {
+    const Value& value = graph_[graph_.outputs[output].value];
+    tainted.push_back({value.type, value.shape.at(symbols)});
+  }
+  return tainted.empty() ? nullptr : runtime_->device().nan_spreader(tainted);
+}
+
 void Executable::load_weights() {
   std::vector<WeightStore::Request> requests;
   std::vector<Weight*> destinations;
@@ -43,10 +80,14 @@ void Executable::load_weights() {
       destinations.push_back(&layer.weights[i]);
     }
   }
-  for (const Value& value : graph_.values) {
-    if (value.storage == no_value || !graph_[value.storage].constant) continue;
-    requests.push_back({*graph_[value.storage].constant});
-    destinations.push_back(&viewed_constants_[value.storage]);
+  const auto view = [&](ValueId id) {
+    if (id == no_value || !graph_[id].constant) return;
+    requests.push_back({*graph_[id].constant});
+    destinations.push_back(&viewed_constants_[id]);
+  };
+  std::ranges::for_each(graph_.values, view, &Value::storage);
+  for (const Node& node : graph_.nodes) {
+    if (is_control(node.op)) std::ranges::for_each(node.inputs, view);
   }
   const std::vector<Weight> weights = runtime_->weights().get(requests);
   for (size_t i = 0; i < weights.size(); ++i) *destinations[i] = weights[i];
@@ -54,6 +95,7 @@ void Executable::load_weights() {
 
 Executable::Memory Executable::memory() const {
   Memory memory{.arena = schedule_.arena_bytes};
+  if (!graph_.is_fixed()) memory.arena = std::max(memory.arena, peak_live_bytes(graph_, schedule_));
   std::set<const std::byte*> counted;
   const auto count = [&](const Weight& weight) {
     if (counted.insert(weight.memory.get()).second) memory.weights += weight.bytes;

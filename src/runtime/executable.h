@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "runtime/plan.h"
+#include "runtime/repertoire.h"
 #include "runtime/runtime.h"
-#include "runtime/schedule.h"
+#include "runtime/segments.h"
 #include "runtime/watches.h"
 
 namespace ridgeline {
@@ -21,8 +22,16 @@ class Executable {
     std::shared_ptr<const Kernel> kernel;
     /// For each input, its weight if it is a constant.
     std::vector<Weight> weights;
+    /// If its sizes are open, its place in `open_layers`. `kernel` is then for the typical ones.
+    std::optional<size_t> open;
   };
-  /// Device memory in bytes. The arena, which holds the ports and workspaces too, is needed for each context.
+  /// What the layers share that have one problem, whatever the symbols' values.
+  struct OpenLayer {
+    OpenProblem problem;
+    std::shared_ptr<const Repertoire> repertoire;
+  };
+  /// Device memory in bytes, for the typical sizes. The arena, which holds the ports and workspaces too, is
+  /// needed for each context.
   struct Memory {
     int64_t weights = 0;
     int64_t arena = 0;
@@ -42,10 +51,12 @@ class Executable {
   /// In the order of the plan's layers.
   const std::vector<Layer>& layers() const { return layers_; }
   const Schedule& schedule() const { return schedule_; }
+  const Program& program() const { return program_; }
+  const std::vector<OpenLayer>& open_layers() const { return open_layers_; }
   const Watches& watches() const { return watches_; }
-  /// For the tainted outputs. Null if there are none.
-  const std::shared_ptr<const Kernel>& nan_spreader() const { return nan_spreader_; }
-  /// The row-major elements of a constant that is the storage of a view.
+  /// For the tainted outputs, at these values of the symbols. Null if there are none.
+  std::shared_ptr<const Kernel> nan_spreader(std::span<const int64_t> symbols) const;
+  /// The row-major elements of a constant that is the storage of a view, or that a control node passes on.
   const Weight& viewed_constant(ValueId id) const { return viewed_constants_.at(id); }
 
   Memory memory() const;
@@ -54,6 +65,7 @@ class Executable {
 
  private:
   void compile_kernels();
+  void prepare_open_layers();
   void load_weights();
 
   std::shared_ptr<Runtime> runtime_;
@@ -62,7 +74,10 @@ class Executable {
   std::vector<Layer> layers_;
   std::map<ValueId, Weight> viewed_constants_;
   Schedule schedule_;
+  Program program_;
+  std::vector<OpenLayer> open_layers_;
   Watches watches_;
+  /// It keeps that kernel's code loaded.
   std::shared_ptr<const Kernel> nan_spreader_;
 };
 

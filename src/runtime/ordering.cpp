@@ -25,6 +25,7 @@ Producers producers_of(const Graph& graph) {
       producers[layer] = std::exchange(read, {layer});
       ++layer;
     }
+    if (is_control(node.op)) continue;  // All that came before it has been queued.
     for (const ValueId id : node.outputs) writers[id] = read;
   }
   return producers;
@@ -98,7 +99,10 @@ Ordering order_layers(const Graph& graph, std::string_view order, int streams) {
   std::vector<size_t> step_of(producers.size());
   StreamSteps tails = no_steps;
   Ordering ordering;
-  for (const size_t layer : layer_order(producers, order)) {
+  std::vector<size_t> layers = layer_order(producers, order);
+  const std::vector<size_t> nodes = layer_nodes(graph), segments = segments_of(graph);
+  std::ranges::stable_sort(layers, {}, [&](size_t layer) { return segments[nodes[layer]]; });
+  for (const size_t layer : layers) {
     std::vector<size_t> needed;
     for (const size_t producer : producers[layer]) needed.push_back(step_of[producer]);
     // The latest first, as waiting for it may cover the earlier ones.

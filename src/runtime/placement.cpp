@@ -59,6 +59,20 @@ class FreeSpace {
 /// Places buffers one by one. Each is compared only with those that may be alive at the same time.
 class Placer {
  public:
+  /// The buffer is not in use before the step `begin`, nor from `end` on.
+  struct Life {
+    ArenaBuffer* buffer;
+    int64_t begin, end;
+  };
+
+  Life life_of(ArenaBuffer& buffer) const {
+    const auto is_in_use = [&](const StreamSteps& settled) {
+      return buffer.kept || !std::ranges::equal(buffer.last_uses, settled, std::less_equal<>());
+    };
+    const int64_t end = std::ranges::partition_point(settled_, is_in_use) - settled_.begin();
+    return {&buffer, buffer.births.empty() ? -1 : static_cast<int64_t>(buffer.births.front()), end};
+  }
+
   explicit Placer(const Ordering& ordering) : ordering_(ordering), settled_(ordering.finished) {
     for (size_t step = settled_.size(); step-- > 1;) {
       std::ranges::transform(settled_[step - 1], settled_[step], settled_[step - 1].begin(),
@@ -93,20 +107,6 @@ class Placer {
   }
 
  private:
-  /// The buffer is not in use before the step `begin`, nor from `end` on.
-  struct Life {
-    ArenaBuffer* buffer;
-    int64_t begin, end;
-  };
-
-  Life life_of(ArenaBuffer& buffer) const {
-    const auto is_in_use = [&](const StreamSteps& settled) {
-      return buffer.kept || !std::ranges::equal(buffer.last_uses, settled, std::less_equal<>());
-    };
-    const int64_t end = std::ranges::partition_point(settled_, is_in_use) - settled_.begin();
-    return {&buffer, buffer.births.empty() ? -1 : static_cast<int64_t>(buffer.births.front()), end};
-  }
-
   bool ends_before(const ArenaBuffer& first, const ArenaBuffer& second) const {
     const auto is_later = [&](size_t birth) { return ordering_.all_before(first.last_uses, birth); };
     return !first.kept && !second.births.empty() && std::ranges::all_of(second.births, is_later);
@@ -168,6 +168,26 @@ class Placer {
 };
 
 }  // namespace
+
+std::vector<std::vector<size_t>> buffers_below(std::vector<ArenaBuffer>& buffers, const Ordering& ordering) {
+  const Placer placer(ordering);
+  // The highest buffer so far, from each step on.
+  std::map<int64_t, std::optional<size_t>> skyline{{INT64_MIN, std::nullopt}};
+  const auto split_at = [&](int64_t step) {
+    return skyline.try_emplace(step, std::prev(skyline.upper_bound(step))->second).first;
+  };
+  std::vector<std::vector<size_t>> below(buffers.size());
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    const Placer::Life life = placer.life_of(buffers[i]);
+    const auto first = split_at(life.begin), last = split_at(life.end);
+    for (auto span = first; span != last; ++span) {
+      if (span->second) below[i].push_back(*span->second);
+    }
+    skyline.erase(std::next(first), last);
+    first->second = i;
+  }
+  return below;
+}
 
 void place_buffers(std::vector<ArenaBuffer>& buffers, const Ordering& ordering, std::string_view reuse) {
   if (reuse == "off") {

@@ -22,4 +22,8 @@ struct ArenaBuffer {
 /// Sets their offsets. `reuse` is a value of the knob `memory_reuse`.
 void place_buffers(std::vector<ArenaBuffer>& buffers, const Ordering& ordering, std::string_view reuse);
 
+/// For each buffer, some of those before it in the list. If it lies above those, it lies above every earlier
+/// one that may be in use while it is.
+std::vector<std::vector<size_t>> buffers_below(std::vector<ArenaBuffer>& buffers, const Ordering& ordering);
+
 }  // namespace ridgeline

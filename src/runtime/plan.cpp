@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
@@ -69,6 +70,21 @@ bool check_plan_on_device(const Plan& plan, const DeviceInfo& device, std::strin
                   "of them",
                   origin, fmt::join(differences, "; ")));
   return false;
+}
+
+const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes) {
+  return *std::ranges::min_element(plans, {}, [&](const Plan& plan) {
+    bool serves = true;
+    double distance = 0;
+    for (const auto& [name, shape] : shapes) {
+      const Shape& own = plan.shapes.at(name);
+      serves = serves && (plan.range ? plan.range->contains(name, shape) : shape == own);
+      for (size_t i = 0; i < std::min(shape.size(), own.size()); ++i)
+        distance += std::abs(std::log((shape[i] + 1.0) / (own[i] + 1.0)));
+    }
+    // One with a range is the one to say why no plan serves them.
+    return std::tuple(!serves, !serves && !plan.range, distance);
+  });
 }
 
 }  // namespace ridgeline

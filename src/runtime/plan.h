@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/device_info.h"
-#include "base/shape.h"
+#include "base/shape_range.h"
 #include "ir/findings.h"
 #include "knobs/route.h"
 #include "tactics/device.h"
@@ -23,6 +23,8 @@ struct Constraints {
   int64_t workspace = int64_t{1} << 30;
   /// Only tactics that give the same bits on every run.
   bool deterministic = false;
+  /// The most trips that one loop may take.
+  int64_t trips = 1'000'000;
 
   bool operator==(const Constraints&) const = default;
 };
@@ -49,6 +51,8 @@ struct Evidence {
   std::optional<double> coverage;
   std::optional<double> latency_ms;
   std::optional<double> default_latency_ms;
+  /// Whether these two are means over samples of several shapes.
+  bool mixed_shapes = false;
   /// What `verify` needs of the tuning: the samples' hash or "", and these flags where they were given.
   std::string samples_hash;
   std::optional<double> max_latency_ms, atol, rtol;
@@ -71,7 +75,8 @@ struct Plan {
   std::string release;
   /// The model's hash, in hexadecimal.
   std::string model;
-  std::map<std::string, Shape> shapes;
+  /// Those for which its tactics were chosen.
+  InputShapes shapes;
   DeviceInfo device;
   Constraints constraints;
   Route route;
@@ -81,9 +86,14 @@ struct Plan {
   std::vector<Layer> layers;
   std::vector<KeptWide> kept_wide;
   std::optional<Evidence> evidence;
+  /// All the shapes that it serves, if it serves others too.
+  std::optional<ShapeRange> range;
 
   bool operator==(const Plan&) const = default;
 };
+
+/// The plan that serves `shapes`: the nearest of those whose range has them, or else the nearest of all.
+const Plan& nearest_plan(const std::vector<Plan>& plans, const InputShapes& shapes);
 
 /// The text of a plan file. `parse_plan` gives back an equal plan.
 std::string plan_text(const Plan& plan);

@@ -37,6 +37,7 @@ json evidence_to_json(const Evidence& evidence) {
   for (const auto& [key, figure] : optional_figures) {
     if (evidence.*figure) object[key] = stored::real(*(evidence.*figure));
   }
+  if (evidence.mixed_shapes) object["mixed_shapes"] = true;
   if (!evidence.samples_hash.empty()) object["samples_hash"] = evidence.samples_hash;
   return object;
 }
@@ -53,6 +54,7 @@ Evidence evidence_from_json(const json& object) {
   for (const auto& [key, figure] : optional_figures) {
     if (object.contains(key)) evidence.*figure = stored::real_of(object[key]);
   }
+  evidence.mixed_shapes = object.value("mixed_shapes", false);
   evidence.samples_hash = object.value("samples_hash", "");
   return evidence;
 }
@@ -132,11 +134,22 @@ Plan plan_from_json(const json& as_stored, std::string_view origin) {
   if (object.value("version", json()) == 1) upgrade::plan_from_format_1(object);
   Plan plan{.release = object.at("release"), .model = object.at("model")};
   for (const json& input : object.at("shapes")) {
-    plan.shapes[stored::text_of(input.at("input"))] = stored::integers_of(input.at("shape"));
+    const std::string name = stored::text_of(input.at("input"));
+    const Shape& shape = plan.shapes[name] = stored::integers_of(input.at("shape"));
+    if (!object["shapes"][0].contains("min")) continue;
+    if (!plan.range) plan.range.emplace();
+    const Shape& least = plan.range->least[name] = stored::integers_of(input.at("min"));
+    const Shape& most = plan.range->most[name] = stored::integers_of(input.at("max"));
+    const auto are_bounds = [](int64_t low, int64_t high) {
+      return low >= 0 && low <= high && high <= ShapeRange::unbounded;
+    };
+    if (shape.size() != least.size() || !std::ranges::equal(least, most, are_bounds))
+      throw UserError("input '{}' has no valid range", name);
   }
   plan.device = device_from_json(object.at("device"));
   plan.constraints = {stored::integer_of(object.at("constraints").at("workspace")),
-                      object.at("constraints").at("deterministic")};
+                      object.at("constraints").at("deterministic"),
+                      stored::integer_of(object.at("constraints").value("trips", json(Constraints().trips)))};
   for (const auto& [name, value] : object.at("route").items()) {
     plan.route = with_stored(plan.route, name, stored::text_of(value), "", origin);
   }
@@ -183,9 +196,13 @@ json plan_to_json(const Plan& plan) {
   object["device"] = device_to_json(plan.device);
   object["constraints"] = {{"workspace", plan.constraints.workspace},
                            {"deterministic", plan.constraints.deterministic}};
+  if (plan.constraints.trips != Constraints().trips) object["constraints"]["trips"] = plan.constraints.trips;
   for (const char* list : {"shapes", "layer_settings", "layers"}) object[list] = json::array();
   for (const auto& [name, shape] : plan.shapes) {
     object["shapes"].push_back({{"input", stored::text(name)}, {"shape", shape}});
+    if (plan.range)
+      object["shapes"].back().update(
+          {{"min", plan.range->least.at(name)}, {"max", plan.range->most.at(name)}});
   }
   for (const Knob* knob : all_knobs()) {
     object["route"][std::string(knob->name)] = stored::text(std::string(plan.route.get(*knob)));

@@ -12,8 +12,9 @@
 
 namespace ridgeline {
 
-/// Makes the executables of a flexible engine as its calls need them. That takes the importer and the passes,
-/// so it lives in a module that is loaded only for such an engine. One thread at a time uses it.
+/// Makes the executables of an engine that keeps its model, as its calls need them. That takes the importer
+/// and the passes, so it lives in a module that is loaded only for such an engine. One thread at a time uses
+/// it.
 class Planner {
  public:
   virtual ~Planner() = default;

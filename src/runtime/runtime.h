@@ -25,7 +25,7 @@ class Runtime {
 
   Device& device() const { return *device_; }
   int threads() const { return threads_; }
-  std::mutex& mutex() { return mutex_; }
+  std::recursive_mutex& mutex() { return mutex_; }
   /// Device memory, from the user's allocator if there is one. Any thread may ask.
   std::shared_ptr<std::byte> allocate(size_t bytes) const;
   KernelCache& kernels() { return kernels_; }
@@ -47,7 +47,7 @@ class Runtime {
   std::shared_ptr<Device> device_;
   int threads_;
   api::Allocator allocator_;
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;
   bool overlooks_bad_indices_ = false;
   KernelCache kernels_;
   WeightStore weights_;

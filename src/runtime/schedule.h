@@ -7,8 +7,12 @@
 
 namespace ridgeline {
 
-/// The nodes that run a kernel, by index: all but views and those with no output elements.
+/// The nodes that run a kernel, by index: all but views, control nodes and those that never have output
+/// elements.
 std::vector<size_t> layer_nodes(const Graph& graph);
+
+/// For each node, how many control nodes come before it.
+std::vector<size_t> segments_of(const Graph& graph);
 
 /// When each layer runs, and where in the arena its tensors lie.
 struct Schedule {
@@ -33,6 +37,25 @@ struct Schedule {
   int64_t arena_bytes = 0;
   /// The boundary on which the arena starts.
   int64_t alignment = 0;
+
+  /// Unless the graph is fixed, the offsets above are for typical sizes. For others, each buffer of a segment
+  /// starts where the last of those `below` it ends, whatever their sizes have become.
+  struct Stacked {
+    size_t segment = 0;
+    /// A value of its size, or else the step whose workspace it is.
+    ValueId value = no_value;
+    size_t step = 0;
+    std::vector<size_t> below;
+
+    bool operator==(const Stacked&) const = default;
+  };
+  /// By segment, and each after those below it.
+  std::vector<Stacked> stack;
+  /// For each value, its buffer in `stack`, or -1. The ports of such a graph have none, nor does what
+  /// outlives its segment.
+  std::vector<int64_t> stacked_at;
+  /// What follows each buffer, before it is rounded up to the alignment.
+  int64_t stagger = 0;
 
   bool operator==(const Schedule&) const = default;
 };

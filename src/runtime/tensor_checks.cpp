@@ -48,7 +48,6 @@ int checked_place(const Engine& engine, const Views& inputs, const Views* output
   const int place = all_on_host ? api::host : engine.gpu();
   for (size_t i = 0; i < inputs.size(); ++i) {
     check_tensor("input", inputs[i], ports[i], place);
-    if (engine.is_fixed()) check_shape("input", inputs[i], ports[i], ports[i].shape);
   }
   if (outputs == nullptr) return place;
   check_count("output", outputs->size(), engine.outputs());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/assume.h"
 #include "base/error.h"
 #include "ops/infer.h"
 #include "runtime/schedule.h"
@@ -17,8 +18,8 @@ void require(bool holds, std::string_view subject, std::string_view fault) {
 bool in_range(const Graph& graph, ValueId id) { return id >= 0 && id < std::ssize(graph.values); }
 
 void validate_value(const Graph& graph, const Value& value) {
-  const Layout& layout = value.layout;
-  require(std::ranges::all_of(value.shape, [](int64_t size) { return size >= 0; }) &&
+  const BasicLayout<Sizes>& layout = value.layout;
+  require(std::ranges::all_of(value.shape, [](const Size& size) { return size.most() >= 0; }) &&
               layout.strides.size() == value.shape.size() &&
               (layout.block == 0 ||
                (layout.block > 0 && value.shape.size() >= 2 && value.shape[1] % layout.block == 0)),
@@ -26,32 +27,33 @@ void validate_value(const Graph& graph, const Value& value) {
   require(value.storage == no_value ||
               (in_range(graph, value.storage) && graph[value.storage].storage == no_value),
           value.name, "is a view of nothing");
-  if (element_count(value.shape) == 0) return;
+  const Value& owner = value.storage == no_value ? value : graph[value.storage];
+  require(size_of(owner.type) == size_of(value.type), value.name, "has another type than its memory");
+  // Each call checks those that are open.
+  if (element_count(value.shape) == 0 || !value.shape.is_fixed() || !layout.strides.is_fixed() ||
+      !value.offset.is_fixed() || !owner.shape.is_fixed())
+    return;
   const auto is_near = [](double step, double steps) { return std::abs(step * steps) < 0x1p56; };
   require(is_near(value.offset, 1) && std::ranges::equal(layout.strides, value.shape, is_near), value.name,
           "reaches past any memory");
-  const Value& owner = value.storage == no_value ? value : graph[value.storage];
-  const Reach reach = reach_of(value.shape, layout);
-  require(size_of(owner.type) == size_of(value.type) && value.offset + reach.begin >= 0 &&
-              value.offset + reach.end <= element_count(owner.shape),
+  const Reach reach = reach_of(value.shape, {layout.strides, layout.block});
+  require(value.offset + reach.begin >= 0 && value.offset + reach.end <= element_count(owner.shape),
           value.name, "reaches outside its memory");
 }
 
 void validate_node(const Graph& graph, const Node& node, std::vector<bool>& written) {
   require(!node.sources.empty(), node.name, "comes from no ONNX node");
-  std::vector<std::optional<TensorType>> inputs;
   for (const ValueId id : node.inputs) {
     require(id == no_value || (in_range(graph, id) && written[id]), node.name,
             "reads a value that is not yet written");
-    inputs.push_back(id == no_value ? std::nullopt : std::optional<TensorType>(graph[id]));
   }
-  const std::vector<TensorType> outputs = infer_outputs(node.op, inputs);
+  const ValueTypes outputs = infer_values(node.op, graph.types_of(node.inputs));
   require(!outputs.empty() && outputs.size() == node.outputs.size(), node.name,
           "has the wrong number of outputs");
   for (size_t i = 0; i < outputs.size(); ++i) {
     const ValueId id = node.outputs[i];
     require(in_range(graph, id) && !written[id], node.name, "writes a value twice");
-    require(graph[id].shape == outputs[i].shape, node.name, "has an output of the wrong shape");
+    require(assume_same(graph[id].shape, outputs[i].shape), node.name, "has an output of the wrong shape");
     const ValueId storage = graph.storage_of(id);
     require(is_view(node.op) ? storage == graph.storage_of(node.inputs[0]) || graph[id].bytes() == 0
                              : !written[storage],

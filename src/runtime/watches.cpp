@@ -13,19 +13,23 @@ Watches watches_of(const Graph& lowered, const Plan& plan) {
   Watches watches;
   std::vector<bool> tainted(lowered.values.size());
   const auto is_tainted = [&](ValueId id) { return id != no_value && tainted[lowered.storage_of(id)]; };
-  for (const size_t index : layer_nodes(lowered)) {
+  const std::vector<size_t> layers = layer_nodes(lowered);
+  for (size_t index = 0; index < lowered.nodes.size(); ++index) {
     const Node& node = lowered.nodes[index];
-    const Problem problem = problem_of(lowered, node);
-    if (problem.takes_indices() && !lowered[lowered.storage_of(node.inputs[1])].constant)
+    const bool is_layer = std::ranges::binary_search(layers, index);
+    if (!is_layer && !is_control(node.op)) continue;
+    if (indexed_axis(node.op) &&
+        (!lowered[lowered.storage_of(node.inputs[1])].constant || !lowered[node.inputs[1]].shape.is_fixed()))
       watches.indexers.push_back(index);
-    const bool quantises = calibrated && problem.hides_nan();
+    const bool quantises = calibrated && is_layer && problem_of(lowered, node).hides_nan();
     if (quantises) watches.quantisers.push_back(index);
     if (!quantises && std::ranges::none_of(node.inputs, is_tainted)) continue;
     for (const ValueId id : node.outputs) tainted[lowered.storage_of(id)] = true;
   }
   for (size_t i = 0; i < lowered.outputs.size(); ++i) {
     const ValueId id = lowered.outputs[i].value;
-    if (is_tainted(id) && is_float(lowered[id].type) && lowered[id].bytes() > 0) watches.tainted.push_back(i);
+    if (is_tainted(id) && is_float(lowered[id].type) && lowered[id].bytes() != 0)
+      watches.tainted.push_back(i);
   }
   if (watches.tainted.empty()) watches.quantisers.clear();
   return watches;

@@ -10,11 +10,6 @@
 namespace ridgeline {
 namespace {
 
-Operand operand_of(const Value& value) {
-  const int64_t offset = value.offset * static_cast<int64_t>(size_of(value.type));
-  return {{value.type, value.shape}, value.layout, std::gcd(offset, int64_t{16}), value.constant.has_value()};
-}
-
 std::string operand_text(const Operand& operand) {
   std::string text =
       fmt::format(" {}{}[{}]({})b{}a{}", operand.constant ? "const " : "", name_of(operand.type),
@@ -46,15 +41,6 @@ std::string Problem::key() const {
   text += " ->";
   for (const Operand& operand : outputs) text += operand_text(operand);
   return text;
-}
-
-Problem problem_of(const Graph& graph, const Node& node) {
-  Problem problem{node.op, node.precision};
-  for (const ValueId id : node.inputs) {
-    problem.inputs.push_back(id == no_value ? std::nullopt : std::optional(operand_of(graph[id])));
-  }
-  for (const ValueId id : node.outputs) problem.outputs.push_back(operand_of(graph[id]));
-  return problem;
 }
 
 }  // namespace ridgeline

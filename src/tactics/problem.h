@@ -48,7 +48,7 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 };
 
-/// `node` is not a view, and `graph` has its layouts.
+/// `node` is not a view, and `graph` has its layouts. Open sizes take their typical values.
 Problem problem_of(const Graph& graph, const Node& node);
 
 }  // namespace ridgeline

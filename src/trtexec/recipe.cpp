@@ -105,12 +105,12 @@ void Recipe::settle_shapes() {
     throw UserError("give all three of --minShapes, --optShapes and --maxShapes, or --optShapes alone");
   optimal = shapes_from(flags, flags.has("--optShapes") ? "--optShapes" : "--shapes", inputs);
   shapes = shapes_from(flags, "--shapes", inputs, optimal);
-  const ShapeRange taken = ShapeRange::of(*onnx, shapes_from(flags, "--minShapes", inputs, optimal),
-                                          shapes_from(flags, "--maxShapes", inputs, optimal));
-  taken.admit(*onnx, optimal);
-  taken.admit(*onnx, shapes);
+  const ShapeRange taken = range_of(*onnx, {shapes_from(flags, "--minShapes", inputs, optimal),
+                                            shapes_from(flags, "--maxShapes", inputs, optimal)});
+  admitted(taken, *onnx, optimal);
+  admitted(taken, *onnx, shapes);
   if (taken.least == taken.most) return;
-  taken.check_largest(*onnx);
+  check_largest(*onnx, taken.most);
   range = taken;
 }
 

@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "compiler/engine_writer.h"
+#include "compiler/imported.h"
 #include "compiler/tune.h"
 #include "compiler/tuning/winner.h"
 #include "compiler/tuning/words.h"
@@ -128,12 +129,12 @@ bool Sweep::run(const std::string& engine, bool resume, const Scratch& scratch) 
   iterations.update(standings);
   if (cache_) cache_->replace(iterations, standings);
 
-  const Graph graph = recipe_.onnx->import(recipe_.shapes);
   const auto write = [&](size_t number, const std::string& file) {
     Run crowned = run;
     crowned.winner = iterations.planned(standings, number)->id;
-    EngineWriter{file}.write(recipe_.onnx, recipe_.range, graph,
-                             winning_plan({crowned, trials}, study, path));
+    const Plan plan = winning_plan({crowned, trials}, study, path);
+    EngineWriter{file}.write(recipe_.onnx, recipe_.range.value_or(ShapeRange{plan.shapes, plan.shapes}),
+                             {lowered_engine(imported_for(*recipe_.onnx, plan), plan)}, nullptr);
   };
   const std::optional<size_t> best = iterations.best(standings);
   if (best && !engine.empty()) write(*best, engine);

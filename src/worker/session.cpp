@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "builder/builder.h"
 #include "builder/folds.h"
 #include "builder/safe_lowering.h"
@@ -15,6 +16,7 @@
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
 #include "measure/comparison.h"
+#include "measure/range_ends.h"
 
 namespace ridgeline::compiler {
 namespace {
@@ -38,8 +40,9 @@ void check_arena(const Executable& engine) {
 WorkerSession::Opened WorkerSession::open(std::shared_ptr<Device> device, const WorkerSetup& setup) {
   const OnnxModel onnx(setup.model);
   const std::optional<Samples> given = samples_for(onnx, setup.options);
-  Graph graph = onnx.import(input_shapes(setup.options, given));
-  Samples samples = given ? *given : Samples::random(graph, random_sample_count, random_sample_seed);
+  Graph graph = import_model(onnx, setup.options, given).only_graph();
+  Samples samples = given ? samples_for(graph, setup.options)
+                          : Samples::random(graph, random_sample_count, random_sample_seed);
   Builder builder(std::move(device), std::move(graph), onnx.hash(), builder_options(setup.options));
   if (!given) builder.runtime().overlook_bad_indices();
   return {std::move(builder), std::move(samples)};
@@ -88,6 +91,42 @@ double WorkerSession::judge(Context& context, size_t index, bool held_out, std::
   return judged.ms;
 }
 
+void WorkerSession::find_range_ends() {
+  ends_.emplace();
+  std::vector<std::vector<Tensor>> all = inputs_at_range_ends(model_.builder.graph(), model_.samples);
+  if (all.empty()) return;
+  Context reference(model_.builder.engine(model_.builder.plan({})));
+  for (std::vector<Tensor>& inputs : all) {
+    report_("checking the ends of the range");
+    // A sample that has been cut may hold an index or a length that no longer fits.
+    try {
+      reference.seed(0);
+      const std::vector<Tensor> outputs = reference.infer(inputs);
+      ends_->push_back({std::move(inputs), {outputs.begin(), outputs.end()}});
+    } catch (const UserError& error) {
+      log::detail(fmt::format("An end of the range is not checked: {}", error.what()));
+    }
+  }
+}
+
+void WorkerSession::check_range_ends(Context& context, Closeness closeness, std::vector<double>& losses) {
+  if (!ends_) find_range_ends();
+  for (const Sample& end : *ends_) {
+    report_("checking the ends of the range");
+    context.seed(0);
+    const std::vector<Tensor> outputs = context.infer(end.inputs);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      SampleLosses meter(closeness);
+      meter.add_held_out(outputs[i], *end.outputs[i]);
+      for (size_t k = 0; k < metric_count; ++k) {
+        // A share of the labels or the boxes means nothing on one made-up input.
+        if (const auto metric = static_cast<Metric>(k); metric != Metric::top1 && metric != Metric::boxes)
+          losses[i * metric_count + k] = std::max(losses[i * metric_count + k], meter.loss(metric));
+      }
+    }
+  }
+}
+
 TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness closeness, Caution caution,
                                           const Show& show) {
   Loaded& loaded = load(text);
@@ -129,6 +168,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
         checked.held_out_losses.push_back(meter.held_out_loss(metric));
     }
   }
+  if (caution.risk != Risk::none) check_range_ends(loaded.context, closeness, checked.all_losses);
   const bool lossless = std::ranges::all_of(checked.all_losses, [](double loss) { return loss == 0; });
   if (caution.risk == Risk::none && (lossless || is_all_fp32(plan))) {
     checked.coverage = 1;
@@ -143,8 +183,10 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
 }
 
 Timer& WorkerSession::warm_up(Loaded& loaded, double rough_ms) {
-  if (!first_sample_) first_sample_.emplace(loaded.context, judge_.inputs(0));
-  return loaded.timer.emplace(loaded.context, *first_sample_, rough_ms);
+  for (const size_t index :
+       mix_.empty() ? timing_mix(model_.samples, model_.builder.graph()) : std::vector<size_t>())
+    mix_.emplace_back(loaded.context, judge_.inputs(index));
+  return loaded.timer.emplace(loaded.context, mix_, rough_ms);
 }
 
 TrialRunner::Rounds WorkerSession::time(const std::vector<std::string>& plans, int rounds) {

@@ -49,6 +49,9 @@ class WorkerSession {
   static Opened open(std::shared_ptr<Device> device, const WorkerSetup& setup);
   Loaded& load(const std::string& plan);
   /// Every engine is timed on the first sample. `rough_ms` is as a Timer takes it.
+  void find_range_ends();
+  /// Raises each loss to that at the ends of the range.
+  void check_range_ends(Context& context, Closeness closeness, std::vector<double>& losses);
   Timer& warm_up(Loaded& loaded, double rough_ms = 0);
   /// Runs one sample, adds its losses, and returns the milliseconds that it took.
   double judge(Context& context, size_t index, bool held_out, std::vector<SampleLosses>& meters,
@@ -61,7 +64,10 @@ class WorkerSession {
   Judge judge_;
   Fitter fitter_;
   Risks risks_{model_.builder};
-  std::optional<Resident> first_sample_;
+  std::vector<Resident> mix_;
+  /// Inputs at the ends of the range, with the default route's outputs. They are found when they are first
+  /// needed.
+  std::optional<std::vector<Sample>> ends_;
   std::list<Loaded> loaded_;
 };
 

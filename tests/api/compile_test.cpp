@@ -48,8 +48,8 @@ TEST_F(Compile, BuildsFromMemoryAndRunsFromMemoryThatIsThenOverwritten) {
 TEST_F(Compile, AnErrorNamesTheMemberAndLeavesAUsersTextAlone) {
   tuning.budget_seconds = -1;
   EXPECT_THAT([&] { tune(bytes, engine, 0.1, tuning); }, refusal("`budget_seconds` '-1' is not a number"));
-  building.min_shapes = {{"x", {1, 2}}};
-  EXPECT_THAT([&] { build(bytes, engine, building); }, refusal("`min_shapes` needs a `max_shapes`"));
+  building.min_shapes = {{"x", {1}}};
+  EXPECT_THAT([&] { build(bytes, engine, building); }, refusal("in `min_shapes` and `max_shapes`"));
   EXPECT_THAT([&] { build("the --data of it.onnx", engine); }, refusal("'the --data of it.onnx'"));
 }
 

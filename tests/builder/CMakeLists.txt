@@ -1,1 +1,1 @@
-ridgeline_test(builder ridgeline_flexible ridgeline_host ridgeline_test_models)
+ridgeline_test(builder ridgeline_flexible ridgeline_host ridgeline_data ridgeline_test_models)

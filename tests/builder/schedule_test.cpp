@@ -62,7 +62,7 @@ Graph random_graph(uint64_t seed) {
   }
   for (size_t i = 0; i < pool.size(); ++i) {
     const bool wanted = i + 3 >= pool.size() || random() % 8 == 0;
-    if (wanted && is_row_major({8, 8}, graph[pool[i]].layout)) graph.outputs.push_back({"y", pool[i]});
+    if (wanted && is_row_major(Sizes{8, 8}, graph[pool[i]].layout)) graph.outputs.push_back({"y", pool[i]});
   }
   return graph;
 }
@@ -143,7 +143,7 @@ TEST(Schedule, EveryHazardInTheArenaIsOrdered) {
         ASSERT_TRUE(std::holds_alternative<Pointwise>(node.op) && a.begin == b.begin && a.end == b.end);
         for (const ValueId id : node.inputs) {
           if (schedule.offsets[graph.storage_of(id)] == b.begin) {
-            ASSERT_TRUE(is_row_major({8, 8}, graph[id].layout));
+            ASSERT_TRUE(is_row_major(Sizes{8, 8}, graph[id].layout));
           }
         }
       }

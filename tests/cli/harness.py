@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -110,6 +110,18 @@ def save_model(
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path)
     return path
+
+
+def open_sizes(model: Path, is_open: Callable[[int], bool] = lambda _: True) -> None:
+    """Gives some dimensions of each input a name of their own in place of their size."""
+    proto = onnx.load(model)
+    for port in proto.graph.input:
+        for axis, size in enumerate(port.type.tensor_type.shape.dim):
+            if is_open(axis):
+                size.dim_param = f"{port.name}_{axis}"
+    for port in proto.graph.output:
+        port.type.tensor_type.ClearField("shape")
+    onnx.save(proto, model)
 
 
 def save_samples(folder: Path, samples: Iterable[Tensors]) -> Path:

@@ -180,11 +180,11 @@ class RandomGraph:
 
     def step_attention(self, x):
         self.need(len(self.shape(x)) == 3)
-        (batch, length, _), heads, width = self.shape(x), self.pick(1, 2, 3), self.pick(4, 8, 20)
+        length, heads, width = self.shape(x)[1], self.pick(1, 2, 3), self.pick(4, 8, 20)
         q, k, v = (
             self.op(
                 "Transpose",
-                self.op("Reshape", self.dense(x, heads * width), [batch, length, heads, width]),
+                self.op("Reshape", self.dense(x, heads * width), [0, 0, heads, width]),
                 perm=order,
             )
             for order in ([0, 2, 1, 3], [0, 2, 3, 1], [0, 2, 1, 3])
@@ -194,7 +194,7 @@ class RandomGraph:
         masked = [self.op("Where", seen, scores, -1e30), self.op("Add", scores, np.where(seen, 0, -np.inf))]
         scores = self.pick(scores, self.op("Add", scores, self.normal(length)), *masked)
         y = self.op("Transpose", self.op("MatMul", self.op("Softmax", scores), v), perm=[0, 2, 1, 3])
-        return self.op("Reshape", y, [batch, length, -1])
+        return self.op("Reshape", y, [0, 0, heads * width])
 
     def step_norm(self, x):
         size = self.shape(x)[-1]

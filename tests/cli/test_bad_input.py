@@ -92,17 +92,16 @@ def test_an_output_that_must_not_be_written(refused, net, tmp_path):
     assert net.model.read_bytes() == before
 
 
-def test_a_model_that_is_missing_damaged_or_unbound(refused, net, tmp_path):
+def test_a_model_that_is_missing_or_damaged(refused, net, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(net.model.read_bytes()[:2000])
     for name in ("absent.onnx", "cut.onnx"):
         refused("build", tmp_path / name, "-o", "engine", saying=name)
         refused("inspect", tmp_path / name, saying=name)
-    refused("build", net.model, "-o", "engine", saying="--shape")
 
 
 def test_samples_that_do_not_fit(refused, net, built, tmp_path):
     data = save_samples(
-        tmp_path / "data", [net.samples[0], {"image:0": np.zeros((3, 3, 12, 12), np.float32)}]
+        tmp_path / "data", [net.samples[0], {"image:0": np.zeros((2, 3, 12, 13), np.float32)}]
     )
     refused("run", built[0], "--data", data, "--out", "out", saying="sample_1")
     mistyped = save_samples(tmp_path / "mistyped", [net.samples[0], {"imgae": net.samples[1]["image:0"]}])

@@ -197,7 +197,7 @@ def test_bench_times_the_engine_and_each_layer(ridgeline, build, net):
 def test_inspect_shows_an_engine(ridgeline, build, device):
     engine, _ = build("--route=-memory_reuse=off")
     shown = ridgeline("inspect", engine, "--json").json
-    assert shown["inputs"] == [{"name": "image:0", "type": "f32", "shape": [2, 3, 12, 12]}]
+    assert shown["inputs"] == [{"name": "image:0", "type": "f32", "shape": ["batch", 3, 12, 12]}]
     assert [port["name"] for port in shown["outputs"]] == ["scores", "features"]
     assert (shown["device"]["kind"], shown["route"]) == (device, "-memory_reuse=off")
     assert shown["launches"] >= len(shown["layers"])

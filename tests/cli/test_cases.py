@@ -58,7 +58,8 @@ def compile_case(ridgeline, command, name, device, folder, *flags, expect=0):
 
 @pytest.mark.parametrize("name", ACCEPTED)
 def test_case_holds_when_built(ridgeline, device, name, tmp_path):
-    compile_case(ridgeline, "build", name, device, tmp_path)
+    built = compile_case(ridgeline, "build", name, device, tmp_path, "--json").json
+    assert not built.get("flexible", {}).get("keeps_model")
     assert_holds(ridgeline, name, tmp_path / "engine", tmp_path / "out")
 
 

@@ -72,14 +72,15 @@ def test_two_local_workers_share_the_trials_and_a_killed_ones_runs_again(job):
 def test_workers_share_their_timings_through_the_cache(job):
     cache = job.folder / "timings"
     routes = "--routes=-select=measure -fuse_bias=* -fuse_matmul_activation=*"
+    flags = ["--search", "full", "--timing-cache", cache, "--shape", "x:64x32"]
 
     def timings():
         with contextlib.closing(sqlite3.connect(cache)) as database:
             return sorted(database.execute("SELECT * FROM timings"))
 
-    job.tune(routes, "--search", "full", "--timing-cache", cache, device="cpu,cpu")
+    job.tune(routes, *flags, device="cpu,cpu")
     first = timings()
-    job.tune(routes, "--search", "full", "--timing-cache", cache, device="cpu,cpu")
+    job.tune(routes, *flags, device="cpu,cpu")
     assert first
     assert timings() == first
 
@@ -189,7 +190,7 @@ def test_a_manifest_tunes_each_model_shape_and_target(ridgeline, manifest):
     for name, run in runs.items():
         conditions, winner = run["summary"]["conditions"], run["summary"]["winner"]
         assert Path(run["engine"]) == manifest.parent / f"engines/{name}.engine"
-        assert conditions["shapes"] == ("x:2x32" if "short" in name else "x:16x32")
+        assert conditions["shapes"].partition(",")[0] == ("x:2x32" if "short" in name else "x:16x32")
         assert conditions["deterministic"] == ("yes" if name.endswith("one") else "no")
         assert ("worker" in winner) == name.endswith("two")
         assert winner["losses"][0]["tolerance"] == (0.5 if name == "b.one" else 0.01)

@@ -129,12 +129,12 @@ def test_a_damaged_archive_is_named(run, data, damage):
     assert "sample_0.npz" in run(expect=2).stderr
 
 
-def test_samples_bind_symbolic_dimensions(ridgeline, tmp_path, data, out):
+def test_samples_give_the_typical_size(ridgeline, tmp_path, data, out):
     declared = [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["rows", 3])]
     model = save_model(tmp_path / "model.onnx", [helper.make_node("Neg", ["x"], ["y"])], declared, ["y"])
     command = ("build", model, "-o", tmp_path / "engine", "--device", "reference")
-    assert "--shape x:1x3" in ridgeline(*command, expect=2).stderr
-    ridgeline(*command, "--data", save_samples(data, [{"x": X}]))
+    built = ridgeline(*command, "--data", save_samples(data, [{"x": X}]), "--json").json
+    assert built["flexible"]["plans"][0]["shapes"]["x"] == list(X.shape)
     ridgeline("run", tmp_path / "engine", "--data", data, "--out", out)
     np.testing.assert_array_equal(load_outputs(out)[0], -X)
 
@@ -196,7 +196,7 @@ def test_an_open_input_beside_a_stack_is_split_only_if_it_shares_the_batch(ridge
         return (
             result.stderr
             if expect
-            else ridgeline("inspect", tmp_path / "engine", "--json").json["inputs"][1]["shape"]
+            else ridgeline("inspect", tmp_path / "engine", "--json").json["shapes"][1]["shape"]
         )
 
     assert build("batch", 2) == [1, 3]

@@ -113,7 +113,8 @@ def test_a_damaged_database_in_the_usual_place_is_passed_over_aloud(ridgeline, n
 def test_a_short_profile_keeps_what_the_shipped_database_knows(ridgeline, net, tmp_path):
     flags, path = ["--device", "cpu", "--threads", 1], tmp_path / "short.jsonl"
     assert "too few" in ridgeline("profile-device", *flags, "--budget", 0, "--fresh", "-o", path).stderr
-    layers = ridgeline("tactics", *net, *flags, "--database", path, "--json").json["layers"]
+    fixed = ["--shape", "image:0:2x3x12x12"]
+    layers = ridgeline("tactics", *net, *flags, *fixed, "--database", path, "--json").json["layers"]
     assert {layer["candidates"][0]["basis"] for layer in layers if layer["family"] == "convolution"} == {
         "fitted"
     }

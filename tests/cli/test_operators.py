@@ -285,3 +285,8 @@ def test_reference_agrees_with_onnx_runtime(ridgeline, tmp_path, name, opset):
 @pytest.mark.parametrize(("name", "opset"), CASES)
 def test_device_agrees_with_onnx_runtime(ridgeline, tmp_path, device, name, opset):
     check(ridgeline, tmp_path, device, MODELS[name][1], opset)
+
+
+@pytest.mark.parametrize(("name", "opset"), CASES)
+def test_device_agrees_with_onnx_runtime_when_all_sizes_are_open(ridgeline, tmp_path, device, name, opset):
+    check(ridgeline, tmp_path, device, MODELS[name][1], opset, opened=True)

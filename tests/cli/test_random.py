@@ -1,5 +1,6 @@
 """Seeded searches for faults that nobody thought of. `--effort N` makes each N times as long."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -8,8 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
-from harness import load_outputs, reference_outputs, save_model, save_samples
+from harness import load_outputs, open_sizes, reference_outputs, save_model, save_samples
 from random_graphs import OPSET, RandomGraph
 from test_operators import CASES, MODELS
 from text_models import write_model
@@ -35,7 +39,25 @@ def distance(a, b):
     return np.linalg.norm(a.astype(np.float64) - b) if a.shape == b.shape else np.inf
 
 
-def test_random_graphs_under_random_routes(ridgeline, device, effort, tmp_path):
+def other_samples(graph, model, axes):
+    """Inputs of other sizes along `axes`, each with the right outputs, where the model takes them."""
+    for k in range(6):
+        sizes = enumerate(graph.inputs["x"].shape)
+        drawn = [
+            graph.pick(n, 0 if k < 2 and i == 0 else 1, 2 * n, graph.between(2, 20)) if i in axes else n
+            for i, n in sizes
+        ]
+        inputs = {"x": graph.normal(*drawn)}
+        if 0 in drawn:  # on which ONNX Runtime may divide by zero
+            with contextlib.suppress(ValueError, TypeError, RuntimeError, IndexError, ZeroDivisionError):
+                yield inputs, ReferenceEvaluator(str(model)).run(None, inputs)
+            continue
+        with contextlib.suppress(Fail, InvalidArgument, RuntimeException):
+            yield inputs, reference_outputs(model, inputs)
+
+
+@pytest.mark.parametrize("opened", [False, True], ids=["fixed", "open"])
+def test_random_graphs_under_random_routes(ridgeline, device, effort, opened, tmp_path):
     knobs = ridgeline("knobs", "--json").json["knobs"]
     exact = [
         k for k in knobs if not k["changes_numerics"] and k["values"] and k["devices"] in ("all", device)
@@ -53,20 +75,39 @@ def test_random_graphs_under_random_routes(ridgeline, device, effort, tmp_path):
             if graph.random.random() < seed % 4 / 8
         }
         route = "--route=" + " ".join(f"-{name}={value}" for name, value in chosen.items())
-        data, engine = save_samples(folder / "data", [graph.inputs]), folder / "engine"
-        for command in (
-            ["build", model, "-o", engine, route, "--device", device],
-            ["run", engine, "--data", data, "--out", folder],
-        ):
-            result = ridgeline(*command, "--threads", 1 + seed % 3, expect=None)
-            if result.code != 0:
-                return f"{route}: exit {result.code}: {result.stderr}"
-        for i, (got, want) in enumerate(
-            zip(load_outputs(folder), reference_outputs(model, graph.inputs), strict=True)
-        ):
-            # The floor is for outputs that cancel to nearly nothing.
-            if not distance(got, want) <= 1e-4 * np.linalg.norm(want) + 1e-5 * np.sqrt(want.size):
-                return f"{route}: output {i} is off by {distance(got, want)} beside {np.linalg.norm(want)}"
+        samples = [(graph.inputs, reference_outputs(model, graph.inputs))]
+        if opened:
+            axes = {0, *(i for i in range(1, graph.inputs["x"].ndim) if graph.pick(True, i == 2))}
+            open_sizes(model, axes.__contains__)
+            samples += other_samples(graph, model, axes)
+        engine, threads = folder / "engine", ["--threads", 1 + seed % 3]
+        first = save_samples(folder / "first", [graph.inputs])
+        built = ridgeline(
+            "build",
+            model,
+            "-o",
+            engine,
+            route,
+            "--device",
+            device,
+            "--data",
+            first,
+            *threads,
+            "--json",
+            expect=None,
+        )
+        if built.code != 0 or (opened and built.json.get("flexible", {}).get("keeps_model", True)):
+            return f"{route}: exit {built.code}: {built.stderr}"
+        data = save_samples(folder / "data", [inputs for inputs, _ in samples])
+        result = ridgeline("run", engine, "--data", data, "--out", folder, *threads, expect=None)
+        if result.code != 0:
+            return f"{route}: exit {result.code}: {result.stderr}"
+        for k, (_, wanted) in enumerate(samples):
+            for i, (got, want) in enumerate(zip(load_outputs(folder, f"sample_{k}"), wanted, strict=True)):
+                error, size = distance(got, want), np.linalg.norm(want)
+                # The floor is for outputs that cancel to nearly nothing.
+                if not error <= 1e-4 * size + 1e-5 * np.sqrt(want.size):
+                    return f"{route}: output {i} of sample {k} is off by {error} beside {size}"
         return None
 
     assert_no_faults(search, 100 * effort, tmp_path)

@@ -181,7 +181,9 @@ def test_a_range_of_shapes_is_planned_for_the_optimal_one_and_run_on_another(ben
     assert bench.model(*shapes, *checked, "--saveEngine=e").json["performance"]["shapes"] == {
         "image:0": [2, 3, 12, 12]
     }
-    assert bench.inspect("e")["shapes"] == [{"input": "image:0", "shape": [4, 3, 12, 12]}]
+    assert bench.inspect("e")["shapes"] == [
+        {"input": "image:0", "shape": [4, 3, 12, 12], "min": [1, 3, 12, 12], "max": [8, 3, 12, 12]}
+    ]
     assert bench("--loadEngine=e", *QUICK, "--json").json["performance"]["shapes"]["image:0"][0] == 4
     assert "takes 1 to 8" in bench("--loadEngine=e", "--shapes=*:9x3x12x12", expect=2).stderr
 

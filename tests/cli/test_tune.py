@@ -188,6 +188,7 @@ def test_a_route_may_not_spread_its_arena_past_the_workspace(job):
     def statuses(*flags):
         summary = job.tune(
             "--routes=-memory_reuse=[smallest|off] -in_place=off -fuse_bias=off -fuse_pointwise=off",
+            "--shape=x:64x32",
             "--search",
             "full",
             "--json",
@@ -209,7 +210,9 @@ def test_random_inputs_are_warned_of(job, ridgeline):
 
 def test_what_libraries_print_stays_out_of_the_results(job, ridgeline):
     through_onednn = "--routes=-cpu_matmul_provider=onednn"
-    result = ridgeline(*job.arguments(through_onednn, "--json"), env={"ONEDNN_VERBOSE": "profile_create"})
+    result = ridgeline(
+        *job.arguments(through_onednn, "--shape=x:64x32", "--json"), env={"ONEDNN_VERBOSE": "profile_create"}
+    )
     assert "onednn_verbose" in result.stderr
     assert result.json["excluded"] == {}
 
@@ -269,9 +272,9 @@ def test_a_second_tuner_on_one_study_is_refused(job):
 
 
 def test_resuming_under_other_conditions_keeps_old_timings_apart(job, ridgeline):
-    job.tune(ONE)
+    job.tune(ONE, "--shape=x:64x32")
     save_samples(job.data, random_inputs(rows=5))
-    result = job.tune(ONE, "--resume", "--json")
+    result = job.tune(ONE, "--shape=x:5x32", "--resume", "--json")
     assert "shapes: x:64x32 then, x:5x32 now" in result.stderr
     assert "unverified" in result.stderr
     assert [trial["id"] for trial in result.json["trials"]] == [3, 4]
@@ -296,8 +299,8 @@ def test_a_failed_command_leaves_the_engine_and_the_study(job):
         assert words in job.tune(flag, expect=2).stderr
         assert job.files() == before
 
-    np.savez(job.data / "sample_2.npz", **random_inputs(rows=5)[0])
-    assert "sample_2.npz' has shape 5x32" in job.tune(ONE, expect=2).stderr
+    np.savez(job.data / "sample_2.npz", x=np.ones((64, 5), np.float32))
+    assert "sample_2.npz' has shape 64x5" in job.tune(ONE, expect=2).stderr
     assert job.files() == before
 
     save_samples(job.data, random_inputs())

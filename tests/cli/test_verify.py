@@ -146,11 +146,10 @@ def test_it_says_what_has_changed(job, ridgeline):
 
 def test_a_flexible_engine_is_checked_at_every_shape_of_the_data(job):
     make_engine(job, "--max-shape", "x:100x32")
-    job.model.unlink()
     assert verify(job, "--json").json["changes"] == []
     others = save_samples(job.folder / "others", [*random_inputs(1, rows=7), *random_inputs(1, rows=90)])
     found = verify(job, "--json", data=others).json
-    assert [change["kind"] for change in found["changes"]] == ["samples", "shapes"]
+    assert [change["kind"] for change in found["changes"]] == ["samples"]
     assert [timing["shapes"]["x"][0] for timing in found["latencies"]] == [64]
     bounded = verify(job, "--max-latency", 1000, "--json", data=others).json
     assert [timing["shapes"]["x"][0] for timing in bounded["latencies"]] == [7, 64, 90]
@@ -161,7 +160,7 @@ def test_a_flexible_engine_is_checked_at_every_shape_of_the_data(job):
     assert "sample_0" in verify(job, data=others, expect=2).stderr
 
 
-def test_an_engine_in_stages(job, ridgeline):
+def test_an_engine_whose_sizes_depend_on_values(job, ridgeline):
     nodes = [
         helper.make_node("Greater", ["x", "zero"], ["keep"]),
         helper.make_node("NonZero", ["keep"], ["places"]),
@@ -171,8 +170,17 @@ def test_an_engine_in_stages(job, ridgeline):
     ]
     save_model(job.model, nodes, INPUTS[0], ["y"], {"zero": np.float32(0)}, opset=20)
     ridgeline("build", job.model, "-o", job.engine, "--device", "cpu", "--route=-gelu=tanh")
-    assert verify(job, "--tolerance", 0.001, "--json").json["losses"][0]["loss"] > 1e-6
-    verify(job, "--tolerance", 1e-6, expect=3)
+    model = ["--model", job.model]
+    assert verify(job, *model, "--tolerance", 0.001, "--json").json["losses"][0]["loss"] > 1e-6
+    verify(job, *model, "--tolerance", 1e-6, expect=3)
+
+
+def test_a_time_over_one_mix_of_shapes_is_not_held_against_another(job):
+    save_samples(job.data, [*random_inputs(2, rows=4), *random_inputs(1, rows=90)])
+    make_engine(job, latency_ms=1e-9)
+    assert verify(job, "--json", expect=3).json["failed"] == ["latency"]
+    others = save_samples(job.folder / "others", random_inputs(1, rows=7))
+    assert verify(job, "--json", data=others).json["latencies"][0]["recorded_ms"] is None
 
 
 def test_what_cannot_be_checked_is_refused(job, ridgeline):
@@ -191,7 +199,7 @@ def test_what_cannot_be_checked_is_refused(job, ridgeline):
     assert "absent" in verify(job, "--json", data=job.folder / "absent", expect=2).json["error"]
     save_samples(job.data, [{"x": INPUTS[0]["x"] * np.float32("nan")}])
     assert "holds NaN" in verify(job, expect=2).stderr
-    save_samples(job.data, random_inputs(1, rows=5))
+    save_samples(job.data, [{"x": np.ones((64, 5), np.float32)}])
     assert "sample_0" in verify(job, expect=2).stderr
 
 

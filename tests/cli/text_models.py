@@ -10,7 +10,7 @@ import re
 import numpy as np
 import onnx
 
-from harness import load_outputs, reference_outputs, save_model, save_samples
+from harness import load_outputs, open_sizes, reference_outputs, save_model, save_samples
 
 RANDOM = np.random.default_rng(0)
 
@@ -123,13 +123,15 @@ def write_model(path, body, opset):
     return inputs, outputs
 
 
-def check(ridgeline, folder, device, body, opset):
+def check(ridgeline, folder, device, body, opset, opened=False):
     model = folder / "model.onnx"
     inputs, outputs = write_model(model, body, opset)
-    ridgeline("build", model, "-o", folder / "engine", "--device", device)
-    data = save_samples(folder / "data", [inputs])
+    wanted, data = reference_outputs(model, inputs), save_samples(folder / "data", [inputs])
+    if opened:
+        open_sizes(model)
+    flags = ["--data", data] if opened and inputs else []
+    ridgeline("build", model, "-o", folder / "engine", "--device", device, *flags)
     ridgeline("run", folder / "engine", "--data", data, "--out", folder / "out")
-    wanted = reference_outputs(model, inputs)
     for output, got, want in zip(outputs, load_outputs(folder / "out"), wanted, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape), output
         if want.dtype.kind == "f":

@@ -11,7 +11,7 @@
 namespace ridgeline::testing {
 namespace {
 
-KernelCase opened(KernelCase row) {
+KernelCase with_open_output(KernelCase row) {
   row.problem.outputs[0].open = ~0U;
   return row;
 }
@@ -24,7 +24,7 @@ struct OpenLayer {
 std::vector<OpenLayer> open_layers() {
   const auto layer = [](Op op, const std::vector<Slot>& inputs, const Slot& output = out(),
                         Precision precision = Precision::fp32) {
-    return opened(CaseTable(precision, 0).add("open", std::move(op), inputs, {output}));
+    return with_open_output(CaseTable(precision, 0).add("open", std::move(op), inputs, {output}));
   };
   const auto conv = [=](const Conv& op, const Shape& x, const Shape& w) {
     return layer(op, {in(x).channels_last(), in(w).of(normal(0, 0.1)).constant()}, out().channels_last());
@@ -84,7 +84,7 @@ TEST(CpuOpenSizes, OneTacticAndPackingServeEverySize) {
 
 TEST(CpuOpenSizes, OneDnnIsLikelyOnlyForNarrowTypes) {
   for (const KernelCase& row : kernel_cases({.precisions = {Precision::fp32, Precision::fp16}})) {
-    const Problem problem = opened(row).problem;
+    const Problem problem = with_open_output(row).problem;
     if (!is_float(problem.outputs[0].type)) continue;
     for (const Route& route : {Route(), Route().with(knobs::cpu_matmul_provider, "onednn")}) {
       const std::string_view provider = first_pick(problem, route).provider->name();

@@ -33,7 +33,12 @@ void attempt(std::string_view input) {
     write_sections(file, input);
   }
   file.commit();
-  read_any_engine(folder / "engine");
+  const Sections sections = read_container(folder / "engine");
+  if (is_flexible(sections)) {
+    read_flexible(sections);
+  } else {
+    read_engines(sections);
+  }
 }
 
 }  // namespace ridgeline::fuzz

@@ -60,8 +60,7 @@ TEST(Conversion, RefusesWhatItDoesNotImplement) {
     int64_t opset = 17;
   };
   const Row rows[] = {
-      {"[view] y = Reshape(x, late)", {"node 'view' (Reshape)", "'late'", "build time"}},
-      {"y = If<then_branch = a () => (x) {}, else_branch = b () => (x) {}>(flag)", {"'flag'", "build time"}},
+      {"[sum] y = ReduceSum(x, late)", {"node 'sum' (ReduceSum)", "'late'", "build time"}},
       {"y = Relu<slope=1.0>(x)", {"attribute 'slope'"}},
       {"y = Relu(x, x)", {"input 1"}},
       {"y = Add(x)", {"input 1 is missing"}},
@@ -252,8 +251,8 @@ TEST_F(Symbols, MistakesAreExplained) {
   EXPECT_TRUE(refuses(importing({{"token", {2, 5, 3}}}), {"'token'", "Did you mean 'tokens'"}));
   EXPECT_TRUE(refuses(importing({{"tokens", {2, 5}}}), {"'tokens'", "3 dimensions"}));
   EXPECT_TRUE(refuses(importing({{"tokens", {2, 5, 4}}}), {"2x5x4", "[batch, length, 3]"}));
-  EXPECT_TRUE(refuses(importing({{"tokens", {2, 5, 3}}, {"mask", {2, 6, 1}}}),
-                      {"'length' is 5", "6 in input 'mask'"}));
+  EXPECT_TRUE(
+      refuses(importing({{"tokens", {2, 5, 3}}, {"mask", {2, 6, 1}}}), {"2x5x3 and 2x6x1 do not broadcast"}));
   EXPECT_TRUE(refuses(importing({{"tokens", {1 << 30, 1 << 30, 3}}}), {"'tokens'", "limit"}));
 }
 

@@ -32,7 +32,7 @@ TEST(Infer, RefusesMissingAndExtraInputs) {
   EXPECT_TRUE(refuses(Concat{}, {}, "input 0 is missing"));
   EXPECT_TRUE(refuses(MatMul{}, {real({2, 2}), std::nullopt}, "input 1 is missing"));
   EXPECT_TRUE(refuses(Pointwise::copy(f32), {std::nullopt}, "input 0 is missing"));
-  EXPECT_TRUE(refuses(Iota{0, -1}, {}, "negative size"));
+  EXPECT_TRUE(refuses(Iota{0, -1}, {}, "the count has -1"));
   EXPECT_TRUE(refuses(Iota{INT64_MAX, 2}, {}, "64 bits"));
   EXPECT_TRUE(refuses(NonZero{}, {real({2, 2})}, "must be bool"));
   EXPECT_TRUE(refuses(Det{}, {real({2, 3})}, "not square"));

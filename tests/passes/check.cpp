@@ -39,7 +39,7 @@ std::vector<Tensor> execute(const Graph& graph, const std::vector<Tensor>& input
     const Value& value = graph[id];
     if (value.constant) return value.constant->load();
     return gather_elements(memory[graph.storage_of(id)]->bytes().data() + value.offset * size_of(value.type),
-                           value, value.layout);
+                           value, {value.layout.strides, value.layout.block});
   };
   for (const Node& node : graph.nodes) {
     const auto* concat = std::get_if<Concat>(&node.op);
@@ -56,7 +56,7 @@ std::vector<Tensor> execute(const Graph& graph, const std::vector<Tensor>& input
       const ValueId owner = graph.storage_of(node.outputs[i]);
       if (!memory[owner]) memory[owner] = Tensor(graph[owner].type, graph[owner].shape);
       scatter_elements(results[i], memory[owner]->bytes().data() + value.offset * size_of(value.type),
-                       value.layout);
+                       {value.layout.strides, value.layout.block});
     }
   }
   std::vector<Tensor> outputs;

@@ -114,7 +114,7 @@ class Checker {
         expect(is_dense(value.shape, value.layout) || (storage != id && device_.kind == DeviceKind::cuda),
                "writes densely");
       }
-      const Reach reach = reach_of(value.shape, value.layout);
+      const Reach reach = reach_of(value.shape, {value.layout.strides, value.layout.block});
       expect(
           value.offset + reach.begin >= 0 && value.offset + reach.end <= element_count(graph_[storage].shape),
           "stays within its storage");
@@ -145,7 +145,8 @@ class Checker {
              "reads the layout that it writes");
     }
     if (const ValueId id = node.input(Conv::residual); id != no_value) {
-      expect(same_places(y.shape, is_dense(y.shape, y.layout) ? y.layout : Layout::channels_last(y.shape),
+      expect(same_places(y.shape,
+                         is_dense(y.shape, y.layout) ? y.layout : BasicLayout<Sizes>::channels_last(y.shape),
                          graph_[id].layout),
              "has its residual laid out like its output");
     }

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -43,7 +42,7 @@ def assert_right(outputs, net, image, tolerance=1e-5):
 
 
 def test_an_engine_takes_its_inputs_in_order_or_by_name(net, engine, image, tmp_path):
-    assert engine.inputs == (rl.Port("image:0", "f32", (2, 3, 12, 12)),)
+    assert engine.inputs == (rl.Port("image:0", "f32", (None, 3, 12, 12)),)
     assert_right(engine(image), net, image)
     assert_right(engine(**{"image:0": image}), net, image)
     assert list(engine.run([image])) == ["scores", "features"]
@@ -76,7 +75,7 @@ def test_strided_and_read_only_inputs_give_the_same(net, engine, image):
         lambda x: x.astype(np.float64),
         lambda x: x.astype(">f4"),
         lambda x: x.astype(np.complex64),
-        lambda x: x[:1],
+        lambda x: x[:, :1],
         lambda x: x[0],
         lambda x: "text",
         lambda x: None,
@@ -145,15 +144,19 @@ def test_warming_goes_through_the_range_on_a_gpu_alone(net, device, image):
         engine.warm(count=-1)
 
 
-def test_a_flexible_engine_is_made_ready_as_it_opens(ridgeline, net, image, tmp_path, monkeypatch, capfd):
-    env, path = {"XDG_CACHE_HOME": str(tmp_path)}, tmp_path / "engine"
-    rl.build(net.model, path, data=[image], device="cpu", max_shapes={"image:0": (4, 3, 12, 12)})
-    made = ridgeline("profile-device", "--device", "cpu", "--budget", 0.1, "--fresh", "--json", env=env)
-    Path(made.json["database"]).write_text("damaged")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    engine = rl.Engine(path)
-    assert made.json["database"] in capfd.readouterr().err
-    assert_right(engine(image[:1]), net, image[:1])
+def test_a_seed_starts_the_random_numbers_over(device, tmp_path):
+    x = np.zeros((200, 50), np.float32)
+    nodes = [helper.make_node("RandomNormalLike", ["x"], ["y"], mean=2.0, scale=3.0)]
+    engine = rl.build(save_model(tmp_path / "model.onnx", nodes, {"x": x}, ["y"]), device=device)
+    first, second = engine(x), engine(x)
+    assert abs(first.mean() - 2) < 0.1 and abs(first.std() - 3) < 0.1
+    assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.04
+    engine.seed(1)
+    assert not np.array_equal(engine(x), first)
+    engine.seed(0)
+    np.testing.assert_array_equal([engine(x), engine(x)], [first, second])
+    with pytest.raises(rl.InputError, match="seed"):
+        engine.seed(-1)
 
 
 def test_tuning_gives_an_engine_and_its_study(net, device, image, tmp_path):
@@ -179,8 +182,8 @@ def test_what_the_command_refuses_is_raised(net, tmp_path):
 
 
 def test_an_error_names_the_keyword(net):
-    with pytest.raises(rl.InputError, match="`min_shapes` needs a `max_shapes`"):
-        rl.build(net.model, min_shapes={"image:0": (1, 3, 12, 12)})
+    with pytest.raises(rl.InputError, match="in `min_shapes` and `max_shapes`"):
+        rl.build(net.model, min_shapes={"image:0": (1, 3)})
     with pytest.raises(rl.InputError, match="`max_latency` '-1' is not a number"):
         rl.tune(net.model, tolerance=1, max_latency=-1)
     with pytest.raises(rl.InputError, match="`shapes`"):

@@ -138,16 +138,17 @@ void check_providers(const Expression& space, const std::vector<std::string>& pr
 
 Subject subject_of(const TuneOptions& options, const OnnxModel& onnx) {
   const std::optional<Samples> given = samples_for(onnx, options);
-  Graph graph = onnx.import(input_shapes(options, given));
+  const Imported imported = import_model(onnx, options, given);
+  Graph graph = imported.only_graph();
   if (given) {
-    // Held to the shapes that are now bound, a sample that differs is refused before the first trial.
+    // Held to the sizes that are now fixed, a sample that differs is refused before the first trial.
     Samples samples = samples_for(graph, options);
     check_fit_to_judge(samples, graph);
-    return {std::move(graph), onnx.hash(), std::move(samples)};
+    return {std::move(graph), onnx.hash(), std::move(samples), imported.range};
   }
   log::warning("there is no --data, so loss is measured on seeded random inputs. It may differ on real ones");
   Samples samples = Samples::random(graph, random_sample_count, random_sample_seed);
-  return {std::move(graph), onnx.hash(), std::move(samples)};
+  return {std::move(graph), onnx.hash(), std::move(samples), imported.range};
 }
 
 std::map<std::string, std::string> conditions_of(const TuneOptions& options, const Subject& subject,
@@ -155,8 +156,11 @@ std::map<std::string, std::string> conditions_of(const TuneOptions& options, con
   const auto [atol, rtol] = closeness_of(options);
   std::vector<std::string> shapes;
   for (const Port& port : subject.graph.inputs) {
-    shapes.push_back(fmt::format("{}:{}", port.name, shape_text(subject.graph[port.value].shape)));
+    shapes.push_back(fmt::format("{}:{}", port.name, shape_text(subject.graph[port.value].shape.typical())));
   }
+  if (subject.graph.range)
+    shapes.push_back(
+        fmt::format("within {} to {}", shapes_text(subject.range.least), shapes_text(subject.range.most)));
   std::vector<std::string> metrics;
   for (const Tolerance& tolerance : gate.tolerances) {
     metrics.push_back(fmt::format("{}:{}", tolerance.name, name_of(tolerance.metric)));
@@ -168,6 +172,11 @@ std::map<std::string, std::string> conditions_of(const TuneOptions& options, con
   result["Ridgeline"] = version();
   result["device"] = device_text(device);
   result[device.kind == DeviceKind::cuda ? "multiprocessors" : "threads"] = std::to_string(device.processors);
+  const std::vector<size_t> order = subject.graph.range ? subject.samples.by_size() : std::vector<size_t>{0};
+  if (const InputShapes least = subject.samples.shapes(order.front()),
+      most = subject.samples.shapes(order.back());
+      least != most)
+    result["samples' shapes"] = fmt::format("{} to {}", shapes_text(least), shapes_text(most));
   result["shapes"] = fmt::format("{}", fmt::join(shapes, ", "));
   result["samples"] =
       fmt::format("{} {}sample{}", subject.samples.size(), !has_samples(options) ? "random " : "",

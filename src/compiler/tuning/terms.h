@@ -39,6 +39,8 @@ struct Subject {
   Graph graph;
   Hash model;
   Samples samples;
+  /// What the engine is to take.
+  ShapeRange range;
 };
 Subject subject_of(const TuneOptions& options, const OnnxModel& onnx);
 

@@ -37,6 +37,7 @@ Plan winning_plan(const Standings& standings, const Study& study, std::string_vi
   evidence.coverage = standings.coverage(winner);
   evidence.latency_ms = standings.latency_ms(winner);
   evidence.default_latency_ms = standings.latency_ms(*standings.default_trial());
+  evidence.mixed_shapes = standings.run().conditions.contains("samples' shapes");
   if (const auto hash = standings.run().conditions.find("samples' hash");
       hash != standings.run().conditions.end())
     evidence.samples_hash = hash->second;

@@ -12,11 +12,11 @@ using namespace ops;
 
 namespace {
 
-TensorType on_floats(const Attention& op, const OptionalTypes& inputs) {
-  const TensorType& query = first_of(inputs, 3, 4);
-  const Shape& q = query.shape;
-  const Shape& k = inputs[Attention::k]->shape;
-  const Shape& v = inputs[Attention::v]->shape;
+ValueType on_floats(const Attention& op, const OptionalValueTypes& inputs) {
+  const ValueType& query = first_of(inputs, 3, 4);
+  const Sizes& q = query.shape;
+  const Sizes& k = inputs[Attention::k]->shape;
+  const Sizes& v = inputs[Attention::v]->shape;
   check_float("the query", query);
   require(std::isfinite(op.scale), "the scale is {}, but must be finite", op.scale);
   require(q.size() == 4 && k.size() == 4 && v.size() == 4,
@@ -24,7 +24,7 @@ TensorType on_floats(const Attention& op, const OptionalTypes& inputs) {
           shape_text(v));
   check_like("the key", optional_input(inputs, Attention::k), {query.type, {q[0], q[1], k[2], q[3]}});
   check_like("the value", optional_input(inputs, Attention::v), {query.type, {q[0], q[1], k[2], v[3]}});
-  if (const TensorType* mask = optional_input(inputs, Attention::mask)) {
+  if (const ValueType* mask = optional_input(inputs, Attention::mask)) {
     check_float("the mask", *mask);
     check_broadcast("the mask", mask->shape, {q[0], q[1], q[2], k[2]});
   }
@@ -118,9 +118,9 @@ Tensor attend(const Attention& op, const OptionalTensors& inputs, const Shape& s
 
 }  // namespace
 
-Types Attention::infer(const OptionalTypes& inputs) const {
+ValueTypes Attention::infer(const OptionalValueTypes& inputs) const {
   if (optional_input(inputs, output_scales) == nullptr) return {on_floats(*this, inputs)};
-  const TensorType floats = on_floats(*this, {inputs.begin(), inputs.begin() + output_scales});
+  const ValueType floats = on_floats(*this, {inputs.begin(), inputs.begin() + output_scales});
   return {infer_levels(inputs, output_scales, floats, {floats.shape[1], 1, floats.shape[3]}, output)};
 }
 

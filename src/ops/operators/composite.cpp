@@ -58,21 +58,26 @@ OptionalTensors one_item(const Composite& op, const OptionalTensors& inputs, con
 
 }  // namespace
 
-Types Composite::step_types(const OptionalTypes& inputs) const {
-  Types types;
+ValueTypes Composite::step_types(const OptionalValueTypes& inputs) const {
+  ValueTypes types;
   for (const Step& step : body) {
     require(!std::holds_alternative<Composite>(step.op) && !is_view(step.op),
             "its steps must be plain layers");
     for (const int64_t source : step.inputs)
       require(source >= -std::ssize(types), "a step reads one that is not before it");
-    const Types outputs = infer_outputs(step.op, gather(step.inputs, inputs, types));
+    const ValueTypes outputs = infer_values(step.op, gather(step.inputs, inputs, types));
     require(outputs.size() == 1, "each of its steps must have one output");
     types.push_back(outputs[0]);
   }
   return types;
 }
 
-Types Composite::infer(const OptionalTypes& inputs) const {
+Types Composite::step_types(const OptionalTypes& inputs) const {
+  const ValueTypes types = step_types(OptionalValueTypes(inputs.begin(), inputs.end()));
+  return {types.begin(), types.end()};
+}
+
+ValueTypes Composite::infer(const OptionalValueTypes& inputs) const {
   const auto is_step = [&](int64_t index) { return index >= 0 && index < std::ssize(body); };
   require(is_step(main) && !results.empty() && std::ranges::all_of(results, is_step),
           "it names a step that it lacks");
@@ -80,8 +85,8 @@ Types Composite::infer(const OptionalTypes& inputs) const {
     const auto reads = [&](const Step& step) { return std::ranges::count(step.inputs, i) > 0; };
     require(!inputs[i] || std::ranges::any_of(body, reads), "no step reads input {}", i);
   }
-  const Types types = step_types(inputs);
-  Types outputs;
+  const ValueTypes types = step_types(inputs);
+  ValueTypes outputs;
   for (const int64_t step : results) outputs.push_back(types[step]);
   return outputs;
 }

@@ -41,9 +41,10 @@ struct Composite {
     return given;
   }
   /// The type of each step's result.
+  ValueTypes step_types(const OptionalValueTypes& inputs) const;
   Types step_types(const OptionalTypes& inputs) const;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   Tensor evaluate_at(const OptionalTensors& inputs, size_t output, const Shape& shape,
                      const Indices& wanted) const;

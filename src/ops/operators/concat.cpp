@@ -7,17 +7,17 @@ namespace ridgeline {
 
 using namespace ops;
 
-Types Concat::infer(const OptionalTypes& inputs) const {
+ValueTypes Concat::infer(const OptionalValueTypes& inputs) const {
   const size_t count = std::max<size_t>(inputs.size(), 1);
-  TensorType output = first_of(inputs, count, count);
+  ValueType output = first_of(inputs, count, count);
   check_axis(axis, output.shape);
   for (size_t i = 1; i < count; ++i) {
-    const Shape& part = inputs[i]->shape;
+    const Sizes& part = inputs[i]->shape;
     check_type("a later input", *inputs[i], output.type);
-    Shape wanted = output.shape;
+    Sizes wanted = output.shape;
     if (part.size() == wanted.size()) wanted[axis] = part[axis];
-    require(part == wanted, "shapes {} and {} cannot be joined along axis {}", shape_text(inputs[0]->shape),
-            shape_text(part), axis);
+    require(assume_same(part, wanted), "shapes {} and {} cannot be joined along axis {}",
+            shape_text(inputs[0]->shape), shape_text(part), axis);
     output.shape[axis] += part[axis];
     check_size(output.shape);
   }

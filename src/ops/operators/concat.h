@@ -10,7 +10,7 @@ struct Concat {
   /// Its inputs already lie where they belong in its output, so it is a view and runs no kernel.
   bool in_place = false;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }
   LayoutRule layout_rule() const {

@@ -11,9 +11,9 @@ namespace {
 
 static_assert(int{Conv::bias} == bias_input && int{Conv::input_zero} == input_zero_input);
 
-TensorType on_floats(const Conv& op, const OptionalTypes& inputs) {
-  const TensorType& x = first_of(inputs, 2, 4);
-  const TensorType& w = *inputs[Conv::w];
+ValueType on_floats(const Conv& op, const OptionalValueTypes& inputs) {
+  const ValueType& x = first_of(inputs, 2, 4);
+  const ValueType& w = *inputs[Conv::w];
   check_float("the input", x);
   check_type("the weight", w, x.type);
   check_image(x);
@@ -21,10 +21,10 @@ TensorType on_floats(const Conv& op, const OptionalTypes& inputs) {
   require(w.shape.size() == x.shape.size(), "weight {} and input {} differ in rank", shape_text(w.shape),
           shape_text(x.shape));
   require(op.groups >= 1 && op.groups <= max_window && w.shape[0] % op.groups == 0 &&
-              x.shape[1] % op.groups == 0 && x.shape[1] / op.groups == w.shape[1],
+              assume_equal(x.shape[1], w.shape[1] * op.groups),
           "the channels of weight {} do not fit input {} in {} group(s)", shape_text(w.shape),
           shape_text(x.shape), op.groups);
-  TensorType output{x.type, slide(op, x.shape, Shape(w.shape.begin() + 2, w.shape.end()), false)};
+  ValueType output{x.type, slide(op, x.shape, Shape(w.shape.begin() + 2, w.shape.end()), false)};
   output.shape[1] = w.shape[0];
   check_like("the bias", optional_input(inputs, Conv::bias), {x.type, {w.shape[0]}});
   check_like("the residual", optional_input(inputs, Conv::residual), output);
@@ -97,9 +97,9 @@ Tensor convolve(const Conv& op, const OptionalTensors& inputs, const Shape& shap
 
 }  // namespace
 
-Types Conv::infer(const OptionalTypes& inputs) const {
+ValueTypes Conv::infer(const OptionalValueTypes& inputs) const {
   return {infer_gemm(quantised, inputs, input_zero + 1, 1,
-                     [&](const OptionalTypes& floats) { return on_floats(*this, floats); })};
+                     [&](const OptionalValueTypes& floats) { return on_floats(*this, floats); })};
 }
 
 Tensors Conv::evaluate(const OptionalTensors& inputs, const Types& outputs) const {

@@ -31,8 +31,8 @@ Tensor running_sums(const CumSum& op, const Tensor& x) {
 
 }  // namespace
 
-Types CumSum::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes CumSum::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
   check_number(x);
   check_axis(axis, x.shape);
   return {x};

@@ -10,7 +10,7 @@ struct CumSum {
   bool exclusive = false;
   bool reverse = false;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   bool is_batch_axis(int64_t other) const { return other != axis; }
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }

@@ -31,10 +31,10 @@ double eliminate(double* matrix, int64_t side) {
 
 }  // namespace
 
-Types Det::infer(const OptionalTypes& inputs) {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Det::infer(const OptionalValueTypes& inputs) {
+  const ValueType& x = first_of(inputs, 1, 1);
   check_float("the input", x);
-  require(x.shape.size() >= 2 && x.shape.back() == x.shape[x.shape.size() - 2],
+  require(x.shape.size() >= 2 && assume_equal(x.shape.back(), x.shape[x.shape.size() - 2]),
           "its input, {}, is not square", shape_text(x.shape));
   return {{x.type, {x.shape.begin(), x.shape.end() - 2}}};
 }

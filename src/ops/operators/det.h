@@ -8,7 +8,7 @@ namespace ridgeline {
 struct Det {
   static constexpr std::string_view name = "det";
 
-  static Types infer(const OptionalTypes& inputs);
+  static ValueTypes infer(const OptionalValueTypes& inputs);
   static Tensors evaluate(const OptionalTensors& inputs, const Types& outputs);
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }
   static LayoutRule layout_rule() { return {.form = LayoutRule::Form::row_major}; }

@@ -7,8 +7,9 @@ namespace ridgeline {
 
 using namespace ops;
 
-Types Expand::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Expand::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
+  check_list("the shape", shape, shape.size(), 0, max_elements);
   check_broadcast("the input", x.shape, shape);
   return {{x.type, shape}};
 }
@@ -17,7 +18,7 @@ Tensors Expand::evaluate(const OptionalTensors& inputs, const Types& /*outputs*/
   return {strided_part(*inputs[0], shape, strides_within(inputs[0]->shape(), shape))};
 }
 
-std::optional<View> Expand::view_of(const Shape& from, const Shape& strides) const {
+std::optional<View> Expand::view_of(const Sizes& from, const Sizes& strides) const {
   return View{broadcast_strides(from, strides, shape)};
 }
 

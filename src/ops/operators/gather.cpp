@@ -39,16 +39,17 @@ Tensor gather(const Gather& op, const Tensor& data, const Tensor& indices, const
 
 }  // namespace
 
-Types Gather::infer(const OptionalTypes& inputs) const {
-  const TensorType& data = first_of(inputs, 2, 2);
-  const TensorType& indices = *inputs[1];
+ValueTypes Gather::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& data = first_of(inputs, 2, 2);
+  const ValueType& indices = *inputs[1];
   check_axis(axis, data.shape);
   require(indices.type == DType::i32 || indices.type == DType::i64,
           "the indices are {}, but must be i32 or i64", name_of(indices.type));
-  Shape shape = indices.shape;
+  Sizes shape = indices.shape;
   if (elements) {
     bool fits = shape.size() == data.shape.size();
-    for (int64_t i = 0; fits && i < std::ssize(shape); ++i) fits = i == axis || shape[i] <= data.shape[i];
+    for (int64_t i = 0; fits && i < std::ssize(shape); ++i)
+      fits = i == axis || assume_at_most(shape[i], data.shape[i]);
     require(fits, "indices of shape {} do not fit data of shape {} along axis {}", shape_text(shape),
             shape_text(data.shape), axis);
   } else {

@@ -12,7 +12,7 @@ struct Gather {
   int64_t axis = 0;
   bool elements = false;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {.picks = true}; }
   static LayoutRule layout_rule() { return {.form = LayoutRule::Form::to_row_major}; }

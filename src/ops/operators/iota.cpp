@@ -9,18 +9,19 @@ namespace ridgeline {
 
 using namespace ops;
 
-Types Iota::infer(const OptionalTypes& inputs) const {
+ValueTypes Iota::infer(const OptionalValueTypes& inputs) const {
   require(inputs.empty(), "it has {} inputs, but takes none", inputs.size());
-  check_size({count});
-  require(start <= std::numeric_limits<int64_t>::max() - count, "{} numbers from {} do not fit 64 bits",
-          count, start);
+  check_list("the count", Sizes{count}, 1, 0, max_elements);
+  require(start.constant_term() <=
+              std::numeric_limits<int64_t>::max() - std::max<int64_t>(count.constant_term(), 0),
+          "{} numbers from {} do not fit 64 bits", count, start);
   return {{DType::i64, {count}}};
 }
 
 Tensors Iota::evaluate(const OptionalTensors& /*inputs*/, const Types& /*outputs*/) const {
   const Tensor result(DType::i64, {count});
   const std::span<int64_t> out = result.elements<int64_t>();
-  std::iota(out.begin(), out.end(), start);
+  std::iota(out.begin(), out.end(), int64_t{start});
   return {result};
 }
 

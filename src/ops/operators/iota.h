@@ -7,10 +7,9 @@ namespace ridgeline {
 /// As i64, the `count` numbers from `start` on. It has no inputs.
 struct Iota {
   static constexpr std::string_view name = "iota";
-  int64_t start = 0;
-  int64_t count = 0;
+  Size start, count;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   Tensor evaluate_at(const OptionalTensors& inputs, size_t output, const Shape& shape,
                      const Indices& wanted) const;

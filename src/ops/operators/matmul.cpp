@@ -11,22 +11,22 @@ namespace {
 
 static_assert(int{MatMul::bias} == bias_input && int{MatMul::output_zero} == output_zero_input);
 
-TensorType on_floats(const MatMul& op, const OptionalTypes& inputs) {
-  const TensorType& a = first_of(inputs, 2, 4);
-  const TensorType& b = *inputs[MatMul::b];
+ValueType on_floats(const MatMul& op, const OptionalValueTypes& inputs) {
+  const ValueType& a = first_of(inputs, 2, 4);
+  const ValueType& b = *inputs[MatMul::b];
   check_number(a);
   check_type("the second input", b, a.type);
   check_epilogue(op.epilogue, a.type);
-  std::optional<Shape> shape;
-  if (a.shape.size() >= 2 && b.shape.size() >= 2 && a.shape.back() == b.shape.end()[-2]) {
-    shape = broadcast_shapes({a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
+  std::optional<Sizes> shape;
+  if (a.shape.size() >= 2 && b.shape.size() >= 2 && assume_equal(a.shape.back(), b.shape.end()[-2])) {
+    shape = broadcast_shapes(Sizes{a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
   }
   require(shape.has_value(), "matrices of shapes {} and {} cannot be multiplied", shape_text(a.shape),
           shape_text(b.shape));
   shape->push_back(a.shape.end()[-2]);
   shape->push_back(b.shape.back());
   check_like("the bias", optional_input(inputs, MatMul::bias), {a.type, {b.shape.back()}});
-  if (const TensorType* residual = optional_input(inputs, MatMul::residual)) {
+  if (const ValueType* residual = optional_input(inputs, MatMul::residual)) {
     check_type("the residual", *residual, a.type);
     check_broadcast("the residual", residual->shape, *shape);
   }
@@ -69,9 +69,9 @@ Tensor product(const MatMul& op, const OptionalTensors& inputs, const Shape& sha
 
 }  // namespace
 
-Types MatMul::infer(const OptionalTypes& inputs) const {
+ValueTypes MatMul::infer(const OptionalValueTypes& inputs) const {
   return {infer_gemm(quantised, inputs, output_zero + 1, -1,
-                     [&](const OptionalTypes& floats) { return on_floats(*this, floats); })};
+                     [&](const OptionalValueTypes& floats) { return on_floats(*this, floats); })};
 }
 
 Tensors MatMul::evaluate(const OptionalTensors& inputs, const Types& outputs) const {

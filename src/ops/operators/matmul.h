@@ -13,7 +13,7 @@ struct MatMul {
   Pointwise epilogue;
   Quantised quantised;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   Tensor evaluate_at(const OptionalTensors& inputs, size_t output, const Shape& shape,
                      const Indices& wanted) const;

@@ -6,8 +6,8 @@ namespace ridgeline {
 
 using namespace ops;
 
-Types NonZero::infer(const OptionalTypes& inputs) {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes NonZero::infer(const OptionalValueTypes& inputs) {
+  const ValueType& x = first_of(inputs, 1, 1);
   require(x.type == DType::boolean, "the input is {}, but must be bool", name_of(x.type));
   require(x.shape.size() == 2, "the input has shape {}, but needs two dimensions", shape_text(x.shape));
   return {{DType::i64, x.shape}, {DType::i64, {x.shape[0]}}};

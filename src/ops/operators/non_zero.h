@@ -10,7 +10,7 @@ struct NonZero {
   static constexpr std::string_view name = "non_zero";
   enum Output : uint8_t { places, counts };
 
-  static Types infer(const OptionalTypes& inputs);
+  static ValueTypes infer(const OptionalValueTypes& inputs);
   static Tensors evaluate(const OptionalTensors& inputs, const Types& outputs);
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }
   static LayoutRule layout_rule() { return {.form = LayoutRule::Form::row_major}; }

@@ -12,12 +12,12 @@ using namespace ops;
 
 namespace {
 
-TensorType on_floats(const Norm& op, const OptionalTypes& inputs) {
-  const TensorType& x = first_of(inputs, 1, 4);
+ValueType on_floats(const Norm& op, const OptionalValueTypes& inputs) {
+  const ValueType& x = first_of(inputs, 1, 4);
   check_float("the input", x);
   check_axis(op.axis, x.shape);
   require(op.epsilon >= 0, "epsilon is {}, but must be 0 or more", op.epsilon);
-  const TensorType row{x.type, {x.shape.begin() + op.axis, x.shape.end()}};
+  const ValueType row{x.type, {x.shape.begin() + op.axis, x.shape.end()}};
   check_like("the scale", optional_input(inputs, Norm::scale), row);
   check_like("the bias", optional_input(inputs, Norm::bias), row);
   check_like("the residual", optional_input(inputs, Norm::residual), x);
@@ -52,9 +52,9 @@ Tensor normalised(const Norm& op, const OptionalTensors& inputs) {
 
 }  // namespace
 
-Types Norm::infer(const OptionalTypes& inputs) const {
+ValueTypes Norm::infer(const OptionalValueTypes& inputs) const {
   if (optional_input(inputs, output_scales) == nullptr) return {on_floats(*this, inputs)};
-  const TensorType floats = on_floats(*this, {inputs.begin(), inputs.begin() + output_scales});
+  const ValueType floats = on_floats(*this, {inputs.begin(), inputs.begin() + output_scales});
   return {
       infer_levels(inputs, output_scales, floats, {floats.shape.begin() + axis, floats.shape.end()}, output)};
 }

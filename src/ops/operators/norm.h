@@ -19,7 +19,7 @@ struct Norm {
   DType output = DType::f32;
   Pointwise epilogue;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   bool is_batch_axis(int64_t other) const { return other < axis; }
   Work work(const OptionalTypes& inputs, const Shape& output) const;

@@ -27,13 +27,13 @@ int64_t padded_index(Pad::Mode mode, int64_t index, int64_t size) {
 
 }  // namespace
 
-Types Pad::infer(const OptionalTypes& inputs) const {
-  TensorType output = first_of(inputs, 1, 1);
+ValueTypes Pad::infer(const OptionalValueTypes& inputs) const {
+  ValueType output = first_of(inputs, 1, 1);
   check_list("the padding at the start", begin, output.shape.size(), 0, max_elements);
   check_list("the padding at the end", end, output.shape.size(), 0, max_elements);
   for (size_t i = 0; i < output.shape.size(); ++i) {
-    const int64_t added = begin[i] + end[i];
-    require(mode == Pad::Mode::constant || added == 0 || output.shape[i] > 0,
+    const Size added = begin[i] + end[i];
+    require(mode == Pad::Mode::constant || assume(max_of(is_equal(added, 0), is_at_most(1, output.shape[i]))),
             "axis {} is empty, so {} padding has nothing to repeat", i, name_of(mode));
     output.shape[i] += added;
   }

@@ -9,10 +9,10 @@ struct Pad {
   static constexpr std::string_view name = "pad";
   enum class Mode : uint8_t { constant, edge, reflect, wrap };
   Mode mode = Mode::constant;
-  Shape begin, end;
+  Sizes begin, end;
   double value = 0;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   bool is_batch_axis(int64_t axis) const { return begin[axis] == 0 && end[axis] == 0; }
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }

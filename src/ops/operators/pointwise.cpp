@@ -41,7 +41,7 @@ void check_call(const Instruction& call, const std::vector<Instruction>& program
           name_of(type), name_of(call.type));
 }
 
-void check_instruction(const Pointwise& op, int64_t index, const OptionalTypes& inputs) {
+void check_instruction(const Pointwise& op, int64_t index, const OptionalValueTypes& inputs) {
   const Instruction& step = op.program[index];
   require(std::ssize(step.operands) == traits_of(step.fn).operands, "{} takes {} operands, not {}",
           name_of(step.fn), traits_of(step.fn).operands, step.operands.size());
@@ -147,18 +147,18 @@ std::vector<int64_t> Pointwise::quantised_floats() const {
   return found;
 }
 
-Types Pointwise::infer(const OptionalTypes& inputs) const {
-  Shape shape;
+ValueTypes Pointwise::infer(const OptionalValueTypes& inputs) const {
+  Sizes shape;
   for (size_t i = 0; i < inputs.size(); ++i) {
     require(inputs[i].has_value(), "input {} is missing", i);
-    const std::optional<Shape> both = broadcast_shapes(shape, inputs[i]->shape);
+    const std::optional<Sizes> both = broadcast_shapes(shape, inputs[i]->shape);
     require(both.has_value(), "shapes {} and {} do not broadcast", shape_text(shape),
             shape_text(inputs[i]->shape));
     shape = *both;
   }
   for (int64_t i = 0; i < std::ssize(program); ++i) check_instruction(*this, i, inputs);
   require(!results.empty(), "the elementwise program has no result");
-  std::vector<TensorType> outputs;
+  ValueTypes outputs;
   for (const int64_t result : results) {
     require(result >= 0 && result < std::ssize(program), "result {} is no instruction", result);
     outputs.push_back({program[result].type, shape});

@@ -88,7 +88,7 @@ struct Pointwise {
   /// The instructions whose floats it casts to 8-bit integers.
   std::vector<int64_t> quantised_floats() const;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   Tensor evaluate_at(const OptionalTensors& inputs, size_t output, const Shape& shape,
                      const Indices& wanted) const;

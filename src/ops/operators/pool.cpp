@@ -67,8 +67,8 @@ double pool_window(Pool::Kind kind, const double* plane, const std::array<PoolAx
 
 }  // namespace
 
-Types Pool::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Pool::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
   const bool small_integer = x.type != DType::boolean && size_of(x.type) <= 4;
   if (kind == Pool::Kind::average || !small_integer) check_float("the input", x);
   check_image(x);

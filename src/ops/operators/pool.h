@@ -14,7 +14,7 @@ struct Pool {
   bool count_padding = false;
   bool ceil_mode = false;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   static bool is_batch_axis(int64_t axis) { return axis < 2; }
   Work work(const OptionalTypes& inputs, const Shape& output) const;

@@ -108,24 +108,24 @@ class Walks {
 
 }  // namespace
 
-Types Recurrent::infer(const OptionalTypes& inputs) const {
+ValueTypes Recurrent::infer(const OptionalValueTypes& inputs) const {
   require(inputs.size() >= 2 && inputs.size() <= Recurrent::reset_bias + 1 && inputs[0] && inputs[1],
           "it takes an input, weights and at most four more");
   const auto& [type, x] = *inputs[Recurrent::x];
-  require(x.size() == 4 && x[0] > 0 && (x[2] == 1 || x[2] == 2) && x[3] % gates() == 0,
+  require(x.size() == 4 && assume_at_most(1, x[0]) && (x[2] == 1 || x[2] == 2) && x[3] % gates() == 0,
           "the input has shape {}, but needs steps, a batch, one or two directions and {} gates",
           shape_text(x), gates());
   const int64_t units = x[3] / gates();
-  const Shape state{x[2], x[1], units};
-  const Shape shapes[] = {x, {x[2], x[3], units}, {x[1]}, state, state, {x[2], units}};
+  const Sizes state{x[2], x[1], units};
+  const Sizes shapes[] = {x, {x[2], x[3], units}, {x[1]}, state, state, {x[2], units}};
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
-    require(inputs[i]->shape == shapes[i], "input {} has shape {}, but needs {}", i,
+    require(assume_same(inputs[i]->shape, shapes[i]), "input {} has shape {}, but needs {}", i,
             shape_text(inputs[i]->shape), shape_text(shapes[i]));
     require(i == Recurrent::lengths ? inputs[i]->type == DType::i32 : computes_in_f32(inputs[i]->type),
             "input {} cannot be {}", i, name_of(inputs[i]->type));
   }
-  std::vector<TensorType> outputs{{type, {x[0], x[1], x[2], units}}};
+  ValueTypes outputs{{type, {x[0], x[1], x[2], units}}};
   outputs.resize(kind == Recurrent::Kind::lstm ? 3 : 2, {type, state});
   return outputs;
 }

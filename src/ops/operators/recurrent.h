@@ -24,7 +24,7 @@ struct Recurrent {
 
   int64_t gates() const { return kind == Kind::lstm ? 4 : kind == Kind::gru ? 3 : 1; }
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   Tensor evaluate_at(const OptionalTensors& inputs, size_t output, const Shape& shape,
                      const Indices& wanted) const;

@@ -80,8 +80,8 @@ Tensor reduce(const Reduce& op, const Tensor& x, const Shape& shape) {
 
 }  // namespace
 
-Types Reduce::infer(const OptionalTypes& inputs) const {
-  TensorType output = first_of(inputs, 1, 1);
+ValueTypes Reduce::infer(const OptionalValueTypes& inputs) const {
+  ValueType output = first_of(inputs, 1, 1);
   if (kind == Kind::sum || kind == Kind::mean || kind == Kind::prod) check_number(output);
   for (size_t i = 0; i < axes.size(); ++i) {
     check_axis(axes[i], output.shape);
@@ -89,7 +89,7 @@ Types Reduce::infer(const OptionalTypes& inputs) const {
   }
   if (kind == Kind::arg_max || kind == Kind::arg_min) {
     require(axes.size() == 1, "{} takes one axis, not {}", name_of(kind), axes.size());
-    require(output.shape[axes[0]] > 0, "{} has no answer for an empty axis", name_of(kind));
+    require(assume_at_most(1, output.shape[axes[0]]), "{} has no answer for an empty axis", name_of(kind));
     output.type = DType::i64;
   }
   for (const int64_t axis : axes) output.shape[axis] = 1;

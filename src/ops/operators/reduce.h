@@ -12,7 +12,7 @@ struct Reduce {
   Kind kind = Kind::sum;
   Shape axes;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   bool is_batch_axis(int64_t axis) const;
   static Work work(const OptionalTypes& inputs, const Shape& output);

@@ -7,10 +7,11 @@ namespace ridgeline {
 
 using namespace ops;
 
-Types Reshape::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Reshape::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
   check_size(shape);
-  require(element_count(shape) == element_count(x.shape),
+  check_list("the shape", shape, shape.size(), 0, max_elements);
+  require(assume_equal(element_count(shape), element_count(x.shape)),
           "shape {} cannot become {}, which has another number of elements", shape_text(x.shape),
           shape_text(shape));
   return {{x.type, shape}};
@@ -20,8 +21,8 @@ Tensors Reshape::evaluate(const OptionalTensors& inputs, const Types& /*outputs*
   return {inputs[0]->reshaped(shape)};
 }
 
-std::optional<View> Reshape::view_of(const Shape& from, const Shape& strides) const {
-  const std::optional<Shape> found = reshaped_strides(from, strides, shape);
+std::optional<View> Reshape::view_of(const Sizes& from, const Sizes& strides) const {
+  const std::optional<Sizes> found = reshaped_strides(from, strides, shape);
   return found ? std::optional(View{*found}) : std::nullopt;
 }
 

@@ -68,14 +68,19 @@ Tensor blend(const Tensor& x, int64_t axis, const ResizeTaps& taps) {
 
 }  // namespace
 
-Types Resize::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Resize::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
   if (mode != Resize::Mode::nearest) check_float("the input of a linear or cubic resize", x);
   check_list("sizes", sizes, x.shape.size(), 0, max_elements);
   require(scales.size() == x.shape.size(), "scales has {} entries, but needs {}", scales.size(),
           x.shape.size());
   require(std::isfinite(cubic_a), "the cubic coefficient is {}, but must be finite", cubic_a);
   for (size_t i = 0; i < x.shape.size(); ++i) {
+    if (!sizes[i].is_fixed() || !x.shape[i].is_fixed()) {
+      require(scales[i] != 1 || assume_equal(sizes[i], x.shape[i]), "scale 1 does not change axis {}", i);
+      assume(max_of(is_equal(sizes[i], 0), is_at_most(1, x.shape[i])));
+      continue;
+    }
     // A size is the scaled one, rounded either way.
     const double scaled = scales[i] * x.shape[i];
     require(scales[i] != 1 || sizes[i] == x.shape[i], "scale 1 does not take axis {} from size {} to {}", i,
@@ -84,6 +89,15 @@ Types Resize::infer(const OptionalTypes& inputs) const {
             "scale {} does not take axis {} from size {} to {}", scales[i], i, x.shape[i], sizes[i]);
   }
   return {{x.type, sizes}};
+}
+
+void Resize::settle_scales(const Shape& x) {
+  for (size_t i = 0; i < x.size(); ++i) {
+    if (i < open_scales.size() && open_scales[i] > 1)
+      scales[i] = static_cast<double>(open_scales[i]) * scale_unit;
+    if (scales[i] == 0) scales[i] = x[i] == 0 ? 1 : static_cast<float>(sizes[i]) / static_cast<float>(x[i]);
+  }
+  open_scales.clear();
 }
 
 Tensors Resize::evaluate(const OptionalTensors& inputs, const Types& /*outputs*/) const {

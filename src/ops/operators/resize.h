@@ -19,13 +19,19 @@ struct Resize {
   Mode mode = Mode::nearest;
   Coordinates coordinates = Coordinates::half_pixel;
   Rounding rounding = Rounding::round_prefer_floor;
-  Shape sizes;
+  Sizes sizes;
+  /// Where only a call can tell one, it is 0. It is then the output's size over the input's, unless
+  /// `open_scales` has an entry above 1, which counts in units of `scale_unit`.
   std::vector<double> scales;
   double cubic_a = -0.75;
   bool exclude_outside = false;
   bool antialias = false;
+  Sizes open_scales;
+  static constexpr double scale_unit = 0x1p-40;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
+  /// Puts in the scales that were left for an input of shape `x`.
+  void settle_scales(const Shape& x);
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   bool is_batch_axis(int64_t axis) const { return scales[axis] == 1; }
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }
@@ -36,7 +42,8 @@ struct Resize {
   void fields(auto&& field) {
     field("mode", mode), field("coordinates", coordinates), field("rounding", rounding),
         field("sizes", sizes), field("scales", scales), field("cubic_a", cubic_a),
-        field("exclude_outside", exclude_outside), field("antialias", antialias);
+        field("exclude_outside", exclude_outside), field("antialias", antialias),
+        field("open_scales", open_scales);
   }
 };
 std::span<const std::string_view> names_of(Resize::Mode);

@@ -48,13 +48,13 @@ Tensor scatter(const Scatter& op, const Tensor& data, const Tensor& indices, con
 
 }  // namespace
 
-Types Scatter::infer(const OptionalTypes& inputs) const {
-  const TensorType& data = first_of(inputs, 3, 3);
-  const TensorType& updates = *inputs[Scatter::updates];
+ValueTypes Scatter::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& data = first_of(inputs, 3, 3);
+  const ValueType& updates = *inputs[Scatter::updates];
   check_type("the update", updates, data.type);
   if (reduction != Scatter::Reduction::none) check_number(data);
-  const Shape places = Gather{axis, true}.infer({data, inputs[Scatter::indices]})[0].shape;
-  require(updates.shape == places, "updates of shape {} do not fit indices of shape {}",
+  const Sizes places = Gather{axis, true}.infer({data, inputs[Scatter::indices]})[0].shape;
+  require(assume_same(updates.shape, places), "updates of shape {} do not fit indices of shape {}",
           shape_text(updates.shape), shape_text(places));
   return {data};
 }

@@ -13,7 +13,7 @@ struct Scatter {
   int64_t axis = 0;
   Reduction reduction = Reduction::none;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }
   static LayoutRule layout_rule() { return {.form = LayoutRule::Form::strided}; }

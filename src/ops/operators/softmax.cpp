@@ -9,8 +9,8 @@ namespace ridgeline {
 
 using namespace ops;
 
-Types Softmax::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Softmax::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
   check_float("the input", x);
   check_axis(axis, x.shape);
   return {x};

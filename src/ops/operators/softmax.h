@@ -9,7 +9,7 @@ struct Softmax {
   int64_t axis = 0;
   bool log = false;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   bool is_batch_axis(int64_t other) const { return other != axis; }
   Work work(const OptionalTypes& inputs, const Shape& output) const;

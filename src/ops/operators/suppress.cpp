@@ -24,29 +24,29 @@ float Corners::overlap(const Corners& other) const {
   return height > 0 && width > 0 ? height * width / (area() + other.area() - height * width) : 0;
 }
 
-Types Suppress::infer(const OptionalTypes& inputs) const {
-  const Shape& given = first_of(inputs, labels, labels + 1).shape;
-  const Shape& shape = inputs[scores]->shape;
-  require(shape.size() == 3 && given == Shape{shape[0], shape[2], 4},
+ValueTypes Suppress::infer(const OptionalValueTypes& inputs) const {
+  const Sizes& given = first_of(inputs, labels, labels + 1).shape;
+  const Sizes& shape = inputs[scores]->shape;
+  require(shape.size() == 3 && assume_same(given, {shape[0], shape[2], 4}),
           "boxes of shape {} do not fit scores of shape {}", shape_text(given), shape_text(shape));
   for (const size_t index : {boxes, scores, most, most_overlap, least_score}) {
-    const TensorType& input = *inputs[index];
+    const ValueType& input = *inputs[index];
     const DType wanted = index == most ? DType::i64 : DType::f32;
     require(input.type == wanted, "input {} is {}, but must be {}", index, name_of(input.type),
             name_of(wanted));
     require(index < most || element_count(input.shape) == 1, "input {} has shape {}, but must be one number",
             index, shape_text(input.shape));
   }
-  if (const TensorType* input = optional_input(inputs, labels)) {
-    require(input->type == DType::i64 && input->shape == shape, "the labels must be i64 of shape {}",
-            shape_text(shape));
+  if (const ValueType* input = optional_input(inputs, labels)) {
+    require(input->type == DType::i64 && assume_same(input->shape, shape),
+            "the labels must be i64 of shape {}", shape_text(shape));
   }
   return {{DType::i64, {shape[0], shape[1], room}}};
 }
 
 Tensors Suppress::evaluate(const OptionalTensors& inputs, const Types& outputs) const {
   const Shape& shape = inputs[scores]->shape();
-  const int64_t count = shape[2], limit = std::min(room, inputs[most]->integers().front());
+  const int64_t count = shape[2], limit = std::min<int64_t>(room, inputs[most]->integers().front());
   const double highest_overlap = inputs[most_overlap]->real_at(0), bar = inputs[least_score]->real_at(0);
   const Tensor* all_labels = optional_input(inputs, labels);
   const Tensor result(DType::i64, outputs[0].shape);

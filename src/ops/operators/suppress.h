@@ -18,9 +18,9 @@ struct Suppress {
   enum Input : uint8_t { boxes, scores, most, most_overlap, least_score, labels };
   /// Whether a box is its centre and its sizes, rather than two opposite corners.
   bool centred = false;
-  int64_t room = 0;
+  Size room;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }
   static LayoutRule layout_rule() { return {.form = LayoutRule::Form::row_major}; }

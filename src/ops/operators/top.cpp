@@ -36,12 +36,13 @@ Tensor top(const Top& op, const Tensor& x, const Shape& shape) {
 
 }  // namespace
 
-Types Top::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Top::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
   check_number(x);
   check_axis(axis, x.shape);
-  require(count >= 0 && count <= x.shape[axis], "it cannot take {} of {} elements", count, x.shape[axis]);
-  Shape shape = x.shape;
+  require(assume_at_most(0, count) && assume_at_most(count, x.shape[axis]),
+          "it cannot take {} of {} elements", count, x.shape[axis]);
+  Sizes shape = x.shape;
   shape[axis] = count;
   return {{DType::i64, shape}};
 }

@@ -9,10 +9,10 @@ namespace ridgeline {
 struct Top {
   static constexpr std::string_view name = "top";
   int64_t axis = 0;
-  int64_t count = 1;
+  Size count = 1;
   bool largest = true;
 
-  Types infer(const OptionalTypes& inputs) const;
+  ValueTypes infer(const OptionalValueTypes& inputs) const;
   Tensors evaluate(const OptionalTensors& inputs, const Types& outputs) const;
   bool is_batch_axis(int64_t other) const { return other != axis; }
   static Work work(const OptionalTypes& /*inputs*/, const Shape& /*output*/) { return {}; }

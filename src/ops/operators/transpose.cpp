@@ -7,8 +7,8 @@ namespace ridgeline {
 
 using namespace ops;
 
-Types Transpose::infer(const OptionalTypes& inputs) const {
-  const TensorType& x = first_of(inputs, 1, 1);
+ValueTypes Transpose::infer(const OptionalValueTypes& inputs) const {
+  const ValueType& x = first_of(inputs, 1, 1);
   check_list("the permutation", order, x.shape.size(), 0, std::ssize(x.shape) - 1);
   std::vector<bool> seen(x.shape.size());
   for (const int64_t axis : order) {
@@ -22,7 +22,7 @@ Tensors Transpose::evaluate(const OptionalTensors& inputs, const Types& /*output
   return {transpose(*inputs[0], order)};
 }
 
-std::optional<View> Transpose::view_of(const Shape& /*from*/, const Shape& strides) const {
+std::optional<View> Transpose::view_of(const Sizes& /*from*/, const Sizes& strides) const {
   return View{permuted(strides, order)};
 }
 

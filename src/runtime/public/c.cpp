@@ -146,6 +146,13 @@ rl_status rl_context_run_into(rl_context* context, const rl_tensor* inputs, size
   });
 }
 
+rl_status rl_context_seed(rl_context* context, uint64_t seed) {
+  return status_of([&] {
+    require(context, "context");
+    context->context.seed(seed);
+  });
+}
+
 rl_status rl_context_wait(rl_context* context) {
   return status_of([&] {
     require(context, "context");

@@ -40,6 +40,8 @@ std::optional<std::vector<Shape>> Context::output_shapes(const Views& inputs, St
   return guarded([&] { return state_->output_shapes(inputs, stream); });
 }
 
+void Context::seed(uint64_t seed) { state_->seed(seed); }
+
 void Context::wait() {
   guarded([&] { state_->wait(); });
 }

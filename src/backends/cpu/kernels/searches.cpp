@@ -18,8 +18,8 @@ class IotaKernel final : public HostKernel {
 
   void run(const Arguments& arguments) const override {
     auto* out = static_cast<int64_t*>(arguments.outputs[0]);
-    parallel_ranges(threads_, op_.count, [&](int64_t begin, int64_t end, int /*thread*/) {
-      std::iota(out + begin, out + end, op_.start + begin);
+    parallel_ranges(threads_, int64_t{op_.count}, [&](int64_t begin, int64_t end, int /*thread*/) {
+      std::iota(out + begin, out + end, int64_t{op_.start} + begin);
     });
   }
 
@@ -74,7 +74,7 @@ class SuppressKernel final : public HostKernel {
         items_(problem.outputs[0].shape[0]),
         classes_(problem.outputs[0].shape[1]),
         boxes_(problem.input(Suppress::scores)->shape[2]),
-        room_(round_up(std::min(op.room, boxes_), lanes)),
+        room_(round_up(std::min(int64_t{op.room}, boxes_), lanes)),
         labelled_(problem.input(Suppress::labels) != nullptr),
         threads_(items_ * classes_ > 1 ? threads : 1) {}
 
@@ -96,7 +96,8 @@ class SuppressKernel final : public HostKernel {
 
   void suppress(const Arguments& arguments, int64_t row, void* scratch) const {
     const auto floats = [&](size_t input) { return static_cast<const float*>(arguments.inputs[input]); };
-    const int64_t limit = std::min(op_.room, *static_cast<const int64_t*>(arguments.inputs[Suppress::most]));
+    const int64_t limit =
+        std::min(int64_t{op_.room}, *static_cast<const int64_t*>(arguments.inputs[Suppress::most]));
     const float most_overlap = *floats(Suppress::most_overlap), bar = *floats(Suppress::least_score);
     const float* scores = floats(Suppress::scores) + row * boxes_;
     const float* corners = floats(Suppress::boxes) + row / classes_ * boxes_ * 4;

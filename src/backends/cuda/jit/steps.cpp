@@ -83,7 +83,7 @@ void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& i
 
 Recipe recipe_of(const Composite& op, const Request& request) {
   const Problem& problem = request.problem;
-  const Types types = op.step_types({problem.inputs.begin(), problem.inputs.end()});
+  const Types types = op.step_types(OptionalTypes(problem.inputs.begin(), problem.inputs.end()));
   Recipe recipe;
   std::vector<Operand> results;
   std::vector<Slot> places;

@@ -1,0 +1,138 @@
+#include "runtime/repertoire.h"
+
+#include <algorithm>
+#include <cmath>
+#include "knobs/builder_knobs.h"
+
+namespace ridgeline {
+namespace {
+
+/// The values that a symbol is given in search of regions.
+constexpr int64_t ladder[] = {1, 4, 16, 64, 256, 1024, 8192, 65536};
+/// With more symbols than this, they all climb it together.
+constexpr size_t most_free_symbols = 3;
+/// Two regions differ at least this many times in some operand's size.
+constexpr double finest_ratio = 3.5;
+/// Past this many elements a tactic's rank changes no more.
+constexpr double largest_region = 1 << 26;
+constexpr size_t most_regions = 12;
+
+/// Shows a value for each of `symbols`, for each point of the search. The smaller come first.
+void for_each_point(const std::vector<Symbol>& symbols,
+                    const std::function<void(const std::map<int64_t, int64_t>&)>& visit) {
+  constexpr size_t rungs = std::size(ladder);
+  const bool together = symbols.size() > most_free_symbols;
+  const auto points = static_cast<size_t>(std::pow(rungs, together ? 1 : symbols.size()));
+  for (size_t point = 0; point < points; ++point) {
+    std::map<int64_t, int64_t> values;
+    size_t rest = point;
+    for (const Symbol& symbol : symbols) {
+      values[symbol.id] = ladder[rest % rungs];
+      rest /= together ? 1 : rungs;
+    }
+    visit(values);
+  }
+}
+
+double distance_between(const auto& a, const auto& b) {
+  double distance = 0;
+  for (size_t i = 0; i < a.size(); ++i) distance = std::max(distance, std::abs(a[i] - b[i]));
+  return distance;
+}
+
+}  // namespace
+
+bool pack_alike(const Kernel& a, const Kernel& b, const Problem& problem) {
+  for (size_t i = 0; i < problem.inputs.size(); ++i) {
+    if (problem.inputs[i] && problem.inputs[i]->constant && a.packing(i) != b.packing(i)) return false;
+  }
+  return true;
+}
+
+Repertoire::Point Repertoire::point_of(const Problem& problem) {
+  const auto size_of = [](const Operand* operand) {
+    return operand == nullptr ? 0 : std::log(std::max<double>(element_count(operand->shape), 1));
+  };
+  return {size_of(problem.input(0)), size_of(problem.input(1)), size_of(problem.outputs.data())};
+}
+
+Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, const Choice& first)
+    : runtime_(runtime),
+      route_(query.knobs.route),
+      sources_(query.knobs.layer.begin(), query.knobs.layer.end()),
+      constraints_(query.constraints),
+      regions_{
+          {point_of(query.problem), find_provider(runtime.device(), first.tactic.provider), first.tactic}},
+      ready_{first.kernel} {
+  const bool is_pinned = query.knobs.get(knobs::tactic) != knobs::tactic.default_value;
+  const bool compiles = runtime.device().gpu() >= 0;
+  std::vector<Point> tried{regions_[0].centre};
+  for_each_point(open.symbols(), [&](const std::map<int64_t, int64_t>& values) {
+    if (!open.try_values([&](const Symbol& symbol) { return values.at(symbol.id); })) return;
+    const Point point = point_of(open.problem());
+    const auto is_near = [&](const Point& other) {
+      return distance_between(point, other) < std::log(finest_ratio);
+    };
+    if (std::max(point[0], point[2]) > std::log(largest_region) || std::ranges::any_of(tried, is_near))
+      return;
+    tried.push_back(point);
+    if (!is_pinned && regions_.size() < most_regions) add_region(open.problem());
+    // Odd sizes may take other code, which reads no vectors across them.
+    for (const int64_t odd : {0, 1}) {
+      if (compiles && open.try_values([&](const Symbol& symbol) { return values.at(symbol.id) + odd; }))
+        ready_.push_back(known_kernel(open.problem()));
+    }
+  });
+}
+
+void Repertoire::add_region(const Problem& problem) {
+  const Query query = query_for(problem);
+  std::vector<Ranked> ranking = rank_query(runtime_, query, Depth::likely).tactics;
+  std::erase_if(ranking, [](const Ranked& ranked) { return ranked.last_resort; });
+  const auto provider_of = [&](const Ranked& ranked) {
+    return find_provider(runtime_.device(), ranked.candidate.tactic.provider);
+  };
+  // A library sets itself up for each size, so it comes last unless the plan has it.
+  std::ranges::stable_partition(ranking, [&](const Ranked& ranked) {
+    return !provider_of(ranked)->is_library() || provider_of(ranked) == regions_[0].provider;
+  });
+  for (const Ranked& ranked : ranking) {
+    std::string failure;
+    const std::shared_ptr<const Kernel> kernel =
+        usable_kernel(runtime_, query, ranked.candidate.tactic, failure);
+    if (!kernel || !pack_alike(*kernel, *ready_[0], problem)) continue;
+    regions_.push_back({point_of(problem), provider_of(ranked), ranked.candidate.tactic});
+    ready_.push_back(kernel);
+    return;
+  }
+}
+
+std::shared_ptr<const Kernel> Repertoire::known_kernel(const Problem& problem) const {
+  const Point point = point_of(problem);
+  std::array<std::pair<double, size_t>, most_regions> order;
+  for (size_t i = 0; i < regions_.size(); ++i) order[i] = {distance_between(point, regions_[i].centre), i};
+  const std::span nearest = std::span(order).first(regions_.size());
+  std::ranges::sort(nearest);
+  for (const auto& [distance, index] : nearest) {
+    const Region& region = regions_[index];
+    try {
+      // Our own kernels are made again in less time than it takes to find one.
+      const std::shared_ptr<const Kernel> kernel = region.provider->is_library()
+                                                       ? runtime_.kernels().get(problem, region.tactic)
+                                                       : region.provider->compile(problem, region.tactic);
+      if (kernel->workspace_bytes() <= constraints_.workspace) return kernel;
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it does not take these sizes
+    }
+  }
+  return nullptr;
+}
+
+std::shared_ptr<const Kernel> Repertoire::kernel_for(const Problem& problem) const {
+  std::shared_ptr<const Kernel> kernel = known_kernel(problem);
+  if (kernel && std::ranges::none_of(regions_, &Provider::is_library, &Region::provider)) return kernel;
+  if (!kernel) kernel = heuristic_choice(runtime_, query_for(problem)).kernel;
+  runtime_.kernels().trim();
+  return kernel;
+}
+
+}  // namespace ridgeline
