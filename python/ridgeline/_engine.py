@@ -121,7 +121,7 @@ class Engine:
         return dict(zip((port.name for port in self.outputs), targets or outputs, strict=True))
 
     def seed(self, seed: int) -> None:
-        """Starts this thread's random numbers over. The same seed gives the same calls, and the first is 0."""
+        """Starts this thread's random numbers over. Each seed gives the same calls every time."""
         if not 0 <= seed < 2**64:
             raise _core.InputError(f"the seed {seed} is not between 0 and 2**64 - 1")
         self._contexts.context.seed(seed)
