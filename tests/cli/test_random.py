@@ -35,8 +35,41 @@ def assert_no_faults(search, count, folder):
     assert not faults, f"{len(faults)} of {count}:\n" + "\n".join(faults)
 
 
-def distance(a, b):
-    return np.linalg.norm(a.astype(np.float64) - b) if a.shape == b.shape else np.inf
+def mismatch(got, want):
+    """How an output is wrong, or None. Whatever is not finite must be the same in both."""
+    if got.shape != want.shape:
+        return f"has shape {got.shape} for {want.shape}"
+    finite = np.isfinite(want)
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        return "differs where it should not be finite"
+    error, size = np.linalg.norm(got[finite].astype(np.float64) - want[finite]), np.linalg.norm(want[finite])
+    # The floor is for outputs that cancel to nearly nothing.
+    return None if error <= 1e-4 * size + 1e-5 * np.sqrt(want.size) else f"is off by {error} beside {size}"
+
+
+def is_defined(model, shape):
+    """Whether ONNX defines a result for an input of this shape, in the ways that the oracles do not check."""
+    proto = onnx.load(model)
+    for dimension, size in zip(proto.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
+        dimension.dim_value = size
+    try:
+        graph = onnx.shape_inference.infer_shapes(proto, strict_mode=True).graph
+    except onnx.shape_inference.InferenceError:
+        return False
+    shapes = {weight.name: weight.dims for weight in graph.initializer}
+    for value in (*graph.input, *graph.value_info, *graph.output):
+        shapes[value.name] = [dimension.dim_value for dimension in value.type.tensor_type.shape.dim]
+    for node in graph.node:
+        x, y = shapes[node.input[0]], shapes[node.output[0]]
+        if node.op_type in ("ReduceMean", "GlobalAveragePool") and 0 in x and 0 not in y:
+            return False
+        if node.op_type in ("Conv", "MaxPool", "AveragePool"):
+            given = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
+            window = np.array(shapes[node.input[1]][2:] if node.op_type == "Conv" else given["kernel_shape"])
+            padded = x[2:] + given["pads"].reshape(2, -1).sum(axis=0)
+            if any((window - 1) * given.get("dilations", 1) >= padded):
+                return False
+    return True
 
 
 def other_samples(graph, model, axes):
@@ -48,6 +81,8 @@ def other_samples(graph, model, axes):
             for i, n in sizes
         ]
         inputs = {"x": graph.normal(*drawn)}
+        if not is_defined(model, drawn):
+            continue
         if 0 in drawn:  # on which ONNX Runtime may divide by zero
             with contextlib.suppress(ValueError, TypeError, RuntimeError, IndexError, ZeroDivisionError):
                 yield inputs, ReferenceEvaluator(str(model)).run(None, inputs)
@@ -56,6 +91,7 @@ def other_samples(graph, model, axes):
             yield inputs, reference_outputs(model, inputs)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("opened", [False, True], ids=["fixed", "open"])
 def test_random_graphs_under_random_routes(ridgeline, device, effort, opened, tmp_path):
     knobs = ridgeline("knobs", "--json").json["knobs"]
@@ -104,10 +140,8 @@ def test_random_graphs_under_random_routes(ridgeline, device, effort, opened, tm
             return f"{route}: exit {result.code}: {result.stderr}"
         for k, (_, wanted) in enumerate(samples):
             for i, (got, want) in enumerate(zip(load_outputs(folder, f"sample_{k}"), wanted, strict=True)):
-                error, size = distance(got, want), np.linalg.norm(want)
-                # The floor is for outputs that cancel to nearly nothing.
-                if not error <= 1e-4 * size + 1e-5 * np.sqrt(want.size):
-                    return f"{route}: output {i} of sample {k} is off by {error} beside {size}"
+                if fault := mismatch(got, want):
+                    return f"{route}: output {i} of sample {k} {fault}"
         return None
 
     assert_no_faults(search, 100 * effort, tmp_path)
