@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import os
 import shlex
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,8 +20,8 @@ from tools.build import EXECUTABLE
 from tools.shell import BUILD, ROOT
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-TOKENS = 32
 TOLERANCE = 0.01
+TIMING_SECONDS = 0.5
 FOLDER = BUILD / "demo"
 
 TUNING = [
@@ -78,9 +80,28 @@ def ridgeline(*args: object, capture: bool = False) -> str:
     return done.stdout
 
 
-def embedding(states: np.ndarray, sample: Sample) -> np.ndarray:
-    """The mean of the real tokens' states, scaled to length 1."""
-    mean = states[sample["attention_mask"] == 1].mean(axis=0)
+def length(sample: Sample) -> int:
+    return int(sample["input_ids"].size)
+
+
+def engine_ms(engine: Path, sample: Sample) -> float:
+    data = save([sample], FOLDER / f"{length(sample)}_tokens")
+    report = ridgeline("bench", engine, "--data", data, "--seconds", TIMING_SECONDS, "--json", capture=True)
+    return float(json.loads(report)["latency_ms"]["median"])
+
+
+def session_ms(session: onnxruntime.InferenceSession, sample: Sample) -> float:
+    """The median time of a call, as `ridgeline bench` gives it."""
+    moments = [time.perf_counter()]
+    while moments[-1] < moments[0] + TIMING_SECONDS:
+        session.run(None, sample)
+        moments.append(time.perf_counter())
+    return 1000 * float(np.median(np.diff(moments)))
+
+
+def embedding(states: np.ndarray) -> np.ndarray:
+    """The mean of the tokens' states, scaled to length 1."""
+    mean = states[0].mean(axis=0)
     return np.asarray(mean / np.linalg.norm(mean))
 
 
@@ -93,8 +114,7 @@ def main() -> int:
     print(f"Fetching {REPOSITORY} (90 MB, once)", flush=True)
     downloaded = Path(hf_hub_download(REPOSITORY, "onnx/model.onnx"))
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_truncation(TOKENS)
-    tokenizer.enable_padding(length=TOKENS)
+    tokenizer.no_padding()
 
     shutil.rmtree(FOLDER, ignore_errors=True)
     samples = tokenize([*DOCUMENTS, *QUERIES], tokenizer)
@@ -111,21 +131,26 @@ def main() -> int:
     ]
     ridgeline("tune", model, "-o", engine, "--data", tuning, *flags)
     ridgeline("run", engine, "--data", unseen, "--out", out)
-    latency = json.loads(ridgeline("bench", engine, "--data", unseen, "--json", capture=True))["latency_ms"]
+    timed = [min(samples, key=length), max(samples, key=length)]
+    times = [engine_ms(engine, sample) for sample in timed]
 
     outputs = [np.load(out / f"{k}/output_0.npy") for k in range(len(samples))]
-    session = onnxruntime.InferenceSession(downloaded, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = len(os.sched_getaffinity(0))
+    session = onnxruntime.InferenceSession(downloaded, options, providers=["CPUExecutionProvider"])
     references = [session.run(None, sample)[0] for sample in samples]
     error = np.max(
         [np.linalg.norm(y - r) / np.linalg.norm(r) for y, r in zip(outputs, references, strict=True)]
     )
 
-    vectors = np.stack([embedding(y, sample) for y, sample in zip(outputs, samples, strict=True)])
+    vectors = np.stack([embedding(y) for y in outputs])
     similarities = vectors[len(DOCUMENTS) :] @ vectors[: len(DOCUMENTS)].T
     print(f"\nThe nearest of {len(DOCUMENTS)} sentences to each question, by the engine's embeddings:")
     for query, scores in zip(QUERIES, similarities, strict=True):
         print(f"  {query}\n    {DOCUMENTS[scores.argmax()]} (cosine {scores.max():.2f})")
-    print(f"\nSpeed: {latency['median']:.3f} ms for a sentence of {TOKENS} tokens (median)")
+    print("\nSpeed (median), beside ONNX Runtime in FP32 on the CPU:")
+    for sample, ours in zip(timed, times, strict=True):
+        print(f"  {length(sample):2} tokens: {ours:.3f} ms against {session_ms(session, sample):.3f} ms")
     print(f"Error: {error:.2g} against ONNX Runtime in FP32 (rel-l2, worst of {len(samples)} new sentences)")
     if not error <= TOLERANCE:
         print(f"That is not within the tolerance of {TOLERANCE}.")
