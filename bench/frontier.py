@@ -22,7 +22,7 @@ from onnxruntime import quantization
 
 from cpu_peers import onnxruntime_fp32
 from measure import library_path
-from pretrained import MODELS, Sample
+from pretrained import MODELS, Sample, fixing_flags
 from processes import run
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
@@ -74,6 +74,7 @@ class Frontier:
         """Without a tolerance, a plain `build`."""
         engine, unseen, out = self.folder / f"{tolerance}.engine", self.folder / "unseen", self.folder / "out"
         flags = [self.model, "-o", engine, "--data", self.folder / "tuning", "--device", self.args.device]
+        flags += fixing_flags(self.tuning[0])
         if tolerance is None:
             self.call("build", *flags)
         else:

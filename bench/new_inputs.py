@@ -78,8 +78,9 @@ class Subject:
 
         device = ["--device", args.device, "--threads", max(1, len(os.sched_getaffinity(0)) // args.jobs)]
         gate = ["--metric", setting.metric, "--tolerance", setting.tolerance, "--budget", args.budget]
+        shapes = pretrained.fixing_flags(self.pool[0])
         summary = json.loads(
-            call("tune", self.model, "-o", engine, "--data", folder / "data", *gate, *device)
+            call("tune", self.model, "-o", engine, "--data", folder / "data", *shapes, *gate, *device)
         )
         used = {layer["precision"] for layer in json.loads(call("inspect", engine))["layers"]}
         call("run", engine, "--data", self.folder / "new", "--out", folder / "out", *device)

@@ -111,4 +111,9 @@ def minilm(model: Path, count: int, source: Callable[[int], list[str]] = sentenc
     ]
 
 
+def fixing_flags(sample: Sample) -> list[str]:
+    """Make an engine for this sample's shapes alone, whatever sizes the model leaves open."""
+    return [f"--shape={name}:{'x'.join(map(str, x.shape))}" for name, x in sample.items()]
+
+
 MODELS: dict[str, Callable[[Path, int], list[Sample]]] = {"resnet18": resnet18, "minilm": minilm}
