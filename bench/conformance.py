@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs the node tests of the onnx package: `build` with no --data, then `run`.
 
-A test passes within a rel-l2 of 2e-3, or is refused with exit 2. The exit code is 1 if any ends another way.
+A test passes within a rel-l2 of 2e-3, or is refused with exit 2. One that draws random numbers is only
+run, and must give the right shape and type. The exit code is 1 if any ends another way.
 """
 
 import argparse
@@ -26,6 +27,7 @@ BUILD = Path(__file__).resolve().parents[1] / "build"
 PACKAGE = "onnx==1.22.0"
 TOLERANCE = 2e-3
 TIME_LIMIT_S = 120
+RANDOM_OPERATORS = ("Bernoulli", "Multinomial", "Random")
 
 
 def installed_tests() -> Path:
@@ -89,11 +91,17 @@ def outcome(test: Path, device: str, runner: Runner) -> tuple[str, str]:
                 return "refused" if code == 2 else "crashed or hung", text.strip().rpartition("model.onnx: ")[
                     2
                 ]
+        nodes = onnx.load(test / "model.onnx").graph.node
+        draws = any(node.op_type.startswith(RANDOM_OPERATORS) for node in nodes)
         for file in sorted(test.glob("*/output_*.pb")):
             got = np.load(out / file.parent.name / f"{file.stem}.npy")
-            if found := fault(got, onnx.numpy_helper.to_array(onnx.load_tensor(file))):
+            want = onnx.numpy_helper.to_array(onnx.load_tensor(file))
+            # The file holds one draw of NumPy's.
+            if draws and (got.shape, got.dtype) == (want.shape, want.dtype):
+                continue
+            if found := fault(got, want):
                 return "wrong", f"{file.stem} has {found}"
-    return "passed", ""
+    return "drawn" if draws else "passed", ""
 
 
 def main() -> int:
@@ -115,10 +123,10 @@ def main() -> int:
         outcomes = pool.map(lambda test: outcome(test, args.device, runner), tests)
         for test, (verdict, detail) in zip(tests, outcomes, strict=True):
             counts[verdict] += 1
-            if verdict != "passed" and (args.verbose or verdict != "refused"):
+            if verdict != "passed" and (args.verbose or verdict not in ("refused", "drawn")):
                 print(f"{verdict}: {test.name}: {detail}", flush=True)
     print(f"Of {len(tests)} tests: " + ", ".join(f"{n} {verdict}" for verdict, n in counts.most_common()))
-    return 0 if counts.keys() <= {"passed", "refused"} else 1
+    return 0 if counts.keys() <= {"passed", "drawn", "refused"} else 1
 
 
 if __name__ == "__main__":
