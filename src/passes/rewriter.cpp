@@ -9,6 +9,18 @@
 #include "ir/emit.h"
 
 namespace ridgeline::passes {
+namespace {
+
+/// No rewrite is needed for a right result, so one that takes only fixed sizes leaves an open node as it is.
+ValueId tried(const Rewriter::Rule& rule, Rewriter& graph, const Node& node) {
+  try {
+    return rule(graph, node);
+  } catch (const NeedsFixedSize&) {
+    return no_value;
+  }
+}
+
+}  // namespace
 
 void add_sources(Sources& sources, const Sources& more) {
   std::set<std::string> held(sources.begin(), sources.end());
@@ -53,8 +65,8 @@ bool Rewriter::run(const Rule& rule) {
     const size_t first_new = nodes_.size();
     ValueId result = no_value;
     if (node.outputs.size() == 1 && !is_control(node.op)) {
-      result =
-          folds(graph_, node.op, node.inputs) ? emit(node.op, node.inputs, node.sources) : rule(*this, node);
+      result = folds(graph_, node.op, node.inputs) ? emit(node.op, node.inputs, node.sources)
+                                                   : tried(rule, *this, node);
     }
     if (result != no_value) {
       const ValueId old = node.outputs[0];
