@@ -14,6 +14,29 @@
 #include "ops/op_sizes.h"
 
 namespace ridgeline::importer {
+namespace {
+
+/// Null for an input or a constant. Values are numbered in the order of their nodes.
+const Node* producer_of(const Graph& graph, ValueId x) {
+  const auto found =
+      std::ranges::partition_point(graph.nodes, [&](const Node& node) { return node.outputs.back() < x; });
+  return found != graph.nodes.end() && found->outputs.back() == x ? &*found : nullptr;
+}
+
+/// The input of the concatenation `whole` that is all that `slice` takes, or `no_value`.
+ValueId part_taken_by(const Graph& graph, const Slice& slice, ValueId whole) {
+  const Node* node = producer_of(graph, whole);
+  const auto* concat = node != nullptr ? std::get_if<Concat>(&node->op) : nullptr;
+  if (concat == nullptr || !all_are(slice.steps, 1)) return no_value;
+  Sizes starts(slice.starts.size());
+  for (const ValueId part : node->inputs) {
+    if (slice.starts == starts && slice.sizes == graph[part].shape) return part;
+    starts[concat->axis] += graph[part].shape[concat->axis];
+  }
+  return no_value;
+}
+
+}  // namespace
 
 ValueId Composer::constant(Constant constant) { return graph_.add_constant(std::move(constant)); }
 
@@ -56,6 +79,36 @@ ValueId Composer::scalar(const Number& value, DType type) {
 }
 
 ValueId Composer::iota(const Size& count, const Size& start) { return emit(Iota{start, count}, {}); }
+
+std::optional<Size> Composer::highest_of(ValueId x, int steps) const {
+  if (steps == 0 || type(x) != DType::i64) return std::nullopt;
+  const auto is_single = [&](ValueId id) { return element_count(shape(id)) == 1; };
+  if (const KnownElements* known = sizes_.known(x); known != nullptr && is_single(x))
+    return known->numerators[0];
+  if (graph_[x].constant)
+    return is_single(x) ? std::optional<Size>(graph_[x].constant->load().integers()[0]) : std::nullopt;
+  const Node* node = producer_of(graph_, x);
+  if (node == nullptr) return std::nullopt;
+  const Op& op = node->op;
+  const auto of_input = [&](size_t i) { return highest_of(node->inputs[i], steps - 1); };
+  if (const auto* iota = std::get_if<Iota>(&op)) return iota->start + iota->count - 1;
+  if (std::holds_alternative<Reshape>(op) || std::holds_alternative<Expand>(op) ||
+      std::holds_alternative<Transpose>(op))
+    return of_input(0);
+  if (const auto* slice = std::get_if<Slice>(&op)) {
+    const ValueId part = part_taken_by(graph_, *slice, node->inputs[0]);
+    return part == no_value ? std::nullopt : highest_of(part, steps - 1);
+  }
+  const auto* pointwise = std::get_if<Pointwise>(&op);
+  if (pointwise == nullptr || node->inputs.size() != 2) return std::nullopt;
+  const size_t single = is_single(node->inputs[1]) ? 1 : 0;
+  const auto applies = [&](Fn fn) { return *pointwise == Pointwise::apply(fn, {DType::i64, DType::i64}); };
+  const std::optional<Size> number = is_single(node->inputs[single]) ? of_input(single) : std::nullopt;
+  const std::optional<Size> other = number ? of_input(1 - single) : std::nullopt;
+  if (other && applies(Fn::add)) return *other + *number;
+  if (other && applies(Fn::mul) && number->least() >= 0) return *other * *number;
+  return std::nullopt;
+}
 
 std::optional<Sizes> Composer::broadcast(const Sizes& a, const Sizes& b) const {
   Sizes result = with_rank(a, b.size());

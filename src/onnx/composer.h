@@ -30,6 +30,8 @@ class Composer {
   int64_t rank(ValueId x) const { return std::ssize(graph_[x].shape); }
   DType type(ValueId x) const { return graph_[x].type; }
   std::optional<Constant> constant_of(ValueId x) const { return graph_[x].constant; }
+  /// The largest element of an integer tensor that has any, if it follows from sizes as that of a range does.
+  std::optional<Size> highest_of(ValueId x, int steps = 16) const;
 
   ValueId constant(Constant constant);
   /// An i64 vector.

@@ -153,6 +153,11 @@ constexpr Converter indexing_table[] = {
 
 void check_known_indices(Call& c, ValueId indices, const Size& size) {
   const std::optional<Constant> known = c.constant_of(indices);
+  if (const std::optional<Size> highest = known ? std::nullopt : c.highest_of(indices);
+      highest && !highest->is_fixed() && !c.sizes().counts_trips(*highest) && !c.sizes().counts_trips(size)) {
+    // Checked with the sizes, it is refused by the name of the input that is too short or too long.
+    assume(max_of(is_equal(element_count(c.shape(indices)), 0), is_at_most(*highest + 1, size)));
+  }
   const int64_t count = known ? element_count(known->shape()) : 0;
   if (count == 0 || count > most_indices) return;
   const auto [lowest, highest] = std::ranges::minmax(known->load().integers());

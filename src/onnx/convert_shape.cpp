@@ -88,7 +88,14 @@ ValueId transpose(Call& c) {
 ValueId expand(Call& c) {
   const ValueId x = c.input(0);
   const Sizes asked = c.size_list(1, "shape", Call::any_count);
-  const std::optional<Sizes> to = c.broadcast(c.shape(x), asked);
+  // A number that is asked for is the result, whether a call makes an open size that number or 1.
+  Sizes own = c.shape(x);
+  for (size_t back = 1; back <= std::min(own.size(), asked.size()); ++back) {
+    const Size& wanted = asked[asked.size() - back];
+    if (Size& size = own[own.size() - back]; wanted.is_fixed() && wanted != 1 && is_equal(size, 1) != 0)
+      size = 1;
+  }
+  const std::optional<Sizes> to = c.broadcast(own, asked);
   if (!to) throw UserError("shape {} does not broadcast with {}", shape_text(c.shape(x)), shape_text(asked));
   return c.expand(x, *to);
 }

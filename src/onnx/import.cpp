@@ -1,6 +1,7 @@
 #include "onnx/import.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 #include "onnx/bind_shapes.h"
@@ -10,12 +11,45 @@
 namespace ridgeline {
 namespace {
 
+/// Each costs an import.
+constexpr int most_raised_sizes = 4;
+
 std::vector<importer::InputBounds> exactly(const std::vector<Shape>& shapes) {
   std::vector<importer::InputBounds> bounds(shapes.size());
   for (size_t i = 0; i < shapes.size(); ++i) {
     for (const int64_t size : shapes[i]) bounds[i].push_back({.least = size, .most = size, .typical = size});
   }
   return bounds;
+}
+
+/// For a condition that relates several sizes, as when a mask must cover the past and the new tokens: one of
+/// its symbols, with the least typical value that meets it. Nothing if raising one is no help.
+std::optional<Symbol> raised_to_meet(const Size& condition) {
+  std::map<int64_t, Symbol> symbols;
+  condition.for_each_symbol([&](const Symbol& symbol) { symbols[symbol.id] = symbol; });
+  if (symbols.size() < 2) return std::nullopt;
+  for (auto [id, symbol] : symbols) {
+    Shape point(symbols.rbegin()->first + 1);
+    for (const auto& [other, bounds] : symbols) point[other] = bounds.typical;
+    const auto fails = [&, id = id](int64_t value) { return point[id] = value, condition.at(point) == 0; };
+    if (fails(symbol.most)) continue;
+    symbol.typical = *std::ranges::partition_point(std::views::iota(symbol.typical, symbol.most + 1), fails);
+    return symbol;
+  }
+  return std::nullopt;
+}
+
+/// Whether an input has `symbol` as a size.
+bool set_typical(std::vector<importer::InputBounds>& bounds, const Graph& graph, const Symbol& symbol) {
+  bool found = false;
+  for (size_t k = 0; k < bounds.size(); ++k) {
+    for (size_t i = 0; i < bounds[k].size(); ++i) {
+      if (graph[graph.inputs[k].value].shape[i] != Size(symbol)) continue;
+      bounds[k][i].typical = symbol.typical;
+      found = true;
+    }
+  }
+  return found;
 }
 
 }  // namespace
@@ -74,13 +108,19 @@ Graph OnnxModel::import(const ShapeRange& range, const InputShapes& typical) con
                      .typical = std::max<int64_t>(typical.at(input.name).at(i), 1)});
   }
   return importer::within(state_->path, [&] {
-    Graph graph = importer::translate(state_->model, bounds);
-    for (const Condition& condition : graph.conditions) {
-      if (condition.segment == 0 && condition.holds.typical() == 0)
-        throw DependsOnValues("node '{}' does not take {}", condition.source, shapes_text(typical));
+    for (int raised = 0;; ++raised) {
+      Graph graph = importer::translate(state_->model, bounds);
+      const auto broken = std::ranges::find_if(graph.conditions, [](const Condition& one) {
+        return one.segment == 0 && one.holds.typical() == 0;
+      });
+      if (broken == graph.conditions.end()) {
+        if (!range.is_fixed()) graph.range = range;
+        return graph;
+      }
+      const std::optional<Symbol> symbol = raised_to_meet(broken->holds);
+      if (raised == most_raised_sizes || !symbol || !set_typical(bounds, graph, *symbol))
+        throw DependsOnValues("node '{}' does not take {}", broken->source, shapes_text(typical));
     }
-    if (!range.is_fixed()) graph.range = range;
-    return graph;
   });
 }
 

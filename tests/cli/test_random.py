@@ -56,13 +56,19 @@ def is_defined(model, shape):
         graph = onnx.shape_inference.infer_shapes(proto, strict_mode=True).graph
     except onnx.shape_inference.InferenceError:
         return False
-    shapes = {weight.name: weight.dims for weight in graph.initializer}
+    weights = {weight.name: weight for weight in graph.initializer}
+    shapes = {name: weight.dims for name, weight in weights.items()}
     for value in (*graph.input, *graph.value_info, *graph.output):
         shapes[value.name] = [dimension.dim_value for dimension in value.type.tensor_type.shape.dim]
     for node in graph.node:
         x, y = shapes[node.input[0]], shapes[node.output[0]]
         if node.op_type in ("ReduceMean", "GlobalAveragePool") and 0 in x and 0 not in y:
             return False
+        if node.op_type in ("Gather", "ScatterElements"):
+            indices = onnx.numpy_helper.to_array(weights[node.input[1]])
+            size = x[onnx.helper.get_node_attr_value(node, "axis")]
+            if indices.min() < -size or indices.max() >= size:
+                return False
         if node.op_type in ("Conv", "MaxPool", "AveragePool"):
             given = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
             window = np.array(shapes[node.input[1]][2:] if node.op_type == "Conv" else given["kernel_shape"])

@@ -1,5 +1,7 @@
 """Engines in which values decide sizes, branches and the number of a loop's trips."""
 
+import json
+
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
@@ -109,3 +111,58 @@ def test_a_loop_past_the_limit_of_trips_is_refused(ridgeline, device, tmp_path):
     assert (
         "--max-trips" in ridgeline("run", engine, "--data", data, "--out", tmp_path / "no", expect=2).stderr
     )
+
+
+@pytest.fixture
+def masked(tmp_path):
+    """It reads its mask at the place of each past and new token, as PyTorch exports a decoder."""
+    text = """all = Concat<axis=1>(past, x) length = Shape<start=1>(all) end = Squeeze(length)
+        count = Range(zero, end, one) columns = Unsqueeze(count, ends) rows = Mul(columns, zero)
+        places = Concat<axis=2>(rows, columns) seen = GatherND(mask, places) y = Mul(all, seen)"""
+    inputs = [open_input("x", 1, "new"), open_input("past", 1, "old"), open_input("mask", 1, "total")]
+    weights = {"zero": np.int64(0), "one": np.int64(1), "ends": np.array([0, 2])}
+    return text_model(tmp_path / "masked.onnx", text, inputs, ["y"], weights)
+
+
+def masked_sample(new, old, total):
+    return {"x": normal(1, new), "past": normal(1, old), "mask": normal(1, total)}
+
+
+def test_a_mask_is_guessed_to_cover_the_past_and_the_new_tokens(ridgeline, device, masked, tmp_path):
+    engine = build(ridgeline, masked, device, "--save-plan", tmp_path / "plan.json")
+    shapes = {
+        one["input"]: one["shape"] for one in json.loads((tmp_path / "plan.json").read_text())["shapes"]
+    }
+    assert shapes == {"x": [1, 64], "past": [1, 64], "mask": [1, 128]}
+    ridgeline("bench", engine, "--seconds", 0)
+
+
+def test_a_mask_that_is_too_short_is_named(ridgeline, device, masked, tmp_path):
+    samples = [masked_sample(5, 0, 5), masked_sample(1, 5, 6), masked_sample(2, 3, 9)]
+    engine = build(ridgeline, masked, device, "--data", save_samples(tmp_path / "first", samples[:1]))
+    assert max(losses(ridgeline, engine, masked, samples)) < 1e-6
+    short = save_samples(tmp_path / "short", [masked_sample(1, 5, 5)])
+    refusal = ridgeline("run", engine, "--data", short, "--out", tmp_path / "none", expect=2).stderr
+    assert "dimension 1 of input 'mask' is 5" in refusal
+
+
+def test_a_rewrite_for_fixed_sizes_does_not_fix_an_open_one(ridgeline, device, tmp_path):
+    """Only a call can tell that the convolution gets the channels that it needs."""
+    text = "h = Reshape(x, shape) y = Conv(h, w)"
+    weights = {"shape": np.array([1, -1, 6]), "w": normal(3, 4, 2)}
+    model = text_model(tmp_path / "model.onnx", text, [open_input("x", "a", "b", 6)], ["y"], weights)
+    samples = [{"x": normal(a, 4 // a, 6)} for a in (1, 2, 4)]
+    engine = build(ridgeline, model, device, "--data", save_samples(tmp_path / "some", samples))
+    assert max(losses(ridgeline, engine, model, samples)) < 1e-5
+
+
+def test_a_computed_size_of_one_is_expanded(ridgeline, device, tmp_path):
+    text = "h = MaxPool<kernel_shape=[2], strides=[2]>(x) wide = Expand(h, shape) y = Neg(wide)"
+    inputs, weights = [open_input("x", 1, 3, "length")], {"shape": np.array([2, 3, 4])}
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], weights)
+    samples = [{"x": normal(1, 3, length)} for length in (2, 3, 8, 9)]
+    engine = build(ridgeline, model, device, "--data", save_samples(tmp_path / "some", samples))
+    assert max(losses(ridgeline, engine, model, samples)) == 0
+    unfit = save_samples(tmp_path / "unfit", [{"x": normal(1, 3, 4)}])
+    refusal = ridgeline("run", engine, "--data", unfit, "--out", tmp_path / "none", expect=2).stderr
+    assert "dimension 2 of input 'x' is 4" in refusal
