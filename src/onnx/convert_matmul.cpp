@@ -32,9 +32,11 @@ ValueId gemm(Call& c) {
   }
   if (c.flag("transB")) b = c.transpose(b, {1, 0});
   const ValueId result = c.scaled(product(c, a, b), c.real("alpha", 1));
-  const ValueId bias = c.optional_input(2);
+  ValueId bias = c.optional_input(2);
   const double beta = c.real("beta", 1);
   if (bias == no_value || beta == 0) return result;
+  // It broadcasts one way only, so an open size of its own must be the result's or 1.
+  if (!c.shape(bias).is_fixed() && c.rank(bias) <= c.rank(result)) bias = c.expand(bias, c.shape(result));
   if (c.broadcast(c.shape(result), c.shape(bias)) != c.shape(result)) {
     throw UserError("its bias has shape {}, which does not broadcast to {}", shape_text(c.shape(bias)),
                     shape_text(c.shape(result)));
@@ -86,14 +88,17 @@ Term without_repeats(Call& c, Term term) {
   for (const char label : std::string(term.labels)) {
     const size_t first = term.labels.find(label), last = term.labels.rfind(label);
     if (first == last) continue;
-    const int64_t size = c.shape(term.value)[first];
+    const Size size = c.shape(term.value)[first];
     Shape order = axis_range(0, c.rank(term.value));
     std::erase_if(order, [&](size_t axis) { return axis == first || axis == last; });
     Sizes flat = permuted(c.shape(term.value), order);
     flat.push_back(size * size);
     order.insert(order.end(), {static_cast<int64_t>(first), static_cast<int64_t>(last)});
-    term.value =
-        c.slice(c.reshape(c.transpose(term.value, order), flat), std::ssize(flat) - 1, 0, size, size + 1);
+    const ValueId squares = c.reshape(c.transpose(term.value, order), flat);
+    const int64_t axis = std::ssize(flat) - 1;
+    // A slice's step is fixed.
+    term.value = size.is_fixed() ? c.slice(squares, axis, 0, size, size + 1)
+                                 : c.gather(squares, c.scaled(c.iota(size), size + 1), axis);
     term.labels.erase(last, 1).erase(first, 1).push_back(label);
   }
   return term;

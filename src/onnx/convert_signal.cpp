@@ -46,10 +46,11 @@ ValueId transformed(Call& c, ValueId x, const Transform& transform) {
   if (transform.length < 1 || transform.length > longest_transform) {
     throw UserError("its length is {}, but must be 1 to {}", transform.length, longest_transform);
   }
-  Shape shape = c.shape(x);
+  Sizes shape = c.shape(x);
   const int64_t axis = c.rank(x) - 2, parts = shape.back(), out_parts = transform.to_real() ? 1 : 2;
   if (parts != 1 && parts != 2) throw UserError("the last dimension of {} must be 1 or 2", shape_text(shape));
-  const int64_t inputs = std::min(shape[axis], transform.to_real() ? transform.half() : transform.length);
+  const int64_t inputs =
+      std::min<int64_t>(shape[axis], transform.to_real() ? transform.half() : transform.length);
   const Hash id = hash_of(fmt::format("dft {} {} {} {} {}", transform.length, transform.inverse,
                                       transform.one_sided, inputs, parts));
   const Constant matrix(DType::f64, {inputs * parts, transform.outputs() * out_parts}, id,
@@ -76,11 +77,12 @@ ValueId dft(Call& c) {
 ValueId short_time_transform(Call& c) {
   ValueId x = c.input(0, 2);
   if (c.rank(x) == 2) x = c.unsqueeze(x, 2);  // as PyTorch exports it
-  const int64_t step = c.known_integer(1, "frame_step"), samples = c.shape(x)[1];
+  const int64_t step = c.known_integer(1, "frame_step");
+  const Size samples = c.shape(x)[1];
   const int64_t length = c.has_input(3)   ? c.known_integer(3, "frame_length")
                          : c.has_input(2) ? int64_t{c.shape(c.input(2, 1))[0]}
-                                          : samples;
-  if (step < 1 || length < 1 || length > samples) {
+                                          : int64_t{samples};
+  if (step < 1 || length < 1 || !assume_at_most(length, samples)) {
     throw UserError("frames of {}, {} apart, do not fit {} samples", length, step, samples);
   }
   const ValueId starts = c.along(c.scaled(c.iota((samples - length) / step + 1), step), 0, 2);

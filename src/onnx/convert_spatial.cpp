@@ -99,9 +99,16 @@ ValueId max_pool(Call& c) {
 
 ValueId average_pool(Call& c) {
   ValueId x = c.input(0, 3);
-  Pool pool = read_pool(c, x, Pool::Kind::average);
+  Sizes plane = c.shape(x);
+  Pool pool = read_pool(c, x, Pool::Kind::average, 0);
   pool.count_padding = c.flag("count_include_pad");
-  return c.emit(pool, {x});
+  const ValueId means = c.emit(pool, {x});
+  if (pool.count_padding || x == c.input(0)) return means;
+  // The padding of open sizes is now part of `x`, and was counted.
+  plane[0] = plane[1] = 1;
+  ValueId ones = c.filled(plane, 1, c.type(x));
+  read_pool(c, ones, Pool::Kind::average, 0);
+  return c.div(means, c.emit(pool, {ones}));
 }
 
 /// The p-norm, given how to sum the powers.

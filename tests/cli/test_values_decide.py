@@ -166,3 +166,30 @@ def test_a_computed_size_of_one_is_expanded(ridgeline, device, tmp_path):
     unfit = save_samples(tmp_path / "unfit", [{"x": normal(1, 3, 4)}])
     refusal = ridgeline("run", engine, "--data", unfit, "--out", tmp_path / "none", expect=2).stderr
     assert "dimension 2 of input 'x' is 4" in refusal
+
+
+POOL = 'y = AveragePool<kernel_shape=[3, 3], strides=[2, 2], auto_pad="{}", count_include_pad={}>(x)'
+IMAGES = [(2, 3, 8, 8), (1, 3, 7, 4), (1, 3, 1, 9)]
+OPEN_OPERATORS = {
+    "stft": ("y = STFT(x, step, window)", ("batch", "samples", 1), [(2, 40, 1), (1, 8, 1), (3, 21, 1)]),
+    "dft": ("y = DFT(x)", ("frames", 6, 2), [(4, 6, 2), (1, 6, 2)]),
+    "diagonal": ('y = Einsum<equation="bii->bi">(x)', (2, "a", "b"), [(2, 5, 5), (2, 1, 1), (2, 3, 3)]),
+    "same_upper": (POOL.format("SAME_UPPER", 0), ("batch", 3, "height", "width"), IMAGES),
+    "same_lower": (POOL.format("SAME_LOWER", 0), ("batch", 3, "height", "width"), IMAGES),
+    "same_counted": (POOL.format("SAME_UPPER", 1), ("batch", 3, "height", "width"), IMAGES),
+    "same_one_axis": (POOL.format("SAME_UPPER", 0), (1, 3, 5, "width"), [(1, 3, 5, 6), (1, 3, 5, 3)]),
+    "gemm_bias": (
+        "bias = ReduceMax<axes=[0]>(x) y = Gemm<transB=1>(x, x, bias)",
+        ("rows", "depth"),
+        [(4, 4), (5, 1), (1, 1)],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OPEN_OPERATORS)
+def test_one_graph_serves_all_sizes_of_an_operator(ridgeline, device, name, tmp_path):
+    text, declared, shapes = OPEN_OPERATORS[name]
+    weights = {"step": np.int64(3), "window": normal(8)}
+    model = text_model(tmp_path / "model.onnx", text, [open_input("x", *declared)], ["y"], weights)
+    samples = [{"x": normal(*shape)} for shape in shapes]
+    assert max(losses(ridgeline, build(ridgeline, model, device), model, samples)) < 1e-5
