@@ -142,7 +142,7 @@ class Context::State {
           check_shape("output", (*given)[i], port, shape_of(i));
         } else {
           made_views.push_back(
-              made.emplace_back(allocate({nullptr, port.type, shape_of(i), place}, capture.get())));
+              made.emplace_back(allocate({nullptr, port.type, shape_of(i), place}, port, capture.get())));
         }
       }
     };
@@ -239,10 +239,11 @@ class Context::State {
     return tensors;
   }
 
-  api::Tensor allocate(TensorView form, Capture* capture) const {
+  api::Tensor allocate(TensorView form, const api::Port& port, Capture* capture) const {
     std::shared_ptr<void> memory =
         capture != nullptr ? capture->outputs.emplace_back(engine_->runtime()->allocate(form.bytes()))
-                           : (form.gpu == api::host ? host_pool_ : device_pool_)->take(form.bytes());
+                           : (form.gpu == api::host ? host_pool_ : device_pool_)
+                                 ->take(form.bytes(), port.shape != form.shape);
     form.data = memory.get();
     return {std::move(form), std::move(memory)};
   }

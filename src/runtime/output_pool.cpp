@@ -24,11 +24,16 @@ void OutputPool::recycle() {
   while (idle_.size() > most_idle_) idle_.pop_back();
 }
 
-std::shared_ptr<void> OutputPool::take(size_t bytes) {
-  if (std::ranges::find(idle_, bytes, &Block::bytes) == idle_.end()) recycle();
+std::shared_ptr<void> OutputPool::take(size_t bytes, bool varies) {
+  const auto fits = [&](const Block& block) {
+    return block.bytes >= bytes && block.bytes <= (varies ? 2 * bytes : bytes);
+  };
+  if (std::ranges::none_of(idle_, fits)) recycle();
+  // A cache is a little longer in each call.
+  const size_t room = varies ? bytes + bytes / 8 : bytes;
   std::list<Block> taken;
-  const auto found = std::ranges::find(idle_, bytes, &Block::bytes);
-  found != idle_.end() ? taken.splice(taken.end(), idle_, found) : taken.push_back({bytes, allocate_(bytes)});
+  const auto found = std::ranges::find_if(idle_, fits);
+  found != idle_.end() ? taken.splice(taken.end(), idle_, found) : taken.push_back({room, allocate_(room)});
   void* const first = taken.front().memory.get();
   return {first, [pool = shared_from_this(), taken = std::move(taken)](void* /*first*/) mutable {
             const std::scoped_lock lock(pool->mutex_);

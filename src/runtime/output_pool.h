@@ -21,7 +21,8 @@ class OutputPool : public std::enable_shared_from_this<OutputPool> {
       : allocate_(std::move(allocate)), settle_(std::move(settle)), most_idle_(most_idle) {}
 
   /// One thread at a time takes, but any may drop. The result keeps the pool alive.
-  std::shared_ptr<void> take(size_t bytes);
+  /// If the size `varies` from call to call, the block may be up to twice as large.
+  std::shared_ptr<void> take(size_t bytes, bool varies);
 
  private:
   struct Block {

@@ -2,36 +2,51 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 #include "knobs/builder_knobs.h"
 
 namespace ridgeline {
 namespace {
 
-/// The values that a symbol is given in search of regions.
-constexpr int64_t ladder[] = {1, 4, 16, 64, 256, 1024, 8192, 65536};
-/// With more symbols than this, they all climb it together.
+/// In search of regions, a symbol is given powers of two up to this one.
+constexpr int highest_power = 16;
+/// With more symbols than this, they all have the same value.
 constexpr size_t most_free_symbols = 3;
-/// Two regions differ at least this many times in some operand's size.
-constexpr double finest_ratio = 3.5;
+/// Two regions differ at least this many times in some size. A GPU's best tiles change as its waves fill.
+constexpr double finest_ratio = 3.5, finest_ratio_of_tiles = 1.9;
 /// Past this many elements a tactic's rank changes no more.
 constexpr double largest_region = 1 << 26;
-constexpr size_t most_regions = 12;
+constexpr size_t most_regions = 64;
 
-/// Shows a value for each of `symbols`, for each point of the search. The smaller come first.
-void for_each_point(const std::vector<Symbol>& symbols,
-                    const std::function<void(const std::map<int64_t, int64_t>&)>& visit) {
-  constexpr size_t rungs = std::size(ladder);
+using Values = std::map<int64_t, int64_t>;
+
+/// A value for each of `symbols` by its id, for each point of the search. Those nearest to the typical values
+/// come first.
+std::vector<Values> points_of(const std::vector<Symbol>& symbols) {
   const bool together = symbols.size() > most_free_symbols;
-  const auto points = static_cast<size_t>(std::pow(rungs, together ? 1 : symbols.size()));
-  for (size_t point = 0; point < points; ++point) {
-    std::map<int64_t, int64_t> values;
-    size_t rest = point;
-    for (const Symbol& symbol : symbols) {
-      values[symbol.id] = ladder[rest % rungs];
+  const int step = symbols.size() == most_free_symbols ? 2 : 1, rungs = highest_power / step + 1;
+  std::multimap<double, Values> found;
+  for (int point = 0; point < std::pow(rungs, together ? 1 : symbols.size()); ++point) {
+    Values values;
+    double distance = 0;
+    for (int rest = point; const Symbol& symbol : symbols) {
+      const int64_t value = values[symbol.id] = int64_t{1} << (rest % rungs * step);
+      distance += std::pow(std::log(static_cast<double>(value) / std::max<double>(symbol.typical, 1)), 2);
       rest /= together ? 1 : rungs;
     }
-    visit(values);
+    found.emplace(distance, std::move(values));
   }
+  const auto all = std::views::values(found);
+  return {all.begin(), all.end()};
+}
+
+/// The length that a layer works along, where that tells its tactics apart more than its size does.
+int64_t line_length(const Problem& problem) {
+  const Shape& x =
+      problem.inputs.empty() || !problem.inputs[0] ? problem.outputs[0].shape : problem.inputs[0]->shape;
+  if (std::holds_alternative<Attention>(problem.op)) return x[x.size() - 2];
+  const auto* softmax = std::get_if<Softmax>(&problem.op);
+  return softmax != nullptr ? x[softmax->axis] : 1;
 }
 
 double distance_between(const auto& a, const auto& b) {
@@ -53,7 +68,8 @@ Repertoire::Point Repertoire::point_of(const Problem& problem) {
   const auto size_of = [](const Operand* operand) {
     return operand == nullptr ? 0 : std::log(std::max<double>(element_count(operand->shape), 1));
   };
-  return {size_of(problem.input(0)), size_of(problem.input(1)), size_of(problem.outputs.data())};
+  return {size_of(problem.input(0)), size_of(problem.input(1)), size_of(problem.outputs.data()),
+          std::log(std::max<double>(line_length(problem), 1))};
 }
 
 Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, const Choice& first)
@@ -67,14 +83,16 @@ Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, c
   const bool is_pinned = query.knobs.get(knobs::tactic) != knobs::tactic.default_value;
   const bool compiles = runtime.device().gpu() >= 0;
   std::vector<Point> tried{regions_[0].centre};
-  for_each_point(open.symbols(), [&](const std::map<int64_t, int64_t>& values) {
-    if (!open.try_values([&](const Symbol& symbol) { return values.at(symbol.id); })) return;
+  const double finest = std::log(compiles && is_matrix_op(query.problem.op) &&
+                                         !std::holds_alternative<Attention>(query.problem.op)
+                                     ? finest_ratio_of_tiles
+                                     : finest_ratio);
+  for (const Values& values : points_of(open.symbols())) {
+    if (!open.try_values([&](const Symbol& symbol) { return values.at(symbol.id); })) continue;
     const Point point = point_of(open.problem());
-    const auto is_near = [&](const Point& other) {
-      return distance_between(point, other) < std::log(finest_ratio);
-    };
+    const auto is_near = [&](const Point& other) { return distance_between(point, other) < finest; };
     if (std::max(point[0], point[2]) > std::log(largest_region) || std::ranges::any_of(tried, is_near))
-      return;
+      continue;
     tried.push_back(point);
     if (!is_pinned && regions_.size() < most_regions) add_region(open.problem());
     // Odd sizes may take other code, which reads no vectors across them.
@@ -82,7 +100,7 @@ Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, c
       if (compiles && open.try_values([&](const Symbol& symbol) { return values.at(symbol.id) + odd; }))
         ready_.push_back(known_kernel(open.problem()));
     }
-  });
+  }
 }
 
 void Repertoire::add_region(const Problem& problem) {

@@ -17,8 +17,9 @@ class Repertoire {
   std::shared_ptr<const Kernel> kernel_for(const Problem& problem) const;
 
  private:
-  /// The logarithms of the sizes of a layer's first two inputs and its output.
-  using Point = std::array<double, 3>;
+  /// The logarithms of the sizes of a layer's first two inputs and its output, and of the length that it
+  /// works along.
+  using Point = std::array<double, 4>;
   struct Region {
     Point centre;
     const Provider* provider;
