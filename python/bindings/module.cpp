@@ -8,6 +8,8 @@
 #include "ridgeline/c.h"
 #include "ridgeline/engine.h"
 #include "runner.h"
+#include "runtime/engine_file.h"
+#include "runtime/public/boundary.h"
 #include "watch.h"
 
 namespace ridgeline::api::python {
@@ -44,6 +46,9 @@ void bind(nb::module_& module) {
       .value("numpy", Form::numpy)
       .value("capsule", Form::capsule)
       .value("exporter", Form::exporter);
+  module.def("device_kind_of", [](const std::filesystem::path& path) {
+    return guarded([&] { return std::string(name_of(device_kind_of(path))); });
+  });
   nb::class_<Engine>(module, "Engine")
       .def(
           "__init__",

@@ -72,7 +72,7 @@ class Engine:
 
     def __init__(self, path: StrPath, device: str | None = None, threads: int | None = None) -> None:
         """`device` is "cpu", "cuda" or "cuda:N". The default is the kind that the engine was built for."""
-        if device != "cpu":
+        if str(device or _core.device_kind_of(path)).startswith("cuda"):
             load_nvidia_libraries()
         self._adopt(_core.Engine(path, str(device or ""), threads or 0))
         self.path = Path(path).absolute()

@@ -157,7 +157,9 @@ void ContainerWriter::finish() {
 
 namespace {
 
-Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t size) {
+/// It checks the section named `only`, or all.
+Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t size,
+                     std::string_view only = {}) {
   const std::filesystem::path& path = file->path;
   if (size < sizeof(Header) + sizeof(Footer)) fail_damaged(path, "it is cut short");
   const auto header = record_at<Header>(file->read(0, sizeof(Header)), 0);
@@ -190,7 +192,7 @@ Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t si
         padding > directory - position - entry.size) {
       fail_damaged(path, fmt::format("section '{}' is out of place", name));
     }
-    if (file->checksum(position, entry.size) != entry.checksum ||
+    if (((only.empty() || name == only) && file->checksum(position, entry.size) != entry.checksum) ||
         !all_zero(file->read(position + entry.size, padding))) {
       fail_damaged(path, fmt::format("section '{}' fails its checksum", name));
     }
@@ -200,13 +202,20 @@ Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t si
   return sections;
 }
 
-}  // namespace
-
-Sections read_container(const std::filesystem::path& path) {
+Sections sections_of(const std::filesystem::path& path, std::string_view only) {
   const auto file = std::make_shared<const Section::File>(open_container(path), path);
   struct stat status{};
   ::fstat(::fileno(file->handle.get()), &status);
-  return sections_of(file, status.st_size);
+  return sections_of(file, status.st_size, only);
+}
+
+}  // namespace
+
+Sections read_container(const std::filesystem::path& path) { return sections_of(path, {}); }
+
+std::optional<std::string> peek_section(const std::filesystem::path& path, const std::string& name) {
+  const Sections sections = sections_of(path, name);
+  return sections.contains(name) ? std::optional(sections.at(name).text()) : std::nullopt;
 }
 
 Sections read_container(std::span<const std::byte> bytes) {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "base/files.h"
 #include "base/hash.h"
 
@@ -53,6 +54,8 @@ struct Sections : std::map<std::string, Section> {
 
 /// Opens the file and checks every byte of it. All that is wrong with it is a UserError.
 Sections read_container(const std::filesystem::path& path);
+/// One section's text, or nothing if it has none of that name. No other section is read.
+std::optional<std::string> peek_section(const std::filesystem::path& path, const std::string& name);
 /// The same for a file's bytes, which must last for as long as its sections are read.
 Sections read_container(std::span<const std::byte> bytes);
 

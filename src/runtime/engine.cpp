@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <malloc.h>
 #include "base/error.h"
 #include "base/folders.h"
 #include "runtime/engine_file.h"
@@ -48,6 +49,8 @@ Engine::Engine(const Sections& sections, const api::DeviceOptions& options) {
     }
   }
   find_ports();
+  // Reading and packing have left the heap full of holes.
+  ::malloc_trim(0);
 }
 
 Engine::Engine(std::shared_ptr<const Executable> only)

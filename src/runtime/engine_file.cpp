@@ -177,6 +177,12 @@ std::vector<StoredEngine> read_engines(const Sections& sections) {
   return all;
 }
 
+DeviceKind device_kind_of(const std::filesystem::path& path) {
+  const std::optional<std::string> plan = peek_section(path, "plan");
+  if (!plan) fail_damaged(path, "it has no plan");
+  return parse_plan(*plan, path.string()).device.kind;
+}
+
 bool is_engine_file(const std::filesystem::path& path) { return has_container_magic(path); }
 
 }  // namespace ridgeline

@@ -29,6 +29,8 @@ std::string numbered_section(std::string_view stem, size_t index);
 /// Whether the engine keeps its model instead of a lowered graph.
 inline bool is_flexible(const Sections& sections) { return sections.contains("model"); }
 
+/// The kind of device that it was built for. It reads none of the weights.
+DeviceKind device_kind_of(const std::filesystem::path& path);
 /// Whether the file starts as an engine does.
 bool is_engine_file(const std::filesystem::path& path);
 

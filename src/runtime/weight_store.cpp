@@ -22,6 +22,10 @@ std::vector<Weight> WeightStore::get(const std::vector<Request>& requests) {
   }
   if (!missing.empty()) trim();
 
+  // Each is in memory twice while it is loaded, which costs least before the others are there.
+  std::ranges::stable_sort(missing, std::greater<>(), [&](size_t i) {
+    return TensorType{requests[i].constant.type(), requests[i].constant.shape()}.bytes();
+  });
   std::mutex device_mutex;
   parallel_for(missing.size(), threads_, [&](size_t i) {
     const Request& request = requests[missing[i]];
