@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <random>
 
 #include "ops/infer.h"
 #include "ops/op_sizes.h"
@@ -109,6 +110,15 @@ Problem problem_of(const Graph& graph, const Node& node) {
   }
   // Bounds that are read from tensors often differ from one another.
   if (open.try_values([](const Symbol& symbol) { return 64 * (symbol.id + 1); })) return open.problem();
+  // A part must fit its whole, so some sizes stay typical while the others take a power of two.
+  std::minstd_rand random;
+  const auto drawn = [&](const Symbol& symbol) {
+    const uint64_t power = random() % 16;
+    return power < 10 ? int64_t{1} << power : symbol.typical;
+  };
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    if (open.try_values(drawn)) return open.problem();
+  }
   throw NeedsFixedSize("no sizes were found at which node '{}' has work to do", node.sources[0]);
 }
 
