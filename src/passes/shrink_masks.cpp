@@ -4,6 +4,7 @@
 
 #include "passes/constant_facts.h"
 #include "passes/match.h"
+#include "passes/open_triangles.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -11,18 +12,22 @@ namespace {
 /// More nodes than any model's mask has between it and its triangle.
 constexpr int most_mask_steps = 4;
 
-std::optional<ConstantFacts::Triangle> triangle_of(const Rewriter& graph, ValueId id) {
-  return graph.is_constant(id) ? facts_of(*graph.constant(id)).triangle : std::nullopt;
+/// `layer` is the attention that the mask is for.
+std::optional<ConstantFacts::Triangle> triangle_of(const Rewriter& graph, ValueId id, const Node& layer) {
+  if (graph.is_constant(id)) return facts_of(*graph.constant(id)).triangle;
+  const Size queries = graph.shape(layer.inputs[Attention::q])[2];
+  if (queries.is_fixed() || queries != graph.shape(layer.inputs[Attention::k])[2]) return std::nullopt;
+  return open_triangle_of(graph, id, queries);
 }
 
 /// What is left of a condition that is known to be `hidden` above the diagonal, where that no longer matters.
-ValueId condition_without_triangle(Rewriter& graph, ValueId id, bool hidden, int steps) {
-  if (const auto triangle = triangle_of(graph, id)) {
+ValueId condition_without_triangle(Rewriter& graph, ValueId id, const Node& layer, bool hidden, int steps) {
+  if (const auto triangle = triangle_of(graph, id, layer)) {
     return (triangle->hidden != 0) == hidden ? graph.add_scalar(triangle->seen, DType::boolean) : no_value;
   }
   const auto call = call_of(graph, id, hidden ? Fn::logical_or : Fn::logical_and);
   for (size_t side = 0; side < 2 && call && steps > 0; ++side) {
-    const ValueId rest = condition_without_triangle(graph, call->operands[side], hidden, steps - 1);
+    const ValueId rest = condition_without_triangle(graph, call->operands[side], layer, hidden, steps - 1);
     if (rest != no_value) return graph.emit(call->fn, {rest, call->operands[1 - side]}, call->node->sources);
   }
   return no_value;
@@ -30,8 +35,8 @@ ValueId condition_without_triangle(Rewriter& graph, ValueId id, bool hidden, int
 
 /// If the mask is -inf above the diagonal, one that equals it elsewhere and holds no triangle. A finite
 /// number will not do: in a row that is all masked, the keys above the diagonal would then get weight too.
-ValueId without_triangle(Rewriter& graph, ValueId mask, int steps) {
-  if (const auto triangle = triangle_of(graph, mask)) {
+ValueId without_triangle(Rewriter& graph, ValueId mask, const Node& layer, int steps) {
+  if (const auto triangle = triangle_of(graph, mask, layer)) {
     return triangle->hidden == -INFINITY ? graph.add_scalar(triangle->seen, graph.type(mask)) : no_value;
   }
   const std::optional<Call> call = call_of(graph, mask);
@@ -40,12 +45,12 @@ ValueId without_triangle(Rewriter& graph, ValueId mask, int steps) {
     std::vector<ValueId> operands = call->operands;
     ValueId rest = no_value;
     if (call->fn == Fn::add) {
-      rest = operands[side] = without_triangle(graph, operands[side], steps - 1);
+      rest = operands[side] = without_triangle(graph, operands[side], layer, steps - 1);
     } else if (call->fn == Fn::select && side > 0 && scalar_of(graph, operands[side]) == -INFINITY) {
-      rest = operands[0] = condition_without_triangle(graph, operands[0], side == 1, most_mask_steps);
+      rest = operands[0] = condition_without_triangle(graph, operands[0], layer, side == 1, most_mask_steps);
       if (rest == no_value) {
         operands[0] = call->operands[0];
-        rest = operands[3 - side] = without_triangle(graph, operands[3 - side], steps - 1);
+        rest = operands[3 - side] = without_triangle(graph, operands[3 - side], layer, steps - 1);
       }
     }
     if (rest != no_value) return graph.emit(call->fn, operands, call->node->sources);
@@ -72,12 +77,12 @@ ValueId shrink(Rewriter& graph, const Node& node, Attention attention, const Tar
   if (mask != no_value && target.on(knobs::causal_masks, node)) {
     const ValueId small = before_broadcast(graph, mask);
     // Alone, a triangle leaves every row a key, so any large number hides the rest.
-    const auto alone = triangle_of(graph, small);
+    const auto alone = triangle_of(graph, small, node);
     const double hiding = target.hiding_mask(node.sources, graph.type(node.outputs[0]));
     if (alone && alone->seen == 0 && alone->hidden <= hiding) {
       attention.causal = true;
       mask = no_value;
-    } else if (const ValueId rest = without_triangle(graph, small, most_mask_steps); rest != no_value) {
+    } else if (const ValueId rest = without_triangle(graph, small, node, most_mask_steps); rest != no_value) {
       attention.causal = true;
       mask = rest;
     }

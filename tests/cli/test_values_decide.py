@@ -193,3 +193,47 @@ def test_one_graph_serves_all_sizes_of_an_operator(ridgeline, device, name, tmp_
     model = text_model(tmp_path / "model.onnx", text, [open_input("x", *declared)], ["y"], weights)
     samples = [{"x": normal(*shape)} for shape in shapes]
     assert max(losses(ridgeline, build(ridgeline, model, device), model, samples)) < 1e-5
+
+
+def test_parts_whose_sizes_are_an_input_are_tuned_on(ridgeline, device, tmp_path):
+    text = "a, b = Split<axis=1>(x, parts) y = Neg(a) z = Tanh(b)"
+    inputs = [
+        open_input("x", "rows", "columns"),
+        helper.make_tensor_value_info("parts", TensorProto.INT64, [2]),
+    ]
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y", "z"], {})
+    samples = [{"x": normal(2, a + b), "parts": np.array([a, b])} for a, b in ((2, 4), (5, 1), (3, 6))]
+    flags = ["--data", save_samples(tmp_path / "some", samples), "--device", device, "--tolerance", 1e-4]
+    ridgeline("tune", model, "-o", tmp_path / "engine", *flags, "--routes=-views=*")
+    assert max(losses(ridgeline, tmp_path / "engine", model, samples)) < 1e-5
+
+
+HIDING = "mask = Where({}, nought, lowest)".format
+TRIANGLE = "all = Expand({}, square) {} = Trilu<upper={}>(all, {})".format
+MASKS = {
+    "ranges": (True, "seen = LessOrEqual(columns, rows) " + HIDING("seen")),
+    "shifted": (True, "next = Add(rows, one) seen = Less(columns, next) " + HIDING("seen")),
+    "negated": (True, "hidden = Greater(columns, rows) seen = Not(hidden) " + HIDING("seen")),
+    "upper": (True, TRIANGLE("lowest", "mask", 1, "one")),
+    "lower": (True, TRIANGLE("one", "ones", 0, "zero") + " seen = Equal(ones, one) " + HIDING("seen")),
+    "backwards": (False, "seen = LessOrEqual(rows, columns) " + HIDING("seen")),
+    "one_ahead": (False, "next = Add(rows, one) seen = LessOrEqual(columns, next) " + HIDING("seen")),
+    "steep": (False, "far = Add(rows, rows) seen = LessOrEqual(columns, far) " + HIDING("seen")),
+    "mild": (False, TRIANGLE("half", "mask", 1, "one")),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_triangle_of_open_sizes_is_causal(ridgeline, device, name, tmp_path):
+    is_causal, mask = MASKS[name]
+    text = f"""length = Shape<start=2, end=3>(x) end = Squeeze(length) square = Concat<axis=0>(length, length)
+        columns = Range(zero, end, one) rows = Unsqueeze(columns, second) {mask}
+        keys = Transpose<perm=[0, 1, 3, 2]>(x) scores = MatMul(x, keys) masked = Add(scores, mask)
+        shares = Softmax<axis=-1>(masked) y = MatMul(shares, x)"""
+    weights = {"zero": np.int64(0), "one": np.int64(1), "second": np.array([1])}
+    weights |= {"nought": np.float32(0), "half": np.float32(-0.5), "lowest": np.float32(-np.inf)}
+    model = text_model(tmp_path / "model.onnx", text, [open_input("x", "b", 2, "n", 16)], ["y"], weights)
+    engine = build(ridgeline, model, device, "--dump-graphs", tmp_path / "graphs")
+    assert ("causal" in max((tmp_path / "graphs").iterdir()).read_text()) == is_causal
+    samples = [{"x": normal(b, 2, n, 16) / 3} for b, n in ((1, 1), (2, 2), (3, 17), (1, 300))]
+    assert max(losses(ridgeline, engine, model, samples)) < 1e-5
