@@ -60,7 +60,7 @@ TEST(Conversion, RefusesWhatItDoesNotImplement) {
     int64_t opset = 17;
   };
   const Row rows[] = {
-      {"[sum] y = ReduceSum(x, late)", {"node 'sum' (ReduceSum)", "'late'", "build time"}},
+      {"[sum] y = ReduceSum(x, late)", {"node 'sum' (ReduceSum)", "'late'", "more than sizes"}},
       {"y = Relu<slope=1.0>(x)", {"attribute 'slope'"}},
       {"y = Relu(x, x)", {"input 1"}},
       {"y = Add(x)", {"input 1 is missing"}},
