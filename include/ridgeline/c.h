@@ -130,6 +130,33 @@ rl_status rl_context_seed(rl_context* context, uint64_t seed);
 /// Waits for the runs that a GPU has queued.
 rl_status rl_context_wait(rl_context* context);
 
+/// What a model carries from step to step, kept on the engine's device. state.h gives its rules.
+typedef struct rl_state rl_state;
+
+/// An input, and the output that gives its value for the next step.
+typedef struct rl_state_pair {
+  const char *input, *output;
+} rl_state_pair;
+
+/// A `capacity` of 0 sets no limit. With no `pairs`, they are found from the model.
+rl_status rl_state_create(const rl_engine* engine, int64_t capacity, const rl_state_pair* pairs,
+                          size_t pair_count, rl_state** state);
+void rl_state_destroy(rl_state* state);
+/// The engine's ports, without those that the state supplies and takes. They last as long as the state.
+const rl_port* rl_state_inputs(const rl_state* state, size_t* count);
+const rl_port* rl_state_outputs(const rl_state* state, size_t* count);
+/// One step. The outputs last until this next succeeds on the state.
+rl_status rl_state_run(rl_state* state, const rl_tensor* inputs, size_t input_count, void* stream,
+                       const rl_tensor** outputs);
+rl_status rl_state_reset(rl_state* state);
+/// Item `i` of the batch becomes what item `indices[i]` was. With an `axis` of -1, the batch's is found.
+rl_status rl_state_reorder(rl_state* state, const int64_t* indices, size_t count, int64_t axis);
+/// Gives a copy on the host, which lasts until this next succeeds on the state.
+rl_status rl_state_get(rl_state* state, const char* input, rl_tensor* tensor);
+rl_status rl_state_set(rl_state* state, const char* input, const rl_tensor* tensor);
+int64_t rl_state_length(const rl_state* state);
+int64_t rl_state_copied_bytes(const rl_state* state);
+
 // Compiling
 
 /// An ONNX model. It is read when a job takes it.

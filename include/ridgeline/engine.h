@@ -34,6 +34,8 @@ struct DeviceOptions {
   Allocator allocator = {};
 };
 
+class State;
+
 /// Weights and kernels, ready on a device. Any number of threads may use it, each through a Context of its
 /// own. Copies are the same engine.
 class Engine {
@@ -53,6 +55,7 @@ class Engine {
 
  private:
   friend class Context;
+  friend class api::State;
   std::shared_ptr<State> state_;
 };
 

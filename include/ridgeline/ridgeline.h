@@ -4,3 +4,4 @@
 #include "ridgeline/engine.h"
 #include "ridgeline/log.h"
 #include "ridgeline/operators.h"
+#include "ridgeline/state.h"

@@ -10,6 +10,7 @@
 #include "runner.h"
 #include "runtime/engine_file.h"
 #include "runtime/public/boundary.h"
+#include "state.h"
 #include "watch.h"
 
 namespace ridgeline::api::python {
@@ -70,6 +71,7 @@ void bind(nb::module_& module) {
   nb::class_<Watch>(module, "Watch")
       .def(nb::init<const std::string&, const Watch::Ranges&>(), nb::call_guard<nb::gil_scoped_release>())
       .def("hash", &Watch::hash, nb::call_guard<nb::gil_scoped_release>());
+  bind_state(module);
   bind_operators(module);
   bind_jobs(module);
 }

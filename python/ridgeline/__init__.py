@@ -4,8 +4,10 @@ from ridgeline import ops
 from ridgeline._callbacks import Progress
 from ridgeline._compile import build, tune
 from ridgeline._core import Error, InputError
-from ridgeline._engine import Engine, Port
+from ridgeline._engine import Engine
 from ridgeline._jobs import NoEligibleRoute
+from ridgeline._ports import Port
+from ridgeline._state import State, StateTensor
 from ridgeline._study import Study, Trial
 from ridgeline.ops import find, rank
 
@@ -16,6 +18,8 @@ __all__ = [
     "NoEligibleRoute",
     "Port",
     "Progress",
+    "State",
+    "StateTensor",
     "Study",
     "Trial",
     "build",

@@ -5,44 +5,22 @@ import os
 import shutil
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from ridgeline import _core
 from ridgeline._frameworks import runner_for, stream_handle
 from ridgeline._jobs import run_job
 from ridgeline._native import load_nvidia_libraries
 from ridgeline._options import BenchOptions, StrPath, VerifyOptions, WarmOptions
-from ridgeline._streams import Tensors
+from ridgeline._ports import by_position, in_order, ports
+from ridgeline._state import State
 
 if TYPE_CHECKING:
     from ridgeline._study import Study
 
 MAGIC = b"RIDGELINE ENGINE"
-
-
-class Port(NamedTuple):
-    """One of an engine's inputs or outputs. A size is None where it varies."""
-
-    name: str
-    type: str
-    shape: tuple[int | None, ...]
-
-
-def ports(rows: list[tuple[str, str, list[int]]]) -> tuple[Port, ...]:
-    return tuple(Port(name, kind, tuple(None if n < 0 else n for n in shape)) for name, kind, shape in rows)
-
-
-def in_order(tensors: Any, wanted: Sequence[Port], role: str) -> Tensors:
-    if not isinstance(tensors, Mapping):
-        return tensors if isinstance(tensors, tuple | list) else (tensors,)
-    names = [port.name for port in wanted]
-    if unknown := [name for name in tensors if name not in names]:
-        raise _core.InputError(f"the engine has no {role} {unknown[0]!r}. It has {names}")
-    if missing := [name for name in names if name not in tensors]:
-        raise _core.InputError(f"{role} {missing[0]!r} is missing")
-    return [tensors[name] for name in names]
 
 
 def stamp_of(descriptor: int) -> tuple[int, int]:
@@ -90,6 +68,7 @@ class Engine:
     def _adopt(self, engine: _core.Engine) -> None:
         self.inputs, self.outputs = ports(engine.inputs()), ports(engine.outputs())
         self._gpu = engine.gpu()
+        self._engine = engine
         self._contexts = Contexts(engine)
 
     @property
@@ -98,12 +77,7 @@ class Engine:
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes the inputs in order or by name. Gives the one output, or a tuple of them."""
-        given: Tensors = inputs
-        if named:
-            first = {port.name: tensor for port, tensor in zip(self.inputs, inputs, strict=False)}
-            if twice := first.keys() & named.keys():
-                raise _core.InputError(f"input {twice.pop()!r} is given twice")
-            given = in_order(first | named, self.inputs, "input")
+        given = by_position(inputs, named, self.inputs) if named else inputs
         run = runner_for(type(given[0]) if given else object)
         outputs = run(self._contexts.context, self._gpu, given, None, None)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
@@ -119,6 +93,13 @@ class Engine:
         run = runner_for(type(given[0]) if given else object)
         outputs = run(self._contexts.context, self._gpu, given, targets, handle)
         return dict(zip((port.name for port in self.outputs), targets or outputs, strict=True))
+
+    def state(self, capacity: int | None = None, pairs: Mapping[str, str] | None = None) -> State:
+        """A new sequence, whose caches may grow to `capacity`, or by default without a limit.
+
+        `pairs` maps each input of the state to the output that follows it. By default they are found.
+        """
+        return State(self._engine, (self.inputs, self.outputs), capacity or 0, pairs or {})
 
     def seed(self, seed: int) -> None:
         """Starts this thread's random numbers over. Each seed gives the same calls every time."""

@@ -60,6 +60,12 @@ class Runners {
         });
   }
 
+  Shape last_symbols() const {
+    if (used_.empty() || !used_.front().runner) return {};
+    const std::span<const int64_t> symbols = used_.front().runner->symbols();
+    return {symbols.begin(), symbols.end()};
+  }
+
   std::optional<std::string> take_fault() {
     for (const Used& used : used_) take_fault_of(used);
     return std::exchange(fault_, std::nullopt);
@@ -195,6 +201,7 @@ class Context::State {
   }
   Event& finished() const { return *finished_; }
   Engine& engine() const { return *engine_; }
+  Shape last_symbols() const { return runners_.last_symbols(); }
 
  private:
   /// Null if the stream is not being captured.
@@ -282,6 +289,7 @@ std::optional<std::vector<Shape>> Context::output_shapes(const Views& inputs, St
 
 void Context::seed(uint64_t seed) { state_->seed(seed); }
 void Context::wait() { state_->wait(); }
+Shape Context::last_symbols() const { return state_->last_symbols(); }
 Event& Context::finished() const { return state_->finished(); }
 
 }  // namespace ridgeline

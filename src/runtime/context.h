@@ -25,6 +25,8 @@ class Context {
   std::optional<std::vector<Shape>> output_shapes(const Views& inputs, Stream stream);
   void seed(uint64_t seed);
   void wait();
+  /// The symbols' values as far as the last run found them, even if it failed. Empty before the first.
+  Shape last_symbols() const;
   /// Follows the last run that was only queued.
   Event& finished() const;
 

@@ -91,6 +91,12 @@ class ProgramMaker {
   void find_outside() {
     std::vector<Segment>& all = program_.segments;
     std::map<ValueId, size_t> last_use;
+    // These have their memory already, even where a layer writes to them, as it does to a state's buffer.
+    std::set<ValueId> given;
+    for (const Port& port : graph_.inputs) given.insert(port.value);
+    for (const Node& node : graph_.nodes) {
+      if (std::holds_alternative<Enter>(node.op)) given.insert(node.outputs.begin(), node.outputs.end());
+    }
     for (size_t i = 0; i < all.size(); ++i) {
       Segment& segment = all[i];
       std::set<ValueId> seen;
@@ -101,11 +107,14 @@ class ProgramMaker {
         segment.outside.push_back(graph_.storage_of(id));
         last_use[graph_.storage_of(id)] = std::max(last_use[graph_.storage_of(id)], i);
       };
-      for (size_t step = segment.first_step; step < segment.end_step; ++step)
-        std::ranges::for_each(node_at(step).outputs, use);
+      for (size_t step = segment.first_step; step < segment.end_step; ++step) {
+        for (const ValueId id : node_at(step).outputs) {
+          if (!given.contains(graph_.storage_of(id))) use(id);
+        }
+      }
       segment.written = segment.outside.size();
       for (size_t step = segment.first_step; step < segment.end_step; ++step)
-        std::ranges::for_each(node_at(step).inputs, use);
+        std::ranges::for_each(node_at(step).inputs, use), std::ranges::for_each(node_at(step).outputs, use);
       if (!segment.control) {
         std::ranges::for_each(graph_.outputs, use, &Port::value);
         continue;

@@ -41,14 +41,18 @@ void check_shape(std::string_view role, const TensorView& tensor, const api::Por
                   shape_text(wanted));
 }
 
-int checked_place(const Engine& engine, const Views& inputs, const Views* outputs) {
-  const std::vector<api::Port>& ports = engine.inputs();
+int checked_place(const std::vector<api::Port>& ports, int gpu, const Views& inputs) {
   check_count("input", inputs.size(), ports);
   const bool all_on_host = std::ranges::count(inputs, api::host, &TensorView::gpu) == std::ssize(inputs);
-  const int place = all_on_host ? api::host : engine.gpu();
+  const int place = all_on_host ? api::host : gpu;
   for (size_t i = 0; i < inputs.size(); ++i) {
     check_tensor("input", inputs[i], ports[i], place);
   }
+  return place;
+}
+
+int checked_place(const Engine& engine, const Views& inputs, const Views* outputs) {
+  const int place = checked_place(engine.inputs(), engine.gpu(), inputs);
   if (outputs == nullptr) return place;
   check_count("output", outputs->size(), engine.outputs());
   for (size_t i = 0; i < outputs->size(); ++i)

@@ -10,6 +10,7 @@
 #include "runtime/context.h"
 #include "runtime/fork_guard.h"
 #include "runtime/public/spelling.h"
+#include "runtime/state_plan.h"
 
 namespace ridgeline::api {
 
@@ -18,6 +19,9 @@ namespace ridgeline::api {
 class Engine::State : public ridgeline::Engine {
  public:
   using ridgeline::Engine::Engine;
+
+  /// By the pairs that were asked for. The runtime's mutex guards them.
+  std::map<std::vector<StatePair>, std::shared_ptr<const StatePlan>> state_plans;
 };
 
 /// Empty if `logger` is.

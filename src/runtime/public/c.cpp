@@ -3,6 +3,7 @@
 #include "base/version.h"
 #include "ridgeline/engine.h"
 #include "ridgeline/log.h"
+#include "ridgeline/state.h"
 #include "runtime/public/c_boundary.h"
 
 using namespace ridgeline::api;
@@ -31,6 +32,14 @@ struct rl_context {
   std::vector<TensorView> forms;
   std::vector<rl_tensor> shown_forms;
   Context context{engine};
+};
+
+struct rl_state {
+  State state;
+  std::vector<rl_port> inputs = rl_engine::ports_of(state.inputs()),
+                       outputs = rl_engine::ports_of(state.outputs());
+  std::vector<Tensor> results = {}, read = {};
+  std::vector<rl_tensor> shown_results = {};
 };
 
 namespace {
@@ -159,3 +168,69 @@ rl_status rl_context_wait(rl_context* context) {
     context->context.wait();
   });
 }
+
+rl_status rl_state_create(const rl_engine* engine, int64_t capacity, const rl_state_pair* pairs,
+                          size_t pair_count, rl_state** state) {
+  return status_of([&] {
+    require(engine, "engine");
+    require(static_cast<void*>(state), "state");
+    if (pair_count > 0) require(pairs, "pairs");
+    StateOptions options{capacity};
+    for (const rl_state_pair& pair : std::span(pairs, pair_count)) {
+      require(pair.input, "input"), require(pair.output, "output");
+      options.pairs.push_back({pair.input, pair.output});
+    }
+    *state = new rl_state{State(engine->engine, options)};
+  });
+}
+
+void rl_state_destroy(rl_state* state) { delete state; }
+
+const rl_port* rl_state_inputs(const rl_state* state, size_t* count) { return listed(state->inputs, count); }
+const rl_port* rl_state_outputs(const rl_state* state, size_t* count) {
+  return listed(state->outputs, count);
+}
+
+rl_status rl_state_run(rl_state* state, const rl_tensor* inputs, size_t input_count, void* stream,
+                       const rl_tensor** outputs) {
+  return status_of([&] {
+    require(state, "state");
+    require(static_cast<void*>(outputs), "outputs");
+    state->results = state->state.run(views_from(inputs, input_count), stream);
+    state->shown_results = c_tensors(state->results);
+    *outputs = state->shown_results.data();
+  });
+}
+
+rl_status rl_state_reset(rl_state* state) {
+  return status_of([&] {
+    require(state, "state");
+    state->state.reset();
+  });
+}
+
+rl_status rl_state_reorder(rl_state* state, const int64_t* indices, size_t count, int64_t axis) {
+  return status_of([&] {
+    require(state, "state");
+    if (count > 0) require(indices, "indices");
+    state->state.reorder({indices, count}, axis == -1 ? std::nullopt : std::optional(axis));
+  });
+}
+
+rl_status rl_state_get(rl_state* state, const char* input, rl_tensor* tensor) {
+  return status_of([&] {
+    require(state, "state"), require(input, "input"), require(tensor, "tensor");
+    state->read = {state->state.get(input)};
+    *tensor = c_tensors(state->read)[0];
+  });
+}
+
+rl_status rl_state_set(rl_state* state, const char* input, const rl_tensor* tensor) {
+  return status_of([&] {
+    require(state, "state"), require(input, "input"), require(tensor, "tensor");
+    state->state.set(input, views_from(tensor, 1)[0]);
+  });
+}
+
+int64_t rl_state_length(const rl_state* state) { return state->state.length(); }
+int64_t rl_state_copied_bytes(const rl_state* state) { return state->state.copied_bytes(); }

@@ -26,7 +26,8 @@ class ScatterKernel final : public HostKernel {
 
   void run(const Arguments& arguments) const override {
     auto* out = static_cast<T*>(arguments.outputs[0]);
-    parallel_ranges(threads_, count_, [&](int64_t begin, int64_t end, int /*thread*/) {
+    const int64_t copied = out == arguments.inputs[Scatter::data] ? 0 : count_;
+    parallel_ranges(threads_, copied, [&](int64_t begin, int64_t end, int /*thread*/) {
       std::memcpy(out + begin, static_cast<const T*>(arguments.inputs[Scatter::data]) + begin,
                   (end - begin) * sizeof(T));
     });

@@ -43,7 +43,7 @@ struct LoadedStage::Code {
 
 void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const {
   static const auto launch_kernel = driver_function<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
-  if (stage_.blocks == 0) return;
+  if (stage_.blocks == 0 || (stage_.only_copies && arguments.inputs[0] == arguments.outputs[0])) return;
   // These keep their memory from one launch to the next.
   thread_local std::vector<const void*> addresses, parameters;
   addresses.clear();

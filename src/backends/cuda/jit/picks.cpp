@@ -25,6 +25,7 @@ Recipe recipe_of(const Scatter& op, const Request& request) {
   const Problem copying{.op = copy, .inputs = {data}, .outputs = {request.output()}};
   Recipe recipe;
   recipe.stages.push_back(stage_of(copy, {copying, request.tactic, request.target}));
+  recipe.stages.back().only_copies = true;
   Extents lines = sizes_of(updates);
   if (count_of(lines).is(0)) return recipe;
 

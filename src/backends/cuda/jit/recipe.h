@@ -71,6 +71,8 @@ struct Stage {
   int steps = 0;
   /// The sizes and strides that are not compiled in.
   std::vector<int64_t> numbers;
+  /// It copies the first input to the first output, and is not launched if those are the same memory.
+  bool only_copies = false;
 };
 
 /// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and

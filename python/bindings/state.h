@@ -1,0 +1,9 @@
+#pragma once
+
+#include "tensors.h"
+
+namespace ridgeline::api::python {
+
+void bind_state(nb::module_& module);
+
+}  // namespace ridgeline::api::python
