@@ -40,8 +40,8 @@ void BoundSegment::aim_at(const Bases& bases) {
   auto place = places.begin();
   const auto next = [&] {
     const auto [base, offset] = *place++;
-    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(bases[base]) +
-                                   offset);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a base may be null
+    return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(bases[base]) + offset);
   };
   for (Launch& launch : launches) {
     std::ranges::generate(launch.arguments.inputs, next);

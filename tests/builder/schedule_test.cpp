@@ -21,7 +21,7 @@ const Knob* const builder_knobs[] = {
 };
 
 /// Emits a view of `source`, with the layout that the layout pass would give it.
-ValueId add_view(Graph& graph, const Op& op, ValueId source, Shape strides, int64_t offset) {
+ValueId add_view(Graph& graph, const Op& op, ValueId source, Sizes strides, int64_t offset) {
   const ValueId view = emit(graph, op, {source}, {"view"});
   graph[view].layout = {std::move(strides)};
   graph[view].storage = graph.storage_of(source);

@@ -15,7 +15,7 @@ V V::named(const std::string& name) const {
   return *this;
 }
 
-V Net::input(Shape shape, std::optional<DType> type) {
+V Net::input(Sizes shape, std::optional<DType> type) {
   return {this, graph.add_input("in" + std::to_string(graph.inputs.size()),
                                 {type.value_or(type_), std::move(shape)})};
 }

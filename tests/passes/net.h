@@ -26,7 +26,7 @@ class Net {
   /// `type` is that of all that is not given another.
   explicit Net(DType type = DType::f32, uint32_t seed = 1) : random(seed), type_(type) {}
 
-  V input(Shape shape, std::optional<DType> type = std::nullopt);
+  V input(Sizes shape, std::optional<DType> type = std::nullopt);
   /// A constant, uniform in `centre` +- `spread`.
   V weights(Shape shape, double spread = 0.5, double centre = 0);
   V constant(Shape shape, const std::vector<double>& values, std::optional<DType> type = std::nullopt);
@@ -55,9 +55,9 @@ inline V sigmoid(V x) { return call(Fn::sigmoid, {x}); }
 inline V clip(V x, double low, double high) { return call(Fn::min, {call(Fn::max, {x, low}), high}); }
 V cast(V x, DType to);
 
-inline V reshape(V x, Shape shape) { return x.net->op(Reshape{std::move(shape)}, {x}); }
+inline V reshape(V x, Sizes shape) { return x.net->op(Reshape{std::move(shape)}, {x}); }
 inline V transpose(V x, Shape order) { return x.net->op(Transpose{std::move(order)}, {x}); }
-inline V expand(V x, Shape shape) { return x.net->op(Expand{std::move(shape)}, {x}); }
+inline V expand(V x, Sizes shape) { return x.net->op(Expand{std::move(shape)}, {x}); }
 inline V mean(V x, Shape axes) { return x.net->op(Reduce{Reduce::Kind::mean, std::move(axes)}, {x}); }
 inline V sum(V x, Shape axes) { return x.net->op(Reduce{Reduce::Kind::sum, std::move(axes)}, {x}); }
 inline V softmax(V x) { return x.net->op(Softmax{std::ssize(x.shape()) - 1}, {x}); }
