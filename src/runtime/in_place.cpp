@@ -99,6 +99,12 @@ class CacheRewriter {
   void add_buffer() {
     Sizes shape = shape_;
     if (has_room_) shape[cache_.axis] = room_;
+    // The past is given the buffer's memory, and so must be no larger.
+    for (ValueId id = 0; id < std::ssize(old_.values); ++id) {
+      const Node* writer = origins_.writer(id);
+      if ((writer == nullptr || is_control(writer->op)) && origins_.root(id) == past_)
+        graph_[id].type = cache_.type;
+    }
     cache_.buffer = graph_.inputs.size();
     buffers_.insert(graph_.add_input(old_.inputs[pair_.input].name + ":buffer", {cache_.type, shape}));
   }
@@ -211,7 +217,7 @@ class CacheRewriter {
     Node& node = graph_.nodes[index];
     if (is_control(node.op)) return;
     for (ValueId& id : node.inputs) {
-      if (id != no_value && origins_.root(id) == root && graph_[id].type == cache_.type)
+      if (id != no_value && origins_.root(id) == root && old_[id].type == cache_.type)
         moved_.insert(id = other(id));
     }
   }

@@ -46,6 +46,12 @@ size_t Sequence::slot_named(std::string_view input) const {
   return found - plan_->tensors.begin();
 }
 
+api::Port Sequence::port_of(const Slot& slot) const {
+  api::Port port = plan_->engine->inputs()[slot.input];
+  port.type = plan_->engine->outputs()[slot.output].type;
+  return port;
+}
+
 Shape Sequence::first_shape(const Slot& slot, const Views& inputs) const {
   const Graph& graph = plan_->graph();
   const Port& past = graph.inputs[slot.input];
@@ -148,7 +154,7 @@ std::vector<api::Tensor> Sequence::run_engine(Views& all, Stream stream) {
     for (size_t i = 0; i < held_.size(); ++i) {
       const Slot& slot = plan_->slots[i];
       const StateBuffer& buffer = held_[i].buffer;
-      all[slot.input] = {buffer.memory.get(), port_of(slot).type, buffer.shape, device_.gpu()};
+      all[slot.input] = {buffer.memory.get(), public_type(buffer.type), buffer.shape, device_.gpu()};
       if (slot.in_place)
         all[slot.in_place->buffer] = {buffer.memory.get(), public_type(buffer.type), buffer.whole(),
                                       device_.gpu()};

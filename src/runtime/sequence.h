@@ -30,7 +30,8 @@ class Sequence {
   using Slot = StatePlan::Slot;
 
   size_t slot_named(std::string_view input) const;
-  const api::Port& port_of(const Slot& slot) const { return plan_->engine->inputs()[slot.input]; }
+  /// With the model's own type.
+  api::Port port_of(const Slot& slot) const;
   /// The shape of a tensor before the first step, for these inputs of the caller's.
   Shape first_shape(const Slot& slot, const Views& inputs) const;
   /// Gives a slot zeros of that shape, in the memory that it has if that fits.
