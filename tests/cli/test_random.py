@@ -47,8 +47,8 @@ def mismatch(got, want):
     return None if error <= 1e-4 * size + 1e-5 * np.sqrt(want.size) else f"is off by {error} beside {size}"
 
 
-def is_defined(model, shape):
-    """Whether ONNX defines a result for an input of this shape, in the ways that the oracles do not check."""
+def is_defined(model, shape, first_shape_of):
+    """Whether ONNX and docs/shapes.md define a result at this shape, where the oracles do not check."""
     proto = onnx.load(model)
     for dimension, size in zip(proto.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
         dimension.dim_value = size
@@ -64,6 +64,12 @@ def is_defined(model, shape):
         x, y = shapes[node.input[0]], shapes[node.output[0]]
         if node.op_type in ("ReduceMean", "GlobalAveragePool") and 0 in x and 0 not in y:
             return False
+        if node.op_type in ("Add", "Sub", "Mul", "Max") and 0 in shape:
+            # A size that has been padded from 0 to 1 is not broadcast.
+            for name in node.input:
+                sizes = zip(shapes[name][::-1], first_shape_of(name)[::-1], y[::-1], strict=False)
+                if any(now == 1 and first != 1 and result != 1 for now, first, result in sizes):
+                    return False
         if node.op_type in ("Gather", "ScatterElements"):
             indices = onnx.numpy_helper.to_array(weights[node.input[1]])
             size = x[onnx.helper.get_node_attr_value(node, "axis")]
@@ -87,7 +93,7 @@ def other_samples(graph, model, axes):
             for i, n in sizes
         ]
         inputs = {"x": graph.normal(*drawn)}
-        if not is_defined(model, drawn):
+        if not is_defined(model, drawn, graph.shape):
             continue
         if 0 in drawn:  # on which ONNX Runtime may divide by zero
             with contextlib.suppress(ValueError, TypeError, RuntimeError, IndexError, ZeroDivisionError):

@@ -135,10 +135,10 @@ def test_one_engine_serves_a_range_of_shapes(net, device, image):
         engine(np.concatenate([image] * 3))
 
 
-def test_warming_goes_through_the_range_on_a_gpu_alone(net, device, image):
+def test_warming_readies_the_one_plan_on_a_gpu_alone(net, device, image):
     engine = rl.build(net.model, data=[image], device=device, max_shapes={"image:0": (4, 3, 12, 12)})
     counts = [engine.warm(count=count, quiet=True)["shapes"] for count in (0, 9)]
-    assert counts == ([1, 4] if device == "cuda" else [0, 0])
+    assert counts == ([1, 1] if device == "cuda" else [0, 0])
     assert_right(engine(image[:1]), net, image[:1])
     with pytest.raises(rl.InputError, match="`count`"):
         engine.warm(count=-1)
