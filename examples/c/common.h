@@ -35,7 +35,10 @@ static inline void run_once(const char* path, float fill) {
   free(bytes);
 
   const rl_port* port = rl_engine_inputs(engine, NULL);
-  rl_tensor input = {NULL, RL_F32, port->shape, port->rank, RL_HOST};
+  // A size that the model leaves open is the caller's to choose.
+  int64_t* shape = calloc(port->rank + 1, sizeof(int64_t));
+  for (size_t i = 0; i < port->rank; ++i) shape[i] = port->shape[i] < 0 ? 1 : port->shape[i];
+  rl_tensor input = {NULL, RL_F32, shape, port->rank, RL_HOST};
   const size_t count = rl_tensor_bytes(&input) / sizeof(float);
   float* elements = input.data = malloc(count * sizeof(float));
   for (size_t i = 0; i < count; ++i) elements[i] = fill;
@@ -49,4 +52,5 @@ static inline void run_once(const char* path, float fill) {
   rl_context_destroy(context);
   rl_engine_destroy(engine);
   free(elements);
+  free(shape);
 }

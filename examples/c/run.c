@@ -1,4 +1,4 @@
-// Runs an engine of fixed shapes with the runtime library alone: run ENGINE
+// Runs an engine with the runtime library alone: run ENGINE
 
 #include "common.h"
 

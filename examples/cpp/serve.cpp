@@ -2,6 +2,7 @@
 
 #include <ridgeline/ridgeline.h>
 
+#include <algorithm>
 #include <future>
 #include <iostream>
 
@@ -9,6 +10,8 @@ namespace {
 
 float first_output(const ridgeline::Engine& engine, float fill) {
   ridgeline::TensorView input{nullptr, ridgeline::Type::f32, engine.inputs()[0].shape};
+  // A size that the model leaves open is the caller's to choose.
+  std::ranges::replace(input.shape, -1, 1);
   std::vector<float> values(input.count(), fill);
   input.data = values.data();
   ridgeline::Context context(engine);
