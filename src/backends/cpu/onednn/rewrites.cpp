@@ -142,8 +142,9 @@ std::optional<Rewrite> as_convolution(const Problem& problem) {
 std::optional<Rewrite> with_padded_input(const Problem& problem) {
   Rewrite rewrite{problem};
   Conv* conv = std::get_if<Conv>(&rewrite.problem.op);
-  Operand& x = *rewrite.problem.inputs[0];
-  if (conv == nullptr || !is_float(x.type) || x.constant) return std::nullopt;
+  if (conv == nullptr) return std::nullopt;
+  Operand& x = *rewrite.problem.inputs[Conv::x];
+  if (!is_float(x.type) || x.constant) return std::nullopt;
   for (size_t i = 0; i < conv->strides.size(); ++i) {
     if (conv->pads_begin[i] < 0 || conv->pads_end[i] < 0) return std::nullopt;
     x.shape[i + 2] += conv->pads_begin[i] + conv->pads_end[i];
