@@ -11,6 +11,7 @@
 #include "ops/operators/det.h"
 #include "ops/operators/expand.h"
 #include "ops/operators/gather.h"
+#include "ops/operators/group_norm.h"
 #include "ops/operators/iota.h"
 #include "ops/operators/matmul.h"
 #include "ops/operators/non_zero.h"
@@ -40,9 +41,9 @@ namespace ridgeline {
 
 template <Operator... Ts>
 using OneOf = std::variant<Ts...>;
-using Op = OneOf<Pointwise, Conv, MatMul, Attention, Norm, Softmax, Reduce, Pool, Resize, Concat, Pad, Gather,
-                 Scatter, Top, CumSum, Recurrent, Iota, NonZero, Suppress, Det, Reshape, Transpose, Slice,
-                 Expand, ReadSizes, Seed, Enter, Leave, Choose, Composite>;
+using Op = OneOf<Pointwise, Conv, MatMul, Attention, Norm, GroupNorm, Softmax, Reduce, Pool, Resize, Concat,
+                 Pad, Gather, Scatter, Top, CumSum, Recurrent, Iota, NonZero, Suppress, Det, Reshape,
+                 Transpose, Slice, Expand, ReadSizes, Seed, Enter, Leave, Choose, Composite>;
 
 struct Composite::Step {
   Op op;
