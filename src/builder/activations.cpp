@@ -61,8 +61,8 @@ void ActivationStream::show(ValueId storage, const Visit& visit) {
     if (part.bytes() > scratch_bytes_) scratch_ = runtime.weights().allocate(scratch_bytes_ = part.bytes());
     const Route route;
     const Choice choice = heuristic_choice(runtime, {copy.problem(), {route, {}}, {.workspace = 0}});
-    runtime.device().queue(
-        {{choice.kernel, {.inputs = {runner.address_of(view)}, .outputs = {scratch_.get()}}}}, nullptr);
+    const Launch launch{choice.kernel, {.inputs = {runner.address_of(view)}, .outputs = {scratch_.get()}}};
+    runtime.device().queue({&launch, 1}, nullptr);
     runtime.device().wait(nullptr);
     visit(view, {scratch_.get(), part.type, element_count(part.shape)});
   }

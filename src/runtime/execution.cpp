@@ -40,7 +40,7 @@ void Execution::step_through(const Visit& before, const Visit& after) {
     for (size_t i = 0; i < launches.size(); ++i) {
       const Launch alone{launches[i].kernel, launches[i].arguments};
       if (i < layers.size()) before(layers[i], alone);
-      device.queue({alone}, nullptr);
+      device.queue({&alone, 1}, nullptr);
       device.wait(nullptr);
       if (i < layers.size() && after) after(layers[i], alone);
     }

@@ -98,7 +98,7 @@ class Device {
   virtual std::shared_ptr<const Kernel> nan_spreader(const std::vector<TensorType>& outputs) = 0;
 
   /// These queue work, in order, and do not wait. A copy may have either end on the host.
-  virtual void queue(const std::vector<Launch>& launches, Stream /*stream*/) { record(launches)->run(); }
+  virtual void queue(std::span<const Launch> launches, Stream stream) = 0;
   virtual void queue_copy(void* to, const void* from, size_t bytes, Stream /*stream*/) {
     copy(to, from, bytes);
   }

@@ -35,6 +35,12 @@ bool Problem::hides_nan() const {
   return writes_levels() && !is_float(outputs[0].type) && std::ranges::any_of(inputs, varies);
 }
 
+bool is_open(const Problem& problem) {
+  const auto varies = [](const Operand& operand) { return operand.open != 0 || operand.open_strides != 0; };
+  return std::ranges::any_of(problem.outputs, varies) ||
+         std::ranges::any_of(problem.inputs, [&](const auto& input) { return input && varies(*input); });
+}
+
 std::string Problem::key() const {
   std::string text = fmt::format("{} {}", op_key(op), name_of(precision));
   for (const std::optional<Operand>& operand : inputs) text += operand ? operand_text(*operand) : " none";

@@ -48,6 +48,9 @@ struct Problem {
   bool operator==(const Problem&) const = default;
 };
 
+/// Whether a size or stride of an operand changes from call to call.
+bool is_open(const Problem& problem);
+
 /// `node` is not a view, and `graph` has its layouts. Open sizes take their typical values.
 Problem problem_of(const Graph& graph, const Node& node);
 

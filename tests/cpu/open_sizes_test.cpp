@@ -118,9 +118,9 @@ TEST(CpuDevice, QueuesLaunchesInOrder) {
   const auto kernel = pick.provider->compile(problem, pick.candidate.tactic);
   const auto workspace = cpu_device()->allocate(kernel->workspace_bytes());
   alignas(16) float first[]{1, 0, 2}, second[]{0, 0, 5}, third[2]{};
-  cpu_device()->queue(
-      {{kernel, {{first}, {second}, workspace.get()}}, {kernel, {{second}, {third}, workspace.get()}}},
-      nullptr);
+  cpu_device()->queue(std::vector<Launch>{{kernel, {{first}, {second}, workspace.get()}},
+                                          {kernel, {{second}, {third}, workspace.get()}}},
+                      nullptr);
   EXPECT_THAT(second, ::testing::ElementsAre(1, 3, 5));
   EXPECT_THAT(third, ::testing::ElementsAre(1, 6));
 }

@@ -4,14 +4,8 @@
 
 namespace ridgeline::cpu {
 
-bool has_open_sizes(const Problem& problem) {
-  const auto is_open = [](const Operand& operand) { return operand.open != 0 || operand.open_strides != 0; };
-  return std::ranges::any_of(problem.outputs, is_open) ||
-         std::ranges::any_of(problem.inputs, [&](const auto& input) { return input && is_open(*input); });
-}
-
 void keep_safe_choices(std::vector<Settings>& choices, const Problem& problem, Depth depth) {
-  if (depth == Depth::likely && has_open_sizes(problem)) choices.resize(1);
+  if (depth == Depth::likely && is_open(problem)) choices.resize(1);
 }
 
 Rivals::Rivals(const std::vector<std::unique_ptr<Provider>>& providers) {

@@ -8,9 +8,6 @@
 
 namespace ridgeline::cpu {
 
-/// Whether a size or stride of an operand changes from call to call.
-bool has_open_sizes(const Problem& problem);
-
 /// Leaves only the first of `choices` as likely for a problem with open sizes. The others win at some sizes,
 /// and a ranking at one of those would keep them for all.
 void keep_safe_choices(std::vector<Settings>& choices, const Problem& problem, Depth depth);

@@ -73,7 +73,7 @@ std::vector<int64_t> threading_choices(const Problem& problem, const LayerKnobs&
 std::vector<Settings> threadings(const Problem& problem, const LayerKnobs& knobs, Depth depth, int threads) {
   std::vector<Settings> choices;
   // A recurrent layer's weights are packed for its threads.
-  const bool by_size = has_open_sizes(problem) && !std::holds_alternative<Recurrent>(problem.op);
+  const bool by_size = is_open(problem) && !std::holds_alternative<Recurrent>(problem.op);
   if (by_size)
     choices.push_back({{"threaded", 1}, {"threshold", *knobs.number(knobs::cpu_thread_threshold)}});
   if (by_size && depth == Depth::likely) return choices;

@@ -129,7 +129,7 @@ std::unique_ptr<Replay> HostDevice::record(std::vector<Launch> launches) {
   return std::make_unique<HostReplay>(std::move(launches));
 }
 
-void HostDevice::queue(const std::vector<Launch>& launches, Stream /*stream*/) {
+void HostDevice::queue(std::span<const Launch> launches, Stream /*stream*/) {
   for (const Launch& launch : launches) static_cast<const HostKernel&>(*launch.kernel).run(launch.arguments);
 }
 

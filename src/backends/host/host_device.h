@@ -39,7 +39,7 @@ class HostDevice : public Device {
   void fill(void* to, std::byte value, size_t bytes) override;
   Difference compare(const void* a, const void* b, DType type, int64_t count) override;
   std::unique_ptr<Replay> record(std::vector<Launch> launches) override;
-  void queue(const std::vector<Launch>& launches, Stream stream) override;
+  void queue(std::span<const Launch> launches, Stream stream) override;
   std::shared_ptr<const Kernel> nan_spreader(const std::vector<TensorType>& outputs) override;
   Hasher hasher_of(std::vector<std::span<const std::byte>> ranges) override;
 

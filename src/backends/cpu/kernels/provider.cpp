@@ -20,7 +20,7 @@ constexpr int64_t long_row = 2048, few_rows = 4;
 
 /// The settings other than those for threads that are worth offering, those that the knobs name first.
 std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs, Depth depth, int threads) {
-  const bool open = has_open_sizes(problem);
+  const bool open = is_open(problem);
   if (const Norm* norm = main_as<Norm>(problem.op);
       norm != nullptr && threads > 1 && !problem.writes_levels()) {
     const Shape& shape = problem.outputs[0].shape;

@@ -222,8 +222,7 @@ class OneDnnProvider final : public Provider {
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
     if (const char* reason = obstacle(problem)) return Offer::decline(reason);
-    const Provider* own =
-        has_open_sizes(problem) ? own_.first_to_take(problem, knobs, workspace_limit) : nullptr;
+    const Provider* own = is_open(problem) ? own_.first_to_take(problem, knobs, workspace_limit) : nullptr;
     if (own != nullptr && depth == Depth::likely)
       return Offer::decline(
           fmt::format("it would generate code for each shape, which '{}' does not", own->name()));

@@ -32,7 +32,7 @@ void require_channels_last(const Problem& problem, std::initializer_list<size_t>
 }
 
 void require_chosen(const Problem& problem, const LayerKnobs& knobs, const Knob& provider_knob, Depth depth) {
-  if (depth == Depth::likely && !has_open_sizes(problem) && knobs.get(provider_knob) == "onednn")
+  if (depth == Depth::likely && !is_open(problem) && knobs.get(provider_knob) == "onednn")
     throw UserError("the route has -{}=onednn", provider_knob.name);
 }
 

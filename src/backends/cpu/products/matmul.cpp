@@ -194,7 +194,7 @@ class PanelKernel final : public HostKernel {
 };
 
 std::vector<Settings> panel_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
-  const bool open = has_open_sizes(problem);
+  const bool open = is_open(problem);
   const PanelGeometry geometry = panel_geometry(open ? on_even_rows(problem).value_or(problem) : problem);
   if (!geometry.gated) require_chosen(problem, knobs, knobs::cpu_matmul_provider, depth);
   const auto with = [&](int64_t rows, bool by_rows = false) {

@@ -39,15 +39,15 @@ class ProductProvider final : public Provider {
     Offer offer;
     try {
       // With fixed sizes, a model stored in f16 is left to oneDNN.
-      const std::optional<Problem> wide = has_open_sizes(problem) ? widened(problem) : std::nullopt;
+      const std::optional<Problem> wide = is_open(problem) ? widened(problem) : std::nullopt;
       std::vector<Settings> choices = algorithm_.settings(wide ? *wide : problem, knobs, depth);
       keep_safe_choices(choices, problem, depth);
       if (algorithm_.stands_in && depth == Depth::likely) {
-        if (!has_open_sizes(problem)) return Offer::decline("it is ranked only for layers with open sizes");
+        if (!is_open(problem)) return Offer::decline("it is ranked only for layers with open sizes");
         if (const Provider* other = before_.first_to_take(problem, knobs, workspace_limit))
           return Offer::decline(fmt::format("'{}' suits this layer better", other->name()));
       }
-      offer.yields = algorithm_.stands_in && !has_open_sizes(problem);
+      offer.yields = algorithm_.stands_in && !is_open(problem);
       for (const Settings& threading : threadings(problem, knobs, depth, threads_)) {
         for (Settings settings : choices) {
           settings.insert(threading.begin(), threading.end());

@@ -217,7 +217,7 @@ class WinogradKernel final : public HostKernel {
 constexpr int64_t least_open_length = 256;
 
 std::vector<Settings> winograd_settings(const Problem& problem, const LayerKnobs& knobs, Depth depth) {
-  const bool open = has_open_sizes(problem), line = Tiling(problem, smallest_tile).is_line();
+  const bool open = is_open(problem), line = Tiling(problem, smallest_tile).is_line();
   const std::string_view asked = knobs.get(knobs::cpu_winograd);
   if (asked == "off") throw UserError("the route has -cpu_winograd=off");
   std::vector<Tiling> tilings;

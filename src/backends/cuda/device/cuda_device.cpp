@@ -114,7 +114,7 @@ class CudaDevice final : public Device {
     return std::make_shared<CudaKernel>(gpu_, nan_spreading_recipe(outputs, gpu_.target()));
   }
 
-  void queue(const std::vector<Launch>& launches, Stream stream) override {
+  void queue(std::span<const Launch> launches, Stream stream) override {
     const Selection selected = gpu_.select();
     for (const Launch& launch : launches) start(launch, static_cast<cudaStream_t>(stream));
   }

@@ -10,12 +10,6 @@ uint32_t bit_of(size_t axis) { return axis < 32 ? 1U << axis : 0; }
 
 }  // namespace
 
-bool is_open(const Problem& problem) {
-  const auto varies = [](const Operand& operand) { return operand.open != 0 || operand.open_strides != 0; };
-  return std::ranges::any_of(problem.outputs, varies) ||
-         std::ranges::any_of(problem.inputs, [&](const auto& input) { return input && varies(*input); });
-}
-
 Problem closed(Problem problem) {
   for (Operand& output : problem.outputs) output.open = output.open_strides = 0;
   for (std::optional<Operand>& input : problem.inputs) {

@@ -40,7 +40,6 @@ struct Extent {
 };
 using Extents = std::vector<Extent>;
 
-bool is_open(const Problem& problem);
 /// As if its sizes never changed.
 Problem closed(Problem problem);
 
