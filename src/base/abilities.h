@@ -36,6 +36,12 @@ struct Abilities {
 
   /// Whether any epilogue costs less within its layer than as a layer of its own.
   bool cheap_epilogues = false;
+  /// Whether it has one kernel for elementwise work with the views, gathers, concatenations and row-wise
+  /// reductions around it (see ops/fusions/fused_loop.h).
+  bool fused_loops = false;
+  /// Whether its 16-bit GEMMs, and those of few rows, take prologues and several epilogues with operands (see
+  /// ops/fusions/fused_gemm.h).
+  bool fused_gemms = false;
   /// The operators on floats that can write 8-bit values themselves, by name.
   std::vector<std::string> quantisers;
   /// Whether its 8-bit layers are those of tensor cores: ungrouped, of up to two dimensions, with a multiple
@@ -64,8 +70,8 @@ struct Abilities {
   void fields(auto&& field) {
     field("on_host", on_host), field("blocks", blocks), field("narrow_blocks", narrow_blocks),
         field("residuals_in_norms", residuals_in_norms), field("cheap_epilogues", cheap_epilogues),
-        field("quantisers", quantisers), field("tensor_core_8_bits", tensor_core_8_bits),
-        field("pads_with_zero_bits", pads_with_zero_bits),
+        field("fused_loops", fused_loops), field("fused_gemms", fused_gemms), field("quantisers", quantisers),
+        field("tensor_core_8_bits", tensor_core_8_bits), field("pads_with_zero_bits", pads_with_zero_bits),
         field("narrows_8_bit_results", narrows_8_bit_results), field("packs_filters", packs_filters),
         field("widens_stems", widens_stems), field("channel_multiple", channel_multiple), field("gaps", gaps),
         field("convolution_gaps", convolution_gaps), field("rates", rates);

@@ -57,6 +57,19 @@ std::optional<int64_t> indexed_axis(const Op& op) {
       op);
 }
 
+std::vector<Lookup> lookups_of(const Op& op) {
+  if (const std::optional<int64_t> axis = indexed_axis(op)) return {{0, 1, *axis}};
+  std::vector<Lookup> found;
+  if (const auto* composite = std::get_if<Composite>(&op)) {
+    for (const Composite::Step& step : composite->body) {
+      if (const std::optional<int64_t> axis = indexed_axis(step.op))
+        found.push_back(
+            {static_cast<size_t>(step.inputs.at(0)), static_cast<size_t>(step.inputs.at(1)), *axis});
+    }
+  }
+  return found;
+}
+
 const Quantised* quantised_of(const Op& op) {
   return std::visit(
       [](const auto& specific) -> const Quantised* {

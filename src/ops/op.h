@@ -49,9 +49,12 @@ struct Composite::Step {
   Op op;
   /// See `result_of`. An input that the composite is not given is left out.
   std::vector<int64_t> inputs;
+  /// Bit i is set if dimension i of its result changes from call to call. A kernel is given numbers, and
+  /// cannot tell that from those. Only the kernels that follow views need it.
+  int64_t open = 0;
 
   bool operator==(const Step&) const = default;
-  void fields(auto&& field) { field("op", op), field("inputs", inputs); }
+  void fields(auto&& field) { field("op", op), field("inputs", inputs), field("open", open); }
 };
 
 std::string_view op_name(const Op& op);
@@ -71,6 +74,13 @@ bool is_control(const Op& op);
 bool is_matrix_op(const Op& op);
 /// If its second input holds indices into its first, their axis.
 std::optional<int64_t> indexed_axis(const Op& op);
+/// Input `indices` picks along `axis` of input `data`.
+struct Lookup {
+  size_t data, indices;
+  int64_t axis;
+};
+/// That of an operator with an indexed axis, or those of a composite's steps, in their order.
+std::vector<Lookup> lookups_of(const Op& op);
 /// Those of a Conv or MatMul, else null.
 const Quantised* quantised_of(const Op& op);
 Quantised* quantised_of(Op& op);

@@ -40,8 +40,8 @@ struct Problem {
   bool writes_levels() const;
   /// Whether it rounds floats that may be NaN to 8-bit integers, which have none.
   bool hides_nan() const;
-  /// Whether its second input holds indices into its first.
-  bool takes_indices() const { return indexed_axis(op).has_value(); }
+  /// Whether an input holds indices into another.
+  bool takes_indices() const { return !lookups_of(op).empty(); }
   /// Readable, and equal only for equal problems.
   std::string key() const;
 
