@@ -56,6 +56,12 @@ struct Abilities {
   bool packs_filters = false;
   /// Whether a narrow convolution of very few channels is worth padding or folding.
   bool widens_stems = false;
+  /// A narrow convolution's small groups are worth merging until they have this many channels.
+  int64_t group_channels = 1;
+  /// Whether a convolution of an enlarged image is quicker as one of fewer taps, on the image itself.
+  bool folds_upsampling = false;
+  /// Whether its attention can compute its mask, and read a cache and the new keys from where they lie.
+  bool computes_attention_inputs = false;
   /// A 16-bit layer's output channels are worth padding to a multiple of this.
   int64_t channel_multiple = 1;
   /// Whether its light kernels, and its narrow convolutions, can leave gaps between an image's pixels.
@@ -74,7 +80,9 @@ struct Abilities {
         field("tensor_core_8_bits", tensor_core_8_bits), field("pads_with_zero_bits", pads_with_zero_bits),
         field("narrows_8_bit_results", narrows_8_bit_results), field("packs_filters", packs_filters),
         field("widens_stems", widens_stems), field("channel_multiple", channel_multiple), field("gaps", gaps),
-        field("convolution_gaps", convolution_gaps), field("rates", rates);
+        field("convolution_gaps", convolution_gaps), field("rates", rates),
+        field("group_channels", group_channels), field("folds_upsampling", folds_upsampling),
+        field("computes_attention_inputs", computes_attention_inputs);
   }
 };
 

@@ -42,8 +42,10 @@ std::string summary_of(const Node& node) {
     const std::string calls = calls_of(*pointwise);
     text = calls.empty() ? "copy" : fmt::format("pointwise({})", calls);
     if (node.outputs.size() > 1) text += fmt::format("x{}", node.outputs.size());
-  } else if (const auto* attention = std::get_if<Attention>(&node.op)) {
+  } else if (const auto* attention = main_as<Attention>(node.op)) {
     note(attention->causal, "causal");
+    note(attention->behind != Attention::unbounded || attention->ahead != Attention::unbounded, "window");
+    note(attention->cap > 0, "cap");
     note(has(Attention::mask), "mask");
   } else if (const std::optional<FusedNorm> fused = FusedNorm::of(node.op)) {
     if (fused->norm.kind == Norm::Kind::rms) text = "rms_norm";

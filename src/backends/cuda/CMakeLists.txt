@@ -26,11 +26,11 @@ target_link_options(ridgeline_cuda INTERFACE LINKER:-rpath-link,${CUDAToolkit_LI
 target_compile_options(ridgeline_cuda PRIVATE -idirafter${CUDNN_INCLUDE_DIR})
 
 # Generated kernels are compiled where the engine runs, so their text is part of the library.
-file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.cuh)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS kernels/*.cuh)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${kernel_files})
 set(kernel_rows "")
 foreach(kernel_file IN LISTS kernel_files)
-  cmake_path(GET kernel_file FILENAME name)
+  cmake_path(RELATIVE_PATH kernel_file BASE_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/kernels OUTPUT_VARIABLE name)
   file(READ ${kernel_file} text)
   string(APPEND kernel_rows "{\"${name}\", R\"cuda(${text})cuda\"},\n")
 endforeach()

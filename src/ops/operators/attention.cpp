@@ -22,11 +22,22 @@ ValueType on_floats(const Attention& op, const OptionalValueTypes& inputs) {
   require(q.size() == 4 && k.size() == 4 && v.size() == 4,
           "query {}, key {} and value {} must each have four dimensions", shape_text(q), shape_text(k),
           shape_text(v));
-  check_like("the key", optional_input(inputs, Attention::k), {query.type, {q[0], q[1], k[2], q[3]}});
-  check_like("the value", optional_input(inputs, Attention::v), {query.type, {q[0], q[1], k[2], v[3]}});
+  require(std::isfinite(op.cap) && op.cap >= 0, "the cap is {}, but must be finite and not negative", op.cap);
+  for (const int64_t reach : {op.behind, op.ahead})
+    require(reach >= -Attention::unbounded && reach <= Attention::unbounded, "a window of {} is too wide",
+            reach);
+  const bool grouped = q[1].is_fixed() && k[1].is_fixed() && k[1] > 0 && q[1] > 0 && q[1] % k[1] == 0;
+  const Size heads = grouped ? k[1] : q[1];
+  check_like("the key", optional_input(inputs, Attention::k), {query.type, {q[0], heads, k[2], q[3]}});
+  check_like("the value", optional_input(inputs, Attention::v), {query.type, {q[0], heads, k[2], v[3]}});
   if (const ValueType* mask = optional_input(inputs, Attention::mask)) {
     check_float("the mask", *mask);
-    check_broadcast("the mask", mask->shape, {q[0], q[1], q[2], k[2]});
+    Sizes shape = mask->shape;
+    if (shape.size() == 5) {
+      shape = {shape[0], shape[1], shape[2], shape[3] * shape[4]};
+      require(shape[3] == k[2], "the mask {} is not a grid of the keys", shape_text(mask->shape));
+    }
+    check_broadcast("the mask", shape, {q[0], q[1], q[2], k[2]});
   }
   return {query.type, {q[0], q[1], q[2], v[3]}};
 }
@@ -46,12 +57,13 @@ class Heads {
 
   /// Row `row` of the output, counting through batches, heads and queries.
   void attend(int64_t row, std::span<double> out) {
-    if (const int64_t head = row / scores_shape_[2]; head != head_) {
+    if (const int64_t head = row / scores_shape_[2] / (q_.shape()[1] / k_.shape()[1]); head != head_) {
       head_ = head;
       Reader(k_).read(head * std::ssize(keys_), 1, keys_);
       Reader(v_).read(head * std::ssize(values_), 1, values_);
     }
-    const std::vector<double> scores = scores_of(row);
+    const auto [begin, end] = op_.keys_seen(row % scores_shape_[2], scores_shape_[2], scores_shape_[3]);
+    const std::vector<double> scores = scores_of(row, begin, end);
     std::ranges::fill(out, 0);
     if (scores.empty()) return;
     const auto hidden = [](double score) { return score == -INFINITY; };
@@ -61,26 +73,28 @@ class Heads {
     for (size_t t = 0; t < scores.size(); ++t) {
       const double weight = std::exp(scores[t] - largest);
       total += weight;
-      for (size_t e = 0; e < out.size(); ++e) out[e] += weight * values_[t * out.size() + e];
+      for (size_t e = 0; e < out.size(); ++e) out[e] += weight * values_[(begin + t) * out.size() + e];
     }
     for (double& element : out) element /= total;
   }
 
  private:
-  /// For the keys that the query sees.
-  std::vector<double> scores_of(int64_t row) const {
+  std::vector<double> scores_of(int64_t row, int64_t begin, int64_t end) const {
     const int64_t keys = scores_shape_[3], depth = q_.shape()[3];
     std::vector<double> query(depth);
     Reader(q_).read(row * depth, 1, query);
-    std::vector<double> scores(op_.causal ? std::min(keys, row % scores_shape_[2] + 1) : keys);
-    if (mask_ && keys > 0) {
-      const Shape strides = strides_within(mask_->shape(), scores_shape_);
-      Reader(*mask_).read(offset_of(row * keys, scores_shape_, strides), strides[3], scores);
+    std::vector<double> scores(end - begin);
+    if (mask_ && end > begin) {
+      Shape shape = mask_->shape();
+      if (shape.size() == 5) shape = {shape[0], shape[1], shape[2], keys};
+      const Shape strides = strides_within(shape, scores_shape_);
+      Reader(*mask_).read(offset_of(row * keys + begin, scores_shape_, strides), strides[3], scores);
     }
     const bool in_f32 = mask_ != nullptr && computes_in_f32(q_.type());
     for (size_t t = 0; t < scores.size(); ++t) {
       if (op_.selects && scores[t] <= Attention::replacing) continue;
-      scores[t] += op_.scale * dot(query.data(), keys_.data() + t * depth, depth);
+      const double score = op_.scale * dot(query.data(), keys_.data() + (begin + t) * depth, depth);
+      scores[t] += op_.cap > 0 ? op_.cap * std::tanh(score / op_.cap) : score;
       if (in_f32) scores[t] = static_cast<float>(scores[t]);
     }
     return scores;
@@ -118,6 +132,13 @@ Tensor attend(const Attention& op, const OptionalTensors& inputs, const Shape& s
 
 }  // namespace
 
+std::pair<int64_t, int64_t> Attention::keys_seen(int64_t query, int64_t queries, int64_t keys) const {
+  const int64_t place = query + (from_end ? keys - queries : 0);
+  const int64_t begin = behind == unbounded ? 0 : std::clamp<int64_t>(place - behind, 0, keys);
+  return {begin,
+          farthest_ahead() == unbounded ? keys : std::clamp(place + farthest_ahead() + 1, begin, keys)};
+}
+
 ValueTypes Attention::infer(const OptionalValueTypes& inputs) const {
   if (optional_input(inputs, output_scales) == nullptr) return {on_floats(*this, inputs)};
   const ValueType floats = on_floats(*this, {inputs.begin(), inputs.begin() + output_scales});
@@ -134,7 +155,9 @@ Tensor Attention::evaluate_at(const OptionalTensors& inputs, size_t /*index*/, c
 }
 
 Work Attention::work(const OptionalTypes& inputs, const Shape& shape) const {
-  const auto keys = static_cast<double>(inputs[k]->shape[2]);
+  // Keys outside a window are no part of the work, however long the sequence.
+  const int64_t window = std::max<int64_t>(behind + farthest_ahead() + 1, 0);
+  const auto keys = static_cast<double>(std::min(inputs[k]->shape[2], window));
   return {.family = Family::attention,
           .products = static_cast<double>(element_count(inputs[q]->shape) + element_count(shape)) * keys,
           .count = static_cast<double>(shape[0] * shape[1]),

@@ -6,9 +6,12 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/program.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
+#include "base/error.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -40,6 +43,13 @@ struct Matrix {
   int64_t row_stride, column_stride;
 };
 
+Pointwise capping(double cap) {
+  Pointwise op;
+  const int64_t score = op.input(0, DType::f32), limit = op.constant(cap, DType::f32);
+  op.results = {op.call(Fn::mul, {op.call(Fn::tanh, {op.call(Fn::div, {score, limit})}), limit})};
+  return op;
+}
+
 class AttentionKernel final : public HostKernel {
  public:
   AttentionKernel(const Attention& op, const Problem& problem, const Schedule& schedule)
@@ -56,7 +66,9 @@ class AttentionKernel final : public HostKernel {
         width_(problem.outputs[0].shape[3]),
         query_block_(std::min(schedule.queries, round_up(queries_, lanes))),
         key_block_(std::min(schedule.keys, keys_)),
+        group_(heads_ / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
         threads_(schedule.threads) {
+    if (op.cap > 0) capping_.emplace(capping(op.cap));
     if (const Operand* mask = problem.input(Attention::mask))
       mask_ = {*mask, {batches_, heads_, queries_, keys_}};
   }
@@ -77,12 +89,33 @@ class AttentionKernel final : public HostKernel {
   }
 
  private:
+  /// If not, the scores are summed on top of it.
+  bool keeps_mask_apart() const { return op_.selects || capping_; }
+
+  std::pair<int64_t, int64_t> seen(int64_t query) const { return op_.keys_seen(query, queries_, keys_); }
+
+  /// `scores` has a row for each of `keys`.
+  void hide_outside_window(float* scores, int64_t first_query, int64_t columns, int64_t first_key,
+                           int64_t keys) const {
+    if (seen(first_query + columns - 1).first <= first_key && seen(first_query).second >= first_key + keys)
+      return;
+    const int64_t first_place = first_query + (op_.from_end ? keys_ - queries_ : 0);
+    for (int64_t key = 0; key < keys; ++key) {
+      const int64_t own = first_key + key - first_place;
+      const int64_t begin = std::clamp<int64_t>(own - op_.farthest_ahead(), 0, columns);
+      const int64_t end = std::clamp(own + op_.behind + 1, begin, columns);
+      std::fill_n(scores + key * columns, begin, -infinity);
+      std::fill_n(scores + key * columns + end, columns - end, -infinity);
+    }
+  }
+
   int64_t spare_floats() const {
     return std::max(std::max(query_block_, key_block_) * std::max(depth_, width_), query_block_ * key_block_);
   }
   int64_t scratch_floats() const {
     return round_up(
-        query_block_ * (depth_ + (op_.selects ? 2 : 1) * key_block_ + width_ + 2) + spare_floats(), lanes);
+        query_block_ * (depth_ + (keeps_mask_apart() ? 2 : 1) * key_block_ + width_ + 2) + spare_floats(),
+        lanes);
   }
 
   /// Loads `tile` into dense rows of `columns` floats, with zeros after its own columns.
@@ -110,8 +143,7 @@ class AttentionKernel final : public HostKernel {
     const int64_t columns = round_up(queries, lanes);
     float* q = scratch;
     float* scores = q + depth_ * columns;
-    // The product is added to a mask that only adds.
-    float* mask = op_.selects ? scores + key_block_ * columns : scores;
+    float* mask = keeps_mask_apart() ? scores + key_block_ * columns : scores;
     float* weighted = mask + key_block_ * columns;
     float* total = weighted + width_ * columns;
     float* largest = total + columns;
@@ -125,32 +157,33 @@ class AttentionKernel final : public HostKernel {
     std::fill_n(total, columns, 0.F);
     std::fill_n(largest, columns, -infinity);
 
-    const int64_t visible = op_.causal ? std::min(keys_, first_query + queries) : keys_;
-    for (int64_t first_key = 0; first_key < visible; first_key += key_block_) {
-      const int64_t keys = std::min(key_block_, visible - first_key);
+    const int64_t end = seen(first_query + queries - 1).second;
+    for (int64_t first_key = seen(first_query).first; first_key < end; first_key += key_block_) {
+      const int64_t keys = std::min(key_block_, end - first_key);
       const bool masked = !mask_.strides.empty();
       if (masked) {
         load_padded(mask, mask_.at(arguments.inputs[Attention::mask], batch, head, first_query, first_key),
                     mask_.type, {keys, queries, mask_.strides[3], mask_.strides[2]}, columns, spare);
       }
-      const Matrix k = as_floats(k_, k_.at(arguments.inputs[Attention::k], batch, head, first_key), keys,
-                                 depth_, true, spare);
+      const Matrix k = as_floats(k_, k_.at(arguments.inputs[Attention::k], batch, head / group_, first_key),
+                                 keys, depth_, true, spare);
       matrices_.multiply({scores, k.first, q, keys, columns, depth_, columns, k.row_stride, k.column_stride,
-                          columns, masked && !op_.selects});
-      if (masked && op_.selects) matrices_.select(scores, mask, keys * columns, Attention::replacing);
-      if (op_.causal) {
-        for (int64_t key = std::max(first_key, first_query + 1); key < first_key + keys; ++key) {
-          std::fill_n(scores + (key - first_key) * columns, key - first_query, -infinity);
-        }
-      }
+                          columns, masked && !keeps_mask_apart()});
+      if (capping_) run_on_rows(*capping_, scores, keys, columns, columns);
+      if (masked && keeps_mask_apart())
+        matrices_.select(scores, mask, keys * columns, op_.selects ? Attention::replacing : -infinity);
+      hide_outside_window(scores, first_query, columns, first_key, keys);
       matrices_.absorb({scores, weighted, largest, total, keys, width_, columns});
-      const Matrix v = as_floats(v_, v_.at(arguments.inputs[Attention::v], batch, head, first_key), keys,
-                                 width_, false, spare);
+      const Matrix v = as_floats(v_, v_.at(arguments.inputs[Attention::v], batch, head / group_, first_key),
+                                 keys, width_, false, spare);
       matrices_.multiply({weighted, v.first, scores, width_, columns, keys, columns, v.column_stride,
                           v.row_stride, columns, true});
     }
 
-    for (int64_t i = 0; i < columns; ++i) total[i] = total[i] == 0 && op_.zero_masked_rows ? 0 : 1 / total[i];
+    for (int64_t i = 0; i < columns; ++i) {
+      const auto [from, to] = seen(first_query + i);
+      total[i] = total[i] == 0 && (op_.zero_masked_rows || from == to) ? 0 : 1 / total[i];
+    }
     matrices_.scale_columns(weighted, total, width_, columns);
     elements_.load(spare, weighted, DType::f32, {queries, width_, 1, columns});
     elements_.store(out_.at(arguments.outputs[0], batch, head, first_query), spare, out_.type,
@@ -165,14 +198,19 @@ class AttentionKernel final : public HostKernel {
   /// The last dimensions of k and of v.
   int64_t depth_, width_;
   int64_t query_block_, key_block_;
+  /// The heads that share their keys.
+  int64_t group_;
   int threads_;
+  std::optional<Program> capping_;
 };
 
 }  // namespace
 
 KernelPointer make_kernel(const Attention& op, const Problem& problem, const Schedule& schedule) {
   require_floats(problem);
-  if (schedule.by_query) return make_attention_by_query(op, problem, schedule.threads);
+  if (const Operand* mask = problem.input(Attention::mask); mask != nullptr && mask->shape.size() > 4)
+    throw UserError("its mask has the keys as a grid");
+  if (schedule.by_query && op.cap == 0) return make_attention_by_query(op, problem, schedule.threads);
   return std::make_shared<AttentionKernel>(op, problem, schedule);
 }
 

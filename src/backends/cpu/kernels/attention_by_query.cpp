@@ -19,6 +19,7 @@ class QueryKernel final : public HostKernel {
         shape_(problem.outputs[0].shape),
         keys_(problem.input(Attention::k)->shape[2]),
         depth_(problem.input(Attention::k)->shape[3]),
+        group_(shape_[1] / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
         q_(problem.input(Attention::q)->layout.strides),
         k_(problem.input(Attention::k)->layout.strides),
         v_(problem.input(Attention::v)->layout.strides),
@@ -52,29 +53,35 @@ class QueryKernel final : public HostKernel {
     const auto input = [&](size_t index, const Shape& strides, int64_t row) {
       return static_cast<const float*>(arguments.inputs[index]) + offset(strides, row);
     };
-    const int64_t visible = op_.causal ? std::min(keys_, query + 1) : keys_;
-    rows_.dots(scores, input(Attention::q, q_, query), input(Attention::k, k_, 0), {visible, depth_, k_[2]},
+    const auto [begin, end] = op_.keys_seen(query, shape_[2], keys_);
+    const int64_t visible = end - begin;
+    const auto shared = [&](size_t index, const Shape& strides) {
+      return input(index, strides, begin) + (head / group_ - head) * strides[1];
+    };
+    rows_.dots(scores, input(Attention::q, q_, query), shared(Attention::k, k_), {visible, depth_, k_[2]},
                static_cast<float>(op_.scale));
     if (!mask_.empty()) {
       const float* mask = input(Attention::mask, mask_, query);
       for (int64_t key = 0; key < visible; ++key) {
-        const float term = mask[key * mask_[3]];
+        const float term = mask[(begin + key) * mask_[3]];
         scores[key] = op_.selects && term <= Attention::replacing ? term : scores[key] + term;
       }
     }
     float* out = static_cast<float*>(arguments.outputs[0]) + offset(out_, query);
-    if (op_.zero_masked_rows && rows_.fold_row(Fold::max, scores, visible) == -INFINITY) {
+    if (visible == 0 || (op_.zero_masked_rows && rows_.fold_row(Fold::max, scores, visible) == -INFINITY)) {
       std::fill_n(out, shape_[3], 0.F);
       return;
     }
     rows_.softmax(scores, scores, visible, false);
-    rows_.blend(out, input(Attention::v, v_, 0), value_offsets, scores, visible, shape_[3]);
+    rows_.blend(out, shared(Attention::v, v_), value_offsets, scores, visible, shape_[3]);
   }
 
   const RowRoutines& rows_ = row_routines();
   Attention op_;
   Shape shape_;
   int64_t keys_, depth_;
+  /// The heads that share their keys.
+  int64_t group_;
   /// Strides.
   Shape q_, k_, v_, out_, mask_;
   int threads_;

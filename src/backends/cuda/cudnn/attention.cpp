@@ -62,7 +62,10 @@ std::string_view attention_obstacle(const Problem& problem) {
   if (problem.input(Attention::mask) != nullptr) {
     return "it is not given masks: a row that is masked throughout must keep the model's value";
   }
-  if (std::get<Attention>(problem.op).scale <= 0) return "it needs a positive scale";
+  const auto& op = std::get<Attention>(problem.op);
+  if (op.scale <= 0) return "it needs a positive scale";
+  if (op.behind != Attention::unbounded || op.ahead != Attention::unbounded || op.from_end || op.cap > 0)
+    return "it is not given windows or caps";
   const bool aligned =
       is_aligned(output) && std::all_of(problem.inputs.begin(), problem.inputs.begin() + 3,
                                         [](const auto& input) { return is_aligned(*input); });
