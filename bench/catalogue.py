@@ -7,9 +7,10 @@ from pathlib import Path
 import torch
 
 from field_workloads import FIELD
+from further_workloads import FURTHER
 from workloads import WORKLOADS, Workload, load
 
-CATALOGUE = WORKLOADS | FIELD
+CATALOGUE = WORKLOADS | FIELD | FURTHER
 
 
 def export(workload: Workload, folder: Path, samples: int, dynamo: bool) -> None:

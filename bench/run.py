@@ -30,7 +30,7 @@ from machines import commit, machine
 from measure import Measurement
 from processes import StepError, started, tail
 from results import PUBLISHED, Results, Row, problems, read_rows
-from suites import JOBS, NAMES, SPARE, suites
+from suites import FURTHER, JOBS, NAMES, SPARE, suites
 from tables import suite_table
 
 HERE = Path(__file__).resolve().parent
@@ -93,7 +93,7 @@ def parse_arguments() -> argparse.Namespace:
     args = parser.parse_intermixed_args()
     known = suites(args.device)
     args.names = list(dict.fromkeys(name for word in args.names or known for name in known.get(word, [word])))
-    offered = [*SPARE, *(name for names in known.values() for name in names)]
+    offered = [*SPARE, *FURTHER, *(name for names in known.values() for name in names)]
     if unknown := [name for name in args.names if name not in offered]:
         parser.error(f"{args.device} has no {', '.join(unknown)}. There are: {', '.join([*known, *offered])}")
     if args.kept_peers and args.device == "cpu":
@@ -220,7 +220,7 @@ def main() -> int:
         benchmark.measure_workloads()
         benchmark.measure_traffic()
     sheet = benchmark.results.sheet
-    for suite, members in {**suites(args.device), "spare": SPARE}.items():
+    for suite, members in {**suites(args.device), "spare": SPARE, "further": FURTHER}.items():
         if names := [name for name in members if name in args.names]:
             print(f"## {suite}", suite_table(sheet, names, args.device), gaps(sheet, names), "", sep="\n\n")
     found = [text for name in args.names for text in problems(sheet, name)]

@@ -27,11 +27,12 @@ TWELVE = [
     "hifigan_b1",
     "lstm_b32",
 ]
+FURTHER = ["resnext50_b8", "r2plus1d_b1", "conformer_b1", "t5_base_enc_b1", "gru_b1"]
 JOBS = ["queries", "batches", "generate", "detect", "speak", "queries_int8", "generate_int8", "generate_int4"]
 # The others are ONNX files for which PyTorch has no model.
 GPU_JOBS = JOBS[:4]
 
-NAMES = [*TEN, *SPARE, *TWELVE, *JOBS]
+NAMES = [*TEN, *SPARE, *TWELVE, *FURTHER, *JOBS]
 
 
 def suites(device: str) -> dict[str, list[str]]:
