@@ -212,6 +212,26 @@ class PrecisionAssigner {
     graph_.nodes.push_back(std::move(node));
   }
 
+  const Node* producer_of(ValueId id) const {
+    const auto found = producers_.find(id);
+    return found == producers_.end() ? nullptr : &graph_.nodes[found->second];
+  }
+
+  /// Whether `id` is a view that is better converted in front of it. Merging dimensions may take a copy of
+  /// its own, and there one copy does both. A cache is converted as it lies, so that a state can hold it
+  /// narrow.
+  bool converts_earlier(ValueId id) const {
+    const Node* node = producer_of(id);
+    if (node == nullptr || !is_view(node->op)) return false;
+    const ValueId from = node->inputs[0];
+    if (std::holds_alternative<Reshape>(node->op))
+      return without_ones(graph_[id].shape).size() < without_ones(graph_[from].shape).size();
+    const Node* before = producer_of(from);
+    return std::holds_alternative<Transpose>(node->op) && before != nullptr &&
+           (converts_earlier(from) || std::holds_alternative<Concat>(before->op) ||
+            std::holds_alternative<Enter>(before->op));
+  }
+
   /// `id` as `type`, for the layer `reader`, or for a port if that is empty.
   ValueId converted(ValueId id, DType type, const Sources& reader) {
     if (graph_[id].type == type) return id;
@@ -222,11 +242,8 @@ class PrecisionAssigner {
       graph_[result].constant = graph_[id].constant->converted(type);
       return result;
     }
-    const auto producer = producers_.find(id);
-    Node node = producer == producers_.end() ? Node{} : graph_.nodes[producer->second];
-    if (std::holds_alternative<Reshape>(node.op) &&
-        without_ones(graph_[id].shape).size() < without_ones(graph_[node.inputs[0]].shape).size()) {
-      // Merging dimensions may take a copy of its own. In front of the reshape, one copy does both.
+    Node node = producer_of(id) != nullptr ? *producer_of(id) : Node{};
+    if (converts_earlier(id)) {
       node.inputs = {converted(node.inputs[0], type, reader)};
     } else {
       const std::string source = (reader.empty() ? node.sources : reader)[0];

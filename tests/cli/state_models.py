@@ -34,6 +34,18 @@ MODELS = {
     "attention": f"""{DECODER}) => {RESULTS}) {{
         {QKV} y, keys, values = Attention(q, k, v, , past_k, past_v)
     }}""",
+    "multi_head": f"""{DECODER}) => (float[batch, new, 32] y, {LONGER} keys, {LONGER} values) {{
+        q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
+        y, keys, values = com.microsoft.MultiHeadAttention <num_heads = 2> (q, k, v, , , , past_k, past_v)
+    }}""",
+    # As Whisper has it. The weights are read twice, so this stays two matmuls.
+    "folded": f"""{DECODER}) => (float[items, new, 16] y, {LONGER} keys, {LONGER} values) {{
+        {QKV} {APPEND}
+        batch = Shape <end = 1> (x)  items = Add(batch, batch)  folded = Concat <axis = 0> (items, rest)
+        q3 = Reshape(q, folded)  k3 = Reshape(keys, folded)  v3 = Reshape(values, folded)
+        kt = Transpose <perm = [0, 2, 1]> (k3)  s = MatMul(q3, kt)  p = Softmax <axis = -1> (s)
+        a = MatMul(p, v3)  most = ReduceMax <axes = [2]> (p)  y = Add(a, most)
+    }}""",
     "group_query": f"""{DECODER}, int32[batch] last, int32 total_length)
         => (float[batch, new, 32] y, {LONGER} keys, {LONGER} values) {{
         q = MatMul(x, wq)  k = MatMul(x, wk)  v = MatMul(x, wv)
@@ -77,6 +89,7 @@ def write_model(path, kind):
     shapes = {"wq": (32, 32), "wk": (32, 32), "wv": (32, 32), "gates": (1, 32, 32), "back": (1, 32, 8)}
     weights = {name: 0.15 * random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
     weights |= {"split": np.array([0, 0, 2, 16]), "nothing": np.zeros((0, 2, 1, 16), np.float32)}
+    weights["rest"] = np.array([-1, 16])
     opset = {"attention": 23, "scatter": 24}.get(kind, 17)
     header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
     model = onnx.parser.parse_model(header + MODELS[kind].replace("float[] ", ""))

@@ -12,6 +12,7 @@ from onnx import helper
 import ridgeline as rl
 from harness import save_model
 from small_models import token_net
+from state_models import write_model
 
 # About 50 ms, in a GPU's cycles.
 DELAY = 100_000_000
@@ -179,6 +180,21 @@ def test_cupy_allocates_the_outputs_and_orders_a_given_stream(double):
     assert cupy.get_default_memory_pool().used_bytes() > used
     side.synchronize()
     assert (y == 6).all()
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy"])
+def test_a_state_waits_for_its_inputs_stream(gpu, library, tmp_path):
+    adopt = pytest.importorskip(library).from_dlpack
+    engine = rl.build(write_model(tmp_path / "model.onnx", "concat"), device=gpu, quiet=True)
+    ours, on_host = engine.state(), engine.state()
+    for new in (3, 1, 1):
+        x = torch.randn(2, new, 32, device=gpu)
+        wanted, slow = on_host(x.cpu().numpy()), held_up()
+        with torch.cuda.stream(slow):
+            late = torch.zeros_like(x).add_(x)
+            y = ours(adopt(late))
+        assert type(y) is type(adopt(x))
+        np.testing.assert_array_equal(torch.from_dlpack(y).cpu(), wanted)
 
 
 def test_jax_waits_for_an_output(double, monkeypatch):

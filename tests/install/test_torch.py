@@ -6,6 +6,7 @@ from torch import nn
 
 import ridgeline as rl
 from ridgeline import ops
+from state_models import write_model
 
 QUICK = {"tolerance": 1e-3, "routes": "-fuse_bias=*", "search": "full", "quiet": True}
 
@@ -34,6 +35,16 @@ def inputs(device, rows=4):
 
 def assert_near(got, want):
     torch.testing.assert_close(got, want, atol=5e-3, rtol=5e-3)
+
+
+def test_a_state_takes_and_gives_tensors(device, tmp_path):
+    engine = rl.build(write_model(tmp_path / "model.onnx", "concat"), device=device, quiet=True)
+    ours, on_host = engine.state(), engine.state()
+    for new in (3, 1, 1):
+        x = torch.randn(2, 32, new, device=device).transpose(1, 2)
+        y = ours(x)
+        assert y.device == x.device
+        assert torch.equal(y.cpu(), torch.from_numpy(on_host(x.cpu().contiguous().numpy())))
 
 
 def test_a_module_is_tuned_once(device, cache):

@@ -10,7 +10,7 @@ from harness import reference_outputs, rel_l2
 from small_models import conv_net
 from state_models import write_model
 
-CACHES = ["concat", "attention", "group_query", "scatter", "merged"]
+CACHES = ["concat", "attention", "multi_head", "folded", "group_query", "scatter", "merged"]
 CAPACITY = 12
 TOLERANCES = {"fp32": 1e-5, "fp16": 1e-2}
 
@@ -84,6 +84,17 @@ def test_no_step_copies_a_cache(decoder, device, kind, precision):
             run.step(new)
         assert run.state.length == (0 if kind == "scatter" else 7)
     assert run.state.copied_bytes == 0
+
+
+@pytest.mark.parametrize("kind", ["concat", "folded"])
+def test_a_cache_is_held_as_narrow_as_it_is_read(built, device, kind):
+    if device == "cpu":
+        pytest.skip("a CPU does not compute in FP16")
+    state = built(kind, "fp16")[1].state(CAPACITY)
+    finer = np.full((1, 2, 3, 16), 1 + 2**-20, np.float32)
+    for tensor in state.tensors:
+        state[tensor.input] = finer
+        assert (state[tensor.input] == 1).all()
 
 
 @pytest.mark.parametrize("kind", ["lstm", "normalised"])
