@@ -119,6 +119,7 @@ StoredEngine first_plan_of(const StoredFlexible& flexible) {
 
 Inspection inspect_engine(const std::string& path) {
   const Sections sections = read_container(path);
+  sections.check_unread();
   const std::optional<StoredFlexible> kept =
       is_flexible(sections) ? std::optional(read_flexible(sections)) : std::nullopt;
   const std::vector<StoredEngine> all = kept ? std::vector{first_plan_of(*kept)} : read_engines(sections);

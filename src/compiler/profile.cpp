@@ -19,11 +19,13 @@ std::vector<ProfiledLayer> profile_layers(const Engine& engine, const std::vecto
     const std::vector<double> times = layer_times(execution, samples);
     for (const Schedule::Step& step : executable.schedule().steps) {
       const Node& node = executable.graph().nodes[executable.layers()[step.layer].node];
-      const Problem problem = problem_of(executable.graph(), node);
-      rows.push_back({executable.plan().layers[step.layer], node.sources, times[step.layer], work_of(problem),
+      const auto [problem, tactic] = executable.layer_at(step.layer, execution.runner().symbols());
+      Plan::Layer layer = executable.plan().layers[step.layer];
+      layer.tactic = tactic;
+      rows.push_back({std::move(layer), node.sources, times[step.layer], work_of(problem),
                       roofline.floor_of(problem), step.stream,
                       Traits(problem, engine.device().info()).start_ms,
-                      runs_last_resort(executable, step.layer)});
+                      is_last_resort(engine.device(), problem, tactic)});
     }
   });
   return rows;

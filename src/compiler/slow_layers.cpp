@@ -34,7 +34,8 @@ void name_slow_layers_of(const std::shared_ptr<const Executable>& engine, const 
   std::vector<bool> last_resorts;
   for (size_t i = 0; i < engine->layers().size(); ++i) {
     floors.push_back(Traits(problem_at(*engine, i), engine->runtime().device().info()).floor_ms());
-    last_resorts.push_back(runs_last_resort(*engine, i));
+    last_resorts.push_back(
+        is_last_resort(engine->runtime().device(), problem_at(*engine, i), engine->plan().layers[i].tactic));
     times.push_back(floors[i] * (last_resorts[i] ? last_resort_floors : 1));
   }
   const double expected_ms = sum_of(times);
@@ -61,12 +62,12 @@ void name_slow_layers_of(const std::shared_ptr<const Executable>& engine, const 
 
 }  // namespace
 
-bool runs_last_resort(const Executable& engine, size_t layer) {
+bool is_last_resort(const Device& device, const Problem& problem, const Tactic& tactic) {
   const Route plain;
-  for (const std::unique_ptr<Provider>& provider : engine.runtime().device().providers()) {
+  for (const std::unique_ptr<Provider>& provider : device.providers()) {
     // A library is slow to ask, and is chosen as a last resort only by a pin.
-    if (provider->name() != engine.plan().layers[layer].tactic.provider || provider->is_library()) continue;
-    return admissible_offer(*provider, {problem_at(engine, layer), {plain}, {}}, Depth::likely).last_resort;
+    if (provider->name() != tactic.provider || provider->is_library()) continue;
+    return admissible_offer(*provider, {problem, {plain}, {}}, Depth::likely).last_resort;
   }
   return false;
 }

@@ -5,8 +5,8 @@
 
 namespace ridgeline::compiler {
 
-/// Whether the provider of the engine's layer offers its kernel only for want of a better one.
-bool runs_last_resort(const Executable& engine, size_t layer);
+/// Whether the tactic's provider offers its kernel only for want of a better one.
+bool is_last_resort(const Device& device, const Problem& problem, const Tactic& tactic);
 
 /// Tells the user of each layer that takes a tenth of the plan's time, and either runs on a last resort or
 /// takes over five times its floor. It runs the first sample a few times. An engine that would take long to

@@ -38,7 +38,8 @@ struct ModelPlanner::Compiled {
 /// One call of `infer`, as far as it has come.
 class ModelPlanner::Run {
  public:
-  Run(InputShapes shapes, const std::vector<Tensor>& inputs) : trace{std::move(shapes)} {
+  Run(InputShapes shapes, const std::vector<Tensor>& inputs, uint64_t seed)
+      : trace{std::move(shapes)}, seed_(seed) {
     for (Stage::Place place = 0; place < std::ssize(inputs); ++place) table_[place] = inputs[place];
   }
 
@@ -46,6 +47,8 @@ class ModelPlanner::Run {
     const Stage& stage = compiled->stage;
     for (const auto& [place, tensor] : stage.constants) table_[place] = tensor;
     if (compiled->execution) {
+      // Each stage counts its draws from 0.
+      compiled->execution->seed(seed_ + results.size() * 0xbf58476d1ce4e5b9U);
       const std::vector<Tensor> outputs = compiled->execution->infer(at(stage.inputs));
       for (size_t i = 0; i < outputs.size(); ++i) table_[stage.outputs[i]] = outputs[i];
     }
@@ -68,6 +71,7 @@ class ModelPlanner::Run {
     return tensors;
   }
 
+  uint64_t seed_;
   std::unordered_map<Stage::Place, Tensor> table_;
 };
 
@@ -118,8 +122,8 @@ InputShapes ModelPlanner::checked_shapes(const std::vector<Tensor>& inputs) cons
   return all_shapes(*stored_.model, shapes);
 }
 
-std::vector<Tensor> ModelPlanner::infer(const std::vector<Tensor>& inputs) {
-  Run run(checked_shapes(inputs), inputs);
+std::vector<Tensor> ModelPlanner::infer(const std::vector<Tensor>& inputs, uint64_t seed) {
+  Run run(checked_shapes(inputs), inputs, seed);
   std::vector<std::list<Trace>::iterator> fitting;
   for (auto trace = traces_.begin(); trace != traces_.end(); ++trace) {
     if (trace->shapes == run.trace.shapes) fitting.push_back(trace);

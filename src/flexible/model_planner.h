@@ -26,7 +26,7 @@ class ModelPlanner final : public Planner {
   const std::vector<Plan>& plans() const override { return stored_.plans; }
 
   std::shared_ptr<const Executable> executable_for(const InputShapes& given) override;
-  std::vector<Tensor> infer(const std::vector<Tensor>& inputs) override;
+  std::vector<Tensor> infer(const std::vector<Tensor>& inputs, uint64_t seed) override;
   std::vector<Execution*> last_stages() const override;
 
   /// Compiles the kernels that these shapes of the range would wait for, and loads no weights. It is false if

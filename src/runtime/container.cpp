@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "base/aligned.h"
 #include "base/error.h"
@@ -89,6 +91,24 @@ struct Section::File {
   Handle handle;
   std::filesystem::path path;
   std::span<const std::byte> memory;
+  mutable std::mutex mutex = {};
+  /// The sections that have passed their checksums.
+  mutable std::set<std::string> sound = {};
+
+  bool is_sound(const Section& section) const {
+    const std::scoped_lock lock(mutex);
+    return sound.contains(section.name);
+  }
+
+  /// Notes the result of a check, and throws if it is bad.
+  void judge(const Section& section, bool passes) const {
+    if (!passes && is_sound(section))
+      throw UserError("the engine '{}' was overwritten while it was being opened. Open it again",
+                      path.string());
+    if (!passes) fail_damaged(path, fmt::format("section '{}' fails its checksum", section.name));
+    const std::scoped_lock lock(mutex);
+    sound.insert(section.name);
+  }
 
   /// False if the file ends first.
   bool read_at(size_t offset, std::span<std::byte> to) const {
@@ -126,11 +146,16 @@ struct Section::File {
 
 std::shared_ptr<std::byte> Section::read() const {
   std::shared_ptr<std::byte> data = allocate_aligned(std::max<size_t>(size, 1), boundary);
-  if (!file->read_at(offset, {data.get(), size}) || hash_of({data.get(), size}) != checksum) {
-    throw UserError("the engine '{}' was overwritten while it was being opened. Open it again",
-                    file->path.string());
-  }
+  file->judge(*this, file->read_at(offset, {data.get(), size}) && hash_of({data.get(), size}) == checksum);
   return data;
+}
+
+void Sections::check_unread() const {
+  for (const auto& [name, section] : *this) {
+    const Section::File& file = *section.file;
+    if (!file.is_sound(section))
+      file.judge(section, file.checksum(section.offset, section.size) == section.checksum);
+  }
 }
 
 ContainerWriter::ContainerWriter(AtomicFile& file) : file_(file), position_(sizeof(Header)) {
@@ -157,9 +182,7 @@ void ContainerWriter::finish() {
 
 namespace {
 
-/// It checks the section named `only`, or all.
-Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t size,
-                     std::string_view only = {}) {
+Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t size) {
   const std::filesystem::path& path = file->path;
   if (size < sizeof(Header) + sizeof(Footer)) fail_damaged(path, "it is cut short");
   const auto header = record_at<Header>(file->read(0, sizeof(Header)), 0);
@@ -192,30 +215,20 @@ Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t si
         padding > directory - position - entry.size) {
       fail_damaged(path, fmt::format("section '{}' is out of place", name));
     }
-    if (((only.empty() || name == only) && file->checksum(position, entry.size) != entry.checksum) ||
-        !all_zero(file->read(position + entry.size, padding))) {
-      fail_damaged(path, fmt::format("section '{}' fails its checksum", name));
-    }
-    sections[name] = {file, position, entry.size, entry.checksum};
+    sections[name] = {file, name, position, entry.size, entry.checksum};
+    if (!all_zero(file->read(position + entry.size, padding))) file->judge(sections[name], false);
     position += entry.size + padding;
   }
   return sections;
 }
 
-Sections sections_of(const std::filesystem::path& path, std::string_view only) {
+}  // namespace
+
+Sections read_container(const std::filesystem::path& path) {
   const auto file = std::make_shared<const Section::File>(open_container(path), path);
   struct stat status{};
   ::fstat(::fileno(file->handle.get()), &status);
-  return sections_of(file, status.st_size, only);
-}
-
-}  // namespace
-
-Sections read_container(const std::filesystem::path& path) { return sections_of(path, {}); }
-
-std::optional<std::string> peek_section(const std::filesystem::path& path, const std::string& name) {
-  const Sections sections = sections_of(path, name);
-  return sections.contains(name) ? std::optional(sections.at(name).text()) : std::nullopt;
+  return sections_of(file, status.st_size);
 }
 
 Sections read_container(std::span<const std::byte> bytes) {

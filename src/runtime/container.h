@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "base/files.h"
 #include "base/hash.h"
 
@@ -34,11 +33,12 @@ class ContainerWriter {
 struct Section {
   struct File;
   std::shared_ptr<const File> file;
+  std::string name;
   size_t offset = 0;
   size_t size = 0;
   Hash checksum;
 
-  /// A copy of its bytes, on a 64-byte boundary. If they have changed since the file was opened, a UserError.
+  /// A copy of its bytes, on a 64-byte boundary. If they fail their checksum, a UserError.
   std::shared_ptr<std::byte> read() const;
   std::string text() const { return {reinterpret_cast<const char*>(read().get()), size}; }
 };
@@ -50,12 +50,13 @@ struct Sections : std::map<std::string, Section> {
   std::string origin;
   /// Whether they are read from the caller's bytes.
   bool in_memory = false;
+
+  /// Checks the sections that nothing has read so far, as reading would.
+  void check_unread() const;
 };
 
-/// Opens the file and checks every byte of it. All that is wrong with it is a UserError.
+/// Opens the file and checks all but its sections' bytes. All that is wrong with it is a UserError.
 Sections read_container(const std::filesystem::path& path);
-/// One section's text, or nothing if it has none of that name. No other section is read.
-std::optional<std::string> peek_section(const std::filesystem::path& path, const std::string& name);
 /// The same for a file's bytes, which must last for as long as its sections are read.
 Sections read_container(std::span<const std::byte> bytes);
 

@@ -19,9 +19,9 @@ std::shared_ptr<std::byte> allocate_on_host(size_t bytes) {
 }
 
 /// Threads take turns at the stages.
-std::vector<Tensor> run_stages(Engine& engine, const std::vector<Tensor>& inputs) {
+std::vector<Tensor> run_stages(Engine& engine, const std::vector<Tensor>& inputs, uint64_t seed) {
   const std::scoped_lock lock(engine.runtime()->mutex());
-  return engine.planner()->infer(inputs);
+  return engine.planner()->infer(inputs, seed);
 }
 
 /// The runners of the executables that one line of work has used, the one used last first.
@@ -156,12 +156,12 @@ class Context::State {
       if (runner != nullptr) {
         const bool foresees = runner->executable().program().foresees_outputs;
         if (foresees) settle_outputs(std::bind_front(&Runner::output_shape, runner));
-        runner->seed(seed_ + calls_++ * 0x9e3779b97f4a7c15U);
+        runner->seed(next_seed());
         runner->run(inputs, outputs, stream);
         if (!foresees) settle_outputs(std::bind_front(&Runner::output_shape, runner));
         runner->deliver(outputs, stream);
       } else {
-        const std::vector<Tensor> results = run_stages(*engine_, on_host(inputs, stream));
+        const std::vector<Tensor> results = run_stages(*engine_, on_host(inputs, stream), next_seed());
         settle_outputs([&](size_t i) { return results[i].shape(); });
         for (size_t i = 0; i < results.size(); ++i)
           device.queue_copy(outputs[i].data, results[i].bytes().data(), outputs[i].bytes(), stream);
@@ -170,7 +170,8 @@ class Context::State {
     } catch (const std::exception&) {
       // What has been queued still uses the arena and the outputs. A bad index is the first cause of a bad
       // size.
-      if (!capture && !is_straight) device.wait(stream), report_faults("");
+      if (!capture) device.wait(stream);
+      if (!capture && !is_straight) report_faults("");
       throw;
     }
     if (capture) return made;
@@ -204,6 +205,8 @@ class Context::State {
   Shape last_symbols() const { return runners_.last_symbols(); }
 
  private:
+  uint64_t next_seed() { return seed_ + calls_++ * 0x9e3779b97f4a7c15U; }
+
   /// Null if the stream is not being captured.
   std::shared_ptr<Capture> capture_on(Stream stream) {
     const uint64_t id = engine_->device().capture_of(stream);

@@ -10,8 +10,7 @@ CallState::Held ControlFlow::passed(ValueId id) {
                                     ? CallState::borrowed(executable_.viewed_constant(storage).memory.get(),
                                                           executable_.viewed_constant(storage).bytes)
                                     : state_.held[storage];
-  const int64_t offset =
-      graph_[id].offset.at(state_.symbols) * static_cast<int64_t>(size_of(graph_[id].type));
+  const int64_t offset = byte_offset(graph_[id], state_.symbols);
   const int64_t bytes = executable_.program().bytes[id].at(state_.symbols);
   if (bytes == 0) return {whole.memory};
   if (offset < 0 || bytes < 0 || offset + bytes > whole.bytes)

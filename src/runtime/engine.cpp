@@ -48,6 +48,7 @@ Engine::Engine(const Sections& sections, const api::DeviceOptions& options) {
           std::make_shared<const Executable>(runtime, std::move(stored.graph), stored.plan));
     }
   }
+  sections.check_unread();
   find_ports();
   // Reading and packing have left the heap full of holes.
   ::malloc_trim(0);
@@ -82,7 +83,7 @@ void Engine::visit_executions(const std::vector<Tensor>& inputs,
     execution.set_inputs(inputs);
     return visit(execution);
   }
-  planner_->infer(inputs);
+  planner_->infer(inputs, 0);
   for (Execution* stage : planner_->last_stages()) visit(*stage);
 }
 

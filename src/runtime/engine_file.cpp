@@ -150,7 +150,9 @@ void write_engine(AtomicFile& file, const std::vector<StoredEngine>& plans) {
 }
 
 StoredEngine read_engine(const std::filesystem::path& path) {
-  return read_engines(read_container(path)).front();
+  const Sections sections = read_container(path);
+  sections.check_unread();
+  return read_engines(sections).front();
 }
 
 std::vector<StoredEngine> read_engines(const Sections& sections) {
@@ -163,6 +165,8 @@ std::vector<StoredEngine> read_engines(const Sections& sections) {
     try {
       engine.graph = graph_from_sections(sections, index);
     } catch (const std::exception& error) {
+      // Damage is the likelier cause.
+      sections.check_unread();
       throw UserError(
           "cannot load the engine '{}', which Ridgeline {} made: {}. Use that release, or build it "
           "again from the model",
@@ -178,9 +182,9 @@ std::vector<StoredEngine> read_engines(const Sections& sections) {
 }
 
 DeviceKind device_kind_of(const std::filesystem::path& path) {
-  const std::optional<std::string> plan = peek_section(path, "plan");
-  if (!plan) fail_damaged(path, "it has no plan");
-  return parse_plan(*plan, path.string()).device.kind;
+  const Sections sections = read_container(path);
+  if (!sections.contains("plan")) fail_damaged(path, "it has no plan");
+  return parse_plan(sections.at("plan").text(), path.string()).device.kind;
 }
 
 bool is_engine_file(const std::filesystem::path& path) { return has_container_magic(path); }

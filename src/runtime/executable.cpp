@@ -60,6 +60,15 @@ void Executable::prepare_open_layers() {
   });
 }
 
+std::pair<Problem, Tactic> Executable::layer_at(size_t layer, std::span<const int64_t> symbols) const {
+  if (const std::optional<size_t> index = layers_[layer].open) {
+    OpenProblem open = open_layers_[*index].problem;
+    if (open.try_values([&](const Symbol& symbol) { return symbols[symbol.id]; }))
+      return {open.problem(), open_layers_[*index].repertoire->tactic_for(open.problem())};
+  }
+  return {problem_of(graph_, graph_.nodes[layers_[layer].node]), plan_.layers[layer].tactic};
+}
+
 std::shared_ptr<const Kernel> Executable::nan_spreader(std::span<const int64_t> symbols) const {
   Types tainted;
   for (const size_t output : watches_.tainted) {

@@ -54,6 +54,8 @@ class Executable {
   const Program& program() const { return program_; }
   const std::vector<OpenLayer>& open_layers() const { return open_layers_; }
   const Watches& watches() const { return watches_; }
+  /// What a layer computes at these values of the symbols, and how. Where it has no work, the plan's.
+  std::pair<Problem, Tactic> layer_at(size_t layer, std::span<const int64_t> symbols) const;
   /// For the tainted outputs, at these values of the symbols. Null if there are none.
   std::shared_ptr<const Kernel> nan_spreader(std::span<const int64_t> symbols) const;
   /// The row-major elements of a constant that is the storage of a view, or that a control node passes on.

@@ -28,7 +28,7 @@ void Execution::set_inputs(const std::vector<Tensor>& inputs) {
 }
 
 void Execution::run(const Runner::Stepper& stepper) {
-  runner_->seed(0);
+  runner_->seed(seed_);
   runner_->bind(inputs_);
   runner_->run(inputs_, {}, nullptr, stepper);
   executable().runtime().device().wait(nullptr);

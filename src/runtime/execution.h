@@ -5,7 +5,7 @@
 namespace ridgeline {
 
 /// An executable with inputs that stay on its device, for what looks at single layers, as calibration does.
-/// Whole calls go through a Context. Every run draws the same random numbers.
+/// Whole calls go through a Context. Runs with one seed draw the same random numbers.
 class Execution {
  public:
   /// Throws std::bad_alloc if the device is full.
@@ -19,6 +19,8 @@ class Execution {
   /// Uploads the inputs, in the model's order. They stay in place for any number of runs. A type or shape
   /// that the executable does not take is a UserError.
   void set_inputs(const std::vector<Tensor>& inputs);
+  /// It is 0 at first.
+  void seed(uint64_t seed) { seed_ = seed; }
   /// Runs once, and waits.
   void run(const Runner::Stepper& stepper = {});
   /// The same a layer at a time. Each is shown `before` it runs, with its inputs in place, and `after`.
@@ -33,6 +35,7 @@ class Execution {
   std::unique_ptr<Runner> runner_;
   std::vector<std::shared_ptr<std::byte>> memory_;
   Views inputs_;
+  uint64_t seed_ = 0;
 };
 
 }  // namespace ridgeline

@@ -27,8 +27,9 @@ class Planner {
 
   /// Null if the work depends on the inputs' values. Shapes outside the engine's range are a UserError.
   virtual std::shared_ptr<const Executable> executable_for(const std::map<std::string, Shape>& shapes) = 0;
-  /// Runs inputs for which there is no one executable, a stage at a time. It stays usable after a failure.
-  virtual std::vector<Tensor> infer(const std::vector<Tensor>& inputs) = 0;
+  /// Runs inputs for which there is no one executable, a stage at a time. `seed` decides its random
+  /// numbers. It stays usable after a failure.
+  virtual std::vector<Tensor> infer(const std::vector<Tensor>& inputs, uint64_t seed) = 0;
   /// Those that the last `infer` ran, in order and with their inputs in place.
   virtual std::vector<Execution*> last_stages() const = 0;
 };

@@ -98,9 +98,12 @@ Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, c
     // Odd sizes may take other code, which reads no vectors across them.
     for (const int64_t odd : {0, 1}) {
       if (compiles && open.try_values([&](const Symbol& symbol) { return values.at(symbol.id) + odd; }))
-        ready_.push_back(known_kernel(open.problem()));
+        ready_.push_back(known_kernel(open.problem()).first);
     }
   }
+  has_workspace_ =
+      std::ranges::any_of(ready_, [](const auto& kernel) { return kernel && kernel->workspace_bytes() > 0; });
+  has_library_ = std::ranges::any_of(regions_, &Provider::is_library, &Region::provider);
 }
 
 void Repertoire::add_region(const Problem& problem) {
@@ -125,32 +128,40 @@ void Repertoire::add_region(const Problem& problem) {
   }
 }
 
-std::shared_ptr<const Kernel> Repertoire::known_kernel(const Problem& problem) const {
+std::pair<std::shared_ptr<const Kernel>, const Repertoire::Region*> Repertoire::known_kernel(
+    const Problem& problem) const {
   const Point point = point_of(problem);
-  std::array<std::pair<double, size_t>, most_regions> order;
-  for (size_t i = 0; i < regions_.size(); ++i) order[i] = {distance_between(point, regions_[i].centre), i};
-  const std::span nearest = std::span(order).first(regions_.size());
-  std::ranges::sort(nearest);
-  for (const auto& [distance, index] : nearest) {
-    const Region& region = regions_[index];
+  std::array<double, most_regions> room;
+  const std::span distances = std::span(room).first(regions_.size());
+  for (size_t i = 0; i < regions_.size(); ++i) distances[i] = distance_between(point, regions_[i].centre);
+  // The nearest nearly always takes it, so the others are not sorted.
+  for (size_t tried = 0; tried < regions_.size(); ++tried) {
+    const auto nearest = std::ranges::min_element(distances);
+    *nearest = INFINITY;
+    const Region& region = regions_[nearest - distances.begin()];
     try {
       // Our own kernels are made again in less time than it takes to find one.
       const std::shared_ptr<const Kernel> kernel = region.provider->is_library()
                                                        ? runtime_.kernels().get(problem, region.tactic)
                                                        : region.provider->compile(problem, region.tactic);
-      if (kernel->workspace_bytes() <= constraints_.workspace) return kernel;
+      if (kernel->workspace_bytes() <= constraints_.workspace) return {kernel, &region};
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it does not take these sizes
     }
   }
-  return nullptr;
+  return {};
 }
 
 std::shared_ptr<const Kernel> Repertoire::kernel_for(const Problem& problem) const {
-  std::shared_ptr<const Kernel> kernel = known_kernel(problem);
-  if (kernel && std::ranges::none_of(regions_, &Provider::is_library, &Region::provider)) return kernel;
+  std::shared_ptr<const Kernel> kernel = known_kernel(problem).first;
+  if (kernel && !has_library_) return kernel;
   if (!kernel) kernel = heuristic_choice(runtime_, query_for(problem)).kernel;
   runtime_.kernels().trim();
   return kernel;
+}
+
+Tactic Repertoire::tactic_for(const Problem& problem) const {
+  const Region* region = known_kernel(problem).second;
+  return region != nullptr ? region->tactic : heuristic_choice(runtime_, query_for(problem)).tactic;
 }
 
 }  // namespace ridgeline

@@ -15,6 +15,10 @@ class Repertoire {
   /// For the layer at other sizes, by the tactic of the nearest region that takes them. If none does, the
   /// heuristic chooses one now, which may pack its weights in another way.
   std::shared_ptr<const Kernel> kernel_for(const Problem& problem) const;
+  /// The tactic of that kernel.
+  Tactic tactic_for(const Problem& problem) const;
+  /// Whether the kernel of any region needs one.
+  bool has_workspace() const { return has_workspace_; }
 
  private:
   /// The logarithms of the sizes of a layer's first two inputs and its output, and of the length that it
@@ -27,8 +31,8 @@ class Repertoire {
   };
   static Point point_of(const Problem& problem);
 
-  /// Null if no region's tactic takes it.
-  std::shared_ptr<const Kernel> known_kernel(const Problem& problem) const;
+  /// Both are null if no region's tactic takes it.
+  std::pair<std::shared_ptr<const Kernel>, const Region*> known_kernel(const Problem& problem) const;
   void add_region(const Problem& problem);
   Query query_for(const Problem& problem) const { return {problem, {route_, sources_}, constraints_}; }
 
@@ -39,6 +43,7 @@ class Repertoire {
   std::vector<Region> regions_;
   /// They keep their code loaded. The first is the plan's.
   std::vector<std::shared_ptr<const Kernel>> ready_;
+  bool has_workspace_ = false, has_library_ = false;
 };
 
 /// Whether the two want the problem's constants in one form.

@@ -115,8 +115,13 @@ void Runner::bind(const Views& inputs) {
     }
   }
   // So that the outputs' shapes can be trusted.
-  segment_ = program_.segments.data();
-  bound_ = &binder_.bind(0, state_.symbols);
+  bind_segment(0);
+}
+
+void Runner::bind_segment(size_t index) {
+  segment_ = &program_.segments[index];
+  bound_ = &binder_.bind(index, state_.symbols);
+  if (!bound_->has_launches && !launches_early_) binder_.make_launches(*segment_, state_.symbols, *bound_);
 }
 
 void Runner::make_room(int64_t bytes) {
@@ -141,7 +146,7 @@ std::byte* Runner::address_of(ValueId id) const {
   } else if (!is_fixed_ && schedule.stacked_at[storage] >= 0) {
     first = base_ + bound_->offsets.at(schedule.stacked_at[storage] - segment_->first_buffer);
   }
-  return first + graph_[id].offset.at(state_.symbols) * static_cast<int64_t>(size_of(graph_[id].type));
+  return first + byte_offset(graph_[id], state_.symbols);
 }
 
 void Runner::place_ports(const Views& inputs, const Views& outputs, Stream stream) {
@@ -210,6 +215,13 @@ void Runner::launch(Stream stream) {
     recordings.push_front({bases_});
   }
   BoundSegment::Recording& recording = recordings.front();
+  if (!bound_->has_launches) {
+    recording.uses = 1;
+    return binder_.make_launches(*segment_, state_.symbols, *bound_, [&](Launch& made, size_t first_place) {
+      bound_->aim(made, first_place, bases_);
+      device_.queue({&made, 1}, stream);
+    });
+  }
   // A graph cannot be launched into another. A fixed engine's launches are sure to come again.
   const int patience = !is_fixed_ ? most_unrecorded_runs : device_.gpu() == api::host ? 0 : 1;
   if (!recording.replay) bound_->aim_at(bases_);
@@ -223,14 +235,14 @@ void Runner::run(const Views& inputs, const Views& outputs, Stream stream, const
   if (captured_ && bound_->recordings.empty()) make_room(bound_->arena_bytes), warm_up(*segment_);
   place_ports(inputs, outputs, stream);
   for (size_t index = 0;;) {
-    segment_ = &program_.segments[index];
-    bound_ = &binder_.bind(index, state_.symbols);
+    bind_segment(index);
     place_segment(*segment_, stream);
     if (stepper) {
       device_.wait(stream);
+      if (!bound_->has_launches) binder_.make_launches(*segment_, state_.symbols, *bound_);
       bound_->aim_at(bases_);
       stepper(bound_->launches, bound_->layers);
-    } else if (!bound_->launches.empty()) {
+    } else if (!bound_->has_launches || !bound_->launches.empty()) {
       launch(stream);
     }
     if (!segment_->control) return;
@@ -244,8 +256,7 @@ void Runner::deliver(const Views& outputs, Stream stream) {
     const std::byte* from = constants_[i] ? constants_[i]->bytes().data() : address_of(id);
     const auto bytes = static_cast<int64_t>(outputs[i].bytes());
     if (from == outputs[i].data || bytes == 0) continue;
-    const int64_t offset =
-        graph_[id].offset.at(state_.symbols) * static_cast<int64_t>(size_of(graph_[id].type));
+    const int64_t offset = byte_offset(graph_[id], state_.symbols);
     if (!is_fixed_ && (offset < 0 || offset + bytes > program_.bytes[storage].at(state_.symbols)))
       throw InternalError("output '{}' reaches outside its memory", graph_.outputs[i].name);
     device_.queue_copy(outputs[i].data, from, bytes, stream);

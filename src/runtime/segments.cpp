@@ -25,7 +25,7 @@ class ProgramMaker {
   ProgramMaker(const Graph& graph, const Schedule& schedule) : graph_(graph), schedule_(schedule) {}
 
   Program make() && {
-    for (const Value& value : graph_.values) program_.bytes.push_back(value.bytes());
+    find_bytes();
     cut();
     if (!is_fixed_) find_conditions();
     find_outside();
@@ -34,6 +34,15 @@ class ProgramMaker {
   }
 
  private:
+  void find_bytes() {
+    std::map<std::tuple<DType, uint64_t, int64_t>, ValueId> firsts;
+    for (ValueId id = 0; id < std::ssize(graph_.values); ++id) {
+      const Size& bytes = program_.bytes.emplace_back(graph_[id].bytes());
+      program_.first_alike.push_back(
+          firsts.try_emplace({graph_[id].type, bytes.hash(), bytes.constant_term()}, id).first->second);
+    }
+  }
+
   void cut() {
     std::vector<Segment>& all = program_.segments;
     all.emplace_back();

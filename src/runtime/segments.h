@@ -30,11 +30,18 @@ struct Program {
   std::vector<Segment> segments;
   /// Each value's.
   Sizes bytes;
+  /// For each value, the first that has its type and always has its size.
+  std::vector<ValueId> first_alike;
   /// One past the largest id.
   size_t symbol_count = 0;
   /// Whether the outputs' shapes follow from those of the inputs.
   bool foresees_outputs = true;
 };
+
+/// How many bytes into its storage a value starts, at these values of the symbols.
+inline int64_t byte_offset(const Value& value, std::span<const int64_t> symbols) {
+  return value.offset.at(symbols) * static_cast<int64_t>(size_of(value.type));
+}
 
 /// Bodies that do not nest are an InternalError.
 Program make_program(const Graph& graph, const Schedule& schedule);

@@ -159,6 +159,20 @@ def test_a_seed_starts_the_random_numbers_over(device, tmp_path):
         engine.seed(-1)
 
 
+def test_stages_draw_new_numbers_in_each_call(device, tmp_path):
+    given = {"x": np.zeros((200, 50), np.float32), "axes": np.array([0])}
+    nodes = [
+        helper.make_node("RandomNormalLike", ["x"], ["noise"]),
+        helper.make_node("ReduceSum", ["noise", "axes"], ["y"], keepdims=0),
+    ]
+    engine = rl.build(save_model(tmp_path / "model.onnx", nodes, given, ["y"]), device=device)
+    assert engine.inspect()["flexible"]["staged"]
+    first, second = engine(**given), engine(**given)
+    assert not np.array_equal(first, second)
+    engine.seed(0)
+    np.testing.assert_array_equal([engine(**given), engine(**given)], [first, second])
+
+
 def test_tuning_gives_an_engine_and_its_study(net, device, image, tmp_path):
     samples = (sample["image:0"] for sample in net.samples)
     engine = rl.tune(net.model, data=samples, tolerance=1e-3, device=device, **ROUTES)

@@ -24,11 +24,31 @@ struct rl_engine {
   std::vector<rl_port> inputs, outputs;
 };
 
+namespace {
+
+/// The outputs of the last run, which last until the next.
+class Results {
+ public:
+  /// `runner` is a Context or a State.
+  void run(auto& runner, const rl_tensor* inputs, size_t input_count, void* stream,
+           const rl_tensor** outputs) {
+    require(static_cast<void*>(outputs), "outputs");
+    tensors_ = runner.run(views_from(inputs, input_count), stream);
+    shown_ = c_tensors(tensors_);
+    *outputs = shown_.data();
+  }
+
+ private:
+  std::vector<Tensor> tensors_;
+  std::vector<rl_tensor> shown_;
+};
+
+}  // namespace
+
 struct rl_context {
   Engine engine;
-  // Each list of tensors is shown by the one after it. They outlast the context, which waits for its runs.
-  std::vector<Tensor> results;
-  std::vector<rl_tensor> shown_results;
+  // They outlast the context, which waits for its runs.
+  Results results;
   std::vector<TensorView> forms;
   std::vector<rl_tensor> shown_forms;
   Context context{engine};
@@ -38,8 +58,8 @@ struct rl_state {
   State state;
   std::vector<rl_port> inputs = rl_engine::ports_of(state.inputs()),
                        outputs = rl_engine::ports_of(state.outputs());
-  std::vector<Tensor> results = {}, read = {};
-  std::vector<rl_tensor> shown_results = {};
+  Results results = {};
+  std::vector<Tensor> read = {};
 };
 
 namespace {
@@ -140,10 +160,7 @@ rl_status rl_context_run(rl_context* context, const rl_tensor* inputs, size_t in
                          const rl_tensor** outputs) {
   return status_of([&] {
     require(context, "context");
-    require(static_cast<void*>(outputs), "outputs");
-    context->results = context->context.run(views_from(inputs, input_count), stream);
-    context->shown_results = c_tensors(context->results);
-    *outputs = context->shown_results.data();
+    context->results.run(context->context, inputs, input_count, stream, outputs);
   });
 }
 
@@ -195,10 +212,7 @@ rl_status rl_state_run(rl_state* state, const rl_tensor* inputs, size_t input_co
                        const rl_tensor** outputs) {
   return status_of([&] {
     require(state, "state");
-    require(static_cast<void*>(outputs), "outputs");
-    state->results = state->state.run(views_from(inputs, input_count), stream);
-    state->shown_results = c_tensors(state->results);
-    *outputs = state->shown_results.data();
+    state->results.run(state->state, inputs, input_count, stream, outputs);
   });
 }
 
