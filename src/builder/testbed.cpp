@@ -51,7 +51,7 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
     return draw(std::uniform_real_distribution<float>(0.25F, 2));
   // The mean is off zero so that long sums do not cancel.
   return draw(
-      std::normal_distribution<float>(0.05F, std::holds_alternative<Attention>(problem.op) ? 0.5F : 1));
+      std::normal_distribution<float>(0.05F, main_as<Attention>(problem.op) != nullptr ? 0.5F : 1));
 }
 
 /// A convolution's or pool's items are independent, and large enough that fetching only a few matters.

@@ -78,8 +78,8 @@ ValueId positional_mask(Call& c, ValueId mask, const Size& queries, const Size& 
 }
 
 /// The scores, and what they are after the cap, after the mask and after the softmax.
-std::array<ValueId, 4> score_steps(Call& c, const Attention& op, ValueId q, ValueId k, ValueId mask,
-                                   double cap) {
+std::array<ValueId, 4> score_steps(Call& c, const Attention& op, ValueId q, ValueId k, ValueId mask) {
+  const double cap = op.cap;
   const ValueId scores = c.scaled(c.matmul(c.widened(q), c.widened(c.moved(k, 3, 2))), op.scale);
   const ValueId capped = cap > 0 ? c.scaled(c.apply(Fn::tanh, {c.scaled(scores, 1 / cap)}), cap) : scores;
   if (mask == no_value) return {scores, capped, capped, c.emit(Softmax{3}, {capped})};
@@ -109,7 +109,7 @@ ValueId attention(Call& c) {
 
   const Sizes shape = c.shape(q);
   const Size keys = c.shape(k)[2];
-  const bool in_steps = cap > 0 || c.wants(3);
+  const bool in_steps = c.wants(3);
   const bool causal = c.flag("is_causal"), offset = c.has_input(4) || c.has_input(6) || in_steps;
   const int64_t behind = c.integer("left_window_size", -1), ahead = c.integer("right_window_size", -1);
   ValueId mask = given_mask(c, keys);
@@ -119,10 +119,11 @@ ValueId attention(Call& c) {
   const Attention op{.scale = c.find<double>("scale").value_or(1 / std::sqrt(static_cast<double>(shape[3]))),
                      .causal = causal && !offset,
                      .zero_masked_rows = mask != no_value,
-                     .selects = selects};
+                     .selects = selects,
+ .cap = std::max(cap, 0.0)};
   k = with_heads(c, k, shape[1]), v = with_heads(c, v, shape[1]);
   if (!in_steps) return like_first_input(c, c.emit(op, {q, k, v, mask}));
-  const std::array<ValueId, 4> steps = score_steps(c, op, q, k, mask, cap);
+  const std::array<ValueId, 4> steps = score_steps(c, op, q, k, mask);
   if (shown < 0 || shown >= std::ssize(steps)) c.expect("qk_matmul_output_mode", 0);
   c.set_output(3, c.cast(steps[shown], c.type(q)));
   return like_first_input(c, c.matmul(c.cast(steps.back(), c.type(v)), v));

@@ -24,18 +24,18 @@ ValueId conv_from(Composer& c, Conv op, ValueId x, ValueId w, ValueId bias, cons
   return c.emit(op, {x, w, bias});
 }
 
-/// Weights of K,C/groups,taps... as C*phases,K/groups,`kernel`..., where `picks` has a tap for each phase and
+/// Weights of K,C/groups,taps... as groups*phases*C/groups,K/groups,`kernel`..., where `picks` has a tap for each phase and
 /// place in the kernel. The one past the last stands for zero.
 ValueId picked_weights(Composer& c, ValueId w, int64_t groups, const Shape& picks, const Shape& kernel) {
   const Shape given = c.shape(w);
   const int64_t taps = count_between(given, 2, std::ssize(given)), places = element_count(kernel);
-  const int64_t columns = given[1] * std::ssize(picks) / places;
+  const int64_t phases = std::ssize(picks) / places;
   w = c.reshape(w, {given[0] * given[1], taps});
   if (std::ranges::count(picks, taps) > 0) w = c.emit(Pad{.begin = {0, 0}, .end = {0, 1}}, {w});
   if (picks != axis_range(0, taps)) w = c.gather(w, c.integer_list(picks), 1);
-  Shape shape{groups * columns, given[0] / groups};
+  Shape shape{groups * phases * given[1], given[0] / groups};
   shape.insert(shape.end(), kernel.begin(), kernel.end());
-  return c.reshape(c.transpose(c.reshape(w, {groups, given[0] / groups, columns, places}), {0, 2, 1, 3}),
+  return c.reshape(c.transpose(c.reshape(w, {groups, given[0] / groups, given[1], phases, places}), {0, 3, 2, 1, 4}),
                    shape);
 }
 
@@ -59,7 +59,8 @@ Shape taps_by_phase(const Shape& sides, const Shape& strides, const Shape& kerne
   return picks;
 }
 
-/// One convolution gives all the phases as channels, which are then interleaved.
+/// One convolution gives all the phases as channels, which are then interleaved. The phases are the outer
+/// ones, so that with the channels last each moves as a whole, and those of the last axis are already in place.
 ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueId bias, const Sizes& sizes) {
   const Shape &strides = forward.strides, sides = spatial_sizes(c.shape(w));
   const int64_t axes = std::ssize(sizes), phases = element_count(strides);
@@ -73,17 +74,19 @@ ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueI
   }
   check_size({phases, element_count(kernel)}, "its kernel");
   w = picked_weights(c, w, forward.groups, taps_by_phase(sides, strides, kernel), kernel);
+  const Size groups = forward.groups, in_group = channels / groups;
   if (bias != no_value)
-    bias = c.reshape(c.expand(c.along(bias, 0, 2), {channels, phases}), {channels * phases});
+    bias = c.reshape(c.expand(c.reshape(bias, {groups, 1, in_group}), {groups, phases, in_group}), {channels * phases});
   ValueId x = conv_from(c, forward, y, w, bias, starts, steps);
   if (phases == 1) return x;
 
-  Sizes split{batch * channels}, joined{batch, channels};
-  Shape order{0};
+  Sizes split{batch, groups}, joined{batch, channels};
+  Shape order{0, 1, 2 + axes};
   split.insert(split.end(), strides.begin(), strides.end());
+  split.push_back(in_group);
   for (int64_t i = 0; i < axes; ++i) {
     split.push_back(steps[i]);
-    order.insert(order.end(), {1 + axes + i, 1 + i});
+    order.insert(order.end(), {3 + axes + i, 2 + i});
     joined.push_back(steps[i] * strides[i]);
   }
   x = c.reshape(c.transpose(c.reshape(x, split), order), joined);

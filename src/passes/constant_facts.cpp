@@ -19,16 +19,29 @@ bool varies_along(const Tensor& tensor, size_t axis) {
   return false;
 }
 
-std::optional<ConstantFacts::Triangle> triangle_of(const Tensor& tensor) {
+std::optional<ConstantFacts::Band> band_of(const Tensor& tensor) {
   const Shape& shape = tensor.shape();
-  if (shape.size() < 2 || shape.back() < 2 || shape.back() != shape[shape.size() - 2]) return std::nullopt;
-  const ConstantFacts::Triangle triangle{tensor.real_at(0), tensor.real_at(1)};
-  const int64_t side = shape.back();
-  for (int64_t i = 0, count = tensor.count(); i < count; ++i) {
-    const bool seen = i % side <= i / side % side;
-    if (tensor.real_at(i) != (seen ? triangle.seen : triangle.hidden)) return std::nullopt;
+  if (shape.size() < 2 || shape.back() < 2 || shape.end()[-2] < 2) return std::nullopt;
+  const int64_t rows = shape.end()[-2], columns = shape.back();
+  // Each diagonal starts in the first column or in the first row.
+  const auto on_diagonal = [&](int64_t right) { return tensor.real_at(right < 0 ? -right * columns : right); };
+  const int64_t main = columns - rows;
+  const double seen = on_diagonal(main);
+  int64_t first = main, last = main;
+  while (first > 1 - rows && on_diagonal(first - 1) == seen) --first;
+  while (last < columns - 1 && on_diagonal(last + 1) == seen) ++last;
+  const bool has_left = first > 1 - rows, has_right = last < columns - 1;
+  if (last < 0 || (!has_left && !has_right)) return std::nullopt;
+  const double hidden = on_diagonal(has_left ? first - 1 : last + 1);
+  for (int64_t row = 0, count = tensor.count() / columns; row < count; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t right = column - row % rows;
+      if (tensor.real_at(row * columns + column) != (right >= first && right <= last ? seen : hidden))
+        return std::nullopt;
+    }
   }
-  return triangle;
+  return ConstantFacts::Band{seen, hidden, has_left ? std::optional(main - first) : std::nullopt,
+                             has_right ? std::optional(last - main) : std::nullopt};
 }
 
 ConstantFacts scan(const Tensor& tensor) {
@@ -39,7 +52,7 @@ ConstantFacts scan(const Tensor& tensor) {
     facts.uniform = Tensor(tensor.type(), {});
     std::memcpy(facts.uniform->bytes().data(), tensor.bytes().data(), size_of(tensor.type()));
   } else {
-    facts.triangle = triangle_of(tensor);
+    facts.band = band_of(tensor);
   }
   bool counts = true;
   double next = tensor.real_at(0);

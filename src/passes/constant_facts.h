@@ -18,12 +18,14 @@ struct ConstantFacts {
   /// If its elements are n, n + 1, n + 2 ... in row-major order, that n.
   std::optional<double> counts_from;
 
-  /// Square matrices that hold one value up to the diagonal, and another to the right of it.
-  struct Triangle {
-    double seen;
-    double hidden;
+  /// Matrices that hold one value in a band of diagonals, which crosses every row, and another outside it. A
+  /// triangle is a band with one bound.
+  struct Band {
+    double seen, hidden;
+    /// How far it reaches to the left and the right of the diagonal that ends in the last corner.
+    std::optional<int64_t> behind, ahead;
   };
-  std::optional<Triangle> triangle;
+  std::optional<Band> band;
 
   std::optional<double> uniform_value() const {
     return uniform ? std::optional(uniform->real_at(0)) : std::nullopt;

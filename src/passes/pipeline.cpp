@@ -21,6 +21,9 @@
 #include "passes/share_duplicates.h"
 #include "passes/shrink_masks.h"
 #include "passes/simplify.h"
+#include "passes/share_heads.h"
+#include "passes/fold_upsampling.h"
+#include "passes/fuse_attention_inputs.h"
 
 namespace ridgeline {
 
@@ -58,12 +61,14 @@ constexpr Pass pipeline[] = {
     {"recognise_norms", on_graph<recognise_norms>},
     {"recognise_attention", on_graph<recognise_attention>},
     {"tidy", on_graph<tidy>},
+    {"share_heads", on_graph<share_heads>},
     {"shrink_masks", on_graph<shrink_masks>},
     {"tidy", on_graph<tidy>},
 
     // Make them fewer, and shape them for the device.
     {"fuse_epilogues", on_graph<fuse_epilogues>},
     {"fuse_norm_residuals", on_graph<fuse_norm_residuals>},
+    {"fold_upsampling", on_graph<fold_upsampling>},
     {"rewrite_convolutions", on_graph<rewrite_convolutions>},
     {"tidy", on_graph<tidy>},
     {"merge_matmuls", on_graph<merge_matmuls>},
@@ -78,6 +83,7 @@ constexpr Pass pipeline[] = {
     {"fuse_blocks", on_graph<fuse_blocks>},
     {"fuse_quantisation", on_graph<fuse_quantisation>},
     {"fuse_pointwise", on_graph<fuse_pointwise>},
+    {"fuse_attention_inputs", on_graph<fuse_attention_inputs>},
     {"fuse_programs", on_graph<fuse_programs>},
     {"place_concats", on_graph<place_concats>},
     {"finish", [](const Lowering& l) { finish(l.graph); }}};

@@ -11,7 +11,7 @@ namespace ridgeline::passes {
 namespace {
 
 /// More nodes than lie between any model's first matmul and its softmax.
-constexpr int most_steps = 8;
+constexpr int most_steps = 11;
 
 /// One thing that is done to the scores: `mask` is added or, with a fill, says where they are replaced.
 struct Masking {
@@ -89,11 +89,12 @@ class AttentionMatcher {
   }
 
   /// Looks for the first matmul. `scale` is the product of the scales between `id` and the softmax.
-  bool scores_behind(ValueId id, double scale, int steps) {
+  /// Before a cap, only scales may be applied.
+  bool scores_behind(ValueId id, double scale, int steps, bool capped = false) {
     const Node* node = private_producer(id);
     if (!node || steps == 0) return false;
     const auto descend = [&](ValueId next, double factor, std::optional<Masking> masking = std::nullopt) {
-      if (graph_.count(next) != graph_.count(id) || !scores_behind(next, scale * factor, steps - 1))
+      if (graph_.count(next) != graph_.count(id) || !scores_behind(next, scale * factor, steps - 1, capped))
         return false;
       if (masking) maskings_.push_back(*masking);
       return true;
@@ -109,6 +110,11 @@ class AttentionMatcher {
       found = descend(node->inputs[0], 1);
     } else if (const auto factor = scaled(graph_, call)) {
       found = is_scale(factor->scalar) && descend(factor->operand, factor->scalar);
+    } else if (capped) {
+      return false;
+    } else if (call && call->fn == Fn::tanh) {
+      found = scores_behind(call->operands[0], scale, steps - 1, true);
+      if (found) attention_.cap = scale;
     } else if (call && call->fn == Fn::add) {
       for (size_t side = 0; side < 2 && !found; ++side) {
         found = descend(call->operands[side], 1,

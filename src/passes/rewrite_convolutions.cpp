@@ -4,12 +4,15 @@
 
 #include "base/strides.h"
 #include "passes/match.h"
+#include <numeric>
 
 namespace ridgeline::passes {
 namespace {
 
 /// With fewer input channels than this, a convolution is a stem.
 constexpr int64_t stem_channels = 8;
+/// Past this many channels, the zeros in a merged group cost more than its alignment gains.
+constexpr int64_t widest_merged_group = 256;
 
 Sizes spatial(const Sizes& shape) { return {shape.begin() + 2, shape.end()}; }
 
@@ -163,6 +166,40 @@ ValueId widen_stem(Rewriter& graph, const Node& node, const Conv& conv, const Ta
   return padded == channels ? no_value : graph.emit(conv, inputs, node.sources);
 }
 
+/// How many groups make the narrowest one that suits the tensor cores, or else the widest that is aligned.
+int64_t groups_to_merge(int64_t groups, int64_t inputs, int64_t outputs, const Abilities& can) {
+  int64_t merged = 1;
+  for (int64_t count = 1; count <= groups && count * inputs <= widest_merged_group; ++count) {
+    if (groups % count != 0 || count * std::gcd(inputs, outputs) % can.channel_multiple != 0) continue;
+    merged = count;
+    if (4 * count * inputs >= 3 * can.group_channels) break;
+  }
+  return merged;
+}
+
+ValueId merge_groups(Rewriter& graph, const Node& node, Conv conv, const Target& target) {
+  std::vector<ValueId> inputs = node.inputs;
+  ValueId& w = inputs[Conv::w];
+  if (!graph.is_constant(w) || target.can.group_channels == 1 || !target.on(knobs::merge_groups, node) ||
+      !is_16_bit(target.precision(node.sources, graph.type(w))) || target.get(knobs::conv_layout, node) == "row_major") {
+    return no_value;
+  }
+  Shape shape = graph.shape(w);
+  const int64_t channels = shape[1], outputs = shape[0] / conv.groups, taps = element_count(spatial(shape));
+  const int64_t count = channels <= 1 ? 1 : groups_to_merge(conv.groups, channels, outputs, target.can);
+  if (count == 1) return no_value;
+  Shape own(count * count);
+  for (int64_t i = 0; i < count; ++i) own[i * count + i] = 1;
+  const ValueId diagonal =
+      graph.add_constant(Constant(Tensor::of_integers(DType::boolean, {count, 1, count, 1}, own)));
+  conv.groups /= count;
+  shape[1] *= count;
+  w = graph.reshape(w, {conv.groups, count, outputs, 1, channels * taps}, node.sources);
+  w = graph.emit(Fn::select, {diagonal, w, graph.add_scalar(0, graph.type(w))}, node.sources);
+  w = graph.reshape(w, shape, node.sources);
+  return graph.emit(std::move(conv), inputs, node.sources);
+}
+
 }  // namespace
 
 void rewrite_convolutions(Graph& graph, const Target& target) {
@@ -176,6 +213,7 @@ void rewrite_convolutions(Graph& graph, const Target& target) {
   Rewriter::sweep(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto* conv = std::get_if<Conv>(&node.op);
     if (!conv || rewriter.count(node.inputs[Conv::x]) == 0) return no_value;
+    if (conv->groups > 1) return merge_groups(rewriter, node, *conv, target);
     return runs_as_matmul(rewriter, node, *conv, target) ? as_matmul(rewriter, node, *conv)
                                                          : widen_stem(rewriter, node, *conv, target);
   });

@@ -10,6 +10,7 @@ namespace ridgeline::passes {
 /// stride equals its kernel reads each pixel once, and is a matmul of patches. Tensor cores load 8 or 16
 /// bytes of channels at a time, so a GPU's 16-bit stem has its three channels padded, or its stride folded
 /// into them; the kernel that does so also makes the change of layout and type that the input needs anyway.
+/// For the same reason, small groups are merged into wider ones whose weights are zero off the diagonal.
 void rewrite_convolutions(Graph& graph, const Target& target);
 
 }  // namespace ridgeline::passes

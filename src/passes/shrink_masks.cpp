@@ -4,59 +4,88 @@
 
 #include "passes/constant_facts.h"
 #include "passes/match.h"
-#include "passes/open_triangles.h"
+#include "passes/open_bands.h"
 
 namespace ridgeline::passes {
 namespace {
 
-/// More nodes than any model's mask has between it and its triangle.
+/// More nodes than any model's mask has between it and its band.
 constexpr int most_mask_steps = 4;
 
-/// `layer` is the attention that the mask is for.
-std::optional<ConstantFacts::Triangle> triangle_of(const Rewriter& graph, ValueId id, const Node& layer) {
-  if (graph.is_constant(id)) return facts_of(*graph.constant(id)).triangle;
-  const Size queries = graph.shape(layer.inputs[Attention::q])[2];
-  if (queries.is_fixed() || queries != graph.shape(layer.inputs[Attention::k])[2]) return std::nullopt;
-  return open_triangle_of(graph, id, queries);
-}
+/// Takes bands out of one attention's mask, and makes them its window.
+class BandRemover {
+ public:
+  BandRemover(Rewriter& graph, const Node& layer, Attention& attention)
+      : graph_(graph),
+        queries_(graph.shape(layer.inputs[Attention::q])[2]),
+        keys_(graph.shape(layer.inputs[Attention::k])[2]),
+        attention_(attention) {}
 
-/// What is left of a condition that is known to be `hidden` above the diagonal, where that no longer matters.
-ValueId condition_without_triangle(Rewriter& graph, ValueId id, const Node& layer, bool hidden, int steps) {
-  if (const auto triangle = triangle_of(graph, id, layer)) {
-    return (triangle->hidden != 0) == hidden ? graph.add_scalar(triangle->seen, DType::boolean) : no_value;
+  /// Alone, a band leaves every row a key, so any number up to `hiding` hides the rest.
+  bool take_whole(ValueId mask, double hiding) {
+    const std::optional<ConstantFacts::Band> band = band_in(mask);
+    const bool was_bounded = attention_.behind != Attention::unbounded || attention_.farthest_ahead() != Attention::unbounded;
+    return band && band->seen == 0 && (was_bounded ? band->hidden == -INFINITY : band->hidden <= hiding) && take(*band);
   }
-  const auto call = call_of(graph, id, hidden ? Fn::logical_or : Fn::logical_and);
-  for (size_t side = 0; side < 2 && call && steps > 0; ++side) {
-    const ValueId rest = condition_without_triangle(graph, call->operands[side], layer, hidden, steps - 1);
-    if (rest != no_value) return graph.emit(call->fn, {rest, call->operands[1 - side]}, call->node->sources);
-  }
-  return no_value;
-}
 
-/// If the mask is -inf above the diagonal, one that equals it elsewhere and holds no triangle. A finite
-/// number will not do: in a row that is all masked, the keys above the diagonal would then get weight too.
-ValueId without_triangle(Rewriter& graph, ValueId mask, const Node& layer, int steps) {
-  if (const auto triangle = triangle_of(graph, mask, layer)) {
-    return triangle->hidden == -INFINITY ? graph.add_scalar(triangle->seen, graph.type(mask)) : no_value;
-  }
-  const std::optional<Call> call = call_of(graph, mask);
-  if (!call || steps == 0) return no_value;
-  for (size_t side = 0; side < call->operands.size(); ++side) {
-    std::vector<ValueId> operands = call->operands;
-    ValueId rest = no_value;
-    if (call->fn == Fn::add) {
-      rest = operands[side] = without_triangle(graph, operands[side], layer, steps - 1);
-    } else if (call->fn == Fn::select && side > 0 && scalar_of(graph, operands[side]) == -INFINITY) {
-      rest = operands[0] = condition_without_triangle(graph, operands[0], layer, side == 1, most_mask_steps);
-      if (rest == no_value) {
-        operands[0] = call->operands[0];
-        rest = operands[3 - side] = without_triangle(graph, operands[3 - side], layer, steps - 1);
+  /// If the mask is -inf outside a band, one that equals it inside and lacks that band. A finite number will not
+  /// do: in a row that is all masked, the keys outside would then get weight too.
+  ValueId without_band(ValueId mask, int steps) {
+    if (const auto band = band_in(mask))
+      return band->hidden == -INFINITY && take(*band) ? graph_.add_scalar(band->seen, graph_.type(mask)) : no_value;
+    const std::optional<Call> call = call_of(graph_, mask);
+    if (!call || steps == 0) return no_value;
+    for (size_t side = 0; side < call->operands.size(); ++side) {
+      std::vector<ValueId> operands = call->operands;
+      ValueId rest = no_value;
+      if (call->fn == Fn::add) {
+        rest = operands[side] = without_band(operands[side], steps - 1);
+      } else if (call->fn == Fn::select && side > 0 && scalar_of(graph_, operands[side]) == -INFINITY) {
+        rest = operands[0] = condition_without_band(operands[0], side == 1, most_mask_steps);
+        if (rest == no_value) {
+          operands[0] = call->operands[0];
+          rest = operands[3 - side] = without_band(operands[3 - side], steps - 1);
+        }
       }
+      if (rest != no_value) return graph_.emit(call->fn, operands, call->node->sources);
     }
-    if (rest != no_value) return graph.emit(call->fn, operands, call->node->sources);
+    return no_value;
   }
-  return no_value;
-}
+
+ private:
+  std::optional<ConstantFacts::Band> band_in(ValueId id) const {
+    if (graph_.is_constant(id)) return facts_of(*graph_.constant(id)).band;
+    return queries_.is_fixed() && keys_.is_fixed() ? std::nullopt : open_band_of(graph_, id, queries_, keys_);
+  }
+
+  /// False if the window so far is counted from another corner.
+  bool take(const ConstantFacts::Band& band) {
+    const bool from_end = queries_ != keys_;
+    if (attention_.causal && attention_.from_end != from_end) return false;
+    attention_.from_end = from_end;
+    attention_.behind = std::min(attention_.behind, band.behind.value_or(Attention::unbounded));
+    attention_.ahead = std::min(attention_.farthest_ahead(), band.ahead.value_or(Attention::unbounded));
+    attention_.causal = attention_.ahead == 0;
+    if (attention_.causal) attention_.ahead = Attention::unbounded;
+    return true;
+  }
+
+  /// What is left of a condition that is `hidden` outside a band, where that no longer matters.
+  ValueId condition_without_band(ValueId id, bool hidden, int steps) {
+    if (const auto band = band_in(id))
+      return (band->hidden != 0) == hidden && take(*band) ? graph_.add_scalar(band->seen, DType::boolean) : no_value;
+    const auto call = call_of(graph_, id, hidden ? Fn::logical_or : Fn::logical_and);
+    for (size_t side = 0; side < 2 && call && steps > 0; ++side) {
+      const ValueId rest = condition_without_band(call->operands[side], hidden, steps - 1);
+      if (rest != no_value) return graph_.emit(call->fn, {rest, call->operands[1 - side]}, call->node->sources);
+    }
+    return no_value;
+  }
+
+  Rewriter& graph_;
+  Size queries_, keys_;
+  Attention& attention_;
+};
 
 /// The mask under the Expands, and the Reshapes that only add dimensions in front.
 ValueId before_broadcast(const Rewriter& graph, ValueId mask) {
@@ -75,16 +104,13 @@ ValueId shrink(Rewriter& graph, const Node& node, Attention attention, const Tar
   inputs.resize(Attention::mask + 1, no_value);
   ValueId& mask = inputs[Attention::mask];
   if (mask != no_value && target.on(knobs::causal_masks, node)) {
-    const ValueId small = before_broadcast(graph, mask);
-    // Alone, a triangle leaves every row a key, so any large number hides the rest.
-    const auto alone = triangle_of(graph, small, node);
+    BandRemover remover(graph, node, attention);
     const double hiding = target.hiding_mask(node.sources, graph.type(node.outputs[0]));
-    if (alone && alone->seen == 0 && alone->hidden <= hiding) {
-      attention.causal = true;
-      mask = no_value;
-    } else if (const ValueId rest = without_triangle(graph, small, node, most_mask_steps); rest != no_value) {
-      attention.causal = true;
-      mask = rest;
+    if (remover.take_whole(before_broadcast(graph, mask), hiding)) mask = no_value;
+    // A window's two bounds may be two terms.
+    for (int bound = 0; bound < 2 && mask != no_value; ++bound) {
+      const ValueId rest = remover.without_band(before_broadcast(graph, mask), most_mask_steps);
+      if (rest != no_value) mask = rest;
     }
   }
   if (mask != no_value && target.on(knobs::shrink_masks, node)) {

@@ -84,7 +84,7 @@ Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, c
   const bool compiles = runtime.device().gpu() >= 0;
   std::vector<Point> tried{regions_[0].centre};
   const double finest = std::log(compiles && is_matrix_op(query.problem.op) &&
-                                         !std::holds_alternative<Attention>(query.problem.op)
+                                         main_as<Attention>(query.problem.op) == nullptr
                                      ? finest_ratio_of_tiles
                                      : finest_ratio);
   for (const Values& values : points_of(open.symbols())) {

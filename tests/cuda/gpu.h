@@ -10,7 +10,7 @@ namespace ridgeline::cuda {
 
 /// In the device's order.
 inline const Generator* const all_generators[] = {
-    &depthwise_generator, &skinny_generator, &decode_generator, &tma_generator,    &wgmma_generator,
+    &depthwise_generator, &skinny_generator, &decode_generator, &patch_generator, &tma_generator, &flash_tma_generator,    &wgmma_generator,
     &mma_generator,       &fma_generator,    &flash_generator,  &generic_generator};
 
 }  // namespace ridgeline::cuda

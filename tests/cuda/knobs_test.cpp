@@ -62,13 +62,15 @@ std::vector<Case> generated_cases() {
           {&knobs::tma_tile, "64", linear},
           {&knobs::tma_teams, "2", linear},
           {&knobs::tma_stages, "3", linear},
+          {&knobs::tma_patches, "off", layer(conv(1), {image({8, 32, 56, 56}), weights({32, 32, 3, 3})})},
           {&knobs::weight_prefetch, "off", linear},
           {&knobs::row_threads, "512", layer(Norm{.axis = 1}, {tensor({4096, 768})})},
           {&knobs::reduce_split, "8", layer(Reduce{.axes = {2, 3}}, {image({8, 1152, 7, 7})})},
           {&knobs::depthwise_tile, "2", layer(conv(1, 96), {image({8, 96, 56, 56}), weights({96, 1, 3, 3})})},
           {&knobs::skinny_matmul, "off", layer(MatMul{}, {tensor({1, 512}), weights({512, 1000})})},
           {&knobs::attention_kernel, "plain", attention},
-          {&knobs::attention_keys, "128", attention},
+          {&knobs::attention_split, "4", attention},
+          {&knobs::attention_keys, "32", attention},
           {&knobs::attention_warps, "1", attention}};
 }
 
@@ -81,9 +83,7 @@ std::vector<Case> library_cases() {
 
 /// The source of the first kernels that the generators offer.
 std::string generated_source(const Problem& problem, const Route& route) {
-  for (const Generator* generator :
-       {&depthwise_generator, &skinny_generator, &tma_generator, &wgmma_generator, &mma_generator,
-        &flash_generator, &generic_generator}) {
+  for (const Generator* generator : all_generators) {
     const Offer offer = generator->offer(problem, {route}, {});
     if (offer.candidates.empty()) continue;
     std::string source;

@@ -75,6 +75,13 @@ Net joined() {
   return on_input({1, 8, 4, 4}, [](V x) { return conv(x.net->op(Concat{1}, {x, x}), 8); });
 }
 
+Net step_of_decoding() {
+  return on_input({1, 2, 1, 8}, [](V x) {
+    const auto appended = [&] { return x.net->op(Concat{2}, {x.net->input({1, 2, 5, 8}), x}); };
+    return matmul(softmax(matmul(x, transpose(appended(), {0, 1, 3, 2}))), appended());
+  });
+}
+
 struct Case {
   const Knob* knob;
   Net (*make)();
@@ -102,6 +109,7 @@ const std::vector<Case> cases{
     {&knobs::fuse_attention, transformer},
     {&knobs::causal_masks, transformer},
     {&knobs::shrink_masks, biased_attention},
+    {&knobs::fuse_attention_inputs, step_of_decoding},
     {&knobs::fold_scales, cnn},
     {&knobs::fuse_bias, transformer},
     {&knobs::fuse_conv_residual, cnn},
@@ -138,6 +146,8 @@ const std::vector<Case> cases{
     {&knobs::patch_conv, cnn, "", {"conv"}},
     {&knobs::patch_conv, patches, "", {"matmul"}},
     {&knobs::conv_1x1, cnn},
+    {&knobs::merge_groups, [] { return on_input({1, 16, 4, 4}, [](V x) { return conv(x, 16, {.groups = 4}); }); }, with_fp16},
+    {&knobs::fold_upsampling, [] { return on_input({1, 4, 3, 3}, [](V x) { return conv(repeated(x, {2, 2}), 4); }); }, "", {"off"}},
     {&knobs::stem, cnn, with_fp16},
     {&knobs::pad_outputs, transformer, with_fp16},
 };

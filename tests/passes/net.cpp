@@ -90,6 +90,15 @@ V conv(V x, int64_t channels, const ConvOptions& options) {
       {x, w, x.net->weights({channels})});
 }
 
+V repeated(V x, const Shape& times) {
+  Resize resize{.sizes = x.shape(), .scales = {1, 1}};
+  for (size_t i = 0; i < times.size(); ++i) {
+    resize.sizes[i + 2] *= times[i];
+    resize.scales.push_back(static_cast<double>(times[i]));
+  }
+  return x.net->op(resize, {x});
+}
+
 V max_pool(V x) {
   const size_t count = x.shape().size() - 2;
   const Shape ones(count, 1);

@@ -75,6 +75,8 @@ struct ConvOptions {
 /// With random weights and bias.
 V conv(V x, int64_t channels, const ConvOptions& options = {});
 V max_pool(V x);
+/// Repeats each pixel so many times along each axis.
+V repeated(V x, const Shape& times);
 /// A matmul by random weights, and an add of a random bias.
 V linear(V x, int64_t columns, bool biased = true);
 /// A Norm over the last dimension, with a random scale and bias.

@@ -151,10 +151,10 @@ TEST(Attention, WithMasksAddedOrSelected) {
   EXPECT_EQ(layers(attention([](V s) { return softmax(where(padding(s), -HUGE_VAL, s)); })),
             "pointwise(select) attention+mask");
   EXPECT_EQ(layers(attention([](V s) { return softmax((s.net->input({4, 4}) + s) * 0.3); })),
-            "pointwise(mul) attention+mask");
+            "attention+mask");
   EXPECT_EQ(
       layers(attention([](V s) { return softmax(where(padding(s), s + s.net->weights({3, 4, 4}), -3e38)); })),
-      "pointwise(select) attention+mask");
+      "attention+mask");
   const auto flattened = [](V s) {
     return softmax(reshape(reshape(s, {2, 3, 4, 4}) + s.net->input({2, 1, 1, 4}), {6, 4, 4}));
   };
@@ -166,6 +166,73 @@ TEST(Attention, WithKeysSharedByTheHeads) {
   const V shared = net.input({2, 1, 4, 8});
   net.output(matmul(softmax(matmul(net.input({2, 3, 5, 8}), transpose(shared, {0, 1, 3, 2}))), shared));
   EXPECT_EQ(layers(net), "attention");
+}
+
+Net with_shared_heads(int64_t key_heads, int64_t value_heads) {
+  Net net;
+  const auto repeated = [&](int64_t count) {
+    return reshape(expand(reshape(net.input({2, count, 5, 8}), {2, count, 1, 5, 8}), {2, count, 6 / count, 5, 8}),
+                   {2, 6, 5, 8});
+  };
+  const V weights = softmax(matmul(net.input({2, 6, 3, 8}), transpose(repeated(key_heads), {0, 1, 3, 2})));
+  net.output(matmul(weights, repeated(value_heads)));
+  return net;
+}
+
+TEST(Attention, ReadsGroupedHeadsWithoutCopies) {
+  for (const DeviceInfo& device : {cpu(), gpu()}) {
+    EXPECT_EQ(layers(with_shared_heads(2, 2), "", device), "attention");
+    EXPECT_EQ(layers(with_shared_heads(2, 3), "", device), "copy copy attention");
+  }
+}
+
+TEST(Attention, WithCappedScores) {
+  EXPECT_EQ(layers(attention([](V s) { return softmax(tanh(s * 0.3 / 2.0) * 2.0 + s.net->triangle(4, 0, -3e38)); })),
+            "attention+causal+cap");
+}
+
+TEST(Attention, FindsWindowsAfterACache) {
+  const auto windowed = [](int64_t keys, int64_t behind, int64_t ahead) {
+    Net net;
+    std::vector<double> mask;
+    for (int64_t i = 0; i < 4 * keys; ++i) {
+      const int64_t distance = i % keys - (i / keys + keys - 4);
+      mask.push_back(distance >= -behind && distance <= ahead ? 0 : -3e38);
+    }
+    const V cache = net.input({2, keys, 8});
+    const V scores = matmul(net.input({2, 4, 8}), transpose(cache, {0, 2, 1}));
+    net.output(matmul(softmax(scores + net.constant({4, keys}, mask)), cache));
+    return layers(net);
+  };
+  EXPECT_EQ(windowed(4, 1, 1), "attention+window");
+  EXPECT_EQ(windowed(9, 100, 0), "attention+causal");
+  EXPECT_EQ(windowed(9, 2, 0), "attention+causal+window");
+  // Its first rows hide every key, and so attend to all.
+  EXPECT_EQ(windowed(2, 100, 0), "attention+mask");
+}
+
+TEST(Attention, ComputesABiasFromTermsForRowsAndColumns) {
+  const Net net = attention(
+      [](V s) {
+        return softmax(s + reshape(s.net->input({6, 8, 16, 8, 1}) + s.net->input({6, 8, 16, 1, 16}), s.shape()));
+      },
+      {2, 3, 128, 8});
+  EXPECT_EQ(layers(net), "attention+mask");
+  EXPECT_EQ(mask_shape(net), (Shape{2, 3, 128, 8, 1}));
+  EXPECT_EQ(layers(net, "", cpu()), "pointwise(add) attention+mask");
+}
+
+TEST(Attention, ReadsACacheAndNewKeysWhereTheyLie) {
+  const auto step = [](bool returns_cache) {
+    Net net;
+    const auto appended = [&] { return net.op(Concat{2}, {net.input({1, 2, 9, 8}), net.input({1, 2, 1, 8})}); };
+    const V keys = appended();
+    net.output(matmul(softmax(matmul(net.input({1, 2, 1, 8}), transpose(keys, {0, 1, 3, 2}))), appended()));
+    if (returns_cache) net.output(keys);
+    return layers(net, "-share_launches=off");
+  };
+  EXPECT_EQ(step(false), "attention");
+  EXPECT_EQ(step(true), "concat concat attention");
 }
 
 TEST(Attention, FindsCausalMasks) {
@@ -220,7 +287,8 @@ TEST(Attention, NearMisses) {
   const std::vector<Make> middles{
       [](V s) { return s.net->op(Softmax{2}, {s}); },
       [](V s) { return s.net->op(Softmax{3, true}, {s}); },
-      [](V s) { return softmax(tanh(s)); },
+      [](V s) { return softmax(tanh(tanh(s))); },
+      [](V s) { return softmax(tanh(s + s.net->weights({4}))); },
       [](V s) { return softmax(s * s.net->weights({4})); },
       [](V s) { return softmax(s) * s.net->weights({4}); },
       [](V s) { return softmax(where(padding(s), s, -2.0)); },

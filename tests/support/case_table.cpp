@@ -25,7 +25,7 @@ bool is_worth_opening(const KernelCase& row) {
   if (std::holds_alternative<Conv>(problem.op))
     return is_channels_last(problem.outputs[0].shape, problem.outputs[0].layout);
   if (problem.precision == Precision::tf32) return false;
-  return std::holds_alternative<Attention>(problem.op) ||
+  return main_as<Attention>(problem.op) != nullptr ||
          is_matrix_op(problem.op) != (problem.precision == Precision::fp32);
 }
 
@@ -116,10 +116,12 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_conv_cases(table);
       add_matmul_cases(table);
       add_attention_cases(table);
+      add_window_cases(table, info.kind == DeviceKind::cuda);
       if (table.once()) add_block_cases(table);
     }
     if (info.kind == DeviceKind::cuda && (precision == Precision::fp16 || is_8_bit(precision)))
       add_tile_cases(table);
+    if (info.kind == DeviceKind::cuda && precision == Precision::fp16) add_volume_cases(table);
     if (info.kind == DeviceKind::cuda ? precision == Precision::fp16 : info.kind == DeviceKind::cpu)
       add_level_cases(table, info.kind == DeviceKind::cuda);
     if (precision != Precision::tf32 && !is_8_bit(precision)) {  // They change only products.

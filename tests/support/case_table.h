@@ -94,6 +94,10 @@ void add_recurrent_cases(CaseTable& table);
 void add_gap_cases(CaseTable& table);
 void add_matmul_cases(CaseTable& table);
 void add_attention_cases(CaseTable& table);
+/// Attention with shared heads, windows, caps and wide heads, and what a GPU fuses into it.
+void add_window_cases(CaseTable& table, bool on_gpu);
+/// Grouped and 3-D convolutions, and those whose patches are hard to cut.
+void add_volume_cases(CaseTable& table);
 /// Quantised layers whose weights have `weight_bits`, and what goes between them.
 void add_quantised_cases(CaseTable& table, int64_t weight_bits);
 void add_fp8_cases(CaseTable& table);

@@ -99,6 +99,27 @@ void add_fp8_cases(CaseTable& t) {
       .exact = true;
 }
 
+void add_volume_cases(CaseTable& t) {
+  const Rows rows(t);
+  const auto same = [](size_t axes, int64_t pad, int64_t groups = 1, int64_t dilation = 1, int64_t stride = 1) {
+    return Conv{Shape(axes, stride), Shape(axes, dilation), Shape(axes, pad), Shape(axes, pad), groups, relu};
+  };
+  rows.conv("volume", same(3, 1), {2, 32, 5, 11, 9}, {32, 32, 3, 3, 3}, f32, true);
+  rows.conv("volume_strided", same(3, 1, 1, 1, 2), {1, 72, 7, 6, 9}, {24, 72, 3, 3, 3}, f32, false);
+  rows.conv("volume_stem", {{1, 2, 2}, {1, 1, 1}, {1, 3, 3}, {1, 3, 3}, 1, relu}, {1, 4, 3, 13, 12},
+            {16, 4, 3, 7, 7}, f32, false);
+  rows.conv("volume_in_time", {{1, 1, 1}, {2, 1, 1}, {2, 0, 0}, {2, 0, 0}, 1, relu}, {1, 64, 6, 9, 8},
+            {40, 64, 3, 1, 1}, f32, false);
+  rows.conv("groups_of_32", same(2, 1, 4), {3, 128, 7, 7}, {128, 32, 3, 3}, f32, true);
+  rows.conv("groups_of_24_strided", same(2, 1, 3, 1, 2), {2, 72, 13, 10}, {72, 24, 3, 3}, f32, false);
+  rows.conv("groups_of_56_to_72", same(2, 1, 2), {1, 112, 10, 19}, {144, 56, 3, 3}, f32, true);
+  rows.conv("groups_of_12_one_tap", same(2, 0, 3), {2, 36, 9, 5}, {30, 12, 1, 1}, f32, false);
+  rows.conv("groups_in_a_line", {{1}, {1}, {16}, {15}, 2, relu}, {2, 96, 70}, {96, 48, 32}, f32, true);
+  rows.conv("line_dilated", same(1, 25, 1, 5), {2, 32, 700}, {32, 32, 11}, f32, true);
+  rows.conv("patches_of_many_tiles", same(2, 1), {3, 16, 120, 131}, {8, 16, 3, 3}, f32, true);
+  rows.conv("patches_of_two_spans", {{1, 1}, {1, 1}, {1, 0}, {0, 1}, 1, relu}, {1, 128, 17, 24}, {136, 128, 2, 2}, f32, false);
+}
+
 void add_level_cases(CaseTable& t, bool on_gpu) {
   for (const DType type : {u8, i8, f8}) {
     if (type == f8 && !on_gpu) continue;

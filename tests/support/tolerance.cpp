@@ -26,7 +26,7 @@ double narrow_roundoff(DType type) {
 
 bool is_product(const Op& op) {
   return std::holds_alternative<Conv>(op) || std::holds_alternative<MatMul>(op) ||
-         std::holds_alternative<Attention>(op);
+         main_as<Attention>(op) != nullptr;
 }
 
 /// The roundoff of what a kernel may narrow on its way: a product's factors under TF32; a library's sums

@@ -17,6 +17,9 @@ inline Abilities abilities(int capability) {
           .narrows_8_bit_results = true,
           .packs_filters = true,
           .widens_stems = true,
+          .group_channels = 32,
+          .folds_upsampling = true,
+          .computes_attention_inputs = true,
           .channel_multiple = 8,
           .gaps = true,
           // Only our own kernels for Hopper's tensor cores are as fast that way as the best without gaps.

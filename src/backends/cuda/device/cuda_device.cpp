@@ -62,14 +62,16 @@ class CudaDevice final : public Device {
     providers_.push_back(generated_provider(gpu_, depthwise_generator));
     providers_.push_back(generated_provider(gpu_, skinny_generator));
     providers_.push_back(generated_provider(gpu_, decode_generator));
+    providers_.push_back(generated_provider(gpu_, patch_generator));
     providers_.push_back(generated_provider(gpu_, tma_generator));
     providers_.push_back(generated_provider(gpu_, wgmma_generator));
+    providers_.push_back(generated_provider(gpu_, flash_tma_generator));
+    providers_.push_back(generated_provider(gpu_, flash_generator));
     providers_.push_back(cublaslt_provider(gpu_));
     for (std::unique_ptr<Provider>& provider : cudnn_providers(gpu_))
       providers_.push_back(std::move(provider));
     providers_.push_back(generated_provider(gpu_, mma_generator));
     providers_.push_back(generated_provider(gpu_, fma_generator));
-    providers_.push_back(generated_provider(gpu_, flash_generator));
     providers_.push_back(generated_provider(gpu_, generic_generator));
   }
 

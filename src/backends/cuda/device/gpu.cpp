@@ -52,11 +52,11 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
   for (const void* const& address : addresses) parameters.push_back(static_cast<const void*>(&address));
   // A narrow parameter takes the first half of its number, which is the low one.
   for (const int64_t& number : stage_.numbers) parameters.push_back(&number);
-  CUtensorMap map;
-  if (stage_.map) {
-    map = encode(*stage_.map, stage_.map->slot.address_in(arguments));
-    parameters.insert(parameters.end(), {&map, &arguments.backwards});
-  }
+  thread_local std::vector<CUtensorMap> maps;
+  maps.clear();
+  for (const TensorMap& map : stage_.maps) maps.push_back(encode(map, map.slot.address_in(arguments)));
+  for (const CUtensorMap& map : maps) parameters.push_back(&map);
+  if (!maps.empty()) parameters.push_back(&arguments.backwards);
   int step = 0;
   if (stage_.steps > 0) parameters.push_back(&step);
   const auto narrow = [](int64_t value) { return static_cast<unsigned>(value); };

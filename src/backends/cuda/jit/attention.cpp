@@ -1,227 +1,188 @@
-#include <algorithm>
-#include <utility>
+#include "backends/cuda/jit/attention.h"
 
-#include "backends/cuda/jit/generators.h"
-#include "backends/cuda/jit/settings.h"
-#include "backends/cuda/jit/source.h"
-#include "backends/cuda/jit/stages.h"
-#include "knobs/cuda_knobs.h"
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cuda/jit/extents.h"
 
 namespace ridgeline::cuda {
 namespace {
 
-constexpr int64_t most_decoded = 16;
+/// A part's sums, and then two statistics that are aligned as a pair.
+int64_t part_floats(const AttentionLayer& layer) { return round_up(layer.width, 2) + 2; }
 
-struct Sizes {
-  int64_t heads_in_all, queries, keys, depth, width;
-
-  explicit Sizes(const Problem& problem) {
-    const Shape& q = problem.inputs[Attention::q]->shape;
-    const Shape& v = problem.inputs[Attention::v]->shape;
-    heads_in_all = q[0] * q[1], queries = q[2], keys = v[2], depth = q[3], width = v[3];
-  }
-};
-
-/// How a kernel learns the batch and the lengths. Those that are passed let one compilation serve all shapes.
-/// A problem that marks its open sizes has just those passed.
-enum class Lengths : uint8_t { compiled, passed, as_marked };
-
-Lengths lengths_of(const Request& request, Lengths usual) {
-  if (request.tactic.get("any_size") == 0) return usual;
-  return is_open(request.problem) ? Lengths::as_marked : Lengths::passed;
+Extent all_keys(const AttentionLayer& layer) {
+  const Extent own = size_at(layer.input(Attention::k), 2);
+  return layer.appends ? size_at(layer.input(FusedAttention::past_k), 2) + own : own;
 }
 
-/// Defines AT_name.
-void locate(Source& source, std::string_view name, const Extents& strides, Lengths lengths) {
-  constexpr std::string_view all[] = {"batch", "head", "row", "column"};
+/// What the mask's terms broadcast to: B,H,S and then the keys, as a row or as a grid.
+Extents mask_frame(const AttentionLayer& layer) {
+  Extents frame = sizes_of(layer.input(Attention::q));
+  frame.back() = all_keys(layer);
+  for (const size_t index : layer.terms()) {
+    const Operand& term = layer.input(index);
+    if (term.shape.size() != 5) continue;
+    if (frame.size() == 4) frame.back() = 1, frame.emplace_back(1);
+    for (const size_t axis : {3, 4}) {
+      if (frame[axis].value == 1 && !size_at(term, axis).is(1)) frame[axis] = size_at(term, axis);
+    }
+  }
+  return frame;
+}
+
+}  // namespace
+
+std::optional<AttentionLayer> AttentionLayer::of(const Problem& problem) {
+  std::optional<FusedAttention> fused = FusedAttention::of(problem.op);
+  if (!fused) return std::nullopt;
+  const Shape &q = problem.inputs[Attention::q]->shape, &v = problem.inputs[Attention::v]->shape;
+  const int64_t past = fused->appends ? problem.inputs[past_v]->shape[2] : 0;
+  const int64_t group = v[1] == 0 ? 1 : q[1] / v[1];
+  return AttentionLayer{*std::move(fused), problem, q[0], q[1], q[2], past + v[2], q[3], v[3], group, past};
+}
+
+std::vector<size_t> AttentionLayer::terms() const {
+  std::vector<size_t> all;
+  while (problem.input(term_input(all.size())) != nullptr) all.push_back(term_input(all.size()));
+  return all;
+}
+
+bool AttentionLayer::mask_follows(size_t axis) const {
+  const Extents frame = mask_frame(*this);
+  return std::ranges::any_of(terms(), [&](size_t index) { return !strides_of(input(index), frame)[axis].is(0); });
+}
+
+int64_t AttentionLayer::most_keys(int64_t together) const {
+  return std::clamp<int64_t>(attention.behind + attention.farthest_ahead() + together, 0, keys);
+}
+
+double AttentionLayer::usual_keys(int64_t together) const {
+  const int64_t first = std::max<int64_t>(queries - together, 0) / 2, last = std::min(first + together, queries) - 1;
+  return static_cast<double>(attention.keys_seen(last, queries, keys).second -
+                             attention.keys_seen(first, queries, keys).first);
+}
+
+int64_t row_alignment(const Operand& operand) {
+  const Extents strides = strides_of(operand);
+  const Extent length = size_at(operand, strides.size() - 1);
+  if (!strides.back().is(1) && !length.is(1)) return 0;
+  int64_t elements = length.unit;
+  for (const Extent stride : std::span(strides).first(strides.size() - 1)) elements = std::gcd(elements, stride.value);
+  return std::gcd(elements * static_cast<int64_t>(size_of(operand.type)), std::min<int64_t>(operand.alignment, 16));
+}
+
+AttentionSource::AttentionSource(const AttentionLayer& layer, const Request& request, const AttentionForm& form)
+    : Source(request.problem, request.tactic, request.target),
+      passes_lengths(request.tactic.get("any_size") != 0 ? !is_open(request.problem) : form.shares_code) {
+  const Operand& q = layer.input(Attention::q);
+  const Attention& op = layer.attention;
+  gather_parameters();
+  for (const auto& [name, length] : {std::pair("B", size_at(q, 0)), {"S", size_at(q, 2)}, {"T", all_keys(layer)}})
+    passes_lengths ? number(name, length.value) : size(name, length);
+  if (layer.appends) size("PAST", size_at(layer.input(FusedAttention::past_k), 2));
+  size("H", size_at(q, 1));
+  size("D", size_at(q, 3));
+  size("E", size_at(layer.input(Attention::v), 3));
+  constant("GROUP", layer.group);
+  constant("SPLIT", form.split);
+  constant("PART_FLOATS", size_at(layer.input(Attention::v), 3).open ? 2 : part_floats(layer));
+  for (const auto& [name, reach] : {std::pair("BEHIND", op.behind), {"AHEAD", op.farthest_ahead()}}) {
+    constant(name, reach);
+    constant(text("HAS_", name), reach != Attention::unbounded ? 1 : 0);
+  }
+  constant("FROM_END", op.from_end ? 1 : 0);
+  constant("SELECTS", op.selects ? 1 : 0);
+  constant("ZERO_MASKED_ROWS", op.zero_masked_rows ? 1 : 0);
+  constant("HAS_CAP", op.cap > 0 ? 1 : 0);
+  real_constant("CAP", op.cap);
+  real_constant("SCALE", op.scale);
+  real_constant("REPLACING", Attention::replacing);
+
+  constexpr std::string_view inputs[] = {"q", "k", "v", "", "output_scales", "output_zero", "past_k", "past_v"};
+  for (size_t i = 0; i < std::size(inputs); ++i) {
+    if (i == Attention::mask || layer.problem.input(i) == nullptr) continue;
+    bind_input(inputs[i], i);
+    locate(inputs[i], strides_of(layer.input(i)));
+  }
+  define_mask(layer, form.reads_pairs);
+  std::string output = "(value)";
+  if (layer.problem.input(Attention::output_scales) != nullptr)
+    output += " * output_scales[AT_output_scales(0, head, 0, column)]";
+  if (layer.problem.input(Attention::output_zero) != nullptr)
+    output += " + output_zero[AT_output_zero(0, head, 0, column)]";
+  define("OUTPUT(value, head, column)", output);
+  bind_output("y");
+  locate("y", strides_of(request.output()));
+  if (form.stores_parts) bind("parts", Slot::workspace(), DType::f32);
+}
+
+/// Defines AT_name. A grid of keys has one more coordinate, at the end.
+void AttentionSource::locate(std::string_view name, const Extents& strides) {
+  constexpr std::string_view all[] = {"batch", "head", "row", "column", "cell"};
   std::string compiled, passed;
   for (size_t i = 0; i < strides.size(); ++i) {
-    const std::string_view axis = std::span(all).last(strides.size())[i];
-    const bool spans_keys = name == "mask" && axis == "row" && strides[i].value != 0;
-    if (lengths == Lengths::passed ? axis == "batch" || axis == "head" || spans_keys
-                                   : source.passes(strides[i])) {
+    const std::string_view axis = std::span(all).first(std::max<size_t>(strides.size(), 4)).last(strides.size())[i];
+    const bool spans_keys = name.starts_with("mask") && axis == "row" && strides[i].value != 0;
+    if (passes_lengths ? axis == "batch" || axis == "head" || spans_keys : passes(strides[i])) {
       const std::string parameter = text(name, "_", axis, "_stride");
-      source.number(parameter, strides[i].value);
+      number(parameter, strides[i].value);
       append_text(passed, " + idx(", axis, ") * ", parameter);
     } else if (strides[i].value != 0) {
       append_text(compiled, " + idx(", axis, ") * ", strides[i].value);
     }
   }
-  source.append("#define AT_", name, "(batch, head, row, column) ((0", compiled, ")", passed, ")\n");
+  append("#define AT_", name, "(batch, head, row, column", strides.size() == 5 ? ", cell" : "", ") ((0", compiled, ")",
+         passed, ")\n");
 }
 
-/// The mask's strides along its own dimensions.
-Extents mask_strides(const Problem& problem) {
-  const Operand& mask = *problem.inputs[Attention::mask];
-  Extents scores = sizes_of(*problem.inputs[Attention::q]);
-  scores.back() = size_at(*problem.inputs[Attention::k], 2);
-  scores.erase(scores.begin(), scores.end() - std::ssize(mask.shape));
-  return strides_of(mask, scores);
-}
-
-Source start(const Attention& op, const Request& request, Lengths lengths) {
-  const Problem& problem = request.problem;
-  const Operand &q = request.input(Attention::q), &v = request.input(Attention::v);
-  Source source(problem, request.tactic, request.target);
-  source.size("H", size_at(q, 1));
-  for (const auto& [name, length] : {std::pair("S", size_at(q, 2)), {"T", size_at(v, 2)}})
-    lengths == Lengths::passed ? source.number(name, length.value) : source.size(name, length);
-  source.size("D", size_at(q, 3));
-  source.size("E", size_at(v, 3));
-  source.constant("CAUSAL", op.causal ? 1 : 0);
-  source.define("MASKED(score, term)", op.selects
-                                           ? fmt::format("((term) <= f32({}) ? (term) : (score) + (term))",
-                                                         real_literal(Attention::replacing))
-                                           : "((score) + (term))");
-  source.constant("ZERO_MASKED_ROWS", op.zero_masked_rows ? 1 : 0);
-  source.real_constant("SCALE", op.scale);
-  constexpr std::string_view inputs[] = {"q", "k", "v", "mask", "output_scales", "output_zero"};
-  for (size_t i = 0; i < std::size(inputs); ++i) {
-    source.bind_input(inputs[i], i);
-    if (problem.input(i) == nullptr) continue;
-    locate(source, inputs[i], i == Attention::mask ? mask_strides(problem) : strides_of(request.input(i)),
-           lengths);
+void AttentionSource::define_mask(const AttentionLayer& layer, bool reads_pairs) {
+  const Extents frame = mask_frame(layer);
+  const std::vector<size_t> terms = layer.terms();
+  const int64_t count = reads_pairs && !terms.empty() && !passes_lengths && frame.back().unit % 2 == 0 ? 2 : 1;
+  constant("MASK_V", count);
+  if (terms.empty()) return;
+  if (frame.size() == 5) size("CELLS", frame.back());
+  const std::string_view key = frame.size() == 5 ? "uidx(key) / CELLS, uidx(key) % CELLS" : "key";
+  std::string reading;
+  std::vector<std::string> values;
+  for (const size_t index : terms) {
+    const std::string name = values.empty() ? "mask" : text("mask", values.size());
+    const Extents strides = strides_of(layer.input(index), frame);
+    bind_input(name, index);
+    locate(name, strides);
+    const std::string offset = text("AT_", name, "(row.batch, row.head, row.query, ", key, ")");
+    append_text(reading, "Wide<", name, "_t> ", name, "_values[MASK_V]; ",
+                access("load", {name, layer.input(index), strides, offset}, strides.size() - 1, count,
+                       text(name, "_values")),
+                "; ");
+    values.push_back(text(name, "_values[i]"));
   }
-  std::string output = "(value)";
-  if (problem.input(Attention::output_scales) != nullptr)
-    output += " * output_scales[AT_output_scales(0, head, 0, column)]";
-  if (problem.input(Attention::output_zero) != nullptr)
-    output += " + output_zero[AT_output_zero(0, head, 0, column)]";
-  source.define("OUTPUT(value, head, column)", output);
-  source.bind_output("y");
-  locate(source, "y", strides_of(request.output()), lengths);
-  return source;
+  const Pointwise program = layer.mask.value_or(Pointwise::copy(layer.input(Attention::mask).type));
+  append_text(reading, "UNROLL for (int i = 0; i < MASK_V; ++i) { ", program_text(program, values), "terms[i] = t",
+              program.results[0], "; }");
+  std::ranges::replace(reading, '\n', ' ');
+  define("READ_MASK", reading);
 }
 
-/// Whether each row of `operand` is a run of whole, aligned groups of `count` elements.
-bool has_aligned_rows(const Operand& operand, int64_t count) {
-  const Extents strides = strides_of(operand);
-  return !strides.empty() && strides.back().is(1) && size_at(operand, strides.size() - 1).unit % count == 0 &&
-         operand.alignment >= count * static_cast<int64_t>(size_of(operand.type)) &&
-         std::all_of(strides.begin(), strides.end() - 1,
-                     [&](Extent stride) { return stride.value % count == 0; });
+int64_t parts_bytes(const AttentionLayer& layer, int64_t split) {
+  return round_up(layer.batch * layer.heads * layer.queries * split * part_floats(layer) * 4, 256);
 }
 
-std::string_view flash_obstacle(const Problem& problem) {
-  if (!std::holds_alternative<Attention>(problem.op)) return "it is for attention";
-  const Operand& output = problem.outputs[0];
-  const DType type = problem.inputs[Attention::q]->type;
-  if (type != DType::f16 && type != DType::bf16) return "it is for FP16 and BF16";
-  const Sizes sizes(problem);
-  if (sizes.depth > 128 || sizes.width > 128 || sizes.keys == 0) return "it takes heads of up to 128";
-  const auto aligned = [&](size_t index) { return has_aligned_rows(*problem.inputs[index], 8); };
-  if (aligned(Attention::q) && aligned(Attention::k) && aligned(Attention::v) && has_aligned_rows(output, 2))
-    return "";
-  return "it needs rows that are aligned to 16 bytes";
+Stage merging_stage(const AttentionLayer& layer, const Request& request, const AttentionForm& form) {
+  constexpr int64_t block = 128;
+  return AttentionSource(layer, request, form)
+      .finish(kernel_file("attention_merge"), ceil_div(element_count(request.output().shape), block), block);
 }
 
-/// The size of `Shared` in kernels/attention_flash.cuh.
-int64_t flash_shared_bytes(const Sizes& sizes, int64_t warps, int64_t keys) {
-  const auto row_bytes = [](int64_t size) { return 2 * (round_up(size, 16) + 8); };
-  return (warps * 16 + 2 * keys) * row_bytes(sizes.depth) + 2 * keys * row_bytes(sizes.width);
-}
-
-/// The elements of 16 bytes.
-int64_t decode_vector(const Problem& problem) {
-  return 16 / static_cast<int64_t>(size_of(problem.inputs[Attention::q]->type));
-}
-
-std::string_view decode_obstacle(const Problem& problem) {
-  if (!std::holds_alternative<Attention>(problem.op)) return "it is for attention";
-  if (!computes_in_f32(problem.inputs[Attention::q]->type)) return "it is for FP32 and 16 bits";
-  const Sizes sizes(problem);
-  const int64_t vector = decode_vector(problem);
-  if (sizes.queries > most_decoded) return "it is for up to 16 queries";
-  if (std::max(sizes.depth, sizes.width) > 32 * vector) return "it takes heads of up to 512 bytes";
-  const auto aligned = [&](size_t index) { return has_aligned_rows(*problem.inputs[index], vector); };
-  const bool fits = aligned(Attention::q) && aligned(Attention::k) && aligned(Attention::v);
-  return fits ? "" : "it needs rows that are aligned to 16 bytes";
-}
-
-Offer offer_decode(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
-  if (const std::string_view reason = decode_obstacle(problem); !reason.empty())
-    return Offer::decline(std::string(reason));
-  if (knobs.get(knobs::attention_kernel) != "auto")
-    return Offer::decline("knob attention_kernel names another");
-  if (!serves_open_sizes(problem, knobs)) return Offer::decline("it is for open sizes");
-  // Each query reads all the keys, so tensor cores soon win.
-  if (problem.inputs[Attention::q]->type != DType::f32 && Sizes(problem).queries > 2)
-    return Offer::decline("in 16 bits it is for one or two queries");
-  const Tactic base = generated_tactic(decode_generator.name, problem, knobs, target);
-  Offer offer;
-  for (const int64_t block : choices(knobs.number(knobs::block_size), {512, 128}))
-    add_candidate(offer, base, {{"block", block}}, "a block for each query, which shares out the keys");
-  return offer;
-}
-
-Recipe generate_decode(const Problem& problem, const Tactic& tactic, const Target& target) {
-  if (const std::string_view reason = decode_obstacle(problem); !reason.empty()) refuse(tactic, reason);
-  const Sizes sizes(problem);
-  const Request request{problem, tactic, target};
-  Source source = start(std::get<Attention>(problem.op), request, lengths_of(request, Lengths::compiled));
-  const int64_t vector = decode_vector(problem);
-  source.constant("V", vector);
-  source.constant("LANES", power_above(std::max(sizes.depth, sizes.width) / vector));
-  return Recipe::of(source.finish(kernel_file("attention_decode"), sizes.heads_in_all * sizes.queries,
-                                  power_setting(tactic, "block", 32, 1024)));
-}
-
-Offer offer_flash(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
-  if (const std::string_view reason = flash_obstacle(problem); !reason.empty())
-    return Offer::decline(std::string(reason));
-  if (knobs.get(knobs::attention_kernel) == "plain") return Offer::decline("knob attention_kernel is plain");
-  if (!offer_decode(problem, knobs, target).candidates.empty())
-    return Offer::decline("with so few queries, 'decode' is quicker");
-  const Sizes sizes(problem);
-  // Warps share the keys that a block copies in, but a small problem needs the blocks more.
-  const bool small = sizes.heads_in_all * ceil_div(sizes.queries, 64) < target.multiprocessors / 2;
-  const Tactic base = shareable_tactic(flash_generator.name, problem, knobs, target);
-  Offer offer{.reason = "it needs more shared memory than the device has"};
-  for (const int64_t keys : choices(knobs.number(knobs::attention_keys), {64, 32})) {
-    for (const int64_t warps :
-         choices(knobs.number(knobs::attention_warps), small ? Shape{2, 4} : Shape{4, 8})) {
-      if (flash_shared_bytes(sizes, warps, keys) > target.shared_bytes) continue;
-      add_candidate(offer, base, {{"warps", warps}, {"keys", keys}}, "running softmax on tensor cores");
-    }
-  }
-  return offer;
-}
-
-Recipe generate_flash(const Problem& problem, const Tactic& tactic, const Target& target) {
-  if (const std::string_view reason = flash_obstacle(problem); !reason.empty()) refuse(tactic, reason);
-  const Sizes sizes(problem);
-  const int64_t warps = power_setting(tactic, "warps", 1, 8);
-  const int64_t keys = power_setting(tactic, "keys", 16, 128);
-  const Request request{problem, tactic, target};
-  Source source = start(std::get<Attention>(problem.op), request, lengths_of(request, Lengths::compiled));
-  source.constant("KEYS", keys);
-  if (const Operand* mask = problem.input(Attention::mask))
-    source.constant("MASK_V", has_aligned_rows(*mask, 2) ? 2 : 1);
-  const Operand& y = problem.outputs[0];
-  const int64_t run = vector_within(16 / static_cast<int64_t>(size_of(y.type)), sizes.width);
-  source.constant("Y_V", sizes.width <= sizes.depth && has_aligned_rows(y, run) ? run : 2);
-  source.append(kernel_file("tensor_core"));
-  Stage stage = source.finish(kernel_file("attention_flash"),
-                              sizes.heads_in_all * ceil_div(sizes.queries, warps * 16), warps * 32);
-  stage.shared_bytes = flash_shared_bytes(sizes, warps, keys);
-  if (stage.shared_bytes > target.shared_bytes)
-    refuse(tactic, "it needs more shared memory than the device has");
-  return Recipe::of(std::move(stage));
-}
-
-}  // namespace
-
-Stage stage_of(const Attention& op, const Request& request) {
-  const Sizes sizes(request.problem);
+Stage stage_of(const Attention& /*op*/, const Request& request) {
+  const AttentionLayer layer = *AttentionLayer::of(request.problem);
   const int64_t tile = request.output().type == DType::f64 ? 32 : 64;
-  Stage stage =
-      start(op, request, lengths_of(request, Lengths::passed))
-          .finish(kernel_file("attention_plain"), sizes.heads_in_all * ceil_div(sizes.queries, tile), 256);
-  stage.blocks_y = ceil_div(sizes.width, tile);
+  Stage stage = AttentionSource(layer, request, {.shares_code = true})
+                    .finish(kernel_file("attention_plain"),
+                            layer.batch * layer.heads * ceil_div(layer.queries, tile), 256);
+  stage.blocks_y = ceil_div(layer.width, tile);
   return stage;
 }
-
-const Generator flash_generator{"flash", offer_flash, generate_flash};
-const Generator decode_generator{"decode", offer_decode, generate_decode};
 
 }  // namespace ridgeline::cuda

@@ -13,9 +13,12 @@ extern const Generator skinny_generator;
 extern const Generator tma_generator;
 extern const Generator wgmma_generator;
 extern const Generator mma_generator;
-/// That kernel without tensor cores, for FP32.
+/// The persistent kernel, for a convolution whose taps share one patch of the image.
+extern const Generator patch_generator;
+/// The kernel for any GPU without tensor cores, for FP32.
 extern const Generator fma_generator;
-/// Attention on tensor cores.
+/// Attention on tensor cores: a persistent kernel for Hopper, and one for any GPU.
+extern const Generator flash_tma_generator;
 extern const Generator flash_generator;
 /// Attention of a few queries.
 extern const Generator decode_generator;

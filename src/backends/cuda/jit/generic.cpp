@@ -25,11 +25,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (is_any<Iota>(problem.op)) return {{{base, "a thread for each output"}}};
   if (is_any<NonZero>(problem.op)) return {{{base, "counts by chunk, then a scan within each"}}};
   if (is_any<Det>(problem.op)) return {{{base, "elimination, with a block for each matrix"}}};
-  if (is_any<Attention>(problem.op)) {
-    // In FP32 it is the usual kernel for the open sizes that `decode` refuses.
-    const bool usual = is_open(problem) && problem.inputs[Attention::q]->type == DType::f32;
-    return {{{base, "running softmax in shared memory"}}, "", !usual};
-  }
+  if (is_any<Attention>(problem.op)) return {{{base, "running softmax in shared memory"}}, "", true};
   if (is_any<Composite>(problem.op)) return {{{base, "the generic kernel of each step in turn"}}, "", true};
   Offer made = offer_elements(problem, base, knobs, target);
   made.last_resort = is_any<Conv, MatMul>(problem.op);

@@ -8,6 +8,7 @@
 #include "backends/cuda/jit/stages.h"
 #include "knobs/cuda_knobs.h"
 #include "ops/activation.h"
+#include "base/strides.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -20,77 +21,43 @@ std::optional<Product> convolution_product(const Conv& conv, const Problem& prob
   const Operand* residual = problem.input(Conv::residual);
   const std::optional<int64_t> x_stride = pixel_stride_of(x.shape, x.layout),
                                y_stride = pixel_stride_of(y.shape, y.layout);
-  if (conv.groups != 1 || x.shape.size() > 4 || !x_stride || !y_stride ||
+  if (!x_stride || !y_stride ||
       (*y_stride != y.shape[1] && *y_stride * size_of(y.type) % 16 != 0) ||
       (residual != nullptr && !is_channels_last(residual->shape, residual->layout))) {
     return std::nullopt;
   }
-  const bool flat = x.shape.size() == 3;
-  const auto plane = [&](const Shape& values, int64_t neutral = 1) {
-    return Shape{flat ? neutral : values.end()[-2], values.back()};
+  const auto axes = std::ssize(x.shape) - 2;
+  const auto volume = [&](const Shape& values, int64_t neutral = 1) {
+    Shape three(3 - axes, neutral);
+    three.insert(three.end(), values.end() - axes, values.end());
+    return three;
   };
   const auto any = [](const Shape& pads) { return std::ranges::max(pads) > 0; };
   return Product{element_count(y.shape) / y.shape[1],
-                 y.shape[1],
-                 x.shape[1],
+                 y.shape[1] / conv.groups,
+                 x.shape[1] / conv.groups,
                  *x_stride,
-                 plane(x.shape),
-                 plane(y.shape),
-                 plane(problem.inputs[Conv::w]->shape),
-                 plane(conv.strides),
-                 plane(conv.dilations),
-                 plane(conv.pads_begin, 0),
+                 volume(x.shape),
+                 volume(y.shape),
+                 volume(problem.inputs[Conv::w]->shape),
+                 volume(conv.strides),
+                 volume(conv.dilations),
+                 volume(conv.pads_begin, 0),
                  any(conv.pads_begin) || any(conv.pads_end),
-                 {{Conv::w, {flat ? Shape{0, 2, 1} : Shape{0, 2, 3, 1}}}},
-                 *y_stride};
+                 {{Conv::w, {channels_last_order(x.shape.size())}}},
+                 *y_stride,
+                 conv.groups,
+                 axes};
 }
 
 std::optional<Product> matmul_product(const Problem& problem) {
   std::optional<Gemm> gemm = Gemm::of(problem);
   if (!gemm || !gemm->row_stride) return std::nullopt;
   if (problem.input(MatMul::residual) != nullptr && !gemm->residual_like_output) return std::nullopt;
-  Product product{gemm->m, gemm->n, gemm->k, *gemm->row_stride, {1, gemm->m}, {1, gemm->m}};
+  Product product{gemm->m, gemm->n, gemm->k, *gemm->row_stride, {1, 1, gemm->m}, {1, 1, gemm->m}};
   product.output_stride = gemm->n;
   gemm->arrange_weights(problem, true, product.packings);
   return product;
-}
-
-bool sums_integers(const Problem& problem) { return problem.precision == Precision::int8; }
-
-size_t depth_of(const Problem& problem) { return 32 / size_of(problem.inputs[Conv::x]->type); }
-
-/// The types in a tensor core instruction's name: those of the sums and of the two factors.
-std::string type_names(const Problem& problem) {
-  const auto name = [&](size_t index) -> std::string_view {
-    const DType type = problem.inputs[index]->type;
-    if (type == DType::f32) return "tf32";
-    return type == DType::i8 ? "s8" : type == DType::f8 ? "e4m3" : name_of(type);
-  };
-  return text(sums_integers(problem) ? "s32." : "f32.", name(Conv::x), ".", name(Conv::w));
-}
-
-/// The first `count` items of a list with commas, which is spelled only once.
-class Listing {
- public:
-  explicit Listing(std::string_view before, std::string_view after) {
-    for (size_t i = 0; i < ends_.size(); ++i) {
-      append_text(all_, i == 0 ? "" : ", ", before, i, after);
-      ends_[i] = all_.size();
-    }
-  }
-  std::string_view first(int64_t count) const {
-    return std::string_view(all_).substr(0, ends_.at(count - 1));
-  }
-
- private:
-  std::string all_;
-  std::array<size_t, 128> ends_{};
-};
-
-/// The operands of an `asm` statement for the first `count` of `sums`.
-std::string_view sum_operands(const Problem& problem, int64_t count) {
-  static const Listing integers("\"+r\"(sums[", "])"), floats("\"+f\"(sums[", "])");
-  return (sums_integers(problem) ? integers : floats).first(count);
 }
 
 }  // namespace
@@ -105,7 +72,8 @@ std::optional<Product> Product::of(const Problem& problem) {
   std::optional<Product> product =
       conv != nullptr ? convolution_product(*conv, problem) : matmul_product(problem);
   if (!product || product->channels == 0) return std::nullopt;
-  if (!wide && (product->channels % 4 != 0 || product->pixel_stride.value % 4 != 0)) return std::nullopt;
+  if ((!wide || product->groups > 1) && (product->channels % 4 != 0 || product->pixel_stride.value % 4 != 0))
+    return std::nullopt;
   product->tensor_cores = !wide || problem.precision == Precision::tf32;
   const bool aligned =
       problem.outputs[0].alignment == 16 &&
@@ -129,41 +97,45 @@ PackedTiles Product::tiles(int64_t columns) const {
   const int64_t bytes = channels * size;
   int64_t span = 128;
   while (span > 32 && 3 * round_up(bytes, span) > 4 * bytes) span /= 2;
-  return {n, channels, span, vector_within(vector_within(16 / output_size, n), columns / 4)};
+  return {groups * n, channels, span, vector_within(vector_within(16 / output_size, n), columns / 4), groups};
 }
 
 Source Product::start(const Problem& problem, const Tactic& tactic, const Target& target) const {
   Source source(problem, tactic, target);
-  const auto plane = [&](std::string_view name, const Shape& values) {
-    source.constant(text(name, "H"), values[0]);
-    source.constant(text(name, "W"), values[1]);
+  source.gather_parameters();
+  constexpr std::string_view axis_names[] = {"D", "H", "W"};
+  const auto volume = [&](std::string_view name, const Shape& values) {
+    for (size_t i = 0; i < 3; ++i) source.constant(text(name, axis_names[i]), values[i]);
   };
   const Operand& y = problem.outputs[0];
   if (has_windows() || tactic.get("any_size") == 0) {
-    const bool is_conv = std::holds_alternative<Conv>(problem.op);
     const auto image = [&](std::string_view name, const Operand& operand, const Shape& sizes) {
-      const size_t rank = operand.shape.size();
-      source.shared_size(text(name, "H"), {sizes[0], is_conv && rank == 4 && size_at(operand, 2).open});
-      source.shared_size(text(name, "W"), {sizes[1], is_conv && size_at(operand, rank - 1).open});
+      for (int64_t i = 0; i < 3; ++i) {
+        const std::string side = text(name, axis_names[i]);
+        if (i + axes < 3) {
+          source.constant(side, sizes[i]);
+        } else {
+          source.shared_size(side, {sizes[i], size_at(operand, operand.shape.size() - 3 + i).open});
+        }
+      }
     };
     image("I", *problem.inputs[Conv::x], input);
     image("O", y, output);
   } else {
     // With each pixel as an image of its own, the kernel divides by no parameter.
-    plane("I", {1, 1});
-    plane("O", {1, 1});
+    volume("I", {1, 1, 1});
+    volume("O", {1, 1, 1});
   }
-  plane("K", kernel);
-  plane("STRIDE_", strides);
-  plane("DILATION_", dilations);
-  plane("PAD_", pads);
+  volume("K", kernel);
+  volume("STRIDE_", strides);
+  volume("DILATION_", dilations);
+  volume("PAD_", pads);
+  source.constant("GROUPS", groups);
   source.shared_size("M", {m, y.open != 0});
   source.constant("N", n);
   source.constant("C", channels);
   source.constant("Y_STRIDE", output_stride);
-  source.define("sum_t", sums_integers(problem) ? "i32" : "f32");
-  source.append(kernel_file("tensor_core"));
-  source.append(kernel_file("warpgroup"));
+  source.define("sum_t", problem.precision == Precision::int8 ? "i32" : "f32");
   bind_product(source);
   return source;
 }
@@ -182,6 +154,7 @@ Packings read_tiles(Source& source, const std::optional<Product>& product, const
   source.constant("TILED_SPAN", tiles.span);
   source.constant("TILED_RUN", tiles.run);
   source.constant("TILED_ROWS", tiles.rows());
+  source.constant("TILED_GROUP_ROWS", tiles.group_rows());
   source.append(kernel_file("tiled"));
   Packings packings = product->packings;
   packings[Conv::w].tiles = tiles;
@@ -222,32 +195,6 @@ void bind_product(Source& source) {
   source.bind_output("y");
   source.epilogue();
   source.append(kernel_file("epilogue"));
-}
-
-// wgmma names each of its sums, so its text depends on the tile's width.
-void define_warpgroup_product(Source& source, const Problem& problem, int64_t columns) {
-  const int64_t count = columns / 2;
-  static const Listing places("%", "");
-  // Floats take a sign for each factor, and 16-bit ones also whether it is transposed.
-  const std::string_view options = sums_integers(problem)    ? ""
-                                   : depth_of(problem) != 16 ? ", 1, 1"
-                                                             : ", 1, 1, 0, 0";
-  source.define("MULTIPLY_ADD(sums, a, b, keep)",
-                fmt::format(R"(asm volatile("{{\n.reg .pred p;\nsetp.ne.b32 p, %{}, 0;\n")"
-                            R"( "wgmma.mma_async.sync.aligned.m64n{}k{}.{} {{{}}}, %{}, %{}, p{};\n}}")"
-                            R"( : {} : "l"(a), "l"(b), "r"(int(keep))))",
-                            count + 2, columns, depth_of(problem), type_names(problem), places.first(count),
-                            count, count + 1, options, sum_operands(problem, count)));
-}
-
-void define_warp_product(Source& source, const Problem& problem) {
-  source.define(
-      "MULTIPLY_ADD(sums, a, b)",
-      fmt::format(R"(asm("mma.sync.aligned.m16n8k{}.row.col.{}.{} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, ")"
-                  R"( "{{%8, %9}}, {{%0, %1, %2, %3}};" : {})"
-                  R"( : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])))",
-                  depth_of(problem), type_names(problem), sums_integers(problem) ? "s32" : "f32",
-                  sum_operands(problem, 4)));
 }
 
 }  // namespace ridgeline::cuda

@@ -6,16 +6,19 @@
 
 namespace ridgeline::cuda {
 
-/// A convolution or matmul as the tensor core kernels see it: y[m x n], with a row for each output pixel.
-/// Each Shape is a height and a width.
+/// A convolution or matmul as the tensor core kernels see it: for each group y[m x n], with a row for each output pixel.
+/// Each Shape is a depth, a height and a width.
 struct Product {
   int64_t m, n, channels;
   Extent pixel_stride;
-  Shape input, output, kernel{1, 1}, strides{1, 1}, dilations{1, 1}, pads{0, 0};
+  Shape input, output, kernel{1, 1, 1}, strides{1, 1, 1}, dilations{1, 1, 1}, pads{0, 0, 0};
   bool padded = false;
   Packings packings;
   /// The distance between the rows of y.
   int64_t output_stride = 0;
+  int64_t groups = 1;
+  /// The spatial dimensions of a convolution, or 0.
+  int64_t axes = 0;
   /// The bytes of an element of x and the weights, of y, and of the residual or 0.
   int64_t size = 0, output_size = 0, residual_size = 0;
   /// Whether its precision allows them.
@@ -26,11 +29,12 @@ struct Product {
   double finishing = 0;
 
   static constexpr std::string_view needs =
-      "16 or 8 bits (or FP32 in a convolution with open sizes) and constant weights, in a matmul or an "
-      "ungrouped convolution of up to two dimensions with its channels last, aligned and a multiple of 4";
+      "16 or 8 bits (or FP32 in a convolution with open sizes) and constant weights, in a matmul or a "
+      "convolution with its channels last, aligned and a multiple of 4 in each group";
   /// Nothing if `problem` lacks what that says.
   static std::optional<Product> of(const Problem& problem);
 
+  int64_t images() const { return m / element_count(output); }
   int64_t taps() const { return element_count(kernel); }
   /// Whether a row of the left matrix is anything but the input's pixel of the same number.
   bool has_windows() const { return taps() > 1 || padded || element_count(strides) > 1; }
@@ -56,11 +60,5 @@ bool has_constant_vectors(const Problem& problem);
 /// Binds the operands of a Conv or MatMul under their names in Conv::Input, and adds kernels/epilogue.cuh.
 void bind_product(Source& source);
 
-/// Defines MULTIPLY_ADD(sums, a, b, keep) as wgmma for 64 rows, `columns` and 32 bytes of depth, where a and
-/// b describe shared memory. Unless `keep`, it overwrites the sums.
-void define_warpgroup_product(Source& source, const Problem& problem, int64_t columns);
-/// Defines MULTIPLY_ADD(sums, a, b) as a warp's mma for 16 rows, 8 columns and 32 bytes of depth, in
-/// registers.
-void define_warp_product(Source& source, const Problem& problem);
 
 }  // namespace ridgeline::cuda

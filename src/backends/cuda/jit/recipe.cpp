@@ -20,7 +20,9 @@ Tensor in_tiles(const Tensor& weights, const PackedTiles& tiles) {
   const Tensor packed(DType::u8, {taps * spans, tiles.rows(), tiles.span});
   std::ranges::fill(packed.bytes(), std::byte{0});
   const std::byte* from = weights.bytes().data();
-  for (int64_t output = 0; output < tiles.outputs; ++output) {
+  const int64_t in_group = tiles.outputs / tiles.groups;
+  for (int64_t number = 0; number < tiles.outputs; ++number) {
+    const int64_t output = number / in_group * tiles.group_rows() + number % in_group;
     const int64_t thread = output / tiles.run % 4, within = output % tiles.run;
     const int64_t row = output - output % (4 * tiles.run) + within / 2 * 8 + thread * 2 + within % 2;
     const int64_t swizzle = row * tiles.span / 128 % (tiles.span / piece) * piece;
@@ -39,7 +41,7 @@ Tensor in_tiles(const Tensor& weights, const PackedTiles& tiles) {
 
 std::string Packing::name() const {
   return fmt::format("order {} as {}{}", fmt::join(order, ","), type ? name_of(*type) : "it is",
-                     tiles ? fmt::format(" in tiles {},{}", tiles->span, tiles->run) : "");
+                     tiles ? fmt::format(" in tiles {},{},{}", tiles->span, tiles->run, tiles->groups) : "");
 }
 
 Tensor Packing::apply(const Tensor& constant) const {

@@ -38,21 +38,23 @@ struct Slot {
   }
 };
 
-/// How the tensor memory accelerator reads an input, counted in bytes: `box_rows` rows of `span` at a time.
+/// How the tensor memory accelerator reads an input, which it sees as bytes.
 struct TensorMap {
   Slot slot;
-  /// Innermost first. There are two dimensions, or four for a convolution's windows.
+  /// Innermost first, in up to five dimensions.
   Shape sizes;
   /// Of all dimensions but the first.
   Shape strides;
-  int64_t span, box_rows;
-  /// For windows, each a width and a height: their step, where the first starts, and where the last starts
-  /// counted from the last pixel.
+  /// What one copy takes along each dimension, or for a convolution's windows the bytes and the pixels. The
+  /// first is also the span of the swizzle.
+  Shape box;
+  /// For windows, along each spatial axis from the width on: their step, where the first starts, and where the
+  /// last starts counted from the last pixel.
   Shape steps, first_corner, last_corner;
 };
 
 /// One generated kernel, named `kernel`, and how to launch it. Its parameters are pointers, then `numbers`,
-/// and then those that come with a map or with steps.
+/// and then those that come with maps or with steps.
 struct Stage {
   /// It includes the files of the folder `kernels` by their names, and so is short.
   std::string source;
@@ -66,7 +68,7 @@ struct Stage {
   bool overlap = false;
   /// Whether the `blocks_y` blocks of one x form a cluster.
   bool clustered = false;
-  std::optional<TensorMap> map;
+  std::vector<TensorMap> maps;
   /// If not 0, it is launched this many times over, and its last parameter counts those.
   int steps = 0;
   /// The sizes and strides that are not compiled in.
@@ -77,12 +79,13 @@ struct Stage {
 
 /// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and
 /// each `span` bytes of its channels, a swizzled matrix with a row for each output. Within each `4 * run`
-/// outputs the rows are so ordered that a thread of the tensor cores gets `run` neighbours. Zeros fill both
-/// up.
+/// outputs the rows are so ordered that a thread of the tensor cores gets `run` neighbours. Zeros fill the spans
+/// up, and each group's rows.
 struct PackedTiles {
-  int64_t outputs, channels, span, run;
+  int64_t outputs, channels, span, run, groups = 1;
 
-  int64_t rows() const { return round_up(outputs, 4 * run); }
+  int64_t group_rows() const { return round_up(outputs / groups, 4 * run); }
+  int64_t rows() const { return groups * group_rows(); }
 };
 
 /// A form of a constant input.

@@ -119,7 +119,7 @@ Recipe recipe_of(const Recurrent& op, const Request& request) {
   for (size_t i = 0; i < std::size(inputs); ++i) source.bind_input(inputs[i], i);
   constexpr std::string_view outputs[] = {"y", "last_hidden", "last_cell"};
   for (size_t i = 0; i < problem.outputs.size(); ++i) source.bind_output(outputs[i], i);
-  source.append(kernel_file("warpgroup"));
+  source.append(kernel_file("tile/barriers"));
   if (tiling.cluster == 0) {
     source.bind("states", Slot::workspace(), DType::f32);
     source.repeat(static_cast<int>(sizes.steps) + 1);

@@ -68,6 +68,7 @@ void Source::bind(std::string_view name, Slot slot, DType type) {
   append("using ", name, "_t = ", name_of(type), ";\n#define HAS_", name, " 1\n");
   append_text(parameters_, slots_.empty() ? "" : ", ", slot.kind == Slot::Kind::input ? "const " : "", name,
               "_t* ", name);
+  append_text(pointer_names_, ", ", name);
   slots_.push_back(slot);
 }
 
@@ -79,12 +80,18 @@ void Source::bind_output(std::string_view name, size_t index) {
   bind(name, Slot::output(index), problem_.outputs[index].type);
 }
 
+void Source::bind_map(std::string_view name, TensorMap map) {
+  append_text(map_parameters_, ", const __grid_constant__ TensorMap ", name);
+  maps_.push_back(std::move(map));
+}
+
 void Source::constant(std::string_view name, int64_t value) {
   append("constexpr idx ", name, " = ", value, ";\n");
 }
 
 void Source::number(std::string_view name, int64_t value, std::string_view type) {
   append_text(number_parameters_, ", ", type, " ", name);
+  append_text(number_names_, ", ", name);
   numbers_.push_back(value);
 }
 
@@ -157,12 +164,20 @@ void Source::epilogue() {
 Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) const {
   if (blocks > std::numeric_limits<int32_t>::max())
     throw UserError("{} blocks are too many for one launch", blocks);
+  std::string gathered;
+  if (gathers_) {
+    std::string members = parameters_ + number_parameters_;
+    std::ranges::replace(members, ',', ';');
+    gathered = text("struct Parameters {", members, ";};\n#define PARAMETERS ",
+                    std::string_view(pointer_names_).substr(2), number_names_, "\n");
+  }
+  const bool persistent = !maps_.empty();
   return {.source = text("#define OVERLAP ", overlap_, "\n#define FAST_MATH ", fast_math_,
-                         "\n#include <prelude.cuh>\n#include <functions.cuh>\n", declarations_,
+                         "\n#include <prelude.cuh>\n#include <functions.cuh>\n", declarations_, gathered,
                          "constexpr int BLOCK = ", threads,
                          ";\n#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK",
-                         map_ ? ", 1" : "", ") kernel(", parameters_, number_parameters_,
-                         map_         ? ", const __grid_constant__ TensorMap map, bool backwards"
+                         persistent ? ", 1" : "", ") kernel(", parameters_, number_parameters_,
+                         map_parameters_, persistent ? ", bool backwards"
                          : steps_ > 0 ? ", int step"
                                       : "",
                          ")\n", body),
@@ -170,7 +185,7 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
           .blocks = blocks,
           .threads = threads,
           .overlap = overlap_,
-          .map = map_,
+          .maps = maps_,
           .steps = steps_,
           .numbers = numbers_};
 }

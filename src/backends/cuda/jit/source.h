@@ -30,8 +30,11 @@ class Source {
   void bind_output(std::string_view name, size_t index = 0);
 
   /// Makes it a persistent kernel, which has a multiprocessor's registers to itself. Its last parameters are
-  /// `map`, which describes an input to the tensor memory accelerator, and the Arguments' `backwards`.
-  void bind_map(TensorMap map) { map_ = std::move(map); }
+  /// the maps, which describe inputs to the tensor memory accelerator, and the Arguments' `backwards`.
+  void bind_map(std::string_view name, TensorMap map);
+  /// Declares `struct Parameters` with the kernel's pointers and numbers, and PARAMETERS, which lists them. The
+  /// members of a struct that derives from it can then name a size, whether that is compiled in or passed.
+  void gather_parameters() { gathers_ = true; }
 
   /// Makes it a kernel that is launched `steps` times over. Its last parameter is `step`, from 0.
   void repeat(int steps) { steps_ = steps; }
@@ -87,7 +90,11 @@ class Source {
   std::vector<Slot> slots_;
   std::string number_parameters_;
   std::vector<int64_t> numbers_;
-  std::optional<TensorMap> map_;
+  std::string map_parameters_;
+  std::vector<TensorMap> maps_;
+  /// Of the pointers and of the numbers, each after a comma.
+  std::string pointer_names_, number_names_;
+  bool gathers_ = false;
   int steps_ = 0;
 };
 

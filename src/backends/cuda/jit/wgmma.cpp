@@ -6,6 +6,7 @@
 #include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
 #include "knobs/cuda_knobs.h"
+#include "backends/cuda/jit/tensor_cores.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -23,7 +24,7 @@ struct Tiling {
   double ns = 0;
 
   int64_t blocks(const Product& product) const {
-    return ceil_div(product.m, m) * ceil_div(product.n, n) * split;
+    return ceil_div(product.m, m) * product.groups * ceil_div(product.n, n) * split;
   }
   int64_t slices(const Product& product) const { return ceil_div(slices_of(product), split); }
   int64_t stage_bytes() const { return (m + n) * 128; }
@@ -144,9 +145,10 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("VECTORS_AT", tiling.ring_bytes(*product));
   source.constant("PREFETCH", tactic.get("cold") == 0 ? 1 : 0);
   source.define("WARPGROUPS", unit == Unit::warpgroup ? "1" : "0");
+  source.define("WARPS", unit == Unit::warp ? "1" : "0");
   if (tactic.get("tiled") != 0) product->packings = read_tiles(source, product, tactic);
-  if (unit == Unit::warpgroup) define_warpgroup_product(source, problem, tiling.n);
-  if (unit == Unit::warp) define_warp_product(source, problem);
+  if (unit == Unit::warpgroup)
+    declare_wgmma(source, {problem.inputs[Conv::x]->type, problem.inputs[Conv::w]->type}, tiling.n);
   Stage stage = source.finish(kernel_file("wgmma"), tiling.blocks(*product) / tiling.split, tiling.m * 2);
   stage.blocks_y = tiling.split;
   stage.clustered = tiling.split > 1;

@@ -1,7 +1,7 @@
 // Attention in W arithmetic, for any strides and sizes. A block of 16 x 16 threads takes TILE queries and
 // TILE columns of the output, and walks the keys with a running softmax. A thread holds R x R of a tile.
-// Given for each operand: AT_name(batch, head, row, column), its offset. S and T are parameters, since this
-// kernel takes longer to compile than all others of a transformer in FP32.
+
+#include <attention.cuh>
 
 constexpr int R = sizeof(W) == 4 ? 4 : 2;
 constexpr int TILE = 16 * R;
@@ -24,6 +24,7 @@ KERNEL {
   // `operands` holds slices of q and k, transposed, and later a tile of v.
   __shared__ __align__(16) W operands[TILE][PITCH];
   __shared__ __align__(16) W weights[TILE][PITCH];
+  const Layer layer{PARAMETERS};
   const idx query_tiles = (S + TILE - 1) / TILE;
   const idx first_query = blockIdx.x % query_tiles * TILE;
   const idx head = blockIdx.x / query_tiles % H;
@@ -35,8 +36,8 @@ KERNEL {
   UNROLL for (int r = 0; r < R; ++r) largest[r] = lowest<W>();
 
   await_inputs();
-  const idx key_end = CAUSAL && first_query + TILE < T ? first_query + TILE : T;
-  for (idx first_key = 0; first_key < key_end; first_key += TILE) {
+  const idx key_end = layer.seen(min(first_query + TILE, S) - 1).end;
+  for (idx first_key = layer.seen(first_query).begin; first_key < key_end; first_key += TILE) {
     W scores[R][R] = {};
     for (idx first_depth = 0; first_depth < D; first_depth += DEPTH) {
       __syncthreads();
@@ -46,7 +47,7 @@ KERNEL {
         operands[i % DEPTH][i / DEPTH] =
             depth < D && query < S ? widen(q[AT_q(batch, head, query, depth)]) : 0;
         operands[DEPTH + i % DEPTH][i / DEPTH] =
-            depth < D && key < T ? widen(k[AT_k(batch, head, key, depth)]) : 0;
+            depth < D && key < T ? widen(k[AT_k(batch, head / GROUP, key, depth)]) : 0;
       }
       __syncthreads();
       accumulate<DEPTH>(scores, operands, operands + DEPTH);
@@ -55,19 +56,18 @@ KERNEL {
 
     UNROLL for (int r = 0; r < R; ++r) {
       const idx query = first_query + my_row + r;
+      const Range keys = layer.seen(query);
       W peak = largest[r];
       UNROLL for (int c = 0; c < R; ++c) {
         const idx key = first_key + my_column + c;
-        scores[r][c] *= SCALE;
-#if HAS_mask
-        if (query < S && key < T)
-          scores[r][c] = MASKED(scores[r][c], W(widen(mask[AT_mask(batch, head, query, key)])));
-#endif
-        if (key >= T || (CAUSAL && key > query)) scores[r][c] = lowest<W>();
+        const bool is_seen = query < S && key >= keys.begin && key < keys.end;
+        W term = 0;
+        if (is_seen) layer.read_mask({batch, head, query}, key, &term);
+        scores[r][c] = is_seen ? Layer::score_of(scores[r][c], term) : lowest<W>();
         peak = fmax(peak, scores[r][c]);
       }
       peak = across_lanes<16>(peak, [](W a, W b) { return fmax(a, b); });
-      const W shift = peak == lowest<W>() ? 0 : peak;
+      const W shift = shift_for(peak);
       const W shrink = exp(largest[r] - shift);
       largest[r] = peak;
       total[r] *= shrink;
@@ -80,7 +80,7 @@ KERNEL {
     }
     UNROLL for (int i = threadIdx.x; i < TILE * TILE; i += BLOCK) {
       const idx key = first_key + i / TILE, column = first_column + i % TILE;
-      operands[i / TILE][i % TILE] = key < T && column < E ? widen(v[AT_v(batch, head, key, column)]) : 0;
+      operands[i / TILE][i % TILE] = key < T && column < E ? widen(v[AT_v(batch, head / GROUP, key, column)]) : 0;
     }
     __syncthreads();
     accumulate<TILE>(sums, weights, operands);
@@ -90,11 +90,7 @@ KERNEL {
     const W sum = across_lanes<16>(total[r], [](W a, W b) { return a + b; });
     UNROLL for (int c = 0; c < R; ++c) {
       const idx query = first_query + my_row + r, column = first_column + my_column + c;
-      const W result = ZERO_MASKED_ROWS && sum == 0 ? 0 : sums[r][c] / sum;
-      if (query >= S || column >= E) continue;
-      const W output = OUTPUT(result, head, column);
-      report_nan<1>(fault, &output);
-      store_result<1>(y + AT_y(batch, head, query, column), &output);
+      if (query < S && column < E) layer.finish({batch, head, query}, column, sums[r][c], sum);
     }
   }
 }

@@ -2,6 +2,8 @@
 // in ops/epilogue.h). Given: activate, ONLY_RELU, y_t, and HAS_name for each of the operands below that the
 // layer has.
 
+#include <tile/copies.cuh>
+
 #if !HAS_scales
 constexpr const f32* scales = nullptr;
 #define HAS_scales 0
@@ -39,11 +41,7 @@ struct Vectors {
   template <int LENGTH, int THREADS>
   DEVICE void copy(f32* to, int thread, idx first, idx count) const {
     const Vectors there = packed(to, LENGTH);
-    const auto one = [](const f32* place, const f32* from) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(u32(__cvta_generic_to_shared(place))),
-                   "l"(from)
-                   : "memory");
-    };
+    const auto one = [](const f32* place, const f32* from) { copy_async<4>(shared_address(place), from); };
     UNROLL for (int start = 0; start < LENGTH; start += THREADS) {
       const int i = start + thread;
       if (i >= LENGTH || i >= count) continue;

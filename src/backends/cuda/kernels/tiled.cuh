@@ -1,10 +1,10 @@
 // Finds a weight among those that are packed for tma.cuh (see PackedTiles in jit/recipe.h), so that other
-// kernels can share that copy. Given: TAP_BYTES, and the packing's TILED_SPAN, TILED_RUN and TILED_ROWS.
+// kernels can share that copy. Given: TAP_BYTES, and the packing's TILED_SPAN, TILED_RUN, TILED_ROWS and TILED_GROUP_ROWS.
 
 constexpr idx TILED_SPANS = (TAP_BYTES + TILED_SPAN - 1) / TILED_SPAN;
 
 /// The address of element k of an output's taps and channels. Up to a multiple of 16 bytes, the next follow
-/// it.
+/// it. Each group's outputs are counted from a multiple of TILED_GROUP_ROWS.
 template <class T>
 DEVICE const T* tiled_weight(const T* packed, uidx output, uidx k) {
   const uidx within = output % TILED_RUN;

@@ -1,256 +1,206 @@
 // Matmul and implicit-GEMM convolution for Hopper, as a persistent kernel: each block makes tile after tile
-// of y, which is M x N.
+// of y.
 //
 // Two threads keep a ring of STAGES buffers full through the tensor memory accelerator, one with pixels and
 // one with weights. A span is SPAN bytes of the channels of one tap, for all rows of a tile, and a stage
-// holds DEPTH spans. Warpgroups multiply them, in TEAMS that take turns: one multiplies while the other
-// finishes its tile.
+// holds DEPTH spans. Warpgroups multiply them, in TEAMS that take turns (ping-pong): one multiplies while the
+// other finishes its tile.
 //
 // w is packed (see PackedTiles in jit/recipe.h): as shared memory wants it, and with its rows so ordered that
 // each thread's sums are runs of V neighbouring columns, which it stores straight from its registers.
-// Given: MULTIPLY_ADD, which is wgmma for this TILE_N; `map`, which describes x; and `backwards`.
+// Given: wgmma for this TILE_N; `x_map`, which describes x; and `backwards`.
 
-constexpr int GROUPS = TEAMS == 2 || TILE_M > 64 ? 2 : 1;
-constexpr int TEAM_THREADS = GROUPS / TEAMS * 128;
-/// The blocks of 64 rows that one warpgroup multiplies, and the runs in a thread's share of one row.
-constexpr int PARTS = TILE_M * TEAMS / GROUPS / 64, RUNS = TILE_N / (4 * V);
+#include <implicit_gemm.cuh>
+#include <tile/copies.cuh>
+#include <tile/tma.cuh>
+
+constexpr int WARPGROUPS = TEAMS == 2 || TILE_M > 64 ? 2 : 1;
+constexpr int TEAM_THREADS = WARPGROUPS / TEAMS * 128;
+/// The parts of 64 rows that one warpgroup multiplies, and the runs in a thread's share of one row.
+constexpr int PARTS = TILE_M * TEAMS / WARPGROUPS / 64, RUNS = TILE_N / (4 * V);
 constexpr int SPANS_A_TAP = (C * sizeof(x_t) + SPAN - 1) / SPAN;
-constexpr int SLICES = KH * KW * SPANS_A_TAP / DEPTH;
-constexpr int PIXEL_BYTES = DEPTH * TILE_M * SPAN, STAGE_BYTES = PIXEL_BYTES + DEPTH * TILE_N * SPAN;
-constexpr idx N_TILES = (N + TILE_N - 1) / TILE_N;
+constexpr int SLICES = TAPS * SPANS_A_TAP / DEPTH;
+constexpr int WEIGHT_BYTES = DEPTH * TILE_N * SPAN;
 constexpr int VECTOR_FLOATS = Vectors::COUNT * TILE_N;
 
+using Sums = Accumulator<TILE_N, sum_t>;
+
+// Either of these says which pixels a tile has, and how they reach shared memory.
+#if PATCHES
+#include <tma_patches.cuh>
+#else
+#include <tma_rows.cuh>
+#endif
+
+static_assert(Feed::BYTES + 2 * TEAMS * VECTOR_FLOATS * 4 <= SHARED_BYTES);
+
 struct Tile {
-  idx first_m, first_n;
+  idx row;
+  Columns columns;
 };
 
-/// M, OH, OW and BLOCKS, which may be parameters of the kernel.
-struct Work {
-  idx m, height, width, blocks;
-
-  DEVICE idx m_tiles() const { return (m + TILE_M - 1) / TILE_M; }
-  DEVICE idx tiles() const { return m_tiles() * N_TILES; }
+struct Work : Pixels {
+  DEVICE idx tiles() const { return row_tiles() * COLUMN_TILES; }
 
   /// Blocks that run together share the larger operand, so that it is read from memory once.
   DEVICE Tile tile(uidx index, bool backwards) const {
-    const idx first_n = (N > m ? index / m_tiles() : index % N_TILES) * TILE_N;
-    const uidx row = N > m ? index % m_tiles() : index / N_TILES;
-    return {idx((backwards ? m_tiles() - 1 - row : row) * TILE_M), first_n};
+    const uidx row = N > M ? index % row_tiles() : index / COLUMN_TILES;
+    return {idx(backwards ? row_tiles() - 1 - row : row),
+            Columns::of(N > M ? index / row_tiles() : index % COLUMN_TILES)};
   }
-};
 
-/// A place in the ring. Each stage has a barrier for when it is full, and one for when it is free again.
-struct Cursor {
-  u32 ring;
-  int stage = 0, lap = 0;
-
-  DEVICE u32 buffer() const { return ring + stage * STAGE_BYTES; }
-  DEVICE u32 full() const { return ring + STAGES * STAGE_BYTES + stage * 16; }
-  DEVICE u32 free() const { return full() + 8; }
-
-  DEVICE void advance() {
-    if (++stage == STAGES) stage = 0, lap ^= 1;
+  DEVICE void fetch_pixels(Feed feed, const TensorMap& map, bool backwards) const {
+    map.prefetch();
+    await_inputs();
+    for (idx index = blockIdx.x; index < tiles(); index += gridDim.x) {
+      const Tile mine = tile(index, backwards);
+      fetch(feed, map, mine.row, mine.columns.group * C * sizeof(x_t));
+    }
   }
-  static DEVICE void await(u32 barrier, int parity) {
-    asm volatile(
-        "{\n.reg .pred done;\nAGAIN:\nmbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n@!done bra "
-        "AGAIN;\n}" ::"r"(barrier),
-        "r"(parity)
-        : "memory");
-  }
-  /// Waits until the stage is free, and announces the bytes that this thread's copies will bring.
-  DEVICE void claim(u32 bytes) const {
-    await(free(), lap ^ 1);
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes)
-                 : "memory");
-  }
-};
 
-/// Says that this warp has read a stage.
-DEVICE void release(u32 barrier) {
-  if (threadIdx.x % 32 == 0)
-    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
-DEVICE void fetch_pixels(const Work& work, Cursor cursor, const TensorMap& map, bool backwards) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
-  await_inputs();
-  for (idx index = blockIdx.x; index < work.tiles(); index += gridDim.x) {
-    const uidx m = work.tile(index, backwards).first_m;
-    const i32 left = i32(m % work.width) * STRIDE_W - PAD_W;
-    const i32 top = i32(m / work.width % work.height) * STRIDE_H - PAD_H;
-    const i32 image = m / (work.width * work.height);
+  /// Weights do not depend on the kernel before, so they start moving while it still runs.
+  DEVICE void fetch_weights(Feed::Stages ring) const {
+    for (idx index = blockIdx.x; index < tiles(); index += gridDim.x) {
+      const Columns columns = tile(index, false).columns;
+      const u32 bytes = min(TILE_N, PACKED_N - columns.first) * SPAN;
+      const u8* first = reinterpret_cast<const u8*>(w) + i64(columns.group * PACKED_N + columns.first) * SPAN;
 #pragma unroll 1
-    for (u32 slice = 0; slice < SLICES; ++slice, cursor.advance()) {
-      cursor.claim(PIXEL_BYTES);
-      UNROLL for (int i = 0; i < DEPTH; ++i) {
-        const u32 span = slice * DEPTH + i, tap = span / SPANS_A_TAP, byte = span % SPANS_A_TAP * SPAN;
-        const u32 to = cursor.buffer() + i * TILE_M * SPAN;
-        if constexpr (WINDOWS) {
-          asm volatile(
-              "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], "
-              "[%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-              "l"(&map), "r"(cursor.full()), "r"(byte), "r"(left), "r"(top), "r"(image),
-              "h"(u16(tap % KW * DILATION_W)), "h"(u16(tap / KW * DILATION_H))
-              : "memory");
-        } else {
-          asm volatile(
-              "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], "
-              "[%1, {%3, %4}], [%2];" ::"r"(to),
-              "l"(&map), "r"(cursor.full()), "r"(byte), "r"(u32(m))
-              : "memory");
+      for (u32 slice = 0; slice < SLICES; ++slice, ring.advance()) {
+        ring.claim(DEPTH * bytes);
+        UNROLL for (int i = 0; i < DEPTH; ++i) {
+          copy_bytes(ring.buffer() + Feed::WEIGHTS_AT + i * TILE_N * SPAN, ring.full(),
+                     first + i64(Feed::packed_span(slice * DEPTH + i)) * (GROUPS * PACKED_N * SPAN), bytes);
+        }
+      }
+      if (Feed::KEEPS_WEIGHTS) break;
+    }
+  }
+
+  /// Each block asks for its share of all the weights, which are seldom in the cache.
+  DEVICE void prefetch_weights() const {
+    constexpr u32 BYTES = u32(SLICES * DEPTH * SPAN) * GROUPS * PACKED_N, PIECE = 4096;
+    for (u32 at = (threadIdx.x % 32 * BLOCKS + blockIdx.x) * PIECE; at < BYTES; at += 32 * BLOCKS * PIECE)
+      prefetch_to_l2(reinterpret_cast<const u8*>(w) + at, min(PIECE, BYTES - at));
+  }
+
+  /// Starts all of a tile's wgmma. Returns the buffers that the last ones read.
+  static DEVICE Feed::Held multiply(Feed feed, int first_part, Sums (&sums)[PARTS]) {
+    Feed::Held held;
+#pragma unroll 1
+    for (u32 slice = 0; slice < SLICES; ++slice) {
+      feed.await(slice);
+      const Factor pixels = feed.pixels().moved(Feed::part_bytes(first_part));
+      const Factor weights = Factor::of(SwizzledTile<SPAN>{feed.stages.buffer() + Feed::WEIGHTS_AT});
+      begin_wgmma();
+      UNROLL for (int step = 0; step < DEPTH * SPAN / 32; ++step) {
+        const int span = step / (SPAN / 32), along = step % (SPAN / 32) * 32;
+        UNROLL for (int part = 0; part < PARTS; ++part) {
+          wgmma(sums[part], pixels.moved(Feed::span_bytes(slice, span)).moved(Feed::part_bytes(part) + along),
+                weights.moved(span * TILE_N * SPAN + along), step > 0 || slice > 0);
+        }
+      }
+      commit_wgmma();
+      if (slice > 0) {
+        await_wgmma<1>();
+        held.release();
+      }
+      held = feed.pass(slice);
+    }
+    return held;
+  }
+
+  DEVICE void make_tiles(Feed feed, f32* vector_memory, int warpgroup, bool backwards) const {
+    const int team = TEAMS == 2 ? warpgroup : 0, first_part = TEAMS == 2 ? 0 : warpgroup * PARTS;
+    const int my_column = threadIdx.x % 4 * V;
+    const idx step = TEAMS * gridDim.x;
+    idx index = blockIdx.x + team * gridDim.x;
+    if (index >= tiles()) return;
+
+    // Each team has two buffers of vectors, since one warp may start on a tile while another finishes the
+    // last.
+    const auto my_vectors = [&](u32 turn) {
+      return vector_memory + (team * 2 + turn / TEAMS % 2) * VECTOR_FLOATS;
+    };
+    const auto copy_vectors = [&](const Columns& columns, u32 turn) {
+      Vectors{scales, bias, output_scales, output_zero}.copy<TILE_N, TEAM_THREADS>(
+          my_vectors(turn), threadIdx.x % TEAM_THREADS, columns.first_of_all(), N - columns.first);
+    };
+    // A thread's share of a tile. Row r of its rows lies in part r / 2.
+    struct Share {
+      Rows rows;
+      Columns columns;
+    };
+    const auto share_of = [&](idx number) {
+      const Tile whole = tile(number, backwards);
+      return Share{rows_of(whole.row, first_part), whole.columns};
+    };
+    const auto is_inside = [&](const Share& share, int run, int r) {
+      return has_row(share.rows, r) && share.columns.has(my_column + run * 4 * V);
+    };
+    const auto place_of = [&](auto* tensor, idx stride, const Share& share, int run, int r) {
+      return tensor + (share.rows.first * stride + share.columns.first_of_all() + my_column) +
+             (rows_to(r) * stride + run * 4 * V);
+    };
+    // The residual is read a whole tile ahead, into the registers that the last tile's has just left.
+    Residual<V> other[RUNS][2 * PARTS];
+    const auto read_residual = [&](const Share& share, int run, int r) {
+      if (HAS_residual && is_inside(share, run, r))
+        other[run][r].read(place_of(residual, GROUPS * N, share, run, r));
+    };
+
+    copy_vectors(share_of(index).columns, team);
+    await_inputs();
+    UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i)
+        read_residual(share_of(index), i / (2 * PARTS), i % (2 * PARTS));
+
+    for (u32 turn = team; index < tiles(); index += step, turn += TEAMS) {
+      const Share share = share_of(index), next = share_of(index + step);
+      const bool has_next = tiles() > TEAMS * BLOCKS && index + step < tiles();
+      Sums sums[PARTS];
+      // A barrier tells only one lap from the next, so a team must not look at the ring before its turn.
+      if (TEAMS == 2 && turn > 0) meet<256>(1 + team);
+      const Feed::Held held = multiply(feed.after_tiles(turn), first_part, sums);
+      if (TEAMS == 2 && index + gridDim.x < tiles()) signal<256>(2 - team);
+      if constexpr (Vectors::COUNT > 0) {
+        await_all_copies();
+        meet<TEAM_THREADS>(3 + team);
+        if (has_next) copy_vectors(next.columns, turn + TEAMS);
+      }
+      await_wgmma<0>();
+      held.release();
+      UNROLL for (int part = 0; part < PARTS; ++part) pin(sums[part]);
+
+      UNROLL for (int run = 0; run < RUNS; ++run) {
+        const Epilogue<V> epilogue(Vectors::packed(my_vectors(turn), TILE_N), my_column + run * 4 * V);
+        UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
+          sum_t mine[V];
+          sums[r / 2].run<V>(run, r % 2, mine);
+          if (is_inside(share, run, r))
+            epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, share, run, r), fault);
+          if (has_next) read_residual(next, run, r);
         }
       }
     }
   }
-}
-
-/// Weights do not depend on the kernel before, so they start moving while it still runs.
-DEVICE void fetch_weights(const Work& work, Cursor cursor, const u8* packed) {
-  for (idx index = blockIdx.x; index < work.tiles(); index += gridDim.x) {
-    const idx first_n = work.tile(index, false).first_n;
-    const u32 bytes = min(TILE_N, PACKED_N - first_n) * SPAN;
-    const u8* from = packed + i64(first_n) * SPAN;
-#pragma unroll 1
-    for (int slice = 0; slice < SLICES; ++slice, cursor.advance()) {
-      cursor.claim(DEPTH * bytes);
-      UNROLL for (int i = 0; i < DEPTH; ++i, from += i64(PACKED_N) * SPAN) {
-        const u32 to = cursor.buffer() + PIXEL_BYTES + i * TILE_N * SPAN;
-        asm volatile(
-            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                to),
-            "l"(from), "r"(bytes), "r"(cursor.full())
-            : "memory");
-      }
-    }
-  }
-}
-
-/// Each block asks for its share of all the weights, which are seldom in the cache.
-DEVICE void prefetch_weights(const u8* packed, idx blocks) {
-  constexpr u32 BYTES = u32(SLICES * DEPTH * SPAN) * PACKED_N, PIECE = 4096;
-  for (u32 at = (threadIdx.x % 32 * blocks + blockIdx.x) * PIECE; at < BYTES; at += 32 * blocks * PIECE)
-    prefetch_to_l2(packed + at, min(PIECE, BYTES - at));
-}
-
-DEVICE void multiply(Cursor& cursor, u32 first_row, sum_t (&sums)[PARTS][TILE_N / 2], u32& last_read) {
-#pragma unroll 1
-  for (int slice = 0; slice < SLICES; ++slice, cursor.advance()) {
-    Cursor::await(cursor.full(), cursor.lap);
-    const u64 a = matrix_at<SPAN>(cursor.buffer() + first_row * SPAN);
-    const u64 b = matrix_at<SPAN>(cursor.buffer() + PIXEL_BYTES);
-    begin_products();
-    UNROLL for (int step = 0; step < DEPTH * SPAN / 32; ++step) {
-      const int span = step / (SPAN / 32), along = step % (SPAN / 32) * 2;
-      UNROLL for (int part = 0; part < PARTS; ++part) {
-        MULTIPLY_ADD(sums[part], a + (span * TILE_M + part * 64) * SPAN / 16 + along,
-                     b + span * TILE_N * SPAN / 16 + along, step > 0 ? 1 : slice);
-      }
-    }
-    commit_products();
-    if (slice > 0) {
-      await_products<1>();
-      release(last_read);
-    }
-    last_read = cursor.free();
-  }
-}
-
-DEVICE void make_tiles(const Work& work, u32 ring, f32* vector_memory, int group, const Vectors& vectors,
-                       const residual_t* others, y_t* y, i32* fault, bool backwards) {
-  const int team = TEAMS == 2 ? group : 0, first_row = TEAMS == 2 ? 0 : group * PARTS * 64;
-  const int my_row = first_row + threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4,
-            my_column = threadIdx.x % 4 * V;
-  const idx step = TEAMS * gridDim.x;
-  idx index = blockIdx.x + team * gridDim.x;
-  if (index >= work.tiles()) return;
-
-  // Each team has two buffers of vectors, since one warp may start on a tile while another finishes the last.
-  const auto my_vectors = [&](u32 turn) {
-    return vector_memory + (team * 2 + turn / TEAMS % 2) * VECTOR_FLOATS;
-  };
-  const auto copy_vectors = [&](const Tile& tile, u32 turn) {
-    vectors.copy<TILE_N, TEAM_THREADS>(my_vectors(turn), threadIdx.x % TEAM_THREADS, tile.first_n,
-                                       N - tile.first_n);
-  };
-  // Row r of a thread's rows lies in part r / 2.
-  const auto is_inside = [&](const Tile& tile, int run, int r) {
-    return (work.m % TILE_M == 0 || tile.first_m + my_row + r / 2 * 64 + r % 2 * 8 < work.m) &&
-           (N % TILE_N == 0 || tile.first_n + my_column + run * 4 * V < N);
-  };
-  const auto place_of = [&](auto* tensor, idx stride, const Tile& tile, int run, int r) {
-    return tensor + ((tile.first_m + my_row) * stride + tile.first_n + my_column) +
-           ((r / 2 * 64 + r % 2 * 8) * stride + run * 4 * V);
-  };
-  // The residual is read a whole tile ahead, into the registers that the last tile's has just left.
-  Residual<V> other[RUNS][2 * PARTS];
-  const auto read_residual = [&](const Tile& tile, int run, int r) {
-    if (HAS_residual && is_inside(tile, run, r)) other[run][r].read(place_of(others, N, tile, run, r));
-  };
-
-  copy_vectors(work.tile(index, backwards), team);
-  await_inputs();
-  UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i)
-      read_residual(work.tile(index, backwards), i / (2 * PARTS), i % (2 * PARTS));
-
-  for (u32 turn = team; index < work.tiles(); index += step, turn += TEAMS) {
-    const Tile tile = work.tile(index, backwards), next = work.tile(index + step, backwards);
-    const bool has_next = work.tiles() > TEAMS * work.blocks && index + step < work.tiles();
-    Cursor cursor{ring, int(turn * SLICES % STAGES), int(turn * SLICES / STAGES % 2)};
-    sum_t sums[PARTS][TILE_N / 2];
-    u32 last_read;
-    // A barrier tells only one lap from the next, so a team must not look at the ring before its turn.
-    if (TEAMS == 2 && turn > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");
-    multiply(cursor, first_row, sums, last_read);
-    if (TEAMS == 2 && index + gridDim.x < work.tiles())
-      asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
-    if constexpr (Vectors::COUNT > 0) {
-      asm volatile("cp.async.wait_all;\nbar.sync %0, %1;" ::"r"(3 + team), "n"(TEAM_THREADS) : "memory");
-      if (has_next) copy_vectors(next, turn + TEAMS);
-    }
-    await_products<0>();
-    release(last_read);
-    UNROLL for (int part = 0; part < PARTS; ++part) pin(sums[part]);
-
-    UNROLL for (int run = 0; run < RUNS; ++run) {
-      const Epilogue<V> epilogue(Vectors::packed(my_vectors(turn), TILE_N), my_column + run * 4 * V);
-      UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
-        sum_t mine[V];
-        UNROLL for (int i = 0; i < V; ++i) mine[i] = sums[r / 2][run * 2 * V + i / 2 * 4 + r % 2 * 2 + i % 2];
-        if (is_inside(tile, run, r))
-          epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, tile, run, r), fault);
-        if (has_next) read_residual(next, run, r);
-      }
-    }
-  }
-}
+};
 
 KERNEL {
   extern __shared__ __align__(1024) u8 memory[];
-  const u32 ring = shared_address(memory);
-  if (threadIdx.x < STAGES) {
-    const Cursor mine{ring, int(threadIdx.x)};
-    asm volatile(
-        "mbarrier.init.shared::cta.b64 [%0], 2;\nmbarrier.init.shared::cta.b64 [%1], %2;\n"
-        "fence.mbarrier_init.release.cluster;\nfence.proxy.async.shared::cta;" ::"r"(mine.full()),
-        "r"(mine.free()), "n"(int(TEAM_THREADS / 32))
-        : "memory");
-  }
+  const Feed feed = Feed::at(shared_address(memory));
+  feed.init(TEAM_THREADS / 32);
   __syncthreads();
 
   // With a whole warpgroup to fetch, the others can be given its registers.
   constexpr bool SHARES_REGISTERS = BLOCK == 384;
-  const Work work{M, OH, OW, BLOCKS};
-  const int warp = __shfl_sync(0xffffffffU, threadIdx.x / 32, 0);
-  if (warp >= 4 * GROUPS) {
-    if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    const auto* packed = reinterpret_cast<const u8*>(w);
-    if (PREFETCH && warp == 4 * GROUPS) prefetch_weights(packed, BLOCKS);
-    if (threadIdx.x == GROUPS * 128) fetch_pixels(work, {ring}, map, backwards);
-    if (threadIdx.x == GROUPS * 128 + 32) fetch_weights(work, {ring}, packed);
+  const Work work{PARAMETERS};
+  const int warp = warp_number();
+  if (warp >= 4 * WARPGROUPS) {
+    if constexpr (SHARES_REGISTERS) give_up_registers<40>();
+    if (PREFETCH && warp == 4 * WARPGROUPS) work.prefetch_weights();
+    if (threadIdx.x == WARPGROUPS * 128) work.fetch_pixels(feed, x_map, backwards);
+    if (threadIdx.x == WARPGROUPS * 128 + 32) work.fetch_weights(feed.stages);
   } else {
-    if constexpr (SHARES_REGISTERS) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    make_tiles(work, ring, reinterpret_cast<f32*>(memory + STAGES * (STAGE_BYTES + 16)), warp / 4,
-               {scales, bias, output_scales, output_zero}, residual, y, fault, backwards);
+    if constexpr (SHARES_REGISTERS) take_registers<232>();
+    work.make_tiles(feed, reinterpret_cast<f32*>(memory + Feed::BYTES), warp / 4, backwards);
   }
 }

@@ -25,19 +25,22 @@ DEVICE void await_copies() {
 }
 DEVICE void await_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-/// THREADS threads start filling ROWS rows of a PaddedTile. `row_at` finds each of the first `rows`, which
-/// have `bytes` each. The rest becomes zero.
-template <int ROWS, int THREADS, class Tile, class RowAt>
+/// THREADS threads start filling ROWS rows of a PaddedTile. `row_at` finds each of the first `rows`, which have
+/// `bytes` each and are aligned to CHUNK bytes. The rest becomes zero.
+template <int ROWS, int THREADS, int CHUNK = 16, class Tile, class RowAt>
 DEVICE void copy_rows(Tile to, idx rows, int bytes, RowAt row_at) {
-  constexpr int PIECES = Tile::WIDTH / 16, ROUNDS = (ROWS * PIECES + THREADS - 1) / THREADS;
+  constexpr int PIECES = Tile::WIDTH / CHUNK, ROUNDS = (ROWS * PIECES + THREADS - 1) / THREADS;
 #pragma unroll(ROUNDS <= 8 ? ROUNDS : 4)
   for (int round = 0; round < ROUNDS; ++round) {
     const u32 piece = round * THREADS + threadIdx.x;
-    const int row = piece / PIECES, byte = piece % PIECES * 16;
+    const int row = piece / PIECES, byte = piece % PIECES * CHUNK;
+    if (ROWS * PIECES % THREADS != 0 && row >= ROWS) continue;
     const bool valid = row < rows && byte < bytes;
-    if (ROWS * PIECES % THREADS == 0 || row < ROWS)
-      copy_async(to.at(row, byte), reinterpret_cast<const u8*>(row_at(valid ? row : 0)) + (valid ? byte : 0),
-                 valid);
+    const u8* from = reinterpret_cast<const u8*>(row_at(valid ? row : 0)) + (valid ? byte : 0);
+    if constexpr (CHUNK >= 4)
+      copy_async<CHUNK>(to.at(row, byte), from, valid);
+    else
+      *in_shared<u16>(to.at(row, byte)) = valid ? *reinterpret_cast<const u16*>(from) : 0;
   }
 }
 

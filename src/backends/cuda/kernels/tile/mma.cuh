@@ -55,7 +55,13 @@ DEVICE void mma(Sum* sums, const u32 (&a)[4], const u32* b) {
 #undef MMA
 }
 
-/// The same for f32, to FP32's accuracy. Each factor is the sum of two in TF32, and three of the four terms
+DEVICE u32 nearest_tf32(f32 value) {
+  u32 bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+/// As `mma` for f32, to FP32's accuracy. Each factor is the sum of two in TF32, and three of the four terms
 /// matter. Tensor cores round sums towards zero, so the running one is kept out of them.
 DEVICE void mma_in_fp32(f32* sums, const u32 (&a)[4], const u32* b) {
   const auto rest = [](u32 bits) {
