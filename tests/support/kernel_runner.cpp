@@ -13,6 +13,9 @@
 #include "support/nan_trial.h"
 #include "support/tolerance.h"
 #include "tactics/health.h"
+#include <random>
+#include <cstdlib>
+#include "base/hash.h"
 
 namespace ridgeline::testing {
 namespace {
@@ -233,6 +236,14 @@ struct Entry {
   bool declined = false;
 };
 
+/// With RIDGELINE_TEST_TACTICS=N, a provider keeps its first tactic and N - 1 others, which the row's name draws.
+void thin_out(std::vector<Entry>& entries, size_t first, const KernelCase& row) {
+  const char* const asked = std::getenv("RIDGELINE_TEST_TACTICS");
+  if (asked == nullptr || entries.size() == first) return;
+  std::shuffle(entries.begin() + first + 1, entries.end(), std::mt19937_64(hash_of(row.name).low));
+  entries.resize(std::min(entries.size(), first + std::stoul(asked)));
+}
+
 std::vector<Entry> collect_offers(const Device& device, const KernelCase& row, CaseReport& report) {
   const Problem& problem = row.problem;
   const std::vector<Route> routes =
@@ -240,6 +251,7 @@ std::vector<Entry> collect_offers(const Device& device, const KernelCase& row, C
   std::vector<Entry> entries;
   for (const std::unique_ptr<Provider>& provider : device.providers()) {
     std::set<std::string> seen;
+    const size_t first = entries.size();
     try {
       for (const Route& route : routes) {
         const Offer offer = provider->offer(problem, {route, {}}, workspace_limit, Depth::all);
@@ -253,6 +265,7 @@ std::vector<Entry> collect_offers(const Device& device, const KernelCase& row, C
     } catch (const std::exception& error) {
       report.failures.push_back(fmt::format("{}: no offer: {}", provider->name(), error.what()));
     }
+    thin_out(entries, first, row);
   }
   return entries;
 }

@@ -55,25 +55,23 @@ struct Pipeline : AttentionTiles {
     return std::min(tasks(layer), target.multiprocessors * resident(layer, target));
   }
 
-  /// Nanoseconds on an H100. A step takes as long as the tensor cores, the exponentials or the L2 cache take for
-  /// all warpgroups, or as one takes from its scores to its weights.
+  /// Nanoseconds, from a least-squares fit on an H200. In a step the tensor cores and the softmax overlap, the
+  /// better the more warpgroups take turns, and a lone one also waits for its own scores.
   double cost(const AttentionLayer& layer, const Target& target) const {
     const auto real = [](int64_t value) { return static_cast<double>(value); };
-    const double count = real(keys), width = real(columns(layer)), blocks_in_all = real(blocks(layer, target));
-    const double sharing = std::ceil(blocks_in_all / target.multiprocessors), groups = real(warpgroups()) * sharing;
+    const double count = real(keys), width = real(columns(layer));
+    const double groups = real(warpgroups() * ceil_div(blocks(layer, target), target.multiprocessors));
     const double scoring = real(ceil_div(layer.depth, 16)) * std::max(count / 2, 16 + count / 4);
-    const double weighing = count / 16 * std::max(width / 2, 16.0);
-    const bool masked = layer.attention.cap > 0 || (!layer.terms().empty() && !surveys);
-    const double softmax = (masked ? 6.5 : 4.4) * count + width / 4 + 60;
-    const double together = groups * (40 + std::max(scoring + weighing, softmax) + 0.25 * std::min(scoring + weighing, softmax));
-    const double fetching = count * (real(layer.depth) + width) * 2 * std::max(sharing / 70, blocks_in_all / 5000);
-    const double step = std::max(std::max(together, scoring + 1.5 * softmax + 200) / 1.65, fetching);
-    const auto task = [&](double walked) { return 700 + 4 * width + step * std::ceil(walked / real(split) / count); };
+    const double multiplying = scoring + count / 16 * std::max(width / 2, 16.0);
+    const double softmax = 4.94 * count + 0.47 * width + 215;
+    const double together = groups * std::max(multiplying, softmax) + std::min(multiplying, softmax);
+    const double step = std::pow(std::pow(together, 4) + std::pow(scoring + 370, 4), 0.25) / 1.92;
+    const auto task = [&](double walked) { return 234 + 14.5 * width + step * std::ceil(walked / real(split) / count); };
     const double longest = task(real(layer.most_keys(queries))), usual = task(layer.usual_keys(queries));
-    const double rounds = real(tasks(layer)) / blocks_in_all;
+    const double rounds = real(tasks(layer)) / real(blocks(layer, target));
     const double attending =
         usual < 0.8 * longest ? std::max(longest, (rounds + 0.1) * usual) : std::ceil(rounds) * usual;
-    return 2000 + attending + (split == 1 ? 0 : 1500 + real(parts_bytes(layer, split)) / 1200);
+    return 1440 + attending + (split == 1 ? 0 : 1000 + real(parts_bytes(layer, split)) / 590);
   }
 };
 
@@ -85,7 +83,7 @@ std::vector<Pipeline> ranked_pipelines(const AttentionLayer& layer, const LayerK
   std::vector<Pipeline> all;
   for (const int64_t queries : warps ? Shape{16 * *warps} : Shape{64, 128, 192}) {
     const int64_t walked = std::max<int64_t>(layer.most_keys(queries), 1);
-    Shape steps = choices(asked, {32, 48, 64, 80, 96, 128, 176, 208});
+    Shape steps = choices(asked, {32, 48, 64, 80, 96, 128, 176, 192});
     // One kernel for all lengths cannot fit its step to one of them.
     if (!asked && !is_open(layer.problem)) {
       for (int64_t& keys : steps) keys = even_step(walked, keys);
@@ -109,7 +107,7 @@ std::vector<Pipeline> ranked_pipelines(const AttentionLayer& layer, const LayerK
     if (queries >= layer.queries) break;
   }
   std::ranges::stable_sort(all, {}, &Pipeline::ns);
-  all.resize(std::min(all.size(), getenv("RL_WIDE") ? 11 : offered_pipelines));
+  all.resize(std::min(all.size(), offered_pipelines));
   return all;
 }
 
@@ -122,10 +120,11 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (knobs.number(knobs::attention_warps).value_or(4) < 4) return Offer::decline("a warpgroup has four warps");
   const Tactic base = shareable_tactic(flash_tma_generator.name, problem, knobs, target);
   Offer made{.reason = "the knobs leave it no tile that fits"};
+  // Many tiny tasks wait mostly for memory, which the more numerous blocks of 'flash' hide better.
+  made.yields = layer->queries <= 64 && layer->keys <= 128;
   for (const Pipeline& one : ranked_pipelines(*layer, knobs, target)) {
     add_candidate(made, one.named_in(base), {{"queries", one.queries}, {"keys", one.keys}, {"stages", one.stages}},
                   "persistent running softmax on warpgroup tensor cores", one.ns * 1e-6);
-    if (getenv("RL_WIDE") && made.candidates.size() < 5) for (int free : {1, 2}) add_candidate(made, one.named_in(base), {{"queries", one.queries}, {"keys", one.keys}, {"stages", one.stages}, {"free", free}}, "x", one.ns * 1.01e-6);
   }
   return made;
 }
@@ -160,8 +159,6 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
     source.constant("STAGES", pipeline.stages);
     source.constant("QUERY_STAGES", query_stages);
     source.constant("SHARED_BYTES", shared_bytes);
-    source.constant("TURNS", pipeline.warpgroups() > 1 && tactic.get("free") != 1 ? 1 : 0);
- source.constant("FENCED", tactic.get("free") != 2);
     bind_heads(source, "q", *layer, Attention::q, pipeline.queries);
     bind_heads(source, "k", *layer, Attention::k, pipeline.keys);
     bind_heads(source, "v", *layer, Attention::v, pipeline.keys);

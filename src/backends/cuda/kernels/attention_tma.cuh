@@ -61,10 +61,10 @@ struct Turns {
   int mine;
 
   DEVICE void await() const {
-    if (TURNS) meet<256>(1 + mine);
+    if (WARPGROUPS > 1) meet<256>(1 + mine);
   }
   DEVICE void pass() const {
-    if (TURNS) signal<256>(mine + 1 == WARPGROUPS ? 1 : 2 + mine);
+    if (WARPGROUPS > 1) signal<256>(mine + 1 == WARPGROUPS ? 1 : 2 + mine);
   }
 };
 
@@ -128,8 +128,6 @@ DEVICE void attend(const Tasks& layer, const Task& task, Rings& rings, int warp)
     have_scores(step);
     softmax.absorb(step, scores);
     pin(scores);
-    // This loop also keeps the assembler from moving the next wait up above the exponentials.
-    if (FENCED && step + 1 < steps) rings.keys.await();
     await_sums();
     softmax.rescale(sums);
     narrow_weights();
