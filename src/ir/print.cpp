@@ -51,6 +51,8 @@ std::string summary_of(const Node& node) {
     if (fused->norm.kind == Norm::Kind::rms) text = "rms_norm";
     note(has(Norm::residual), "residual");
     note(fused->keep_sum, "sum");
+  } else if (std::holds_alternative<GroupNorm>(node.op)) {
+    note(has(GroupNorm::residual), "residual");
   } else if (quantised_of(node.op) != nullptr) {
     note(has(Conv::bias), "bias");
     note(has(Conv::residual), "residual");

@@ -85,14 +85,26 @@ ValueId rms_norm(Call& c) {
   return c.cast(emit_norm(c, read_norm(c, x, Norm::Kind::rms), x, scale, no_value), c.type(scale));
 }
 
-/// Applies inputs 1 and 2, a scale and a bias for each entry of dimension 1.
-ValueId scaled_and_shifted(Call& c, ValueId x) {
-  const ValueId scaled = c.mul(x, per_channel(c, 1, c.shape(x)[1], c.rank(x)));
-  return c.add(scaled, per_channel(c, 2, c.shape(x)[1], c.rank(x)));
+ValueId in_groups(Call& c, ValueId x, int64_t groups) {
+  return c.reshape(x, {c.shape(x)[0], groups, count_between(c.shape(x), 1, c.rank(x)) / groups});
+}
+
+/// Its scale and bias are inputs 1 and 2, which have an entry for each of x's channels.
+ValueId emit_group_norm(Call& c, ValueId x, const Size& groups) {
+  const Sizes shape = c.shape(x);
+  const ValueId scale = per_channel(c, 1, shape[1], c.rank(x)), bias = per_channel(c, 2, shape[1], c.rank(x));
+  const double epsilon = c.real("epsilon", 1e-5F);
+  if (shape[1].is_fixed() && shape[1] != 0)
+    return c.emit(GroupNorm{groups, epsilon},
+                  {x, c.reshape(scale, {1, shape[1]}), c.reshape(bias, {1, shape[1]})});
+  // A GroupNorm needs to know its channels.
+  const ValueId rows = groups == shape[1] ? x : in_groups(c, x, groups);
+  return c.add(c.mul(c.reshape(c.emit(Norm{.axis = 2, .epsilon = epsilon}, {rows}), shape), scale), bias);
 }
 
 ValueId instance_norm(Call& c) {
-  return scaled_and_shifted(c, c.emit(Norm{.axis = 2, .epsilon = c.real("epsilon", 1e-5F)}, {c.input(0, 3)}));
+  const ValueId x = c.input(0, 3);
+  return emit_group_norm(c, x, c.shape(x)[1]);
 }
 
 ValueId group_norm(Call& c) {
@@ -103,11 +115,9 @@ ValueId group_norm(Call& c) {
     throw UserError("{} channels do not divide into {} groups", shape[1], groups);
   }
   check_stash_type(c, x);
-  const ValueId grouped = c.reshape(x, {shape[0], groups, count_between(shape, 1, c.rank(x)) / groups});
-  const ValueId y = c.emit(Norm{.axis = 2, .epsilon = c.real("epsilon", 1e-5F)}, {grouped});
-  // Before opset 21 the scale and bias are for each group, not each channel.
-  return c.opset() < 21 ? c.reshape(scaled_and_shifted(c, y), shape)
-                        : scaled_and_shifted(c, c.reshape(y, shape));
+  if (c.opset() >= 21) return emit_group_norm(c, x, groups);
+  // Before that the scale and bias are for each group, not each channel.
+  return c.reshape(emit_group_norm(c, in_groups(c, x, groups), groups), shape);
 }
 
 ValueId lp_norm(Call& c) {

@@ -249,7 +249,11 @@ class LayoutAssigner {
     if (!is_dense(graph_[x].shape, graph_[x].layout)) {
       require_exactly(x, wish(node) ? wish(node)->arrangement : Arrangement{channels_last_order(rank(x))});
     }
-    return Arrangement::of(graph_[x]);
+    const Arrangement arrangement = Arrangement::of(graph_[x]);
+    for (ValueId& id : std::span(node.inputs).subspan(1)) {
+      if (id != no_value && rank(id) == rank(x) && !graph_[id].constant) require_exactly(id, arrangement);
+    }
+    return arrangement;
   }
 
   Arrangement arrange_strided(Node& node, const LayoutRule& rule) {

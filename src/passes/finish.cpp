@@ -42,7 +42,7 @@ void name_nodes(Graph& graph) {
     }
   };
   offer_plain_names(
-      [](const Node& node) { return is_matrix_op(node.op) || main_as<Norm>(node.op) != nullptr; });
+      [](const Node& node) { return is_matrix_op(node.op) || epilogue_of(node.op) != nullptr; });
   offer_plain_names([](const Node& node) { return !is_view(node.op) && !is_copy(node); });
 
   std::map<std::string, int> counts;

@@ -56,7 +56,9 @@ class Fusion {
   ValueId run(size_t side, bool feeds_norm) {
     if (layer_.sources.size() > most_sources) return no_value;
     if (!chain_.views.empty() && !on(knobs::fuse_through_views)) return no_value;
-    if (!take_activation(side) && !take_arithmetic(side, feeds_norm)) return no_value;
+    // A group norm's arithmetic has a pass of its own.
+    const bool only_activates = std::holds_alternative<GroupNorm>(layer_.op);
+    if (!take_activation(side) && (only_activates || !take_arithmetic(side, feeds_norm))) return no_value;
     return chain_.replay(graph_, graph_.emit(layer_.op, layer_.inputs, layer_.sources));
   }
 
@@ -70,7 +72,8 @@ class Fusion {
   Pointwise& epilogue() { return *epilogue_of(layer_.op); }
 
   bool take_activation(size_t side) {
-    if (is_norm() || !on(is_conv() ? knobs::fuse_conv_activation : knobs::fuse_matmul_activation))
+    if (is_norm() || !on(std::holds_alternative<MatMul>(layer_.op) ? knobs::fuse_matmul_activation
+                                                                   : knobs::fuse_conv_activation))
       return false;
     const auto found = as_activation(graph_, call_, side, epilogue());
     if (found) epilogue() = found->epilogue();

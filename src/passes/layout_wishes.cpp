@@ -33,7 +33,8 @@ std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
       return Wish{{order}, true};
     }
     // It keeps its input's order, so only its producer can grant the wish.
-    case LayoutRule::Form::dense: return pixels_of(output_shape) > 1 ? output : std::nullopt;
+    case LayoutRule::Form::dense:
+      return shape.size() == output_shape.size() && pixels_of(output_shape) > 1 ? output : std::nullopt;
     case LayoutRule::Form::strided:
     case LayoutRule::Form::to_row_major: break;
   }

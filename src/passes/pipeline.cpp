@@ -3,8 +3,11 @@
 #include "passes/assign_layouts.h"
 #include "passes/assign_precision.h"
 #include "passes/finish.h"
+#include "passes/fold_upsampling.h"
+#include "passes/fuse_attention_inputs.h"
 #include "passes/fuse_blocks.h"
 #include "passes/fuse_epilogues.h"
+#include "passes/fuse_group_norms.h"
 #include "passes/fuse_norm_residuals.h"
 #include "passes/fuse_pointwise.h"
 #include "passes/fuse_programs.h"
@@ -19,11 +22,9 @@
 #include "passes/recognise_norms.h"
 #include "passes/rewrite_convolutions.h"
 #include "passes/share_duplicates.h"
+#include "passes/share_heads.h"
 #include "passes/shrink_masks.h"
 #include "passes/simplify.h"
-#include "passes/share_heads.h"
-#include "passes/fold_upsampling.h"
-#include "passes/fuse_attention_inputs.h"
 
 namespace ridgeline {
 
@@ -59,6 +60,7 @@ constexpr Pass pipeline[] = {
     {"tidy", on_graph<tidy>},
     {"recognise_activations", on_graph<recognise_activations>},
     {"recognise_norms", on_graph<recognise_norms>},
+    {"fuse_group_norms", on_graph<fuse_group_norms>},
     {"recognise_attention", on_graph<recognise_attention>},
     {"tidy", on_graph<tidy>},
     {"share_heads", on_graph<share_heads>},

@@ -37,8 +37,9 @@ ValueId power(Rewriter& graph, ValueId x, double exponent, const Sources& source
 /// anyway.
 ValueId without_casts(Rewriter& graph, const Call& narrowing) {
   const ValueId wide = narrowing.operands[0];
-  if ((!graph.made_by<Norm>(wide) && !graph.made_by<Softmax>(wide)) || graph.users(wide) != 1)
-    return no_value;
+  const bool converts =
+      graph.made_by<Norm>(wide) || graph.made_by<GroupNorm>(wide) || graph.made_by<Softmax>(wide);
+  if (!converts || graph.users(wide) != 1) return no_value;
   Node layer = *graph.producer(wide);
   const auto widening = call_of(graph, layer.inputs[0], Fn::cast);
   const DType narrow = graph.type(narrowing.node->outputs[0]);

@@ -76,7 +76,7 @@ class Checker {
     const bool takes_blocks =
         std::holds_alternative<Conv>(node.op) || std::holds_alternative<Pool>(node.op) ||
         std::holds_alternative<Pointwise>(node.op) || std::holds_alternative<Reduce>(node.op) ||
-        std::holds_alternative<Resize>(node.op);
+        std::holds_alternative<Resize>(node.op) || std::holds_alternative<GroupNorm>(node.op);
     const auto check_block = [&](const Value& value) {
       expect(value.layout.block == 0 || (takes_blocks && value.layout.block == device_.channel_block &&
                                          value.shape[1] % value.layout.block == 0 &&

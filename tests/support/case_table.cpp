@@ -127,11 +127,13 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
     if (precision != Precision::tf32 && !is_8_bit(precision)) {  // They change only products.
       add_pointwise_cases(table);
       add_line_cases(table);
+      add_group_norm_cases(table);
       add_move_cases(table);
       add_search_cases(table);
       add_recurrent_cases(table);
       if (info.kind == DeviceKind::cuda) add_mean_cases(table);
       if (info.kind == DeviceKind::cuda) add_gap_cases(table);
+      if (info.kind == DeviceKind::cuda) add_large_move_cases(table);
     }
     if (info.kind == DeviceKind::cuda) add_open_rows(all, table);
     for (KernelCase& row : table.cases) all.push_back(std::move(row));

@@ -89,7 +89,10 @@ void add_conv_cases(CaseTable& table);
 /// The forms of the fused blocks that the CPU has, and those that a GPU has.
 void add_block_cases(CaseTable& table);
 void add_mean_cases(CaseTable& table);
+void add_group_norm_cases(CaseTable& table);
 void add_recurrent_cases(CaseTable& table);
+/// Large transposes, long depthwise windows and large upsamplings, for which a GPU has kernels of their own.
+void add_large_move_cases(CaseTable& table);
 /// Layers that read and write some of an image's channels, which only a GPU has.
 void add_gap_cases(CaseTable& table);
 void add_matmul_cases(CaseTable& table);

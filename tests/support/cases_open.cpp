@@ -83,6 +83,8 @@ void add_image_layers(CaseTable& t, int64_t b, int64_t side) {
                .scales = {1, 1, to_seven(side), to_seven(side + 2)}},
         {image}, {to_last});
   t.add("instance", Norm{Norm::Kind::layer, 2, 1e-3}, {in(shape)});
+  t.add("of_pixels", GroupNorm{8, 1e-3}, {image, in({b, 32}), absent(), image}, {to_last});
+  t.add("of_planes", GroupNorm{8, 1e-3}, {in(shape), in({1, 32}).constant()});
 }
 
 void add_detector_layers(CaseTable& t, int64_t b, int64_t boxes) {

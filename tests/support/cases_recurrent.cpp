@@ -20,6 +20,10 @@ void add_recurrent_cases(CaseTable& t) {
   };
   add("lstm_both_ways_with_lengths", {Kind::lstm}, {7, 5, 2, 37}, {7, 0, 3, 1, 6});
   add("lstm_wide", {Kind::lstm}, {4, 1, 1, 320});
+  add("lstm_of_sixteen_blocks", {Kind::lstm}, {6, 19, 2, 500}, {6, 3, 5});
+  add("lstm_of_many_rows", {Kind::lstm, true}, {5, 1100, 1, 40});
+  add("gru_long", {Kind::gru}, {61, 3, 1, 200});
+  add("tanh_across_the_gpu", {Kind::tanh}, {5, 70, 2, 1030});
   add("gru_both_ways_with_lengths", {Kind::gru}, {6, 27, 2, 72}, {2, 6, 0, 5});
   add("gru_backwards_with_given_weights", {Kind::gru, true}, {5, 2, 1, 20}, {}, false);
   add("tanh_one_step", {Kind::tanh}, {1, 3, 1, 130}, {1});

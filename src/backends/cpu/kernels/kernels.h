@@ -26,6 +26,7 @@ KernelPointer make_kernel(const Pointwise& op, const Problem& problem, const Sch
 KernelPointer make_kernel(const Attention& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_attention_by_query(const Attention& op, const Problem& problem, int threads);
 KernelPointer make_kernel(const FusedNorm& fused, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const GroupNorm& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Softmax& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Reduce& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const CumSum& op, const Problem& problem, const Schedule& schedule);

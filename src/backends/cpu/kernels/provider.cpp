@@ -68,6 +68,7 @@ const char* algorithm_of(const Op& op, const Tactic& tactic) {
                         [](const Pointwise&) { return "vector program over tiles"; },
                         [](const Attention&) { return "blocked attention with a running softmax"; },
                         [](const Norm&) { return "row by row, within the cache"; },
+                        [](const GroupNorm&) { return "moments in pieces, then one pass that applies them"; },
                         [](const Softmax&) { return "row by row, within the cache"; },
                         [](const Pool&) { return "one pass for each axis"; },
                         [](const Resize&) { return "one pass for each axis"; },

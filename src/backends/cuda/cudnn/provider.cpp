@@ -151,8 +151,8 @@ class CudnnProvider final : public Provider {
 
   bool has_generated_kernel(const Problem& problem, const LayerKnobs& knobs) const {
     return std::ranges::any_of(
-        std::array{&depthwise_generator, &tma_generator, &wgmma_generator, &mma_generator, &fma_generator,
-                   &flash_generator, &decode_generator},
+        std::array{&depthwise_generator, &depthwise_patch_generator, &tma_generator, &wgmma_generator,
+                   &mma_generator, &fma_generator, &flash_generator, &decode_generator},
         [&](const Generator* one) { return !one->offer(problem, knobs, gpu_.target()).candidates.empty(); });
   }
 

@@ -60,6 +60,8 @@ class CudaDevice final : public Device {
                      static_cast<int64_t>(properties.sharedMemPerBlockOptin)}) {
     // Narrow specialists come first, since each declines what it is not best at.
     providers_.push_back(generated_provider(gpu_, depthwise_generator));
+    providers_.push_back(generated_provider(gpu_, depthwise_patch_generator));
+    providers_.push_back(generated_provider(gpu_, recurrent_generator));
     providers_.push_back(generated_provider(gpu_, skinny_generator));
     providers_.push_back(generated_provider(gpu_, decode_generator));
     providers_.push_back(generated_provider(gpu_, patch_generator));

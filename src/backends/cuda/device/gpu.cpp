@@ -79,6 +79,7 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
     add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
   if (stage_.clustered)
     add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {1, narrow(stage_.blocks_y), 1};
+  if (stage_.cooperative) add(CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1;
   for (; step < launch_count(); ++step)
     check(launch_kernel(&configuration, code_->function, const_cast<void**>(parameters.data()), nullptr));
 }
@@ -114,6 +115,8 @@ LoadedStage Gpu::load(Stage stage) {
     check(cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                           static_cast<int>(stage.shared_bytes), index_));
   }
+  if (constexpr int64_t portable = 8; stage.clustered && stage.blocks_y > portable)
+    check(cudaKernelSetAttributeForDevice(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1, index_));
   // The driver would otherwise put off loading the code until its first launch.
   check(driver_function<decltype(cuKernelGetFunction)>("cuKernelGetFunction")(&code->function, kernel));
   entry.code = code;

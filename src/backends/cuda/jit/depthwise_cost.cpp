@@ -1,8 +1,8 @@
 #include "backends/cuda/jit/depthwise_cost.h"
 
 #include <algorithm>
-#include <bitset>
 #include <cmath>
+#include <set>
 
 #include "backends/cuda/jit/product.h"
 
@@ -11,12 +11,12 @@ namespace {
 
 /// How many inputs of a row the taps of `tile` neighbouring outputs read between them.
 double inputs_read(const Conv& conv, int64_t taps, int64_t tile) {
-  std::bitset<257> read;
+  std::set<int64_t> read;
   for (int64_t pixel = 0; pixel < tile; ++pixel) {
     for (int64_t tap = 0; tap < taps; ++tap)
-      read.set(pixel * conv.strides.back() + tap * conv.dilations.back());
+      read.insert(pixel * conv.strides.back() + tap * conv.dilations.back());
   }
-  return static_cast<double>(read.count());
+  return static_cast<double>(read.size());
 }
 
 }  // namespace

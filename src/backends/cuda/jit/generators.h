@@ -4,8 +4,12 @@
 
 namespace ridgeline::cuda {
 
-/// Depthwise convolution with its channels last.
+/// Depthwise convolution with its channels last: straight from global memory, and from a patch in shared
+/// memory.
 extern const Generator depthwise_generator;
+extern const Generator depthwise_patch_generator;
+/// All steps of a recurrent layer in one launch.
+extern const Generator recurrent_generator;
 /// Matmuls and 1x1 convolutions of few rows.
 extern const Generator skinny_generator;
 /// Matmuls and convolutions on tensor cores, with their whole epilogue: a persistent kernel for Hopper, one

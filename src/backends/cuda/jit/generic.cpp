@@ -17,8 +17,10 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const Tactic base = tactic_of(generic_generator.name, problem, knobs, target);
   if (FusedNorm::of(problem.op) || is_any<Softmax>(problem.op))
     return offer_rows(problem, base, knobs, target);
+  if (is_any<GroupNorm>(problem.op)) return offer_group_norm(problem, base, knobs, target);
   if (is_any<Reduce>(problem.op)) return offer_reduce(problem, base, knobs, target);
   if (is_any<Pool>(problem.op)) return offer_pool(problem, base, knobs, target);
+  if (is_any<Resize>(problem.op)) return offer_resize(problem, base, knobs, target);
   if (is_any<Recurrent>(problem.op)) return offer_recurrent(problem, base, target);
   if (is_any<Top>(problem.op)) return offer_top(problem, base, knobs, target);
   if (is_any<Suppress>(problem.op)) return offer_suppress(problem, base, knobs);
@@ -27,6 +29,10 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (is_any<Det>(problem.op)) return {{{base, "elimination, with a block for each matrix"}}};
   if (is_any<Attention>(problem.op)) return {{{base, "running softmax in shared memory"}}, "", true};
   if (is_any<Composite>(problem.op)) return {{{base, "the generic kernel of each step in turn"}}, "", true};
+  if (is_any<Pointwise>(problem.op)) {
+    if (Offer tiled = offer_transposing(problem, base, knobs, target); !tiled.candidates.empty())
+      return tiled;
+  }
   Offer made = offer_elements(problem, base, knobs, target);
   made.last_resort = is_any<Conv, MatMul>(problem.op);
   return made;
@@ -36,6 +42,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   const Request request{problem, tactic, target};
   if (const std::optional<FusedNorm> norm = FusedNorm::of(problem.op))
     return Recipe::of(stage_of(*norm, request));
+  if (is_any<Pointwise>(problem.op) && tactic.get("tile") != 0)
+    return Recipe::of(transposing_stage(std::get<Pointwise>(problem.op), request));
   return std::visit(
       [&](const auto& op) -> Recipe {
         if constexpr (requires { stage_of(op, request); }) {

@@ -184,7 +184,7 @@ Stage stage_of(const CumSum& op, const Request& request) {
                                ");\n}\n"));
 }
 
-Stage stage_of(const Resize& op, const Request& request) {
+Stage resize_stage(const Resize& op, const Request& request) {
   const Operand& x = request.input();
   Source source(request.problem, request.tactic, request.target);
   ElementLoop loop(source, request.output(), request.tactic);

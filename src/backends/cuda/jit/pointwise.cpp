@@ -1,19 +1,12 @@
 #include <algorithm>
 
 #include "backends/cuda/jit/element_loop.h"
+#include "backends/cuda/jit/merged_loop.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
 #include "knobs/cuda_knobs.h"
 
 namespace ridgeline::cuda {
-namespace {
-
-/// A pointwise problem's dimensions, in the first output's order and merged as far as all operands allow.
-struct MergedLoop {
-  Extents sizes;
-  /// Of each output, then each input.
-  std::vector<Extents> strides;
-};
 
 MergedLoop merged_loop(const Problem& problem) {
   const Extents sizes = sizes_of(problem.outputs[0]);
@@ -28,6 +21,8 @@ MergedLoop merged_loop(const Problem& problem) {
   merge_dimensions(loop.sizes, loop.strides);
   return loop;
 }
+
+namespace {
 
 int64_t widest_vector(DType type) { return static_cast<int64_t>(std::min<size_t>(8, 16 / size_of(type))); }
 

@@ -48,8 +48,8 @@ struct TensorMap {
   /// What one copy takes along each dimension, or for a convolution's windows the bytes and the pixels. The
   /// first is also the span of the swizzle.
   Shape box;
-  /// For windows, along each spatial axis from the width on: their step, where the first starts, and where the
-  /// last starts counted from the last pixel.
+  /// For windows, along each spatial axis from the width on: their step, where the first starts, and where
+  /// the last starts counted from the last pixel.
   Shape steps, first_corner, last_corner;
 };
 
@@ -68,6 +68,8 @@ struct Stage {
   bool overlap = false;
   /// Whether the `blocks_y` blocks of one x form a cluster.
   bool clustered = false;
+  /// Whether all of its blocks are on the GPU at once, so that they may wait for each other.
+  bool cooperative = false;
   std::vector<TensorMap> maps;
   /// If not 0, it is launched this many times over, and its last parameter counts those.
   int steps = 0;
@@ -79,8 +81,8 @@ struct Stage {
 
 /// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and
 /// each `span` bytes of its channels, a swizzled matrix with a row for each output. Within each `4 * run`
-/// outputs the rows are so ordered that a thread of the tensor cores gets `run` neighbours. Zeros fill the spans
-/// up, and each group's rows.
+/// outputs the rows are so ordered that a thread of the tensor cores gets `run` neighbours. Zeros fill the
+/// spans up, and each group's rows.
 struct PackedTiles {
   int64_t outputs, channels, span, run, groups = 1;
 

@@ -26,7 +26,8 @@ bool has_fast_form(const Op& op) {
   if (const auto* pointwise = std::get_if<Pointwise>(&op)) return in_program(*pointwise);
   // A block's kernels were profiled in their exact forms.
   const Pointwise* epilogue = DepthwiseBlock::of(op) ? nullptr : epilogue_of(op);
-  return std::holds_alternative<Softmax>(op) || (epilogue != nullptr && in_program(*epilogue));
+  return std::holds_alternative<Softmax>(op) || std::holds_alternative<Recurrent>(op) ||
+         (epilogue != nullptr && in_program(*epilogue));
 }
 
 }  // namespace

@@ -26,31 +26,44 @@ Recipe recipe_of(const Scatter& op, const Request& request);
 /// A thread for each element counts those of its line that come before it, and stops once too many do.
 Stage counting_stage(const Top& op, const Request& request);
 Stage stage_of(const CumSum& op, const Request& request);
-Stage stage_of(const Resize& op, const Request& request);
+Stage resize_stage(const Resize& op, const Request& request);
 Stage pool_stage(const Pool& op, const Request& request);
 Stage stage_of(const Conv& op, const Request& request);
 Stage stage_of(const MatMul& op, const Request& request);
 Offer offer_elements(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
                      const Target& target);
 
+// A Pointwise whose inputs lie across its output. The offer is empty for any other. Settings: tile, block.
+Stage transposing_stage(const Pointwise& op, const Request& request);
+Offer offer_transposing(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
+                        const Target& target);
+
 // Several threads for each row. Settings: vector, threads, block.
 Stage stage_of(const FusedNorm& fused, const Request& request);
 Stage stage_of(const Softmax& op, const Request& request);
 Offer offer_rows(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
 
+// Settings: vector, block, step, slab, launches, split.
+Recipe recipe_of(const GroupNorm& op, const Request& request);
+Offer offer_group_norm(const Problem& problem, const Tactic& base, const LayerKnobs& knobs,
+                       const Target& target);
+
 // Settings: vector, across, along, split.
 Recipe recipe_of(const Reduce& op, const Request& request);
 Offer offer_reduce(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
 
-// Those that are made of other operators' kernels. Settings: vector, block, and for a pool separable.
+// Those that are made of other operators' kernels. Settings: vector, block, and for a pool or resize
+// separable.
 Recipe recipe_of(const Pool& op, const Request& request);
+Recipe recipe_of(const Resize& op, const Request& request);
 Recipe recipe_of(const Composite& op, const Request& request);
 Offer offer_pool(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
+Offer offer_resize(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target);
 /// Adds the generic kernel of `step`, which needs no workspace, with its operands in these slots.
 void append_step(Recipe& recipe, const Problem& step, const std::vector<Slot>& inputs, Slot output,
                  const Request& request);
 
-// Settings: rows, lanes, block, and for one launch cluster and resident.
+// A launch for each step. Settings: rows, lanes, block.
 Recipe recipe_of(const Recurrent& op, const Request& request);
 Offer offer_recurrent(const Problem& problem, const Tactic& base, const Target& target);
 

@@ -52,9 +52,9 @@ Tactic step_tactic(const Problem& step, const Target& target) {
              {"split", 1}}};
   }
   const Route route = Route().with(knobs::reduce_split, "1");
-  Tactic tactic = generic_generator.offer(step, {route}, target).candidates.at(0).tactic;
-  tactic.settings.erase("separable");
-  return tactic;
+  const Tactic tactic = generic_generator.offer(step, {route}, target).candidates.at(0).tactic;
+  return tactic.get("separable") == 0 ? tactic
+                                      : offer_elements(step, {}, {route}, target).candidates.at(0).tactic;
 }
 
 /// A result that only later steps read. Nothing tells which of its sizes follow the problem's open ones.

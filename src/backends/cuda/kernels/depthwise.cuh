@@ -4,7 +4,10 @@
 // With `means`, a block keeps to ACROSS vectors of channels of one image, and also averages them. Where SPLIT
 // blocks share those, each gives its part of the mean.
 
-constexpr int SPAN = (TILE - 1) * STRIDE_W + (KW - 1) * DILATION_W + 1;
+/// The columns that one tap reads for a tile. Taps that lie further apart share none, and the gaps are left
+/// out.
+constexpr int REACH = (TILE - 1) * STRIDE_W + 1, APART = DILATION_W < REACH ? DILATION_W : REACH;
+constexpr int SPAN = REACH + (KW - 1) * APART;
 #define TILES ((OW + TILE - 1) / TILE)
 
 /// The sizes may be parameters of the kernel.
@@ -22,14 +25,14 @@ DEVICE void convolve(idx IH, idx IW, idx OH, idx OW, const x_t* x, const w_t* w,
     // All reads are issued before the first is used. Those that no tap uses are compiled away.
     Pack<x_t, V> packs[SPAN];
     UNROLL for (int s = 0; s < SPAN; ++s) {
-      const idx column = left * STRIDE_W - PAD_W + s;
+      const idx column = left * STRIDE_W - PAD_W + s / APART * DILATION_W + s % APART;
       packs[s] = {};
       if (row_inside && uidx(column) < IW)
         packs[s] = *reinterpret_cast<const Pack<x_t, V>*>(line + column * C);
     }
     UNROLL for (int t = 0; t < TILE; ++t) {
       UNROLL for (int kw = 0; kw < KW; ++kw) {
-        const Pack<x_t, V>& pack = packs[t * STRIDE_W + kw * DILATION_W];
+        const Pack<x_t, V>& pack = packs[t * STRIDE_W + kw * APART];
         UNROLL for (int i = 0; i < V; ++i) sums[t][i] += widen(pack.lane[i]) * weights[kw][i];
       }
     }

@@ -112,6 +112,12 @@ struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack {
   T lane[N];
 };
 
+/// N neighbours as they are stored, for `load` to widen later. `from` has a Pack's alignment.
+template <int N, class T>
+DEVICE Pack<T, N> pack_at(const T* from) {
+  return *reinterpret_cast<const Pack<T, N>*>(from);
+}
+
 /// Reads N elements that lie STRIDE apart. PACKED promises stride 1 and a Pack's alignment.
 template <int N, i64 STRIDE = 1, bool PACKED = true, class T, class W>
 DEVICE void load(const T* from, W* to) {

@@ -1,141 +1,303 @@
-// The T steps of an RNN, GRU or LSTM (see Recurrent in ops/op.h). A block takes ROWS rows of the batch in one
-// direction, and OWN of the H units. LANES threads share a unit's products, and each of the first ROWS of
-// them then finishes one row.
+// All the steps of a Recurrent in one launch, with the weights on the chip.
 //
-// With `states`, each step is a launch, after one that sets the first state. Otherwise one launch runs them
-// all: a cluster of CLUSTER blocks keeps the state in shared memory, and if RESIDENT the weights too.
+// A *team* of SHARERS blocks takes ROWS rows of the batch in one direction, and each of its blocks takes OWN
+// of the units. A warp holds the weights of 16 units over DEPTHS steps of the tensor cores: the first HELD in
+// registers, and the rest in shared memory. SPLIT warps share a unit's depth. Their sums meet in shared
+// memory, where a thread finishes each *cell*: one unit of one row.
+//
+// Every block has its own copy of the team's hidden state. The new one reaches the other blocks through their
+// shared memory if they are a CLUSTER, and else through the `mail`, in a cooperative launch. Either way the
+// blocks run at the same time, whatever else the GPU is doing.
+//
+// The state keeps nearly all of FP32's digits. Each element is multiplied as the sum of two narrow numbers,
+// which are neighbouring columns of the right factor.
 
-constexpr int AT_ONCE = BLOCK / LANES;
-/// The hidden state before a step and after it, and the cell's, are each this long.
-constexpr idx STATE = ROWS * H;
+#include <recurrent_cell.cuh>
+#include <tile/copies.cuh>
+#include <tile/exchange.cuh>
+#include <tile/mma.cuh>
 
-#if !HAS_lengths
-constexpr const i32* lengths = nullptr;
-#endif
-#if !HAS_hidden
-constexpr const f32* hidden = nullptr;
-#endif
-#if !HAS_cell
-constexpr const f32* cell = nullptr;
-#endif
-#if !HAS_reset_bias
-constexpr const f32* reset_bias = nullptr;
-#endif
+constexpr bool NARROW = sizeof(w_t) == 2;
+/// Of one step's depth, and of the part of that which a thread has. It takes neighbours, in both factors.
+constexpr int DEPTH = 32 / sizeof(w_t), PIECE = DEPTH / 4;
+constexpr int TILES = (ROWS + 3) / 4, CELLS = (ROWS * OWN + BLOCK - 1) / BLOCK;
+/// The units of a team, with those that round its last block up.
+constexpr int UNITS = SHARERS * OWN;
+/// Gates lie in groups that are read at once.
+constexpr int SLOTS = GATES == 3 ? 4 : GATES;
+/// The state's next copy may arrive from a cluster while this one is read.
+constexpr int COPIES = CLUSTER ? 2 : 1;
+using Fragment = Pack<u32, 4>;
 
-/// Gives each lane the products for its own row.
-DEVICE void recall(const w_t* weights, idx gate_stride, const f32* state, f32 (&mine)[GATES]) {
-  const int lane = threadIdx.x % LANES;
-  f32 sums[ROWS][GATES] = {};
-#pragma unroll 4
-  for (idx k = lane * V; k < H; k += LANES * V) {
-    f32 factors[GATES][V], values[V];
-    UNROLL for (int gate = 0; gate < GATES; ++gate) load<V>(weights + gate * gate_stride + k, factors[gate]);
-    UNROLL for (int row = 0; row < ROWS; ++row) {
-      load<V>(state + row * H + k, values);
-      UNROLL for (int i = 0; i < GATES * V; ++i) sums[row][i / V] += factors[i / V][i % V] * values[i % V];
+struct Shared {
+  u32 state[COPIES][ROWS][PITCH];
+  Pack<f32, SLOTS> sums[SPLIT][ROWS][OWN + 2];
+  Fragment weights[DEPTHS > HELD ? (DEPTHS - HELD) * GATES* BLOCK : 1];
+  u64 barriers[2];
+};
+static_assert(sizeof(Shared) <= SHARED_BYTES);
+
+/// An element of the state as it lies in shared memory: a float, or in 16 bits its nearest number and the
+/// rest.
+DEVICE u32 word_of(f32 value) {
+  if constexpr (NARROW)
+    return convert_pair<w_t>(value - widen(convert<w_t>(value)), value);
+  else
+    return __float_as_uint(value);
+}
+
+/// This thread's part of the right factor, from its piece of a row of the state.
+DEVICE void right_factor(const u32* piece, u32 (&to)[2]) {
+  const Pack<u32, PIECE> words = pack_at<PIECE>(piece);
+  const bool takes_rest = threadIdx.x / 4 % 2;
+  UNROLL for (int i = 0; i < 2; ++i) {
+    if constexpr (NARROW)
+      to[i] = __byte_perm(words.lane[2 * i], words.lane[2 * i + 1], takes_rest ? 0x5410 : 0x7632);
+    else
+      to[i] = takes_rest ? tf32_rest(words.lane[i]) : words.lane[i];
+  }
+}
+
+/// This thread's part of the left factor, from a gate's matrix. What lies outside that is zero.
+DEVICE Fragment left_factor(const w_t* matrix, idx unit, idx depth) {
+  using Bits = Pack<u32, 2>;
+  Bits halves[2] = {};
+  UNROLL for (int half = 0; half < 2; ++half) {
+    const w_t* from = matrix + (unit + 8 * half) * H + depth;
+    if (unit + 8 * half >= H) continue;
+    if constexpr (ALIGNED) {
+      if (depth < H) halves[half] = *reinterpret_cast<const Bits*>(from);
+    } else {
+      UNROLL for (int i = 0; i < PIECE; ++i) {
+        if (depth + i >= H) continue;
+        if constexpr (NARROW)
+          halves[half].lane[i / 2] |= u32(reinterpret_cast<const u16*>(from)[i]) << i % 2 * 16;
+        else
+          halves[half].lane[i] = reinterpret_cast<const u32*>(from)[i];
+      }
     }
   }
-  UNROLL for (int i = 0; i < ROWS * GATES; ++i) {
-    const f32 total = across_lanes<LANES>(sums[i / GATES][i % GATES], [](f32 a, f32 b) { return a + b; });
-    if (i < GATES || lane == i / GATES) mine[i % GATES] = total;
-  }
+  return {halves[0].lane[0], halves[1].lane[0], halves[0].lane[1], halves[1].lane[1]};
 }
 
-/// The next hidden state of one unit.
-DEVICE f32 advance(const f32* x, const f32* recalled, f32 before, f32& memory, f32 bias) {
-  const auto gate = [&](int i) { return x[i] + recalled[i]; };
-  if constexpr (GATES == 4) {
-    memory = fn_sigmoid(gate(2)) * memory + fn_sigmoid(gate(0)) * fn_tanh(gate(3));
-    return fn_sigmoid(gate(1)) * fn_tanh(memory);
-  } else if constexpr (GATES == 3) {
-    const f32 fresh = fn_tanh(x[2] + fn_sigmoid(gate(1)) * (recalled[2] + bias));
-    return fresh + fn_sigmoid(gate(0)) * (before - fresh);
-  } else {
-    return RECTIFIES ? fn_relu(gate(0)) : fn_tanh(gate(0));
-  }
-}
+/// A warp's share of the weights.
+struct Weights {
+  Shared& shared;
+  Fragment held[HELD][GATES];
+  const int share = threadIdx.x / 32 / (OWN / 16),
+            unit = threadIdx.x / 32 % (OWN / 16) * 16 + threadIdx.x % 32 / 4;
+  const int first_depth = share * DEPTHS * DEPTH + threadIdx.x % 4 * PIECE;
 
-/// Stores a unit's state in each block of the cluster.
-DEVICE void share(f32* place, f32 value) {
-  UNROLL for (int block = 0; block < CLUSTER; ++block) {
-    f32* there = place;
-    if constexpr (CLUSTER > 1) asm("mapa.u64 %0, %0, %1;" : "+l"(there) : "r"(block));
-    *there = value;
+  DEVICE Fragment& at(int step, int gate) {
+    return step < HELD ? held[step][gate]
+                       : shared.weights[((step - HELD) * GATES + gate) * BLOCK + threadIdx.x];
   }
-}
+
+  DEVICE void read(const w_t* matrices, idx first_unit) {
+    UNROLL for (int i = 0; i < DEPTHS * GATES; ++i) at(i / GATES, i % GATES) =
+        left_factor(matrices + i % GATES * H * H, first_unit + unit, first_depth + i / GATES * DEPTH);
+  }
+
+  /// Leaves its part of each gate's sum in shared memory.
+  DEVICE void multiply(const u32 (*state)[PITCH]) {
+    f32 sums[TILES][GATES][4] = {};
+    UNROLL for (int step = 0; step < DEPTHS; ++step) {
+      u32 right[TILES][2];
+      UNROLL for (int tile = 0; tile < TILES; ++tile) right_factor(
+          &state[min(tile * 4 + int(threadIdx.x % 32 / 8), ROWS - 1)][first_depth + step * DEPTH],
+          right[tile]);
+      UNROLL for (int gate = 0; gate < GATES; ++gate) {
+        Fragment left = at(step, gate);
+        UNROLL for (int tile = 0; tile < TILES; ++tile) mma<w_t>(sums[tile][gate], left.lane, right[tile]);
+        if constexpr (!NARROW) {
+          UNROLL for (int i = 0; i < 4; ++i) {
+            // There are no registers to keep these in from step to step.
+            asm volatile("" : "+r"(left.lane[i]));
+            left.lane[i] = tf32_rest(left.lane[i]);
+          }
+          UNROLL for (int tile = 0; tile < TILES; ++tile) mma<w_t>(sums[tile][gate], left.lane, right[tile]);
+        }
+      }
+    }
+    UNROLL for (int i = 0; i < 2 * TILES; ++i) {
+      const int tile = i / 2, half = i % 2, row = tile * 4 + threadIdx.x % 4;
+      Pack<f32, SLOTS> gates = {};
+      UNROLL for (int gate = 0; gate < GATES; ++gate) gates.lane[gate] =
+          sums[tile][gate][2 * half] + sums[tile][gate][2 * half + 1];
+      if (ROWS % 4 == 0 || row < ROWS) shared.sums[share][row][unit + 8 * half] = gates;
+    }
+  }
+};
+
+/// How a team's blocks pass the state on. `count` is the number of steps that it has been through.
+struct Exchange {
+  Shared& shared;
+  /// Two copies of the state as floats, which are zeros at the launch. The last bit of each word changes with
+  /// each use.
+  u32* mail;
+
+  DEVICE Barrier barrier(idx count) const { return {shared_address(&shared.barriers[count % 2])}; }
+  DEVICE u32* letters(idx count) const { return mail + count % 2 * ROWS * UNITS; }
+  static DEVICE u32 stamp(idx count) { return (count + 1) / 2 % 2; }
+
+  /// Once the first state is in place.
+  DEVICE void start() const {
+    if constexpr (CLUSTER) {
+      if (threadIdx.x == 0) barrier(0).init(1), barrier(1).init(1), publish_barriers();
+      await_cluster();
+    } else {
+      __syncthreads();
+    }
+  }
+
+  /// All threads of a warp call this together, with neighbouring units.
+  DEVICE void send(idx count, bool has_cell, int row, int unit, f32 value) const {
+    if constexpr (CLUSTER) {
+      u32 four[4];
+      UNROLL for (int i = 0; i < 4; ++i) four[i] = __shfl_sync(0xffffffffU, word_of(value), i, 4);
+      const u32 address = shared_address(&shared.state[count % COPIES][row][unit / 4 * 4]);
+      UNROLL for (int first = 0; first < SHARERS; first += 4) {
+        const int block = first + threadIdx.x % 4;
+        if (has_cell && block < SHARERS) send_to_block(block, address, four, barrier(count));
+      }
+    } else if (has_cell && SHARERS > 1) {
+      post(letters(count) + row * UNITS + unit, (__float_as_uint(value) & ~1U) | stamp(count));
+    } else if (has_cell) {
+      shared.state[0][row][unit] = word_of(value);
+    }
+  }
+
+  DEVICE void receive(idx count) const {
+    if constexpr (CLUSTER) {
+      if (threadIdx.x == 0) barrier(count).arrive_expecting(ROWS * UNITS * 4);
+      barrier(count).await((count - 1) / 2 % 2);
+    } else {
+      if constexpr (SHARERS > 1) collect(count);
+      __syncthreads();
+    }
+  }
+
+  DEVICE void collect(idx count) const {
+    constexpr int WORDS = ROWS * UNITS, ROUNDS = (WORDS + 4 * BLOCK - 1) / (4 * BLOCK),
+                  AT_ONCE = ROUNDS < 4 ? ROUNDS : 4;
+#pragma unroll 1
+    for (int first = 4 * threadIdx.x; first < WORDS; first += AT_ONCE * 4 * BLOCK) {
+      Fragment got[AT_ONCE];
+      for (u32 stale = 1; stale % 2 != 0;) {
+        stale = 0;
+        UNROLL for (int i = 0; i < AT_ONCE; ++i) got[i] =
+            poll(letters(count) + min(first + i * 4 * BLOCK, WORDS - 4));
+        UNROLL for (int i = 0; i < 4 * AT_ONCE; ++i) stale |= got[i / 4].lane[i % 4] ^ stamp(count);
+      }
+      UNROLL for (int i = 0; i < AT_ONCE; ++i) {
+        const u32 place = first + i * 4 * BLOCK;
+        UNROLL for (int word = 0; word < 4; ++word) got[i].lane[word] =
+            word_of(__uint_as_float(got[i].lane[word] & ~1U));
+        if (place < WORDS)
+          *reinterpret_cast<Fragment*>(&shared.state[0][place / UNITS][place % UNITS]) = got[i];
+      }
+    }
+  }
+};
+
+#if !HAS_mail
+constexpr u32* mail = nullptr;
+#endif
 
 KERNEL {
-  const idx direction = blockIdx.x % D, first_row = blockIdx.x / D * ROWS, first_unit = blockIdx.y * OWN;
-  const w_t* weights = w + (direction * GATES * H + first_unit) * H;
-#if HAS_states
-  f32* const state = states + i64(blockIdx.x) * 3 * STATE;
-#else
-  extern __shared__ __align__(16) f32 state[];
-#endif
-  await_inputs();
+  extern __shared__ __align__(16) u8 memory[];
+  Shared& shared = *reinterpret_cast<Shared*>(memory);
+  const idx first_unit = blockIdx.y * OWN;
+  Weights weights{shared};
+  // Only a cooperative launch has fewer teams than the batch needs.
+  for (idx team = blockIdx.x; team < D * ((B + ROWS - 1) / ROWS); team += gridDim.x) {
+    const idx direction = team % D, first_row = team / D * ROWS;
+    const Exchange exchange{shared, mail + i64(team) * 2 * ROWS * UNITS};
+    if constexpr (!CONSTANT_WEIGHTS) await_inputs();
+    weights.read(w + direction * GATES * H * H, first_unit);
+    if constexpr (CONSTANT_WEIGHTS) await_inputs();
 
-  const auto set_state = [&](idx first, idx count) {
-    for (idx i = threadIdx.x; i < ROWS * count; i += BLOCK) {
-      const idx row = i / count, unit = first + i % count,
-                place = (direction * B + first_row + row) * H + unit;
-      if (unit >= H) continue;
-      const bool exists = first_row + row < B;
-      state[row * H + unit] = hidden != nullptr && exists ? widen(hidden[place]) : 0;
-      state[STATE + row * H + unit] = 0;
-      state[2 * STATE + row * H + unit] = cell != nullptr && exists ? widen(cell[place]) : 0;
+    const auto end_place = [&](idx row, idx unit) { return (direction * B + row) * H + unit; };
+    for (int i = threadIdx.x; i < COPIES * ROWS * PITCH; i += BLOCK) {
+      const int row = i / PITCH, unit = i % PITCH;
+      const bool exists = row < ROWS && first_row + row < B && unit < H;
+      (&shared.state[0][0][0])[i] = exists ? word_of(given(hidden, end_place(first_row + row, unit))) : 0;
     }
-  };
-  const int lane = threadIdx.x % LANES;
-  const idx row = min(first_row + lane % ROWS, B - 1), length = lengths != nullptr ? lengths[row] : T;
-  const auto take_step = [&](idx count) {
-    const idx time = REVERSE || direction == 1 ? T - 1 - count : count,
-              line = (time * B + row) * D + direction;
-    const f32* const now = state + count % 2 * STATE;
-    for (idx first = 0; first < OWN; first += AT_ONCE) {
-      const idx own = first + threadIdx.x / LANES, unit = first_unit + own, place = lane * H + unit;
-      const bool exists = own < OWN && unit < H, finishes = exists && lane < ROWS && first_row + lane < B;
-      f32 inputs[GATES], recalled[GATES];
-      UNROLL for (int gate = 0; gate < GATES; ++gate) inputs[gate] =
-          finishes ? widen(x[(line * GATES + gate) * H + unit]) : 0;
-      // The others still take part in the shuffles.
-      recall(exists ? weights + own * H : RESIDENT ? weights : w, (RESIDENT ? OWN : H) * H, now, recalled);
-      if (!finishes) continue;
-      f32& memory = state[2 * STATE + place];
-      const f32 bias = reset_bias != nullptr ? widen(reset_bias[direction * H + unit]) : 0;
-      const f32 next = time < length ? advance(inputs, recalled, now[place], memory, bias) : now[place];
-      share(state + (1 - count % 2) * STATE + place, next);
-      y[line * H + unit] = convert<y_t>(time < length ? next : 0);
-      if (count < T - 1) continue;
-      last_hidden[(direction * B + row) * H + unit] = convert<last_hidden_t>(length > 0 ? next : 0);
-#if HAS_last_cell
-      last_cell[(direction * B + row) * H + unit] = convert<last_cell_t>(length > 0 ? memory : 0);
-#endif
+    struct {
+      int row, own;
+      bool exists;
+      idx length, input, output;
+      f32 hidden, memory, bias;
+    } cells[CELLS] = {};
+    UNROLL for (int i = 0; i < CELLS; ++i) {
+      auto& one = cells[i];
+      one.row = (i * BLOCK + threadIdx.x) / OWN, one.own = (i * BLOCK + threadIdx.x) % OWN;
+      const idx row = first_row + one.row, unit = first_unit + one.own;
+      one.exists = one.row < ROWS && row < B && unit < H;
+      if (!one.exists) continue;
+      one.length = lengths != nullptr ? lengths[row] : T;
+      one.hidden = given(hidden, end_place(row, unit)), one.memory = given(cell, end_place(row, unit));
+      one.bias = given(reset_bias, direction * H + unit);
     }
-  };
+    exchange.start();
 
-#if HAS_states
-  if (step == 0)
-    set_state(first_unit, OWN);
-  else
-    take_step(step - 1);
-#else
-  set_state(0, H);
-  if constexpr (RESIDENT) {
-    auto* const kept = reinterpret_cast<Pack<w_t, V>*>(state + (3 * STATE + 3) / 4 * 4);
-    for (idx i = threadIdx.x * V; i < GATES * OWN * H; i += BLOCK * V) {
-      const idx within = i % (OWN * H);
-      if (first_unit + within / H < H)
-        kept[i / V] = *reinterpret_cast<const Pack<w_t, V>*>(weights + i / (OWN * H) * H * H + within);
+    const idx onwards = REVERSE || direction == 1 ? -1 : 1, y_step = onwards * B * D * H;
+    idx time = onwards < 0 ? T - 1 : 0;
+    // A step's inputs come to registers during the step before, and to the L2 cache some steps before that.
+    x_t coming[CELLS][GATES] = {};
+    const auto fetch = [&](idx count) {
+      constexpr int AHEAD = 4;
+      UNROLL for (int i = 0; i < CELLS; ++i) {
+        auto& one = cells[i];
+        if (!one.exists || count >= T) continue;
+        UNROLL for (int gate = 0; gate < GATES; ++gate) coming[i][gate] = x[one.input + gate * H];
+        // Neighbours share the sectors out.
+        const int gate = threadIdx.x % 8;
+        if (gate < GATES && count + AHEAD < T)
+          prefetch_line(x + (one.input + AHEAD * GATES * y_step + gate * H));
+        one.input += GATES * y_step;
+      }
+    };
+    UNROLL for (auto& one : cells) {
+      const idx line = (time * B + first_row + one.row) * D + direction;
+      one.input = line * GATES * H + first_unit + one.own, one.output = line * H + first_unit + one.own;
     }
-    weights = kept->lane;
-  }
-  // The last wait keeps each block's memory there until the others have written to it.
-  for (idx count = 0; count <= T; ++count) {
-    if constexpr (CLUSTER > 1)
-      await_cluster();
-    else
+    fetch(0);
+#pragma unroll 1
+    for (idx count = 0; count < T; ++count, time += onwards) {
+      f32 inputs[CELLS][GATES];
+      UNROLL for (int i = 0; i < CELLS * GATES; ++i) inputs[i / GATES][i % GATES] =
+          widen(coming[i / GATES][i % GATES]);
+      fetch(count + 1);
+      if (count > 0) exchange.receive(count);
+      weights.multiply(shared.state[count % COPIES]);
       __syncthreads();
-    if (count < T) take_step(count);
+
+      UNROLL for (int i = 0; i < CELLS; ++i) {
+        auto& one = cells[i];
+        const bool runs = one.exists && (lengths == nullptr || time < one.length);
+        if (runs) {
+          f32 recalled[GATES] = {};
+          UNROLL for (int share = 0; share < SPLIT; ++share) {
+            const Pack<f32, SLOTS> part = shared.sums[share][one.row][one.own];
+            UNROLL for (int gate = 0; gate < GATES; ++gate) recalled[gate] += part.lane[gate];
+          }
+          one.hidden = advance(inputs[i], recalled, one.hidden, one.memory, one.bias);
+        }
+        if (count + 1 < T)
+          exchange.send(count + 1, one.row < ROWS, one.row, first_unit + one.own, one.hidden);
+        if (one.exists) y[one.output] = convert<y_t>(runs ? one.hidden : 0);
+        one.output += y_step;
+      }
+    }
+
+    UNROLL for (const auto& one : cells) {
+      if (!one.exists) continue;
+      const idx place = end_place(first_row + one.row, first_unit + one.own);
+      give(last_hidden, place, one.length > 0 ? one.hidden : 0);
+      give(last_cell, place, one.length > 0 ? one.memory : 0);
+    }
+    if constexpr (CLUSTER) leave_cluster();
+    if constexpr (CLUSTER || SHARERS == 1) break;
   }
-#endif
 }

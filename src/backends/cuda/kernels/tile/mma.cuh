@@ -61,13 +61,16 @@ DEVICE u32 nearest_tf32(f32 value) {
   return bits;
 }
 
+/// What the tensor cores do not see of an f32.
+DEVICE u32 tf32_rest(u32 bits) {
+  return __float_as_uint(__uint_as_float(bits) - __uint_as_float(bits & 0xffffe000U));
+}
+
 /// As `mma` for f32, to FP32's accuracy. Each factor is the sum of two in TF32, and three of the four terms
 /// matter. Tensor cores round sums towards zero, so the running one is kept out of them.
 DEVICE void mma_in_fp32(f32* sums, const u32 (&a)[4], const u32* b) {
-  const auto rest = [](u32 bits) {
-    return __float_as_uint(__uint_as_float(bits) - __uint_as_float(bits & 0xffffe000U));
-  };
-  const u32 a_rest[] = {rest(a[0]), rest(a[1]), rest(a[2]), rest(a[3])}, b_rest[] = {rest(b[0]), rest(b[1])};
+  const u32 a_rest[] = {tf32_rest(a[0]), tf32_rest(a[1]), tf32_rest(a[2]), tf32_rest(a[3])},
+            b_rest[] = {tf32_rest(b[0]), tf32_rest(b[1])};
   f32 terms[4] = {};
   mma<f32>(terms, a_rest, b);
   mma<f32>(terms, a, b_rest);
