@@ -7,6 +7,7 @@
 #include "builder/survey.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/graph_knobs.h"
+#include "passes/fuse_loops.h"
 #include "passes/pipeline.h"
 #include "runtime/devices.h"
 #include "runtime/public/boundary.h"
@@ -37,6 +38,8 @@ struct Posed {
     std::map<std::string, Constant> copies;
     for (const auto& [name, tensor] : constants) copies.emplace(name, copy_of(name, tensor));
     graph = graph_of(problem, inner_type(options.type), copies);
+    // The layer that is asked about stays the plain operator, which every provider knows.
+    route = passes::without_fused_layers(route);
     if (options.tf32 && runtime->device().gpu() != host && options.type == Type::f32)
       route = route.with(knobs::precision, "tf32");
   }

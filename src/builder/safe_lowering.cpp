@@ -7,6 +7,7 @@
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "passes/fragile.h"
+#include "passes/fuse_loops.h"
 
 namespace ridgeline {
 namespace {
@@ -59,7 +60,9 @@ Route fusions_of(const Route& route) {
 
 std::vector<KeptWide> fragile_nodes(Builder& builder, const Route& fusions, const SampleSource& samples) {
   const std::shared_ptr<const Executable> engine =
-      builder.load(builder.plan(fusions.with(knobs::concat_views, "off").with(knobs::fuse_programs, "off")));
+      builder.load(builder.plan(passes::without_fused_layers(fusions)
+                                    .with(knobs::concat_views, "off")
+                                    .with(knobs::fuse_programs, "off")));
   ActivationStream stream(engine);
   RangeMeter meter(engine->runtime());
   std::vector<Range> ranges(engine->graph().values.size());

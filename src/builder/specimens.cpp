@@ -12,6 +12,7 @@
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "ops/activation.h"
+#include "passes/fuse_loops.h"
 #include "passes/pipeline.h"
 #include "runtime/schedule.h"
 
@@ -268,7 +269,8 @@ Specimen make_specimen(const DeviceInfo& device, uint64_t seed) {
   for (uint64_t attempt = 0;; ++attempt) {
     Composer composer(seed << 20 | attempt);
     const Precision precision = draw_precision(composer, device);
-    Route route = Route().with(knobs::precision, std::string(name_of(precision)));
+    Route route =
+        passes::without_fused_layers(Route()).with(knobs::precision, std::string(name_of(precision)));
     if (is_8_bit(precision) && device.kind == DeviceKind::cuda) route = route.with(knobs::fallback, "fp16");
     const ValueId result = kinds[seed % std::size(kinds)](composer);
     composer.graph.outputs.push_back({"y", result});

@@ -13,6 +13,10 @@ constexpr int64_t guard_bytes = 256;
 constexpr std::byte poison_byte{0xff};
 
 bool calls_any(const Op& op, std::initializer_list<Fn> functions) {
+  if (const auto* composite = std::get_if<Composite>(&op)) {
+    return std::ranges::any_of(composite->body,
+                               [&](const Composite::Step& step) { return calls_any(step.op, functions); });
+  }
   const auto* pointwise = std::get_if<Pointwise>(&op);
   return pointwise != nullptr && std::ranges::any_of(pointwise->program, [&](const Instruction& step) {
            return std::ranges::count(functions, step.fn) > 0;
@@ -36,8 +40,12 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
   }
   if (!is_float(type)) {
     int64_t largest = type == DType::boolean ? 1 : 7;
-    if (const std::optional<int64_t> axis = indexed_axis(problem.op); axis && input == 1)
-      largest = std::max<int64_t>(problem.inputs[0]->shape[*axis] - 1, 0);
+    std::optional<int64_t> entries;
+    for (const auto& [data, indices, axis] : lookups_of(problem.op)) {
+      if (indices == input)
+        entries = std::min(entries.value_or(INT64_MAX), problem.inputs[data]->shape[axis]);
+    }
+    if (entries) largest = std::max<int64_t>(*entries - 1, 0);
     return draw(std::uniform_int_distribution<int64_t>(0, largest));
   }
   if (const auto* reduce = std::get_if<Reduce>(&problem.op);
@@ -50,8 +58,7 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
   if (calls_any(problem.op, {Fn::sqrt, Fn::log, Fn::pow}))
     return draw(std::uniform_real_distribution<float>(0.25F, 2));
   // The mean is off zero so that long sums do not cancel.
-  return draw(
-      std::normal_distribution<float>(0.05F, main_as<Attention>(problem.op) != nullptr ? 0.5F : 1));
+  return draw(std::normal_distribution<float>(0.05F, main_as<Attention>(problem.op) != nullptr ? 0.5F : 1));
 }
 
 /// A convolution's or pool's items are independent, and large enough that fetching only a few matters.

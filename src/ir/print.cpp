@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "ops/activation.h"
+#include "ops/fusions/fused_gemm.h"
+#include "ops/fusions/fused_loop.h"
 #include "ops/fusions/fused_norm.h"
 #include "ops/op_json.h"
 
@@ -53,6 +55,15 @@ std::string summary_of(const Node& node) {
     note(fused->keep_sum, "sum");
   } else if (std::holds_alternative<GroupNorm>(node.op)) {
     note(has(GroupNorm::residual), "residual");
+  } else if (is_fused_loop(node.op) || op_name(node.op) == FusedGemm::name) {
+    std::vector<std::string> steps;
+    for (const Composite::Step& step : std::get<Composite>(node.op).body) {
+      const auto* calls = std::get_if<Pointwise>(&step.op);
+      if (!is_view(step.op)) steps.push_back(calls != nullptr ? calls_of(*calls) : summary_of({step.op}));
+    }
+    std::erase(steps, "");
+    text = fmt::format("{}({})", text, fmt::join(steps, " "));
+    return node.outputs.size() > 1 ? fmt::format("{}x{}", text, node.outputs.size()) : text;
   } else if (quantised_of(node.op) != nullptr) {
     note(has(Conv::bias), "bias");
     note(has(Conv::residual), "residual");

@@ -11,6 +11,9 @@ void for_each_size(Op& op, const std::function<void(Size&)>& visit) {
     if constexpr (std::same_as<T, std::vector<Sizes>>) {
       for (Sizes& sizes : field) std::ranges::for_each(sizes, visit);
     }
+    if constexpr (std::same_as<T, std::vector<Composite::Step>>) {
+      for (Composite::Step& step : field) for_each_size(step.op, visit);
+    }
   };
   std::visit([&](auto& specific) { specific.fields(look); }, op);
 }

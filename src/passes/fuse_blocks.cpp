@@ -4,6 +4,7 @@
 
 #include "ops/fusions/depthwise_block.h"
 #include "ops/fusions/gated_conv.h"
+#include "passes/fuse_loops.h"
 #include "passes/match.h"
 
 namespace ridgeline::passes {
@@ -125,7 +126,8 @@ class BlockFuser {
 void fuse_blocks(Graph& graph, const Target& target) { BlockFuser(graph, target).run(); }
 
 Route without_blocks(const Route& route) {
-  return route.with(knobs::fuse_expansion, "off")
+  return without_fused_layers(route)
+      .with(knobs::fuse_expansion, "off")
       .with(knobs::fuse_means, "off")
       .with(knobs::fuse_gate, "off")
       .with(knobs::fuse_programs, "off")

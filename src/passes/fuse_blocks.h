@@ -10,8 +10,8 @@ namespace ridgeline::passes {
 /// has. Precisions and layouts must be assigned.
 void fuse_blocks(Graph& graph, const Target& target);
 
-/// `route` with none of these fusions, no fused programs and no concatenation in place, for those that watch
-/// or time each convolution.
+/// `route` with none of these fusions, no fused programs, loops or GEMMs, and no concatenation in place, for
+/// those that watch or time each convolution.
 Route without_blocks(const Route& route);
 
 }  // namespace ridgeline::passes

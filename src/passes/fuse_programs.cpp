@@ -15,6 +15,8 @@ namespace {
 constexpr size_t longest = 24;
 /// The steepest slope of an epilogue, beside the typical size of its results.
 constexpr double steepest = 8;
+/// What a program's other inputs are while it is tried on one.
+constexpr double ordinary = 0.7;
 
 /// Whether it computes one tensor from another of the same type and layout, with floats and conditions alone.
 bool is_function_of_one(const Graph& graph, const Node& node) {
@@ -45,32 +47,33 @@ bool is_allowed(const Target& target, const Node& layer, const Node& function) {
     const std::string_view value = target.get(knobs::fuse_programs, node);
     return value == "auto" ? target.can.cheap_epilogues : value == "on";
   };
-  return target.asked_precision(layer.sources) == target.asked_precision(function.sources) &&
-         is_asked(layer) && is_asked(function) &&
+  return target.asks_alike(layer, function) && is_asked(layer) && is_asked(function) &&
          (main_as<Conv>(layer.op) == nullptr || target.on(knobs::fuse_conv_activation, layer)) &&
          (main_as<MatMul>(layer.op) == nullptr || target.on(knobs::fuse_matmul_activation, layer));
 }
 
-/// Whether it is finite, and nowhere steep, on ordinary sums. One with a jump or a pole would magnify the
-/// rounding of those, and no kernel's output could then be checked.
-bool is_gentle(const Pointwise& epilogue) {
+}  // namespace
+
+bool is_gentle(const Pointwise& program, size_t inputs, size_t varied) {
   constexpr int64_t steps_a_unit = 64, reach = 4 * steps_a_unit;
   std::vector<double> grid;
   // On even steps, a quick wave could look flat. The one at 0 stays, where poles are.
   for (int64_t i = -reach; i <= reach; ++i)
     grid.push_back((i + std::fmod(i * std::numbers::phi, 1) / 2) / steps_a_unit);
-  const std::vector<double> values =
-      evaluate(epilogue, {Tensor::of_reals(DType::f32, {std::ssize(grid)}, grid)})[0].reals();
-  double squares = 0;
-  for (int64_t i = reach / 2; i < reach * 3 / 2; ++i) squares += values[i] * values[i];
-  const double largest_slope = steepest * std::sqrt(squares / reach);
-  for (size_t i = 1; i < grid.size(); ++i) {
-    if (!(std::abs(values[i] - values[i - 1]) <= largest_slope * (grid[i] - grid[i - 1]))) return false;
-  }
-  return std::isfinite(largest_slope);
+  OptionalTensors given(inputs, Tensor::of_reals(DType::f32, {}, {ordinary}));
+  given[varied] = Tensor::of_reals(DType::f32, {std::ssize(grid)}, grid);
+  const std::vector<DType> types(program.results.size(), DType::f32);
+  return std::ranges::all_of(evaluate(program, given, types), [&](const Tensor& result) {
+    const std::vector<double> values = result.reals();
+    double squares = 0;
+    for (int64_t i = reach / 2; i < reach * 3 / 2; ++i) squares += values[i] * values[i];
+    const double largest_slope = steepest * std::sqrt(squares / reach);
+    for (size_t i = 1; i < grid.size(); ++i) {
+      if (!(std::abs(values[i] - values[i - 1]) <= largest_slope * (grid[i] - grid[i - 1]))) return false;
+    }
+    return std::isfinite(largest_slope);
+  });
 }
-
-}  // namespace
 
 void fuse_programs(Graph& graph, const Target& target) {
   std::vector<Node*> producers(graph.values.size());

@@ -25,6 +25,12 @@
 #include "passes/share_heads.h"
 #include "passes/shrink_masks.h"
 #include "passes/simplify.h"
+#include "passes/share_heads.h"
+#include "passes/fold_upsampling.h"
+#include "passes/fuse_attention_inputs.h"
+#include "passes/fuse_loops.h"
+#include "passes/fuse_prologues.h"
+#include "passes/fuse_readers.h"
 
 namespace ridgeline {
 
@@ -88,6 +94,13 @@ constexpr Pass pipeline[] = {
     {"fuse_attention_inputs", on_graph<fuse_attention_inputs>},
     {"fuse_programs", on_graph<fuse_programs>},
     {"place_concats", on_graph<place_concats>},
+
+    // Fuse across views, now that their strides tell what each layer reads.
+    {"fuse_readers", on_graph<fuse_readers>},
+    {"place_concats", on_graph<place_concats>},
+    {"fuse_loops", on_graph<fuse_loops>},
+    {"fuse_prologues", on_graph<fuse_prologues>},
+    {"share_launches", on_graph<share_launches>},
     {"finish", [](const Lowering& l) { finish(l.graph); }}};
 
 }  // namespace

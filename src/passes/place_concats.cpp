@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "passes/match.h"
+#include "ops/fusions/fused_gemm.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -42,7 +43,7 @@ class Placer {
   void run() {
     for (Node& node : std::views::reverse(graph_.nodes)) {
       auto* concat = std::get_if<Concat>(&node.op);
-      if (concat == nullptr || target_.get(knobs::concat_views, node) == "off") continue;
+      if (concat == nullptr || concat->in_place || target_.get(knobs::concat_views, node) == "off") continue;
       concat->in_place = join_parts(node) || move_parts(node);
     }
     for (Node& node : std::exchange(graph_.nodes, {})) {
@@ -81,6 +82,8 @@ class Placer {
 
   /// Whether a fast kernel can read or write `id` with gaps between its pixels.
   bool takes_gaps(const Node& node, ValueId id) const {
+    // A fused GEMM's branches take any strides.
+    if (FusedGemm::of(node.op)) return id != node.inputs[Conv::x];
     const auto* conv = std::get_if<Conv>(&node.op);
     if (conv == nullptr) return layout_rule(node.op).takes_gaps;
     const Value& x = graph_[node.inputs[Conv::x]];
@@ -108,7 +111,7 @@ class Placer {
     if (same_places(value.shape, value.layout, place.layout)) return true;
     const std::optional<Size> pixel = pixel_stride_of(value.shape, place.layout);
     return target_.can.gaps && target_.on(knobs::concat_views, concat) && pixel && is_aligned(id, *pixel) &&
-           is_channels_last(value.shape, value.layout) && takes_gaps(*uses.writer, id) &&
+           is_channels_last(value.shape, value.layout) && uses.views.empty() && takes_gaps(*uses.writer, id) &&
            std::ranges::all_of(uses.readers, [&](const Node* reader) { return takes_gaps(*reader, id); });
   }
 
@@ -137,6 +140,13 @@ class Placer {
     return true;
   }
 
+  /// A fused loop then reads the parts where they are, and needs no copy.
+  bool is_only_read_elementwise(const Node& concat) const {
+    const Uses& uses = uses_[concat.outputs[0]];
+    return target_.can.fused_loops && target_.on(knobs::fuse_loops, concat) && !uses.is_port &&
+           uses.readers.size() == 1 && std::holds_alternative<Pointwise>(uses.readers[0]->op);
+  }
+
   bool move_parts(Node& concat) {
     const ValueId whole = concat.outputs[0];
     const std::vector<Place> places = places_of(concat, place_of(whole));
@@ -147,6 +157,7 @@ class Placer {
       if (copied.size() > 1) return false;
     }
     if (!copied.empty()) {
+      if (is_only_read_elementwise(concat)) return false;
       ValueId& part = concat.inputs[copied[0]];
       const Value from = graph_[part];
       const auto& layout = places[copied[0]].layout;

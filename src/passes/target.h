@@ -33,6 +33,10 @@ struct Target {
   /// The precision that the route asks of a layer. Where globs name several of its nodes the widest wins, so
   /// that fusion never narrows a node that the user keeps wide. A spared layer is asked for its fallback.
   Asked asked_precision(Route::Layer layer) const;
+  /// Whether fusing them would lose nothing that the route asks of the precision of either.
+  bool asks_alike(const Node& one, const Node& other) const {
+    return asked_precision(one.sources) == asked_precision(other.sources);
+  }
   /// The float precision of a layer whose type in the model is `type`, unless its values rule that out.
   Precision precision(Route::Layer layer, DType type) const;
   /// The largest mask value that hides its key, whatever the scores, in attention whose type is `type`.

@@ -74,12 +74,14 @@ std::optional<std::string> Runner::take_fault() const {
   for (size_t i = 0; i < indexers.size(); ++i) {
     const std::atomic_ref flag(bad_indices_[i]);
     if (flag == 0) continue;
-    flag = 0;
+    // A composite reports which of its lookups it was, from 1. Their ONNX nodes are its first sources.
+    const auto which = static_cast<size_t>(flag.exchange(0) - 1);
     if (fault) continue;
     const Node& node = graph_.nodes[indexers[i]];
-    const Size& entries = graph_[node.inputs[0]].shape[*indexed_axis(node.op)];
+    const Lookup lookup = lookups_of(node.op).at(which);
+    const Size& entries = graph_[node.inputs[lookup.data]].shape[lookup.axis];
     fault = fmt::format("node '{}' was given an index that is out of range for its {}entries",
-                        node.sources[0], entries.is_fixed() ? entries.text() + ' ' : "");
+                        node.sources.at(which), entries.is_fixed() ? entries.text() + ' ' : "");
   }
   return fault;
 }

@@ -195,9 +195,9 @@ void zigzag(const Graph& graph, std::vector<Schedule::Step>& steps) {
   std::vector<bool> written_backwards(graph.values.size());
   for (Schedule::Step& step : steps) {
     const Node& node = graph.nodes[nodes[step.layer]];
-    if (quantised_of(node.op) == nullptr) continue;
+    if (quantised_of(main_of(node.op)) == nullptr) continue;
     step.backwards = !written_backwards[graph.storage_of(node.inputs[0])];
-    written_backwards[graph.storage_of(node.outputs[0])] = step.backwards;
+    for (const ValueId id : node.outputs) written_backwards[graph.storage_of(id)] = step.backwards;
   }
 }
 

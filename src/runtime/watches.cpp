@@ -18,9 +18,11 @@ Watches watches_of(const Graph& lowered, const Plan& plan) {
     const Node& node = lowered.nodes[index];
     const bool is_layer = std::ranges::binary_search(layers, index);
     if (!is_layer && !is_control(node.op)) continue;
-    if (indexed_axis(node.op) &&
-        (!lowered[lowered.storage_of(node.inputs[1])].constant || !lowered[node.inputs[1]].shape.is_fixed()))
-      watches.indexers.push_back(index);
+    const auto arrives_late = [&](const Lookup& lookup) {
+      const ValueId indices = node.inputs[lookup.indices];
+      return !lowered[lowered.storage_of(indices)].constant || !lowered[indices].shape.is_fixed();
+    };
+    if (std::ranges::any_of(lookups_of(node.op), arrives_late)) watches.indexers.push_back(index);
     const bool quantises = calibrated && is_layer && problem_of(lowered, node).hides_nan();
     if (quantises) watches.quantisers.push_back(index);
     if (!quantises && std::ranges::none_of(node.inputs, is_tainted)) continue;

@@ -106,6 +106,12 @@ DeviceInfo cpu() {
 }
 
 DeviceInfo gpu() {
+  DeviceInfo device = fusing_gpu();
+  device.abilities.fused_loops = device.abilities.fused_gemms = false;
+  return device;
+}
+
+DeviceInfo fusing_gpu() {
   return {.kind = DeviceKind::cuda,
           .architecture = "sm_90",
           .precisions = {Precision::fp32, Precision::tf32, Precision::fp16, Precision::bf16},

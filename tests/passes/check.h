@@ -10,8 +10,10 @@ namespace ridgeline::test {
 
 /// FP32 only, with channel blocks of 8.
 DeviceInfo cpu();
-/// All four precisions.
+/// All four precisions. It makes no FusedLoops or FusedGemms, which would hide what the earlier passes did.
 DeviceInfo gpu();
+/// With those too.
+DeviceInfo fusing_gpu();
 
 /// For each convolution and matmul, the scale that spans what the inputs of `lowered` give it.
 std::vector<InputScale> scales_of(const Net& net);

@@ -82,6 +82,13 @@ Net step_of_decoding() {
   });
 }
 
+template <FusionNet make>
+Net fusion_net() {
+  Net net;
+  make(net, 1, 2);
+  return net;
+}
+
 struct Case {
   const Knob* knob;
   Net (*make)();
@@ -128,6 +135,10 @@ const std::vector<Case> cases{
      [] { return on_input({4, 8}, [](V x) { return call(Fn::softplus, {linear(x, 8)}); }); },
      "",
      {"on"}},
+    {&knobs::fuse_readers, fusion_net<swiglu>, "", {}, fusing_gpu},
+    {&knobs::fuse_loops, fusion_net<modulated_norm>, "", {}, fusing_gpu},
+    {&knobs::fuse_prologues, fusion_net<swiglu>, "", {}, fusing_gpu},
+    {&knobs::share_launches, fusion_net<normalised_heads>, "", {}, fusing_gpu},
     {&knobs::fuse_expansion, mobile_block, "", {}, cpu},
     {&knobs::fuse_means, mobile_block, "", {}, cpu},
     {&knobs::fuse_gate, mobile_block, "", {}, cpu},
@@ -146,8 +157,12 @@ const std::vector<Case> cases{
     {&knobs::patch_conv, cnn, "", {"conv"}},
     {&knobs::patch_conv, patches, "", {"matmul"}},
     {&knobs::conv_1x1, cnn},
-    {&knobs::merge_groups, [] { return on_input({1, 16, 4, 4}, [](V x) { return conv(x, 16, {.groups = 4}); }); }, with_fp16},
-    {&knobs::fold_upsampling, [] { return on_input({1, 4, 3, 3}, [](V x) { return conv(repeated(x, {2, 2}), 4); }); }, "", {"off"}},
+    {&knobs::merge_groups,
+     [] { return on_input({1, 16, 4, 4}, [](V x) { return conv(x, 16, {.groups = 4}); }); }, with_fp16},
+    {&knobs::fold_upsampling,
+     [] { return on_input({1, 4, 3, 3}, [](V x) { return conv(repeated(x, {2, 2}), 4); }); },
+     "",
+     {"off"}},
     {&knobs::stem, cnn, with_fp16},
     {&knobs::pad_outputs, transformer, with_fp16},
 };
@@ -171,6 +186,7 @@ std::string kernels_of(const Graph& graph) {
 
 TEST(Knobs, EachHasACase) {
 #define RIDGELINE_KNOB(name, ...) EXPECT_GT(std::ranges::count(cases, &knobs::name, &Case::knob), 0) << #name;
+#include "fusion_nets.h"
 #include "knobs/graph.def"
 #undef RIDGELINE_KNOB
 }

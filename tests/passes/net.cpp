@@ -8,6 +8,7 @@
 namespace ridgeline::test {
 
 Shape V::shape() const { return net->graph[id].shape; }
+Sizes V::sizes() const { return net->graph[id].shape; }
 DType V::type() const { return net->graph[id].type; }
 
 V V::named(const std::string& name) const {
@@ -71,8 +72,8 @@ V call(Fn fn, const std::vector<Term>& operands) {
 V cast(V x, DType to) { return x.net->op(Pointwise::cast(x.type(), to), {x}); }
 
 V slice(V x, int64_t axis, int64_t start, int64_t size, int64_t step) {
-  const size_t rank = x.shape().size();
-  Slice part{Shape(rank, 0), Shape(rank, 1), x.shape()};
+  const size_t rank = x.sizes().size();
+  Slice part{Shape(rank, 0), Shape(rank, 1), x.sizes()};
   part.starts[axis] = start;
   part.sizes[axis] = size;
   part.steps[axis] = step;
@@ -80,9 +81,9 @@ V slice(V x, int64_t axis, int64_t start, int64_t size, int64_t step) {
 }
 
 V conv(V x, int64_t channels, const ConvOptions& options) {
-  const size_t count = x.shape().size() - 2;
+  const size_t count = x.sizes().size() - 2;
   const Shape pads(count, options.pad.value_or(options.kernel / 2 * options.dilation));
-  Shape shape{channels, x.shape()[1] / options.groups};
+  Shape shape{channels, int64_t{x.sizes()[1]} / options.groups};
   shape.resize(count + 2, options.kernel);
   const V w = x.net->weights(shape, std::sqrt(3.0 * channels / element_count(shape)));
   return x.net->op(
@@ -106,13 +107,14 @@ V max_pool(V x) {
 }
 
 V linear(V x, int64_t columns, bool biased) {
-  const V product = matmul(x, x.net->weights({x.shape().back(), columns}, std::sqrt(3.0 / x.shape().back())));
+  const int64_t depth = x.sizes().back();
+  const V product = matmul(x, x.net->weights({depth, columns}, std::sqrt(3.0 / depth)));
   return biased ? x.net->weights({columns}) + product : product;
 }
 
 V layer_norm(V x) {
-  const Shape row{x.shape().back()};
-  return x.net->op(Norm{.axis = std::ssize(x.shape()) - 1, .epsilon = 1e-5},
+  const Shape row{int64_t{x.sizes().back()}};
+  return x.net->op(Norm{.axis = std::ssize(x.sizes()) - 1, .epsilon = 1e-5},
                    {x, x.net->weights(row, 0.3, 1), x.net->weights(row)});
 }
 
@@ -128,7 +130,7 @@ V spelled_layer_norm(V x, int64_t axis, double epsilon) {
 V spelled_gelu(V x) { return x * (call(Fn::erf, {x / 1.4142135}) + 1.0) * 0.5; }
 
 V heads(V x, int64_t count) {
-  const Shape shape = x.shape();
+  const Sizes shape = x.sizes();
   return transpose(reshape(x, {shape[0], shape[1], count, shape[2] / count}), {0, 2, 1, 3});
 }
 

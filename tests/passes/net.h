@@ -16,6 +16,8 @@ struct V {
   ValueId id = no_value;
 
   Shape shape() const;
+  /// For one that may hold symbols.
+  Sizes sizes() const;
   DType type() const;
   /// Renames the node that makes it. Nodes are otherwise named for their operator: conv1, add1, add2 ...
   V named(const std::string& name) const;
@@ -60,7 +62,7 @@ inline V transpose(V x, Shape order) { return x.net->op(Transpose{std::move(orde
 inline V expand(V x, Sizes shape) { return x.net->op(Expand{std::move(shape)}, {x}); }
 inline V mean(V x, Shape axes) { return x.net->op(Reduce{Reduce::Kind::mean, std::move(axes)}, {x}); }
 inline V sum(V x, Shape axes) { return x.net->op(Reduce{Reduce::Kind::sum, std::move(axes)}, {x}); }
-inline V softmax(V x) { return x.net->op(Softmax{std::ssize(x.shape()) - 1}, {x}); }
+inline V softmax(V x) { return x.net->op(Softmax{std::ssize(x.sizes()) - 1}, {x}); }
 inline V matmul(V a, V b) { return a.net->op(MatMul{}, {a, b}); }
 V slice(V x, int64_t axis, int64_t start, int64_t size, int64_t step = 1);
 

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "check.h"
+#include "ops/fusions/fused_norm.h"
 #include "ops/infer.h"
 
 namespace ridgeline::test {
@@ -39,7 +40,7 @@ class Checker {
       expect(!node.sources.empty() && !node.sources[0].empty(), "has a source");
       check_operands(node);
       std::visit([&](const auto& op) { check(node, op); },
-                 main_as<Norm>(node.op) != nullptr ? main_of(node.op) : node.op);
+                 FusedNorm::of(node.op) ? main_of(node.op) : node.op);
     }
     check_ports(graph_.inputs, original.inputs, original);
     check_ports(graph_.outputs, original.outputs, original);

@@ -113,6 +113,11 @@ void add_pointwise_cases(CaseTable& table);
 void add_line_cases(CaseTable& table);
 /// Pool, Resize, Concat, Pad, Gather, Scatter and Top.
 void add_move_cases(CaseTable& table);
+/// FusedLoops and FusedGemms, which only a GPU has: with fixed sizes, and with open ones at these values.
+void add_fusion_cases(CaseTable& table);
+void add_open_fusion_cases(CaseTable& table, int64_t batch, int64_t length);
+/// Those that the random net of that seed has.
+void add_random_fusion_cases(CaseTable& table, uint32_t seed);
 /// Iota, NonZero, Suppress and Det.
 void add_search_cases(CaseTable& table);
 

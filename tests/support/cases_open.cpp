@@ -134,8 +134,13 @@ std::vector<KernelCase> open_cases(Precision precision, int64_t batch, int64_t l
     }
     for (size_t i = 0; i < problem.outputs.size(); ++i)
       mark_differences(problem.outputs[i], one.outputs[i], other.outputs[i]);
-    rows[row].name = "open_" + std::to_string(batch) + "x" + std::to_string(length) + "_" + rows[row].name;
-    rows[row].open = true;
+  }
+  CaseTable fused(precision, 0);
+  if (precision != Precision::tf32) add_open_fusion_cases(fused, batch, length);
+  std::ranges::move(fused.cases, std::back_inserter(rows));
+  for (KernelCase& row : rows) {
+    row.name = "open_" + std::to_string(batch) + "x" + std::to_string(length) + "_" + row.name;
+    row.open = true;
   }
   return rows;
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include "ops/fusions/fused_gemm.h"
 
 namespace ridgeline::testing {
 namespace {
@@ -25,7 +26,7 @@ double narrow_roundoff(DType type) {
 }
 
 bool is_product(const Op& op) {
-  return std::holds_alternative<Conv>(op) || std::holds_alternative<MatMul>(op) ||
+  return std::holds_alternative<Conv>(op) || std::holds_alternative<MatMul>(op) || FusedGemm::of(op) ||
          main_as<Attention>(op) != nullptr;
 }
 
@@ -35,6 +36,9 @@ bool is_product(const Op& op) {
 double inner_roundoff(const Problem& problem) {
   // Tensor cores may truncate to TF32's 10 bits rather than round.
   if (is_product(problem.op) && problem.precision == Precision::tf32) return 0x1p-10;
+  // A prologue's result is rounded to the weights' type, and may fall on either side of a tie.
+  if (const auto fused = FusedGemm::of(problem.op))
+    return fused->has_prologue ? narrow_roundoff(problem.input(Conv::w)->type) : 0;
   const bool sums = main_as<Norm>(problem.op) != nullptr && problem.input(Norm::residual) != nullptr;
   const bool averages = std::holds_alternative<Composite>(problem.op) && is_matrix_op(problem.op);
   return is_product(problem.op) || sums || averages ? narrow_roundoff(problem.input(0)->type) : 0;

@@ -11,6 +11,9 @@ inline Abilities abilities(int capability) {
           .narrow_blocks = true,
           .residuals_in_norms = true,
           .cheap_epilogues = true,
+          .fused_loops = true,
+          // Elsewhere the libraries' large GEMMs are faster than ours by more than fusion gains.
+          .fused_gemms = capability == 90,
           .quantisers = {"norm", "attention", "conv", "matmul"},
           .tensor_core_8_bits = true,
           .pads_with_zero_bits = true,

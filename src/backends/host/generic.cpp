@@ -10,10 +10,12 @@
 namespace ridgeline {
 namespace {
 
-bool has_bad_index(const Op& op, const Tensor& data, const Tensor& indices) {
-  const int64_t size = data.shape()[*indexed_axis(op)];
-  return std::ranges::any_of(indices.integers(),
-                             [&](int64_t index) { return index < -size || index >= size; });
+bool has_bad_index(const Op& op, const OptionalTensors& inputs) {
+  return std::ranges::any_of(lookups_of(op), [&](const Lookup& lookup) {
+    const int64_t size = inputs[lookup.data]->shape()[lookup.axis];
+    return std::ranges::any_of(inputs[lookup.indices]->integers(),
+                               [&](int64_t index) { return index < -size || index >= size; });
+  });
 }
 
 /// It works the result out again, as far as the floats that are rounded.
@@ -42,9 +44,8 @@ class GenericKernel final : public HostKernel {
     }
     std::vector<DType> types;
     for (const Operand& output : problem_.outputs) types.push_back(output.type);
-    if (arguments.fault != nullptr &&
-        (problem_.takes_indices() ? has_bad_index(problem_.op, *inputs[0], *inputs[1])
-                                  : rounds_nan(problem_.op, inputs, types))) {
+    if (arguments.fault != nullptr && (problem_.takes_indices() ? has_bad_index(problem_.op, inputs)
+                                                                : rounds_nan(problem_.op, inputs, types))) {
       report(arguments.fault);
     }
     const std::vector<Tensor> outputs = evaluate(problem_.op, inputs, types);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/strides.h"
 #include "ops/checks.h"
 #include "ops/elements.h"
 #include "ops/evaluate.h"
@@ -12,6 +13,23 @@ namespace ridgeline {
 namespace {
 
 using namespace ops;
+
+/// The types to ask of a step that only later steps read. Kernels keep such floats in FP32, but for the
+/// factors of a matrix product.
+std::vector<DType> inner_type(const Composite& op, size_t index, const TensorType& inferred) {
+  const bool is_factor = std::ranges::any_of(op.body, [&](const Composite::Step& step) {
+    return is_matrix_op(step.op) && std::ranges::count(step.inputs, Composite::result_of(index)) > 0;
+  });
+  return {computes_in_f32(inferred.type) && !is_factor ? DType::f32 : inferred.type};
+}
+
+Types types_within(const Composite& op, const OptionalTensors& inputs) {
+  OptionalTypes types(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]) types[i] = TensorType{inputs[i]->type(), inputs[i]->shape()};
+  }
+  return op.step_types(types);
+}
 
 /// It computes only the steps that `step` depends on.
 OptionalTensors inputs_of(const Composite& op, const Composite::Step& step, const OptionalTensors& inputs) {
@@ -23,10 +41,12 @@ OptionalTensors inputs_of(const Composite& op, const Composite::Step& step, cons
       if (needed[i] && source < 0) needed[Composite::result_of(source)] = true;
     }
   }
+  const Types types = types_within(op, inputs);
   Tensors earlier(last);
   for (size_t i = 0; i < last; ++i) {
-    if (needed[i])
-      earlier[i] = evaluate(op.body[i].op, Composite::gather(op.body[i].inputs, inputs, earlier))[0];
+    if (!needed[i]) continue;
+    earlier[i] = evaluate(op.body[i].op, Composite::gather(op.body[i].inputs, inputs, earlier),
+                          inner_type(op, i, types[i]))[0];
   }
   return Composite::gather(step.inputs, inputs, earlier);
 }
@@ -56,13 +76,94 @@ OptionalTensors one_item(const Composite& op, const OptionalTensors& inputs, con
   return narrowed;
 }
 
+/// Computes a few elements of a step from those that they depend on, through the views, concatenations and
+/// elementwise steps after the main one. Its sums are then not needed whole.
+class Sampler {
+ public:
+  Sampler(const Composite& op, const OptionalTensors& inputs)
+      : op_(op), inputs_(inputs), types_(types_within(op, inputs)) {}
+
+  /// As a vector.
+  Tensor elements(int64_t source, const Indices& wanted) const {
+    if (source >= 0) return pick(*inputs_[source], inputs_[source]->shape(), wanted);
+    const int64_t index = Composite::result_of(source);
+    const Composite::Step& step = op_.body[index];
+    const TensorType& type = types_[index];
+    const Shape count{std::ssize(wanted)};
+    if (is_view(step.op)) {
+      const Shape& from = shape_of(step.inputs[0]);
+      const View view = *view_of(step.op, from, row_major_strides(from));
+      return elements(step.inputs[0], moved(wanted, type.shape, view.strides, view.offset));
+    }
+    if (const auto* concat = std::get_if<Concat>(&step.op)) return joined(step, concat->axis, type, wanted);
+    if (const auto* pointwise = std::get_if<Pointwise>(&step.op)) {
+      OptionalTensors operands;
+      for (const int64_t operand : step.inputs) {
+        const Shape strides = strides_within(shape_of(operand), type.shape);
+        operands.emplace_back(elements(operand, moved(wanted, type.shape, strides, 0)));
+      }
+      return evaluate(*pointwise, operands, inner_type(op_, index, type))[0];
+    }
+    return std::visit(
+               [&](const auto& specific) {
+                 const OptionalTensors given = inputs_of(op_, step, inputs_);
+                 if constexpr (requires { specific.evaluate_at(given, 0, type.shape, wanted); }) {
+                   return specific.evaluate_at(given, 0, type.shape, wanted);
+                 } else {
+                   return pick(evaluate(step.op, given, inner_type(op_, index, type))[0], type.shape, wanted);
+                 }
+               },
+               step.op)
+        .converted(inner_type(op_, index, type)[0]);
+  }
+
+ private:
+  const Shape& shape_of(int64_t source) const {
+    return source >= 0 ? inputs_[source]->shape() : types_[Composite::result_of(source)].shape;
+  }
+
+  static Indices moved(Indices places, const Shape& shape, const Shape& strides, int64_t offset) {
+    for (int64_t& place : places) place = offset + offset_of(place, shape, strides);
+    return places;
+  }
+
+  Tensor joined(const Composite::Step& step, int64_t axis, const TensorType& type,
+                const Indices& wanted) const {
+    const Lines lines(type.shape, axis);
+    OptionalTensors parts;
+    Indices order(wanted.size());
+    int64_t start = 0, found = 0;
+    for (const int64_t part : step.inputs) {
+      const int64_t length = shape_of(part)[axis];
+      Indices within;
+      for (size_t i = 0; i < wanted.size(); ++i) {
+        const int64_t line = wanted[i] / lines.stride, along = line % lines.length - start;
+        if (along < 0 || along >= length) continue;
+        within.push_back((line / lines.length * length + along) * lines.stride + wanted[i] % lines.stride);
+        order[i] = found++;
+      }
+      if (!within.empty()) parts.emplace_back(elements(part, within));
+      start += length;
+    }
+    return pick(evaluate(Concat{0}, parts, {computes_in_f32(type.type) ? DType::f32 : type.type})[0], {found},
+                order);
+  }
+
+  const Composite& op_;
+  const OptionalTensors& inputs_;
+  Types types_;
+};
+
 }  // namespace
 
 ValueTypes Composite::step_types(const OptionalValueTypes& inputs) const {
   ValueTypes types;
   for (const Step& step : body) {
-    require(!std::holds_alternative<Composite>(step.op) && !is_view(step.op),
-            "its steps must be plain layers");
+    require(!std::holds_alternative<Composite>(step.op) && !is_control(step.op),
+            "its steps must be plain layers or views");
+    require(!indexed_axis(step.op) ||
+                std::ranges::all_of(step.inputs, [](int64_t source) { return source >= 0; }),
+            "a step that takes indices may read only its inputs");
     for (const int64_t source : step.inputs)
       require(source >= -std::ssize(types), "a step reads one that is not before it");
     const ValueTypes outputs = infer_values(step.op, gather(step.inputs, inputs, types));
@@ -103,16 +204,15 @@ Tensors Composite::evaluate(const OptionalTensors& inputs, const Types& outputs)
 Tensor Composite::evaluate_at(const OptionalTensors& inputs, size_t output, const Shape& shape,
                               const Indices& wanted) const {
   const Step& step = body[results[output]];
-  const bool by_item = is_batch_of_images(*this);
-  const int64_t item_size = element_count(shape) / (by_item ? shape[0] : 1);
+  if (!is_batch_of_images(*this)) return Sampler(*this, inputs).elements(result_of(results[output]), wanted);
+  const int64_t item_size = element_count(shape) / shape[0];
   std::map<int64_t, std::vector<size_t>> items;
   for (size_t i = 0; i < wanted.size(); ++i) items[wanted[i] / item_size].push_back(i);
   Tensor picked(DType::f64, {std::ssize(wanted)});
   for (const auto& [item, places] : items) {
     Indices local;
     for (const size_t place : places) local.push_back(wanted[place] % item_size);
-    const OptionalTensors given =
-        inputs_of(*this, step, by_item ? one_item(*this, inputs, shape, item) : inputs);
+    const OptionalTensors given = inputs_of(*this, step, one_item(*this, inputs, shape, item));
     const std::vector<double> values = evaluate_elements(step.op, given, 0, local);
     for (size_t i = 0; i < places.size(); ++i) picked.elements<double>()[places[i]] = values[i];
   }

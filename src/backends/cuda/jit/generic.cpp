@@ -1,7 +1,10 @@
+#include "backends/cuda/jit/branches.h"
 #include "backends/cuda/jit/extents.h"
 #include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/loop.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
+#include "ops/fusions/fused_loop.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -18,6 +21,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (FusedNorm::of(problem.op) || is_any<Softmax>(problem.op))
     return offer_rows(problem, base, knobs, target);
   if (is_any<GroupNorm>(problem.op)) return offer_group_norm(problem, base, knobs, target);
+  if (is_fused_loop(problem.op)) return offer_loop(problem, base, knobs, target);
   if (is_any<Reduce>(problem.op)) return offer_reduce(problem, base, knobs, target);
   if (is_any<Pool>(problem.op)) return offer_pool(problem, base, knobs, target);
   if (is_any<Resize>(problem.op)) return offer_resize(problem, base, knobs, target);
@@ -44,6 +48,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
     return Recipe::of(stage_of(*norm, request));
   if (is_any<Pointwise>(problem.op) && tactic.get("tile") != 0)
     return Recipe::of(transposing_stage(std::get<Pointwise>(problem.op), request));
+  if (is_fused_loop(problem.op)) return loop_recipe(request);
+  if (FusedGemm::of(problem.op)) return gemm_in_steps(request);
   return std::visit(
       [&](const auto& op) -> Recipe {
         if constexpr (requires { stage_of(op, request); }) {

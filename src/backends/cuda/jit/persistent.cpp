@@ -92,7 +92,7 @@ double PersistentTiling::cost(const Fetched& product, const Target& target, doub
   const double multiplying = 205 + static_cast<double>(product.spans) * span_ns;
   const double finishing =
       40 + 0.9 * static_cast<double>(sums()) *
-               (product.finishing + 7.7 * static_cast<double>(product.output_size + product.residual_size));
+               (product.finishing + instructions_a_byte * static_cast<double>(product.output_size + product.residual_size));
   const double each =
       teams == 2 ? std::max(multiplying, (multiplying + finishing) / 2) : multiplying + finishing;
   return 800 + (turns - 1) * each + multiplying + finishing;
@@ -110,7 +110,7 @@ Recipe PersistentTiling::finish(Source source, Fetched product, const Problem& p
   source.constant("SPAN", product.span);
   source.constant("DEPTH", depth);
   source.constant("PACKED_N", packed.group_rows());
-  source.constant("V", packed.run);
+  define_ending(source, problem, packed.run);
   source.constant("TILE_M", m);
   source.constant("TILE_N", n);
   source.constant("TEAMS", teams);

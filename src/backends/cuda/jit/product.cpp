@@ -9,6 +9,7 @@
 #include "knobs/cuda_knobs.h"
 #include "ops/activation.h"
 #include "base/strides.h"
+#include "backends/cuda/jit/branches.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -60,9 +61,25 @@ std::optional<Product> matmul_product(const Problem& problem) {
   return product;
 }
 
+std::optional<Product> fused_product(const FusedGemm& fused, const Problem& problem) {
+  std::optional<Product> product = Product::of(bare_gemm(problem));
+  if (!product || fused.branches.empty()) return product;
+  if (product->groups > 1 || is_8_bit(problem.precision)) return std::nullopt;
+  const BranchCost cost = cost_of(fused, problem);
+  product->residual_size = cost.held;
+  // A thread's run fills at most 16 bytes of any result.
+  for (const FusedGemm::Branch& branch : fused.branches) {
+    const auto size = static_cast<int64_t>(size_of(problem.outputs[branch.output].type));
+    if (!branch.paired) product->output_size = std::max(product->output_size, size);
+  }
+  product->finishing += cost.instructions + instructions_a_byte * static_cast<double>(cost.stored - product->output_size);
+  return product;
+}
+
 }  // namespace
 
 std::optional<Product> Product::of(const Problem& problem) {
+  if (const std::optional<FusedGemm> fused = FusedGemm::of(problem.op)) return fused_product(*fused, problem);
   if (quantised_of(problem.op) == nullptr) return std::nullopt;
   const DType type = problem.inputs[Conv::x]->type;
   const auto* conv = std::get_if<Conv>(&problem.op);
@@ -107,7 +124,7 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   const auto volume = [&](std::string_view name, const Shape& values) {
     for (size_t i = 0; i < 3; ++i) source.constant(text(name, axis_names[i]), values[i]);
   };
-  const Operand& y = problem.outputs[0];
+  const Operand y = bare_gemm(problem).outputs[0];
   if (has_windows() || tactic.get("any_size") == 0) {
     const auto image = [&](std::string_view name, const Operand& operand, const Shape& sizes) {
       for (int64_t i = 0; i < 3; ++i) {
@@ -136,7 +153,7 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   source.constant("C", channels);
   source.constant("Y_STRIDE", output_stride);
   source.define("sum_t", problem.precision == Precision::int8 ? "i32" : "f32");
-  bind_product(source);
+  bind_product(source, op_name(problem.op) == FusedGemm::name);
   return source;
 }
 
@@ -188,11 +205,17 @@ bool has_constant_vectors(const Problem& problem) {
   });
 }
 
-void bind_product(Source& source) {
+void define_ending(Source& source, const Problem& problem, int64_t run) {
+  source.constant("V", run);
+  if (const std::optional<FusedGemm> fused = FusedGemm::of(problem.op)) define_branches(source, *fused, problem, run);
+  source.append(kernel_file("ending"));
+}
+
+void bind_product(Source& source, bool has_branches) {
   constexpr std::string_view names[] = {"x",          "w", "bias", "residual", "scales", "output_scales",
                                         "output_zero"};
   for (size_t i = 0; i < std::size(names); ++i) source.bind_input(names[i], i);
-  source.bind_output("y");
+  has_branches ? source.append("using y_t = f32;\n") : source.bind_output("y");
   source.epilogue();
   source.append(kernel_file("epilogue"));
 }

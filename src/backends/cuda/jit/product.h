@@ -19,7 +19,7 @@ struct Product {
   int64_t groups = 1;
   /// The spatial dimensions of a convolution, or 0.
   int64_t axes = 0;
-  /// The bytes of an element of x and the weights, of y, and of the residual or 0.
+  /// The bytes of an element of x and the weights, of y, and of what is held beside each sum, such as the residual.
   int64_t size = 0, output_size = 0, residual_size = 0;
   /// Whether its precision allows them.
   bool tensor_cores = true;
@@ -52,13 +52,18 @@ bool shares_tiles(const Problem& problem, const LayerKnobs& knobs, const Target&
 /// For a tactic with `tiled`: gives `source` kernels/tiled.cuh, and returns that packing.
 Packings read_tiles(Source& source, const std::optional<Product>& product, const Tactic& tactic);
 
+/// Reading or writing a byte of a result takes as long as this many instructions.
+inline constexpr double instructions_a_byte = 7.7;
 /// About how many instructions it takes for one element.
 double instructions_of(const Pointwise& epilogue);
 /// Whether the bias and the like are constants, which a kernel may read before the one before it has
 /// finished.
 bool has_constant_vectors(const Problem& problem);
 /// Binds the operands of a Conv or MatMul under their names in Conv::Input, and adds kernels/epilogue.cuh.
-void bind_product(Source& source);
+/// A fused GEMM's branches bind their own outputs.
+void bind_product(Source& source, bool has_branches = false);
+/// Adds kernels/ending.cuh, for threads that each finish `run` neighbouring sums at a time. That is V.
+void define_ending(Source& source, const Problem& problem, int64_t run);
 
 
 }  // namespace ridgeline::cuda

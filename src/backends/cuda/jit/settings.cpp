@@ -24,8 +24,12 @@ bool has_fast_form(const Op& op) {
     });
   };
   if (const auto* pointwise = std::get_if<Pointwise>(&op)) return in_program(*pointwise);
-  // A block's kernels were profiled in their exact forms.
-  const Pointwise* epilogue = DepthwiseBlock::of(op) ? nullptr : epilogue_of(op);
+  if (const auto* composite = std::get_if<Composite>(&op)) {
+    // A block's kernels were profiled in their exact forms.
+    return !DepthwiseBlock::of(op) &&
+           std::ranges::any_of(composite->body, has_fast_form, &Composite::Step::op);
+  }
+  const Pointwise* epilogue = epilogue_of(op);
   return std::holds_alternative<Softmax>(op) || std::holds_alternative<Recurrent>(op) ||
          (epilogue != nullptr && in_program(*epilogue));
 }

@@ -6,6 +6,7 @@
 #include "backends/cuda/jit/persistent.h"
 #include "backends/cuda/jit/settings.h"
 #include "knobs/cuda_knobs.h"
+#include "backends/cuda/jit/branches.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -100,6 +101,6 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
 
 }  // namespace
 
-const Generator tma_generator{"tma", offer, generate};
+const Generator tma_generator = with_prologue_apart<offer, generate>("tma");
 
 }  // namespace ridgeline::cuda

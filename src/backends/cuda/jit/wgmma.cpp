@@ -7,6 +7,7 @@
 #include "backends/cuda/jit/settings.h"
 #include "knobs/cuda_knobs.h"
 #include "backends/cuda/jit/tensor_cores.h"
+#include "backends/cuda/jit/branches.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -138,7 +139,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.size("PIXEL", product->pixel_stride);
   source.constant("CHUNK", vector_within(vector_within(16 / product->size, product->channels),
                                          product->pixel_stride.value));
-  source.constant("V", vector_within(8, product->n));
+  define_ending(source, problem, vector_within(8, product->n));
   source.constant("TILE_N", tiling.n);
   source.constant("SPLIT", tiling.split);
   source.constant("STAGES", tiling.stages);
@@ -158,8 +159,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
 
 }  // namespace
 
-const Generator wgmma_generator{"wgmma", offer<Unit::warpgroup>, generate<Unit::warpgroup>};
-const Generator mma_generator{"mma", offer<Unit::warp>, generate<Unit::warp>};
+const Generator wgmma_generator = with_prologue_apart<offer<Unit::warpgroup>, generate<Unit::warpgroup>>("wgmma");
+const Generator mma_generator = with_prologue_apart<offer<Unit::warp>, generate<Unit::warp>>("mma");
 const Generator fma_generator{"fma", offer<Unit::thread>, generate<Unit::thread>};
 
 }  // namespace ridgeline::cuda

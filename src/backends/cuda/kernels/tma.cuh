@@ -137,21 +137,22 @@ struct Work : Pixels {
     const auto is_inside = [&](const Share& share, int run, int r) {
       return has_row(share.rows, r) && share.columns.has(my_column + run * 4 * V);
     };
-    const auto place_of = [&](auto* tensor, idx stride, const Share& share, int run, int r) {
-      return tensor + (share.rows.first * stride + share.columns.first_of_all() + my_column) +
-             (rows_to(r) * stride + run * 4 * V);
+    const auto run_of = [&](const Share& share, int run, int r) {
+      return Run{share.rows.first, share.columns.first_of_all() + my_column, rows_to(r), run * 4 * V};
     };
-    // The residual is read a whole tile ahead, into the registers that the last tile's has just left.
-    Residual<V> other[RUNS][2 * PARTS];
-    const auto read_residual = [&](const Share& share, int run, int r) {
-      if (HAS_residual && is_inside(share, run, r))
-        other[run][r].read(place_of(residual, GROUPS * N, share, run, r));
+    // Other operands are read a whole tile ahead, into the registers that the last tile's have just left.
+    auto ending = ENDING;
+    decltype(ending)::Held other[RUNS][2 * PARTS];
+    const auto read_operands = [&](const Share& share, int run, int r) {
+      if (ending.HOLDS && is_inside(share, run, r)) ending.read(other[run][r], run_of(share, run, r));
+    };
+    const auto read_all_operands = [&](const Share& share) {
+      UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i) read_operands(share, i / (2 * PARTS), i % (2 * PARTS));
     };
 
     copy_vectors(share_of(index).columns, team);
     await_inputs();
-    UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i)
-        read_residual(share_of(index), i / (2 * PARTS), i % (2 * PARTS));
+    read_all_operands(share_of(index));
 
     for (u32 turn = team; index < tiles(); index += step, turn += TEAMS) {
       const Share share = share_of(index), next = share_of(index + step);
@@ -175,11 +176,11 @@ struct Work : Pixels {
         UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
           sum_t mine[V];
           sums[r / 2].run<V>(run, r % 2, mine);
-          if (is_inside(share, run, r))
-            epilogue.finish(mine, other[run][r], place_of(y, Y_STRIDE, share, run, r), fault);
-          if (has_next) read_residual(next, run, r);
+          if (is_inside(share, run, r)) ending.write(epilogue, mine, other[run][r], run_of(share, run, r));
+          if (has_next && ending.INTERLEAVES) read_operands(next, run, r);
         }
       }
+      if (has_next && !ending.INTERLEAVES) read_all_operands(next);
     }
   }
 };

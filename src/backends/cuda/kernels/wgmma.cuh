@@ -111,7 +111,7 @@ KERNEL {
                 column = vector % (TILE_N / V) * V;
       if ((VECTORS % BLOCK == 0 || vector < VECTORS) && (M % TILE_M == 0 || first_m + row < M) &&
           columns.has(column)) {
-        visit(round, row, column, (first_m + row) * (GROUPS * N) + first_n + column);
+        visit(round, row, column, Run{first_m + row, first_n + column});
       }
     }
   };
@@ -121,11 +121,11 @@ KERNEL {
     if (slice < SLICES) copy_windows(slice, slice);
     commit_copies();
   }
-  // A few vectors of the residual wait in registers, which hides their latency behind the GEMM.
+  // A few vectors of the other operands wait in registers, which hides their latency behind the GEMM.
   constexpr bool EARLY = ROUNDS <= 8;
-  Residual<V> other[EARLY ? ROUNDS : 1];
-  if constexpr (HAS_residual && EARLY)
-    for_my_outputs([&](int round, int, int, idx place) { other[round].read(residual + place); });
+  auto ending = ENDING;
+  decltype(ending)::Held other[EARLY ? ROUNDS : 1];
+  if (ending.HOLDS && EARLY) for_my_outputs([&](int round, int, int, Run at) { ending.read(other[round], at); });
 
   Accumulator<TILE_N, sum_t> sums{};
   for (int slice = 0, stage = 0, free_stage = STAGES - 1; slice < SLICES; ++slice) {
@@ -192,7 +192,7 @@ KERNEL {
   else
     __syncthreads();
 
-  for_my_outputs([&](int round, int row, int column, idx place) {
+  for_my_outputs([&](int round, int row, int column, Run at) {
     sum_t total[V] = {}, term[V];
     UNROLL for (int block = 0; block < SPLIT; ++block) {
       const sum_t* from = tile + row * PITCH + column;
@@ -200,9 +200,8 @@ KERNEL {
       load<V>(from, term);
       UNROLL for (int i = 0; i < V; ++i) total[i] += term[i];
     }
-    if constexpr (HAS_residual && !EARLY) other[0].read(residual + place);
-    Epilogue<V>(Vectors::packed(vectors, TILE_N), column)
-        .finish(total, other[EARLY ? round : 0], y + place + (first_m + row) * (Y_STRIDE - GROUPS * N), fault);
+    if (ending.HOLDS && !EARLY) ending.read(other[0], at);
+    ending.write(Epilogue<V>(Vectors::packed(vectors, TILE_N), column), total, other[EARLY ? round : 0], at);
   });
   if constexpr (SPLIT > 1) leave_cluster();
 }

@@ -1,0 +1,45 @@
+// What the code that jit/inliner.cpp writes may call, and the kernels around it.
+
+#pragma once
+
+/// Combines `value` over each aligned group of THREADS threads of a block of BLOCK_THREADS, and gives all of
+/// them the result. Every thread of the block must call it.
+template <int THREADS, int BLOCK_THREADS, class T, class Combine>
+DEVICE T across_threads(T value, Combine combine) {
+  value = across_lanes<(THREADS < 32 ? THREADS : 32)>(value, combine);
+  if constexpr (THREADS > 32) {
+    constexpr int WARPS = THREADS / 32;
+    __shared__ T of_warp[BLOCK_THREADS / 32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = across_lanes<WARPS>(of_warp[threadIdx.x / THREADS * WARPS + threadIdx.x % WARPS], combine);
+  }
+  return value;
+}
+
+/// As `load`, for floats of 16 or 32 bits that are wanted much later. They stay as they lie in memory, so
+/// they take the fewest registers, and nothing waits for them before `unpack`.
+template <int N, i64 STRIDE = 1, bool PACKED = true, class T>
+DEVICE void hold(const T* from, u32* words) {
+  constexpr int WORDS = N * sizeof(T) / 4;
+  if constexpr (PACKED && WORDS > 0) {
+    const Pack<u32, WORDS> pack = *reinterpret_cast<const Pack<u32, WORDS>*>(from);
+    UNROLL for (int i = 0; i < WORDS; ++i) words[i] = pack.lane[i];
+  } else if constexpr (sizeof(T) == 4) {
+    UNROLL for (int i = 0; i < N; ++i) words[i] = __float_as_uint(from[i * STRIDE]);
+  } else {
+    UNROLL for (int i = 0; i < N; ++i) words[i / 2] =
+        i % 2 == 0 ? u32(from[i * STRIDE].bits) : words[i / 2] | u32(from[i * STRIDE].bits) << 16;
+  }
+}
+
+template <int N, class T>
+DEVICE void unpack(const u32* words, f32* to) {
+  UNROLL for (int i = 0; i < N; ++i) {
+    if constexpr (sizeof(T) == 4)
+      to[i] = __uint_as_float(words[i]);
+    else
+      to[i] = widen(T{u16(words[i / 2] >> i % 2 * 16)});
+  }
+}
