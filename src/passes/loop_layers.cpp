@@ -27,6 +27,26 @@ bool streams(const Graph& graph, const Node& node) {
          });
 }
 
+bool goes_out(const Merger& nodes, ValueId id) {
+  return nodes.is_port(id) || std::ranges::any_of(nodes.readers(id), [&](Merger::Id reader) {
+           return is_control(nodes[reader].op);
+         });
+}
+
+/// Whether views, copies and appending alone lead to it from an input or an output, of the model or of a
+/// body.
+bool comes_from_a_port(const Merger& nodes, ValueId id) {
+  while (true) {
+    id = nodes.base(id);
+    const std::optional<Merger::Id> writer = nodes.writer(id);
+    if (!writer) return !nodes.graph()[id].constant;
+    const Node& node = nodes[*writer];
+    if (is_control(node.op) || goes_out(nodes, id)) return true;
+    if (!is_copy(node) && !std::holds_alternative<Concat>(node.op)) return false;
+    id = node.inputs[0];
+  }
+}
+
 bool suits_reduction(const Graph& graph, const Node& node) {
   const Value& x = graph[node.inputs[0]];
   const auto* reduce = std::get_if<Reduce>(&node.op);
@@ -58,17 +78,18 @@ bool has_dense_rows(const Value& value) {
 }
 
 bool may_pass_a_cache(const Merger& nodes, const Node& node) {
+  if (!is_copy(node) && !std::holds_alternative<Concat>(node.op)) return false;
   const Graph& graph = nodes.graph();
-  const auto comes_in = [&](ValueId id) {
-    const std::optional<Merger::Id> writer = nodes.writer(nodes.base(id));
-    return is_float(graph[id].type) && !graph[id].constant && (!writer || is_control(nodes[*writer].op));
+  const auto scatters = [&](std::optional<Merger::Id> id) {
+    return id && std::holds_alternative<Scatter>(nodes[*id].op);
   };
   const ValueId output = node.outputs[0];
-  const bool goes_out =
-      nodes.is_port(output) ||
-      std::ranges::any_of(nodes.readers(output), [&](Merger::Id id) { return is_control(nodes[id].op); });
-  return (is_copy(node) || std::holds_alternative<Concat>(node.op)) && !graph[output].shape.is_fixed() &&
-         (goes_out || std::ranges::any_of(node.inputs, comes_in));
+  if (scatters(nodes.writer(nodes.base(node.inputs[0]))) ||
+      std::ranges::any_of(nodes.readers(output), scatters))
+    return true;
+  return !graph[output].shape.is_fixed() && is_float(graph[output].type) &&
+         (goes_out(nodes, output) ||
+          std::ranges::any_of(node.inputs, [&](ValueId id) { return comes_from_a_port(nodes, id); }));
 }
 
 bool suits_loop(const Merger& nodes, const Node& node, const Target& target) {

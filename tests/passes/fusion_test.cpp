@@ -119,6 +119,18 @@ TEST(ShareLaunches, IndependentLoopsAreSectionsOfOne) {
             "copy fused_gemm(matmul)x2 fused_loop(" + head + " " + head + ")x2");
 }
 
+/// A state finds its caches by them.
+TEST(ShareLaunches, LeavesTheCopiesAndConcatenationsOfCaches) {
+  Net net;
+  const Size past(Symbol{0, 0, 512, 9});
+  const V x = net.input({1, 2, 1, 8}), k = net.op(Concat{2}, {net.input({1, 2, past, 8}), x}),
+          v = net.op(Concat{2}, {net.input({1, 2, past, 8}), x});
+  net.output(net.op(Attention{}, {x, k, v})).output(k).output(v);
+  const Route route = parse_route(in_halves);
+  const Graph graph = lower(net.graph, route, fusing_gpu(), {}).graph;
+  EXPECT_EQ(std::ranges::count_if(graph.nodes, is_fused_loop, &Node::op), 0) << layers_of(graph);
+}
+
 TEST(Fusion, OpenSizesFuseAsFixedOnesDo) {
   for (const FusionNet make : {split_projection, normalised_heads, interleaved_rotation, modulated_norm,
                                embeddings, embedding_bags, sibling_convolutions, gated_convolution}) {

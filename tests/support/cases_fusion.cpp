@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "../passes/fusion_nets.h"
+#include "../passes/random_net.h"
 #include "cuda/abilities.h"
 #include "knobs/graph_knobs.h"
 #include "ops/fusions/fused_gemm.h"
@@ -10,7 +11,6 @@
 #include "passes/pipeline.h"
 #include "support/case_table.h"
 #include "tactics/open_problem.h"
-#include "../passes/random_net.h"
 
 namespace ridgeline::testing {
 namespace {
