@@ -22,6 +22,10 @@ struct NamedNet {
 #define NET(name) \
   NamedNet { #name, test::name }
 
+void wide_projection(test::Net& net, const Size& batch, const Size& length) {
+  net.output(linear(rms_norm(net.input({batch, length, 1000})), 4403, false));
+}
+
 /// Weights are scaled so that their sums are near 1, and indices stay within the smallest table.
 Fill fill_for(const Problem& problem, size_t input) {
   for (const Lookup& lookup : lookups_of(problem.op)) {
@@ -86,6 +90,11 @@ void add_fusion_cases(CaseTable& table) {
                               NET(gated_matmul), NET(sibling_convolutions), NET(gated_convolution)}) {
     add_fixed(table, net, 3, 67);
   }
+  // Several warps share a column, and each thread has several columns.
+  add_fixed(table, {"wide_projection", wide_projection}, 1, 3);
+  table.add("few_rows_many_columns", MatMul{},
+            {in({3, 1100}), in({1100, 2501}).constant().of(normal(0, 0.03)),
+             in({2501}).as(DType::f32).constant(), in({3, 2501})});
   // More tiles than a GPU has multiprocessors.
   add_fixed(table, NET(geglu), 2, 4500);
 }
