@@ -203,11 +203,11 @@ std::string fault_of(Rig& rig, const KernelCase& row, const std::vector<Tensor>&
 /// Whether a kernel must set its fault on the row's own inputs. Nothing if a NaN among them leaves that open.
 std::optional<bool> must_report(const Problem& problem, const OptionalTensors& inputs) {
   if (problem.takes_indices()) {
-    const auto* gather = std::get_if<Gather>(&problem.op);
-    const int64_t size =
-        inputs[0]->shape()[gather != nullptr ? gather->axis : std::get<Scatter>(problem.op).axis];
-    return std::ranges::any_of(inputs[1]->integers(),
-                               [&](int64_t index) { return index < -size || index >= size; });
+    return std::ranges::any_of(lookups_of(problem.op), [&](const Lookup& lookup) {
+      const int64_t size = inputs[lookup.data]->shape()[lookup.axis];
+      return std::ranges::any_of(inputs[lookup.indices]->integers(),
+                                 [&](int64_t index) { return index < -size || index >= size; });
+    });
   }
   const auto is_finite = [](const std::optional<Tensor>& input) {
     return !input || std::ranges::all_of(input->reals(), [](double value) { return std::isfinite(value); });
