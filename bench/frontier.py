@@ -81,7 +81,11 @@ class Frontier:
             self.call("tune", *flags, "--tolerance", tolerance, "--budget", self.args.budget)
         self.call("run", engine, "--data", unseen, "--out", out)
         layers = json.loads(self.call("inspect", engine))["layers"]
-        used = [layer["precision"] for layer in layers if layer["op"] in ("conv", "matmul", "attention")]
+        used = [
+            layer["precision"]
+            for layer in layers
+            if layer["op"] in ("conv", "matmul", "fused_gemm", "attention")
+        ]
 
         def turn() -> float:
             timing = json.loads(self.call("bench", engine, "--data", unseen, "--seconds", TURN_S))
