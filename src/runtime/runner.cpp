@@ -207,6 +207,21 @@ void Runner::warm_up(const Segment& segment) {
   device_.record(std::move(launches));
 }
 
+void Runner::launch_while_binding(Stream stream) {
+  // Each visit to the device has its own cost.
+  constexpr size_t together = 6;
+  size_t queued = 0, made = 0;
+  const auto queue = [&] {
+    device_.queue(std::span(bound_->launches).subspan(queued, made - queued), stream);
+    queued = made;
+  };
+  binder_.make_launches(*segment_, state_.symbols, *bound_, [&](Launch& launch, size_t first_place) {
+    bound_->aim(launch, first_place, bases_);
+    if (++made == queued + together) queue();
+  });
+  if (made > queued) queue();
+}
+
 void Runner::launch(Stream stream) {
   std::list<BoundSegment::Recording>& recordings = bound_->recordings;
   const auto known = std::ranges::find(recordings, bases_, &BoundSegment::Recording::bases);
@@ -219,10 +234,7 @@ void Runner::launch(Stream stream) {
   BoundSegment::Recording& recording = recordings.front();
   if (!bound_->has_launches) {
     recording.uses = 1;
-    return binder_.make_launches(*segment_, state_.symbols, *bound_, [&](Launch& made, size_t first_place) {
-      bound_->aim(made, first_place, bases_);
-      device_.queue({&made, 1}, stream);
-    });
+    return launch_while_binding(stream);
   }
   // A graph cannot be launched into another. A fixed engine's launches are sure to come again.
   const int patience = !is_fixed_ ? most_unrecorded_runs : device_.gpu() == api::host ? 0 : 1;

@@ -60,6 +60,7 @@ class Runner {
   void place_segment(const Segment& segment, Stream stream);
   void bind_segment(size_t index);
   void launch(Stream stream);
+  void launch_while_binding(Stream stream);
   void warm_up(const Segment& segment);
 
   std::shared_ptr<const Executable> executable_;
@@ -67,7 +68,7 @@ class Runner {
   const Program& program_ = executable_->program();
   Device& device_ = executable_->runtime().device();
   const bool captured_, is_fixed_ = graph_.is_fixed();
-  /// Whether the launches of new sizes are queued one by one, as they are made.
+  /// Whether the launches of new sizes are queued as they are made.
   const bool launches_early_ = !captured_ && !is_fixed_ && device_.gpu() != api::host;
   /// A flag for each of the executable's indexers, and one on the device for all of its quantisers.
   std::shared_ptr<int32_t[]> bad_indices_;

@@ -1,15 +1,14 @@
 #include "backends/cuda/jit/text.h"
 
-#include <algorithm>
-
 namespace ridgeline::cuda {
 
-void append_pieces(std::string& to, std::initializer_list<std::string_view> pieces) {
-  size_t added = 0;
-  for (const std::string_view piece : pieces) added += piece.size();
-  to.resize(to.size() + added);
-  char* next = to.data() + to.size() - added;
-  for (const std::string_view piece : pieces) next = std::ranges::copy(piece, next).out;
+char* lengthen(std::string& to, size_t count) {
+  // Most strings that outgrow their own bytes go on to grow further.
+  constexpr size_t least_room = 230;
+  const size_t length = to.size();
+  if (length + count > to.capacity()) to.reserve(std::max(least_room, 2 * length + count));
+  to.append(count, ' ');
+  return to.data() + length;
 }
 
 }  // namespace ridgeline::cuda

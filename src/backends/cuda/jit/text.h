@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <concepts>
 #include <string>
 #include <string_view>
@@ -11,22 +12,36 @@
 
 namespace ridgeline::cuda {
 
-inline std::string_view piece_of(std::string_view piece) { return piece; }
-inline std::string_view piece_of(const fmt::format_int& piece) { return {piece.data(), piece.size()}; }
+/// A literal, whose length the compiler knows.
+template <size_t length>
+struct Literal {
+  const char* first;
+
+  const char* data() const { return first; }
+  static constexpr size_t size() { return length; }
+};
 
 template <class T>
 auto spelled(const T& part) {
   if constexpr (std::integral<T>) {
     return fmt::format_int(static_cast<int64_t>(part));
+  } else if constexpr (std::is_array_v<T>) {
+    return Literal<std::extent_v<T> - 1>{part};
   } else {
     return std::string_view(part);
   }
 }
 
-void append_pieces(std::string& to, std::initializer_list<std::string_view> pieces);
+/// Adds `count` characters to `to`, and gives the first of them.
+char* lengthen(std::string& to, size_t count);
+
+void append_spelled(std::string& to, const auto&... pieces) {
+  char* next = lengthen(to, (pieces.size() + ...));
+  ((next = std::copy_n(pieces.data(), pieces.size(), next)), ...);
+}
 
 /// Each part is a string or an integer.
-void append_text(std::string& to, const auto&... parts) { append_pieces(to, {piece_of(spelled(parts))...}); }
+void append_text(std::string& to, const auto&... parts) { append_spelled(to, spelled(parts)...); }
 
 std::string text(const auto&... parts) {
   std::string joined;
