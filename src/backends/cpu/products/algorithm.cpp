@@ -3,8 +3,14 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "tactics/work.h"
 
 namespace ridgeline::cpu {
+
+bool suits_stand_in(const Problem& problem) {
+  constexpr double most_products = 1 << 15;
+  return is_open(problem) || work_of(problem).products <= most_products;
+}
 
 void require_f32(const Problem& problem) {
   for (const std::optional<Operand>& input : problem.inputs) {

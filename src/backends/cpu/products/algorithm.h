@@ -18,10 +18,13 @@ struct Algorithm {
   /// reason, for a problem that they cannot take.
   std::vector<Settings> (*settings)(const Problem& problem, const LayerKnobs& knobs, Depth depth);
   KernelPointer (*make)(const Problem& problem, const Tactic& tactic, int threads);
-  /// Whether it stands in for oneDNN, which generates code for each shape. It is then a likely choice only
-  /// for a problem with open sizes that no algorithm before it takes.
-  bool stands_in = false;
+  /// Set if it stands in for oneDNN. It is then a likely choice only for the problems that pass this, and that
+  /// no algorithm before it takes.
+  bool (*stands_in_for)(const Problem& problem) = nullptr;
 };
+
+/// Whether oneDNN would spend more on setting the layer up, or on starting it, than its code saves.
+bool suits_stand_in(const Problem& problem);
 
 extern const Algorithm winograd_algorithm;
 extern const Algorithm panels_algorithm;

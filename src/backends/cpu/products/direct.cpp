@@ -56,6 +56,13 @@ struct PixelRun {
   bool downward = false;
 };
 
+/// Whether it has groups that each give as many channels as they take, and of which a vector holds several.
+bool has_narrow_groups(const Problem& problem) {
+  const Shape& w = problem.input(Conv::w)->shape;
+  const int64_t groups = std::get<Conv>(problem.op).groups;
+  return groups > 1 && w[0] == groups * w[1] && panel_routines().vector_floats / 2 % w[1] == 0;
+}
+
 class DirectKernel final : public HostKernel {
  public:
   DirectKernel(const Conv& op, const Problem& problem, int64_t chunk, int threads)
@@ -64,7 +71,7 @@ class DirectKernel final : public HostKernel {
         outputs_(problem.outputs[0].shape[1] / groups_),
         taps_(element_count(problem.input(Conv::w)->shape) / (groups_ * outputs_ * inputs_)),
         pixels_(element_count(problem.outputs[0].shape) / (groups_ * outputs_)),
-        form_(groups_ > 1 && inputs_ * outputs_ == 1               ? Form::channels
+        form_(has_narrow_groups(problem) ? Form::channels
               : outputs_ <= few_outputs && inputs_ >= 4 * outputs_ ? Form::columns
                                                                    : Form::panels),
         panels_(taps_ * inputs_, outputs_),
@@ -97,7 +104,7 @@ class DirectKernel final : public HostKernel {
 
   std::string packing(size_t input) const override {
     if (input != Conv::w || !packed_) return "";
-    if (form_ == Form::channels) return "channels last";
+    if (form_ == Form::channels) return fmt::format("channels last, crossed in groups of {}", inputs_);
     return fmt::format("{} groups of {} taps as {}", groups_, taps_,
                        form_ == Form::columns ? "columns" : panels_.name());
   }
@@ -157,7 +164,7 @@ class DirectKernel final : public HostKernel {
       }
       for (int64_t n = 0; n < outputs_; ++n) {
         for (int64_t k = 0; k < depth; ++k)
-          (form_ == Form::columns ? own[n * depth + k] : to[k * groups_ + group]) = row_of(k)[n * depth];
+          (form_ == Form::columns ? own[n * depth + k] : to[((k - k % inputs_ + (k % inputs_ ^ n)) * groups_ + group) * inputs_ + k % inputs_]) = row_of(k)[n * depth];
       }
     }
   }
@@ -225,15 +232,15 @@ class DirectKernel final : public HostKernel {
 
   void convolve(const Arguments& arguments, const float* weights, std::span<const PixelRun> runs,
                 Range panels, Segment* segments) const {
-    const bool depthwise = form_ == Form::channels;
+    const bool at_once = form_ == Form::channels;
     int64_t pixels = 0;
     for (const PixelRun& run : runs) pixels += run.pixels;
-    for (int64_t group = 0; group < (depthwise ? 1 : groups_); ++group) {
+    for (int64_t group = 0; group < (at_once ? 1 : groups_); ++group) {
       const int64_t column = group * outputs_ + panels_.first_column(panels.begin);
       const PanelProduct whole{.c = static_cast<float*>(arguments.outputs[0]) + column,
                                .a = floats_of(arguments, Conv::x) + group * inputs_,
                                .panel = weights + group * group_floats(),
-                               .columns = depthwise ? groups_ : outputs_,
+                               .columns = at_once ? groups_ * outputs_ : outputs_,
                                .depth = panels_.depth(),
                                .c_stride = groups_ * outputs_,
                                .a_stride = axes_[2].stride * axes_[2].step,
@@ -241,13 +248,14 @@ class DirectKernel final : public HostKernel {
                                .addend = shifted(floats_of(arguments, Conv::residual), column),
                                .activation = epilogue_.finish(),
                                .fetches_c = streams_ && panels_.depth() >= 32,
-                               .panel_stride = depthwise                ? groups_
+                               .panel_stride = at_once ? groups_ * outputs_
                                                : form_ == Form::columns ? panels_.depth()
                                                                         : 0};
       if (form_ != Form::panels) {
-        for (const PixelRun& run : runs)
-          (depthwise ? routines_.multiply_channels
-                     : routines_.multiply_columns)(for_run(whole, 0, run, segments));
+        for (const PixelRun& run : runs) {
+          const PanelProduct product = for_run(whole, 0, run, segments);
+          at_once ? routines_.multiply_groups(product, inputs_) : routines_.multiply_columns(product);
+        }
         continue;
       }
       panels_.each_block(whole, panels.begin, panels.end,
@@ -298,6 +306,11 @@ std::vector<Settings> direct_settings(const Problem& problem, const LayerKnobs& 
   return distinct({{"rows", *knobs.number(knobs::cpu_matmul_rows)}}, {{{"rows", 384}}, {{"rows", 48}}});
 }
 
+/// oneDNN fills a vector with one group's outputs, however few those are.
+bool direct_leads(const Problem& problem) {
+  return suits_stand_in(problem) || (has_narrow_groups(problem) && problem.input(Conv::w)->shape[1] > 1);
+}
+
 KernelPointer make_direct(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "threshold", "rows"});
   const Conv& op = direct_op(problem);
@@ -323,6 +336,6 @@ KernelPointer make_direct(const Problem& problem, const Tactic& tactic, int thre
 }  // namespace
 
 const Algorithm direct_algorithm{"direct", [](const Tactic&) { return "implicit GEMM on packed weights"; },
-                                 direct_settings, make_direct, true};
+                                 direct_settings, make_direct, direct_leads};
 
 }  // namespace ridgeline::cpu

@@ -182,6 +182,6 @@ KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int thread
 
 const Algorithm gemm_algorithm{"gemm",
                                [](const Tactic&) { return "register blocks, packed as they are met"; },
-                               gemm_settings, make_gemm, true};
+                               gemm_settings, make_gemm, suits_stand_in};
 
 }  // namespace ridgeline::cpu

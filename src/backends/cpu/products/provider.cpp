@@ -9,7 +9,6 @@
 #include "backends/cpu/settings.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
-#include "tactics/work.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -28,12 +27,6 @@ std::optional<Problem> widened(const Problem& problem) {
   return wide;
 }
 
-/// Whether oneDNN would spend more on setting the layer up, or on starting it, than its code saves.
-bool suits_stand_in(const Problem& problem) {
-  constexpr double most_products = 1 << 15;
-  return is_open(problem) || work_of(problem).products <= most_products;
-}
-
 class ProductProvider final : public Provider {
  public:
   ProductProvider(const Algorithm& algorithm, Rivals before, int threads)
@@ -49,13 +42,13 @@ class ProductProvider final : public Provider {
       const std::optional<Problem> wide = is_open(problem) ? widened(problem) : std::nullopt;
       std::vector<Settings> choices = algorithm_.settings(wide ? *wide : problem, knobs, depth);
       keep_safe_choices(choices, problem, depth);
-      if (algorithm_.stands_in && depth == Depth::likely) {
-        if (!suits_stand_in(problem))
-          return Offer::decline("it is ranked only for tiny layers, and those with open sizes");
+      if (algorithm_.stands_in_for != nullptr && depth == Depth::likely) {
+        if (!algorithm_.stands_in_for(problem))
+          return Offer::decline("oneDNN suits this layer better");
         if (const Provider* other = before_.first_to_take(problem, knobs, workspace_limit))
           return Offer::decline(fmt::format("'{}' suits this layer better", other->name()));
       }
-      offer.yields = algorithm_.stands_in && !suits_stand_in(problem);
+      offer.yields = algorithm_.stands_in_for != nullptr && !algorithm_.stands_in_for(problem);
       for (const Settings& threading : threadings(problem, knobs, depth, threads_)) {
         for (Settings settings : choices) {
           settings.insert(threading.begin(), threading.end());

@@ -1,4 +1,4 @@
-// Convolutions with stride 1, 3x3 or in one dimension, by Winograd's minimal filtering.
+// Convolutions by Winograd's minimal filtering.
 //
 // The inputs of each tile of outputs are spread over as many planes. Each plane is one matmul, with a row for
 // each tile, and the planes' results are gathered into the outputs.
@@ -30,6 +30,7 @@ class WinogradKernel final : public HostKernel {
         panels_(tiling.depth(), tiling.outputs),
         row_floats_(round_up(tiling.depth(), lanes)),
         zeros_(tiling.inputs),
+        corners_(tiling.corners()),
         transforms_(tiling.routines()) {}
 
   int64_t workspace_bytes() const override {
@@ -39,8 +40,8 @@ class WinogradKernel final : public HostKernel {
 
   std::string packing(size_t input) const override {
     if (input != Conv::w) return "";
-    return fmt::format("winograd {} of {} taps, {}", tiling_.across.tile, tiling_.across.taps,
-                       panels_.name());
+    return fmt::format("winograd {} of {}x{}x{} taps by {}x{}x{}, {}", tiling_.across.tile, tiling_.front.taps, tiling_.down.taps, tiling_.across.taps,
+                       tiling_.front.stride, tiling_.down.stride, tiling_.across.stride, panels_.name());
   }
   Tensor pack(size_t /*input*/, const Tensor& constant) const override {
     Tensor packed = zero_floats(planes_ * panels_.floats());
@@ -81,7 +82,8 @@ class WinogradKernel final : public HostKernel {
 
  private:
   struct Place {
-    int64_t item, top, left;
+    /// `slice` counts through the items and the front dimension.
+    int64_t slice, top, left;
     /// Among the tiles that a dilation interleaves.
     int64_t phase;
   };
@@ -115,23 +117,25 @@ class WinogradKernel final : public HostKernel {
   }
 
   void spread(const Arguments& arguments, int64_t first, int64_t count, float* planes) const {
-    const auto [items, inputs, outputs, down, across] = tiling_;
+    const auto [items, inputs, outputs, front, down, across] = tiling_;
     const float* image = floats_of(arguments, Conv::x);
-    const int64_t pieces = across.pieces();
+    const int64_t y_step = down.dilation * down.stride, x_step = across.dilation * across.stride;
     Place at = place_of(first);
     for (int64_t t = 0; t < count; at = next_place(at, first + ++t)) {
-      for (int64_t piece = 0; piece < pieces; ++piece) {
-        const int64_t left = at.left - across.pad + piece * across.piece * across.dilation;
+      const int64_t item = front.output == 1 ? at.slice : at.slice / front.output;
+      float* to = planes + t * row_floats_;
+      for (const auto [ahead, below, beside] : corners_) {
+        const int64_t z = (at.slice - item * front.output) * front.stride + ahead;
         const float* pixels[most_planes];
         const float** next = pixels;
-        for (int64_t i = 0, y = at.top - down.pad; i < down.span(); ++i, y += down.dilation) {
-          for (int64_t j = 0, x = left; j < across.span(); ++j, x += across.dilation) {
-            const bool inside = y >= 0 && y < down.input && x >= 0 && x < across.input;
-            *next++ =
-                inside ? image + ((at.item * down.input + y) * across.input + x) * inputs : zeros_.data();
-          }
+        for (int64_t i = 0, y = at.top * down.stride + below; i < down.span(); ++i, y += y_step) {
+          const bool has_row = z >= 0 && z < front.input && y >= 0 && y < down.input;
+          const int64_t row = ((item * front.input + z) * down.input + y) * across.input;
+          for (int64_t j = 0, x = at.left * across.stride + beside; j < across.span(); ++j, x += x_step)
+            *next++ = has_row && x >= 0 && x < across.input ? image + (row + x) * inputs : zeros_.data();
         }
-        transforms_.spread(planes + t * row_floats_ + piece * inputs, input_plane(), pixels, inputs);
+        transforms_.spread(to, input_plane(), pixels, inputs);
+        to += inputs;
       }
     }
   }
@@ -147,8 +151,8 @@ class WinogradKernel final : public HostKernel {
     const int64_t pixels = product.rows * line.tile,
                   channels = stream == 0 ? tiling_.inputs : tiling_.outputs;
     const int64_t pixel = at.left + at.phase * (line.tile - 1) + pixels + line.tile * (line.dilation - 1) +
-                          (stream == 0 ? at.item * line.input + (line.taps - 1) * line.dilation - line.pad
-                                       : at.item * line.output);
+                          (stream == 0 ? at.slice * line.input + (line.taps - 1) * line.dilation - line.pad
+                                       : at.slice * line.output);
     const float* image = stream == 1 ? static_cast<const float*>(arguments.outputs[0])
                                      : floats_of(arguments, stream == 0 ? Conv::x : Conv::residual);
     product.ahead_floats = share < shares ? ceil_div(pixels * channels, shares) : 0;
@@ -158,11 +162,11 @@ class WinogradKernel final : public HostKernel {
   /// One panel of the outputs of `count` tiles, whose inputs are spread.
   void finish(const Arguments& arguments, int64_t first, int64_t count, int64_t panel,
               const float* spread_inputs, float* products) const {
-    const auto [items, inputs, outputs, down, across] = tiling_;
+    const auto [items, inputs, outputs, front, down, across] = tiling_;
     const int64_t column = panels_.first_column(panel), width = panels_.padded_columns_of(panel);
     const int64_t depth = panels_.depth();
     const float* weights = floats_of(arguments, Conv::w) + column * depth * planes_;
-    const bool streams = tiling_.is_line() && !shared_ && planes_ * panels_.floats() <= second_cache_floats;
+    const bool streams = tiling_.is_line() && across.stride == 1 && across.dilation <= count && !shared_ && planes_ * panels_.floats() <= second_cache_floats;
     Place at = place_of(first);
     for (int64_t plane = 0; plane < planes_; ++plane, weights += depth * width) {
       PanelProduct product{.c = products + plane * product_plane(),
@@ -190,7 +194,7 @@ class WinogradKernel final : public HostKernel {
       for (int64_t i = 0, y = at.top; i < down.tile; ++i, y += down.dilation) {
         for (int64_t j = 0, x = at.left; j < across.tile; ++j, x += across.dilation) {
           *next++ = y < down.output && x < across.output
-                        ? ((at.item * down.output + y) * across.output + x) * outputs
+                        ? ((at.slice * down.output + y) * across.output + x) * outputs
                         : -1;
         }
       }
@@ -210,6 +214,7 @@ class WinogradKernel final : public HostKernel {
   Panels panels_;
   int64_t row_floats_;
   std::vector<float> zeros_;
+  std::vector<Tiling::Corner> corners_;
   const TileRoutines& transforms_;
 };
 
@@ -223,11 +228,13 @@ std::vector<Settings> winograd_settings(const Problem& problem, const LayerKnobs
   std::vector<Tiling> tilings;
   for (int64_t tile = smallest_tile; tile <= (line ? smallest_tile : largest_tile); ++tile) {
     if (!line && asked != "auto" && tile != *knobs.number(knobs::cpu_winograd)) continue;
+    if (!Tiling(problem, tile).saves()) continue;
     TiledAxis& across = tilings.emplace_back(problem, tile).across;
     const int64_t added = line && open ? std::max<int64_t>(least_open_length - across.output, 0) : 0;
-    across.input += added;
+    across.input += added * across.stride;
     across.output += added;
   }
+  if (tilings.empty()) throw UserError("it would save no multiplications on this filter, at these strides");
   std::ranges::sort(tilings, {}, &Tiling::cost);
   if ((line || asked == "auto") && depth == Depth::likely) {
     if (line && tilings[0].outputs < lanes) throw UserError("it has too few outputs to fill a vector");

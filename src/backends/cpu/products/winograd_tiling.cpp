@@ -16,10 +16,36 @@ constexpr double weight_fetch = 14;
 
 /// The taps that a direct convolution finds inside the input, over all outputs.
 int64_t taps_inside(const TiledAxis& axis) {
+  const auto outputs_before = [&](int64_t edge) { return std::min(ceil_div(std::max<int64_t>(edge, 0), axis.stride), axis.output); };
   int64_t count = 0;
   for (int64_t shift = -axis.pad, tap = 0; tap < axis.taps; ++tap, shift += axis.dilation)
-    count += std::max<int64_t>(std::min(axis.output, axis.input - shift) - std::max<int64_t>(-shift, 0), 0);
+    count += outputs_before(axis.input - shift) - outputs_before(-shift);
   return count;
+}
+
+/// The dimensions that the filter reaches along. The others before them join `items`, and those after them
+/// the last, whose neighbours then lie as far apart as under a dilation.
+std::vector<TiledAxis> filtered_axes(const Conv& conv, const Problem& problem, int64_t& items) {
+  const Shape &x = problem.input(Conv::x)->shape, &w = problem.input(Conv::w)->shape, &y = problem.outputs[0].shape;
+  std::vector<TiledAxis> axes;
+  bool has_ended = false;
+  for (size_t i = 0; i + 2 < x.size(); ++i) {
+    const int64_t size = x[i + 2];
+    if (w[i + 2] > 1 && !has_ended) {
+      axes.push_back({size, y[i + 2], conv.pads_begin[i], conv.dilations[i], conv.strides[i], w[i + 2]});
+    } else if (w[i + 2] > 1 || conv.strides[i] > 1 || conv.pads_begin[i] != 0 || conv.pads_end[i] != 0 ||
+               (!axes.empty() && axes.back().stride > 1)) {
+      throw UserError("it takes a dimension of one tap only at either end, and with no stride or padding");
+    } else if (axes.empty()) {
+      items *= size;
+    } else {
+      TiledAxis& last = axes.back();
+      last.input *= size, last.output *= size, last.pad *= size, last.dilation *= size;
+      has_ended = true;
+    }
+  }
+  if (axes.empty() || axes.size() > 3) throw UserError("it takes only filters of several taps");
+  return axes;
 }
 
 /// `axis` with the pieces that take the fewest multiplications.
@@ -33,19 +59,39 @@ TiledAxis in_best_pieces(TiledAxis axis) {
   return axis;
 }
 
-/// Calls `transform(filter, first, to, plane_floats)` for each piece of each filter. The piece starts at tap
-/// `first`, and its values for the planes go to `to`, that far apart.
+/// For each piece, where each of its taps lies in a filter, row by row, or -1 past the filter's end.
+std::vector<Shape> taps_of_pieces(const Tiling& tiling) {
+  const auto& [items, inputs, outputs, front, down, across] = tiling;
+  std::vector<Shape> pieces(tiling.pieces());
+  for (int64_t index = 0; index < tiling.pieces(); ++index) {
+    const int64_t row = index / across.pieces(), z = front.tap_of(row / down.pieces(), 0);
+    for (int64_t i = 0; i < down.piece * across.piece; ++i) {
+      const int64_t y = down.tap_of(row % down.pieces(), i / across.piece);
+      const int64_t x = across.tap_of(index % across.pieces(), i % across.piece);
+      pieces[index].push_back(z < front.taps && y < down.taps && x < across.taps ? (z * down.taps + y) * across.taps + x : -1);
+    }
+  }
+  return pieces;
+}
+
+/// Calls `transform(taps, to, plane_floats)` for each piece of each filter. The piece's values for the planes
+/// go to `to`, that far apart.
 void each_piece(float* to, const float* filters, const Tiling& tiling, const Panels& panels,
                 const auto& transform) {
-  const int64_t depth = panels.depth(), taps = tiling.down.taps * tiling.across.taps;
+  const int64_t depth = panels.depth();
+  const std::vector<Shape> pieces = taps_of_pieces(tiling);
+  std::vector<float> taps(pieces[0].size());
   for (int64_t panel = 0; panel < panels.count(); ++panel) {
     const int64_t width = panels.padded_columns_of(panel), column = panels.first_column(panel);
     float* planes = to + column * depth * tiling.planes();
     for (int64_t row = 0; row < depth; ++row) {
-      const int64_t c = row % tiling.inputs, first = row / tiling.inputs * tiling.across.piece;
-      for (int64_t k = 0; k < panels.columns_of(panel); ++k)
-        transform(filters + ((column + k) * tiling.inputs + c) * taps, first, planes + row * width + k,
-                  depth * width);
+      const int64_t channel = row % tiling.inputs;
+      const Shape& piece = pieces[row / tiling.inputs];
+      for (int64_t k = 0; k < panels.columns_of(panel); ++k) {
+        const float* filter = filters + ((column + k) * tiling.inputs + channel) * tiling.taps();
+        std::ranges::transform(piece, taps.begin(), [&](int64_t tap) { return tap < 0 ? 0 : filter[tap]; });
+        transform(taps.data(), planes + row * width + k, depth * width);
+      }
     }
   }
 }
@@ -57,7 +103,7 @@ void pack_squares(float* packed, const float* filters, const Tiling& tiling, con
     return std::inner_product(taps, taps + 3, matrices.filter[row].begin(), 0.0);
   };
   each_piece(
-      packed, filters, tiling, panels, [&](const float* filter, int64_t, float* to, int64_t plane_floats) {
+      packed, filters, tiling, panels, [&](const float* filter, float* to, int64_t plane_floats) {
         for (size_t column = 0; column < matrices.span; ++column) {
           const double taps[]{apply(column, filter), apply(column, filter + 3), apply(column, filter + 6)};
           for (size_t row = 0; row < matrices.span; ++row, to += plane_floats)
@@ -70,11 +116,10 @@ template <size_t piece>
 void pack_lines(float* packed, const float* filters, const Tiling& tiling, const Panels& panels) {
   static constexpr CookToom<line_tile(piece), piece> matrices;
   each_piece(packed, filters, tiling, panels,
-             [&](const float* filter, int64_t first, float* to, int64_t plane_floats) {
-               const float* end = filter + std::min<int64_t>(first + piece, tiling.across.taps);
+             [&](const float* filter, float* to, int64_t plane_floats) {
                for (size_t plane = 0; plane < matrices.span; ++plane, to += plane_floats)
                  *to = static_cast<float>(
-                     std::inner_product(filter + first, end, matrices.filter[plane].begin(), 0.0));
+                     std::inner_product(filter, filter + piece, matrices.filter[plane].begin(), 0.0));
              });
 }
 
@@ -82,26 +127,31 @@ void pack_lines(float* packed, const float* filters, const Tiling& tiling, const
 
 Tiling::Tiling(const Problem& problem, int64_t tile) {
   const auto* conv = std::get_if<Conv>(&problem.op);
-  const auto suits = [&](const Shape& w) {
-    return w.size() == 3 ? w[2] > 1 : w.size() == 4 && w[2] == 3 && w[3] == 3;
-  };
-  if (conv == nullptr || conv->groups != 1 || element_count(conv->strides) != 1 ||
-      !suits(problem.input(Conv::w)->shape))
-    throw UserError(
-        "it takes only ungrouped convolutions with stride 1, either 3x3 or of several taps in one dimension");
+  if (conv == nullptr || conv->groups != 1) throw UserError("it takes only ungrouped convolutions");
+  const Shape& x = problem.input(Conv::x)->shape;
+  items = x[0], inputs = x[1], outputs = problem.outputs[0].shape[1];
+  std::vector<TiledAxis> axes = filtered_axes(*conv, problem, items);
+  if (axes.size() == 1) {
+    across = in_best_pieces(axes[0]);
+  } else {
+    if (axes.size() == 3) front = axes[0];
+    down = axes.end()[-2], across = axes.back();
+    down.tile = across.tile = tile, down.piece = across.piece = 3;
+  }
   require_plain_floats(problem);
   require_channels_last(problem, {Conv::x, Conv::residual});
-  const Shape& x = problem.input(Conv::x)->shape;
-  const Shape& y = problem.outputs[0].shape;
-  if (x[1] < lanes) throw UserError("it needs at least {} input channels", lanes);
-  items = x[0], inputs = x[1], outputs = y[1];
-  const auto axis = [&](size_t i) {
-    return TiledAxis{
-        x[i + 2], y[i + 2], conv->pads_begin[i], conv->dilations[i], problem.input(Conv::w)->shape[i + 2],
-        tile,     3};
-  };
-  if (x.size() == 4) down = axis(0);
-  across = x.size() == 4 ? axis(1) : in_best_pieces(axis(0));
+  if (inputs < lanes) throw UserError("it needs at least {} input channels", lanes);
+}
+
+std::vector<Tiling::Corner> Tiling::corners() const {
+  const auto shift = [](const TiledAxis& axis, int64_t piece) { return axis.tap_of(piece, 0) * axis.dilation - axis.pad; };
+  std::vector<Corner> corners;
+  for (int64_t i = 0; i < front.pieces(); ++i) {
+    for (int64_t j = 0; j < down.pieces(); ++j) {
+      for (int64_t k = 0; k < across.pieces(); ++k) corners.push_back({shift(front, i), shift(down, j), shift(across, k)});
+    }
+  }
+  return corners;
 }
 
 void Tiling::pack(float* to, const float* filters, const Panels& panels) const {
@@ -113,13 +163,13 @@ void Tiling::pack(float* to, const float* filters, const Panels& panels) const {
 double Tiling::cost() const {
   const double transform = is_line() ? 12 : 24;
   const auto count = static_cast<double>(tiles());
-  return static_cast<double>(planes() * across.pieces()) *
+  return static_cast<double>(planes() * pieces()) *
          (std::hypot(count, weight_fetch) + count * transform * (1.0 / depth() + 1.0 / outputs));
 }
 
 double Tiling::direct_cost() const {
-  return std::hypot(static_cast<double>(items * taps_inside(down) * taps_inside(across)),
-                    static_cast<double>(down.taps * across.taps) * weight_fetch);
+  return std::hypot(static_cast<double>(items * taps_inside(front) * taps_inside(down) * taps_inside(across)),
+                    static_cast<double>(taps()) * weight_fetch);
 }
 
 }  // namespace ridgeline::cpu

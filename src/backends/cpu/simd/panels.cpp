@@ -186,30 +186,59 @@ void multiply_columns(const PanelProduct& given) {
   activate_all(product);
 }
 
-template <int rows>
-HWY_INLINE void multiply_channel_rows(const PanelProduct& product, int64_t row) {
-  for (int64_t column = 0; column < product.columns; column += width) {
-    const int64_t left = product.columns - column;
-    V sums[rows];
+/// Each input stays in its lane, and has a sum there for each output of its group. Only the sums change lanes.
+template <int rows, int size>
+HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row, int64_t column, int64_t left) {
+  V parts[rows * size];
+#pragma GCC unroll 24
+  for (int i = 0; i < rows * size; ++i)
+    parts[i] = i % size == 0 && product.bias != nullptr ? get_some(product.bias + column, left) : all(0);
+  for (const Segment& segment : product.segments) {
+    const float* a = product.a + row * product.a_stride + segment.offset + column;
+    const float* b = product.panel + segment.first * product.panel_stride + column;
+    V pixels[rows];
+#pragma GCC unroll 6
+    for (int r = 0; r < rows; ++r) pixels[r] = get_some(a + r * product.a_stride, left);
 #pragma GCC unroll 8
-    for (int r = 0; r < rows; ++r)
-      sums[r] = product.bias != nullptr ? get_some(product.bias + column, left) : all(0);
-    for (const Segment& segment : product.segments) {
-      const float* a = product.a + row * product.a_stride + segment.offset + column;
-      const V weights = get_some(product.panel + segment.first * product.panel_stride + column, left);
-#pragma GCC unroll 8
-      for (int r = 0; r < rows; ++r)
-        sums[r] = hn::MulAdd(get_some(a + r * product.a_stride, left), weights, sums[r]);
+    for (int k = 0; k < size; ++k) {
+      const V weights = get_some(b + k * product.panel_stride, left);
+#pragma GCC unroll 6
+      for (int r = 0; r < rows; ++r) parts[r * size + k] = hn::MulAdd(pixels[r], weights, parts[r * size + k]);
     }
-    store_block<rows, 1>(product, sums, row * product.c_stride + column, left);
   }
+  const hn::RebindToSigned<decltype(floats)> places;
+#pragma GCC unroll 3
+  for (int half = size / 2; half > 0; half /= 2) {
+    const auto partners = hn::IndicesFromVec(floats, hn::Xor(hn::Iota(places, 0), hn::Set(places, half)));
+#pragma GCC unroll 24
+    for (int i = 0; i < rows * size; ++i) {
+      if (i % size < half) parts[i] += hn::TableLookupLanes(parts[i + half], partners);
+    }
+  }
+  V sums[rows];
+#pragma GCC unroll 6
+  for (int r = 0; r < rows; ++r) sums[r] = parts[r * size];
+  store_block<rows, 1>(product, sums, row * product.c_stride + column, left);
 }
 
-void multiply_channels(const PanelProduct& given) {
+template <int rows, int size>
+HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row) {
+  int64_t column = 0;
+  for (; column + width <= product.columns; column += width) multiply_group_rows<rows, size>(product, row, column, width);
+  for (int r = 0; r < rows && column < product.columns; ++r)
+    multiply_group_rows<1, size>(product, row + r, column, product.columns - column);
+}
+
+template <int size = width / 2>
+void multiply_groups(const PanelProduct& given, int64_t given_size) {
+  if constexpr (size > 1) {
+    if (given_size < size) return multiply_groups<size / 2>(given, given_size);
+  }
+  constexpr int rows = std::min(6, (HWY_REGISTERS - 1) / (size + 1));
   const PanelProduct product = given;
   int64_t row = 0;
-  for (; row + 6 <= product.rows; row += 6) multiply_channel_rows<6>(product, row);
-  for (; row < product.rows; ++row) multiply_channel_rows<1>(product, row);
+  for (; row + rows <= product.rows; row += rows) multiply_group_rows<rows, size>(product, row);
+  for (; row < product.rows; ++row) multiply_group_rows<1, size>(product, row);
   activate_all(product);
 }
 
@@ -230,7 +259,7 @@ void scale_rows(float* to, const float* from, const float* factors, int64_t rows
 
 const PanelRoutines* routines() {
   static constexpr PanelRoutines table{
-      width, widest, multiply<>, multiply_columns, multiply_channels, scale_columns, scale_rows};
+      width, widest, multiply<>, multiply_columns, multiply_groups<>, scale_columns, scale_rows};
   return &table;
 }
 
