@@ -212,6 +212,17 @@ bool yields(const Problem& problem, const LayerKnobs& knobs) {
   return std::holds_alternative<Pool>(op) && knobs.get(knobs::cpu_pool_provider) != "onednn";
 }
 
+/// A cost that timing the layer alone, at one shape, does not show. Null if there is none.
+const char* drawback_of(const Problem& problem) {
+  constexpr int64_t few_rows = 8, large_weights = 1 << 16;
+  if (is_open(problem)) return "generate code for each shape";
+  const Shape& y = problem.outputs[0].shape;
+  const bool streams_weights = std::holds_alternative<MatMul>(problem.op) && problem.input(MatMul::b)->constant &&
+                               element_count(problem.input(MatMul::b)->shape) >= large_weights &&
+                               element_count(y) <= few_rows * y.back();
+  return streams_weights ? "wait for its weights to come from memory" : nullptr;
+}
+
 class OneDnnProvider final : public Provider {
  public:
   OneDnnProvider(Rivals own, int threads) : own_(std::move(own)), threads_(threads) {}
@@ -222,10 +233,10 @@ class OneDnnProvider final : public Provider {
   Offer offer(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit,
               Depth depth) const override {
     if (const char* reason = obstacle(problem)) return Offer::decline(reason);
-    const Provider* own = is_open(problem) ? own_.first_to_take(problem, knobs, workspace_limit) : nullptr;
+    const char* drawback = drawback_of(problem);
+    const Provider* own = drawback != nullptr ? own_.first_to_take(problem, knobs, workspace_limit) : nullptr;
     if (own != nullptr && depth == Depth::likely)
-      return Offer::decline(
-          fmt::format("it would generate code for each shape, which '{}' does not", own->name()));
+      return Offer::decline(fmt::format("it would {}, which '{}' does not", drawback, own->name()));
     Offer offer{.yields = own != nullptr || yields(problem, knobs)};
     for (const int64_t threaded : threading_choices(problem, knobs, depth, threads_)) {
       const ThreadScope scope(threaded != 0 ? threads_ : 1);

@@ -53,11 +53,19 @@ void Panels::scale(float* to, const float* from, const float* factors) const {
 }
 
 void Panels::multiply(const PanelProduct& whole, int64_t begin, int64_t end) const {
+  const int64_t a_floats = whole.rows * whole.a_stride;
   each_block(whole, begin, end, [&](PanelProduct block, int64_t top, int64_t panel) {
     block.a += top;
-    if (stay_cached()) {
-      block.ahead_floats = whole.rows * whole.a_stride / (end - begin);
-      block.ahead = whole.a + whole.rows * whole.a_stride + (panel - begin) * block.ahead_floats;
+    block.fetches_c = whole.fetches_c && top == 0;
+    if (stay_cached() || (whole.fetches_c && floats() <= second_cache_floats)) {
+      block.ahead_floats = a_floats / (end - begin);
+      block.ahead = whole.a + a_floats + (panel - begin) * block.ahead_floats;
+    } else if (whole.fetches_c && panel + 1 == end && top + block.depth == depth_ && a_floats <= 2 * second_cache_floats) {
+      block.ahead_floats = a_floats;
+      block.ahead = whole.a + a_floats;
+    } else if (whole.rows == 1 && floats() <= 4 * second_cache_floats) {
+      // One row reads as fast as the second cache can give, so prefetching from there only takes turns with it.
+      block.ahead_floats = 0;
     }
     routines_.multiply(block);
   });

@@ -14,7 +14,7 @@ namespace ridgeline::cpu {
 namespace {
 
 /// The most rows that meet the weights together.
-constexpr int64_t most_rows = 24;
+constexpr int64_t most_rows = 48;
 /// Threads that meet after every step should each have at least this many products to do in it.
 constexpr int64_t products_a_meeting = 16384;
 
@@ -58,7 +58,8 @@ class RecurrentKernel final : public HostKernel {
     set_state(state + 2 * state_floats(), floats_of(arguments, Recurrent::cell));
     const auto advance = [&](int64_t step, int64_t share, int64_t begin, int64_t end, int thread) {
       for (int64_t line = begin, rows = 0; line < end; line += rows) {
-        rows = std::min({end - line, batch_ - line % batch_, most_rows});
+        const int64_t left = std::min(end - line, batch_ - line % batch_);
+        rows = ceil_div(left, ceil_div(left, most_rows));
         take_step({arguments, weights, state, scratch + thread * scratch_floats()}, step, share, line, rows);
       }
     };

@@ -198,7 +198,11 @@ HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row, in
     const float* b = product.panel + segment.first * product.panel_stride + column;
     V pixels[rows];
 #pragma GCC unroll 6
-    for (int r = 0; r < rows; ++r) pixels[r] = get_some(a + r * product.a_stride, left);
+    for (int r = 0; r < rows; ++r) {
+      pixels[r] = get_some(a + r * product.a_stride, left);
+      // A pixel's channels span more than the hardware looks ahead.
+      if (size > 1) __builtin_prefetch(a + (r + 2 * rows) * product.a_stride, 0, 2);
+    }
 #pragma GCC unroll 8
     for (int k = 0; k < size; ++k) {
       const V weights = get_some(b + k * product.panel_stride, left);
@@ -206,6 +210,9 @@ HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row, in
       for (int r = 0; r < rows; ++r) parts[r * size + k] = hn::MulAdd(pixels[r], weights, parts[r * size + k]);
     }
   }
+#pragma GCC unroll 6
+  for (int r = 0; r < rows && size > 1; ++r)
+    __builtin_prefetch(product.c + (row + r + 2 * rows) * product.c_stride + column, 1, 2);
   const hn::RebindToSigned<decltype(floats)> places;
 #pragma GCC unroll 3
   for (int half = size / 2; half > 0; half /= 2) {
@@ -238,7 +245,8 @@ void multiply_groups(const PanelProduct& given, int64_t given_size) {
   const PanelProduct product = given;
   int64_t row = 0;
   for (; row + rows <= product.rows; row += rows) multiply_group_rows<rows, size>(product, row);
-  for (; row < product.rows; ++row) multiply_group_rows<1, size>(product, row);
+  for (; row + 2 <= product.rows; row += 2) multiply_group_rows<2, size>(product, row);
+  if (row < product.rows) multiply_group_rows<1, size>(product, row);
   activate_all(product);
 }
 
