@@ -187,25 +187,50 @@ HWY_INLINE void fill_run(float* to, float value, int64_t count) {
   put(to + count - width, all(value));
 }
 
-template <class T>
-HWY_INLINE void transpose_4x4(float* to, int64_t to_stride, const T* from, int64_t from_stride) {
-  constexpr hn::FixedTag<float, 4> four;
-  const auto row = [&](int64_t i) {
+/// A square of `side` rows and columns.
+template <int side, class T>
+HWY_INLINE void transpose_square(float* to, int64_t to_stride, const T* from, int64_t from_stride) {
+  constexpr hn::FixedTag<float, side> tag;
+  hn::Vec<decltype(tag)> rows[side], mixed[side];
+#pragma GCC unroll 16
+  for (int i = 0; i < side; ++i, from += from_stride) {
     if constexpr (std::is_same_v<T, float>) {
-      return hn::LoadU(four, from + i * from_stride);
+      rows[i] = hn::LoadU(tag, from);
     } else {
-      const auto* first = reinterpret_cast<const hwy::bfloat16_t*>(from + i * from_stride);
-      return hn::PromoteTo(four, hn::LoadU(hn::FixedTag<hwy::bfloat16_t, 4>(), first));
+      const auto* first = reinterpret_cast<const hwy::bfloat16_t*>(from);
+      rows[i] = hn::PromoteTo(tag, hn::LoadU(hn::FixedTag<hwy::bfloat16_t, side>(), first));
     }
-  };
-  const auto low02 = hn::InterleaveLower(four, row(0), row(2));
-  const auto low13 = hn::InterleaveLower(four, row(1), row(3));
-  const auto high02 = hn::InterleaveUpper(four, row(0), row(2));
-  const auto high13 = hn::InterleaveUpper(four, row(1), row(3));
-  hn::StoreU(hn::InterleaveLower(four, low02, low13), four, to);
-  hn::StoreU(hn::InterleaveUpper(four, low02, low13), four, to + to_stride);
-  hn::StoreU(hn::InterleaveLower(four, high02, high13), four, to + 2 * to_stride);
-  hn::StoreU(hn::InterleaveUpper(four, high02, high13), four, to + 3 * to_stride);
+    // The hardware follows too few rows at once.
+    if (side > 4) __builtin_prefetch(from + side * from_stride, 0, 2);
+  }
+#pragma GCC unroll 4
+  for (int sorted = 1; sorted < side; sorted *= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < side / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(tag, rows[i], rows[i + side / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(tag, rows[i], rows[i + side / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < side; ++i) rows[i] = mixed[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < side; ++i) hn::StoreU(rows[i], tag, to + i * to_stride);
+}
+
+/// In the largest squares that fit, from 4 up. The last in each direction overlaps the one before.
+template <int side = width, class T>
+void load_transposed(float* to, const T* from, const Tile& tile) {
+  const auto [rows, columns, row_stride, column_stride] = tile;
+  if constexpr (side > 4) {
+    if (std::min(rows, columns) < side) return load_transposed<side / 2>(to, from, tile);
+  }
+  for (int64_t next_column = 0; next_column < columns; next_column += side) {
+    const int64_t c = std::min(next_column, columns - side);
+    for (int64_t next_row = 0; next_row < rows; next_row += side) {
+      const int64_t r = std::min(next_row, rows - side);
+      transpose_square<side>(to + r * columns + c, columns, from + c * column_stride + r, column_stride);
+    }
+  }
 }
 
 template <class T>
@@ -221,17 +246,7 @@ void load_tile(float* to, const T* from, const Tile& tile) {
     return;
   }
   if constexpr (std::is_same_v<T, float> || std::is_same_v<T, BFloat16>) {
-    if (row_stride == 1 && rows >= 4 && columns >= 4) {
-      // The last block in each direction overlaps the one before.
-      for (int64_t next_column = 0; next_column < columns; next_column += 4) {
-        const int64_t c = std::min(next_column, columns - 4);
-        for (int64_t next_row = 0; next_row < rows; next_row += 4) {
-          const int64_t r = std::min(next_row, rows - 4);
-          transpose_4x4(to + r * columns + c, columns, from + c * column_stride + r, column_stride);
-        }
-      }
-      return;
-    }
+    if (row_stride == 1 && rows >= 4 && columns >= 4) return load_transposed(to, from, tile);
   }
   if (rows > columns) {
     for (int64_t c = 0; c < columns; ++c) {
