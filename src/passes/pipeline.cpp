@@ -20,6 +20,7 @@
 #include "passes/recognise_activations.h"
 #include "passes/recognise_attention.h"
 #include "passes/recognise_norms.h"
+#include "passes/reorder_projections.h"
 #include "passes/rewrite_convolutions.h"
 #include "passes/share_duplicates.h"
 #include "passes/share_heads.h"
@@ -73,6 +74,7 @@ constexpr Pass pipeline[] = {
     // Make them fewer, and shape them for the device.
     {"fuse_epilogues", on_graph<fuse_epilogues>},
     {"fuse_norm_residuals", on_graph<fuse_norm_residuals>},
+    {"reorder_projections", on_graph<reorder_projections>},
     {"fold_upsampling", on_graph<fold_upsampling>},
     {"rewrite_convolutions", on_graph<rewrite_convolutions>},
     {"tidy", on_graph<tidy>},
