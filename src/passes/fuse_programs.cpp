@@ -24,7 +24,7 @@ bool is_function_of_one(const Graph& graph, const Node& node) {
   if (pointwise == nullptr || node.inputs.size() != 1 || node.outputs.size() != 1) return false;
   const Value &from = graph[node.inputs[0]], &to = graph[node.outputs[0]];
   return computes_in_f32(from.type) && from.type == to.type && from.shape == to.shape &&
-         same_places(from.shape, from.layout, to.layout) &&
+         from.layout.block == to.layout.block && same_places(from.shape, from.layout, to.layout) &&
          std::ranges::all_of(pointwise->program, [](const Instruction& step) {
            return step.fn != Fn::cast && (computes_in_f32(step.type) || step.type == DType::boolean);
          });

@@ -94,10 +94,18 @@ TEST(CpuOpenSizes, OneDnnIsLikelyOnlyForNarrowTypes) {
   }
 }
 
-TEST(CpuOpenSizes, FixedLayersKeepToOneDnn) {
-  for (const KernelCase& row : kernel_cases({.precisions = {Precision::fp32}}))
-    EXPECT_THAT(first_pick(row.problem).provider->name(), ::testing::Not(::testing::AnyOf("direct", "gemm")))
-        << row.name;
+TEST(CpuOpenSizes, FixedLayersKeepToOneDnnUnlessTheyAreTinyOrTheirGroupsNarrow) {
+  const auto provider = [](const Op& op, const std::vector<Slot>& inputs, const Slot& output) {
+    return first_pick(CaseTable(Precision::fp32, 0).add("", op, inputs, {output}).problem).provider->name();
+  };
+  const auto of_groups = [&](int64_t size) {
+    return provider(Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 64 / size},
+                    {in({1, 64, 28, 28}).channels_last(), in({64, size, 3, 3}).constant()}, out().channels_last());
+  };
+  EXPECT_EQ(provider(MatMul{}, {in({64, 64}), in({64, 64})}, out()), "onednn");
+  EXPECT_EQ(provider(MatMul{}, {in({1, 16}), in({16, 16})}, out()), "gemm");
+  EXPECT_EQ(of_groups(16), "onednn");
+  EXPECT_EQ(of_groups(2), "direct");
 }
 
 TEST(CpuOpenSizes, TheSizeDecidesTheThreads) {

@@ -303,8 +303,8 @@ TEST_F(CpuRandom, WinogradOnOtherFilters) {
   const std::vector<std::pair<Shape, Shape>> filters_and_strides{
       {{3, 3, 3}, {1, 1, 1}}, {{1, 3, 3}, {1, 1, 1}}, {{3, 1, 1}, {1, 1, 1}}, {{1, 5, 1}, {1, 1, 1}}, {{3, 3, 1}, {1, 1, 1}},
       {{3, 3, 3}, {2, 1, 1}}, {{2, 3, 3}, {3, 1, 1}}, {{1, 7}, {1, 1}}, {{7, 1}, {1, 1}}, {{5, 5}, {1, 1}},
-      {{5, 6}, {2, 2}}, {{2, 7}, {1, 1}}, {{1, 4}, {1, 2}}, {{3}, {2}}, {{10}, {5}}, {{16}, {3}}};
-  for (int i = 0; i < 48; ++i) {
+      {{5, 6}, {2, 2}}, {{2, 7}, {1, 1}}, {{1, 4}, {1, 2}}, {{7, 1, 1}, {2, 1, 1}}, {{4, 1}, {2, 1}}, {{3}, {2}}, {{10}, {5}}, {{16}, {3}}};
+  for (int i = 0; i < 54; ++i) {
     const auto& [taps, strides] = filters_and_strides[i % filters_and_strides.size()];
     Shape w{one_of({1, 16, 35, 72}), one_of({16, 21})}, x{between(1, 2), w[1]}, y{x[0], w[0]};
     Conv op{strides, {}, {}, {}, 1, some_activation()};

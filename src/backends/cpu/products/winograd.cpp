@@ -123,6 +123,7 @@ class WinogradKernel final : public HostKernel {
     Place at = place_of(first);
     for (int64_t t = 0; t < count; at = next_place(at, first + ++t)) {
       const int64_t item = front.output == 1 ? at.slice : at.slice / front.output;
+      const int64_t left = across.origin(at.left);
       float* to = planes + t * row_floats_;
       for (const auto [ahead, below, beside] : corners_) {
         const int64_t z = (at.slice - item * front.output) * front.stride + ahead;
@@ -131,7 +132,7 @@ class WinogradKernel final : public HostKernel {
         for (int64_t i = 0, y = at.top * down.stride + below; i < down.span(); ++i, y += y_step) {
           const bool has_row = z >= 0 && z < front.input && y >= 0 && y < down.input;
           const int64_t row = ((item * front.input + z) * down.input + y) * across.input;
-          for (int64_t j = 0, x = at.left * across.stride + beside; j < across.span(); ++j, x += x_step)
+          for (int64_t j = 0, x = left + beside; j < across.span(); ++j, x += x_step)
             *next++ = has_row && x >= 0 && x < across.input ? image + (row + x) * inputs : zeros_.data();
         }
         transforms_.spread(to, input_plane(), pixels, inputs);

@@ -33,14 +33,13 @@ std::vector<TiledAxis> filtered_axes(const Conv& conv, const Problem& problem, i
     const int64_t size = x[i + 2];
     if (w[i + 2] > 1 && !has_ended) {
       axes.push_back({size, y[i + 2], conv.pads_begin[i], conv.dilations[i], conv.strides[i], w[i + 2]});
-    } else if (w[i + 2] > 1 || conv.strides[i] > 1 || conv.pads_begin[i] != 0 || conv.pads_end[i] != 0 ||
-               (!axes.empty() && axes.back().stride > 1)) {
+    } else if (w[i + 2] > 1 || conv.strides[i] > 1 || conv.pads_begin[i] != 0 || conv.pads_end[i] != 0) {
       throw UserError("it takes a dimension of one tap only at either end, and with no stride or padding");
     } else if (axes.empty()) {
       items *= size;
     } else {
       TiledAxis& last = axes.back();
-      last.input *= size, last.output *= size, last.pad *= size, last.dilation *= size;
+      last.input *= size, last.output *= size, last.pad *= size, last.dilation *= size, last.inner *= size;
       has_ended = true;
     }
   }

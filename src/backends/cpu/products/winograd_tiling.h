@@ -15,6 +15,8 @@ struct TiledAxis {
   /// A tile's outputs, and the taps that it applies to them. A longer filter is cut into pieces of that many.
   /// A piece's taps lie a stride apart, so that it meets every such input as if the stride were 1.
   int64_t tile = 1, piece = 1;
+  /// The pixels of the dimensions that follow it, if it has taken those in. The sizes above then count these.
+  int64_t inner = 1;
 
   /// A tile's inputs.
   int64_t span() const { return tile + piece - 1; }
@@ -26,6 +28,8 @@ struct TiledAxis {
   }
   /// The first output of tile `index`.
   int64_t start(int64_t index) const { return index / dilation * tile * dilation + index % dilation; }
+  /// The input at which the window of output `pixel` would start without padding.
+  int64_t origin(int64_t pixel) const { return stride == 1 ? pixel : pixel * stride - pixel % inner * (stride - 1); }
 };
 
 /// Tiles lie in the last two dimensions, and a third is taken a tap at a time. A dimension that the filter does
