@@ -47,8 +47,10 @@ Tensor rows_of(const Tensor& memory, const Value& value, const Shape& symbols, i
 
 Calibration::Calibration(Builder& builder, const SampleSource& samples) {
   // Every layer that some route could have is then a layer of its own, on floats.
-  const Route route =
-      passes::without_blocks(Route().with(knobs::merge_matmuls, "off").with(knobs::reorder_projections, "off").with(knobs::fuse_qdq, "off"));
+  const Route route = passes::without_blocks(Route()
+                                                 .with(knobs::merge_matmuls, "off")
+                                                 .with(knobs::reorder_projections, "off")
+                                                 .with(knobs::fuse_qdq, "off"));
   const std::shared_ptr<const Executable> engine = builder.load(builder.plan(route));
   const Graph& graph = engine->graph();
 

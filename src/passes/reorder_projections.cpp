@@ -16,11 +16,15 @@ std::optional<int64_t> projected_axis(const Rewriter& graph, const Node& node, c
       graph.type(w) != DType::f32 || !target.on(knobs::reorder_projections, node) ||
       is_8_bit(target.asked_precision(node.sources).precision))
     return std::nullopt;
-  if (conv == nullptr) return graph.rank(w) == 2 ? std::optional(graph.rank(node.outputs[0]) - 1) : std::nullopt;
-  return is_1x1(*conv, graph.shape(w)) && all_are(conv->strides, 1) ? std::optional<int64_t>(1) : std::nullopt;
+  if (conv == nullptr)
+    return graph.rank(w) == 2 ? std::optional(graph.rank(node.outputs[0]) - 1) : std::nullopt;
+  return is_1x1(*conv, graph.shape(w)) && all_are(conv->strides, 1) ? std::optional<int64_t>(1)
+                                                                    : std::nullopt;
 }
 
-double typical_count(const Rewriter& graph, ValueId id) { return static_cast<double>(graph.count(id).typical()); }
+double typical_count(const Rewriter& graph, ValueId id) {
+  return static_cast<double>(graph.count(id).typical());
+}
 
 /// Whether `id` is an enlarged image that is better projected to `outputs` channels first. That must move no
 /// more bytes, and save more than the further layers take to start.
@@ -34,7 +38,8 @@ bool is_better_projected_first(const Rewriter& graph, ValueId id, int64_t output
   const Rates& rates = target.can.rates;
   // The threads of a host may change after the build.
   const double rate = rates.narrow * (target.can.on_host ? 1 : target.device.processors);
-  const double saved = (typical_count(graph, id) - typical_count(graph, small)) * static_cast<double>(outputs);
+  const double saved =
+      (typical_count(graph, id) - typical_count(graph, small)) * static_cast<double>(outputs);
   return saved / rate >= least_starts * rates.start_ns;
 }
 
@@ -51,11 +56,15 @@ ValueId project_before_enlarging(Rewriter& graph, const Node& node, const Target
   const auto* conv = std::get_if<Conv>(&node.op);
   if (conv == nullptr || !projected_axis(graph, node, target)) return no_value;
   const ValueId x = node.inputs[Conv::x], w = node.inputs[Conv::w], bias = node.input(Conv::bias);
-  const auto moves = [&](ValueId id) { return is_better_projected_first(graph, id, graph.shape(w)[0], target); };
+  const auto moves = [&](ValueId id) {
+    return is_better_projected_first(graph, id, graph.shape(w)[0], target);
+  };
   ValueId sum = node.input(Conv::residual);
   if (moves(x)) {
-    // The weights of a resize add up to 1, so a bias passes through it. Only a copied pixel keeps an activation.
-    const bool commutes = conv->epilogue.program.empty() || graph.made_by<Resize>(x)->mode == Resize::Mode::nearest;
+    // The weights of a resize add up to 1, so a bias passes through it. Only a copied pixel keeps an
+    // activation.
+    const bool commutes =
+        conv->epilogue.program.empty() || graph.made_by<Resize>(x)->mode == Resize::Mode::nearest;
     return commutes && sum == no_value ? projected_first(graph, x, *conv, w, bias, node.sources) : no_value;
   }
   const Concat* concat = graph.made_by<Concat>(x);
@@ -113,20 +122,24 @@ ValueId merge_with_the_last(Rewriter& graph, const Node& node, const Target& tar
   const std::optional<int64_t> axis = projected_axis(graph, node, target);
   const auto chain = axis ? ViewChain::ending_in(graph, node.inputs[Conv::x]) : std::nullopt;
   const Node* last = chain ? graph.producer(chain->source) : nullptr;
-  const std::optional<int64_t> last_axis = last != nullptr ? projected_axis(graph, *last, target) : std::nullopt;
+  const std::optional<int64_t> last_axis =
+      last != nullptr ? projected_axis(graph, *last, target) : std::nullopt;
   if (!last_axis || chain->follow(graph, *last_axis) != axis || last->input(Conv::residual) != no_value ||
       !epilogue_of(last->op)->program.empty())
     return no_value;
   const int64_t middle = graph.shape(chain->source)[*last_axis];
-  const int64_t inputs = graph.count(last->inputs[Conv::w]) / middle, outputs = graph.count(node.inputs[Conv::w]) / middle;
+  const int64_t inputs = graph.count(last->inputs[Conv::w]) / middle,
+                outputs = graph.count(node.inputs[Conv::w]) / middle;
   // The weights are multiplied at build time, far more slowly than a kernel would.
   constexpr int64_t most_folded_products = int64_t{1} << 29;
-  if (middle < std::min(inputs, outputs) || middle == 1 || inputs * middle * outputs > most_folded_products) return no_value;
+  if (middle < std::min(inputs, outputs) || middle == 1 || inputs * middle * outputs > most_folded_products)
+    return no_value;
 
   Sources sources = node.sources;
   add_sources(sources, last->sources);
   const ValueId second = matrix_of(graph, node, sources);
-  ValueId w = graph.emit(MatMul{}, {matrix_of(graph, *last, sources), second}, sources), bias = node.input(Conv::bias);
+  ValueId w = graph.emit(MatMul{}, {matrix_of(graph, *last, sources), second}, sources),
+          bias = node.input(Conv::bias);
   if (std::holds_alternative<Conv>(node.op)) {
     Sizes shape = graph.shape(node.inputs[Conv::w]);
     shape[1] = inputs;
@@ -144,7 +157,8 @@ ValueId merge_with_the_last(Rewriter& graph, const Node& node, const Target& tar
 
 void reorder_projections(Graph& graph, const Target& target) {
   for (const auto rule : {project_before_enlarging, merge_with_the_last})
-    Rewriter::sweep(graph, [&](Rewriter& rewriter, const Node& node) { return rule(rewriter, node, target); });
+    Rewriter::sweep(graph,
+                    [&](Rewriter& rewriter, const Node& node) { return rule(rewriter, node, target); });
 }
 
 }  // namespace ridgeline::passes

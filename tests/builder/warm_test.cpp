@@ -94,8 +94,8 @@ TEST(CompileAhead, LeavesTheShapeNothingToCompile) {
   EXPECT_EQ(device->allocated, 0);
 
   engine.executable_for(rows(4));
-  engine.infer({random_tensor({4, 2}, 0)});
-  engine.infer({random_tensor({8, 2}, 0)});
+  engine.infer({random_tensor({4, 2}, 0)}, 0);
+  engine.infer({random_tensor({8, 2}, 0)}, 0);
   EXPECT_EQ(device->compilations(), 2);
   engine.executable_for(rows(6));
   EXPECT_EQ(device->compilations(), 3);

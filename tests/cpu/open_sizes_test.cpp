@@ -100,7 +100,8 @@ TEST(CpuOpenSizes, FixedLayersKeepToOneDnnUnlessTheyAreTinyOrTheirGroupsNarrow) 
   };
   const auto of_groups = [&](int64_t size) {
     return provider(Conv{{1, 1}, {1, 1}, {1, 1}, {1, 1}, 64 / size},
-                    {in({1, 64, 28, 28}).channels_last(), in({64, size, 3, 3}).constant()}, out().channels_last());
+                    {in({1, 64, 28, 28}).channels_last(), in({64, size, 3, 3}).constant()},
+                    out().channels_last());
   };
   EXPECT_EQ(provider(MatMul{}, {in({64, 64}), in({64, 64})}, out()), "onednn");
   EXPECT_EQ(provider(MatMul{}, {in({1, 16}), in({16, 16})}, out()), "gemm");

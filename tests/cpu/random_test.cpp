@@ -128,9 +128,10 @@ TEST_F(CpuRandom, DirectConvOfNarrowGroups) {
     const Shape w{groups * size, size, side, side};
     auto [op, x, y] = some_window(w, groups, 2, side / 2);
     op.epilogue = some_activation();
-    check_in(Precision::fp32, op,
-             {in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})), maybe(in(y).channels_last())},
-             {out().channels_last()}, "direct");
+    check_in(
+        Precision::fp32, op,
+        {in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})), maybe(in(y).channels_last())},
+        {out().channels_last()}, "direct");
   }
 }
 
@@ -300,10 +301,24 @@ TEST_F(CpuRandom, WinogradInOneDimension) {
 }
 
 TEST_F(CpuRandom, WinogradOnOtherFilters) {
-  const std::vector<std::pair<Shape, Shape>> filters_and_strides{
-      {{3, 3, 3}, {1, 1, 1}}, {{1, 3, 3}, {1, 1, 1}}, {{3, 1, 1}, {1, 1, 1}}, {{1, 5, 1}, {1, 1, 1}}, {{3, 3, 1}, {1, 1, 1}},
-      {{3, 3, 3}, {2, 1, 1}}, {{2, 3, 3}, {3, 1, 1}}, {{1, 7}, {1, 1}}, {{7, 1}, {1, 1}}, {{5, 5}, {1, 1}},
-      {{5, 6}, {2, 2}}, {{2, 7}, {1, 1}}, {{1, 4}, {1, 2}}, {{7, 1, 1}, {2, 1, 1}}, {{4, 1}, {2, 1}}, {{3}, {2}}, {{10}, {5}}, {{16}, {3}}};
+  const std::vector<std::pair<Shape, Shape>> filters_and_strides{{{3, 3, 3}, {1, 1, 1}},
+                                                                 {{1, 3, 3}, {1, 1, 1}},
+                                                                 {{3, 1, 1}, {1, 1, 1}},
+                                                                 {{1, 5, 1}, {1, 1, 1}},
+                                                                 {{3, 3, 1}, {1, 1, 1}},
+                                                                 {{3, 3, 3}, {2, 1, 1}},
+                                                                 {{2, 3, 3}, {3, 1, 1}},
+                                                                 {{1, 7}, {1, 1}},
+                                                                 {{7, 1}, {1, 1}},
+                                                                 {{5, 5}, {1, 1}},
+                                                                 {{5, 6}, {2, 2}},
+                                                                 {{2, 7}, {1, 1}},
+                                                                 {{1, 4}, {1, 2}},
+                                                                 {{7, 1, 1}, {2, 1, 1}},
+                                                                 {{4, 1}, {2, 1}},
+                                                                 {{3}, {2}},
+                                                                 {{10}, {5}},
+                                                                 {{16}, {3}}};
   for (int i = 0; i < 54; ++i) {
     const auto& [taps, strides] = filters_and_strides[i % filters_and_strides.size()];
     Shape w{one_of({1, 16, 35, 72}), one_of({16, 21})}, x{between(1, 2), w[1]}, y{x[0], w[0]};
@@ -312,14 +327,18 @@ TEST_F(CpuRandom, WinogradOnOtherFilters) {
       op.dilations.push_back(one_of({1, 1, 2}));
       op.pads_begin.push_back(between(0, taps[axis] - 1));
       op.pads_end.push_back(between(0, taps[axis] - 1));
-      const int64_t reach = (taps[axis] - 1) * op.dilations[axis] + 1 - op.pads_begin[axis] - op.pads_end[axis];
+      const int64_t reach =
+          (taps[axis] - 1) * op.dilations[axis] + 1 - op.pads_begin[axis] - op.pads_end[axis];
       w.push_back(taps[axis]);
-      x.push_back(std::max<int64_t>(reach, 1) + between(0, taps.size() == 1 ? 90 : taps.size() == 2 ? 14 : 6));
+      x.push_back(std::max<int64_t>(reach, 1) + between(0, taps.size() == 1   ? 90
+                                                           : taps.size() == 2 ? 14
+                                                                              : 6));
       y.push_back((x.back() - reach) / strides[axis] + 1);
     }
-    check_in(Precision::fp32, op,
-             {in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})), maybe(in(y).channels_last())},
-             {out().channels_last()}, "winograd");
+    check_in(
+        Precision::fp32, op,
+        {in(x).channels_last().misaligned(), filters(w), maybe(in({w[0]})), maybe(in(y).channels_last())},
+        {out().channels_last()}, "winograd");
   }
 }
 

@@ -19,7 +19,8 @@ V interpolated(V x, int64_t times) {
 }
 
 /// The pixels and the input channels of each convolution.
-std::vector<Shape> projections_of(const Net& net, const DeviceInfo& device = quick_to_start(), const std::string& route = "") {
+std::vector<Shape> projections_of(const Net& net, const DeviceInfo& device = quick_to_start(),
+                                  const std::string& route = "") {
   const Graph graph = lowered(net, route, device).graph;
   std::vector<Shape> found;
   for (const Node& node : graph.nodes) {
@@ -32,7 +33,8 @@ std::vector<Shape> projections_of(const Net& net, const DeviceInfo& device = qui
 
 TEST(Projections, ComeBeforeTheResizesThatAreConcatenated) {
   Net net;
-  const V a = net.input({2, 3, 8, 4}), b = net.input({2, 6, 4, 2}), c = net.input({2, 5, 2, 1}), d = net.input({2, 2, 4, 2});
+  const V a = net.input({2, 3, 8, 4}), b = net.input({2, 6, 4, 2}), c = net.input({2, 5, 2, 1}),
+          d = net.input({2, 2, 4, 2});
   const V all = net.op(Concat{1}, {interpolated(b, 2), a, repeated(c, {4, 4}), interpolated(d, 2)});
   net.output(relu(conv(all, 4, {.kernel = 1})));
   // The last would have more channels to enlarge.
@@ -55,7 +57,8 @@ TEST(Projections, TakeAnActivationOnlyPastRepeatedPixels) {
 TEST(Projections, InARowAreOneUnlessTheMiddleIsTheNarrowest) {
   EXPECT_EQ(layers({5, 4}, [](V x) { return relu(linear(linear(x, 9), 6)); }), "matmul+bias+relu");
   EXPECT_EQ(layers({5, 4}, [](V x) { return linear(linear(x, 2), 6); }), "matmul+bias matmul+bias");
-  EXPECT_EQ(layers({5, 4}, [](V x) { return linear(relu(linear(x, 9)), 6); }), "matmul+bias+relu matmul+bias");
+  EXPECT_EQ(layers({5, 4}, [](V x) { return linear(relu(linear(x, 9)), 6); }),
+            "matmul+bias+relu matmul+bias");
 
   Net net;
   const V tokens = linear(net.input({2, 12, 3}), 7);

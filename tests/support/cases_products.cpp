@@ -129,6 +129,18 @@ void add_conv_cases(CaseTable& t) {
         {last({1, 8, 10, 11}), filters({8, 8, 2, 3}), bias(8)}, {to_last});
   t.add("grouped_last", conv2d(1, 1, Activation{Kind::sigmoid}.epilogue(), 4),
         {last({2, 32, 8, 7}), filters({16, 8, 3, 3}), bias(16)}, {to_last});
+  t.add("narrow_groups_of_2_last", conv2d(1, 1, relu, 11),
+        {last({2, 22, 5, 13}), filters({22, 2, 3, 3}), bias(22), last({2, 22, 5, 13})}, {to_last});
+  t.add("narrow_groups_of_4_last", conv2d(2, 1, silu, 9), {last({1, 36, 7, 21}), filters({36, 4, 3, 3})},
+        {to_last});
+  t.add("narrow_groups_of_8_last", conv2d(1, 1, {}, 3),
+        {last({1, 24, 4, 10}), filters({24, 8, 3, 3}), bias(24)}, {to_last});
+  t.add("in_pieces_5x5_last", conv2d(1, 2, relu), {last({1, 16, 9, 11}), filters({18, 16, 5, 5}), bias(18)},
+        {to_last});
+  t.add("in_pieces_of_a_volume_last", Conv{{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, 1, relu},
+        {last({1, 16, 3, 5, 6}), filters({20, 16, 3, 3, 3}), bias(20)}, {to_last});
+  t.add("in_pieces_along_frames_last", Conv{{2, 1, 1}, {1, 1, 1}, {3, 0, 0}, {3, 0, 0}},
+        {last({2, 16, 13, 2, 3}), filters({16, 16, 7, 1, 1})}, {to_last});
   t.add("grouped_odd", conv2d(2, 2, {}, 3), {in({1, 9, 11, 8}), filters({15, 3, 5, 5}), bias(15)});
   t.add("1d", Conv{{2}, {1}, {1}, {1}, 1, Activation{Kind::gelu_tanh}.epilogue()},
         {in({2, 16, 51}), filters({24, 16, 3}), bias(24)});

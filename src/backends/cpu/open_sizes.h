@@ -12,7 +12,8 @@ namespace ridgeline::cpu {
 /// and a ranking at one of those would keep them for all.
 void keep_safe_choices(std::vector<Settings>& choices, const Problem& problem, Depth depth);
 
-/// Providers to which another leaves some layers, such as those with open sizes, if they take them. They must outlive it.
+/// Providers to which another leaves some layers, such as those with open sizes, if they take them. They must
+/// outlive it.
 class Rivals {
  public:
   explicit Rivals(const std::vector<std::unique_ptr<Provider>>& providers);

@@ -127,7 +127,8 @@ void Elementwise::choose_tiles(int64_t tile) {
     break;
   }
   tile_columns_ = even_part(shape_.back(), columns, lanes);
-  tile_rows_ = even_part(shape_[shape_.size() - 2], tile / tile_columns_, tile / tile_columns_ >= lanes ? lanes : 4);
+  tile_rows_ =
+      even_part(shape_[shape_.size() - 2], tile / tile_columns_, tile / tile_columns_ >= lanes ? lanes : 4);
 }
 
 void Elementwise::run(const void* const* inputs, void* const* outputs, int32_t* fault) const {

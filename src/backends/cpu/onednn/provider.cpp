@@ -217,7 +217,8 @@ const char* drawback_of(const Problem& problem) {
   constexpr int64_t few_rows = 8, large_weights = 1 << 16;
   if (is_open(problem)) return "generate code for each shape";
   const Shape& y = problem.outputs[0].shape;
-  const bool streams_weights = std::holds_alternative<MatMul>(problem.op) && problem.input(MatMul::b)->constant &&
+  const bool streams_weights = std::holds_alternative<MatMul>(problem.op) &&
+                               problem.input(MatMul::b)->constant &&
                                element_count(problem.input(MatMul::b)->shape) >= large_weights &&
                                element_count(y) <= few_rows * y.back();
   return streams_weights ? "wait for its weights to come from memory" : nullptr;

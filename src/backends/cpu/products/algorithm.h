@@ -18,8 +18,8 @@ struct Algorithm {
   /// reason, for a problem that they cannot take.
   std::vector<Settings> (*settings)(const Problem& problem, const LayerKnobs& knobs, Depth depth);
   KernelPointer (*make)(const Problem& problem, const Tactic& tactic, int threads);
-  /// Set if it stands in for oneDNN. It is then a likely choice only for the problems that pass this, and that
-  /// no algorithm before it takes.
+  /// Set if it stands in for oneDNN. It is then a likely choice only for the problems that pass this, and
+  /// that no algorithm before it takes.
   bool (*stands_in_for)(const Problem& problem) = nullptr;
 };
 

@@ -71,7 +71,7 @@ class DirectKernel final : public HostKernel {
         outputs_(problem.outputs[0].shape[1] / groups_),
         taps_(element_count(problem.input(Conv::w)->shape) / (groups_ * outputs_ * inputs_)),
         pixels_(element_count(problem.outputs[0].shape) / (groups_ * outputs_)),
-        form_(has_narrow_groups(problem) ? Form::channels
+        form_(has_narrow_groups(problem)                           ? Form::channels
               : outputs_ <= few_outputs && inputs_ >= 4 * outputs_ ? Form::columns
                                                                    : Form::panels),
         panels_(taps_ * inputs_, outputs_),
@@ -164,7 +164,10 @@ class DirectKernel final : public HostKernel {
       }
       for (int64_t n = 0; n < outputs_; ++n) {
         for (int64_t k = 0; k < depth; ++k)
-          (form_ == Form::columns ? own[n * depth + k] : to[((k - k % inputs_ + (k % inputs_ ^ n)) * groups_ + group) * inputs_ + k % inputs_]) = row_of(k)[n * depth];
+          (form_ == Form::columns
+               ? own[n * depth + k]
+               : to[((k - k % inputs_ + (k % inputs_ ^ n)) * groups_ + group) * inputs_ + k % inputs_]) =
+              row_of(k)[n * depth];
       }
     }
   }
@@ -248,7 +251,7 @@ class DirectKernel final : public HostKernel {
                                .addend = shifted(floats_of(arguments, Conv::residual), column),
                                .activation = epilogue_.finish(),
                                .fetches_c = streams_ && panels_.depth() >= 32,
-                               .panel_stride = at_once ? groups_ * outputs_
+                               .panel_stride = at_once                  ? groups_ * outputs_
                                                : form_ == Form::columns ? panels_.depth()
                                                                         : 0};
       if (form_ != Form::panels) {

@@ -149,7 +149,10 @@ class PanelKernel final : public HostKernel {
            std::min(geometry_.run_rows, geometry_.rows / threads_) >= 2 * geometry_.columns;
   }
   /// Whether the rows and their results are too many for the second cache.
-  bool streams() const { return geometry_.depth >= 32 && geometry_.rows * (geometry_.depth + geometry_.columns) > 8 * second_cache_floats * threads_; }
+  bool streams() const {
+    return geometry_.depth >= 32 &&
+           geometry_.rows * (geometry_.depth + geometry_.columns) > 8 * second_cache_floats * threads_;
+  }
   int64_t scratch_floats() const {
     return geometry_.gated ? round_up(gates_weights() ? panels_.floats() : chunk_ * geometry_.depth, lanes)
                            : 0;
@@ -182,7 +185,7 @@ class PanelKernel final : public HostKernel {
                         .bias = shifted(floats_of(arguments, Conv::bias), column),
                         .addend = shifted(floats_of(arguments, Conv::residual), corner),
                         .activation = g.epilogue.finish(),
- .fetches_c = streams()},
+                        .fetches_c = streams()},
                        panels.begin, panels.end);
     }
   }

@@ -60,11 +60,13 @@ void Panels::multiply(const PanelProduct& whole, int64_t begin, int64_t end) con
     if (stay_cached() || (whole.fetches_c && floats() <= second_cache_floats)) {
       block.ahead_floats = a_floats / (end - begin);
       block.ahead = whole.a + a_floats + (panel - begin) * block.ahead_floats;
-    } else if (whole.fetches_c && panel + 1 == end && top + block.depth == depth_ && a_floats <= 2 * second_cache_floats) {
+    } else if (whole.fetches_c && panel + 1 == end && top + block.depth == depth_ &&
+               a_floats <= 2 * second_cache_floats) {
       block.ahead_floats = a_floats;
       block.ahead = whole.a + a_floats;
     } else if (whole.rows == 1 && floats() <= 4 * second_cache_floats) {
-      // One row reads as fast as the second cache can give, so prefetching from there only takes turns with it.
+      // One row reads as fast as the second cache can give, so prefetching from there only takes turns with
+      // it.
       block.ahead_floats = 0;
     }
     routines_.multiply(block);

@@ -43,8 +43,8 @@ class Panels {
 
   /// `whole` for the panels from `begin` to `end`. Its `panel` is the packed matrix, its other pointers are
   /// at the first of those panels' columns, and its `columns` and `depth` are not read. It prefetches the
-  /// rows that follow a's, or if the weights are too large to stay in the cache, each next panel. With `fetches_c`
-  /// the rows are taken to come from memory, so the last panel prefetches them in any case.
+  /// rows that follow a's, or if the weights are too large to stay in the cache, each next panel. With
+  /// `fetches_c` the rows are taken to come from memory, so the last panel prefetches them in any case.
   void multiply(const PanelProduct& whole, int64_t begin, int64_t end) const;
 
   /// The steps of `multiply`, in order: calls `body(block, top, panel)` for each part of the depth, which

@@ -43,8 +43,7 @@ class ProductProvider final : public Provider {
       std::vector<Settings> choices = algorithm_.settings(wide ? *wide : problem, knobs, depth);
       keep_safe_choices(choices, problem, depth);
       if (algorithm_.stands_in_for != nullptr && depth == Depth::likely) {
-        if (!algorithm_.stands_in_for(problem))
-          return Offer::decline("oneDNN suits this layer better");
+        if (!algorithm_.stands_in_for(problem)) return Offer::decline("oneDNN suits this layer better");
         if (const Provider* other = before_.first_to_take(problem, knobs, workspace_limit))
           return Offer::decline(fmt::format("'{}' suits this layer better", other->name()));
       }

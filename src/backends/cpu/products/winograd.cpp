@@ -40,8 +40,9 @@ class WinogradKernel final : public HostKernel {
 
   std::string packing(size_t input) const override {
     if (input != Conv::w) return "";
-    return fmt::format("winograd {} of {}x{}x{} taps by {}x{}x{}, {}", tiling_.across.tile, tiling_.front.taps, tiling_.down.taps, tiling_.across.taps,
-                       tiling_.front.stride, tiling_.down.stride, tiling_.across.stride, panels_.name());
+    return fmt::format("winograd {} of {}x{}x{} taps by {}x{}x{}, {}", tiling_.across.tile,
+                       tiling_.front.taps, tiling_.down.taps, tiling_.across.taps, tiling_.front.stride,
+                       tiling_.down.stride, tiling_.across.stride, panels_.name());
   }
   Tensor pack(size_t /*input*/, const Tensor& constant) const override {
     Tensor packed = zero_floats(planes_ * panels_.floats());
@@ -167,7 +168,8 @@ class WinogradKernel final : public HostKernel {
     const int64_t column = panels_.first_column(panel), width = panels_.padded_columns_of(panel);
     const int64_t depth = panels_.depth();
     const float* weights = floats_of(arguments, Conv::w) + column * depth * planes_;
-    const bool streams = tiling_.is_line() && across.stride == 1 && across.dilation <= count && !shared_ && planes_ * panels_.floats() <= second_cache_floats;
+    const bool streams = tiling_.is_line() && across.stride == 1 && across.dilation <= count && !shared_ &&
+                         planes_ * panels_.floats() <= second_cache_floats;
     Place at = place_of(first);
     for (int64_t plane = 0; plane < planes_; ++plane, weights += depth * width) {
       PanelProduct product{.c = products + plane * product_plane(),

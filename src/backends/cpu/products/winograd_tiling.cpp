@@ -16,7 +16,9 @@ constexpr double weight_fetch = 14;
 
 /// The taps that a direct convolution finds inside the input, over all outputs.
 int64_t taps_inside(const TiledAxis& axis) {
-  const auto outputs_before = [&](int64_t edge) { return std::min(ceil_div(std::max<int64_t>(edge, 0), axis.stride), axis.output); };
+  const auto outputs_before = [&](int64_t edge) {
+    return std::min(ceil_div(std::max<int64_t>(edge, 0), axis.stride), axis.output);
+  };
   int64_t count = 0;
   for (int64_t shift = -axis.pad, tap = 0; tap < axis.taps; ++tap, shift += axis.dilation)
     count += outputs_before(axis.input - shift) - outputs_before(-shift);
@@ -26,7 +28,8 @@ int64_t taps_inside(const TiledAxis& axis) {
 /// The dimensions that the filter reaches along. The others before them join `items`, and those after them
 /// the last, whose neighbours then lie as far apart as under a dilation.
 std::vector<TiledAxis> filtered_axes(const Conv& conv, const Problem& problem, int64_t& items) {
-  const Shape &x = problem.input(Conv::x)->shape, &w = problem.input(Conv::w)->shape, &y = problem.outputs[0].shape;
+  const Shape &x = problem.input(Conv::x)->shape, &w = problem.input(Conv::w)->shape,
+              &y = problem.outputs[0].shape;
   std::vector<TiledAxis> axes;
   bool has_ended = false;
   for (size_t i = 0; i + 2 < x.size(); ++i) {
@@ -67,7 +70,8 @@ std::vector<Shape> taps_of_pieces(const Tiling& tiling) {
     for (int64_t i = 0; i < down.piece * across.piece; ++i) {
       const int64_t y = down.tap_of(row % down.pieces(), i / across.piece);
       const int64_t x = across.tap_of(index % across.pieces(), i % across.piece);
-      pieces[index].push_back(z < front.taps && y < down.taps && x < across.taps ? (z * down.taps + y) * across.taps + x : -1);
+      pieces[index].push_back(
+          z < front.taps && y < down.taps && x < across.taps ? (z * down.taps + y) * across.taps + x : -1);
     }
   }
   return pieces;
@@ -101,25 +105,23 @@ void pack_squares(float* packed, const float* filters, const Tiling& tiling, con
   const auto apply = [](size_t row, const auto* taps) {
     return std::inner_product(taps, taps + 3, matrices.filter[row].begin(), 0.0);
   };
-  each_piece(
-      packed, filters, tiling, panels, [&](const float* filter, float* to, int64_t plane_floats) {
-        for (size_t column = 0; column < matrices.span; ++column) {
-          const double taps[]{apply(column, filter), apply(column, filter + 3), apply(column, filter + 6)};
-          for (size_t row = 0; row < matrices.span; ++row, to += plane_floats)
-            *to = static_cast<float>(apply(row, taps));
-        }
-      });
+  each_piece(packed, filters, tiling, panels, [&](const float* filter, float* to, int64_t plane_floats) {
+    for (size_t column = 0; column < matrices.span; ++column) {
+      const double taps[]{apply(column, filter), apply(column, filter + 3), apply(column, filter + 6)};
+      for (size_t row = 0; row < matrices.span; ++row, to += plane_floats)
+        *to = static_cast<float>(apply(row, taps));
+    }
+  });
 }
 
 template <size_t piece>
 void pack_lines(float* packed, const float* filters, const Tiling& tiling, const Panels& panels) {
   static constexpr CookToom<line_tile(piece), piece> matrices;
-  each_piece(packed, filters, tiling, panels,
-             [&](const float* filter, float* to, int64_t plane_floats) {
-               for (size_t plane = 0; plane < matrices.span; ++plane, to += plane_floats)
-                 *to = static_cast<float>(
-                     std::inner_product(filter, filter + piece, matrices.filter[plane].begin(), 0.0));
-             });
+  each_piece(packed, filters, tiling, panels, [&](const float* filter, float* to, int64_t plane_floats) {
+    for (size_t plane = 0; plane < matrices.span; ++plane, to += plane_floats)
+      *to =
+          static_cast<float>(std::inner_product(filter, filter + piece, matrices.filter[plane].begin(), 0.0));
+  });
 }
 
 }  // namespace
@@ -143,11 +145,14 @@ Tiling::Tiling(const Problem& problem, int64_t tile) {
 }
 
 std::vector<Tiling::Corner> Tiling::corners() const {
-  const auto shift = [](const TiledAxis& axis, int64_t piece) { return axis.tap_of(piece, 0) * axis.dilation - axis.pad; };
+  const auto shift = [](const TiledAxis& axis, int64_t piece) {
+    return axis.tap_of(piece, 0) * axis.dilation - axis.pad;
+  };
   std::vector<Corner> corners;
   for (int64_t i = 0; i < front.pieces(); ++i) {
     for (int64_t j = 0; j < down.pieces(); ++j) {
-      for (int64_t k = 0; k < across.pieces(); ++k) corners.push_back({shift(front, i), shift(down, j), shift(across, k)});
+      for (int64_t k = 0; k < across.pieces(); ++k)
+        corners.push_back({shift(front, i), shift(down, j), shift(across, k)});
     }
   }
   return corners;

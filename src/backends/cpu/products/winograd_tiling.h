@@ -22,18 +22,22 @@ struct TiledAxis {
   int64_t span() const { return tile + piece - 1; }
   int64_t pieces() const { return std::min(stride, taps) * ceil_div(ceil_div(taps, stride), piece); }
   /// Tap `i` of piece `index`, which may lie past the filter's end.
-  int64_t tap_of(int64_t index, int64_t i) const { return index % stride + (index / stride * piece + i) * stride; }
+  int64_t tap_of(int64_t index, int64_t i) const {
+    return index % stride + (index / stride * piece + i) * stride;
+  }
   int64_t tiles() const {
     return output / (tile * dilation) * dilation + std::min(output % (tile * dilation), dilation);
   }
   /// The first output of tile `index`.
   int64_t start(int64_t index) const { return index / dilation * tile * dilation + index % dilation; }
   /// The input at which the window of output `pixel` would start without padding.
-  int64_t origin(int64_t pixel) const { return stride == 1 ? pixel : pixel * stride - pixel % inner * (stride - 1); }
+  int64_t origin(int64_t pixel) const {
+    return stride == 1 ? pixel : pixel * stride - pixel % inner * (stride - 1);
+  }
 };
 
-/// Tiles lie in the last two dimensions, and a third is taken a tap at a time. A dimension that the filter does
-/// not reach along counts as none, so a 1x3x3 convolution has two, and a 3x1x1 one is a line.
+/// Tiles lie in the last two dimensions, and a third is taken a tap at a time. A dimension that the filter
+/// does not reach along counts as none, so a 1x3x3 convolution has two, and a 3x1x1 one is a line.
 struct Tiling {
   int64_t items, inputs, outputs;
   TiledAxis front, down, across;

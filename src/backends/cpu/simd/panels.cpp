@@ -186,7 +186,8 @@ void multiply_columns(const PanelProduct& given) {
   activate_all(product);
 }
 
-/// Each input stays in its lane, and has a sum there for each output of its group. Only the sums change lanes.
+/// Each input stays in its lane, and has a sum there for each output of its group. Only the sums change
+/// lanes.
 template <int rows, int size>
 HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row, int64_t column, int64_t left) {
   V parts[rows * size];
@@ -207,7 +208,8 @@ HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row, in
     for (int k = 0; k < size; ++k) {
       const V weights = get_some(b + k * product.panel_stride, left);
 #pragma GCC unroll 6
-      for (int r = 0; r < rows; ++r) parts[r * size + k] = hn::MulAdd(pixels[r], weights, parts[r * size + k]);
+      for (int r = 0; r < rows; ++r)
+        parts[r * size + k] = hn::MulAdd(pixels[r], weights, parts[r * size + k]);
     }
   }
 #pragma GCC unroll 6
@@ -231,7 +233,8 @@ HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row, in
 template <int rows, int size>
 HWY_INLINE void multiply_group_rows(const PanelProduct& product, int64_t row) {
   int64_t column = 0;
-  for (; column + width <= product.columns; column += width) multiply_group_rows<rows, size>(product, row, column, width);
+  for (; column + width <= product.columns; column += width)
+    multiply_group_rows<rows, size>(product, row, column, width);
   for (int r = 0; r < rows && column < product.columns; ++r)
     multiply_group_rows<1, size>(product, row + r, column, product.columns - column);
 }

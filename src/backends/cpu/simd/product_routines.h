@@ -42,9 +42,9 @@ struct PanelRoutines {
   /// The same by dot products, for few rows or columns. The panel holds each column together, `panel_stride`
   /// after the last, and is read no further.
   void (*multiply_columns)(const PanelProduct& product);
-  /// For groups of `size` channels, which is 1, 2, 4 or 8 and at most half a vector. A segment is one tap, and
-  /// has that depth. Float n after its offset meets column n of its row r, and is added to column n ^ r of c.
-  /// The panel's rows are `panel_stride` apart.
+  /// For groups of `size` channels, which is 1, 2, 4 or 8 and at most half a vector. A segment is one tap,
+  /// and has that depth. Float n after its offset meets column n of its row r, and is added to column n ^ r
+  /// of c. The panel's rows are `panel_stride` apart.
   void (*multiply_groups)(const PanelProduct& product, int64_t size);
   /// These multiply a dense matrix by a factor for each column, and for each row.
   void (*scale_columns)(float* to, const float* from, const float* factors, int64_t rows, int64_t columns);
