@@ -119,7 +119,8 @@ ValueId replay_with_channels(Rewriter& graph, const ViewChain& chain, ValueId id
 }
 
 ValueId merge_with_the_last(Rewriter& graph, const Node& node, const Target& target) {
-  const std::optional<int64_t> axis = projected_axis(graph, node, target);
+  const std::optional<int64_t> axis =
+      std::holds_alternative<Conv>(node.op) ? projected_axis(graph, node, target) : std::nullopt;
   const auto chain = axis ? ViewChain::ending_in(graph, node.inputs[Conv::x]) : std::nullopt;
   const Node* last = chain ? graph.producer(chain->source) : nullptr;
   const std::optional<int64_t> last_axis =
@@ -140,11 +141,9 @@ ValueId merge_with_the_last(Rewriter& graph, const Node& node, const Target& tar
   const ValueId second = matrix_of(graph, node, sources);
   ValueId w = graph.emit(MatMul{}, {matrix_of(graph, *last, sources), second}, sources),
           bias = node.input(Conv::bias);
-  if (std::holds_alternative<Conv>(node.op)) {
-    Sizes shape = graph.shape(node.inputs[Conv::w]);
-    shape[1] = inputs;
-    w = graph.reshape(graph.transpose(w, {1, 0}, sources), shape, sources);
-  }
+  Sizes shape = graph.shape(node.inputs[Conv::w]);
+  shape[1] = inputs;
+  w = graph.reshape(graph.transpose(w, {1, 0}, sources), shape, sources);
   if (const ValueId first_bias = last->input(Conv::bias); first_bias != no_value) {
     const ValueId row = graph.reshape(first_bias, {1, middle}, sources);
     bias = graph.reshape(graph.emit(MatMul{}, {row, second, bias}, sources), {outputs}, sources);

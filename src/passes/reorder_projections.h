@@ -8,9 +8,9 @@ namespace ridgeline::passes {
 /// commutes with a resize, and two in a row are one.
 ///
 /// The heads of segmentation models and the necks of detectors enlarge several images, concatenate them and
-/// project the result. This projects each image while it is small, and then merges projections that have
-/// become neighbours. It leaves alone what is asked for in 8 bits, whose scales are those of the model's own
-/// tensors.
+/// project the result. This projects each image while it is small, and then merges each 1x1 convolution with
+/// a projection just before it. It leaves alone what is asked for in 8 bits, whose scales are those of the
+/// model's own tensors.
 void reorder_projections(Graph& graph, const Target& target);
 
 }  // namespace ridgeline::passes

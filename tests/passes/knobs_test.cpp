@@ -159,6 +159,10 @@ const std::vector<Case> cases{
     {&knobs::conv_1x1, cnn},
     {&knobs::merge_groups,
      [] { return on_input({1, 16, 4, 4}, [](V x) { return conv(x, 16, {.groups = 4}); }); }, with_fp16},
+    {&knobs::reorder_projections,
+     [] {
+       return on_input({1, 4, 3, 3}, [](V x) { return conv(conv(x, 8, {.kernel = 1}), 4, {.kernel = 1}); });
+     }},
     {&knobs::fold_upsampling,
      [] { return on_input({1, 4, 3, 3}, [](V x) { return conv(repeated(x, {2, 2}), 4); }); },
      "",

@@ -55,10 +55,15 @@ TEST(Projections, TakeAnActivationOnlyPastRepeatedPixels) {
 }
 
 TEST(Projections, InARowAreOneUnlessTheMiddleIsTheNarrowest) {
-  EXPECT_EQ(layers({5, 4}, [](V x) { return relu(linear(linear(x, 9), 6)); }), "matmul+bias+relu");
-  EXPECT_EQ(layers({5, 4}, [](V x) { return linear(linear(x, 2), 6); }), "matmul+bias matmul+bias");
-  EXPECT_EQ(layers({5, 4}, [](V x) { return linear(relu(linear(x, 9)), 6); }),
-            "matmul+bias+relu matmul+bias");
+  const auto count = [](int64_t middle, bool activated) {
+    Net net;
+    const V first = conv(net.input({1, 4, 3, 2}), middle, {.kernel = 1});
+    net.output(relu(conv(activated ? relu(first) : first, 6, {.kernel = 1})));
+    return projections_of(net).size();
+  };
+  EXPECT_EQ(count(9, false), 1);
+  EXPECT_EQ(count(2, false), 2);
+  EXPECT_EQ(count(9, true), 2);
 
   Net net;
   const V tokens = linear(net.input({2, 12, 3}), 7);
