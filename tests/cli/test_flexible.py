@@ -190,6 +190,27 @@ def test_a_warmed_engine_compiles_nothing_for_its_shapes(ridgeline, device, mode
     assert str(engine) in ridgeline("warm", engine, env={"XDG_CACHE_HOME": str(engine)}, expect=2).stderr
 
 
+def test_a_profile_is_of_the_shape_that_is_timed(ridgeline, device, tmp_path):
+    inputs = [helper.make_tensor_value_info("x", 1, ["rows", 256])]
+    model = text_model(tmp_path / "model.onnx", "y = MatMul(x, w)", inputs, ["y"], {"w": normal(256, 256)})
+    ridgeline(
+        "build",
+        model,
+        "-o",
+        tmp_path / "engine",
+        "--device",
+        device,
+        "--precision",
+        "tf32" if device == "cuda" else "fp32",
+    )
+    flags = ["--profile", "--seconds", 0, "--json", "--shape"]
+    (few,), (many,) = (
+        ridgeline("bench", tmp_path / "engine", *flags, f"x:{rows}x256").json["layers"] for rows in (1, 4096)
+    )
+    assert many["flops"] == 4096 * few["flops"]
+    assert device == "cpu" or few["tactic"] != many["tactic"]
+
+
 def test_warming_a_cpu_engine_does_nothing(ridgeline, model, tmp_path):
     ridgeline("build", model, "-o", tmp_path / "engine", "--device", "cpu", *RANGE)
     warmed = ridgeline("warm", tmp_path / "engine", "--json").json
