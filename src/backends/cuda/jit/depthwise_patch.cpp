@@ -107,7 +107,10 @@ struct Patching {
         std::max(turns / resident, 1.0) *
         (visits * (140 + fetched / 30.5) + 0.68 * per_warp + (layer.takes_means ? 120 : 0));
     const int64_t outputs = layer.images * layer.channels * layer.height.outputs * layer.width.outputs;
-    const double memory = real(outputs * layer.size * (1 + layer.height.stride * layer.width.stride)) / 3600;
+    const bool splits_sectors =
+        slab < layer.channels && std::gcd(slab, layer.channels) * layer.size % 32 != 0;
+    const double memory = real(outputs * layer.size * (1 + layer.height.stride * layer.width.stride)) / 3600 *
+                          (splits_sectors ? 1 + 32 / real(run) : 1);
     const double moving = std::max(memory, turns * visits * fetched / 79),
                  starting = 1.13 * real(blocks(layer));
     return 815 + (split > 1 ? 1470 : 0) + std::hypot(std::hypot(issuing, waiting), moving, starting);

@@ -170,6 +170,8 @@ struct Exchange {
   DEVICE void receive(idx count) const {
     if constexpr (CLUSTER) {
       if (threadIdx.x == 0) barrier(count).arrive_expecting(ROWS * UNITS * 4);
+      // While the state is on its way, the block makes sure that all have read the last step's sums.
+      __syncthreads();
       barrier(count).await((count - 1) / 2 % 2);
     } else {
       if constexpr (SHARERS > 1) collect(count);
