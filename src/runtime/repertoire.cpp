@@ -83,10 +83,10 @@ Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, c
   const bool is_pinned = query.knobs.get(knobs::tactic) != knobs::tactic.default_value;
   const bool compiles = runtime.device().gpu() >= 0;
   std::vector<Point> tried{regions_[0].centre};
-  const double finest = std::log(compiles && is_matrix_op(query.problem.op) &&
-                                         main_as<Attention>(query.problem.op) == nullptr
-                                     ? finest_ratio_of_tiles
-                                     : finest_ratio);
+  const double finest =
+      std::log(compiles && is_matrix_op(query.problem.op) && main_as<Attention>(query.problem.op) == nullptr
+                   ? finest_ratio_of_tiles
+                   : finest_ratio);
   for (const Values& values : points_of(open.symbols())) {
     if (!open.try_values([&](const Symbol& symbol) { return values.at(symbol.id); })) continue;
     const Point point = point_of(open.problem());
