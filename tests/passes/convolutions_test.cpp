@@ -56,5 +56,13 @@ TEST(Groups, AreMergedUntilTheySuitTensorCores) {
   EXPECT_EQ(channels(128, 32, ""), 4);
 }
 
+TEST(Channels, ThatTensorCoresCannotLoadArePaddedByTheLayerBefore) {
+  Net net;
+  net.output(conv(relu(conv(net.input({1, 16, 3, 3}), 45)), 16));
+  EXPECT_EQ(filters_of(net, "-precision=fp16"), (std::vector<Shape>{{48, 16, 3, 3}, {16, 48, 3, 3}}));
+  EXPECT_EQ(layers(net, "-precision=fp16"), "copy conv+bias+relu conv+bias copy");
+  EXPECT_EQ(layers({1, 13, 3, 3}, [](V x) { return conv(x, 16); }, "-precision=fp16"), "pad conv+bias copy");
+}
+
 }  // namespace
 }  // namespace ridgeline::test

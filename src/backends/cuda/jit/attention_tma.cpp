@@ -38,6 +38,13 @@ struct Pipeline : AttentionTiles {
     return keys * 3 / 4 + columns(layer) / 2 <= (warpgroups() == 3 ? 128 : 196);
   }
 
+  /// Whether it has a mask for each query, which no survey lets it leave unread.
+  bool reads_dense_mask(const AttentionLayer& layer) const { return layer.mask_follows(2) && !surveys; }
+  /// Whether a thread reads each step's mask a step ahead, for which it needs the registers.
+  bool reads_early(const AttentionLayer& layer) const {
+    return reads_dense_mask(layer) && keys * 5 / 4 + columns(layer) / 2 <= (warpgroups() == 3 ? 116 : 192);
+  }
+
   /// The second stage of queries is the first thing to go.
   int64_t query_stages(const AttentionLayer& layer, const Target& target) const {
     return shared_bytes(layer, 2) <= target.shared_bytes ? 2 : 1;
@@ -48,7 +55,7 @@ struct Pipeline : AttentionTiles {
   }
   /// How many blocks a multiprocessor runs. Only those of one warpgroup leave it registers for a second.
   int64_t resident(const AttentionLayer& layer, const Target& target) const {
-    const bool light = warpgroups() == 1 && keys * 3 / 4 + columns(layer) / 2 <= 112;
+    const bool light = warpgroups() == 1 && keys * (reads_early(layer) ? 5 : 3) / 4 + columns(layer) / 2 <= 112;
     return light && 2 * (shared_bytes(layer, 2) + 1024) <= target.shared_bytes ? 2 : 1;
   }
   int64_t blocks(const AttentionLayer& layer, const Target& target) const {
@@ -63,7 +70,10 @@ struct Pipeline : AttentionTiles {
     const double groups = real(warpgroups() * ceil_div(blocks(layer, target), target.multiprocessors));
     const double scoring = real(ceil_div(layer.depth, 16)) * std::max(count / 2, 16 + count / 4);
     const double multiplying = scoring + count / 16 * std::max(width / 2, 16.0);
-    const double softmax = 4.94 * count + 0.47 * width + 215;
+    // The steps at either end of a window test each key.
+    const double tested = layer.attention.behind == Attention::unbounded ? 0 : std::min(1.0, real(2 * (queries + keys)) / real(layer.most_keys(queries) + 1));
+    const bool waits = reads_dense_mask(layer) && !reads_early(layer);
+    const double softmax = (4.94 + 3 * tested) * count + 0.47 * width + 215 + (waits ? 600 : 0);
     const double together = groups * std::max(multiplying, softmax) + std::min(multiplying, softmax);
     const double step = std::pow(std::pow(together, 4) + std::pow(scoring + 370, 4), 0.25) / 1.92;
     const auto task = [&](double walked) { return 234 + 14.5 * width + step * std::ceil(walked / real(split) / count); };
@@ -159,6 +169,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
     source.constant("STAGES", pipeline.stages);
     source.constant("QUERY_STAGES", query_stages);
     source.constant("SHARED_BYTES", shared_bytes);
+    source.constant("READS_EARLY", pipeline.reads_early(*layer) ? 1 : 0);
     bind_heads(source, "q", *layer, Attention::q, pipeline.queries);
     bind_heads(source, "k", *layer, Attention::k, pipeline.keys);
     bind_heads(source, "v", *layer, Attention::v, pipeline.keys);

@@ -14,8 +14,8 @@ constexpr size_t offered_tilings = 6;
 constexpr int64_t most_rows = 512;
 /// The accelerator's longest side of a box.
 constexpr int64_t longest_side = 256;
-/// A stage of weights is at most this large, unless it has one tap.
-constexpr int64_t largest_stage = int64_t{24} << 10;
+/// The most steps of 32 bytes that one stage has a warpgroup start. They are all written out.
+constexpr int64_t most_steps = 128;
 
 constexpr std::string_view needs = "it is for what 'tma' takes of convolutions with several taps and no strides";
 
@@ -77,34 +77,35 @@ bool keeps_weights(const PersistentTiling& tiling, const Fetched& product) {
   return product.groups == 1 && product.n <= tiling.n && tiling.stages * tiling.depth == product.spans;
 }
 
-/// Keeps all the weights in shared memory if they fit, and else streams them.
-bool stage_weights(PersistentTiling& tiling, const Fetched& product, const LayerKnobs& knobs,
-                   const Target& target) {
-  std::optional<PersistentTiling> streaming;
-  for (int64_t depth = std::min(product.taps(), largest_stage / (tiling.n * product.span) + 1); depth > 0; --depth) {
-    PersistentTiling tried = tiling;
-    tried.depth = depth;
-    if ((depth > 1 && depth * tiling.n * product.span > largest_stage) || !cuts_window(product, depth) ||
-        !tried.choose_stages(product, knobs, target)) {
-      continue;
-    }
-    if (!streaming || (streaming->stages < 3 && tried.stages >= 3)) streaming = tried;
-    tried.stages = std::clamp<int64_t>(product.spans / depth, 2, tried.stages);
-    if (keeps_weights(tried, product)) return tiling = tried, true;
-  }
-  if (streaming) tiling = *streaming;
-  return streaming.has_value();
-}
-
-/// With few columns, reading the pixels from shared memory takes longer than the GEMM.
+/// A span takes as long as its GEMM, its bytes, the accelerator's rows or its share of a stage's barriers do. With
+/// few columns, reading the pixels from shared memory takes longer than the GEMM.
 double cost_of(const PersistentTiling& tiling, const Box& box, const Fetched& product, const Target& target) {
   const double rows = static_cast<double>(box.rows()) / static_cast<double>(product.taps());
   const auto weights = static_cast<double>(keeps_weights(tiling, product) ? 0 : tiling.n);
-  const double span_ns =
-      std::max({tiling.multiplying_ns(product, std::max(tiling.n, 36 + tiling.n / 2)),
-                static_cast<double>(product.span) * (rows + weights) / 45, rows * 2});
-  const double first_patch_ns = static_cast<double>(box.bytes(product)) / 50;
-  return tiling.cost(product, target, span_ns) + first_patch_ns;
+  const auto span = static_cast<double>(product.span), depth = static_cast<double>(tiling.depth);
+  const double multiplying = 0.95 * tiling.multiplying_ns(product, std::max(tiling.n, 32 + tiling.n / 2));
+  const double span_ns = std::max({multiplying + 10 / depth, 200 / depth, span * (rows + weights) / 60, rows * 2});
+  // A shallow ring stalls, and its first stage is late.
+  const bool shallow = tiling.stages < 3 && !keeps_weights(tiling, product);
+  const double first_ns = (static_cast<double>(box.bytes(product)) + depth * span * static_cast<double>(tiling.n) / 4) / 50;
+  return tiling.cost(product, target, span_ns * (shallow ? 1.1 : 1)) + first_ns;
+}
+
+/// The best way to stage its weights: all kept in shared memory, or streamed.
+std::optional<PersistentTiling> with_stages(PersistentTiling tiling, const Box& box, const Fetched& product,
+                                            const LayerKnobs& knobs, const Target& target) {
+  std::optional<PersistentTiling> best;
+  const int64_t deepest = most_steps / (product.span / 32 * ceil_div(tiling.m * tiling.teams, 128));
+  for (tiling.depth = 1; tiling.depth <= std::min(product.taps(), deepest); ++tiling.depth) {
+    if (!cuts_window(product, tiling.depth) || !tiling.choose_stages(product, knobs, target)) continue;
+    PersistentTiling keeping = tiling;
+    keeping.stages = product.spans / tiling.depth;
+    if (keeping.stages <= tiling.stages && keeps_weights(keeping, product))
+      tiling.stages = keeping.stages;
+    tiling.ns = cost_of(tiling, box, product, target);
+    if (!best || tiling.ns < best->ns) best = tiling;
+  }
+  return best;
 }
 
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
@@ -123,9 +124,8 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
       const Box box(*product, bricks);
       PersistentTiling tiling = plain;
       box.cut(tiling, *product);
-      if (!box.fits() || !stage_weights(tiling, *product, knobs, target)) continue;
-      tiling.ns = cost_of(tiling, box, *product, target);
-      forms.emplace_back(tiling, bricks);
+      if (!box.fits()) continue;
+      if (const auto staged = with_stages(tiling, box, *product, knobs, target)) forms.emplace_back(*staged, bricks);
     }
     if (!forms.empty()) best.push_back(std::ranges::min(forms, {}, ns_of));
   }

@@ -50,7 +50,7 @@ PersistentTiling PersistentTiling::of(const Tactic& tactic, int64_t most_rows) {
                                 power_setting(tactic, "teams", 1, 2), tactic.get("stages")};
   if (tiling.n < 32 || tiling.n > 256 || tiling.n % 32 != 0)
     refuse(tactic, "'n' must be a multiple of 32, up to 256");
-  if (tiling.stages < 2 || tiling.stages > most_stages) refuse(tactic, "'stages' must be from 2 to 12");
+  if (tiling.stages < 1 || tiling.stages > most_stages) refuse(tactic, "'stages' must be from 1 to 12");
   return tiling;
 }
 
@@ -78,9 +78,9 @@ int64_t PersistentTiling::room(const Fetched& product, const Target& target) con
 bool PersistentTiling::choose_stages(const Fetched& product, const LayerKnobs& knobs, const Target& target) {
   const int64_t turns = ceil_div(tiles(product), blocks(product, target));
   stages = std::min({room(product, target), knobs.number(knobs::tma_stages).value_or(most_stages),
-                     std::max<int64_t>(turns * product.spans / depth, 2)});
+                     std::max(turns * product.spans / depth, fewest_stages(product))});
   const bool idle_team = teams == 2 && turns == 1;
-  return stages >= 2 && (!idle_team || knobs.number(knobs::tma_teams));
+  return stages >= fewest_stages(product) && (!idle_team || knobs.number(knobs::tma_teams));
 }
 
 double PersistentTiling::multiplying_ns(const Fetched& product, int64_t columns) const {
@@ -101,6 +101,7 @@ double PersistentTiling::cost(const Fetched& product, const Target& target, doub
 Recipe PersistentTiling::finish(Source source, Fetched product, const Problem& problem, const Tactic& tactic,
                                 const Target& target) const {
   if (held(product) > most_held) refuse(tactic, "its tile needs more registers than a thread has");
+  if (stages < fewest_stages(product)) refuse(tactic, "it needs two stages");
   if (stages > room(product, target)) refuse(tactic, "it needs more shared memory than the device has");
   const PackedTiles packed = product.tiles(n);
   product.packings[Conv::w].tiles = packed;

@@ -55,6 +55,8 @@ struct PersistentTiling {
                 const Target& target) const;
 
  private:
+  /// A stage is freed only once the next is being multiplied, unless it is the tile's last.
+  int64_t fewest_stages(const Fetched& product) const { return staged_rows == 0 && depth == product.spans ? 1 : 2; }
   int64_t warpgroups() const { return teams == 2 || m > 64 ? 2 : 1; }
   /// How many sums a thread holds, and how many registers those take with their residual.
   int64_t sums() const { return m * teams / warpgroups() * n / 128; }

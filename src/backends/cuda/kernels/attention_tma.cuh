@@ -117,6 +117,7 @@ DEVICE void attend(const Tasks& layer, const Task& task, Rings& rings, int warp)
   await_wgmma<0>();
   have_scores(0);
   softmax.absorb(0, scores, &terms);
+  if (READS_EARLY && steps > 1) softmax.read_early(1, terms);
   sums = {};
   narrow_weights();
 #pragma unroll 1
@@ -126,7 +127,8 @@ DEVICE void attend(const Tasks& layer, const Task& task, Rings& rings, int warp)
     turns.pass();
     await_wgmma<1>();
     have_scores(step);
-    softmax.absorb(step, scores);
+    softmax.absorb(step, scores, READS_EARLY ? &terms : nullptr);
+    if (READS_EARLY && step + 1 < steps) softmax.read_early(step + 1, terms);
     pin(scores);
     await_sums();
     softmax.rescale(sums);
