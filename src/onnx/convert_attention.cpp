@@ -120,7 +120,7 @@ ValueId attention(Call& c) {
                      .causal = causal && !offset,
                      .zero_masked_rows = mask != no_value,
                      .selects = selects,
- .cap = std::max(cap, 0.0)};
+                     .cap = std::max(cap, 0.0)};
   k = with_heads(c, k, shape[1]), v = with_heads(c, v, shape[1]);
   if (!in_steps) return like_first_input(c, c.emit(op, {q, k, v, mask}));
   const std::array<ValueId, 4> steps = score_steps(c, op, q, k, mask);

@@ -24,8 +24,8 @@ ValueId conv_from(Composer& c, Conv op, ValueId x, ValueId w, ValueId bias, cons
   return c.emit(op, {x, w, bias});
 }
 
-/// Weights of K,C/groups,taps... as groups*phases*C/groups,K/groups,`kernel`..., where `picks` has a tap for each phase and
-/// place in the kernel. The one past the last stands for zero.
+/// Weights of K,C/groups,taps... as groups*phases*C/groups,K/groups,`kernel`..., where `picks` has a tap for
+/// each phase and place in the kernel. The one past the last stands for zero.
 ValueId picked_weights(Composer& c, ValueId w, int64_t groups, const Shape& picks, const Shape& kernel) {
   const Shape given = c.shape(w);
   const int64_t taps = count_between(given, 2, std::ssize(given)), places = element_count(kernel);
@@ -35,8 +35,9 @@ ValueId picked_weights(Composer& c, ValueId w, int64_t groups, const Shape& pick
   if (picks != axis_range(0, taps)) w = c.gather(w, c.integer_list(picks), 1);
   Shape shape{groups * phases * given[1], given[0] / groups};
   shape.insert(shape.end(), kernel.begin(), kernel.end());
-  return c.reshape(c.transpose(c.reshape(w, {groups, given[0] / groups, given[1], phases, places}), {0, 3, 2, 1, 4}),
-                   shape);
+  return c.reshape(
+      c.transpose(c.reshape(w, {groups, given[0] / groups, given[1], phases, places}), {0, 3, 2, 1, 4}),
+      shape);
 }
 
 /// The taps that meet the outputs of each phase, mirrored. A phase is an output's place within a stride.
@@ -60,7 +61,8 @@ Shape taps_by_phase(const Shape& sides, const Shape& strides, const Shape& kerne
 }
 
 /// One convolution gives all the phases as channels, which are then interleaved. The phases are the outer
-/// ones, so that with the channels last each moves as a whole, and those of the last axis are already in place.
+/// ones, so that with the channels last each moves as a whole, and those of the last axis are already in
+/// place.
 ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueId bias, const Sizes& sizes) {
   const Shape &strides = forward.strides, sides = spatial_sizes(c.shape(w));
   const int64_t axes = std::ssize(sizes), phases = element_count(strides);
@@ -76,7 +78,8 @@ ValueId by_phases(Composer& c, const Conv& forward, ValueId y, ValueId w, ValueI
   w = picked_weights(c, w, forward.groups, taps_by_phase(sides, strides, kernel), kernel);
   const Size groups = forward.groups, in_group = channels / groups;
   if (bias != no_value)
-    bias = c.reshape(c.expand(c.reshape(bias, {groups, 1, in_group}), {groups, phases, in_group}), {channels * phases});
+    bias = c.reshape(c.expand(c.reshape(bias, {groups, 1, in_group}), {groups, phases, in_group}),
+                     {channels * phases});
   ValueId x = conv_from(c, forward, y, w, bias, starts, steps);
   if (phases == 1) return x;
 

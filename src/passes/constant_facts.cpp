@@ -24,7 +24,9 @@ std::optional<ConstantFacts::Band> band_of(const Tensor& tensor) {
   if (shape.size() < 2 || shape.back() < 2 || shape.end()[-2] < 2) return std::nullopt;
   const int64_t rows = shape.end()[-2], columns = shape.back();
   // Each diagonal starts in the first column or in the first row.
-  const auto on_diagonal = [&](int64_t right) { return tensor.real_at(right < 0 ? -right * columns : right); };
+  const auto on_diagonal = [&](int64_t right) {
+    return tensor.real_at(right < 0 ? -right * columns : right);
+  };
   const int64_t main = columns - rows;
   const double seen = on_diagonal(main);
   int64_t first = main, last = main;
@@ -44,6 +46,16 @@ std::optional<ConstantFacts::Band> band_of(const Tensor& tensor) {
                              has_right ? std::optional(last - main) : std::nullopt};
 }
 
+int64_t period_of(const Tensor& tensor) {
+  const std::span<const std::byte> bytes = tensor.bytes();
+  const int64_t count = tensor.shape()[0];
+  for (int64_t period = 2; 2 * period <= count; ++period) {
+    const size_t run = bytes.size() / count * period;
+    if (count % period == 0 && std::memcmp(bytes.data(), &bytes[run], bytes.size() - run) == 0) return period;
+  }
+  return count;
+}
+
 ConstantFacts scan(const Tensor& tensor) {
   ConstantFacts facts{.varies = std::vector<bool>(tensor.shape().size())};
   if (tensor.count() == 0) return facts;
@@ -53,6 +65,7 @@ ConstantFacts scan(const Tensor& tensor) {
     std::memcpy(facts.uniform->bytes().data(), tensor.bytes().data(), size_of(tensor.type()));
   } else {
     facts.band = band_of(tensor);
+    if (facts.varies[0]) facts.period = period_of(tensor);
   }
   bool counts = true;
   double next = tensor.real_at(0);

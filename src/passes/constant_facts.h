@@ -12,6 +12,8 @@ struct ConstantFacts {
   std::optional<Tensor> uniform;
   /// For each dimension, whether the elements change along it.
   std::vector<bool> varies;
+  /// The shortest run along the first dimension that the rest repeats.
+  int64_t period = 1;
   bool finite = true;
   /// The largest magnitude if all are whole numbers, and otherwise infinity.
   double largest_whole = 0;

@@ -45,7 +45,8 @@ class Folder {
 
   /// All phases along `axis` and those after it.
   ValueId fold(size_t axis, Conv conv, ValueId w) {
-    if (axis == times_.size()) return graph_.emit(std::move(conv), {x_, w, node_.input(Conv::bias)}, sources_);
+    if (axis == times_.size())
+      return graph_.emit(std::move(conv), {x_, w, node_.input(Conv::bias)}, sources_);
     if (times_[axis] == 1) return fold(axis + 1, std::move(conv), w);
     const int64_t pad = conv.pads_begin[axis], taps = graph_.shape(w)[axis + 2];
     std::vector<ValueId> parts;
@@ -89,8 +90,9 @@ class Folder {
 ValueId fold(Rewriter& graph, const Node& node, const Conv& conv, bool always) {
   const ValueId x = node.inputs[Conv::x], w = node.inputs[Conv::w];
   const Resize* resize = graph.made_by<Resize>(x);
-  if (resize == nullptr || resize->mode != Resize::Mode::nearest || graph.users(x) != 1 || !graph.is_constant(w) ||
-      node.input(Conv::residual) != no_value || !all_are(conv.strides, 1) || !all_are(conv.dilations, 1)) {
+  if (resize == nullptr || resize->mode != Resize::Mode::nearest || graph.users(x) != 1 ||
+      !graph.is_constant(w) || node.input(Conv::residual) != no_value || !all_are(conv.strides, 1) ||
+      !all_are(conv.dilations, 1)) {
     return no_value;
   }
   const Sizes from = graph.shape(graph.producer(x)->inputs[0]);
@@ -101,7 +103,8 @@ ValueId fold(Rewriter& graph, const Node& node, const Conv& conv, bool always) {
     const int64_t taps = graph.shape(w)[axis + 2];
     times.push_back(repeats_along(*resize, from, axis + 2));
     if (times.back() == 0 || conv.pads_begin[axis] + conv.pads_end[axis] != taps - 1) return no_value;
-    kept *= (1 + static_cast<double>(taps - 1) / static_cast<double>(times.back())) / static_cast<double>(taps);
+    kept *=
+        (1 + static_cast<double>(taps - 1) / static_cast<double>(times.back())) / static_cast<double>(taps);
   }
   const int64_t phases = element_count(times);
   const double work = static_cast<double>(graph.count(node.outputs[0]).typical()) *

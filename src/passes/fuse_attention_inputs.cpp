@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/strides.h"
+#include "ir/emit.h"
 #include "knobs/graph_knobs.h"
 #include "ops/fusions/fused_attention.h"
 #include "passes/rewriter.h"
-#include "ir/emit.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -90,14 +90,16 @@ class InputFuser {
   /// About how many distinct elements it has.
   static int64_t distinct_elements(const Value& value) {
     int64_t count = 1;
-    for (size_t i = 0; i < value.shape.size(); ++i) count *= value.layout.strides[i] == 0 ? 1 : value.shape[i].generic();
+    for (size_t i = 0; i < value.shape.size(); ++i)
+      count *= value.layout.strides[i] == 0 ? 1 : value.shape[i].generic();
     return count;
   }
 
   bool is_worth_computing(const Node& program, const Value& mask, bool shared) const {
     const auto& steps = std::get<Pointwise>(program.op).program;
     const auto is_costly = [](const Instruction& step) {
-      return step.type == DType::f64 || (!step.operands.empty() && step.fn != Fn::cast && traits_of(step.fn).is(FnTraits::costly));
+      return step.type == DType::f64 ||
+             (!step.operands.empty() && step.fn != Fn::cast && traits_of(step.fn).is(FnTraits::costly));
     };
     if (steps.size() > longest_mask_program || std::ranges::any_of(steps, is_costly) || mask.shape[2] == 1 ||
         program.inputs.empty() || program.outputs.size() != 1) {
@@ -115,8 +117,10 @@ class InputFuser {
   }
 
   /// `term`, which broadcasts to `whole`, with the shape that it has once `whole` is reshaped to `frame`.
-  std::optional<std::pair<Sizes, View>> reframed(const Value& term, const Sizes& whole, const Sizes& frame) const {
-    const auto strides = reshaped_strides(whole, broadcast_strides(term.shape, term.layout.strides, whole), frame);
+  std::optional<std::pair<Sizes, View>> reframed(const Value& term, const Sizes& whole,
+                                                 const Sizes& frame) const {
+    const auto strides =
+        reshaped_strides(whole, broadcast_strides(term.shape, term.layout.strides, whole), frame);
     if (!strides) return std::nullopt;
     Sizes shape = frame;
     for (size_t i = 0; i < shape.size(); ++i) shape[i] = (*strides)[i] == 0 ? Size(1) : shape[i];
@@ -129,31 +133,43 @@ class InputFuser {
     return view ? std::optional(std::pair(shape, *view)) : std::nullopt;
   }
 
-  /// Views of all the terms in that frame, or none.
+  /// Views of all the terms in that frame, or none. One whose strides forbid that is copied first.
   std::vector<ValueId> terms_in(const Node& program, const Sizes& frame, const Sources& sources) {
-    std::vector<std::pair<Sizes, View>> forms;
+    const Sizes whole = graph_[program.outputs[0]].shape;
+    const auto dense = [&](ValueId id) {
+      Value copy = graph_[id];
+      copy.layout = {row_major_strides(copy.shape)};
+      return copy;
+    };
     for (const ValueId id : program.inputs) {
-      const auto form = reframed(graph_[id], graph_[program.outputs[0]].shape, frame);
-      if (!form) return {};
-      forms.push_back(*form);
+      const bool is_small = 8 * element_count(graph_[id].shape).generic() <= element_count(whole).generic();
+      if (!reframed(graph_[id], whole, frame) && !(is_small && reframed(dense(id), whole, frame))) return {};
     }
-    std::vector<ValueId> terms = program.inputs;
-    for (size_t i = 0; i < terms.size(); ++i) {
-      const auto& [shape, view] = forms[i];
-      const ValueId from = terms[i];
-      if (graph_[from].shape == shape) continue;
-      if (graph_[from].constant) {
-        terms[i] = emit(graph_, Reshape{shape}, {from}, sources);
-        continue;
+    std::vector<ValueId> terms;
+    for (ValueId id : program.inputs) {
+      if (!reframed(graph_[id], whole, frame)) {
+        id = add_node(Pointwise::copy(graph_[id].type), id, graph_[id].shape, sources);
+        nodes_.back().precision = precision_of(graph_[id].type);
       }
-      terms[i] = graph_.add_value({graph_[from].type, shape});
-      Value& to = graph_[terms[i]];
-      to.storage = graph_.storage_of(from);
-      to.offset = graph_[from].offset;
-      to.layout = {view.strides};
-      nodes_.push_back({Reshape{shape}, {from}, {terms[i]}, {sources[0]}});
+      const auto [shape, view] = *reframed(graph_[id], whole, frame);
+      terms.push_back(graph_[id].shape == shape ? id : viewed(id, shape, view, sources));
     }
     return terms;
+  }
+
+  ValueId add_node(Op op, ValueId input, const Sizes& shape, const Sources& sources) {
+    const ValueId output = graph_.add_value({graph_[input].type, shape});
+    nodes_.push_back({std::move(op), {input}, {output}, {sources[0]}});
+    return output;
+  }
+
+  ValueId viewed(ValueId id, const Sizes& shape, const View& view, const Sources& sources) {
+    if (graph_[id].constant) return emit(graph_, Reshape{shape}, {id}, sources);
+    const ValueId output = add_node(Reshape{shape}, id, shape, sources);
+    graph_[output].storage = graph_.storage_of(id);
+    graph_[output].offset = graph_[id].offset;
+    graph_[output].layout = {view.strides};
+    return output;
   }
 
   std::optional<Pointwise> take_mask(Node& node) {
@@ -161,7 +177,8 @@ class InputFuser {
     if (mask == no_value || graph_[mask].shape.size() != 4) return std::nullopt;
     bool shared = users_[mask] > 1;
     const Node* producer = producers_[mask];
-    for (; producer != nullptr && std::holds_alternative<Reshape>(producer->op); producer = producers_[producer->inputs[0]])
+    for (; producer != nullptr && std::holds_alternative<Reshape>(producer->op);
+         producer = producers_[producer->inputs[0]])
       shared |= users_[producer->inputs[0]] > 1;
     if (producer == nullptr || !std::holds_alternative<Pointwise>(producer->op) ||
         !is_worth_computing(*producer, graph_[mask], shared)) {

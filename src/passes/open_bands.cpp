@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include <set>
 #include "base/strides.h"
 #include "ops/evaluate.h"
 #include "passes/match.h"
-#include <set>
 
 namespace ridgeline::passes {
 namespace {
@@ -83,7 +83,9 @@ struct Diagonals {
   /// One for each run.
   Tensor values;
 
-  int64_t run_of(int64_t diagonal) const { return std::distance(starts.begin(), starts.upper_bound(diagonal)); }
+  int64_t run_of(int64_t diagonal) const {
+    return std::distance(starts.begin(), starts.upper_bound(diagonal));
+  }
 
   /// The values of these finer runs.
   Tensor values_from(const std::set<int64_t>& finer) const {
@@ -105,8 +107,9 @@ class DiagonalFinder {
     }
     const Node* node = graph_.producer(id);
     if (node == nullptr || depth == 0) return std::nullopt;
-    const bool adds_dimensions = graph_.made_by<Reshape>(id) &&
-                                 with_rank(graph_.shape(node->inputs[0]), graph_.rank(id)) == graph_.shape(id);
+    const bool adds_dimensions =
+        graph_.made_by<Reshape>(id) &&
+        with_rank(graph_.shape(node->inputs[0]), graph_.rank(id)) == graph_.shape(id);
     if (adds_dimensions || graph_.made_by<Expand>(id)) return of(node->inputs[0], depth - 1);
     const std::optional<Call> call = call_of(graph_, id);
     if (!call) return std::nullopt;
@@ -153,7 +156,8 @@ class DiagonalFinder {
     std::vector<ValueId> sides = call.operands;
     std::optional<size_t> magnitude;
     for (size_t side = 0; side < 2 && !magnitude; ++side) {
-      if (const auto inner = call_of(graph_, sides[side], Fn::abs)) sides[*(magnitude = side)] = inner->operands[0];
+      if (const auto inner = call_of(graph_, sides[side], Fn::abs))
+        sides[*(magnitude = side)] = inner->operands[0];
     }
     std::vector<Diagonals> halves;
     for (const int64_t sign : magnitude ? Shape{1, -1} : Shape{1}) {
@@ -193,7 +197,8 @@ std::optional<ConstantFacts::Band> open_band_of(const Rewriter& graph, ValueId i
   ConstantFacts::Band band{seen, first > 0 ? values.front() : values.back()};
   if (first > 0) band.behind = -starts[first - 1];
   if (last < std::ssize(starts)) band.ahead = starts[last] - 1;
-  const bool is_band = seen != band.hidden && std::ranges::count(values, band.hidden) + last - first + 1 == std::ssize(values);
+  const bool is_band =
+      seen != band.hidden && std::ranges::count(values, band.hidden) + last - first + 1 == std::ssize(values);
   return is_band ? std::optional(band) : std::nullopt;
 }
 

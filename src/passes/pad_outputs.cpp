@@ -57,15 +57,19 @@ ValueId pad_inputs(Rewriter& graph, const Paddable& layer, const Target& target)
   std::vector<ValueId> inputs = layer.node.inputs;
   const ValueId x = inputs[Conv::x];
   const std::optional<Paddable> maker = Paddable::of(graph, graph.producer(x), target);
-  ValueId wide = maker && maker->is_conv == layer.is_conv && graph.users(x) == 1 ? maker->with_outputs(graph, extra) : no_value;
+  ValueId wide = maker && maker->is_conv == layer.is_conv && graph.users(x) == 1
+                     ? maker->with_outputs(graph, extra)
+                     : no_value;
   if (wide == no_value) {
     // Half of the multiple already suits the kernel that starts sooner.
-    if (2 * channels % multiple == 0 || (!layer.is_conv && layer.channels(graph, true) < fewest_outputs_for_a_copy))
+    if (2 * channels % multiple == 0 ||
+        (!layer.is_conv && layer.channels(graph, true) < fewest_outputs_for_a_copy))
       return no_value;
     wide = padded(graph, x, layer.axis(graph, x), extra, layer.node.sources);
   }
   inputs[Conv::x] = wide;
-  inputs[Conv::w] = padded(graph, inputs[Conv::w], layer.weights_axis(graph, false), extra, layer.node.sources);
+  inputs[Conv::w] =
+      padded(graph, inputs[Conv::w], layer.weights_axis(graph, false), extra, layer.node.sources);
   return graph.emit(layer.node.op, inputs, layer.node.sources);
 }
 
@@ -89,7 +93,8 @@ void pad_outputs(Graph& graph, const Target& target) {
     const int64_t channels = layer->channels(rewriter, true);
     const int64_t extra = round_up(channels, target.can.channel_multiple) - channels;
     const ValueId wide = extra == 0 || costs_a_copy ? no_value : layer->with_outputs(rewriter, extra);
-    return wide == no_value ? wide : rewriter.slice(wide, layer->axis(rewriter, wide), 0, channels, node.sources);
+    return wide == no_value ? wide
+                            : rewriter.slice(wide, layer->axis(rewriter, wide), 0, channels, node.sources);
   });
 }
 

@@ -9,8 +9,8 @@ namespace ridgeline::passes {
 /// all out. Readers get a slice, so this is done only where they can take one, or where a conversion copies
 /// it anyway.
 ///
-/// Those kernels also load 16 bytes at a time, so a layer's inputs are padded too: by the layer that makes them if
-/// it can, and else by a copy.
+/// Those kernels also load 16 bytes at a time, so a layer's inputs are padded too: by the layer that makes
+/// them if it can, and else by a copy.
 void pad_outputs(Graph& graph, const Target& target);
 
 }  // namespace ridgeline::passes

@@ -87,7 +87,8 @@ class Placer {
     const auto* conv = std::get_if<Conv>(&node.op);
     if (conv == nullptr) return layout_rule(node.op).takes_gaps;
     const Value& x = graph_[node.inputs[Conv::x]];
-    bool suits = target_.can.convolution_gaps && x.shape[1] / conv->groups % 4 == 0 && (is_16_bit(node.precision) || is_8_bit(node.precision)) &&
+    bool suits = target_.can.convolution_gaps && x.shape[1] / conv->groups % 4 == 0 &&
+                 (is_16_bit(node.precision) || is_8_bit(node.precision)) &&
                  id != node.input(Conv::residual) && node.input(Conv::input_zero) == no_value;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const ValueId input = node.inputs[i];

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "base/strides.h"
 #include "passes/match.h"
 #include "passes/pattern.h"
 
@@ -138,14 +139,36 @@ class AttentionMatcher {
   bool masks_can_be_fused(double hiding) const {
     return std::ranges::all_of(maskings_, [&](const Masking& masking) {
       const double limit = maskings_.size() == 1 ? hiding : -1e30;
-      return masking.frame == maskings_[0].frame && (!masking.fill || *masking.fill * masking.scale <= limit);
+      return !masking.fill || *masking.fill * masking.scale <= limit;
     });
+  }
+
+  /// A mask of `from` as one of `to`, which has the same matrices under other batch dimensions. It is
+  /// expanded only if its own cannot be told apart there.
+  ValueId reframed(ValueId mask, const Sizes& from, const Sizes& to, const Sources& sources) {
+    if (from == to) return mask;
+    const Sizes own = with_rank(graph_.shape(mask), from.size());
+    Sizes shape = to;
+    std::copy(own.end() - 2, own.end(), shape.end() - 2);
+    Sizes whole = from;
+    std::copy(own.end() - 2, own.end(), whole.end() - 2);
+    const auto strides =
+        reshaped_strides(whole, broadcast_strides(own, row_major_strides(own), whole), shape);
+    if (!strides) return graph_.reshape(graph_.expand(mask, whole, sources), shape, sources);
+    for (size_t i = 0; i + 2 < shape.size(); ++i) shape[i] = (*strides)[i] == 0 ? Size(1) : shape[i];
+    return graph_.reshape(mask, shape, sources);
+  }
+
+  /// The frame that tells the most batch dimensions apart.
+  Sizes common_frame() const {
+    return std::ranges::max(maskings_, {}, [](const Masking& masking) { return masking.frame.size(); }).frame;
   }
 
   ValueId combined_mask(const Sources& sources) {
     const auto scalar = [&](double value) { return graph_.add_scalar(value, DType::f32); };
     ValueId sum = no_value;
-    for (const Masking& masking : maskings_) {
+    for (Masking masking : maskings_) {
+      masking.mask = reframed(masking.mask, masking.frame, common_frame(), sources);
       if (masking.fill) {
         attention_.selects = true;
         const ValueId fill = scalar(std::min(*masking.fill * masking.scale, double{Attention::replacing}));
@@ -188,7 +211,7 @@ class AttentionMatcher {
       return no_value;
     }
     // Attention has two batch dimensions. A mask decides which, since it broadcasts over them.
-    const Sizes frame = with_rank(batch_of(maskings_.empty() ? scores : maskings_[0].frame), 2);
+    const Sizes frame = with_rank(batch_of(maskings_.empty() ? scores : common_frame()), 2);
     const Sizes batch{element_count(frame) / frame.back(), frame.back()};
     const auto operand = [&](ValueId id, const Sizes& own_batch) {
       const Sizes shape = graph_.shape(id);
@@ -206,12 +229,17 @@ class AttentionMatcher {
     if (mask != no_value) {
       Sizes shape = with_rank(graph_.shape(mask), frame.size() + 2);
       const Size outer = element_count(Sizes{shape.begin(), shape.end() - 3});
-      if (outer != 1 && outer != batch[0]) {
+      // One for each window of an image serves all the images.
+      const auto first_own =
+          std::find_if(shape.begin(), shape.end() - 3, [](const Size& size) { return size != 1; });
+      const bool repeats = outer.is_fixed() && std::equal(first_own, shape.end() - 3,
+                                                          frame.begin() + (first_own - shape.begin()));
+      if (!repeats && outer != batch[0]) {
         std::copy(frame.begin(), frame.end() - 1, shape.begin());
         mask = graph_.expand(mask, shape, sources);
       }
       shape.erase(shape.begin(), shape.end() - 3);
-      shape.insert(shape.begin(), outer == 1 ? outer : batch[0]);
+      shape.insert(shape.begin(), repeats ? outer : batch[0]);
       mask = graph_.reshape(mask, shape, sources);
     }
     return graph_.reshape(graph_.emit(attention_, {q, k, v, mask}, sources), output, sources);

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include <numeric>
 #include "base/strides.h"
 #include "passes/match.h"
-#include <numeric>
 
 namespace ridgeline::passes {
 namespace {
@@ -100,11 +100,11 @@ ValueId as_matmul(Rewriter& graph, const Node& node, const Conv& conv) {
   return graph.transpose(product, inverse_order(last), sources);
 }
 
-/// Appends zeros to dimension 1, up to `channels`.
-ValueId pad_channels(Rewriter& graph, ValueId id, int64_t channels, const Sources& sources) {
+/// Appends zeros to dimension `axis`, up to `channels`.
+ValueId pad_channels(Rewriter& graph, ValueId id, int64_t channels, const Sources& sources, size_t axis = 1) {
   Pad pad{.begin = Shape(graph.rank(id), 0), .end = Shape(graph.rank(id), 0)};
-  pad.end[1] = channels - graph.shape(id)[1];
-  return pad.end[1] == 0 ? id : graph.emit(std::move(pad), {id}, sources);
+  pad.end[axis] = channels - graph.shape(id)[axis];
+  return pad.end[axis] == 0 ? id : graph.emit(std::move(pad), {id}, sources);
 }
 
 /// Makes the pixels of each stride-sized block channels, padded to a multiple of 8 in all.
@@ -115,8 +115,9 @@ ValueId blocks_to_channels(Rewriter& graph, ValueId id, const Shape& block, cons
   shape[1] = channels * element_count(block);
   for (size_t i = 0; i < block.size(); ++i) shape[i + 2] /= block[i];
   id = graph.transpose(split_into_blocks(graph, id, block, sources),
-                       joined({{0, 1}, every_other(3, block.size()), every_other(2, block.size())}), sources);
-  return graph.reshape(pad_channels(graph, id, channels, sources), shape, sources);
+                       joined({{0}, every_other(3, block.size()), {1}, every_other(2, block.size())}),
+                       sources);
+  return graph.reshape(pad_channels(graph, id, channels, sources, 1 + block.size()), shape, sources);
 }
 
 /// The same convolution with stride 1 over blocks, or `no_value` if they do not tile the image.
@@ -181,7 +182,8 @@ ValueId merge_groups(Rewriter& graph, const Node& node, Conv conv, const Target&
   std::vector<ValueId> inputs = node.inputs;
   ValueId& w = inputs[Conv::w];
   if (!graph.is_constant(w) || target.can.group_channels == 1 || !target.on(knobs::merge_groups, node) ||
-      !is_16_bit(target.precision(node.sources, graph.type(w))) || target.get(knobs::conv_layout, node) == "row_major") {
+      !is_16_bit(target.precision(node.sources, graph.type(w))) ||
+      target.get(knobs::conv_layout, node) == "row_major") {
     return no_value;
   }
   Shape shape = graph.shape(w);

@@ -38,7 +38,8 @@ void share_heads(Graph& graph, const Target& target) {
                                   values = repeated_heads(rewriter, node.inputs[Attention::v]);
     if (!keys || !values || keys->times != values->times) return no_value;
     std::vector<ValueId> inputs = node.inputs;
-    for (const auto& [index, source] : {std::pair(Attention::k, keys->source), {Attention::v, values->source}}) {
+    for (const auto& [index, source] :
+         {std::pair(Attention::k, keys->source), {Attention::v, values->source}}) {
       Sizes shape = rewriter.shape(inputs[index]);
       shape[1] = shape[1] / keys->times;
       inputs[index] = rewriter.reshape(source, shape, node.sources);

@@ -24,15 +24,18 @@ class BandRemover {
   /// Alone, a band leaves every row a key, so any number up to `hiding` hides the rest.
   bool take_whole(ValueId mask, double hiding) {
     const std::optional<ConstantFacts::Band> band = band_in(mask);
-    const bool was_bounded = attention_.behind != Attention::unbounded || attention_.farthest_ahead() != Attention::unbounded;
-    return band && band->seen == 0 && (was_bounded ? band->hidden == -INFINITY : band->hidden <= hiding) && take(*band);
+    const bool was_bounded =
+        attention_.behind != Attention::unbounded || attention_.farthest_ahead() != Attention::unbounded;
+    return band && band->seen == 0 && (was_bounded ? band->hidden == -INFINITY : band->hidden <= hiding) &&
+           take(*band);
   }
 
-  /// If the mask is -inf outside a band, one that equals it inside and lacks that band. A finite number will not
-  /// do: in a row that is all masked, the keys outside would then get weight too.
+  /// If the mask is -inf outside a band, one that equals it inside and lacks that band. A finite number will
+  /// not do: in a row that is all masked, the keys outside would then get weight too.
   ValueId without_band(ValueId mask, int steps) {
     if (const auto band = band_in(mask))
-      return band->hidden == -INFINITY && take(*band) ? graph_.add_scalar(band->seen, graph_.type(mask)) : no_value;
+      return band->hidden == -INFINITY && take(*band) ? graph_.add_scalar(band->seen, graph_.type(mask))
+                                                      : no_value;
     const std::optional<Call> call = call_of(graph_, mask);
     if (!call || steps == 0) return no_value;
     for (size_t side = 0; side < call->operands.size(); ++side) {
@@ -73,11 +76,13 @@ class BandRemover {
   /// What is left of a condition that is `hidden` outside a band, where that no longer matters.
   ValueId condition_without_band(ValueId id, bool hidden, int steps) {
     if (const auto band = band_in(id))
-      return (band->hidden != 0) == hidden && take(*band) ? graph_.add_scalar(band->seen, DType::boolean) : no_value;
+      return (band->hidden != 0) == hidden && take(*band) ? graph_.add_scalar(band->seen, DType::boolean)
+                                                          : no_value;
     const auto call = call_of(graph_, id, hidden ? Fn::logical_or : Fn::logical_and);
     for (size_t side = 0; side < 2 && call && steps > 0; ++side) {
       const ValueId rest = condition_without_band(call->operands[side], hidden, steps - 1);
-      if (rest != no_value) return graph_.emit(call->fn, {rest, call->operands[1 - side]}, call->node->sources);
+      if (rest != no_value)
+        return graph_.emit(call->fn, {rest, call->operands[1 - side]}, call->node->sources);
     }
     return no_value;
   }
@@ -120,6 +125,8 @@ ValueId shrink(Rewriter& graph, const Node& node, Attention attention, const Tar
       for (int64_t axis = 0; axis < std::ssize(facts.varies); ++axis) {
         if (!facts.varies[axis]) mask = graph.slice(mask, axis, 0, 1, node.sources);
       }
+      if (facts.varies.size() == 4 && graph.shape(inputs[Attention::q])[0] % facts.period == 0)
+        mask = graph.slice(mask, 0, 0, facts.period, node.sources);
       if (facts.uniform_value() == 0.0) mask = no_value;
     }
   }

@@ -171,8 +171,9 @@ TEST(Attention, WithKeysSharedByTheHeads) {
 Net with_shared_heads(int64_t key_heads, int64_t value_heads) {
   Net net;
   const auto repeated = [&](int64_t count) {
-    return reshape(expand(reshape(net.input({2, count, 5, 8}), {2, count, 1, 5, 8}), {2, count, 6 / count, 5, 8}),
-                   {2, 6, 5, 8});
+    return reshape(
+        expand(reshape(net.input({2, count, 5, 8}), {2, count, 1, 5, 8}), {2, count, 6 / count, 5, 8}),
+        {2, 6, 5, 8});
   };
   const V weights = softmax(matmul(net.input({2, 6, 3, 8}), transpose(repeated(key_heads), {0, 1, 3, 2})));
   net.output(matmul(weights, repeated(value_heads)));
@@ -186,8 +187,29 @@ TEST(Attention, ReadsGroupedHeadsWithoutCopies) {
   }
 }
 
+TEST(Attention, WithMasksOverOtherBatchDimensions) {
+  const auto slopes_then_padding = [](V s) {
+    const V biased = reshape(s + s.net->input({6, 1, 4}), {2, 3, 4, 4});
+    return reshape(softmax(biased + s.net->input({2, 1, 1, 4})), {6, 4, 4});
+  };
+  EXPECT_EQ(layers(attention(slopes_then_padding, {6, 4, 8})), "pointwise(add) attention+mask");
+  const auto shifted_windows = [](V s) {
+    const V biased = reshape(s + s.net->weights({1, 3, 4, 4}), {5, 2, 3, 4, 4});
+    return softmax(reshape(biased + s.net->weights({1, 2, 1, 4, 4}), s.shape()));
+  };
+  const Net windows = attention(shifted_windows, {10, 3, 4, 8});
+  EXPECT_EQ(layers(windows), "attention+mask");
+  EXPECT_EQ(mask_shape(windows), (Shape{2, 3, 4, 4}));
+  const auto tiled = [](V s) {
+    const V own = s.net->weights({2, 3, 4, 4});
+    return softmax(s + s.net->op(Concat{0}, {own, own, own}));
+  };
+  EXPECT_EQ(mask_shape(attention(tiled, {6, 3, 4, 8})), (Shape{2, 3, 4, 4}));
+}
+
 TEST(Attention, WithCappedScores) {
-  EXPECT_EQ(layers(attention([](V s) { return softmax(tanh(s * 0.3 / 2.0) * 2.0 + s.net->triangle(4, 0, -3e38)); })),
+  EXPECT_EQ(layers(attention(
+                [](V s) { return softmax(tanh(s * 0.3 / 2.0) * 2.0 + s.net->triangle(4, 0, -3e38)); })),
             "attention+causal+cap");
 }
 
@@ -214,7 +236,8 @@ TEST(Attention, FindsWindowsAfterACache) {
 TEST(Attention, ComputesABiasFromTermsForRowsAndColumns) {
   const Net net = attention(
       [](V s) {
-        return softmax(s + reshape(s.net->input({6, 8, 16, 8, 1}) + s.net->input({6, 8, 16, 1, 16}), s.shape()));
+        return softmax(s +
+                       reshape(s.net->input({6, 8, 16, 8, 1}) + s.net->input({6, 8, 16, 1, 16}), s.shape()));
       },
       {2, 3, 128, 8});
   EXPECT_EQ(layers(net), "attention+mask");
@@ -225,7 +248,9 @@ TEST(Attention, ComputesABiasFromTermsForRowsAndColumns) {
 TEST(Attention, ReadsACacheAndNewKeysWhereTheyLie) {
   const auto step = [](bool returns_cache) {
     Net net;
-    const auto appended = [&] { return net.op(Concat{2}, {net.input({1, 2, 9, 8}), net.input({1, 2, 1, 8})}); };
+    const auto appended = [&] {
+      return net.op(Concat{2}, {net.input({1, 2, 9, 8}), net.input({1, 2, 1, 8})});
+    };
     const V keys = appended();
     net.output(matmul(softmax(matmul(net.input({1, 2, 1, 8}), transpose(keys, {0, 1, 3, 2}))), appended()));
     if (returns_cache) net.output(keys);

@@ -34,7 +34,8 @@ void add_long_cases(CaseTable& t) {
   const auto documents = [](int64_t batch, int64_t query, int64_t key) {
     return query != 77 && key <= query + batch && key / 170 == query / 170;
   };
-  t.add("long_documents", for_width(8), {queries, keys, keys, mask_where({3, 1, 500, 500}, -FLT_MAX, documents)});
+  t.add("long_documents", for_width(8),
+        {queries, keys, keys, mask_where({3, 1, 500, 500}, -FLT_MAX, documents)});
   t.add("many_heads", Attention{0.3, true}, {in({50, 6, 70, 8}), in({50, 6, 70, 8}), in({50, 6, 70, 8})});
 }
 
@@ -50,8 +51,8 @@ void add_fused_cases(CaseTable& t) {
     t.add(name, fused.op(), inputs, {out().nested({0, 2, 1, 3})});
   };
   const Slot pixels = in({2, 2, 84, 32});
-  add("bias_of_rows_and_columns", {for_width(32), Pointwise::apply(Fn::add, {f32, f32})}, {pixels, pixels, pixels}, {},
-      {in({2, 2, 84, 6, 1}), in({2, 2, 84, 1, 14})});
+  add("bias_of_rows_and_columns", {for_width(32), Pointwise::apply(Fn::add, {f32, f32})},
+      {pixels, pixels, pixels}, {}, {in({2, 2, 84, 6, 1}), in({2, 2, 84, 1, 14})});
   Pointwise padded;
   const int64_t keep = padded.input(0, boolean), bias = padded.input(1, f32);
   padded.results = {padded.call(Fn::select, {keep, bias, padded.constant(-FLT_MAX, f32)})};
@@ -87,6 +88,11 @@ void add_window_cases(CaseTable& t, bool on_gpu) {
   add("capped", capped, {1, 2, 45, 32}, 1, 45);
   for (const int64_t width : {36, 160, 256, 512})
     add("width_" + std::to_string(width), for_width(width), {1, 2, 75, width}, 2, 131);
+  for (const int64_t queries : {1, 49}) {
+    const Slot windows = in({6, 2, 49, 32});
+    t.add("mask_of_each_window_for_" + std::to_string(queries), for_width(32),
+          {in({6, 2, queries, 32}), windows, windows, in({3, 2, queries, 49}).as(DType::f32).constant()});
+  }
   add("width_512_step", for_width(512), {1, 2, 1, 512}, 1, 131);
   if (!on_gpu || t.precision == Precision::tf32) return;
   add_fused_cases(t);

@@ -101,7 +101,8 @@ void add_fp8_cases(CaseTable& t) {
 
 void add_volume_cases(CaseTable& t) {
   const Rows rows(t);
-  const auto same = [](size_t axes, int64_t pad, int64_t groups = 1, int64_t dilation = 1, int64_t stride = 1) {
+  const auto same = [](size_t axes, int64_t pad, int64_t groups = 1, int64_t dilation = 1,
+                       int64_t stride = 1) {
     return Conv{Shape(axes, stride), Shape(axes, dilation), Shape(axes, pad), Shape(axes, pad), groups, relu};
   };
   rows.conv("volume", same(3, 1), {2, 32, 5, 11, 9}, {32, 32, 3, 3, 3}, f32, true);
@@ -117,7 +118,8 @@ void add_volume_cases(CaseTable& t) {
   rows.conv("groups_in_a_line", {{1}, {1}, {16}, {15}, 2, relu}, {2, 96, 70}, {96, 48, 32}, f32, true);
   rows.conv("line_dilated", same(1, 25, 1, 5), {2, 32, 700}, {32, 32, 11}, f32, true);
   rows.conv("patches_of_many_tiles", same(2, 1), {3, 16, 120, 131}, {8, 16, 3, 3}, f32, true);
-  rows.conv("patches_of_two_spans", {{1, 1}, {1, 1}, {1, 0}, {0, 1}, 1, relu}, {1, 128, 17, 24}, {136, 128, 2, 2}, f32, false);
+  rows.conv("patches_of_two_spans", {{1, 1}, {1, 1}, {1, 0}, {0, 1}, 1, relu}, {1, 128, 17, 24},
+            {136, 128, 2, 2}, f32, false);
 }
 
 void add_level_cases(CaseTable& t, bool on_gpu) {

@@ -7,15 +7,15 @@
 #include <set>
 #include <utility>
 
+#include <cstdlib>
+#include <random>
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/parallel.h"
 #include "knobs/cuda_knobs.h"
 #include "support/nan_trial.h"
 #include "support/tolerance.h"
 #include "tactics/health.h"
-#include <random>
-#include <cstdlib>
-#include "base/hash.h"
 
 namespace ridgeline::testing {
 namespace {
@@ -236,7 +236,8 @@ struct Entry {
   bool declined = false;
 };
 
-/// With RIDGELINE_TEST_TACTICS=N, a provider keeps its first tactic and N - 1 others, which the row's name draws.
+/// With RIDGELINE_TEST_TACTICS=N, a provider keeps its first tactic and N - 1 others, which the row's name
+/// draws.
 void thin_out(std::vector<Entry>& entries, size_t first, const KernelCase& row) {
   const char* const asked = std::getenv("RIDGELINE_TEST_TACTICS");
   if (asked == nullptr || entries.size() == first) return;

@@ -18,8 +18,9 @@ std::optional<FusedAttention> FusedAttention::of(const Op& op) {
 Op FusedAttention::op() const {
   if (!mask && !appends) return attention;
   Composite made{.name = std::string(Attention::name)};
-  std::vector<int64_t> inputs{Attention::q,    Attention::k,             Attention::v,
-                              Attention::mask, Attention::output_scales, Attention::output_zero};
+  std::vector<int64_t> inputs{
+      Attention::q,          Attention::k, Attention::v, Attention::mask, Attention::output_scales,
+      Attention::output_zero};
   const auto compute = [&](size_t input, Op step, std::vector<int64_t> operands) {
     inputs[input] = Composite::result_of(std::ssize(made.body));
     made.body.push_back({std::move(step), std::move(operands)});

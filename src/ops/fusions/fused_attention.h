@@ -18,7 +18,9 @@ struct FusedAttention {
   bool appends = false;
 
   /// The layer's input that the mask's program reads as `index`.
-  static size_t term_input(size_t index) { return index == 0 ? size_t{Attention::mask} : more_terms + index - 1; }
+  static size_t term_input(size_t index) {
+    return index == 0 ? size_t{Attention::mask} : more_terms + index - 1;
+  }
 
   /// Nothing unless `op` is an Attention or such a composite.
   static std::optional<FusedAttention> of(const Op& op);

@@ -37,6 +37,7 @@ ValueType on_floats(const Attention& op, const OptionalValueTypes& inputs) {
       shape = {shape[0], shape[1], shape[2], shape[3] * shape[4]};
       require(shape[3] == k[2], "the mask {} is not a grid of the keys", shape_text(mask->shape));
     }
+    if (shape.size() == 4 && shape[0].is_fixed() && shape[0] > 1 && q[0] % shape[0] == 0) shape[0] = 1;
     check_broadcast("the mask", shape, {q[0], q[1], q[2], k[2]});
   }
   return {query.type, {q[0], q[1], q[2], v[3]}};
@@ -88,7 +89,8 @@ class Heads {
       Shape shape = mask_->shape();
       if (shape.size() == 5) shape = {shape[0], shape[1], shape[2], keys};
       const Shape strides = strides_within(shape, scores_shape_);
-      Reader(*mask_).read(offset_of(row * keys + begin, scores_shape_, strides), strides[3], scores);
+      const int64_t period = (shape.size() == 4 ? shape[0] : 1) * scores_shape_[1] * scores_shape_[2];
+      Reader(*mask_).read(offset_of(row % period * keys + begin, scores_shape_, strides), strides[3], scores);
     }
     const bool in_f32 = mask_ != nullptr && computes_in_f32(q_.type());
     for (size_t t = 0; t < scores.size(); ++t) {

@@ -50,6 +50,13 @@ Pointwise capping(double cap) {
   return op;
 }
 
+Pointwise capping(double cap) {
+  Pointwise op;
+  const int64_t score = op.input(0, DType::f32), limit = op.constant(cap, DType::f32);
+  op.results = {op.call(Fn::mul, {op.call(Fn::tanh, {op.call(Fn::div, {score, limit})}), limit})};
+  return op;
+}
+
 class AttentionKernel final : public HostKernel {
  public:
   AttentionKernel(const Attention& op, const Problem& problem, const Schedule& schedule)
@@ -67,10 +74,14 @@ class AttentionKernel final : public HostKernel {
         query_block_(std::min(schedule.queries, round_up(queries_, lanes))),
         key_block_(std::min(schedule.keys, keys_)),
         group_(heads_ / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
+        group_(heads_ / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
         threads_(schedule.threads) {
     if (op.cap > 0) capping_.emplace(capping(op.cap));
-    if (const Operand* mask = problem.input(Attention::mask))
-      mask_ = {*mask, {batches_, heads_, queries_, keys_}};
+    if (op.cap > 0) capping_.emplace(capping(op.cap));
+    if (const Operand* mask = problem.input(Attention::mask)) {
+      mask_batches_ = mask->shape.size() == 4 ? mask->shape[0] : 1;
+      mask_ = {*mask, {mask_batches_, heads_, queries_, keys_}};
+    }
   }
 
   int64_t workspace_bytes() const override { return threads_ * scratch_floats() * int64_t{sizeof(float)}; }
@@ -89,6 +100,26 @@ class AttentionKernel final : public HostKernel {
   }
 
  private:
+  /// If not, the scores are summed on top of it.
+  bool keeps_mask_apart() const { return op_.selects || capping_; }
+
+  std::pair<int64_t, int64_t> seen(int64_t query) const { return op_.keys_seen(query, queries_, keys_); }
+
+  /// `scores` has a row for each of `keys`.
+  void hide_outside_window(float* scores, int64_t first_query, int64_t columns, int64_t first_key,
+                           int64_t keys) const {
+    if (seen(first_query + columns - 1).first <= first_key && seen(first_query).second >= first_key + keys)
+      return;
+    const int64_t first_place = first_query + (op_.from_end ? keys_ - queries_ : 0);
+    for (int64_t key = 0; key < keys; ++key) {
+      const int64_t own = first_key + key - first_place;
+      const int64_t begin = std::clamp<int64_t>(own - op_.farthest_ahead(), 0, columns);
+      const int64_t end = std::clamp(own + op_.behind + 1, begin, columns);
+      std::fill_n(scores + key * columns, begin, -infinity);
+      std::fill_n(scores + key * columns + end, columns - end, -infinity);
+    }
+  }
+
   /// If not, the scores are summed on top of it.
   bool keeps_mask_apart() const { return op_.selects || capping_; }
 
@@ -162,8 +193,10 @@ class AttentionKernel final : public HostKernel {
       const int64_t keys = std::min(key_block_, end - first_key);
       const bool masked = !mask_.strides.empty();
       if (masked) {
-        load_padded(mask, mask_.at(arguments.inputs[Attention::mask], batch, head, first_query, first_key),
-                    mask_.type, {keys, queries, mask_.strides[3], mask_.strides[2]}, columns, spare);
+        load_padded(
+            mask,
+            mask_.at(arguments.inputs[Attention::mask], batch % mask_batches_, head, first_query, first_key),
+            mask_.type, {keys, queries, mask_.strides[3], mask_.strides[2]}, columns, spare);
       }
       const Matrix k = as_floats(k_, k_.at(arguments.inputs[Attention::k], batch, head / group_, first_key),
                                  keys, depth_, true, spare);
@@ -201,6 +234,7 @@ class AttentionKernel final : public HostKernel {
   /// The heads that share their keys.
   int64_t group_;
   int threads_;
+  int64_t mask_batches_ = 1;
   std::optional<Program> capping_;
 };
 

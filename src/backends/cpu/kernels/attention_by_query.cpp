@@ -20,13 +20,17 @@ class QueryKernel final : public HostKernel {
         keys_(problem.input(Attention::k)->shape[2]),
         depth_(problem.input(Attention::k)->shape[3]),
         group_(shape_[1] / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
+        group_(shape_[1] / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
         q_(problem.input(Attention::q)->layout.strides),
         k_(problem.input(Attention::k)->layout.strides),
         v_(problem.input(Attention::v)->layout.strides),
         out_(problem.outputs[0].layout.strides),
         threads_(threads) {
-    if (const Operand* mask = problem.input(Attention::mask))
-      mask_ = broadcast_strides(mask->shape, mask->layout.strides, {shape_[0], shape_[1], shape_[2], keys_});
+    if (const Operand* mask = problem.input(Attention::mask)) {
+      mask_batches_ = mask->shape.size() == 4 ? mask->shape[0] : 1;
+      mask_ =
+          broadcast_strides(mask->shape, mask->layout.strides, {mask_batches_, shape_[1], shape_[2], keys_});
+    }
   }
 
   int64_t workspace_bytes() const override { return threads_ * scratch_bytes(); }
@@ -61,7 +65,7 @@ class QueryKernel final : public HostKernel {
     rows_.dots(scores, input(Attention::q, q_, query), shared(Attention::k, k_), {visible, depth_, k_[2]},
                static_cast<float>(op_.scale));
     if (!mask_.empty()) {
-      const float* mask = input(Attention::mask, mask_, query);
+      const float* mask = input(Attention::mask, mask_, query) + (batch % mask_batches_ - batch) * mask_[0];
       for (int64_t key = 0; key < visible; ++key) {
         const float term = mask[(begin + key) * mask_[3]];
         scores[key] = op_.selects && term <= Attention::replacing ? term : scores[key] + term;
@@ -82,8 +86,11 @@ class QueryKernel final : public HostKernel {
   int64_t keys_, depth_;
   /// The heads that share their keys.
   int64_t group_;
+  /// The heads that share their keys.
+  int64_t group_;
   /// Strides.
   Shape q_, k_, v_, out_, mask_;
+  int64_t mask_batches_ = 1;
   int threads_;
 };
 

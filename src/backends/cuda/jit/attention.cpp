@@ -50,7 +50,8 @@ std::vector<size_t> AttentionLayer::terms() const {
 
 bool AttentionLayer::mask_follows(size_t axis) const {
   const Extents frame = mask_frame(*this);
-  return std::ranges::any_of(terms(), [&](size_t index) { return !strides_of(input(index), frame)[axis].is(0); });
+  return std::ranges::any_of(terms(),
+                             [&](size_t index) { return !strides_of(input(index), frame)[axis].is(0); });
 }
 
 int64_t AttentionLayer::most_keys(int64_t together) const {
@@ -58,7 +59,8 @@ int64_t AttentionLayer::most_keys(int64_t together) const {
 }
 
 double AttentionLayer::usual_keys(int64_t together) const {
-  const int64_t first = std::max<int64_t>(queries - together, 0) / 2, last = std::min(first + together, queries) - 1;
+  const int64_t first = std::max<int64_t>(queries - together, 0) / 2,
+                last = std::min(first + together, queries) - 1;
   return static_cast<double>(attention.keys_seen(last, queries, keys).second -
                              attention.keys_seen(first, queries, keys).first);
 }
@@ -68,17 +70,21 @@ int64_t row_alignment(const Operand& operand) {
   const Extent length = size_at(operand, strides.size() - 1);
   if (!strides.back().is(1) && !length.is(1)) return 0;
   int64_t elements = length.unit;
-  for (const Extent stride : std::span(strides).first(strides.size() - 1)) elements = std::gcd(elements, stride.value);
-  return std::gcd(elements * static_cast<int64_t>(size_of(operand.type)), std::min<int64_t>(operand.alignment, 16));
+  for (const Extent stride : std::span(strides).first(strides.size() - 1))
+    elements = std::gcd(elements, stride.value);
+  return std::gcd(elements * static_cast<int64_t>(size_of(operand.type)),
+                  std::min<int64_t>(operand.alignment, 16));
 }
 
-AttentionSource::AttentionSource(const AttentionLayer& layer, const Request& request, const AttentionForm& form)
+AttentionSource::AttentionSource(const AttentionLayer& layer, const Request& request,
+                                 const AttentionForm& form)
     : Source(request.problem, request.tactic, request.target),
       passes_lengths(request.tactic.get("any_size") != 0 ? !is_open(request.problem) : form.shares_code) {
   const Operand& q = layer.input(Attention::q);
   const Attention& op = layer.attention;
   gather_parameters();
-  for (const auto& [name, length] : {std::pair("B", size_at(q, 0)), {"S", size_at(q, 2)}, {"T", all_keys(layer)}})
+  for (const auto& [name, length] :
+       {std::pair("B", size_at(q, 0)), {"S", size_at(q, 2)}, {"T", all_keys(layer)}})
     passes_lengths ? number(name, length.value) : size(name, length);
   if (layer.appends) size("PAST", size_at(layer.input(FusedAttention::past_k), 2));
   size("H", size_at(q, 1));
@@ -99,7 +105,8 @@ AttentionSource::AttentionSource(const AttentionLayer& layer, const Request& req
   real_constant("SCALE", op.scale);
   real_constant("REPLACING", Attention::replacing);
 
-  constexpr std::string_view inputs[] = {"q", "k", "v", "", "output_scales", "output_zero", "past_k", "past_v"};
+  constexpr std::string_view inputs[] = {"q",           "k",      "v",     "", "output_scales",
+                                         "output_zero", "past_k", "past_v"};
   for (size_t i = 0; i < std::size(inputs); ++i) {
     if (i == Attention::mask || layer.problem.input(i) == nullptr) continue;
     bind_input(inputs[i], i);
@@ -122,7 +129,8 @@ void AttentionSource::locate(std::string_view name, const Extents& strides) {
   constexpr std::string_view all[] = {"batch", "head", "row", "column", "cell"};
   std::string compiled, passed;
   for (size_t i = 0; i < strides.size(); ++i) {
-    const std::string_view axis = std::span(all).first(std::max<size_t>(strides.size(), 4)).last(strides.size())[i];
+    const std::string_view axis =
+        std::span(all).first(std::max<size_t>(strides.size(), 4)).last(strides.size())[i];
     const bool spans_keys = name.starts_with("mask") && axis == "row" && strides[i].value != 0;
     if (passes_lengths ? axis == "batch" || axis == "head" || spans_keys : passes(strides[i])) {
       const std::string parameter = text(name, "_", axis, "_stride");
@@ -132,14 +140,15 @@ void AttentionSource::locate(std::string_view name, const Extents& strides) {
       append_text(compiled, " + idx(", axis, ") * ", strides[i].value);
     }
   }
-  append("#define AT_", name, "(batch, head, row, column", strides.size() == 5 ? ", cell" : "", ") ((0", compiled, ")",
-         passed, ")\n");
+  append("#define AT_", name, "(batch, head, row, column", strides.size() == 5 ? ", cell" : "", ") ((0",
+         compiled, ")", passed, ")\n");
 }
 
 void AttentionSource::define_mask(const AttentionLayer& layer, bool reads_pairs) {
   const Extents frame = mask_frame(layer);
   const std::vector<size_t> terms = layer.terms();
-  const int64_t count = reads_pairs && !terms.empty() && !passes_lengths && frame.back().unit % 2 == 0 ? 2 : 1;
+  const int64_t count =
+      reads_pairs && !terms.empty() && !passes_lengths && frame.back().unit % 2 == 0 ? 2 : 1;
   constant("MASK_V", count);
   if (terms.empty()) return;
   if (frame.size() == 5) size("CELLS", frame.back());
@@ -151,7 +160,12 @@ void AttentionSource::define_mask(const AttentionLayer& layer, bool reads_pairs)
     const Extents strides = strides_of(layer.input(index), frame);
     bind_input(name, index);
     locate(name, strides);
-    const std::string offset = text("AT_", name, "(row.batch, row.head, row.query, ", key, ")");
+    const Extent batches = layer.input(index).shape.size() >= 4 ? size_at(layer.input(index), 0) : 1;
+    const bool repeats =
+        batches.value > 1 && (batches.value != frame[0].value || (!batches.open && frame[0].open));
+    const std::string offset =
+        text("AT_", name, "(", repeats ? text("uidx(row.batch) % ", size_text(batches)) : "row.batch",
+             ", row.head, row.query, ", key, ")");
     append_text(reading, "Wide<", name, "_t> ", name, "_values[MASK_V]; ",
                 access("load", {name, layer.input(index), strides, offset}, strides.size() - 1, count,
                        text(name, "_values")),
@@ -159,8 +173,8 @@ void AttentionSource::define_mask(const AttentionLayer& layer, bool reads_pairs)
     values.push_back(text(name, "_values[i]"));
   }
   const Pointwise program = layer.mask.value_or(Pointwise::copy(layer.input(Attention::mask).type));
-  append_text(reading, "UNROLL for (int i = 0; i < MASK_V; ++i) { ", program_text(program, values), "terms[i] = t",
-              program.results[0], "; }");
+  append_text(reading, "UNROLL for (int i = 0; i < MASK_V; ++i) { ", program_text(program, values),
+              "terms[i] = t", program.results[0], "; }");
   std::ranges::replace(reading, '\n', ' ');
   define("READ_MASK", reading);
 }

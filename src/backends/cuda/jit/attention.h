@@ -25,13 +25,14 @@ struct AttentionLayer : FusedAttention {
   std::vector<size_t> terms() const;
   /// Whether the mask changes along that axis of B,H,S.
   bool mask_follows(size_t axis) const;
-  /// The most keys that so many neighbouring queries see between them, and about how many they see on average.
+  /// The most keys that so many neighbouring queries see between them, and about how many they see on
+  /// average.
   int64_t most_keys(int64_t together) const;
   double usual_keys(int64_t together) const;
 };
 
-/// The most bytes, up to 16, that the start and the length of each row of `operand` are multiples of. It is 0 if
-/// the elements of a row are not neighbours.
+/// The most bytes, up to 16, that the start and the length of each row of `operand` are multiples of. It is 0
+/// if the elements of a row are not neighbours.
 int64_t row_alignment(const Operand& operand);
 
 /// How a kernel shares out its work, as far as kernels/attention.cuh needs to know.

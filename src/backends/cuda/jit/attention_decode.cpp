@@ -41,7 +41,8 @@ std::string_view obstacle(const std::optional<AttentionLayer>& layer) {
            (computes_in_f32(operand->type) && operand->shape[3] % vector_of(*layer) == 0 &&
             row_alignment(*operand) >= std::min<int64_t>(16, vector_of(*layer) * size_of(operand->type)));
   };
-  const size_t inputs[] = {Attention::q, Attention::k, Attention::v, FusedAttention::past_k, FusedAttention::past_v};
+  const size_t inputs[] = {Attention::q, Attention::k, Attention::v, FusedAttention::past_k,
+                           FusedAttention::past_v};
   return std::ranges::all_of(inputs, suits) && std::min(layer->depth, layer->width) > 0
              ? ""
              : "it needs rows that are aligned to 16 bytes";
@@ -58,10 +59,12 @@ struct Sharing {
   double cost(const AttentionLayer& layer, const Target& target, bool clusters) const {
     const Operand& cache = layer.input(layer.appends ? size_t{FusedAttention::past_k} : size_t{Attention::k});
     const int64_t blocks = layer.batch * layer.heads / rows * layer.queries * split;
-    const int64_t keys = ceil_div(layer.most_keys(1), split), turns = ceil_div(blocks, target.multiprocessors);
+    const int64_t keys = ceil_div(layer.most_keys(1), split),
+                  turns = ceil_div(blocks, target.multiprocessors);
     const auto bytes = static_cast<double>(keys * (layer.depth + layer.width) * size_of(cache.type));
     const auto rounds = static_cast<double>(ceil_div(keys * lanes_of(layer), block * at_once(layer)));
-    const double computing = static_cast<double>(keys * lanes_of(layer) * vector_of(layer) * (2 + 4 * rows)) / 160;
+    const double computing =
+        static_cast<double>(keys * lanes_of(layer) * vector_of(layer) * (2 + 4 * rows)) / 160;
     const double waiting = static_cast<double>(ceil_div(turns * block, 512)) * (700 + 600 * rounds);
     const double busy = std::max({static_cast<double>(turns) * std::max(bytes / 60, computing),
                                   static_cast<double>(blocks) * bytes / 4000});
@@ -72,8 +75,10 @@ struct Sharing {
 
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
   const std::optional<AttentionLayer> layer = AttentionLayer::of(problem);
-  if (const std::string_view reason = obstacle(layer); !reason.empty()) return Offer::decline(std::string(reason));
-  if (knobs.get(knobs::attention_kernel) != "auto") return Offer::decline("knob attention_kernel names another");
+  if (const std::string_view reason = obstacle(layer); !reason.empty())
+    return Offer::decline(std::string(reason));
+  if (knobs.get(knobs::attention_kernel) != "auto")
+    return Offer::decline("knob attention_kernel names another");
   // Each query reads all the keys, so tensor cores soon win.
   if (!layer->appends && layer->queries > (layer->type() == DType::f32 ? 4 : 2))
     return Offer::decline("it is for up to two queries in 16 bits, and four in FP32");

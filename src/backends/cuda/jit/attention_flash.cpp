@@ -53,9 +53,10 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
 
 Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
   const std::optional<AttentionLayer> layer = AttentionLayer::of(problem);
-  if (const std::string_view reason = AttentionTiles::obstacle(layer); !reason.empty()) refuse(tactic, reason);
-  const AttentionTiles tiles =
-      AttentionTiles::of(tactic, 16 * power_setting(tactic, "warps", 1, 8), power_setting(tactic, "keys", 16, 128));
+  if (const std::string_view reason = AttentionTiles::obstacle(layer); !reason.empty())
+    refuse(tactic, reason);
+  const AttentionTiles tiles = AttentionTiles::of(tactic, 16 * power_setting(tactic, "warps", 1, 8),
+                                                  power_setting(tactic, "keys", 16, 128));
   return tiles.recipe(*layer, {problem, tactic, target}, [&](Source& source) {
     const int64_t shared_bytes = shared_bytes_of(tiles, *layer);
     source.constant("SHARED_BYTES", shared_bytes);

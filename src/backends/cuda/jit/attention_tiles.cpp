@@ -23,7 +23,8 @@ int64_t survey_count(const AttentionLayer& layer) {
 /// Where later queries may see more keys, heads are taken in sections of about equal size.
 int64_t section_of(const AttentionLayer& layer) {
   const int64_t all = std::max<int64_t>(layer.batch * layer.heads, 1);
-  const int64_t bytes = layer.keys * (layer.depth + layer.width) * static_cast<int64_t>(size_of(layer.type()));
+  const int64_t bytes =
+      layer.keys * (layer.depth + layer.width) * static_cast<int64_t>(size_of(layer.type()));
   return ceil_div(all, ceil_div(all * bytes / layer.group + 1, section_bytes));
 }
 
@@ -37,7 +38,8 @@ AttentionSource start(const AttentionTiles& tiles, const AttentionLayer& layer, 
   source.constant("KEYS", tiles.keys);
   source.constant("COLUMNS", AttentionTiles::columns(layer));
   // Whether no step reaches past the last key, or past its task's last but for a bound ahead.
-  const bool whole = !open && layer.keys % tiles.keys == 0 && !has_behind && !tiles.surveys && tiles.split == 1;
+  const bool whole =
+      !open && layer.keys % tiles.keys == 0 && !has_behind && !tiles.surveys && tiles.split == 1;
   source.constant("WHOLE_STEPS", whole ? 1 : 0);
   if (!tiles.surveys && (has_behind || op.farthest_ahead() == Attention::unbounded)) {
     source.constant("SECTION", 1);
@@ -52,7 +54,8 @@ AttentionSource start(const AttentionTiles& tiles, const AttentionLayer& layer, 
   for (size_t axis = 0; const char* name : {"MASK_BY_BATCH", "MASK_BY_HEAD", "MASK_BY_QUERY"})
     source.constant(name, tiles.surveys && layer.mask_follows(axis++) ? 1 : 0);
   if (tiles.surveys)
-    source.bind("surveys", Slot::workspace(form.stores_parts ? parts_bytes(layer, tiles.split) : 0), DType::i32);
+    source.bind("surveys", Slot::workspace(form.stores_parts ? parts_bytes(layer, tiles.split) : 0),
+                DType::i32);
   return source;
 }
 
@@ -61,17 +64,20 @@ AttentionSource start(const AttentionTiles& tiles, const AttentionLayer& layer, 
 std::string_view AttentionTiles::obstacle(const std::optional<AttentionLayer>& layer) {
   if (!layer || layer->appends) return "it is for attention";
   const auto is_fit = [&](const Operand& operand) {
-    return row_alignment(operand) > 0 && !size_at(operand, 3).open && operand.shape[3] > 0 && operand.shape[3] <= 512;
+    return row_alignment(operand) > 0 && !size_at(operand, 3).open && operand.shape[3] > 0 &&
+           operand.shape[3] <= 512;
   };
   for (const size_t index : {Attention::q, Attention::k, Attention::v}) {
     if (layer->input(index).type != layer->type() || !computes_in_f32(layer->type()))
       return "it is for FP32 and 16 bits";
     if (!is_fit(layer->input(index))) return "it takes dense heads of a fixed width, up to 512";
   }
-  return is_fit(layer->problem.outputs[0]) && layer->keys > 0 ? "" : "it needs keys, and a dense head to write";
+  return is_fit(layer->problem.outputs[0]) && layer->keys > 0 ? ""
+                                                              : "it needs keys, and a dense head to write";
 }
 
-std::string_view AttentionTiles::excuse(const AttentionLayer& layer, const LayerKnobs& knobs, const Target& target) {
+std::string_view AttentionTiles::excuse(const AttentionLayer& layer, const LayerKnobs& knobs,
+                                        const Target& target) {
   if (knobs.get(knobs::attention_kernel) == "plain") return "knob attention_kernel is plain";
   return decode_generator.offer(layer.problem, knobs, target).candidates.empty()
              ? ""

@@ -28,7 +28,8 @@ struct AttentionTiles {
     return round_up(ceil_div(layer.width, ceil_div(layer.width, 256)), 16);
   }
   int64_t tasks(const AttentionLayer& layer) const {
-    return layer.batch * layer.heads * ceil_div(layer.queries, queries) * ceil_div(layer.width, columns(layer)) * split;
+    return layer.batch * layer.heads * ceil_div(layer.queries, queries) *
+           ceil_div(layer.width, columns(layer)) * split;
   }
   /// Adds its `split` and `survey` to a tactic, unless they are 1 and 0.
   Tactic named_in(Tactic tactic) const;

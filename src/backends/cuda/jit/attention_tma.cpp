@@ -55,15 +55,16 @@ struct Pipeline : AttentionTiles {
   }
   /// How many blocks a multiprocessor runs. Only those of one warpgroup leave it registers for a second.
   int64_t resident(const AttentionLayer& layer, const Target& target) const {
-    const bool light = warpgroups() == 1 && keys * (reads_early(layer) ? 5 : 3) / 4 + columns(layer) / 2 <= 112;
+    const bool light =
+        warpgroups() == 1 && keys * (reads_early(layer) ? 5 : 3) / 4 + columns(layer) / 2 <= 112;
     return light && 2 * (shared_bytes(layer, 2) + 1024) <= target.shared_bytes ? 2 : 1;
   }
   int64_t blocks(const AttentionLayer& layer, const Target& target) const {
     return std::min(tasks(layer), target.multiprocessors * resident(layer, target));
   }
 
-  /// Nanoseconds, from a least-squares fit on an H200. In a step the tensor cores and the softmax overlap, the
-  /// better the more warpgroups take turns, and a lone one also waits for its own scores.
+  /// Nanoseconds, from a least-squares fit on an H200. In a step the tensor cores and the softmax overlap,
+  /// the better the more warpgroups take turns, and a lone one also waits for its own scores.
   double cost(const AttentionLayer& layer, const Target& target) const {
     const auto real = [](int64_t value) { return static_cast<double>(value); };
     const double count = real(keys), width = real(columns(layer));
@@ -71,12 +72,17 @@ struct Pipeline : AttentionTiles {
     const double scoring = real(ceil_div(layer.depth, 16)) * std::max(count / 2, 16 + count / 4);
     const double multiplying = scoring + count / 16 * std::max(width / 2, 16.0);
     // The steps at either end of a window test each key.
-    const double tested = layer.attention.behind == Attention::unbounded ? 0 : std::min(1.0, real(2 * (queries + keys)) / real(layer.most_keys(queries) + 1));
+    const double tested =
+        layer.attention.behind == Attention::unbounded
+            ? 0
+            : std::min(1.0, real(2 * (queries + keys)) / real(layer.most_keys(queries) + 1));
     const bool waits = reads_dense_mask(layer) && !reads_early(layer);
     const double softmax = (4.94 + 3 * tested) * count + 0.47 * width + 215 + (waits ? 600 : 0);
     const double together = groups * std::max(multiplying, softmax) + std::min(multiplying, softmax);
     const double step = std::pow(std::pow(together, 4) + std::pow(scoring + 370, 4), 0.25) / 1.92;
-    const auto task = [&](double walked) { return 234 + 14.5 * width + step * std::ceil(walked / real(split) / count); };
+    const auto task = [&](double walked) {
+      return 234 + 14.5 * width + step * std::ceil(walked / real(split) / count);
+    };
     const double longest = task(real(layer.most_keys(queries))), usual = task(layer.usual_keys(queries));
     const double rounds = real(tasks(layer)) / real(blocks(layer, target));
     const double attending =
@@ -88,8 +94,10 @@ struct Pipeline : AttentionTiles {
 /// The keys in a step, if `all` are walked in equal steps of at most `most`.
 int64_t even_step(int64_t all, int64_t most) { return round_up(ceil_div(all, ceil_div(all, most)), 16); }
 
-std::vector<Pipeline> ranked_pipelines(const AttentionLayer& layer, const LayerKnobs& knobs, const Target& target) {
-  const std::optional<int64_t> warps = knobs.number(knobs::attention_warps), asked = knobs.number(knobs::attention_keys);
+std::vector<Pipeline> ranked_pipelines(const AttentionLayer& layer, const LayerKnobs& knobs,
+                                       const Target& target) {
+  const std::optional<int64_t> warps = knobs.number(knobs::attention_warps),
+                               asked = knobs.number(knobs::attention_keys);
   std::vector<Pipeline> all;
   for (const int64_t queries : warps ? Shape{16 * *warps} : Shape{64, 128, 192}) {
     const int64_t walked = std::max<int64_t>(layer.most_keys(queries), 1);
@@ -127,20 +135,23 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (reason.empty()) reason = AttentionTiles::excuse(*layer, knobs, target);
   if (!reason.empty()) return Offer::decline(std::string(reason));
   if (!knobs.on(knobs::wgmma)) return Offer::decline("knob wgmma is off");
-  if (knobs.number(knobs::attention_warps).value_or(4) < 4) return Offer::decline("a warpgroup has four warps");
+  if (knobs.number(knobs::attention_warps).value_or(4) < 4)
+    return Offer::decline("a warpgroup has four warps");
   const Tactic base = shareable_tactic(flash_tma_generator.name, problem, knobs, target);
   Offer made{.reason = "the knobs leave it no tile that fits"};
   // Many tiny tasks wait mostly for memory, which the more numerous blocks of 'flash' hide better.
   made.yields = layer->queries <= 64 && layer->keys <= 128;
   for (const Pipeline& one : ranked_pipelines(*layer, knobs, target)) {
-    add_candidate(made, one.named_in(base), {{"queries", one.queries}, {"keys", one.keys}, {"stages", one.stages}},
+    add_candidate(made, one.named_in(base),
+                  {{"queries", one.queries}, {"keys", one.keys}, {"stages", one.stages}},
                   "persistent running softmax on warpgroup tensor cores", one.ns * 1e-6);
   }
   return made;
 }
 
 /// The accelerator takes no stride of 0, so a dimension that is broadcast becomes one of size 1.
-void bind_heads(Source& source, std::string_view name, const AttentionLayer& layer, size_t index, int64_t rows) {
+void bind_heads(Source& source, std::string_view name, const AttentionLayer& layer, size_t index,
+                int64_t rows) {
   const Operand& operand = layer.input(index);
   TensorMap map{Slot::input(index), {2 * operand.shape[3]}, {}, {128, rows, 1, 1}};
   std::string place;
@@ -148,7 +159,12 @@ void bind_heads(Source& source, std::string_view name, const AttentionLayer& lay
     const int64_t stride = operand.layout.strides[axis], size = operand.shape[axis];
     map.sizes.push_back(stride == 0 ? 1 : size);
     map.strides.push_back(stride == 0 || size == 1 ? 16 : 2 * stride);
-    if (axis < 2) append_text(place, stride == 0 && size > 1 ? "0" : axis == 1 ? "(head)" : "(batch)", axis == 1 ? ", " : "");
+    if (axis < 2)
+      append_text(place,
+                  stride == 0 && size > 1 ? "0"
+                  : axis == 1             ? "(head)"
+                                          : "(batch)",
+                  axis == 1 ? ", " : "");
   }
   source.bind_map(text(name, "_map"), std::move(map));
   source.define(text("PLACE_", name, "(head, batch)"), place);
@@ -157,10 +173,12 @@ void bind_heads(Source& source, std::string_view name, const AttentionLayer& lay
 Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
   const std::optional<AttentionLayer> layer = AttentionLayer::of(problem);
   if (const std::string_view reason = obstacle(layer, target); !reason.empty()) refuse(tactic, reason);
-  const Pipeline pipeline{AttentionTiles::of(tactic, tactic.get("queries"), tactic.get("keys")), tactic.get("stages")};
+  const Pipeline pipeline{AttentionTiles::of(tactic, tactic.get("queries"), tactic.get("keys")),
+                          tactic.get("stages")};
   if (pipeline.queries % 64 != 0 || pipeline.warpgroups() < 1 || pipeline.warpgroups() > 3)
     refuse(tactic, "'queries' must be 64, 128 or 192");
-  if (pipeline.keys % 16 != 0 || pipeline.keys < 16 || pipeline.keys > 256 || !pipeline.fits_registers(*layer))
+  if (pipeline.keys % 16 != 0 || pipeline.keys < 16 || pipeline.keys > 256 ||
+      !pipeline.fits_registers(*layer))
     refuse(tactic, "'keys' must be a multiple of 16 that a thread has registers for");
   if (pipeline.stages < 2 || pipeline.stages > most_stages) refuse(tactic, "'stages' must be from 2 to 4");
   return pipeline.recipe(*layer, {problem, tactic, target}, [&](Source& source) {
@@ -174,7 +192,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
     bind_heads(source, "k", *layer, Attention::k, pipeline.keys);
     bind_heads(source, "v", *layer, Attention::v, pipeline.keys);
     declare_wgmma(source, {layer->type(), layer->type()}, pipeline.keys);
-    declare_wgmma(source, {layer->type(), layer->type()}, pipeline.columns(*layer), Operands::left_in_registers);
+    declare_wgmma(source, {layer->type(), layer->type()}, pipeline.columns(*layer),
+                  Operands::left_in_registers);
     // Only a whole warpgroup can give up its registers.
     Stage stage = source.finish(kernel_file("attention_tma"), pipeline.blocks(*layer, target),
                                 2 * pipeline.queries + (pipeline.warpgroups() == 1 ? 64 : 128));

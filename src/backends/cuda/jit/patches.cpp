@@ -17,7 +17,8 @@ constexpr int64_t longest_side = 256;
 /// The most steps of 32 bytes that one stage has a warpgroup start. They are all written out.
 constexpr int64_t most_steps = 128;
 
-constexpr std::string_view needs = "it is for what 'tma' takes of convolutions with several taps and no strides";
+constexpr std::string_view needs =
+    "it is for what 'tma' takes of convolutions with several taps and no strides";
 
 std::optional<Fetched> fetched_in_patches(const Problem& problem, const Target& target) {
   std::optional<Fetched> product = Fetched::of(problem, target);
@@ -32,7 +33,8 @@ struct Box {
   Box(const Fetched& product, Shape counts)
       : bricks(std::move(counts)), brick(product.axes == 1 ? Shape{1, 1, 1, 64} : Shape{1, 1, 8, 8}) {
     for (size_t i = 0; i < 4; ++i)
-      patch.push_back(bricks[i] * brick[i] + (i == 0 ? 0 : (product.kernel[i - 1] - 1) * product.dilations[i - 1]));
+      patch.push_back(bricks[i] * brick[i] +
+                      (i == 0 ? 0 : (product.kernel[i - 1] - 1) * product.dilations[i - 1]));
     if (patch[3] > longest_side && patch[3] == rows()) {
       pieces = ceil_div(patch[3], longest_side);
       patch[3] = round_up(patch[3], 8 * pieces);
@@ -43,7 +45,9 @@ struct Box {
   bool fits() const { return std::max({patch[1], patch[2], patch[3] / pieces}) <= longest_side; }
   int64_t bytes(const Fetched& product) const { return round_up(rows() * product.span, 1024); }
   /// Small patches are used up quickly, so more of them must be on their way.
-  int64_t stages(const Fetched& product) const { return std::clamp<int64_t>((96 << 10) / bytes(product), 2, 4); }
+  int64_t stages(const Fetched& product) const {
+    return std::clamp<int64_t>((96 << 10) / bytes(product), 2, 4);
+  }
 
   void cut(PersistentTiling& tiling, const Fetched& product) const {
     tiling.row_tiles = ceil_div(product.images(), bricks[0]);
@@ -64,7 +68,8 @@ std::vector<Shape> brick_counts(const Fetched& product, int64_t count) {
   return all;
 }
 
-/// Whether each run of `depth` taps has the same form: part of a line of the window, or whole lines or planes.
+/// Whether each run of `depth` taps has the same form: part of a line of the window, or whole lines or
+/// planes.
 bool cuts_window(const Fetched& product, int64_t depth) {
   int64_t inner = 1;
   for (size_t axis = 3; axis-- > 0; inner *= product.kernel[axis]) {
@@ -77,17 +82,19 @@ bool keeps_weights(const PersistentTiling& tiling, const Fetched& product) {
   return product.groups == 1 && product.n <= tiling.n && tiling.stages * tiling.depth == product.spans;
 }
 
-/// A span takes as long as its GEMM, its bytes, the accelerator's rows or its share of a stage's barriers do. With
-/// few columns, reading the pixels from shared memory takes longer than the GEMM.
+/// A span takes as long as its GEMM, its bytes, the accelerator's rows or its share of a stage's barriers do.
+/// With few columns, reading the pixels from shared memory takes longer than the GEMM.
 double cost_of(const PersistentTiling& tiling, const Box& box, const Fetched& product, const Target& target) {
   const double rows = static_cast<double>(box.rows()) / static_cast<double>(product.taps());
   const auto weights = static_cast<double>(keeps_weights(tiling, product) ? 0 : tiling.n);
   const auto span = static_cast<double>(product.span), depth = static_cast<double>(tiling.depth);
   const double multiplying = 0.95 * tiling.multiplying_ns(product, std::max(tiling.n, 32 + tiling.n / 2));
-  const double span_ns = std::max({multiplying + 10 / depth, 200 / depth, span * (rows + weights) / 60, rows * 2});
+  const double span_ns =
+      std::max({multiplying + 10 / depth, 200 / depth, span * (rows + weights) / 60, rows * 2});
   // A shallow ring stalls, and its first stage is late.
   const bool shallow = tiling.stages < 3 && !keeps_weights(tiling, product);
-  const double first_ns = (static_cast<double>(box.bytes(product)) + depth * span * static_cast<double>(tiling.n) / 4) / 50;
+  const double first_ns =
+      (static_cast<double>(box.bytes(product)) + depth * span * static_cast<double>(tiling.n) / 4) / 50;
   return tiling.cost(product, target, span_ns * (shallow ? 1.1 : 1)) + first_ns;
 }
 
@@ -100,8 +107,7 @@ std::optional<PersistentTiling> with_stages(PersistentTiling tiling, const Box& 
     if (!cuts_window(product, tiling.depth) || !tiling.choose_stages(product, knobs, target)) continue;
     PersistentTiling keeping = tiling;
     keeping.stages = product.spans / tiling.depth;
-    if (keeping.stages <= tiling.stages && keeps_weights(keeping, product))
-      tiling.stages = keeping.stages;
+    if (keeping.stages <= tiling.stages && keeps_weights(keeping, product)) tiling.stages = keeping.stages;
     tiling.ns = cost_of(tiling, box, product, target);
     if (!best || tiling.ns < best->ns) best = tiling;
   }
@@ -125,7 +131,8 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
       PersistentTiling tiling = plain;
       box.cut(tiling, *product);
       if (!box.fits()) continue;
-      if (const auto staged = with_stages(tiling, box, *product, knobs, target)) forms.emplace_back(*staged, bricks);
+      if (const auto staged = with_stages(tiling, box, *product, knobs, target))
+        forms.emplace_back(*staged, bricks);
     }
     if (!forms.empty()) best.push_back(std::ranges::min(forms, {}, ns_of));
   }

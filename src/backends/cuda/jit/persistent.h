@@ -56,13 +56,17 @@ struct PersistentTiling {
 
  private:
   /// A stage is freed only once the next is being multiplied, unless it is the tile's last.
-  int64_t fewest_stages(const Fetched& product) const { return staged_rows == 0 && depth == product.spans ? 1 : 2; }
+  int64_t fewest_stages(const Fetched& product) const {
+    return staged_rows == 0 && depth == product.spans ? 1 : 2;
+  }
   int64_t warpgroups() const { return teams == 2 || m > 64 ? 2 : 1; }
   /// How many sums a thread holds, and how many registers those take with their residual.
   int64_t sums() const { return m * teams / warpgroups() * n / 128; }
   int64_t held(const Fetched& product) const { return sums() + sums() * product.residual_size / 4; }
   int64_t stage_bytes(const Fetched& product) const { return (staged_rows + n) * depth * product.span + 16; }
-  int64_t other_bytes(const Fetched& product) const { return patch_bytes + 2 * teams * product.vectors * n * 4; }
+  int64_t other_bytes(const Fetched& product) const {
+    return patch_bytes + 2 * teams * product.vectors * n * 4;
+  }
 };
 
 /// What all of a provider's tactics for the problem have in common.

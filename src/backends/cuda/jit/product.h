@@ -6,8 +6,8 @@
 
 namespace ridgeline::cuda {
 
-/// A convolution or matmul as the tensor core kernels see it: for each group y[m x n], with a row for each output pixel.
-/// Each Shape is a depth, a height and a width.
+/// A convolution or matmul as the tensor core kernels see it: for each group y[m x n], with a row for each
+/// output pixel. Each Shape is a depth, a height and a width.
 struct Product {
   int64_t m, n, channels;
   Extent pixel_stride;
@@ -64,6 +64,5 @@ bool has_constant_vectors(const Problem& problem);
 void bind_product(Source& source, bool has_branches = false);
 /// Adds kernels/ending.cuh, for threads that each finish `run` neighbouring sums at a time. That is V.
 void define_ending(Source& source, const Problem& problem, int64_t run);
-
 
 }  // namespace ridgeline::cuda

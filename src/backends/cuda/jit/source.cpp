@@ -172,22 +172,23 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
                     std::string_view(pointer_names_).substr(2), number_names_, "\n");
   }
   const bool persistent = !maps_.empty();
-  return {.source = text("#define OVERLAP ", overlap_, "\n#define FAST_MATH ", fast_math_,
-                         "\n#include <prelude.cuh>\n#include <functions.cuh>\n", declarations_, gathered,
-                         "constexpr int BLOCK = ", threads,
-                         ";\n#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK",
-                         persistent ? ", 1" : "", ") kernel(", parameters_, number_parameters_,
-                         map_parameters_, persistent ? ", bool backwards"
-                         : steps_ > 0 ? ", int step"
-                                      : "",
-                         ")\n", body),
-          .parameters = slots_,
-          .blocks = blocks,
-          .threads = threads,
-          .overlap = overlap_,
-          .maps = maps_,
-          .steps = steps_,
-          .numbers = numbers_};
+  return {
+      .source = text("#define OVERLAP ", overlap_, "\n#define FAST_MATH ", fast_math_,
+                     "\n#include <prelude.cuh>\n#include <functions.cuh>\n", declarations_, gathered,
+                     "constexpr int BLOCK = ", threads,
+                     ";\n#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK",
+                     persistent ? ", 1" : "", ") kernel(", parameters_, number_parameters_, map_parameters_,
+                     persistent   ? ", bool backwards"
+                     : steps_ > 0 ? ", int step"
+                                  : "",
+                     ")\n", body),
+      .parameters = slots_,
+      .blocks = blocks,
+      .threads = threads,
+      .overlap = overlap_,
+      .maps = maps_,
+      .steps = steps_,
+      .numbers = numbers_};
 }
 
 std::string_view wide_name(DType type) {

@@ -32,8 +32,9 @@ class Source {
   /// Makes it a persistent kernel, which has a multiprocessor's registers to itself. Its last parameters are
   /// the maps, which describe inputs to the tensor memory accelerator, and the Arguments' `backwards`.
   void bind_map(std::string_view name, TensorMap map);
-  /// Declares `struct Parameters` with the kernel's pointers and numbers, and PARAMETERS, which lists them. The
-  /// members of a struct that derives from it can then name a size, whether that is compiled in or passed.
+  /// Declares `struct Parameters` with the kernel's pointers and numbers, and PARAMETERS, which lists them.
+  /// The members of a struct that derives from it can then name a size, whether that is compiled in or
+  /// passed.
   void gather_parameters() { gathers_ = true; }
 
   /// Makes it a kernel that is launched `steps` times over. Its last parameter is `step`, from 0.

@@ -1,8 +1,9 @@
 // What all of attention's kernels share (see Attention in ops/operators/attention.h).
 //
-// Given for each operand: AT_name(batch, head, row, column), its offset. GROUP heads of q share one of k and v.
-// READ_MASK gives `terms` the mask for MASK_V neighbouring keys, and OUTPUT applies any output scales. If SPLIT
-// blocks share a query's keys, each makes a *part*: E unscaled sums, its largest score and its total weight.
+// Given for each operand: AT_name(batch, head, row, column), its offset. GROUP heads of q share one of k and
+// v. READ_MASK gives `terms` the mask for MASK_V neighbouring keys, and OUTPUT applies any output scales. If
+// SPLIT blocks share a query's keys, each makes a *part*: E unscaled sums, its largest score and its total
+// weight.
 #pragma once
 
 constexpr f32 LOG2_E = 1.4426950409F;
@@ -46,8 +47,8 @@ struct Layer : Parameters {
 #endif
   }
 
-  /// From q . k and the mask's term. The two are added as the model adds them, so that a huge term absorbs the
-  /// score here too.
+  /// From q . k and the mask's term. The two are added as the model adds them, so that a huge term absorbs
+  /// the score here too.
   static DEVICE W score_of(W dot, W term) {
     W score = dot * SCALE;
     if constexpr (HAS_CAP) score = CAP * tanh(score * (1 / CAP));

@@ -1,9 +1,9 @@
-// Attention for a few queries, as in a step of decoding. A block takes one query of ROWS heads that share their
-// keys, and one of SPLIT shares of those. It deals them out to groups of LANES threads, each of which has a running
-// softmax of its own. A thread holds V elements of a row, and rows are aligned to that many.
+// Attention for a few queries, as in a step of decoding. A block takes one query of ROWS heads that share
+// their keys, and one of SPLIT shares of those. It deals them out to groups of LANES threads, each of which
+// has a running softmax of its own. A thread holds V elements of a row, and rows are aligned to that many.
 //
-// With past_k and past_v, those hold the first PAST keys, and k and v the rest. Without `parts`, the SPLIT blocks
-// are a cluster.
+// With past_k and past_v, those hold the first PAST keys, and k and v the rest. Without `parts`, the SPLIT
+// blocks are a cluster.
 
 #include <attention.cuh>
 #include <tile/barriers.cuh>
@@ -13,7 +13,7 @@ constexpr int GROUPS = BLOCK / LANES, WARPS = BLOCK / 32;
 
 #if HAS_past_k
 #define CACHED(name) past_##name##_t
-#define ROW_OF(name, key) \
+#define ROW_OF(name, key)                                               \
   row_of(past_##name + AT_past_##name(batch, shared_head, key, column), \
          name + AT_##name(batch, shared_head, key - PAST, column), key < PAST)
 #define PREFETCH_ROW(name, key) \
@@ -43,8 +43,8 @@ DEVICE Pack<Cached, V> row_of(const Cached* cached, const New* fresh, bool is_ca
 /// Combines a value over the groups of a warp.
 template <class Combine>
 DEVICE f32 across_groups(f32 value, Combine combine) {
-  UNROLL for (int step = LANES; step < 32; step *= 2)
-      value = combine(value, __shfl_xor_sync(0xffffffffU, value, step));
+  UNROLL for (int step = LANES; step < 32; step *= 2) value =
+      combine(value, __shfl_xor_sync(0xffffffffU, value, step));
   return value;
 }
 
@@ -133,7 +133,8 @@ KERNEL {
     await_cluster();
     for (int place = threadIdx.x * SPLIT + blockIdx.y; place < ROWS * E; place += BLOCK * SPLIT) {
       const int r = place / E;
-      const Merged all = Merged::of<SPLIT>([&](int block) { return in_block(&of_block[r][0], block); }, place % E);
+      const Merged all =
+          Merged::of<SPLIT>([&](int block) { return in_block(&of_block[r][0], block); }, place % E);
       layer.finish(row_at(r), place % E, all.sum, all.total);
     }
     leave_cluster();

@@ -1,6 +1,6 @@
-// Attention on a warp's tensor cores, for any GPU. A block takes one task, and copies the next keys and values
-// in while it works on these. Rows are aligned to CHUNK bytes. FP32 is multiplied in TF32, or to its own
-// accuracy if IN_FP32.
+// Attention on a warp's tensor cores, for any GPU. A block takes one task, and copies the next keys and
+// values in while it works on these. Rows are aligned to CHUNK bytes. FP32 is multiplied in TF32, or to its
+// own accuracy if IN_FP32.
 
 #include <attention_tiles.cuh>
 #include <tile/copies.cuh>
@@ -56,18 +56,21 @@ KERNEL {
   const Tasks layer{PARAMETERS};
   const KeyTile queries{shared_address(memory)};
   const auto keys_of = [&](idx step) { return queries.from_row(QUERIES + step % 2 * KEYS); };
-  const auto values_of = [&](idx step) { return ValueTile{queries.address + VALUES_AT}.from_row(step % 2 * KEYS); };
+  const auto values_of = [&](idx step) {
+    return ValueTile{queries.address + VALUES_AT}.from_row(step % 2 * KEYS);
+  };
   const int my_rows = threadIdx.x / 32 * 16;
 
   await_inputs();
   const Task task = layer.task(blockIdx.x);
   const auto copy_keys = [&](idx step) {
     const idx first = min(task.first_key(step), T - 1), count = WHOLE_STEPS ? KEYS : T - first;
-    copy_rows<KEYS, BLOCK, CHUNK>(keys_of(step), count, D * SIZE,
-                                  [&](int row) { return k + AT_k(task.batch, task.head / GROUP, first + row, 0); });
-    copy_rows<KEYS, BLOCK, CHUNK>(values_of(step), count, min(COLUMNS, E - task.first_column) * SIZE, [&](int row) {
-      return v + AT_v(task.batch, task.head / GROUP, first + row, task.first_column);
+    copy_rows<KEYS, BLOCK, CHUNK>(keys_of(step), count, D * SIZE, [&](int row) {
+      return k + AT_k(task.batch, task.head / GROUP, first + row, 0);
     });
+    copy_rows<KEYS, BLOCK, CHUNK>(
+        values_of(step), count, min(COLUMNS, E - task.first_column) * SIZE,
+        [&](int row) { return v + AT_v(task.batch, task.head / GROUP, first + row, task.first_column); });
     commit_copies();
   };
   copy_rows<QUERIES, BLOCK, CHUNK>(queries, S - task.first_query, D * SIZE, [&](int row) {

@@ -80,7 +80,8 @@ KERNEL {
     }
     UNROLL for (int i = threadIdx.x; i < TILE * TILE; i += BLOCK) {
       const idx key = first_key + i / TILE, column = first_column + i % TILE;
-      operands[i / TILE][i % TILE] = key < T && column < E ? widen(v[AT_v(batch, head / GROUP, key, column)]) : 0;
+      operands[i / TILE][i % TILE] =
+          key < T && column < E ? widen(v[AT_v(batch, head / GROUP, key, column)]) : 0;
     }
     __syncthreads();
     accumulate<TILE>(sums, weights, operands);

@@ -1,5 +1,5 @@
-// Reads a mask once, so that attention can skip the keys that it hides and leave it unread where it is zero. A
-// warp takes a row of the mask, and a block makes the Survey of its rows.
+// Reads a mask once, so that attention can skip the keys that it hides and leave it unread where it is zero.
+// A warp takes a row of the mask, and a block makes the Survey of its rows.
 
 #include <attention_tiles.cuh>
 

@@ -1,6 +1,6 @@
-// What the two kernels for attention on tensor cores share. A task is QUERIES queries of one head, and COLUMNS
-// of their outputs. It walks their keys KEYS at a time with a running softmax, and each warp holds 16 queries.
-// Scores and the mask stay in FP32.
+// What the two kernels for attention on tensor cores share. A task is QUERIES queries of one head, and
+// COLUMNS of their outputs. It walks their keys KEYS at a time with a running softmax, and each warp holds 16
+// queries. Scores and the mask stay in FP32.
 #pragma once
 
 #include <attention.cuh>
@@ -11,7 +11,8 @@ constexpr int COLUMN_PARTS = (E + COLUMNS - 1) / COLUMNS;
 using Scores = Accumulator<KEYS>;
 using Sums = Accumulator<COLUMNS>;
 
-/// Of SURVEY_ROWS rows of the mask: the keys outside which none has weight, and keys whose terms are all zero.
+/// Of SURVEY_ROWS rows of the mask: the keys outside which none has weight, and keys whose terms are all
+/// zero.
 struct alignas(16) Survey {
   Range shown, zeros;
 
@@ -66,7 +67,8 @@ struct Tasks : Layer {
 
 #if HAS_surveys
   DEVICE Survey survey_of(const Task& task) const {
-    const idx plane = (MASK_BY_BATCH ? task.batch : 0) * (MASK_BY_HEAD ? H : 1) + (MASK_BY_HEAD ? task.head : 0);
+    const idx plane =
+        (MASK_BY_BATCH ? task.batch : 0) * (MASK_BY_HEAD ? H : 1) + (MASK_BY_HEAD ? task.head : 0);
     const auto at = [&](int i) {
       const uidx band = min(uidx(task.first_query / SURVEY_ROWS + i), survey_bands() - 1);
       return reinterpret_cast<const Survey*>(surveys)[plane * survey_bands() + band];
@@ -92,8 +94,8 @@ struct RunningSoftmax {
     UNROLL for (int i = 0; i < 2; i += MASK_V) {
       const idx key = task.first_key(step) + Scores::column(group) + i;
       if (!WHOLE_STEPS && key >= layer.keys()) continue;
-      UNROLL for (int half = 0; half < 2; ++half)
-          layer.read_mask({task.batch, task.head, min(query(half), layer.queries() - 1)}, key, terms + 2 * half + i);
+      UNROLL for (int half = 0; half < 2; ++half) layer.read_mask(
+          {task.batch, task.head, min(query(half), layer.queries() - 1)}, key, terms + 2 * half + i);
     }
   }
   /// Reading them before the scores are there hides their latency, if there are registers to spare.
@@ -118,7 +120,8 @@ struct RunningSoftmax {
       scores.each([&](f32& score, int half) { score -= shift[half]; });
     }
     UNROLL for (int half = 0; half < 2; ++half) total[half] *= shrink[half];
-    scores.each([&](f32& score, int half) { total[half] += score = fast_exp2(score * factor + offset[half]); });
+    scores.each(
+        [&](f32& score, int half) { total[half] += score = fast_exp2(score * factor + offset[half]); });
   }
 
   DEVICE void rescale(Sums& sums) const {
@@ -126,8 +129,8 @@ struct RunningSoftmax {
   }
 
   DEVICE void finish(Sums& sums) {
-    UNROLL for (int half = 0; half < 2; ++half)
-        total[half] = across_row(total[half], [](f32 a, f32 b) { return a + b; });
+    UNROLL for (int half = 0; half < 2; ++half) total[half] =
+        across_row(total[half], [](f32 a, f32 b) { return a + b; });
 #if HAS_parts
     UNROLL for (int half = 0; half < 2; ++half) {
       if (query(half) >= layer.queries()) continue;
@@ -169,8 +172,10 @@ struct RunningSoftmax {
       UNROLL for (int i = 0; i < 4; ++i) {
         const int key = group * 8 + i % 2;
         f32& score = scores.group(group)[i];
-        score = Layer::score_of(score, early_terms != nullptr ? early_terms->values[4 * group + i] : terms[i]);
-        if ((HAS_BEHIND && key < seen[i / 2].begin) || ((HAS_AHEAD || !WHOLE_STEPS) && key >= seen[i / 2].end))
+        score =
+            Layer::score_of(score, early_terms != nullptr ? early_terms->values[4 * group + i] : terms[i]);
+        if ((HAS_BEHIND && key < seen[i / 2].begin) ||
+            ((HAS_AHEAD || !WHOLE_STEPS) && key >= seen[i / 2].end))
           score = -infinity();
       }
     }
@@ -181,7 +186,8 @@ struct RunningSoftmax {
     f32 peak[2] = {-infinity(), -infinity()};
     scores.each([&](f32 score, int half) { peak[half] = fmaxf(peak[half], score); });
     UNROLL for (int half = 0; half < 2; ++half) {
-      peak[half] = fmaxf(largest[half], scale * across_row(peak[half], [](f32 a, f32 b) { return fmaxf(a, b); }));
+      peak[half] =
+          fmaxf(largest[half], scale * across_row(peak[half], [](f32 a, f32 b) { return fmaxf(a, b); }));
       shift[half] = shift_for(peak[half]);
       shrink[half] = fast_exp(largest[half] - shift[half]);
       largest[half] = peak[half];

@@ -1,9 +1,10 @@
 // Attention for Hopper, as a persistent kernel in the manner of FlashAttention-3.
 //
-// Two threads keep rings of queries, keys and values full through the tensor memory accelerator. Each warpgroup
-// takes 64 queries. It starts the next scores and the last weighted sum together, and does the softmax while the
-// sum runs. The warpgroups also take turns to start theirs, so that one's softmax lies beside another's GEMMs.
-// Given: wgmma for KEYS and for COLUMNS, a map of each operand, and for each PLACE_name(head, batch).
+// Two threads keep rings of queries, keys and values full through the tensor memory accelerator. Each
+// warpgroup takes 64 queries. It starts the next scores and the last weighted sum together, and does the
+// softmax while the sum runs. The warpgroups also take turns to start theirs, so that one's softmax lies
+// beside another's GEMMs. Given: wgmma for KEYS and for COLUMNS, a map of each operand, and for each
+// PLACE_name(head, batch).
 
 #include <attention_tiles.cuh>
 #include <tile/tma.cuh>
@@ -82,8 +83,8 @@ DEVICE void attend(const Tasks& layer, const Task& task, Rings& rings, int warp)
     rings.keys.await();
     turns.await();
     begin_wgmma();
-    UNROLL for (int i = 0; i < (D + 15) / 16; ++i)
-        wgmma(scores, queries.moved(Rings::Queries::bytes_to(i)), keys.moved(Rings::Keys::bytes_to(i)), i > 0);
+    UNROLL for (int i = 0; i < (D + 15) / 16; ++i) wgmma(scores, queries.moved(Rings::Queries::bytes_to(i)),
+                                                         keys.moved(Rings::Keys::bytes_to(i)), i > 0);
     commit_wgmma();
   };
   const auto have_scores = [&](idx step) {

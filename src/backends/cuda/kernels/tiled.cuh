@@ -1,5 +1,6 @@
 // Finds a weight among those that are packed for tma.cuh (see PackedTiles in jit/recipe.h), so that other
-// kernels can share that copy. Given: TAP_BYTES, and the packing's TILED_SPAN, TILED_RUN, TILED_ROWS and TILED_GROUP_ROWS.
+// kernels can share that copy. Given: TAP_BYTES, and the packing's TILED_SPAN, TILED_RUN, TILED_ROWS and
+// TILED_GROUP_ROWS.
 
 constexpr idx TILED_SPANS = (TAP_BYTES + TILED_SPAN - 1) / TILED_SPAN;
 

@@ -2,8 +2,8 @@
 // it is fetched once for all taps. Each tap then reads the patch from another starting row.
 //
 // The box is made of bricks, which are one part each. A brick is 8 x 8 pixels, or 64 in a line, and the box
-// has BRICKS_W x BRICKS_H x BRICKS_D x BRICKS_N of them, the last along the batch. A patch is PATCH_W x PATCH_H
-// x PATCH_D x BRICKS_N pixels of one span, and arrives in PIECES along its width.
+// has BRICKS_W x BRICKS_H x BRICKS_D x BRICKS_N of them, the last along the batch. A patch is PATCH_W x
+// PATCH_H x PATCH_D x BRICKS_N pixels of one span, and arrives in PIECES along its width.
 
 constexpr int BRICK_W = 64 / BRICK_H;
 constexpr int PATCH_ROWS = PATCH_W * PATCH_H * PATCH_D * BRICKS_N;
@@ -104,7 +104,9 @@ struct Pixels : Windows {
              idx(plane % boxes().z * BRICKS_D)},
             idx(plane / boxes().z * BRICKS_N)};
   }
-  DEVICE idx row_at(const Spot& spot) const { return ((spot.image * OD + spot.z) * OH + spot.y) * OW + spot.x; }
+  DEVICE idx row_at(const Spot& spot) const {
+    return ((spot.image * OD + spot.z) * OH + spot.y) * OW + spot.x;
+  }
 
   /// `spot`, moved to row `row` of a part.
   static DEVICE Spot moved(Spot spot, u32 part, u32 row) {
@@ -119,8 +121,9 @@ struct Pixels : Windows {
   DEVICE idx rows_to(int r) const { return row_at(moved({}, r / 2, r % 2 * 8)); }
   DEVICE bool has_row(const Rows& rows, int r) const {
     const Spot spot = moved(rows.spot, r / 2, r % 2 * 8);
-    return (OW % (BRICKS_W * BRICK_W) == 0 || spot.x < OW) && (OH % (BRICKS_H * BRICK_H) == 0 || spot.y < OH) &&
-           (OD % BRICKS_D == 0 || spot.z < OD) && (images() % BRICKS_N == 0 || spot.image < images());
+    return (OW % (BRICKS_W * BRICK_W) == 0 || spot.x < OW) &&
+           (OH % (BRICKS_H * BRICK_H) == 0 || spot.y < OH) && (OD % BRICKS_D == 0 || spot.z < OD) &&
+           (images() % BRICKS_N == 0 || spot.image < images());
   }
 
   DEVICE void fetch(Feed& feed, const TensorMap& map, idx tile, i32 first_byte) const {

@@ -60,7 +60,8 @@ struct Pixels : Windows {
         const u32 span = slice * DEPTH + i, to = ring.buffer() + Feed::span_bytes(slice, i);
         const i32 byte = first_byte + span % SPANS_A_TAP * SPAN;
         if constexpr (WINDOW_AXES > 0)
-          map.copy_windows<WINDOW_AXES>(to, ring.full(), byte, corner, image, place_of_tap(span / SPANS_A_TAP));
+          map.copy_windows<WINDOW_AXES>(to, ring.full(), byte, corner, image,
+                                        place_of_tap(span / SPANS_A_TAP));
         else
           map.copy_box(to, ring.full(), byte, m);
       }

@@ -25,8 +25,8 @@ DEVICE void await_copies() {
 }
 DEVICE void await_all_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-/// THREADS threads start filling ROWS rows of a PaddedTile. `row_at` finds each of the first `rows`, which have
-/// `bytes` each and are aligned to CHUNK bytes. The rest becomes zero.
+/// THREADS threads start filling ROWS rows of a PaddedTile. `row_at` finds each of the first `rows`, which
+/// have `bytes` each and are aligned to CHUNK bytes. The rest becomes zero.
 template <int ROWS, int THREADS, int CHUNK = 16, class Tile, class RowAt>
 DEVICE void copy_rows(Tile to, idx rows, int bytes, RowAt row_at) {
   constexpr int PIECES = Tile::WIDTH / CHUNK, ROUNDS = (ROWS * PIECES + THREADS - 1) / THREADS;

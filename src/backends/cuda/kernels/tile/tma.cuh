@@ -31,9 +31,9 @@ struct alignas(64) TensorMap {
   template <int AXES, class Place>
   DEVICE void copy_windows(u32 to, Barrier done, i32 byte, Place corner, i32 image, Place tap) const {
     if constexpr (AXES == 3) {
-      COPY_TENSOR("5d", ".im2col", "{%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", "r"(byte), "r"(i32(corner.x)),
-                  "r"(i32(corner.y)), "r"(i32(corner.z)), "r"(image), "h"(u16(tap.x)), "h"(u16(tap.y)),
-                  "h"(u16(tap.z)));
+      COPY_TENSOR("5d", ".im2col", "{%3, %4, %5, %6, %7}], [%2], {%8, %9, %10}", "r"(byte),
+                  "r"(i32(corner.x)), "r"(i32(corner.y)), "r"(i32(corner.z)), "r"(image), "h"(u16(tap.x)),
+                  "h"(u16(tap.y)), "h"(u16(tap.z)));
     } else {
       COPY_TENSOR("4d", ".im2col", "{%3, %4, %5, %6}], [%2], {%7, %8}", "r"(byte), "r"(i32(corner.x)),
                   "r"(i32(corner.y)), "r"(image), "h"(u16(tap.x)), "h"(u16(tap.y)));
