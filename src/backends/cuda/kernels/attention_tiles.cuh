@@ -54,7 +54,8 @@ struct Tasks : Layer {
     if (HAS_CAP || !(SCALE > 0)) made.plain = {};
 #if HAS_surveys
     const Survey survey = survey_of(made);
-    made.keys = made.keys.within(survey.shown);
+    // Each query keeps some key, or a NaN in it would be lost.
+    if (first.end > survey.shown.begin && last.begin < survey.shown.end) made.keys = made.keys.within(survey.shown);
     made.plain = made.plain.within(survey.zeros);
 #elif HAS_mask
     made.plain = {};
