@@ -56,6 +56,8 @@ struct Abilities {
   bool packs_filters = false;
   /// Whether a narrow convolution of very few channels is worth padding or folding.
   bool widens_stems = false;
+  /// Whether such a one is quickest with 16 bytes in each pixel and no strides.
+  bool folds_stems = false;
   /// A narrow convolution's small groups are worth merging until they have this many channels.
   int64_t group_channels = 1;
   /// Whether a convolution of an enlarged image is quicker as one of fewer taps, on the image itself.
@@ -80,7 +82,7 @@ struct Abilities {
         field("tensor_core_8_bits", tensor_core_8_bits), field("pads_with_zero_bits", pads_with_zero_bits),
         field("narrows_8_bit_results", narrows_8_bit_results), field("packs_filters", packs_filters),
         field("widens_stems", widens_stems), field("channel_multiple", channel_multiple), field("gaps", gaps),
-        field("convolution_gaps", convolution_gaps), field("rates", rates),
+        field("convolution_gaps", convolution_gaps), field("rates", rates), field("folds_stems", folds_stems),
         field("group_channels", group_channels), field("folds_upsampling", folds_upsampling),
         field("computes_attention_inputs", computes_attention_inputs);
   }

@@ -8,10 +8,13 @@
 #include "passes/fuse_blocks.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fuse_group_norms.h"
+#include "passes/fuse_loops.h"
 #include "passes/fuse_norm_residuals.h"
 #include "passes/fuse_pointwise.h"
 #include "passes/fuse_programs.h"
+#include "passes/fuse_prologues.h"
 #include "passes/fuse_quantisation.h"
+#include "passes/fuse_readers.h"
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
 #include "passes/pad_outputs.h"
@@ -26,9 +29,6 @@
 #include "passes/share_heads.h"
 #include "passes/shrink_masks.h"
 #include "passes/simplify.h"
-#include "passes/fuse_loops.h"
-#include "passes/fuse_prologues.h"
-#include "passes/fuse_readers.h"
 
 namespace ridgeline {
 

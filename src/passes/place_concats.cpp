@@ -5,8 +5,8 @@
 #include <ranges>
 #include <utility>
 
-#include "passes/match.h"
 #include "ops/fusions/fused_gemm.h"
+#include "passes/match.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -112,7 +112,8 @@ class Placer {
     if (same_places(value.shape, value.layout, place.layout)) return true;
     const std::optional<Size> pixel = pixel_stride_of(value.shape, place.layout);
     return target_.can.gaps && target_.on(knobs::concat_views, concat) && pixel && is_aligned(id, *pixel) &&
-           is_channels_last(value.shape, value.layout) && uses.views.empty() && takes_gaps(*uses.writer, id) &&
+           is_channels_last(value.shape, value.layout) && uses.views.empty() &&
+           takes_gaps(*uses.writer, id) &&
            std::ranges::all_of(uses.readers, [&](const Node* reader) { return takes_gaps(*reader, id); });
   }
 

@@ -147,10 +147,23 @@ ValueId space_to_depth(Rewriter& graph, const Node& node, const Conv& conv) {
   return graph.emit(std::move(dense), inputs, node.sources);
 }
 
+/// A patch of the image pays off for a window that is still several pixels across once its stride is folded.
+std::string_view usual_stem(const Rewriter& graph, const Node& node, const Conv& conv, const Target& target) {
+  if (!target.can.folds_stems || !graph.is_constant(node.inputs[Conv::w]) ||
+      is_8_bit(target.asked_precision(node.sources).precision)) {
+    return "pad4";
+  }
+  const int64_t taps = element_count(spatial(graph.shape(node.inputs[Conv::w]))),
+                block = element_count(conv.strides);
+  if (block == 1) return taps > 16 && conv.strides.size() > 1 ? "pad8" : "pad4";
+  return block <= 8 && taps > 2 * block && conv.strides.size() > 1 ? "space_to_depth" : "pad4";
+}
+
 ValueId widen_stem(Rewriter& graph, const Node& node, const Conv& conv, const Target& target) {
   const ValueId x = node.inputs[Conv::x];
   const int64_t channels = graph.shape(x)[1];
-  const std::string_view choice = target.get(knobs::stem, node);
+  std::string_view choice = target.get(knobs::stem, node);
+  if (choice == "auto") choice = usual_stem(graph, node, conv, target);
   if (!target.can.widens_stems || choice == "plain" || conv.groups != 1 || channels >= stem_channels ||
       all_are(spatial(graph.shape(x)), 1) || !graph.is_constant(node.inputs[Conv::w]) ||
       !(is_16_bit(target.precision(node.sources, graph.type(x))) ||

@@ -203,7 +203,10 @@ Shape weights_of(const Shape& input, const ConvOptions& options, const std::stri
 TEST(Convolutions, AStemTakesOneKernelToPrepare) {
   const Shape rgb{2, 3, 12, 12};
   const ConvOptions stem{.kernel = 7, .stride = 2};
-  EXPECT_EQ(weights_of(rgb, stem, "-precision=fp16"), (Shape{8, 4, 7, 7}));
+  EXPECT_EQ(weights_of(rgb, stem, "-precision=fp16"), (Shape{8, 16, 4, 4}));
+  EXPECT_EQ(weights_of(rgb, {.kernel = 7}, "-precision=fp16"), (Shape{8, 8, 7, 7}));
+  EXPECT_EQ(weights_of(rgb, {}, "-precision=fp16"), (Shape{8, 4, 3, 3}));
+  EXPECT_EQ(weights_of(rgb, stem, "-precision=fp16 -stem=pad4"), (Shape{8, 4, 7, 7}));
   EXPECT_EQ(weights_of(rgb, stem, "-precision=bf16 -stem=pad8"), (Shape{8, 8, 7, 7}));
   EXPECT_EQ(weights_of(rgb, stem, "-precision=fp16 -stem=space_to_depth"), (Shape{8, 16, 4, 4}));
   EXPECT_EQ(weights_of(rgb, {.stride = 2}, "-precision=fp16 -stem=space_to_depth"), (Shape{8, 16, 2, 2}));

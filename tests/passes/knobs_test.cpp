@@ -167,7 +167,7 @@ const std::vector<Case> cases{
      [] { return on_input({1, 4, 3, 3}, [](V x) { return conv(repeated(x, {2, 2}), 4); }); },
      "",
      {"off"}},
-    {&knobs::stem, cnn, with_fp16},
+    {&knobs::stem, cnn, with_fp16, {"space_to_depth"}},
     {&knobs::pad_outputs, transformer, with_fp16},
 };
 

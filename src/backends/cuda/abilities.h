@@ -20,6 +20,7 @@ inline Abilities abilities(int capability) {
           .narrows_8_bit_results = true,
           .packs_filters = true,
           .widens_stems = true,
+          .folds_stems = capability == 90,
           .group_channels = 32,
           .folds_upsampling = true,
           .computes_attention_inputs = true,

@@ -9,9 +9,9 @@ namespace ridgeline {
 /// softmax(scale * q @ k^T + [mask]) @ v. q is B,H,S,D, k is B,G,T,D and v is B,G,T,E, and they have the
 /// output's type. Each H / G neighbouring heads of q share one of k and v.
 ///
-/// The mask broadcasts to B,H,S,T. One of rank 5 has the keys as a grid, in its last two dimensions. It is
-/// f32 and is added in FP32, so that a row masked throughout by a huge finite number gives what the model
-/// gives.
+/// The mask broadcasts to B,H,S,T, or repeats along a batch that is a multiple of its own. One of rank 5 has
+/// the keys as a grid, in its last two dimensions. It is f32 and is added in FP32, so that a row masked
+/// throughout by a huge finite number gives what the model gives.
 struct Attention {
   static constexpr std::string_view name = "attention";
   /// The last two are H,1,E.

@@ -92,7 +92,8 @@ double PersistentTiling::cost(const Fetched& product, const Target& target, doub
   const double multiplying = 205 + static_cast<double>(product.spans) * span_ns;
   const double finishing =
       40 + 0.9 * static_cast<double>(sums()) *
-               (product.finishing + instructions_a_byte * static_cast<double>(product.output_size + product.residual_size));
+               (product.finishing +
+                instructions_a_byte * static_cast<double>(product.output_size + product.residual_size));
   const double each =
       teams == 2 ? std::max(multiplying, (multiplying + finishing) / 2) : multiplying + finishing;
   return 800 + (turns - 1) * each + multiplying + finishing;

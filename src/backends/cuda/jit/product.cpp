@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cuda/jit/branches.h"
 #include "backends/cuda/jit/gemm.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
+#include "base/strides.h"
 #include "knobs/cuda_knobs.h"
 #include "ops/activation.h"
-#include "base/strides.h"
-#include "backends/cuda/jit/branches.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -22,8 +22,7 @@ std::optional<Product> convolution_product(const Conv& conv, const Problem& prob
   const Operand* residual = problem.input(Conv::residual);
   const std::optional<int64_t> x_stride = pixel_stride_of(x.shape, x.layout),
                                y_stride = pixel_stride_of(y.shape, y.layout);
-  if (!x_stride || !y_stride ||
-      (*y_stride != y.shape[1] && *y_stride * size_of(y.type) % 16 != 0) ||
+  if (!x_stride || !y_stride || (*y_stride != y.shape[1] && *y_stride * size_of(y.type) % 16 != 0) ||
       (residual != nullptr && !is_channels_last(residual->shape, residual->layout))) {
     return std::nullopt;
   }
@@ -72,7 +71,8 @@ std::optional<Product> fused_product(const FusedGemm& fused, const Problem& prob
     const auto size = static_cast<int64_t>(size_of(problem.outputs[branch.output].type));
     if (!branch.paired) product->output_size = std::max(product->output_size, size);
   }
-  product->finishing += cost.instructions + instructions_a_byte * static_cast<double>(cost.stored - product->output_size);
+  product->finishing +=
+      cost.instructions + instructions_a_byte * static_cast<double>(cost.stored - product->output_size);
   return product;
 }
 
@@ -207,7 +207,8 @@ bool has_constant_vectors(const Problem& problem) {
 
 void define_ending(Source& source, const Problem& problem, int64_t run) {
   source.constant("V", run);
-  if (const std::optional<FusedGemm> fused = FusedGemm::of(problem.op)) define_branches(source, *fused, problem, run);
+  if (const std::optional<FusedGemm> fused = FusedGemm::of(problem.op))
+    define_branches(source, *fused, problem, run);
   source.append(kernel_file("ending"));
 }
 

@@ -19,7 +19,8 @@ struct Product {
   int64_t groups = 1;
   /// The spatial dimensions of a convolution, or 0.
   int64_t axes = 0;
-  /// The bytes of an element of x and the weights, of y, and of what is held beside each sum, such as the residual.
+  /// The bytes of an element of x and the weights, of y, and of what is held beside each sum, such as the
+  /// residual.
   int64_t size = 0, output_size = 0, residual_size = 0;
   /// Whether its precision allows them.
   bool tensor_cores = true;

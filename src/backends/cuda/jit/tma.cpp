@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "backends/cuda/jit/branches.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/persistent.h"
 #include "backends/cuda/jit/settings.h"
 #include "knobs/cuda_knobs.h"
-#include "backends/cuda/jit/branches.h"
 
 namespace ridgeline::cuda {
 namespace {

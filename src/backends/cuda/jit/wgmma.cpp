@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "backends/cuda/jit/branches.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
-#include "knobs/cuda_knobs.h"
 #include "backends/cuda/jit/tensor_cores.h"
-#include "backends/cuda/jit/branches.h"
+#include "knobs/cuda_knobs.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -159,7 +159,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
 
 }  // namespace
 
-const Generator wgmma_generator = with_prologue_apart<offer<Unit::warpgroup>, generate<Unit::warpgroup>>("wgmma");
+const Generator wgmma_generator =
+    with_prologue_apart<offer<Unit::warpgroup>, generate<Unit::warpgroup>>("wgmma");
 const Generator mma_generator = with_prologue_apart<offer<Unit::warp>, generate<Unit::warp>>("mma");
 const Generator fma_generator{"fma", offer<Unit::thread>, generate<Unit::thread>};
 

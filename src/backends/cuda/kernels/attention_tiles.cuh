@@ -55,7 +55,8 @@ struct Tasks : Layer {
 #if HAS_surveys
     const Survey survey = survey_of(made);
     // Each query keeps some key, or a NaN in it would be lost.
-    if (first.end > survey.shown.begin && last.begin < survey.shown.end) made.keys = made.keys.within(survey.shown);
+    if (first.end > survey.shown.begin && last.begin < survey.shown.end)
+      made.keys = made.keys.within(survey.shown);
     made.plain = made.plain.within(survey.zeros);
 #elif HAS_mask
     made.plain = {};

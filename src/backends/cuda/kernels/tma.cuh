@@ -147,7 +147,8 @@ struct Work : Pixels {
       if (ending.HOLDS && is_inside(share, run, r)) ending.read(other[run][r], run_of(share, run, r));
     };
     const auto read_all_operands = [&](const Share& share) {
-      UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i) read_operands(share, i / (2 * PARTS), i % (2 * PARTS));
+      UNROLL for (int i = 0; i < RUNS * 2 * PARTS; ++i)
+          read_operands(share, i / (2 * PARTS), i % (2 * PARTS));
     };
 
     copy_vectors(share_of(index).columns, team);

@@ -1,9 +1,10 @@
 // Matmul and implicit-GEMM convolution on tensor cores, with the whole epilogue, in one tile for each block.
 //
-// A block makes TILE_M x TILE_N of y. A window has TAPS x C = K elements, and w is GROUPS x N x K unless it is
-// TILED. Slices of 128 bytes along K pass through a ring of STAGES buffers. A cluster of SPLIT blocks shares one
-// tile's slices, and adds up its parts in a fixed order through distributed shared memory. With WARPGROUPS it is
-// given wgmma for this TILE_N. With WARPS it uses mma, and with neither each thread multiplies FP32 by itself.
+// A block makes TILE_M x TILE_N of y. A window has TAPS x C = K elements, and w is GROUPS x N x K unless it
+// is TILED. Slices of 128 bytes along K pass through a ring of STAGES buffers. A cluster of SPLIT blocks
+// shares one tile's slices, and adds up its parts in a fixed order through distributed shared memory. With
+// WARPGROUPS it is given wgmma for this TILE_N. With WARPS it uses mma, and with neither each thread
+// multiplies FP32 by itself.
 
 #include <implicit_gemm.cuh>
 #include <tile/barriers.cuh>
@@ -47,7 +48,8 @@ KERNEL {
       const bool valid = columns.has(row) && (K == SLICES * SPLIT * SLICE || k < K);
       if (!copies || (TILE_N % ROW_STEP != 0 && row >= TILE_N)) continue;
 #if TILED
-      const w_t* const from = valid ? tiled_weight(w, columns.group * TILED_GROUP_ROWS + columns.first + row, k) : w;
+      const w_t* const from =
+          valid ? tiled_weight(w, columns.group * TILED_GROUP_ROWS + columns.first + row, k) : w;
 #else
       const w_t* const from = w + (valid ? (first_n + row) * K + k : 0);
 #endif
@@ -65,8 +67,10 @@ KERNEL {
     const idx end = min(idx(blockIdx.y + 1) * SHARE, TAPS * TILED_SPANS);
     for (idx span = blockIdx.y * SHARE + (STAGES - 1) * 128 / TILED_SPAN + m_tile + threadIdx.x * m_tiles;
          span < end; span += BLOCK * m_tiles) {
-      prefetch_to_l2(reinterpret_cast<const u8*>(w) + (i64(span) * TILED_ROWS + columns.group * TILED_GROUP_ROWS + columns.first) * TILED_SPAN,
-                     min(TILE_N, TILED_GROUP_ROWS - columns.first) * TILED_SPAN);
+      prefetch_to_l2(
+          reinterpret_cast<const u8*>(w) +
+              (i64(span) * TILED_ROWS + columns.group * TILED_GROUP_ROWS + columns.first) * TILED_SPAN,
+          min(TILE_N, TILED_GROUP_ROWS - columns.first) * TILED_SPAN);
     }
   }
 #elif WARPGROUPS
@@ -86,8 +90,8 @@ KERNEL {
   UNROLL for (int i = 0; i < A_ROWS; ++i) {
     const uidx m = min(first_m + my_row + i * ROW_STEP, M - 1);  // rows past the end are never stored
     corners[i] = windows.corner_of(m);
-    starts[i] = offset_of({corners[i].x, corners[i].y, windows.image_of(m) * ID + corners[i].z}) +
-                columns.group * C;
+    starts[i] =
+        offset_of({corners[i].x, corners[i].y, windows.image_of(m) * ID + corners[i].z}) + columns.group * C;
   }
   const auto copy_windows = [&](int slice, int stage) {
     const uidx k = first_k + slice * SLICE + my_k;
@@ -125,7 +129,8 @@ KERNEL {
   constexpr bool EARLY = ROUNDS <= 8;
   auto ending = ENDING;
   decltype(ending)::Held other[EARLY ? ROUNDS : 1];
-  if (ending.HOLDS && EARLY) for_my_outputs([&](int round, int, int, Run at) { ending.read(other[round], at); });
+  if (ending.HOLDS && EARLY)
+    for_my_outputs([&](int round, int, int, Run at) { ending.read(other[round], at); });
 
   Accumulator<TILE_N, sum_t> sums{};
   for (int slice = 0, stage = 0, free_stage = STAGES - 1; slice < SLICES; ++slice) {
@@ -182,7 +187,8 @@ KERNEL {
   sum_t* const tile = reinterpret_cast<sum_t*>(memory);
 #if WARPGROUPS || WARPS
   sum_t* const mine = tile + (threadIdx.x / 32 * 16 + sums.row(0)) * PITCH + sums.column(0);
-  UNROLL for (int i = 0; i < TILE_N / 4; ++i) store<2>(mine + i % 2 * 8 * PITCH + i / 2 * 8, sums.pair(i / 2, i % 2));
+  UNROLL for (int i = 0; i < TILE_N / 4; ++i)
+      store<2>(mine + i % 2 * 8 * PITCH + i / 2 * 8, sums.pair(i / 2, i % 2));
 #else
   UNROLL for (int i = 0; i < TILE_N / 2; ++i)
       tile[(threadIdx.x / 16 * 8 + i % 8) * PITCH + i / 8 * 16 + threadIdx.x % 16] = sums.values[i];
