@@ -8,9 +8,10 @@ import torch
 
 from field_workloads import FIELD
 from further_workloads import FURTHER
+from unseen_workloads import UNSEEN
 from workloads import WORKLOADS, Workload, load
 
-CATALOGUE = WORKLOADS | FIELD | FURTHER
+CATALOGUE = WORKLOADS | FIELD | FURTHER | UNSEEN
 
 
 def export(workload: Workload, folder: Path, samples: int, dynamo: bool) -> None:

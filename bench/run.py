@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times Ridgeline beside its peers, like for like, and lists where it loses the most.
 
-The suites are `ten`, `twelve` and `traffic`. A plain build meets PyTorch in FP16 on cuda, and ONNX Runtime
+The suites are `ten`, `twelve`, `traffic` and on cuda `eight`. A plain build meets PyTorch in FP16 on cuda, and ONNX Runtime
 and OpenVINO in FP32 on cpu. Exports, builds and compilations run side by side. Then each timing runs alone.
 Each finished phase adds a line to the results file, and the same command again goes on with what is left.
 
@@ -46,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", metavar="NAME", help=f"suites (default: all three), or any of {', '.join(NAMES)}")
+    add("names", nargs="*", metavar="NAME", help=f"suites (default: all), or any of {', '.join(NAMES)}")
     gpu = shutil.which("nvidia-smi") is not None
     add("--device", choices=["cpu", "cuda"], default="cuda" if gpu else "cpu", help="default: %(default)s")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), help="on cpu, for both sides")

@@ -27,13 +27,25 @@ TWELVE = [
     "hifigan_b1",
     "lstm_b32",
 ]
-FURTHER = ["resnext50_b8", "r2plus1d_b1", "conformer_b1", "t5_base_enc_b1", "gru_b1"]
+FURTHER = ["resnext50_b8", "r2plus1d_b1", "conformer_b1", "t5_base_enc_b1", "llama_1b_step_b1", "gru_b1"]
+EIGHT = [
+    "inception_v3_b16",
+    "maxvit_t_b8",
+    "detr_b1",
+    "dlrm_b2048",
+    "esrgan_b1",
+    "pythia_160m_b4",
+    "encodec_decoder_b1",
+    "mixer_b16_b8",
+]
 JOBS = ["queries", "batches", "generate", "detect", "speak", "queries_int8", "generate_int8", "generate_int4"]
 # The others are ONNX files for which PyTorch has no model.
 GPU_JOBS = JOBS[:4]
 
-NAMES = [*TEN, *SPARE, *TWELVE, *FURTHER, *JOBS]
+NAMES = [*TEN, *SPARE, *TWELVE, *FURTHER, *EIGHT, *JOBS]
 
 
 def suites(device: str) -> dict[str, list[str]]:
-    return {"ten": TEN, "twelve": TWELVE, "traffic": GPU_JOBS if device == "cuda" else JOBS}
+    if device == "cuda":
+        return {"ten": TEN, "twelve": TWELVE, "eight": EIGHT, "traffic": GPU_JOBS}
+    return {"ten": TEN, "twelve": TWELVE, "traffic": JOBS}

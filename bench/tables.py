@@ -160,7 +160,12 @@ def suite_table(sheet: Sheet, names: Sequence[str], device: str) -> str:
 def headline(sheets: Mapping[str, Sheet]) -> str:
     """A line for each device and suite."""
     against = {"cuda": "Eager or compiled PyTorch, FP16", "cpu": "ONNX Runtime or OpenVINO, FP32"}
-    titles = {"ten": "Ten common models", "twelve": "Twelve deployed models", "traffic": "Changing traffic"}
+    titles = {
+        "ten": "Ten common models",
+        "twelve": "Twelve deployed models",
+        "eight": "Eight of other families",
+        "traffic": "Changing traffic",
+    }
     lines = []
     for device, sheet in sheets.items():
         for suite, names in suites(device).items():

@@ -58,7 +58,7 @@ void device_from_format_1(json& device) {
 
 void plan_from_format_1(json& plan) {
   device_from_format_1(plan.at("device"));
-  plan.at("route")["fuse_programs"] = "off";
+  for (const char* knob : {"fuse_programs", "fuse_attention_inputs"}) plan.at("route")[knob] = "off";
 }
 
 void op_from_format_1(json& op, const json& inputs, DType result) {

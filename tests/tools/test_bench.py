@@ -32,6 +32,7 @@ def open_results(folder, budget=60, machine="H100", commit="abc"):
         ("workloads.py", "WORKLOADS", suites.TEN + suites.SPARE),
         ("field_workloads.py", "FIELD", suites.TWELVE),
         ("further_workloads.py", "FURTHER", suites.FURTHER),
+        ("unseen_workloads.py", "UNSEEN", suites.EIGHT),
         ("traffic_jobs.py", "MAKERS", suites.JOBS),
     ],
 )
