@@ -1,7 +1,7 @@
-"""Eight architectures that were chosen after the kernels were written, each of a family that the others leave out.
+"""Eight architectures that were chosen after the kernels were written, of families that the others lack.
 
-Branching convolutions, grid attention, a detector with a decoder, recommendation, super-resolution, a language
-model with parallel blocks, an audio codec and an MLP-Mixer. Public architectures with seeded weights.
+Branching convolutions, grid attention, a detector with a decoder, recommendation, super-resolution, a
+language model with parallel blocks, an audio codec and an MLP-Mixer. Public architectures, seeded weights.
 """
 
 from itertools import pairwise

@@ -103,7 +103,7 @@ class DiagonalFinder {
   std::optional<Diagonals> of(ValueId id, int depth) const {
     if (const std::optional<Constant> constant = graph_.constant(id)) {
       const std::optional<Tensor>& only = facts_of(*constant).uniform;
-      return only ? std::optional(Diagonals{{}, evaluate(Reshape{{1}}, {*only})[0]}) : std::nullopt;
+      return only ? std::optional(Diagonals{{}, evaluate(Reshape{{1}}, {only})[0]}) : std::nullopt;
     }
     const Node* node = graph_.producer(id);
     if (node == nullptr || depth == 0) return std::nullopt;

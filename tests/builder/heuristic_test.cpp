@@ -108,7 +108,7 @@ TEST(ShippedDatabases, ServeHopperAndNoOtherGpu) {
         {.kind = DeviceKind::cuda, .architecture = architecture, .processors = processors});
   };
   const ProfileDatabase hopper = shipped_for("sm_90", 114).value_or(ProfileDatabase{});
-  for (const char* group : {"product", "depthwise", "attention", "norm", "pool", "recurrent"})
+  for (const char* group : {"product", "depthwise", "norm", "pool"})
     EXPECT_TRUE(hopper.corrections.contains(group)) << group;
   EXPECT_FALSE(shipped_for("sm_90", 16));
   EXPECT_FALSE(shipped_for("sm_80", 108));

@@ -50,13 +50,6 @@ Pointwise capping(double cap) {
   return op;
 }
 
-Pointwise capping(double cap) {
-  Pointwise op;
-  const int64_t score = op.input(0, DType::f32), limit = op.constant(cap, DType::f32);
-  op.results = {op.call(Fn::mul, {op.call(Fn::tanh, {op.call(Fn::div, {score, limit})}), limit})};
-  return op;
-}
-
 class AttentionKernel final : public HostKernel {
  public:
   AttentionKernel(const Attention& op, const Problem& problem, const Schedule& schedule)
@@ -74,9 +67,7 @@ class AttentionKernel final : public HostKernel {
         query_block_(std::min(schedule.queries, round_up(queries_, lanes))),
         key_block_(std::min(schedule.keys, keys_)),
         group_(heads_ / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
-        group_(heads_ / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
         threads_(schedule.threads) {
-    if (op.cap > 0) capping_.emplace(capping(op.cap));
     if (op.cap > 0) capping_.emplace(capping(op.cap));
     if (const Operand* mask = problem.input(Attention::mask)) {
       mask_batches_ = mask->shape.size() == 4 ? mask->shape[0] : 1;
@@ -100,26 +91,6 @@ class AttentionKernel final : public HostKernel {
   }
 
  private:
-  /// If not, the scores are summed on top of it.
-  bool keeps_mask_apart() const { return op_.selects || capping_; }
-
-  std::pair<int64_t, int64_t> seen(int64_t query) const { return op_.keys_seen(query, queries_, keys_); }
-
-  /// `scores` has a row for each of `keys`.
-  void hide_outside_window(float* scores, int64_t first_query, int64_t columns, int64_t first_key,
-                           int64_t keys) const {
-    if (seen(first_query + columns - 1).first <= first_key && seen(first_query).second >= first_key + keys)
-      return;
-    const int64_t first_place = first_query + (op_.from_end ? keys_ - queries_ : 0);
-    for (int64_t key = 0; key < keys; ++key) {
-      const int64_t own = first_key + key - first_place;
-      const int64_t begin = std::clamp<int64_t>(own - op_.farthest_ahead(), 0, columns);
-      const int64_t end = std::clamp(own + op_.behind + 1, begin, columns);
-      std::fill_n(scores + key * columns, begin, -infinity);
-      std::fill_n(scores + key * columns + end, columns - end, -infinity);
-    }
-  }
-
   /// If not, the scores are summed on top of it.
   bool keeps_mask_apart() const { return op_.selects || capping_; }
 

@@ -20,7 +20,6 @@ class QueryKernel final : public HostKernel {
         keys_(problem.input(Attention::k)->shape[2]),
         depth_(problem.input(Attention::k)->shape[3]),
         group_(shape_[1] / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
-        group_(shape_[1] / std::max<int64_t>(problem.input(Attention::k)->shape[1], 1)),
         q_(problem.input(Attention::q)->layout.strides),
         k_(problem.input(Attention::k)->layout.strides),
         v_(problem.input(Attention::v)->layout.strides),
@@ -84,8 +83,6 @@ class QueryKernel final : public HostKernel {
   Attention op_;
   Shape shape_;
   int64_t keys_, depth_;
-  /// The heads that share their keys.
-  int64_t group_;
   /// The heads that share their keys.
   int64_t group_;
   /// Strides.
