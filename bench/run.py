@@ -1,8 +1,10 @@
 #!/usr/bin/env python3
 """Times Ridgeline beside its peers, like for like, and lists where it loses the most.
 
-The suites are `ten`, `twelve`, `traffic` and on cuda `eight`. A plain build meets PyTorch in FP16 on cuda, and ONNX Runtime
-and OpenVINO in FP32 on cpu. Exports, builds and compilations run side by side. Then each timing runs alone.
+The suites are `ten`, `twelve`, `traffic` and on cuda `eight`. A plain build meets PyTorch in FP16 on cuda,
+and ONNX Runtime and OpenVINO in FP32 on cpu. Exports, builds and compilations run side by side. Then each
+timing runs alone.
+
 Each finished phase adds a line to the results file, and the same command again goes on with what is left.
 
 The exit code is 1 if a step failed, a loss was too large or a plan did not rebuild.

@@ -160,6 +160,6 @@ UNSEEN: dict[str, Workload] = {
     "dlrm_b2048": (Recommender, lambda: clicks(2048)),
     "esrgan_b1": (Enlarger, images(1, 128)),
     "pythia_160m_b4": (pythia_160m, lambda: text(4, 512)),
-    "encodec_decoder_b1": (codec_decoder, lambda: {"x": torch.randn(1, 128, 375)}),
+    "encodec_decoder_b1": (codec_decoder, lambda: {"input": torch.randn(1, 128, 375)}),
     "mixer_b16_b8": (Mixer, images(8)),
 }
