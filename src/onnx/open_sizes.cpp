@@ -81,7 +81,11 @@ Size OpenSizes::settled(const Size& size) const {
     for (const State::Body& body : state_.bodies) {
       const auto found = lessons_.relations.find({body.place, atom.hash});
       if (found == lessons_.relations.end() || !defined_by(found->second)) continue;
-      Size other = settled(found->second);
+      // The relation may hold a symbol that no input has any longer, so only its end is checked.
+      Size other = [&] {
+        Assumptions unchecked;
+        return settled(found->second);
+      }();
       if (assume_equal(sizes::size_of(std::make_shared<const Atom>(atom)), other)) return other;
     }
     return std::nullopt;

@@ -237,3 +237,43 @@ def test_a_triangle_of_open_sizes_is_causal(ridgeline, device, name, tmp_path):
     assert ("causal" in max((tmp_path / "graphs").iterdir()).read_text()) == is_causal
     samples = [{"x": normal(b, 2, n, 16) / 3} for b, n in ((1, 1), (2, 2), (3, 17), (1, 300))]
     assert max(losses(ridgeline, engine, model, samples)) < 1e-5
+
+
+WINDOWS = {
+    "causal": "seen = LessOrEqual(columns, rows)",
+    "sliding": """near = Sub(rows, reach) recent = Greater(columns, near) earlier = LessOrEqual(columns, rows)
+        seen = And(recent, earlier)""",
+    "both_ways": "apart = Sub(rows, columns) far = Abs(apart) seen = LessOrEqual(far, reach)",
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_a_window_after_a_past_needs_no_mask(ridgeline, device, name, tmp_path):
+    text = f"""all = Concat<axis=2>(past, x) before = Shape<start=2, end=3>(past) first = Squeeze(before)
+        length = Shape<start=2, end=3>(all) end = Squeeze(length) columns = Range(zero, end, one)
+        places = Range(first, end, one) rows = Unsqueeze(places, second) {WINDOWS[name]} {HIDING("seen")}
+        keys = Transpose<perm=[0, 1, 3, 2]>(all) scores = MatMul(x, keys) masked = Add(scores, mask)
+        shares = Softmax<axis=-1>(masked) y = MatMul(shares, all)"""
+    weights = {"zero": np.int64(0), "one": np.int64(1), "reach": np.int64(5), "second": np.array([1])}
+    weights |= {"nought": np.float32(0), "lowest": np.float32(-3e38)}
+    inputs = [open_input("x", 1, 2, "n", 16), open_input("past", 1, 2, "p", 16)]
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], weights)
+    engine = build(ridgeline, model, device, "--dump-graphs", tmp_path / "graphs")
+    lines = max((tmp_path / "graphs").iterdir()).read_text().splitlines()
+    assert [line for line in lines if line.startswith("attention") and "+mask" not in line]
+    sizes = ((1, 0), (9, 0), (1, 40), (70, 131))
+    samples = [{"x": normal(1, 2, n, 16) / 3, "past": normal(1, 2, p, 16) / 3} for n, p in sizes]
+    assert max(losses(ridgeline, engine, model, samples)) < 1e-5
+
+
+def test_sizes_may_be_found_equal_by_way_of_one_that_is_then_gone(ridgeline, device, tmp_path):
+    text = """length = Shape<start=1, end=2>(k) end = Squeeze(length) columns = Range(zero, end, one)
+        count = Shape<start=1, end=2>(q) last = Squeeze(count) places = Range(zero, last, one)
+        rows = Unsqueeze(places, second) earlier = Less(columns, rows) bias = Where(earlier, padding, nought)
+        keys = Transpose<perm=[0, 2, 1]>(k) scores = MatMul(q, keys) sum = Add(scores, bias) y = MatMul(sum, v)"""
+    weights = {"zero": np.int64(0), "one": np.int64(1), "second": np.array([1]), "nought": np.float32(0)}
+    shapes = {"q": ("b", "s", 8), "k": ("b", "l", 8), "padding": ("b", 1, "t"), "v": ("b", "l", 8)}
+    inputs = [open_input(name, *shape) for name, shape in shapes.items()]
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], weights)
+    sample = {"q": normal(2, 3, 8), "k": normal(2, 5, 8), "padding": normal(2, 1, 5), "v": normal(2, 5, 8)}
+    assert max(losses(ridgeline, build(ridgeline, model, device), model, [sample])) < 1e-5
