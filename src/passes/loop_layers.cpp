@@ -47,6 +47,16 @@ bool comes_from_a_port(const Merger& nodes, ValueId id) {
   }
 }
 
+/// Whether it, or a copy of it, is what a Scatter updates.
+bool is_scattered_into(const Merger& nodes, ValueId id) {
+  return std::ranges::any_of(nodes.readers(id), [&](Merger::Id reader) {
+    const Node& node = nodes[reader];
+    if (is_copy(node)) return is_scattered_into(nodes, node.outputs[0]);
+    return std::holds_alternative<Scatter>(node.op) &&
+           nodes.base(node.inputs[Scatter::data]) == nodes.base(id);
+  });
+}
+
 bool suits_reduction(const Graph& graph, const Node& node) {
   const Value& x = graph[node.inputs[0]];
   const auto* reduce = std::get_if<Reduce>(&node.op);
@@ -78,15 +88,12 @@ bool has_dense_rows(const Value& value) {
 }
 
 bool may_pass_a_cache(const Merger& nodes, const Node& node) {
+  if (is_scattered_into(nodes, node.outputs[0])) return true;
   if (!is_copy(node) && !std::holds_alternative<Concat>(node.op)) return false;
   const Graph& graph = nodes.graph();
-  const auto scatters = [&](std::optional<Merger::Id> id) {
-    return id && std::holds_alternative<Scatter>(nodes[*id].op);
-  };
   const ValueId output = node.outputs[0];
-  if (scatters(nodes.writer(nodes.base(node.inputs[0]))) ||
-      std::ranges::any_of(nodes.readers(output), scatters))
-    return true;
+  const std::optional<Merger::Id> writer = nodes.writer(nodes.base(node.inputs[0]));
+  if (writer && std::holds_alternative<Scatter>(nodes[*writer].op)) return true;
   return !graph[output].shape.is_fixed() && is_float(graph[output].type) &&
          (goes_out(nodes, output) ||
           std::ranges::any_of(node.inputs, [&](ValueId id) { return comes_from_a_port(nodes, id); }));

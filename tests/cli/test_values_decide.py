@@ -270,7 +270,8 @@ def test_sizes_may_be_found_equal_by_way_of_one_that_is_then_gone(ridgeline, dev
     text = """length = Shape<start=1, end=2>(k) end = Squeeze(length) columns = Range(zero, end, one)
         count = Shape<start=1, end=2>(q) last = Squeeze(count) places = Range(zero, last, one)
         rows = Unsqueeze(places, second) earlier = Less(columns, rows) bias = Where(earlier, padding, nought)
-        keys = Transpose<perm=[0, 2, 1]>(k) scores = MatMul(q, keys) sum = Add(scores, bias) y = MatMul(sum, v)"""
+        keys = Transpose<perm=[0, 2, 1]>(k) scores = MatMul(q, keys) sum = Add(scores, bias)
+        y = MatMul(sum, v)"""
     weights = {"zero": np.int64(0), "one": np.int64(1), "second": np.array([1]), "nought": np.float32(0)}
     shapes = {"q": ("b", "s", 8), "k": ("b", "l", 8), "padding": ("b", 1, "t"), "v": ("b", "l", 8)}
     inputs = [open_input(name, *shape) for name, shape in shapes.items()]
