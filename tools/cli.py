@@ -96,7 +96,7 @@ def make_parser() -> argparse.ArgumentParser:
     command.add_argument("--out", type=Path, default=BUILD / "dist", metavar="DIR", help="(build/dist)")
 
     details = "Builds, installs PyTorch, and runs bench/run.py with all other arguments. See its --help."
-    add("bench", "time the three suites beside the peers", details)
+    add("bench", "time the suites beside the peers", details)
     add("frontier", "tune pretrained models at several tolerances", details.replace("run.py", "frontier.py"))
     add("new-inputs", "check tolerances on unseen inputs", details.replace("run.py", "new_inputs.py"))
     add("heuristic", "set the heuristic against exhaustive timing", details.replace("run.py", "heuristic.py"))

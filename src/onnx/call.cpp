@@ -29,15 +29,27 @@ std::vector<ValueId> Call::convert(Graph& graph, const NodeRecord& node, Site si
   return call.finish();
 }
 
-ValueId Call::as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes) {
-  NodeRecord node{
-      .name = node_.name, .type = std::string(type), .outputs = {""}, .attributes = std::move(attributes)};
+std::vector<ValueId> Call::convert_other(std::string_view type, std::vector<ValueId> inputs, Attributes attributes,
+                                         std::vector<bool> wanted) {
+  NodeRecord node{.name = node_.name,
+                  .type = std::string(type),
+                  .outputs = std::vector<std::string>(wanted.size()),
+                  .attributes = std::move(attributes)};
   for (const ValueId x : inputs) node.inputs.push_back(x < 0 ? "" : graph()[x].name);
   Site site = site_;
   site.opset = 23;
   site.inputs = std::move(inputs);
-  site.wanted = {true};
-  return convert(graph(), node, std::move(site)).front();
+  site.wanted = std::move(wanted);
+  return convert(graph(), node, std::move(site));
+}
+
+ValueId Call::as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes) {
+  return convert_other(type, std::move(inputs), std::move(attributes), {true}).front();
+}
+
+ValueId Call::wholly_as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes) {
+  outputs_ = convert_other(type, std::move(inputs), std::move(attributes), site_.wanted);
+  return outputs_.empty() ? no_value : outputs_.front();
 }
 
 Attributes Call::other_attributes() {

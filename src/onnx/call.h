@@ -63,6 +63,8 @@ class Call : public Composer {
   bool is_staged() const { return site_.stager.can_run(); }
   /// Emits another ONNX operator, as opset 23 defines it, and gives its first output.
   ValueId as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes = {});
+  /// The same for one that takes this node's place, and gives all of its outputs.
+  ValueId wholly_as(std::string_view type, std::vector<ValueId> inputs, Attributes attributes);
   /// The attributes that have not been asked for, to pass on.
   Attributes other_attributes();
 
@@ -134,6 +136,7 @@ class Call : public Composer {
 
  private:
   Call(Graph& graph, const NodeRecord& node, Site site);
+  std::vector<ValueId> convert_other(std::string_view type, std::vector<ValueId> inputs, Attributes attributes, std::vector<bool> wanted);
   std::vector<ValueId> finish() const;
   ValueId integer_input(size_t index, std::string_view role);
   const Attribute* use(std::string_view name);

@@ -21,19 +21,34 @@ void check_stash_type(Call& c, ValueId x) {
 }
 
 ValueId batch_norm(Call& c) {
-  if (c.flag("training_mode") || (c.opset() < 14 && c.output_count() > 1)) {
-    throw UserError("it is in training mode. Export the model for inference, after model.eval()");
-  }
-  c.irrelevant("momentum");
+  if (c.opset() < 14 && c.output_count() > 1)
+    throw UserError("it is in training mode. Export the model for inference, or with opset 14 or later");
+  const double momentum = c.real("momentum", 0.9F);
   if (c.opset() < 9) c.expect("spatial", 1);
   const ValueId x = c.input(0, 1);
   const DType type = c.type(x) == DType::f64 ? DType::f64 : DType::f32;
   const auto parameter = [&](size_t index) {
     return c.cast(per_channel(c, index, c.rank(x) > 1 ? c.shape(x)[1] : Size(1), c.rank(x)), type);
   };
-  const ValueId scale = parameter(1), bias = parameter(2), mean = parameter(3), variance = parameter(4);
+  const ValueId scale = parameter(1), bias = parameter(2);
+  ValueId mean = parameter(3), variance = parameter(4);
+  // A norm that keeps no running statistics is exported so, even for inference.
+  const bool own_statistics = c.flag("training_mode");
+  if (own_statistics) {
+    Shape axes = axis_range(0, c.rank(x));
+    std::erase(axes, 1);
+    const auto replace = [&](ValueId& running, size_t input, ValueId values) {
+      const ValueId old = std::exchange(running, c.reduce(Reduce::Kind::mean, values, axes));
+      const ValueId next = c.add(c.scaled(old, momentum), c.scaled(running, 1 - momentum));
+      c.set_output(input - 2, c.cast(c.reshape(next, c.shape(c.input(input))), c.type(c.input(input))));
+    };
+    replace(mean, 3, c.cast(x, type));
+    const ValueId centred = c.sub(c.cast(x, type), mean);
+    replace(variance, 4, c.mul(centred, centred));
+  }
   const ValueId epsilon = c.scalar(c.real("epsilon", 1e-5F), variance);
   const ValueId factor = c.div(scale, c.apply(Fn::sqrt, {c.add(variance, epsilon)}));
+  if (own_statistics) return c.cast(c.add(c.mul(c.sub(c.cast(x, type), mean), factor), bias), c.type(x));
   const ValueId shift = c.sub(bias, c.mul(mean, factor));
   return c.cast(c.add(c.mul(c.cast(x, type), factor), shift), c.type(x));
 }

@@ -7,27 +7,32 @@
 #include "onnx/converters.h"
 #include "onnx/limits.h"
 #include "onnx/protos.h"
+#include "base/assume.h"
 
 namespace ridgeline::importer {
 namespace {
 
-/// The scale or the zero point as f32, shaped to broadcast over `x`.
-ValueId parameter(Call& c, ValueId given, ValueId x) {
-  const int64_t axis = c.integer("axis", 1), block = c.integer("block_size", 0);
-  given = c.cast(given, DType::f32);
+/// `given`, which has a number for each index of `x` along `axis`, or for each `block` of them, shaped to broadcast
+/// over `x`.
+ValueId in_blocks(Call& c, ValueId given, ValueId x, int64_t axis, int64_t block) {
   if (element_count(c.shape(given)) == 1) return c.reshape(given, {});
-  const int64_t along = checked_axis(axis, c.rank(x));
-  Shape fitting{c.shape(x)[along]};
+  const int64_t along = checked_axis(axis, c.rank(x)), length = c.shape(x)[along];
+  Sizes fitting{length};
   if (block > 0) {
     fitting = c.shape(x);
-    fitting[along] = ceil_div(fitting[along], std::min(block, most_elements));
+    fitting[along] = ceil_div(length, std::min(block, most_elements));
   }
-  if (c.shape(given) != fitting) {
+  if (!assume_same(c.shape(given), fitting)) {
     throw UserError("its scale or zero point has shape {}, which does not fit axis {} of {}",
                     shape_text(c.shape(given)), along, shape_text(c.shape(x)));
   }
   if (block <= 0) return c.along(given, along, c.rank(x));
-  return c.gather(given, c.div(c.iota(c.shape(x)[along]), c.scalar(block, DType::i64)), along);
+  return c.gather(given, c.div(c.iota(length), c.scalar(block, DType::i64)), along);
+}
+
+/// The scale or the zero point as f32, shaped to broadcast over `x`.
+ValueId parameter(Call& c, ValueId given, ValueId x) {
+  return in_blocks(c, c.cast(given, DType::f32), x, c.integer("axis", 1), c.integer("block_size", 0));
 }
 
 ValueId convert(Call& c, Pointwise program) {
@@ -129,6 +134,19 @@ ValueId linear_unary(Call& c, std::string_view type) {
   return quantised(c, channels > 0 ? c.moved(y, 1, channels) : y, 3);
 }
 
+ValueId linear_softmax(Call& c) {
+  const ValueId x = dequantised(c, 0);
+  const int64_t axis = checked_axis(c.integer("axis", -1), c.rank(x));
+  // Until opset 13 it ran over all the dimensions from that one on.
+  const bool flattens = c.required<int64_t>("opset") < 13;
+  const ValueId rows = flattens ? c.as("Flatten", {x}, {{"axis", axis}}) : x;
+  return quantised(c, c.reshape(c.as("Softmax", {rows}, {{"axis", flattens ? 1 : axis}}), c.shape(x)), 3);
+}
+
+ValueId linear_where(Call& c) {
+  return quantised(c, c.as("Where", {c.input(0), dequantised(c, 1), dequantised(c, 4)}), 7);
+}
+
 ValueId linear_concat(Call& c) {
   std::vector<ValueId> parts;
   for (size_t i = 2; i < c.input_count(); i += 3) parts.push_back(dequantised(c, i));
@@ -161,6 +179,54 @@ ValueId dynamic_quantize_matmul(Call& c) {
   return product_with_bias(c, a, dequantised(c, 1, -1), 4);
 }
 
+/// The first `count` numbers of each row of bytes, as i32. The first lies in a byte's lowest bits.
+ValueId unpacked(Call& c, ValueId packed, int64_t bits, const Size& count) {
+  Sizes shape = c.shape(packed);
+  const ValueId units = c.apply(Fn::pow, {c.scalar(1 << bits, DType::i32), c.cast(c.iota(8 / bits), DType::i32)});
+  const ValueId shifted = c.div(c.cast(c.unsqueeze(packed, c.rank(packed)), DType::i32), units);
+  shape.back() *= 8 / bits;
+  const ValueId all = c.reshape(c.apply(Fn::bit_and, {shifted, c.scalar((1 << bits) - 1, DType::i32)}), shape);
+  return c.slice(all, c.rank(all) - 1, 0, count);
+}
+
+/// The table stays packed, and only the rows that are looked up are widened.
+ValueId gather_block_quantized(Call& c) {
+  const ValueId table = c.input(0, 2);
+  const int64_t bits = c.integer("bits", 4), block = c.integer("block_size", 128);
+  c.expect("gather_axis", 0);
+  if (c.type(table) != DType::u8 || (bits != 2 && bits != 4 && bits != 8) || block < 1 ||
+      checked_axis(c.integer("quantize_axis", 1), c.rank(table)) != c.rank(table) - 1) {
+    throw UserError("it takes bytes of 2, 4 or 8 bits, in blocks along the last dimension");
+  }
+  const auto rows_of = [&](size_t input) {
+    if (c.shape(c.input(input, 2))[0] != c.shape(table)[0])
+      throw UserError("input {} has shape {}, which does not fit the table", input, shape_text(c.shape(c.input(input))));
+    return c.as("Gather", {c.input(input), c.input(1)});
+  };
+  const ValueId values = unpacked(c, rows_of(0), bits, c.shape(table).back() * (8 / bits)), scales = rows_of(2);
+  const ValueId zeros = c.has_input(3) ? unpacked(c, rows_of(3), bits, c.shape(scales).back())
+                                       : c.scalar(1 << (bits - 1), DType::i32);
+  const auto for_each_value = [&](ValueId of_blocks) {
+    return in_blocks(c, c.cast(of_blocks, DType::f32), values, c.rank(values) - 1, block);
+  };
+  return c.cast(c.mul(c.sub(c.cast(values, DType::f32), for_each_value(zeros)), for_each_value(scales)), c.type(scales));
+}
+
+/// Only its weights are quantised here. ONNX Runtime rounds the activations too.
+ValueId dynamic_quantize_lstm(Call& c) {
+  const auto weights = [&](size_t index, size_t step) {
+    const auto by_direction = [&](size_t input) {
+      const ValueId given = c.cast(c.input(input, 1), DType::f32);
+      return c.rank(given) == 1 ? c.along(given, 0, 3) : c.unsqueeze(given, 1);
+    };
+    const ValueId centred = c.sub(c.cast(c.input(index, 3), DType::f32), by_direction(step + 1));
+    return c.transpose(c.mul(centred, by_direction(step)), {0, 2, 1});
+  };
+  std::vector<ValueId> inputs{c.input(0), weights(1, 8), weights(2, 10)};
+  for (size_t i = 3; i < 8; ++i) inputs.push_back(c.optional_input(i));
+  return c.wholly_as("LSTM", inputs, c.other_attributes());
+}
+
 /// The weights are widened once, at build time.
 ValueId matmul_n_bits(Call& c) {
   const auto depth = c.required<int64_t>("K"), columns = c.required<int64_t>("N"),
@@ -172,24 +238,17 @@ ValueId matmul_n_bits(Call& c) {
   if ((bits != 2 && bits != 4 && bits != 8) || block < 1 || columns < 1)
     throw UserError("it takes 2, 4 or 8 bits, in blocks");
   const int64_t blocks = ceil_div(depth, block);
-  // The first `count` numbers of each column. The first lies in a byte's lowest bits.
-  const auto unpacked = [&](ValueId packed, int64_t count) {
-    const int64_t bytes = element_count(c.shape(packed)) / columns;
-    const ValueId units =
-        c.apply(Fn::pow, {c.scalar(1 << bits, DType::i32), c.cast(c.iota(8 / bits), DType::i32)});
-    const ValueId shifted = c.div(c.cast(c.reshape(packed, {columns, bytes, 1}), DType::i32), units);
-    const ValueId all = c.reshape(c.apply(Fn::bit_and, {shifted, c.scalar((1 << bits) - 1, DType::i32)}),
-                                  {columns, bytes * 8 / bits});
-    return c.slice(all, 1, 0, count);
+  const auto by_column = [&](ValueId packed, int64_t count) {
+    return unpacked(c, c.reshape(packed, {columns, element_count(c.shape(packed)) / columns}), bits, count);
   };
   const auto by_block = [&](ValueId x, int64_t each) {
     return c.reshape(c.cast(x, DType::f32), {columns, blocks, each});
   };
   ValueId zero = c.scalar(1 << (bits - 1), DType::f32);
   if (c.has_input(3))
-    zero = by_block(is_float(c.type(c.input(3))) ? c.input(3) : unpacked(c.input(3), blocks), 1);
+    zero = by_block(is_float(c.type(c.input(3))) ? c.input(3) : by_column(c.input(3), blocks), 1);
   const ValueId weights =
-      c.mul(c.sub(by_block(unpacked(c.input(1), blocks * block), block), zero), by_block(c.input(2), 1));
+      c.mul(c.sub(by_block(by_column(c.input(1), blocks * block), block), zero), by_block(c.input(2), 1));
   const ValueId matrix =
       c.transpose(c.slice(c.reshape(weights, {columns, blocks * block}), 1, 0, depth), {1, 0});
   return product_with_bias(c, c.input(0), c.cast(matrix, c.type(c.input(0))), 5);
@@ -203,7 +262,9 @@ constexpr Converter quantise_table[] = {
     {"QLinearMatMul", linear_matmul},
     {"QuantizeLinear", quantize_linear},
     {"com.microsoft.DequantizeLinear", dequantize_linear},
+    {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm},
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
+    {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.MatMulNBits", matmul_n_bits},
     {"com.microsoft.QGemm", linear_gemm},
@@ -214,6 +275,8 @@ constexpr Converter quantise_table[] = {
     {"com.microsoft.QLinearLeakyRelu", [](Call& c) { return linear_unary(c, "LeakyRelu"); }},
     {"com.microsoft.QLinearMul", linear_binary<Fn::mul>},
     {"com.microsoft.QLinearSigmoid", [](Call& c) { return linear_unary(c, "Sigmoid"); }},
+    {"com.microsoft.QLinearSoftmax", linear_softmax},
+    {"com.microsoft.QLinearWhere", linear_where},
     {"com.microsoft.QuantizeLinear", quantize_linear},
 };
 

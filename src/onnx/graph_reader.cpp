@@ -7,6 +7,7 @@
 #include "onnx/converters.h"
 #include "onnx/limits.h"
 #include "onnx/protos.h"
+#include "onnx/sort_nodes.h"
 
 namespace ridgeline::importer {
 namespace {
@@ -77,6 +78,7 @@ GraphRecord take_graph(onnx::GraphProto& proto, const TensorSource& source) {
     if (find_converter(record.type) == nullptr) record.proto = node.SerializeAsString();
     graph.nodes.push_back(std::move(record));
   }
+  sort_nodes(graph);
   for (const onnx::ValueInfoProto& output : proto.output()) graph.outputs.push_back(output.name());
   for (const onnx::ValueInfoProto& input : proto.input()) {
     if (!graph.initializers.contains(input.name())) graph.inputs.push_back(input.name());

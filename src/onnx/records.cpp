@@ -20,9 +20,7 @@ using Names = std::unordered_set<std::string_view>;
         reader.name, name);
   }
   throw UserError(
-      "node '{}' reads tensor '{}' before node '{}' writes it: the graph has a cycle, or its nodes are out "
-      "of "
-      "order. Sort them topologically, or export the model again",
+      "node '{}' reads tensor '{}', but node '{}' writes that only from its result: the graph has a cycle. Export the model again",
       reader.name, name, writer->name);
 }
 

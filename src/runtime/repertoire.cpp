@@ -44,7 +44,7 @@ std::vector<Values> points_of(const std::vector<Symbol>& symbols) {
 int64_t line_length(const Problem& problem) {
   const Shape& x =
       problem.inputs.empty() || !problem.inputs[0] ? problem.outputs[0].shape : problem.inputs[0]->shape;
-  if (std::holds_alternative<Attention>(problem.op)) return x[x.size() - 2];
+  if (main_as<Attention>(problem.op) != nullptr) return x[x.size() - 2];
   const auto* softmax = std::get_if<Softmax>(&problem.op);
   return softmax != nullptr ? x[softmax->axis] : 1;
 }

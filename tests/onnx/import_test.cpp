@@ -77,7 +77,6 @@ TEST(Conversion, RefusesWhatItDoesNotImplement) {
       {"s = SequenceConstruct(x) y = SequenceAt(s, one)", {"position 1"}},
       {"y = SequenceConstruct(x)", {"output 'y'", "sequence"}},
       {"y, i = TopK(m, huge)", {"single value"}},
-      {"y = BatchNormalization<training_mode=1>(x, v, v, v, v)", {"training"}},
       {"y, a, b, c, d = BatchNormalization(x, v, v, v, v)", {"training"}, 11},
       {"y = Dropout(x, hi, yes)", {"training"}},
       {"a = Cast<to=17>(x) y = Cast<to=1>(a)", {"FLOAT8E4M3FN"}, 19},
@@ -101,8 +100,7 @@ TEST(Conversion, RefusesWhatItDoesNotImplement) {
 
 TEST(Conversion, RefusesABrokenGraph) {
   EXPECT_TRUE(refuses([] { import_body("y = Add(x, gone)"); }, {"'gone'", "no input"}));
-  EXPECT_TRUE(refuses([] { import_body("y = Relu(a) a = Relu(x)"); }, {"'a'", "out of order"}));
-  EXPECT_TRUE(refuses([] { import_body("a = Relu(y) y = Relu(a)"); }, {"'y'", "cycle"}));
+  EXPECT_TRUE(refuses([] { import_body("a = Relu(y) y = Relu(a)"); }, {"'a'", "cycle"}));
   EXPECT_TRUE(refuses([] { import_body("y = Relu(x) y = Exp(x)"); }, {"'y'", "already"}));
   EXPECT_TRUE(refuses([] { import_body("a = Relu(x)"); }, {"nothing writes output 'y'"}));
 }

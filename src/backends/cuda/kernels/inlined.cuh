@@ -2,22 +2,6 @@
 
 #pragma once
 
-/// Combines `value` over each aligned group of THREADS threads of a block of BLOCK_THREADS, and gives all of
-/// them the result. Every thread of the block must call it.
-template <int THREADS, int BLOCK_THREADS, class T, class Combine>
-DEVICE T across_threads(T value, Combine combine) {
-  value = across_lanes<(THREADS < 32 ? THREADS : 32)>(value, combine);
-  if constexpr (THREADS > 32) {
-    constexpr int WARPS = THREADS / 32;
-    __shared__ T of_warp[BLOCK_THREADS / 32];
-    __syncthreads();
-    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = across_lanes<WARPS>(of_warp[threadIdx.x / THREADS * WARPS + threadIdx.x % WARPS], combine);
-  }
-  return value;
-}
-
 /// As `load`, for floats of 16 or 32 bits that are wanted much later. They stay as they lie in memory, so
 /// they take the fewest registers, and nothing waits for them before `unpack`.
 template <int N, i64 STRIDE = 1, bool PACKED = true, class T>

@@ -208,3 +208,19 @@ DEVICE T across_lanes(T value, Combine combine) {
   }
   return value;
 }
+
+/// Combines `value` over each aligned group of THREADS threads of a block of BLOCK_THREADS, and gives all of
+/// them the result. Every thread of the block must call it.
+template <int THREADS, int BLOCK_THREADS, class T, class Combine>
+DEVICE T across_threads(T value, Combine combine) {
+  value = across_lanes<(THREADS < 32 ? THREADS : 32)>(value, combine);
+  if constexpr (THREADS > 32) {
+    constexpr int WARPS = THREADS / 32;
+    __shared__ T of_warp[BLOCK_THREADS / 32];
+    __syncthreads();
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = across_lanes<WARPS>(of_warp[threadIdx.x / THREADS * WARPS + threadIdx.x % WARPS], combine);
+  }
+  return value;
+}

@@ -14,16 +14,7 @@ constexpr bool RESIDENT = HELD > 0;
 
 template <class Combine>
 DEVICE W across_row(W value, Combine combine) {
-  value = across_lanes<(THREADS < 32 ? THREADS : 32)>(value, combine);
-  if constexpr (THREADS > 32) {
-    constexpr int WARPS = THREADS / 32;
-    __shared__ W of_warp[BLOCK / 32];
-    __syncthreads();
-    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
-    __syncthreads();
-    value = across_lanes<WARPS>(of_warp[threadIdx.x / THREADS * WARPS + threadIdx.x % WARPS], combine);
-  }
-  return value;
+  return across_threads<THREADS, BLOCK>(value, combine);
 }
 
 KERNEL {
