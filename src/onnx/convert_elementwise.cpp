@@ -2,6 +2,7 @@
 
 #include "onnx/call.h"
 #include "onnx/converters.h"
+#include "onnx/float8.h"
 #include "onnx/protos.h"
 
 namespace ridgeline::importer {
@@ -151,11 +152,13 @@ ValueId is_infinite(Call& c) {
                              c.scalar(positive ? infinity : -infinity, x)});
 }
 
-ValueId cast_to(Call& c, DType type) {
-  // Both concern only 8-bit floats, which `element_type` refuses.
-  c.irrelevant("saturate");
-  c.irrelevant("round_mode");
-  return c.cast(c.input(0), type);
+ValueId cast_to(Call& c, int64_t code) {
+  c.irrelevant("round_mode");  // It concerns only E8M0, which is refused.
+  const ValueId x = c.input(0);
+  const bool saturates = c.flag("saturate", true);
+  if (const Float8Format* format = float8_format(code))
+    return c.emit(format->cast(c.type(x), saturates), {x});
+  return c.cast(x, element_type(code, "its result"));
 }
 
 ValueId dropout(Call& c) {
@@ -201,8 +204,8 @@ constexpr Converter elementwise_table[] = {
     {"BitwiseNot", bitwise_not},
     {"BitwiseOr", direct<Fn::bit_or>},
     {"BitwiseXor", direct<Fn::bit_xor>},
-    {"Cast", [](Call& c) { return cast_to(c, element_type(c.required<int64_t>("to"), "its result")); }},
-    {"CastLike", [](Call& c) { return cast_to(c, c.type(c.input(1))); }},
+    {"Cast", [](Call& c) { return cast_to(c, c.required<int64_t>("to")); }},
+    {"CastLike", [](Call& c) { return cast_to(c, element_code(c.type(c.input(1)))); }},
     {"Ceil", direct<Fn::ceil>},
     {"Celu", in_steps<celu>},
     {"Clip", clip},

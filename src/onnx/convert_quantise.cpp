@@ -5,6 +5,7 @@
 
 #include "onnx/call.h"
 #include "onnx/converters.h"
+#include "onnx/float8.h"
 #include "onnx/limits.h"
 #include "onnx/protos.h"
 #include "base/assume.h"
@@ -48,11 +49,13 @@ DType output_type(Call& c, DType usual) {
 }
 
 ValueId quantize_linear(Call& c) {
-  c.irrelevant("saturate");  // It concerns only 8-bit floats.
+  const bool saturates = c.flag("saturate", true);
   c.expect("precision", 0);
   const ValueId x = c.input(0);
   if (!computes_in_f32(c.type(x)))
     throw UserError("it quantises {}, but takes only floats", name_of(c.type(x)));
+  if (const Float8Format* format = float8_format(c.integer("output_dtype", 0)))
+    return convert(c, format->quantise(c.type(x), saturates));
   return convert(
       c, Pointwise::quantise(c.type(x), output_type(c, c.has_input(2) ? c.type(c.input(2)) : DType::u8)));
 }

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "onnx/float8.h"
 #include "onnx/limits.h"
 #include "onnx/tensor_file.h"
 
@@ -197,14 +198,15 @@ DType element_type(int64_t code, std::string_view what) {
 int element_code(DType type) { return std::ranges::find(element_codes, type, &ElementCode::type)->code; }
 
 Tensor take_tensor(TensorProto& proto, const fs::path& holder, std::string_view what) {
-  const DType type = element_type(proto.data_type(), what);
+  const Float8Format* float8 = float8_format(proto.data_type());
+  const DType type = float8 != nullptr ? DType::u8 : element_type(proto.data_type(), what);
   const Shape shape(proto.dims().begin(), proto.dims().end());
   check_size(shape, what);
   Tensor tensor = take_elements(proto, type, shape, holder, what);
   if (type == DType::boolean) {
     for (uint8_t& element : tensor.elements<uint8_t>()) element = element != 0;
   }
-  return tensor;
+  return float8 != nullptr ? float8->decoded(tensor) : tensor;
 }
 
 }  // namespace ridgeline::importer

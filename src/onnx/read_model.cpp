@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "onnx/converters.h"
+#include "onnx/float8.h"
 #include "onnx/functions.h"
 #include "onnx/graph_reader.h"
 #include "onnx/limits.h"
@@ -115,10 +116,10 @@ std::vector<std::string> weight_files(const onnx::GraphProto& graph,
   return {files.begin(), files.end()};
 }
 
-void refer_to_weight(onnx::TensorProto& tensor, size_t index) {
+void refer_to_weight(onnx::TensorProto& tensor, size_t index, DType type) {
   onnx::TensorProto reference;
   reference.set_name(tensor.name());
-  reference.set_data_type(tensor.data_type());
+  reference.set_data_type(element_code(type));
   *reference.mutable_dims() = tensor.dims();
   reference.set_data_location(onnx::TensorProto::EXTERNAL);
   onnx::StringStringEntryProto& location = *reference.add_external_data();
@@ -138,6 +139,7 @@ ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& fol
   collect_nodes(*proto.mutable_graph(), nodes);
   name_nodes(nodes);
   check_operators(nodes, model);
+  name_float8_types(proto.graph(), nodes);
   if (model.opset == 0)
     throw UserError("the model names no ONNX opset, so it may be cut short. Export it again");
   if (proto.graph().output_size() == 0) throw UserError("the model has no outputs. Export it again");
@@ -145,7 +147,7 @@ ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& fol
   model.weight_files = weight_files(proto.graph(), nodes, folder);
   model.graph = take_graph(*proto.mutable_graph(), [&](onnx::TensorProto& tensor, std::string_view what) {
     model.parts.weights.push_back(source(tensor, what));
-    refer_to_weight(tensor, model.parts.weights.size() - 1);
+    refer_to_weight(tensor, model.parts.weights.size() - 1, model.parts.weights.back().type());
     return model.parts.weights.back();
   });
   model.graph.inputs.clear();
