@@ -108,6 +108,14 @@ const rl_port* rl_engine_outputs(const rl_engine* engine, size_t* count);
 /// The index of the GPU that it runs on, or RL_HOST.
 int rl_engine_gpu(const rl_engine* engine);
 
+/// The calls that an 8-bit engine's range guard has checked, and those that it has sent down the slower path
+/// on floats.
+typedef struct rl_guard_counts {
+  uint64_t calls;
+  uint64_t wide_calls;
+} rl_guard_counts;
+rl_guard_counts rl_engine_guard_counts(const rl_engine* engine);
+
 /// The working memory in which one thread at a time runs an engine. engine.h gives its rules. A `stream` is a
 /// cudaStream_t, and null on a CPU.
 typedef struct rl_context rl_context;

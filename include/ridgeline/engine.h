@@ -34,6 +34,14 @@ struct DeviceOptions {
   Allocator allocator = {};
 };
 
+/// What the range guard of an 8-bit engine has done.
+struct GuardCounts {
+  /// The calls that it has checked. An engine without a guard has none.
+  uint64_t calls = 0;
+  /// Those that lay far outside what the engine was calibrated on, and took the slower path on floats.
+  uint64_t wide_calls = 0;
+};
+
 class State;
 
 /// Weights and kernels, ready on a device. Any number of threads may use it, each through a Context of its
@@ -49,6 +57,8 @@ class Engine {
   const std::vector<Port>& outputs() const;
   /// The index of the GPU that it runs on, or `host`.
   int gpu() const;
+  /// Since it was opened, in all of its contexts and states.
+  GuardCounts guard_counts() const;
 
   class State;
   explicit Engine(std::shared_ptr<State> state) : state_(std::move(state)) {}

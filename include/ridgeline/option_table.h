@@ -24,6 +24,7 @@
 #define RIDGELINE_LOWERING_OPTIONS(ROW) \
   ROW(List, precision, "precision", "fp32|tf32|fp16|bf16|int8|fp8", "Lowers what can safely be lowered. 'tune' takes a list to try, and by default tries all") \
   ROW(Switch, deterministic, "deterministic", "", "Only tactics that give the same bits on every run") \
+  ROW(Switch, no_guard, "no-guard", "", "Leaves the range guard out of an 8-bit engine, which then clips inputs that are unlike its samples") \
   ROW(Path, timing_cache, "timing-cache", "FILE", "Keeps the times of tactics from one command to the next") \
   ROW(Size, workspace, "workspace", "SIZE", "The most scratch memory for one layer (default: 1GiB)") \
   ROW(Count, max_trips, "max-trips", "N", "The most trips that one loop may take before the call is refused (1000000)", 1, 2147483647) \

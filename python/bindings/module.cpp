@@ -59,7 +59,11 @@ void bind(nb::module_& module) {
           nb::call_guard<nb::gil_scoped_release>())
       .def("inputs", [](const Engine& engine) { return ports_of(engine.inputs()); })
       .def("outputs", [](const Engine& engine) { return ports_of(engine.outputs()); })
-      .def("gpu", &Engine::gpu);
+      .def("gpu", &Engine::gpu)
+      .def("guard_counts", [](const Engine& engine) {
+        const GuardCounts counts = engine.guard_counts();
+        return nb::make_tuple(counts.calls, counts.wide_calls);
+      });
   nb::class_<Runner>(module, "Context")
       .def(nb::init<const Engine&>())
       .def("run", &Runner::run, nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg("hold") = false)

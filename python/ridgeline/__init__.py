@@ -4,7 +4,7 @@ from ridgeline import ops
 from ridgeline._callbacks import Progress
 from ridgeline._compile import build, tune
 from ridgeline._core import Error, InputError
-from ridgeline._engine import Engine
+from ridgeline._engine import Engine, GuardCounts
 from ridgeline._jobs import NoEligibleRoute
 from ridgeline._ports import Port
 from ridgeline._state import State, StateTensor
@@ -14,6 +14,7 @@ from ridgeline.ops import find, rank
 __all__ = [
     "Engine",
     "Error",
+    "GuardCounts",
     "InputError",
     "NoEligibleRoute",
     "Port",

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, Unpack
 
 from ridgeline import _core
 from ridgeline._frameworks import runner_for, stream_handle
@@ -26,6 +26,15 @@ MAGIC = b"RIDGELINE ENGINE"
 def stamp_of(descriptor: int) -> tuple[int, int]:
     status = os.fstat(descriptor)
     return status.st_size, status.st_mtime_ns
+
+
+class GuardCounts(NamedTuple):
+    """What the range guard of an 8-bit engine has done."""
+
+    #: The calls that it has checked. An engine without a guard has none.
+    calls: int
+    #: Those that lay far outside what the engine was calibrated on, and took the slower path on floats.
+    wide_calls: int
 
 
 class Contexts(threading.local):
@@ -74,6 +83,11 @@ class Engine:
     @property
     def device(self) -> str:
         return "cpu" if self._gpu < 0 else f"cuda:{self._gpu}"
+
+    @property
+    def guard_counts(self) -> GuardCounts:
+        """Since it was opened, in all threads and states."""
+        return GuardCounts(*self._engine.guard_counts())
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Takes the inputs in order or by name. Gives the one output, or a tuple of them."""

@@ -14,6 +14,7 @@
 #include "passes/pipeline.h"
 #include "runtime/devices.h"
 #include "runtime/engine_file.h"
+#include "runtime/state_pairs.h"
 #include "runtime/validate.h"
 
 namespace ridgeline {
@@ -23,6 +24,24 @@ Lowered lower_for(const Graph& graph, const Plan& plan) {
   return lower(graph, plan.route, plan.device, plan.findings);
 }
 
+Graph wide_graph_for(const Graph& graph, const Plan& plan, const Graph& narrow) {
+  return lower_wide(graph, plan.route, plan.device, plan.findings, narrow);
+}
+
+/// Those of `bounds` that a call must be checked against. A cache that grows holds the engine's own results,
+/// and would cost more to read at each step.
+std::vector<InputBounds> needed_bounds(std::vector<InputBounds> bounds, const Lowered& lowered) {
+  const Graph& graph = lowered.graph;
+  std::vector<std::string> names = lowered.calibrated_inputs;
+  for (const PortPair& pair : names.empty() ? std::vector<PortPair>() : find_state_pairs(graph)) {
+    const Port& past = graph.inputs[pair.input];
+    if (graph[past.value].shape != graph[graph.outputs[pair.output].value].shape)
+      std::erase(names, past.name);
+  }
+  std::erase_if(bounds, [&](const InputBounds& one) { return std::ranges::count(names, one.input) == 0; });
+  return bounds;
+}
+
 bool same_types(const Graph& a, const Graph& b) {
   return std::ranges::equal(a.nodes, b.nodes, {}, &Node::precision, &Node::precision) &&
          std::ranges::equal(a.values, b.values, {}, &Value::type, &Value::type);
@@ -30,12 +49,8 @@ bool same_types(const Graph& a, const Graph& b) {
 
 /// Sets the plan's layers, without their tactics, and what is kept wide.
 void describe_layers(Plan& plan, const Lowered& lowered) {
-  plan.layers.clear();
+  plan.layers = unchosen_layers(lowered.graph);
   plan.kept_wide = lowered.kept_wide;
-  for (const size_t index : layer_nodes(lowered.graph)) {
-    const Node& node = lowered.graph.nodes[index];
-    plan.layers.push_back({node.name, std::string(op_name(node.op)), node.precision});
-  }
 }
 
 void set_tactics(Plan& plan, const std::vector<Choice>& choices) {
@@ -73,6 +88,7 @@ struct Builder::State {
   std::optional<Latest> latest;
 
   const Lowered& lowered(const Plan& plan) {
+    if (latest) latest->findings.guard = plan.findings.guard;
     if (!latest || latest->route != plan.route || latest->device != plan.device ||
         latest->findings != plan.findings) {
       latest = {plan.route, plan.device, plan.findings, lower_for(graph, plan)};
@@ -123,6 +139,7 @@ Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& fin
   }
   const Lowered& lowered = state_->lowered(plan);
   describe_layers(plan, lowered);
+  if (plan.constraints.guard) plan.findings.guard = needed_bounds(findings.guard, lowered);
   Selection selection =
       select_tactics(*state_->runtime, state_->cache, lowered.graph, route, plan.constraints, pacing);
   set_tactics(plan, selection.choices);
@@ -161,7 +178,11 @@ Hash Builder::fingerprint(const Plan& plan) {
 std::shared_ptr<Engine> Builder::engine(const Plan& plan) { return std::make_shared<Engine>(load(plan)); }
 
 std::shared_ptr<const Executable> Builder::load(const Plan& plan) {
-  return std::make_shared<const Executable>(state_->runtime, state_->graph_of(plan), plan);
+  const Graph& narrow = state_->graph_of(plan);
+  Guard::WideGraph wide;
+  if (!plan.findings.guard.empty())
+    wide = [imported = graph(), plan, narrow] { return wide_graph_for(imported, plan, narrow); };
+  return std::make_shared<const Executable>(state_->runtime, narrow, plan, std::move(wide));
 }
 
 Plan Builder::adopt(const Plan& plan) {
@@ -200,8 +221,14 @@ Plan Builder::adopt(const Plan& plan) {
 
 Graph lowered_graph(const Graph& graph, const Plan& plan) { return lower_for(graph, plan).graph; }
 
+StoredEngine lowered_engine(const Graph& graph, const Plan& plan) {
+  StoredEngine engine{lowered_graph(graph, plan), plan};
+  if (!plan.findings.guard.empty()) engine.wide = wide_graph_for(graph, plan, engine.graph);
+  return engine;
+}
+
 void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan) {
-  write_engine(file, {{lowered_graph(graph, plan), plan}});
+  write_engine(file, {lowered_engine(graph, plan)});
 }
 
 void check_glob(const Graph& graph, std::string_view glob) {

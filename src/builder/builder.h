@@ -68,9 +68,7 @@ class Builder {
 /// The graph that `plan` runs, from the imported one. It needs no device.
 Graph lowered_graph(const Graph& graph, const Plan& plan);
 
-inline StoredEngine lowered_engine(const Graph& graph, const Plan& plan) {
-  return {lowered_graph(graph, plan), plan};
-}
+StoredEngine lowered_engine(const Graph& graph, const Plan& plan);
 
 /// Writes the engine file of `plan`, which was made for the imported graph `graph`. It needs no device, and
 /// the bytes depend on nothing else. The caller commits `file`.

@@ -3,13 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
-#include "base/parallel.h"
-#include "base/strides.h"
 #include "base/text.h"
 #include "knobs/fitting_knobs.h"
-#include "ops/evaluate.h"
 #include "passes/fuse_blocks.h"
 #include "passes/quantised_layer.h"
 #include "passes/target.h"
@@ -24,28 +22,24 @@ constexpr double widest_smoothing = 4096;
 
 /// FP8 loses nothing by leaving this much room above the samples' largest value.
 constexpr double fp8_headroom = 2;
-/// Activations are studied side by side, about this many bytes of them at a time.
-constexpr size_t batch_bytes = size_t{256} << 20;
+/// An activation's histogram is of a part of its elements, which is between these two over all the samples,
+/// or up to twice that. Within those, the activations share the third.
+constexpr double fewest_picked = 65'000, most_picked = 260'000, picked_in_all = 2e6;
 /// A device that widens stems pads or folds an input of fewer channels, which leaves no place for a factor of
 /// each.
 constexpr size_t stem_channels = 8;
 
-/// The elements of `value`, whose storage is `memory`, as floats with the dimension `axis` innermost.
-Tensor rows_of(const Tensor& memory, const Value& value, const Shape& symbols, int64_t axis) {
-  Shape order = identity_order(value.shape.size());
-  std::erase(order, axis);
-  order.push_back(axis);
-  const TensorType rows{value.type, permuted(value.shape.at(symbols), order)};
-  const Layout layout{permuted(value.layout.strides.at(symbols), order)};
-  if (rows.bytes() == std::ssize(memory.bytes()) && is_row_major(rows.shape, layout))
-    return memory.converted(DType::f32);
-  return gather_elements(memory.bytes().data() + value.offset.at(symbols) * size_of(value.type), rows, layout)
-      .converted(DType::f32);
+/// For one of `activations` that has so many elements over all the samples. Only a power of two, so that the
+/// estimate need not be exact.
+int64_t picking_stride(double elements, size_t activations) {
+  const double picked =
+      std::clamp(picked_in_all / static_cast<double>(activations), fewest_picked, most_picked);
+  return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::clamp(elements / picked, 1.0, 1e9))));
 }
 
 }  // namespace
 
-Calibration::Calibration(Builder& builder, const SampleSource& samples) {
+Calibration::Calibration(Builder& builder, const SampleSource& samples, double multiple) {
   // Every layer that some route could have is then a layer of its own, on floats.
   const Route route = passes::without_blocks(Route()
                                                  .with(knobs::merge_matmuls, "off")
@@ -72,43 +66,34 @@ Calibration::Calibration(Builder& builder, const SampleSource& samples) {
   }
   if (inputs_.empty()) return;
 
-  struct Seen {
-    const Node* reader;
-    Tensor memory;
-    Shape symbols;
-  };
-  // By the index in `inputs_`. A loop shows one several times.
-  std::map<size_t, std::vector<Seen>> batch;
-  size_t bytes = 0;
-  const auto study_batch = [&](size_t fold) {
-    parallel_for(batch.size(), engine->runtime().threads(), [&](size_t i) {
-      const auto& [input, all] = *std::next(batch.begin(), static_cast<int64_t>(i));
-      for (const auto& [reader, memory, symbols] : all) {
-        const Value& x = graph[reader->inputs[Conv::x]];
-        inputs_[input].distributions[fold].add(
-            rows_of(memory, x, symbols, passes::channel_axis(*reader, x.shape)).elements<float>());
-      }
-    });
-    batch.clear();
-    bytes = 0;
-  };
   Execution execution(engine);
+  ActivationMeter meter(engine->runtime());
   Device& device = engine->runtime().device();
+  const auto measure = [&](size_t layer, const Launch& launch, size_t fold) {
+    const Node& reader = graph.nodes[engine->layers()[layer].node];
+    const Value& value = graph[reader.inputs[Conv::x]];
+    const std::span<const int64_t> symbols = execution.runner().symbols();
+    const auto* first = static_cast<const std::byte*>(launch.arguments.inputs[Conv::x]);
+    const Operand x{{value.type, value.shape.at(symbols)},
+                    {value.layout.strides.at(symbols), value.layout.block},
+                    int64_t{1} << std::countr_zero(reinterpret_cast<uintptr_t>(first) | 16U)};
+    Input& input = inputs_[watched.at(layer)];
+    if (input.stream.place == 0)
+      input.stream.stride =
+          picking_stride(multiple * static_cast<double>(element_count(x.shape)), inputs_.size());
+    meter.measure(x, first, passes::channel_axis(reader, value.shape), input.stream,
+                  input.distributions[fold]);
+  };
   for (size_t index = 0; const auto sample = samples(index); ++index) {
     execution.set_inputs(*sample);
-    execution.step_through([&](size_t layer, const Launch& /*launch*/) {
-      if (!watched.contains(layer)) return;
-      const Node& reader = graph.nodes[engine->layers()[layer].node];
-      const Runner& runner = execution.runner();
-      const ValueId storage = graph.storage_of(reader.inputs[Conv::x]);
-      const Tensor memory(graph[storage].type, {element_count(runner.shape_of(storage))});
-      device.download(memory.bytes(), runner.address_of(storage));
-      batch[watched.at(layer)].push_back(
-          {&reader, memory, {runner.symbols().begin(), runner.symbols().end()}});
-      bytes += memory.bytes().size();
-      if (bytes >= batch_bytes) study_batch(fold_of(index));
+    execution.run([&](const std::vector<Launch>& launches, const std::vector<size_t>& layers) {
+      for (size_t i = 0; i < launches.size(); ++i) {
+        const Launch alone{launches[i].kernel, launches[i].arguments};
+        if (i < layers.size() && watched.contains(layers[i])) measure(layers[i], alone, fold_of(index));
+        device.queue({&alone, 1}, nullptr);
+      }
     });
-    study_batch(fold_of(index));
+    meter.flush();
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "builder/activation_meter.h"
 #include "builder/clipping.h"
 #include "builder/folds.h"
 #include "builder/safe_lowering.h"
@@ -13,7 +14,8 @@ namespace ridgeline {
 /// the model's own precision, and names ONNX nodes, so it serves every route.
 class Calibration {
  public:
-  Calibration(Builder& builder, const SampleSource& samples);
+  /// All the samples together are `multiple` times as large as the first.
+  Calibration(Builder& builder, const SampleSource& samples, double multiple);
 
   /// The scales of the layers for which `route` asks 8 bits, by its calibration knobs, from all samples but
   /// those of the fold `left_out`. A layer whose input was not finite, or was all zeros, has none.
@@ -30,6 +32,7 @@ class Calibration {
     /// One for each fold.
     std::vector<Distribution> distributions;
     std::vector<Reader> readers;
+    ActivationMeter::Stream stream;
     /// Whether any of them pads it.
     bool padded = false;
     /// Made when first needed: its ranges by method and fold, and the largest weight that meets each channel.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include "builder/calibration.h"
 #include "builder/folds.h"
+#include "builder/input_ranges.h"
 #include "builder/safe_lowering.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
@@ -15,11 +16,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Enough to fit to 8 without the fold that is left out.
-constexpr size_t fewest_calibration_samples = 10;
-/// Calibration takes no more samples than put this many elements into the layers, which is a few seconds'
-/// work.
-constexpr int64_t most_calibrated_elements = int64_t{1} << 30;
 /// Each layer's error is measured on this many samples. Whole engines are still checked on all.
 constexpr size_t probe_samples = 3;
 /// A sample that loses this many times as much as any of those has a weakness that they lack.
@@ -49,16 +45,21 @@ std::optional<Clock::time_point> Fitter::deadline() const {
 
 Calibration& Fitter::calibration() {
   if (calibration_) return *calibration_;
-  int64_t elements = 1;
-  for (const Node& node : builder_.graph().nodes)
-    elements += is_matrix_op(node.op) ? element_count(builder_.graph()[node.inputs[0]].shape).typical() : 0;
-  const size_t count = std::min(
-      source_.count, std::max<size_t>(fewest_calibration_samples, most_calibrated_elements / elements));
-  calibration_ = std::make_unique<Calibration>(builder_, [&](size_t index) {
-    source_.report(fmt::format("calibrating on sample {}/{}", std::min(index + 1, count), count));
-    return index < count ? std::optional(source_.inputs(index)) : std::nullopt;
+  const size_t count = source_.count;
+  ranges_ = std::make_unique<InputRanges>(builder_.graph(), count, [&](size_t index) {
+    source_.report(fmt::format("reading sample {}/{}", index + 1, count));
+    return source_.inputs(index);
   });
+  const auto samples = [&](size_t index) {
+    source_.report(fmt::format("calibrating on sample {}/{}", std::min(index + 1, count), count));
+    return index < count ? std::optional(tamed_inputs(index)) : std::nullopt;
+  };
+  calibration_ = std::make_unique<Calibration>(builder_, samples, ranges_->first_multiple());
   return *calibration_;
+}
+
+std::vector<Tensor> Fitter::tamed_inputs(size_t index) const {
+  return ranges_ ? ranges_->tamed(source_.inputs(index)) : source_.inputs(index);
 }
 
 std::vector<KeptWide> Fitter::fragile_under(const Route& route) {
@@ -77,6 +78,7 @@ std::vector<KeptWide> Fitter::fragile_under(const Route& route) {
 
 Findings Fitter::without_fold(const Route& route, Findings findings, size_t fold) {
   if (asks_for_8_bits(route)) findings.scales = calibration().scales(route, builder_.device(), fold);
+  if (!findings.scales.empty()) findings.guard = ranges_->bounds(fold);
   return findings;
 }
 
@@ -91,7 +93,7 @@ std::optional<size_t> Fitter::outlier(const Route& route, const Findings& findin
         builder_.load(builder_.plan(arithmetic_of(route), {}, without_fold(route, findings, fold))));
     for (size_t index = fold; index < source_.count; index += fold_count) {
       if (!is_probe(index) && pacing.expired()) continue;
-      const std::vector<Tensor> inputs = source_.inputs(index);
+      const std::vector<Tensor> inputs = tamed_inputs(index);
       const double loss = relative_error(narrow.infer(inputs), exact.infer(inputs));
       double& worst = is_probe(index) ? worst_probe : worst_other;
       if (loss > worst && !is_probe(index)) found = index;
@@ -110,11 +112,11 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
   }
   if (const auto found = costs_.find(key); found != costs_.end()) return found->second;
   std::vector<std::vector<Tensor>> samples;
-  for (const size_t index : probes_) samples.push_back(source_.inputs(index));
+  for (const size_t index : probes_) samples.push_back(tamed_inputs(index));
   // An outlier often suffers from values past the scales, so it is probed with scales that have not seen it.
   const std::optional<size_t> worst =
       source_.count > probes_.size() ? outlier(route, findings) : std::nullopt;
-  if (worst) samples.push_back(source_.inputs(*worst));
+  if (worst) samples.push_back(tamed_inputs(*worst));
   const Findings probed = worst ? without_fold(route, findings, fold_of(*worst)) : findings;
   const Pacing pacing{deadline(), [&](size_t done, size_t total) {
                         source_.report(fmt::format("measuring layers {}/{}", done, total));
@@ -124,7 +126,7 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
 
 Findings Fitter::fit(const Route& route) {
   check_precisions(route, builder_.device());
-  Findings findings = without_fold(route, {.fragile = fragile_under(route)}, held_out_fold);
+  Findings findings = without_fold(route, {.fragile = fragile_under(route)}, no_fold);
   if (const std::optional<double> budget = parse_error_budget(route.get(knobs::error_budget))) {
     findings.spared = spare_layers(costs(route, findings), *budget);
   }

@@ -9,10 +9,11 @@
 namespace ridgeline {
 
 class Calibration;
+class InputRanges;
 
 /// Fits routes to the samples: what FP16 would break, INT8 scales, and which layers an error budget lowers.
-/// Only the last depends on a clock, so the others are the same whoever asks. No scale or choice of layers
-/// depends on the fold that it leaves out (see folds.h). What it measures carries over from route to route.
+/// Only the last depends on a clock, so the others are the same whoever asks. No sample of the held-out
+/// fold (see folds.h) chooses a layer. What it measures carries over from route to route.
 class Fitter {
  public:
   struct Source {
@@ -39,6 +40,8 @@ class Fitter {
  private:
   std::optional<std::chrono::steady_clock::time_point> deadline() const;
   Calibration& calibration();
+  /// With no outlier, once there is a calibration.
+  std::vector<Tensor> tamed_inputs(size_t index) const;
   std::vector<KeptWide> fragile_under(const Route& route);
   Findings without_fold(const Route& route, Findings findings, size_t fold);
   /// The sample that `route` hurts most, if it suffers far more than the probes. None of the held-out fold.
@@ -48,6 +51,7 @@ class Fitter {
   Builder& builder_;
   Source source_;
   std::vector<size_t> probes_;
+  std::unique_ptr<InputRanges> ranges_;
   std::unique_ptr<Calibration> calibration_;
   /// Of the engine that each route's fusions give. Planning it takes longer than most trials.
   std::map<std::string, Hash> fingerprints_;

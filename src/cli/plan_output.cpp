@@ -63,6 +63,11 @@ void print_summary(const Plan& plan, const std::optional<compiler::Flexibility>&
                                                plan.constraints.deterministic ? ", deterministic" : "")});
     if (plan.constraints.trips != Constraints().trips)
       rows.push_back({"", fmt::format("at most {} trips a loop", plan.constraints.trips)});
+    if (!plan.constraints.guard) rows.push_back({"", "no range guard"});
+  }
+  for (const InputBounds& bounds : plan.findings.guard) {
+    rows.push_back({"range guard", fmt::format("'{}' from {:.3g} to {:.3g}, and each item reaching {:.3g}",
+                                               bounds.input, bounds.low, bounds.high, bounds.least_peak)});
   }
   if (plan.evidence) add_evidence(rows, *plan.evidence);
   if (flexible) add_flexibility(rows, *flexible);

@@ -39,6 +39,12 @@ void print_losses(const Audit& audit) {
   const auto explained =
       std::ranges::find_if(audit.losses, [](const Audit::Loss& loss) { return !loss.reason.empty(); });
   if (explained != audit.losses.end()) Output::line(fmt::format("It fails because {}.", explained->reason));
+  if (audit.wide_samples) {
+    const std::vector<std::string>& wide = *audit.wide_samples;
+    Output::line(fmt::format("The range guard sent {} of the {} down its slower path on floats{}.",
+                             wide.size(), audit.samples,
+                             wide.empty() ? "" : fmt::format(", first '{}'", wide[0])));
+  }
 }
 
 void print_timings(const Audit& audit) {

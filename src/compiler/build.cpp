@@ -6,6 +6,7 @@
 #include "base/files.h"
 #include "base/version.h"
 #include "builder/builder.h"
+#include "builder/folds.h"
 #include "builder/risks.h"
 #include "compiler/default_route.h"
 #include "compiler/describe.h"
@@ -37,6 +38,13 @@ void dump_graphs(const Path& folder, const Graph& graph, const Plan& plan) {
   lower(graph, plan.route, plan.device, plan.findings, dump);
 }
 
+void drop_guard(Plan& plan) {
+  // The guard may have answered some of the samples.
+  if (!plan.findings.guard.empty()) plan.evidence.reset();
+  plan.findings.guard.clear();
+  plan.constraints.guard = false;
+}
+
 class Build {
  public:
   Build(const Model& model, const Path& engine, const BuildOptions& options)
@@ -50,6 +58,7 @@ class Build {
     written.push_back({FileKind::timing_cache, options_.timing_cache});
     check_outputs(written, {model_.path});
     for (const std::string& path : plans_) stored_.push_back(read_plan(path));
+    if (options_.no_guard) std::ranges::for_each(stored_, drop_guard);
     const Route route = route_.route();
 
     const std::shared_ptr<const OnnxModel> onnx = open_model(model_);
@@ -221,16 +230,22 @@ class Build {
     }
   }
 
-  Evidence checked(Builder& builder, const Plan& plan, const Samples& samples) {
+  Evidence checked(Builder& builder, const Plan& plan, const Samples& samples,
+                   const std::shared_ptr<Engine>& twin = nullptr) {
     const auto plain = [&](const auto&...) { return Context(builder.engine(builder.plan({}))); };
-    return evidence_for(builder.engine(plan), Judge(samples, plain), call_);
+    return evidence_for(builder.engine(plan), Judge(samples, plain), call_, twin);
   }
 
   /// A plan that is fitted to the samples and has run them, with its loss as evidence.
   Plan verified_plan(Builder& builder, const Route& route, const Samples& samples) {
-    Plan plan =
-        builder.plan(route, call_.pacing(), Fitter(builder, fitting_source(samples, call_)).fit(route));
-    plan.evidence = checked(builder, plan, samples);
+    Fitter fitter(builder, fitting_source(samples, call_));
+    Plan plan = builder.plan(route, call_.pacing(), fitter.fit(route));
+    std::shared_ptr<Engine> twin;
+    if (!plan.findings.scales.empty() && samples.size() > held_out_fold) {
+      const Pacing untimed{std::chrono::steady_clock::now()};
+      twin = builder.engine(builder.plan(route, untimed, fitter.refit(plan, held_out_fold)));
+    }
+    plan.evidence = checked(builder, plan, samples, twin);
     warn_of_few_samples(plan);
     return plan;
   }

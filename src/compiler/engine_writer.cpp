@@ -34,8 +34,8 @@ bool widen(std::vector<StoredEngine>& all, const OnnxModel& onnx, const ShapeRan
 }  // namespace
 
 std::optional<Flexibility> Flexibility::of(const std::vector<StoredEngine>& plans) {
-  const auto& [graph, widest] = plans.back();
-  if (graph.is_fixed() && !widest.range) return std::nullopt;
+  const Plan& widest = plans.back().plan;
+  if (plans.back().graph.is_fixed() && !widest.range) return std::nullopt;
   Flexibility flexibility{widest.range.value_or(ShapeRange{widest.shapes, widest.shapes})};
   for (const StoredEngine& one : plans) flexibility.plans.push_back(one.plan);
   return flexibility;

@@ -56,7 +56,7 @@ InputShapes checked_shapes(const Engine& engine, const Samples& samples, size_t 
 }
 
 std::vector<Tensor> random_inputs(const Engine& engine, const InputShapes& shapes) {
-  engine.runtime()->overlook_bad_indices();
+  engine.runtime()->expect_random_inputs();
   const InputShapes& own = engine.plans().front().shapes;
   if (const StoredFlexible* stored = flexible_of(engine)) {
     if (stored->staged)

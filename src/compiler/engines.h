@@ -26,7 +26,8 @@ Samples samples_for(const Engine& engine, const Path& data, const std::vector<ap
 InputShapes checked_shapes(const Engine& engine, const Samples& samples, size_t index);
 
 /// Seeded inputs, of the engine's first plan's shapes unless `shapes` gives others. Their indices may be out
-/// of range, so the engine overlooks that from then on.
+/// of range, and
+/// their values unlike its samples, so the engine overlooks both from then on.
 std::vector<Tensor> random_inputs(const Engine& engine, const InputShapes& shapes);
 
 }  // namespace ridgeline::compiler

@@ -18,14 +18,23 @@ constexpr size_t enough_samples = 16;
 
 }  // namespace
 
-Evidence evidence_for(const std::shared_ptr<Engine>& engine, Judge judge, Call& call) {
+Evidence evidence_for(const std::shared_ptr<Engine>& engine, Judge judge, Call& call,
+                      const std::shared_ptr<Engine>& twin) {
   const std::vector<api::Port>& ports = engine->outputs();
   const Samples& samples = judge.samples();
   Context context(engine);
+  std::optional<Context> refitted = twin ? std::optional(Context(twin)) : std::nullopt;
+  const bool has_scales = !engine->plans().front().findings.scales.empty();
   std::vector<SampleLosses> meters(ports.size());
   for (size_t index = 0; index < samples.size(); ++index) {
     call.step(fmt::format("checking sample {}/{}", index + 1, samples.size()));
-    judge.run(context, index).add_to(meters, fold_of(index) == held_out_fold);
+    const bool held_out = fold_of(index) == held_out_fold;
+    Judged judged = judge.run(context, index);
+    judged.add_to(meters, held_out && !has_scales);
+    if (held_out && refitted) {
+      judged.outputs = judge.infer(*refitted, index);
+      judged.add_to(meters, true);
+    }
     for (size_t i = 0; i < ports.size(); ++i) {
       // `rel-l2` is infinite against a reference of zeros too, so only `linf` tells a NaN.
       if (std::isfinite(meters[i].loss(Metric::linf))) continue;

@@ -66,6 +66,7 @@ BuilderOptions builder_options(const ModelOptions& options) {
       {.deterministic = options.deterministic}, options.timing_cache, options.threads, options.database};
   if (!options.workspace.empty()) result.constraints.workspace = parse_size(options.workspace, "--workspace");
   if (options.max_trips) result.constraints.trips = *options.max_trips;
+  result.constraints.guard = !options.no_guard;
   return result;
 }
 

@@ -96,12 +96,14 @@ class Auditor {
     if (plan != nullptr && engine_->planner() == nullptr && plan->evidence->samples_hash == samples_hash_) {
       for (const size_t index :
            timing_mix(samples_, engine_->executables()[plan - engine_->plans().data()]->graph()))
-        calls.emplace_back(context_, samples_.load(index).inputs);
+        calls.emplace_back(context_, samples_.load(index).inputs, Widening::withheld);
       return calls;
     }
     const auto sample = first_of_shapes_.find(shapes);
-    calls.emplace_back(context_, sample != first_of_shapes_.end() ? samples_.load(sample->second).inputs
-                                                                  : random_inputs(*engine_, shapes));
+    calls.emplace_back(context_,
+                       sample != first_of_shapes_.end() ? samples_.load(sample->second).inputs
+                                                        : random_inputs(*engine_, shapes),
+                       Widening::withheld);
     return calls;
   }
 
@@ -220,7 +222,11 @@ class Auditor {
       const InputShapes shapes = checked_shapes(*engine_, samples_, index);
       const Plan& plan = judging_plan(shapes);
       std::vector<Check>& checks = checks_of(plan);
+      const uint64_t wide_calls = engine_->tally()->wide_calls;
       const Judged judged = judge.run(context_, index);
+      if (!plan.findings.guard.empty() && !audit_.wide_samples) audit_.wide_samples.emplace();
+      if (audit_.wide_samples && engine_->tally()->wide_calls > wide_calls)
+        audit_.wide_samples->push_back(samples_.name(index));
       const std::vector<std::optional<BoxLoss>> matched = judged.matched();
       audit_.computed_references += judged.computed ? 1 : 0;
       if (first_of_shapes_.try_emplace(shapes, index).second && (plan.range || shapes == plan.shapes))
@@ -321,10 +327,18 @@ nlohmann::json Audit::json() const {
                          {"passed", timing.passed()}});
   }
   for (const Change& change : changes) changed.push_back({{"kind", change.kind}, {"text", change.text}});
-  return {{"engine", engine},   {"passed", failed.empty()},
-          {"failed", failed},   {"device", device_to_json(device)},
-          {"samples", samples}, {"computed_references", computed_references},
-          {"losses", checked},  {"latencies", latencies},
+  nlohmann::json guard;
+  if (wide_samples)
+    guard = {{"calls", samples}, {"wide_calls", wide_samples->size()}, {"wide_samples", *wide_samples}};
+  return {{"guard", guard},
+          {"engine", engine},
+          {"passed", failed.empty()},
+          {"failed", failed},
+          {"device", device_to_json(device)},
+          {"samples", samples},
+          {"computed_references", computed_references},
+          {"losses", checked},
+          {"latencies", latencies},
           {"changes", changed}};
 }
 

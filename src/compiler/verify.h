@@ -53,6 +53,8 @@ struct Audit {
   size_t samples = 0;
   /// How many of them lacked some output, so that the default route was its reference.
   size_t computed_references = 0;
+  /// The samples that the range guard sent down its wide path, if the engine has one.
+  std::optional<std::vector<std::string>> wide_samples;
   std::vector<Loss> losses;
   std::vector<Timing> timings;
   std::vector<Change> changes;

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "base/dtype.h"
+
 namespace ridgeline {
 
 /// ONNX nodes that stay wider than the route's precision asks.
@@ -27,6 +29,22 @@ struct InputScale {
   bool operator==(const InputScale&) const = default;
 };
 
+/// What the range guard allows one of the model's inputs. A call that passes these takes the wide path.
+struct InputBounds {
+  std::string input;
+  double low = 0, high = 0;
+  /// Each item that is not all zeros must have an element of this size.
+  double least_peak = 0;
+
+  bool operator==(const InputBounds&) const = default;
+};
+
+/// Whether an input of this type can have bounds. Floats, pixels and sound can. Wider integers are tokens,
+/// places and lengths, whose size says nothing.
+inline bool holds_magnitudes(DType type) {
+  return is_float(type) || (size_of(type) <= 2 && type != DType::boolean);
+}
+
 /// What samples showed. Like the route, it is an argument of the lowering.
 struct Findings {
   /// What FP16 would break.
@@ -34,6 +52,8 @@ struct Findings {
   /// The layers that the route's error budget leaves out. Each entry is one layer.
   std::vector<KeptWide> spared;
   std::vector<InputScale> scales;
+  /// Empty if there is no range guard. It changes no layer.
+  std::vector<InputBounds> guard;
 
   /// Whether it was chosen to suit the samples, which then flatter it.
   bool fitted() const { return !spared.empty() || !scales.empty(); }

@@ -41,6 +41,10 @@ class Judge {
 
   /// `is_reference` says that the engine computes what the reference would. An error names the sample.
   Judged run(Context& context, size_t index, bool is_reference = false);
+  /// Only the outputs.
+  std::vector<Tensor> infer(Context& context, size_t index) const {
+    return infer(context, sample(index), index);
+  }
 
  private:
   Sample sample(size_t index) const { return index < kept_.size() ? kept_[index] : samples_.load(index); }

@@ -17,8 +17,8 @@ constexpr size_t longest_series = 100'000;
 
 }  // namespace
 
-Resident::Resident(Context& context, const std::vector<Tensor>& inputs)
-    : runtime_(context.engine().runtime()) {
+Resident::Resident(Context& context, const std::vector<Tensor>& inputs, Widening widening)
+    : runtime_(context.engine().runtime()), widening_(widening) {
   // An engine without inputs gives its outputs on the host.
   const int place = inputs.empty() ? api::host : context.engine().gpu();
   const auto add = [&](Views& views, api::Type type, const Shape& shape) {
@@ -39,7 +39,7 @@ Resident::Resident(Context& context, const std::vector<Tensor>& inputs)
 }
 
 void Resident::call(Context& context, Stream stream) const {
-  made_ = context.run(inputs_, foresees_outputs_ ? &outputs_ : nullptr, stream);
+  made_ = context.run(inputs_, foresees_outputs_ ? &outputs_ : nullptr, stream, widening_);
   if (!foresees_outputs_) outputs_.assign(made_.begin(), made_.end());
 }
 

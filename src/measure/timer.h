@@ -14,7 +14,7 @@ namespace ridgeline {
 /// them there. The engines of one model may share it.
 class Resident {
  public:
-  Resident(Context& context, const std::vector<Tensor>& inputs);
+  Resident(Context& context, const std::vector<Tensor>& inputs, Widening widening = Widening::allowed);
 
   /// Makes one call. Outputs whose shapes depend on values are made anew by each.
   void call(Context& context, Stream stream) const;
@@ -28,6 +28,7 @@ class Resident {
   std::vector<std::shared_ptr<std::byte>> memory_;
   Views inputs_;
   mutable Views outputs_;
+  Widening widening_;
   bool foresees_outputs_ = false;
   mutable std::vector<api::Tensor> made_;
 };

@@ -131,7 +131,7 @@ class Chooser {
     }
     if (target_.can.pads_with_zero_bits && input.zero != 0 && has_padding(layer))
       return decline("the GPU pads with level 0, which does not stand for 0 in its input");
-    return Nominee{&layer, is_asked, *weights, std::move(options), {std::move(input), std::nullopt}};
+    return Nominee{&layer, is_asked, *weights, std::move(options), {std::move(input), std::nullopt, !is_own}};
   }
 
   /// Scales take care of the range, so the hazards are those of a type that has FP32's.

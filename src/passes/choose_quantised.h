@@ -17,6 +17,8 @@ std::optional<Encoding> own_dequantise(const Graph& graph, const Node& node);
 struct QuantisedChoice {
   Encoding input;
   std::optional<QuantisedWeights> weights;
+  /// Whether samples gave `input` its scale, which the range guard then answers for.
+  bool is_calibrated = false;
 };
 
 /// The layers that run in 8 bits, by their output: those that the model quantises itself, and those for which

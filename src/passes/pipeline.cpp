@@ -42,6 +42,7 @@ struct Lowering {
   const Target& target;
   const Findings& findings;
   WideReport& report;
+  Guarding& guarding;
 };
 
 struct Pass {
@@ -83,7 +84,8 @@ constexpr Pass pipeline[] = {
     {"hoist_pointwise", on_graph<hoist_pointwise>},
 
     // Decide how every value is stored, and fuse away the copies which that takes.
-    {"quantise", [](const Lowering& l) { quantise(l.graph, l.target, l.findings.scales, l.report); }},
+    {"quantise",
+     [](const Lowering& l) { quantise(l.graph, l.target, l.findings.scales, l.report, l.guarding); }},
     {"assign_precision",
      [](const Lowering& l) { assign_precision(l.graph, l.target, l.findings.fragile, l.report); }},
     {"assign_layouts", on_graph<assign_layouts>},
@@ -108,11 +110,28 @@ Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const F
               const PassWatcher& watcher) {
   const Target target(route, device, findings.spared);
   WideReport report;
+  Guarding guarding;
   for (const Pass& pass : pipeline) {
-    pass.run({graph, target, findings, report});
+    pass.run({graph, target, findings, report, guarding});
     if (watcher) watcher(pass.name, graph);
   }
-  return {std::move(graph), report.entries()};
+  return {std::move(graph), report.entries(), std::move(guarding.inputs)};
+}
+
+Graph lower_wide(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings,
+                 const Graph& narrow) {
+  const Route on_floats = wide_route(route);
+  const Target as_asked(route, device, findings.spared), wide(on_floats, device);
+  WideReport report;
+  Guarding guarding{.widens = true};
+  // The same passes must make the weights, so that they are the narrow graph's.
+  const Target* target = &as_asked;
+  for (const Pass& pass : pipeline) {
+    if (pass.name == "assign_precision") target = &wide;
+    pass.run({graph, *target, findings, report, guarding});
+  }
+  share_16_bit_constants(graph, narrow);
+  return graph;
 }
 
 }  // namespace ridgeline

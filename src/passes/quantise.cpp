@@ -158,9 +158,11 @@ class Quantiser {
 
 }  // namespace
 
-void quantise(Graph& graph, const Target& target, const std::vector<InputScale>& scales, WideReport& report) {
+void quantise(Graph& graph, const Target& target, const std::vector<InputScale>& scales, WideReport& report,
+              Guarding& guarding) {
   if (!target.has(Precision::int8)) return;
   std::map<ValueId, QuantisedChoice> choices = choose_quantised(graph, target, scales, report);
+  guarding.apply(graph, choices);
   if (!choices.empty()) Quantiser(graph, target, std::move(choices)).run();
 }
 

@@ -91,6 +91,8 @@ struct Section::File {
   Handle handle;
   std::filesystem::path path;
   std::span<const std::byte> memory;
+  /// What `memory` shows, unless that is the caller's.
+  std::vector<std::byte> copy = {};
   mutable std::mutex mutex = {};
   /// The sections that have passed their checksums.
   mutable std::set<std::string> sound = {};
@@ -223,6 +225,15 @@ Sections sections_of(const std::shared_ptr<const Section::File>& file, size_t si
 }
 
 }  // namespace
+
+Sections Sections::lasting() const {
+  if (!in_memory || empty()) return *this;
+  const Section::File& given = *begin()->second.file;
+  const auto file = std::make_shared<Section::File>(Handle(nullptr, std::fclose), given.path);
+  file->copy.assign(given.memory.begin(), given.memory.end());
+  file->memory = file->copy;
+  return sections_of(file, file->copy.size());
+}
 
 Sections read_container(const std::filesystem::path& path) {
   const auto file = std::make_shared<const Section::File>(open_container(path), path);

@@ -53,6 +53,8 @@ struct Sections : std::map<std::string, Section> {
 
   /// Checks the sections that nothing has read so far, as reading would.
   void check_unread() const;
+  /// The same sections, which no longer need the caller's bytes.
+  Sections lasting() const;
 };
 
 /// Opens the file and checks all but its sections' bytes. All that is wrong with it is a UserError.

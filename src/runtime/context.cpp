@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "runtime/lookout.h"
 #include "runtime/output_pool.h"
 #include "runtime/tensor_checks.h"
 
@@ -40,13 +41,29 @@ class Runners {
     });
     if (known != used_.end()) {
       used_.splice(used_.begin(), used_, known);
+      known->is_wide = false;
       return known->runner.get();
     }
     const std::scoped_lock lock(engine.runtime()->mutex());
     if (!executable) executable = engine.executable_for(inputs);
     Used fresh{{}, executable ? std::make_unique<Runner>(std::move(executable), captured_) : nullptr};
+    if (const Guard* guard = fresh.runner ? fresh.runner->executable().guard() : nullptr)
+      fresh.lookout = std::make_unique<Lookout>(*guard, engine.device());
     for (const TensorView& input : inputs) fresh.shapes.push_back(input.shape);
     return used_.emplace_front(std::move(fresh)).runner.get();
+  }
+
+  /// These two are for the runner that was found last, which has a guard.
+  Lookout& lookout() { return *used_.front().lookout; }
+  Runner& wide_runner() {
+    Used& used = used_.front();
+    if (!used.wide) {
+      const Executable& narrow = used.runner->executable();
+      const std::scoped_lock lock(narrow.runtime().mutex());
+      used.wide = std::make_unique<Runner>(narrow.guard()->wide());
+    }
+    used.is_wide = true;
+    return *used.wide;
   }
 
   /// Drops those that are past the bounds, once `finished` shows that they can report nothing more.
@@ -62,7 +79,8 @@ class Runners {
 
   Shape last_symbols() const {
     if (used_.empty() || !used_.front().runner) return {};
-    const std::span<const int64_t> symbols = used_.front().runner->symbols();
+    const std::span<const int64_t> symbols =
+        (used_.front().is_wide ? used_.front().wide : used_.front().runner)->symbols();
     return {symbols.begin(), symbols.end()};
   }
 
@@ -74,11 +92,16 @@ class Runners {
  private:
   struct Used {
     std::vector<Shape> shapes;
-    std::unique_ptr<Runner> runner;
+    std::unique_ptr<Runner> runner, wide;
+    std::unique_ptr<Lookout> lookout;
+    /// Whether the last call took the wide path.
+    bool is_wide = false;
   };
 
   void take_fault_of(const Used& used) {
-    if (auto fault = used.runner ? used.runner->take_fault() : std::nullopt) fault_ = std::move(fault);
+    for (const Runner* runner : {used.runner.get(), used.wide.get()}) {
+      if (auto fault = runner != nullptr ? runner->take_fault() : std::nullopt) fault_ = std::move(fault);
+    }
   }
 
   bool captured_;
@@ -122,7 +145,7 @@ class Context::State {
   }
 
   /// Where `given` is null, it makes the outputs, and returns them.
-  std::vector<api::Tensor> run(const Views& inputs, const Views* given, Stream stream) {
+  std::vector<api::Tensor> run(const Views& inputs, const Views* given, Stream stream, Widening widening) {
     const int place = checked_place(*engine_, inputs, given);
     report_faults("in an earlier run, ");
     Device& device = engine_->device();
@@ -156,10 +179,9 @@ class Context::State {
       if (runner != nullptr) {
         const bool foresees = runner->executable().program().foresees_outputs;
         if (foresees) settle_outputs(std::bind_front(&Runner::output_shape, runner));
-        runner->seed(next_seed());
-        runner->run(inputs, outputs, stream);
-        if (!foresees) settle_outputs(std::bind_front(&Runner::output_shape, runner));
-        runner->deliver(outputs, stream);
+        Runner& answering = run_guarded(*runner, inputs, outputs, stream, capture != nullptr, widening);
+        if (!foresees) settle_outputs(std::bind_front(&Runner::output_shape, &answering));
+        answering.deliver(outputs, stream);
       } else {
         const std::vector<Tensor> results = run_stages(*engine_, on_host(inputs, stream), next_seed());
         settle_outputs([&](size_t i) { return results[i].shape(); });
@@ -207,6 +229,49 @@ class Context::State {
  private:
   uint64_t next_seed() { return seed_ + calls_++ * 0x9e3779b97f4a7c15U; }
 
+  /// Runs the call on `narrow`, or on its guard's wide path, and returns the runner that has the outputs.
+  Runner& run_guarded(Runner& narrow, const Views& inputs, const Views& outputs, Stream stream, bool captured,
+                      Widening widening) {
+    const auto run_on = [&, seed = next_seed()](Runner& runner) -> Runner& {
+      runner.seed(seed);
+      runner.run(inputs, outputs, stream);
+      return runner;
+    };
+    if (narrow.executable().guard() == nullptr) return run_on(narrow);
+    GuardTally& tally = *engine_->tally();
+    if (captured && !tally.told_of_capture.test_and_set()) {
+      log::warning(
+          "the range guard cannot act in a CUDA graph, so captured calls are not checked against what the "
+          "engine was calibrated on. Build it with --no-guard if that is as you want it");
+    }
+    if (captured) return run_on(narrow);
+
+    // A GPU would idle while the host waits for the verdict, so it starts on the likely path.
+    const auto is_overwritten = [&](const TensorView& input) {
+      return std::ranges::any_of(outputs, std::bind_front(overlap, std::cref(input)));
+    };
+    const bool starts_early = engine_->gpu() != api::host &&
+                              narrow.executable().program().segments.size() == 1 &&
+                              std::ranges::none_of(inputs, is_overwritten);
+    const bool may_widen = widening == Widening::allowed && !engine_->runtime()->has_random_inputs();
+    runners_.lookout().start(inputs, stream);
+    if (starts_early) run_on(narrow);
+    const std::optional<Lookout::Breach> breach = runners_.lookout().finish(inputs, may_widen);
+    if (may_widen) ++tally.calls;
+    if (!may_widen || !breach) return starts_early ? narrow : run_on(narrow);
+
+    ++tally.wide_calls;
+    if (!tally.told_of_wide_call.test_and_set()) {
+      log::warning(fmt::format(
+          "a call lies outside what the engine was calibrated on: {}. Such calls take a slower path, on "
+          "floats. If they are common, build the engine again with samples like them",
+          breach->text()));
+    }
+    Runner& wide = runners_.wide_runner();
+    wide.bind(inputs);
+    return run_on(wide);
+  }
+
   /// Null if the stream is not being captured.
   std::shared_ptr<Capture> capture_on(Stream stream) {
     const uint64_t id = engine_->device().capture_of(stream);
@@ -235,7 +300,7 @@ class Context::State {
       if (auto found = capture ? capture->runners.take_fault() : std::nullopt) fault = std::move(found);
       return capture == nullptr;
     });
-    if (fault && !engine_->runtime()->overlooks_bad_indices())
+    if (fault && !engine_->runtime()->has_random_inputs())
       throw UserError("{}{}. Check the inputs", when, *fault);
   }
 
@@ -275,8 +340,9 @@ Context::~Context() = default;
 
 Engine& Context::engine() const { return state_->engine(); }
 
-std::vector<api::Tensor> Context::run(const Views& inputs, const Views* outputs, Stream stream) {
-  return state_->run(inputs, outputs, stream);
+std::vector<api::Tensor> Context::run(const Views& inputs, const Views* outputs, Stream stream,
+                                      Widening widening) {
+  return state_->run(inputs, outputs, stream, widening);
 }
 
 std::vector<Tensor> Context::infer(const std::vector<Tensor>& inputs) {

@@ -8,6 +8,13 @@
 
 namespace ridgeline {
 
+/// What becomes of a call that the range guard finds outside its bounds.
+enum class Widening : uint8_t {
+  allowed,
+  /// It runs as any other does, and is not counted. This is for timing the usual path.
+  withheld
+};
+
 /// One thread's way to call an engine. include/ridgeline/engine.h gives the rules.
 class Context {
  public:
@@ -19,7 +26,8 @@ class Context {
   Engine& engine() const;
 
   /// Where `outputs` is null, it makes them, and returns them.
-  std::vector<api::Tensor> run(const Views& inputs, const Views* outputs, Stream stream);
+  std::vector<api::Tensor> run(const Views& inputs, const Views* outputs, Stream stream,
+                               Widening widening = Widening::allowed);
   /// The same, for inner tensors.
   std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
   std::optional<std::vector<Shape>> output_shapes(const Views& inputs, Stream stream);

@@ -44,8 +44,10 @@ Engine::Engine(const Sections& sections, const api::DeviceOptions& options) {
       if (runtime) check_plan_on_device(stored.plan, runtime->device().info(), sections.origin);
       if (!runtime) runtime = runtime_for(stored.plan);
       plans_.push_back(stored.plan);
+      Guard::WideGraph wide;
+      if (stored.wide) wide = [graph = *std::move(stored.wide)] { return graph; };
       executables_.push_back(
-          std::make_shared<const Executable>(runtime, std::move(stored.graph), stored.plan));
+          std::make_shared<const Executable>(runtime, std::move(stored.graph), stored.plan, std::move(wide)));
     }
   }
   sections.check_unread();
@@ -54,8 +56,10 @@ Engine::Engine(const Sections& sections, const api::DeviceOptions& options) {
   ::malloc_trim(0);
 }
 
-Engine::Engine(std::shared_ptr<const Executable> only)
+Engine::Engine(std::shared_ptr<const Executable> only, std::shared_ptr<GuardTally> tally)
     : executables_{std::move(only)}, plans_{executables_[0]->plan()} {
+  if (!tally) tally_->told_of_wide_call.test_and_set();
+  if (tally) tally_ = std::move(tally);
   find_ports();
 }
 

@@ -16,7 +16,8 @@ class Engine {
  public:
   /// From an engine's file. It needs the sections no longer than this takes.
   Engine(const Sections& sections, const api::DeviceOptions& options);
-  explicit Engine(std::shared_ptr<const Executable> only);
+  /// It counts in `tally` if it is given one, and else warns of no call that takes the wide path.
+  explicit Engine(std::shared_ptr<const Executable> only, std::shared_ptr<GuardTally> tally = nullptr);
   explicit Engine(std::unique_ptr<Planner> planner);
 
   const std::vector<api::Port>& inputs() const { return inputs_; }
@@ -33,6 +34,8 @@ class Engine {
   /// Null unless the engine keeps its model.
   Planner* planner() const { return planner_.get(); }
 
+  const std::shared_ptr<GuardTally>& tally() const { return tally_; }
+
   /// For inputs of these shapes, or null if they are run in stages. With a planner, the caller holds the
   /// runtime's mutex, or is its only user.
   std::shared_ptr<const Executable> executable_for(const Views& inputs) const;
@@ -48,6 +51,7 @@ class Engine {
   std::unique_ptr<Planner> planner_;
   std::vector<Plan> plans_;
   std::vector<api::Port> inputs_, outputs_;
+  std::shared_ptr<GuardTally> tally_ = std::make_shared<GuardTally>();
 };
 
 }  // namespace ridgeline

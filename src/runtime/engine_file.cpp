@@ -79,8 +79,34 @@ Node node_from_json(const json& object) {
           stored::enum_of<Precision>(object.at("precision"))};
 }
 
-Graph graph_from_sections(const Sections& sections, size_t index) {
-  json object = json::parse(section_named(sections, numbered_section("graph", index)).text());
+/// As text, since a tree of the whole graph would be many times its size.
+std::string stored_graph_text(const Graph& lowered, ConstantWriter& constants) {
+  validate_lowered(lowered);
+  std::vector<std::string> values, nodes;
+  for (const Value& value : lowered.values) {
+    json object = value_to_json(value);
+    if (value.constant) object["constant"] = constants.add(*value.constant);
+    values.push_back(object.dump());
+  }
+  for (const Node& node : lowered.nodes) nodes.push_back(node_to_json(node).dump());
+  json conditions = json::array();
+  for (const auto& [holds, source, segment] : lowered.conditions)
+    conditions.push_back(
+        {{"holds", stored::write(holds)}, {"source", stored::text(source)}, {"segment", segment}});
+  return fmt::format(R"({{"conditions":{},"inputs":{},"nodes":[{}],"outputs":{},"values":[{}]}})",
+                     conditions.dump(), ports_to_json(lowered.inputs).dump(), fmt::join(nodes, ","),
+                     ports_to_json(lowered.outputs).dump(), fmt::join(values, ","));
+}
+
+bool same_ports(const Graph& a, const Graph& b) {
+  const auto same = [&](const Port& one, const Port& other) {
+    return a[one.value].type == b[other.value].type && a[one.value].shape == b[other.value].shape;
+  };
+  return std::ranges::equal(a.inputs, b.inputs, same) && std::ranges::equal(a.outputs, b.outputs, same);
+}
+
+Graph graph_from_sections(const Sections& sections, const std::string& name) {
+  json object = json::parse(section_named(sections, name).text());
   Graph graph{.inputs = ports_from_json(object.at("inputs")),
               .outputs = ports_from_json(object.at("outputs"))};
   for (const json& value : object.at("values")) graph.values.push_back(value_from_json(value, sections));
@@ -124,27 +150,15 @@ void write_engine(AtomicFile& file, const std::vector<StoredEngine>& plans) {
   };
   ConstantWriter constants(writer);
   for (size_t index = 0; index < plans.size(); ++index) {
-    const auto& [lowered, plan] = plans[index];
-    validate_lowered(lowered);
-    if (!has_layers_of(plan, lowered)) throw InternalError("the plan is not for this graph");
-    add_text(numbered_section("plan", index), plan_text(plan));
-
-    // As text, since a tree of the whole graph would be many times its size.
-    std::vector<std::string> values, nodes;
-    for (const Value& value : lowered.values) {
-      json object = value_to_json(value);
-      if (value.constant) object["constant"] = constants.add(*value.constant);
-      values.push_back(object.dump());
-    }
-    for (const Node& node : lowered.nodes) nodes.push_back(node_to_json(node).dump());
-    json conditions = json::array();
-    for (const auto& [holds, source, segment] : lowered.conditions)
-      conditions.push_back(
-          {{"holds", stored::write(holds)}, {"source", stored::text(source)}, {"segment", segment}});
-    add_text(numbered_section("graph", index),
-             fmt::format(R"({{"conditions":{},"inputs":{},"nodes":[{}],"outputs":{},"values":[{}]}})",
-                         conditions.dump(), ports_to_json(lowered.inputs).dump(), fmt::join(nodes, ","),
-                         ports_to_json(lowered.outputs).dump(), fmt::join(values, ",")));
+    const StoredEngine& engine = plans[index];
+    if (!has_layers_of(engine.plan, engine.graph)) throw InternalError("the plan is not for this graph");
+    add_text(numbered_section("plan", index), plan_text(engine.plan));
+    add_text(numbered_section("graph", index), stored_graph_text(engine.graph, constants));
+  }
+  constants.derive_from_now_on();
+  for (size_t index = 0; index < plans.size(); ++index) {
+    if (const std::optional<Graph>& wide = plans[index].wide)
+      add_text(numbered_section("wide", index), stored_graph_text(*wide, constants));
   }
   writer.finish();
 }
@@ -159,11 +173,18 @@ std::vector<StoredEngine> read_engines(const Sections& sections) {
   const std::filesystem::path path = sections.origin;
   if (!sections.contains("plan")) fail_damaged(path, "it has no plan");
   std::vector<StoredEngine> all;
+  // A wide path's weights are read when a call first takes it.
+  std::optional<Sections> lasting;
   for (size_t index = 0; sections.contains(numbered_section("plan", index)); ++index) {
     StoredEngine& engine = all.emplace_back(
         Graph(), parse_plan(sections.at(numbered_section("plan", index)).text(), path.string()));
     try {
-      engine.graph = graph_from_sections(sections, index);
+      engine.graph = graph_from_sections(sections, numbered_section("graph", index));
+      if (!engine.plan.findings.guard.empty()) {
+        if (!lasting) lasting = sections.lasting();
+        engine.wide = graph_from_sections(*lasting, numbered_section("wide", index));
+        engine.wide->range = engine.plan.range;
+      }
     } catch (const std::exception& error) {
       // Damage is the likelier cause.
       sections.check_unread();
@@ -175,6 +196,7 @@ std::vector<StoredEngine> read_engines(const Sections& sections) {
     engine.graph.range = engine.plan.range;
     const auto is_planned = [&](const Port& port) { return engine.plan.shapes.contains(port.name); };
     if (!has_layers_of(engine.plan, engine.graph) ||
+        (engine.wide && !same_ports(engine.graph, *engine.wide)) ||
         (engine.plan.range && !std::ranges::all_of(engine.graph.inputs, is_planned)))
       fail_damaged(path, "its plan is not for its graph");
   }

@@ -14,6 +14,8 @@ struct StoredEngine {
   /// Lowered. Its constants keep the file open, and are read from it when they are loaded.
   Graph graph;
   Plan plan;
+  /// The range guard's wide path, if the plan has bounds.
+  std::optional<Graph> wide;
 };
 
 /// Writes the same bytes for the same graphs and plans, which share their equal constants. The last plan

@@ -7,7 +7,7 @@
 
 namespace ridgeline {
 
-Executable::Executable(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan)
+Executable::Executable(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan, Guard::WideGraph wide_graph)
     : runtime_(std::move(runtime)), graph_(std::move(graph)), plan_(std::move(plan)) {
   compile_kernels();
   std::vector<int64_t> workspaces;
@@ -18,6 +18,8 @@ Executable::Executable(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan)
   if (!graph_.is_fixed()) prepare_open_layers();
   nan_spreader_ = nan_spreader(Shape(program_.symbol_count, 1));
   load_weights();
+  if (wide_graph && !plan_.findings.guard.empty())
+    guard_ = std::make_unique<const Guard>(*this, std::move(wide_graph));
   runtime_->trim();
 }
 
@@ -120,6 +122,15 @@ int64_t Executable::launch_count() const {
   int64_t count = nan_spreader_ ? nan_spreader_->launch_count() : 0;
   for (const Layer& layer : layers_) count += layer.kernel->launch_count();
   return count;
+}
+
+std::vector<Plan::Layer> unchosen_layers(const Graph& graph) {
+  std::vector<Plan::Layer> layers;
+  for (const size_t index : layer_nodes(graph)) {
+    const Node& node = graph.nodes[index];
+    layers.push_back({node.name, std::string(op_name(node.op)), node.precision});
+  }
+  return layers;
 }
 
 }  // namespace ridgeline

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/guard.h"
 #include "runtime/plan.h"
 #include "runtime/repertoire.h"
 #include "runtime/runtime.h"
@@ -40,8 +41,11 @@ class Executable {
   };
 
   /// `graph` is the lowered graph that `plan` was made for. A tactic that cannot be had here is chosen again
-  /// by heuristic, with a warning. Throws std::bad_alloc if the device is full.
-  Executable(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan);
+  /// by heuristic, with a warning. Throws std::bad_alloc if the device is full. It has a range guard if it is
+  /// given `wide_graph`, and the plan has bounds.
+  Executable(std::shared_ptr<Runtime> runtime, Graph graph, Plan plan, Guard::WideGraph wide_graph = {});
+  Executable(const Executable&) = delete;
+  Executable& operator=(const Executable&) = delete;
 
   Runtime& runtime() const { return *runtime_; }
   const std::shared_ptr<Runtime>& shared_runtime() const { return runtime_; }
@@ -54,6 +58,8 @@ class Executable {
   const Program& program() const { return program_; }
   const std::vector<OpenLayer>& open_layers() const { return open_layers_; }
   const Watches& watches() const { return watches_; }
+  /// Null if it has none.
+  const Guard* guard() const { return guard_.get(); }
   /// What a layer computes at these values of the symbols, and how. Where it has no work, the plan's.
   std::pair<Problem, Tactic> layer_at(size_t layer, std::span<const int64_t> symbols) const;
   /// For the tainted outputs, at these values of the symbols. Null if there are none.
@@ -81,6 +87,10 @@ class Executable {
   Watches watches_;
   /// It keeps that kernel's code loaded.
   std::shared_ptr<const Kernel> nan_spreader_;
+  std::unique_ptr<const Guard> guard_;
 };
+
+/// The layers of a lowered graph, with no tactics. An executable leaves those to the heuristic.
+std::vector<Plan::Layer> unchosen_layers(const Graph& graph);
 
 }  // namespace ridgeline

@@ -48,7 +48,7 @@ void Execution::step_through(const Visit& before, const Visit& after) {
 }
 
 std::vector<Tensor> Execution::outputs() const {
-  if (const auto fault = runner_->take_fault(); fault && !executable().runtime().overlooks_bad_indices())
+  if (const auto fault = runner_->take_fault(); fault && !executable().runtime().has_random_inputs())
     throw UserError("{}. Check the inputs", *fault);
   const Graph& graph = executable().graph();
   std::vector<Tensor> outputs;

@@ -162,7 +162,7 @@ Choice heuristic_choice(Runtime& runtime, const Query& query,
   const std::string message =
       fmt::format("no tactic computes the {} of ONNX node '{}': {}", op_name(query.problem.op),
                   query.knobs.layer.empty() ? "" : query.knobs.layer[0], fmt::join(failures, "; "));
-  if (query.constraints == Constraints{}) throw InternalError("{}", message);
+  if (query.constraints == Constraints{.guard = query.constraints.guard}) throw InternalError("{}", message);
   throw UserError("{}\nRaise --workspace, or leave out --deterministic", message);
 }
 

@@ -25,6 +25,8 @@ struct Constraints {
   bool deterministic = false;
   /// The most trips that one loop may take.
   int64_t trips = 1'000'000;
+  /// Whether calibrated scales get a range guard.
+  bool guard = true;
 
   bool operator==(const Constraints&) const = default;
 };

@@ -106,6 +106,31 @@ std::vector<InputScale> scales_from_json(const json& list) {
   return scales;
 }
 
+json guard_to_json(const std::vector<InputBounds>& guard) {
+  json list = json::array();
+  for (const InputBounds& bounds : guard) {
+    list.push_back({{"input", stored::text(bounds.input)},
+                    {"low", stored::real(bounds.low)},
+                    {"high", stored::real(bounds.high)},
+                    {"least_peak", bounds.least_peak}});
+  }
+  return list;
+}
+
+std::vector<InputBounds> guard_from_json(const json& list, const InputShapes& shapes) {
+  std::vector<InputBounds> guard;
+  for (const json& object : list) {
+    const InputBounds& bounds =
+        guard.emplace_back(stored::text_of(object.at("input")), stored::real_of(object.at("low")),
+                           stored::real_of(object.at("high")), object.at("least_peak"));
+    if (!shapes.contains(bounds.input)) throw UserError("it guards '{}', which is no input", bounds.input);
+    if (bounds.low <= 0 && bounds.high >= 0 && bounds.least_peak >= 0) continue;
+    throw UserError("the bounds of input '{}' must hold 0, and its least peak must not be negative",
+                    bounds.input);
+  }
+  return guard;
+}
+
 /// A setting that this release lacks is left at its default, as a vanished tactic is chosen again.
 Route with_stored(const Route& route, const std::string& name, const std::string& value,
                   const std::string& glob, std::string_view origin) {
@@ -121,9 +146,10 @@ Route with_stored(const Route& route, const std::string& name, const std::string
   return route;
 }
 
-/// What the evidence was measured of. Editors respell numbers, so `scales` are those that were read.
-std::string decisions_hash(const json& object, const std::vector<InputScale>& scales) {
-  json decisions = json::array({scales_to_json(scales)});
+/// What the evidence was measured of. Editors respell numbers, so `findings` are those that were read.
+std::string decisions_hash(const json& object, const Findings& findings) {
+  json decisions = json::array({scales_to_json(findings.scales)});
+  if (!findings.guard.empty()) decisions.push_back(guard_to_json(findings.guard));
   for (const char* key : {"model", "shapes", "route", "layer_settings", "fragile", "spared", "layers"})
     decisions.push_back(object.value(key, json()));
   return hash_of(decisions.dump()).hex();
@@ -149,7 +175,8 @@ Plan plan_from_json(const json& as_stored, std::string_view origin) {
   plan.device = device_from_json(object.at("device"));
   plan.constraints = {stored::integer_of(object.at("constraints").at("workspace")),
                       object.at("constraints").at("deterministic"),
-                      stored::integer_of(object.at("constraints").value("trips", json(Constraints().trips)))};
+                      stored::integer_of(object.at("constraints").value("trips", json(Constraints().trips))),
+                      object.at("constraints").value("guard", true)};
   for (const auto& [name, value] : object.at("route").items()) {
     plan.route = with_stored(plan.route, name, stored::text_of(value), "", origin);
   }
@@ -166,9 +193,9 @@ Plan plan_from_json(const json& as_stored, std::string_view origin) {
   plan.findings = {wide_from_json(object.value("fragile", json::array())),
                    wide_from_json(object.value("spared", json::array())),
                    scales_from_json(object.value("scales", json::array()))};
+  plan.findings.guard = guard_from_json(object.value("guard", json::array()), plan.shapes);
   if (!object.contains("evidence")) return plan;
-  if (object.contains("evidence_for") &&
-      object["evidence_for"] != decisions_hash(as_stored, plan.findings.scales)) {
+  if (object.contains("evidence_for") && object["evidence_for"] != decisions_hash(as_stored, plan.findings)) {
     log::warning(
         fmt::format("'{}' was edited after it was measured, so its speed and loss are unverified", origin));
   } else {
@@ -197,6 +224,7 @@ json plan_to_json(const Plan& plan) {
   object["constraints"] = {{"workspace", plan.constraints.workspace},
                            {"deterministic", plan.constraints.deterministic}};
   if (plan.constraints.trips != Constraints().trips) object["constraints"]["trips"] = plan.constraints.trips;
+  if (!plan.constraints.guard) object["constraints"]["guard"] = false;
   for (const char* list : {"shapes", "layer_settings", "layers"}) object[list] = json::array();
   for (const auto& [name, shape] : plan.shapes) {
     object["shapes"].push_back({{"input", stored::text(name)}, {"shape", shape}});
@@ -220,21 +248,22 @@ json plan_to_json(const Plan& plan) {
                                 {"tactic", layer.tactic.id()}});
   }
   object["kept_wide"] = wide_to_json(plan.kept_wide);
-  const auto& [fragile, spared, scales] = plan.findings;
+  const auto& [fragile, spared, scales, guard] = plan.findings;
   if (!fragile.empty()) object["fragile"] = wide_to_json(fragile);
   if (!spared.empty()) object["spared"] = wide_to_json(spared);
   if (!scales.empty()) object["scales"] = scales_to_json(scales);
+  if (!guard.empty()) object["guard"] = guard_to_json(guard);
   if (plan.evidence) object["evidence"] = evidence_to_json(*plan.evidence);
   return object;
 }
 
 std::string plan_text(const Plan& plan) {
   json object = plan_to_json(plan);
-  if (plan.evidence) object["evidence_for"] = decisions_hash(object, plan.findings.scales);
+  if (plan.evidence) object["evidence_for"] = decisions_hash(object, plan.findings);
   std::vector<std::string> members;
-  for (const char* key :
-       {"format", "version", "release", "model", "shapes", "device", "constraints", "evidence",
-        "evidence_for", "route", "layer_settings", "fragile", "spared", "scales", "kept_wide", "layers"}) {
+  for (const char* key : {"format", "version", "release", "model", "shapes", "device", "constraints",
+                          "evidence", "evidence_for", "route", "layer_settings", "fragile", "spared",
+                          "scales", "guard", "kept_wide", "layers"}) {
     if (object.contains(key)) members.push_back(fmt::format("\"{}\": {}", key, member_text(object[key])));
   }
   return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  "));

@@ -11,12 +11,12 @@ constexpr uintptr_t host_alignment = 16, gpu_alignment = 256;
 /// For one segment at one set of sizes.
 constexpr size_t most_recordings = 16;
 
+}  // namespace
+
 bool overlap(const TensorView& a, const TensorView& b) {
   const auto first = [](const TensorView& tensor) { return reinterpret_cast<uintptr_t>(tensor.data); };
   return first(a) < first(b) + b.bytes() && first(b) < first(a) + a.bytes();
 }
-
-}  // namespace
 
 Runner::Runner(std::shared_ptr<const Executable> executable, bool captured)
     : executable_(std::move(executable)),

@@ -93,4 +93,7 @@ class Runner {
   std::vector<bool> is_bound_;
 };
 
+/// Whether they share any memory.
+bool overlap(const TensorView& a, const TensorView& b);
+
 }  // namespace ridgeline

@@ -33,9 +33,10 @@ class Runtime {
   /// Any thread may ask. Unless a database was named, the first to ask opens it.
   const Ranker& ranker();
 
-  /// For runs on random inputs, whose indices no caller chose. One that is out of range then gives NaN or 0.
-  void overlook_bad_indices() { overlooks_bad_indices_ = true; }
-  bool overlooks_bad_indices() const { return overlooks_bad_indices_; }
+  /// For runs on inputs that no caller chose. An index that is out of range then gives NaN or 0, and the
+  /// range guard sends no call down its wide path.
+  void expect_random_inputs() { has_random_inputs_ = true; }
+  bool has_random_inputs() const { return has_random_inputs_; }
 
   /// Brings what is idle back within its bounds.
   void trim();
@@ -48,7 +49,7 @@ class Runtime {
   int threads_;
   api::Allocator allocator_;
   std::recursive_mutex mutex_;
-  bool overlooks_bad_indices_ = false;
+  bool has_random_inputs_ = false;
   KernelCache kernels_;
   WeightStore weights_;
   std::once_flag ranker_opened_;

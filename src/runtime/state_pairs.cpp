@@ -90,10 +90,16 @@ class PairFinder {
 
 }  // namespace
 
+std::vector<PortPair> find_state_pairs(const Graph& graph) {
+  PairFinder finder(graph);
+  finder.add_by_name(), finder.add_by_structure();
+  return finder.pairs;
+}
+
 std::vector<PortPair> state_pairs(const Graph& graph, const std::vector<api::StatePair>& given) {
   PairFinder finder(graph);
   for (const api::StatePair& names : given) finder.add_given(names);
-  if (given.empty()) finder.add_by_name(), finder.add_by_structure();
+  if (given.empty()) finder.pairs = find_state_pairs(graph);
   if (finder.pairs.empty())
     throw UserError("no input of the engine was found to return as an output. Give the state its pairs");
   std::ranges::sort(finder.pairs, {}, &PortPair::input);

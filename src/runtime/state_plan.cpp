@@ -28,18 +28,30 @@ void find_axes(const Graph& graph, StatePlan::Slot& slot) {
   }
 }
 
+void name_new_layers(Graph& graph) {
+  for (const size_t index : layer_nodes(graph)) {
+    Node& node = graph.nodes[index];
+    if (node.name.empty()) node.name = fmt::format("{}:state{}", node.sources[0], index);
+  }
+}
+
+/// Whether one buffer can serve both.
+bool agree(const std::optional<InPlace>& a, const std::optional<InPlace>& b) {
+  return a && b && a->kind == b->kind && a->buffer == b->buffer && a->type == b->type && a->axis == b->axis &&
+         a->needs == b->needs;
+}
+
 /// The old layers keep their tactics, and the heuristic chooses for the new.
-Plan plan_for(Graph& graph, const Executable& old) {
+Plan plan_for(const Graph& graph, const Executable& old) {
   Plan plan = old.plan();
   std::map<std::string, Plan::Layer> known;
   for (Plan::Layer& layer : std::exchange(plan.layers, {})) known[layer.name] = std::move(layer);
   for (const size_t index : layer_nodes(graph)) {
-    Node& node = graph.nodes[index];
-    if (!node.name.empty()) {
+    const Node& node = graph.nodes[index];
+    if (known.contains(node.name)) {
       plan.layers.push_back(known.at(node.name));
       continue;
     }
-    node.name = fmt::format("{}:state{}", node.sources[0], index);
     const Problem problem = problem_of(graph, node);
     const Choice choice = heuristic_choice(old.runtime(), {problem, {plan.route, {}}, plan.constraints});
     plan.layers.push_back({node.name, std::string(op_name(node.op)), node.precision, choice.tactic});
@@ -63,6 +75,8 @@ StatePlan::StatePlan(const Engine& original, const std::vector<api::StatePair>& 
   // The last plan serves the most shapes.
   const Executable& old = *original.executables().back();
   Graph graph = old.graph();
+  std::optional<Graph> wide =
+      old.guard() != nullptr ? std::optional(old.guard()->wide_graph()) : std::nullopt;
   // Caches of one length have one room, so that their layers are one problem.
   std::map<std::string, Size> rooms;
   for (const PortPair& pair : state_pairs(graph, pairs)) {
@@ -73,9 +87,12 @@ StatePlan::StatePlan(const Engine& original, const std::vector<api::StatePair>& 
     const std::string key = shape_text(graph[graph.inputs[pair.input].value].shape) + (slot.axis ? "+" : "");
     // A fixed graph takes no symbols.
     Graph tried = graph;
-    slot.in_place = update_in_place(tried, pair, rooms.try_emplace(key, room).first->second);
+    std::optional<Graph> tried_wide = wide;
+    const Size& shared_room = rooms.try_emplace(key, room).first->second;
+    slot.in_place = update_in_place(tried, pair, shared_room);
+    if (wide && !agree(slot.in_place, update_in_place(*tried_wide, pair, shared_room))) slot.in_place.reset();
     if (slot.in_place && !old.plan().range && !slot.in_place->needs.empty()) slot.in_place.reset();
-    if (slot.in_place) graph = std::move(tried);
+    if (slot.in_place) graph = std::move(tried), wide = std::move(tried_wide);
     tensors.push_back(
         {{graph.inputs[pair.input].name, graph.outputs[pair.output].name}, slot.in_place.has_value()});
   }
@@ -93,12 +110,22 @@ StatePlan::StatePlan(const Engine& original, const std::vector<api::StatePair>& 
       outputs.push_back(original.outputs()[i]), output_places.push_back(i);
   }
   if (graph.inputs.size() == old.graph().inputs.size()) {
-    engine = std::make_shared<Engine>(original.executables().back());
+    engine = std::make_shared<Engine>(original.executables().back(), original.tally());
     return;
   }
+  name_new_layers(graph);
   Plan plan = plan_for(graph, old);
-  engine = std::make_shared<Engine>(
-      std::make_shared<const Executable>(old.shared_runtime(), std::move(graph), std::move(plan)));
+  // The past of a tensor that is in place has only its sizes.
+  for (const api::StateTensor& tensor : tensors) {
+    std::erase_if(plan.findings.guard,
+                  [&](const InputBounds& bounds) { return tensor.in_place && bounds.input == tensor.input; });
+  }
+  Guard::WideGraph wide_graph;
+  if (wide) name_new_layers(*wide), wide_graph = [made = *std::move(wide)] { return made; };
+  engine =
+      std::make_shared<Engine>(std::make_shared<const Executable>(old.shared_runtime(), std::move(graph),
+                                                                  std::move(plan), std::move(wide_graph)),
+                               original.tally());
 }
 
 }  // namespace ridgeline

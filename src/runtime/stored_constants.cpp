@@ -12,14 +12,19 @@ namespace {
 constexpr int64_t least_computed_bytes = 256 << 10;
 /// Packed weights grow less than this, and would take too long to unpack at each start.
 constexpr int64_t least_growth = 32;
+/// The same two for what is derived from the file's other constants. A step's text takes about that much.
+constexpr int64_t least_derived_bytes = 1 << 10, least_derived_growth = 2;
 constexpr int most_stored_steps = 64;
 
 }  // namespace
 
 ConstantWriter::Cost ConstantWriter::cost_of(const Constant& constant, int depth) {
+  if (derives_ && sections_.contains(constant.id())) return {};
   const Cost whole{TensorType{constant.type(), constant.shape()}.bytes()};
   const Origin* origin = constant.origin();
-  if (origin == nullptr || whole.bytes < least_computed_bytes || is_matrix_op(origin->op)) return whole;
+  if (origin == nullptr || whole.bytes < (derives_ ? least_derived_bytes : least_computed_bytes) ||
+      is_matrix_op(origin->op))
+    return whole;
   if (const auto found = costs_.find(constant.id()); found != costs_.end()) return found->second;
   Cost steps{0, 1};
   for (const std::optional<Constant>& input : origin->inputs) {
@@ -27,7 +32,10 @@ ConstantWriter::Cost ConstantWriter::cost_of(const Constant& constant, int depth
     steps.bytes += part.bytes, steps.steps += part.steps;
   }
   return costs_[constant.id()] =
-             steps.bytes * least_growth <= whole.bytes && steps.steps <= most_stored_steps ? steps : whole;
+             steps.bytes * (derives_ ? least_derived_growth : least_growth) <= whole.bytes &&
+                     steps.steps <= most_stored_steps
+                 ? steps
+                 : whole;
 }
 
 nlohmann::json ConstantWriter::add(const Constant& constant) {

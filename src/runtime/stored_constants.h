@@ -16,6 +16,8 @@ class ConstantWriter {
 
   /// What stands for it in the graph: a section's name, or its steps.
   nlohmann::json add(const Constant& constant);
+  /// Later constants are stored as steps wherever those make them from ones that the file already holds.
+  void derive_from_now_on() { derives_ = true, costs_.clear(); }
 
  private:
   struct Cost {
@@ -28,6 +30,7 @@ class ConstantWriter {
   ContainerWriter& writer_;
   std::map<Hash, std::string> sections_;
   std::map<Hash, Cost> costs_;
+  bool derives_ = false;
 };
 
 /// From what `add` gave. It keeps the file open, and is read from it when it is loaded.

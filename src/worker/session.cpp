@@ -44,7 +44,7 @@ WorkerSession::Opened WorkerSession::open(std::shared_ptr<Device> device, const 
   Samples samples = given ? samples_for(graph, setup.options)
                           : Samples::random(graph, random_sample_count, random_sample_seed);
   Builder builder(std::move(device), std::move(graph), onnx.hash(), builder_options(setup.options));
-  if (!given) builder.runtime().overlook_bad_indices();
+  if (!given) builder.runtime().expect_random_inputs();
   return {std::move(builder), std::move(samples)};
 }
 
@@ -140,14 +140,19 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
     meters.emplace_back(closeness, risks_.response_of(i));
 
   double rough_ms = INFINITY;
-  // A user's metric sees each sample once.
-  const bool refits = caution.asks_for_bound() && !plan.findings.scales.empty() && count > 1;
+  // Without a bound, one fold is enough to show what the fit has flattered.
+  const auto is_refitted = [&](size_t fold) {
+    return !plan.findings.scales.empty() && count > 1 && (caution.asks_for_bound() || fold == held_out_fold);
+  };
   for (size_t index = 0; index < count; ++index) {
-    const bool held_out = caution.risk != Risk::fitting || is_held_out(index, plan, held_out_fold);
-    const bool again = refits && fold_of(index) != held_out_fold;
+    const bool held_out = caution.risk != Risk::fitting || is_held_out(index, plan, no_fold);
+    // A user's metric sees each sample once.
+    const bool again = is_refitted(fold_of(index));
     rough_ms = std::min(rough_ms, judge(loaded.context, index, held_out, meters, again ? Show() : show));
   }
-  for (size_t fold = 0; refits && fold < std::min(held_out_fold, count); ++fold) {
+  for (size_t turn = 0; turn < fold_count; ++turn) {
+    const size_t fold = fold_of(held_out_fold + turn);
+    if (fold >= count || !is_refitted(fold)) continue;
     report_("fitting again without some samples");
     const Pacing untimed{std::chrono::steady_clock::now()};
     Context twin(model_.builder.engine(model_.builder.plan(plan.route, untimed, fitter_.refit(plan, fold))));
@@ -185,7 +190,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
 Timer& WorkerSession::warm_up(Loaded& loaded, double rough_ms) {
   for (const size_t index :
        mix_.empty() ? timing_mix(model_.samples, model_.builder.graph()) : std::vector<size_t>())
-    mix_.emplace_back(loaded.context, judge_.inputs(index));
+    mix_.emplace_back(loaded.context, judge_.inputs(index), Widening::withheld);
   return loaded.timer.emplace(loaded.context, mix_, rough_ms);
 }
 

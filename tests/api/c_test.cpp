@@ -54,6 +54,27 @@ TEST_F(FromC, OutputShapesAreKnownBeforeARunAndNeedNoElements) {
   EXPECT_LT(relative_error(Array(view(static_cast<float*>(outputs->data), {3, 2})), wanted(inputs[0])), 1e-6);
 }
 
+TEST_F(FromC, AnEngineFromMemoryTakesTheWidePathAfterItsBytesAreGone) {
+  rl_options_destroy(options);
+  rl_options_create(&options);
+  const char* const name = "x";
+  rl_options_add_sample(options, &name, &x, 1);
+  rl_options_set(options, "device", "cpu");
+  rl_options_set(options, "precision", "int8");
+  ASSERT_EQ(rl_build(handle, engine.c_str(), options, nullptr), RL_OK) << rl_last_error();
+  std::string bytes = engine_bytes();
+  ASSERT_EQ(rl_engine_from_memory(bytes.data(), bytes.size(), nullptr, 0, nullptr, &opened), RL_OK);
+  std::ranges::fill(bytes, 0);
+  ASSERT_EQ(rl_context_create(opened, &context), RL_OK);
+  const rl_tensor* outputs = nullptr;
+  ASSERT_EQ(rl_context_run(context, &x, 1, nullptr, &outputs), RL_OK);
+  for (float& value : inputs[0].values) value = 100 * std::abs(value);
+  ASSERT_EQ(rl_context_run(context, &x, 1, nullptr, &outputs), RL_OK);
+  EXPECT_LT(relative_error(Array(view(static_cast<float*>(outputs->data), {3, 2})), wanted(inputs[0])), 0.02);
+  EXPECT_EQ(rl_engine_guard_counts(opened).calls, 2);
+  EXPECT_EQ(rl_engine_guard_counts(opened).wide_calls, 1);
+}
+
 TEST_F(FromC, BadArgumentsAreNamedAndAllStaysUsable) {
   build_and_open();
   const rl_tensor* outputs = nullptr;

@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 from onnxruntime import quantization
 
-from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
+from harness import load_outputs, open_sizes, reference_outputs, rel_l2, save_model, save_samples
 from test_cases import ACCEPTED, FOLDER, compile_case
 
 WITHOUT_VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
@@ -139,7 +139,7 @@ def test_each_way_of_calibrating_gives_its_own_scale(ridgeline, tmp_path):
     ):
         net.build(ridgeline, f"-calibration={method}")
         steps[method] = net.scales()[0]["step"]
-    fitted = np.stack([x["x"] for k, x in enumerate(net.samples) if k % 4 != 3])
+    fitted = np.stack([x["x"] for x in net.samples])
     assert steps["max"] == pytest.approx(np.ptp(fitted) / 255)
     assert steps["percentile -percentile=99.9"] == pytest.approx(
         2 * np.percentile(abs(fitted), 99.9) / 255, rel=0.02
@@ -173,27 +173,49 @@ def test_a_calibration_knob_lowers_the_loss_that_it_is_for(
 def test_scales_do_not_depend_on_the_batch_size(ridgeline, tmp_path):
     rows = np.random.default_rng(0).laplace(size=(96, 32)).astype(np.float32)
     scales = []
-    for count in (1, 3):
+    for count in (1, 3, 8):
         folder = tmp_path / str(count)
         net = one_matmul(folder, np.eye(32), lambda _, count=count: rows[: 96 // count])
         net.data = save_samples(folder / "batches", [{"x": x} for x in np.split(rows, count)])
         net.build(ridgeline, "-smoothing=0.5 -bias_correction=on")
         scales.append(net.scales())
-    assert scales[0] == scales[1]
+    assert scales[0] == scales[1] == scales[2]
 
 
-def test_held_out_samples_stay_out_of_the_fit_and_must_pass(ridgeline, tmp_path):
+def test_scales_from_a_part_of_large_tensors_are_accurate_and_ignore_the_batch_size(
+    ridgeline, device, tmp_path
+):
+    rng = np.random.default_rng(0)
+    images = (rng.laplace(size=(24, 16, 48, 48)) + np.arange(16)[:, None, None] / 8).astype(np.float32)
+    nodes = [helper.make_node("Conv", ["x", "w"], ["y"])]
+    net = Example(tmp_path, nodes, {"w": rng.normal(size=(16, 16, 1, 1))}, lambda _: images[:1], count=1)
+    open_sizes(net.model, lambda axis: axis == 0)
+    net.device = device
+    found = []
+    for count in (1, 3, 8, 24):
+        net.data = save_samples(tmp_path / str(count), [{"x": x} for x in np.split(images, count)])
+        guard = net.build(ridgeline, "-bias_correction=on").json["guard"]
+        found.append((net.scales()[0]["step"], net.scales()[0]["zero"], guard))
+        assert net.scales()[0]["means"] == pytest.approx(images.mean((0, 2, 3), np.float64), abs=1e-5)
+    assert found == [found[0]] * 4
+    net.build(ridgeline, "-calibration=max")
+    assert net.scales()[0]["step"] == pytest.approx(np.ptp(images) / 255)
+    net.build(ridgeline, "-calibration=percentile -percentile=99.9")
+    assert net.scales()[0]["step"] == pytest.approx(2 * np.percentile(abs(images), 99.9) / 255, rel=0.03)
+
+
+def test_each_sample_must_pass_under_scales_that_left_it_out(ridgeline, tmp_path):
     net = one_matmul(tmp_path, np.eye(32), lambda rng: rng.uniform(-1, 1, (32, 32)))
     samples = [net.samples[0], net.samples[1], net.samples[2], {"x": 4 * net.samples[3]["x"]}]
     net.data = save_samples(tmp_path / "four", samples)
-    result = net.build(ridgeline)
-    assert net.scales()[0]["step"] < 2.01 / 255
+    result = net.compile(ridgeline, "build", "--precision", "int8", "--no-guard")
+    assert net.scales()[0]["step"] == pytest.approx(8 / 255, rel=0.01)
+    assert result.json["evidence"]["losses"][0]["held_out_loss"] > 0.5
     assert "too few" in result.stderr
 
     def int8_loss(*flags):
-        trials = net.compile(ridgeline, "tune", "--tolerance", 0.1, "--routes=-precision=int8", *flags).json[
-            "trials"
-        ]
+        flags = ["--tolerance", 0.1, "--routes=-precision=int8", "--no-guard", *flags]
+        trials = net.compile(ridgeline, "tune", *flags).json["trials"]
         assert trials[1]["status"] == "over_tolerance"
         return trials[1]["losses"][0]
 

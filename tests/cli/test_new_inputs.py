@@ -67,8 +67,13 @@ def test_the_bound_holds_on_new_inputs_and_narrows_with_more_samples(
 @pytest.mark.parametrize("place", range(4))
 def test_each_sample_is_judged_by_scales_that_never_saw_it(tune, place):
     samples = inputs(8, 0)
-    samples[place]["x"] *= 30
-    trial = in_8_bits(tune(samples, *INT8, "--tolerance", "inf", "--json"))
+    # Just short of an outlier, which no scales would be fitted to.
+    samples[place]["x"] *= (
+        7.9
+        * max(abs(x["x"]).max() for x in samples if x is not samples[place])
+        / abs(samples[place]["x"]).max()
+    )
+    trial = in_8_bits(tune(samples, *INT8, "--tolerance", "inf", "--no-guard", "--json"))
     # Only scales that were fitted without the large sample clip it this badly.
     assert trial["losses"][0]["held_out_loss"] > 0.7
 

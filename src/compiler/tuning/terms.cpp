@@ -192,6 +192,7 @@ std::map<std::string, std::string> conditions_of(const TuneOptions& options, con
   result["margin"] = fmt::format("{} standard deviations", margin_of(options));
   result["workspace"] = fmt::format("{} bytes", constraints.workspace);
   result["deterministic"] = constraints.deterministic ? "yes" : "no";
+  if (!constraints.guard) result["range guard"] = "none";
   return result;
 }
 

@@ -128,6 +128,11 @@ const rl_port* rl_engine_outputs(const rl_engine* engine, size_t* count) {
 }
 int rl_engine_gpu(const rl_engine* engine) { return engine->engine.gpu(); }
 
+rl_guard_counts rl_engine_guard_counts(const rl_engine* engine) {
+  const auto [calls, wide_calls] = engine->engine.guard_counts();
+  return {calls, wide_calls};
+}
+
 rl_status rl_context_create(const rl_engine* engine, rl_context** context) {
   return status_of([&] {
     require(engine, "engine");

@@ -17,6 +17,12 @@ const std::vector<Port>& Engine::inputs() const { return state_->inputs(); }
 const std::vector<Port>& Engine::outputs() const { return state_->outputs(); }
 int Engine::gpu() const { return state_->gpu(); }
 
+GuardCounts Engine::guard_counts() const {
+  // In this order, the first is never the smaller.
+  const uint64_t wide_calls = state_->tally()->wide_calls;
+  return {state_->tally()->calls, wide_calls};
+}
+
 class Context::State : public ridgeline::Context {
  public:
   using ridgeline::Context::Context;
