@@ -75,6 +75,8 @@ class Command {
   /// A UserError that leaves it gives exit 2 and any other exception exit 1, with the message on standard
   /// error and, under --json, in a document of its own. So print the document last.
   virtual Exit run(const Output& output) = 0;
+  /// Called when its arguments are refused or `run` throws, unless --json is given.
+  virtual void note_failure() const {}
 };
 
 struct CommandEntry {

@@ -95,19 +95,27 @@ Exit dispatch(const std::vector<std::string>& given) {
     parser.flag("--json", output.json, "Print one JSON document on standard output");
     parser.flag("-v,--verbose", verbose, "Print details on standard error");
   }
+  const auto note_failure = [&] {
+    if (std::ranges::count(given, "--json") > 0) return;
+    for (const CLI::App* chosen : app.get_subcommands()) command_of.at(chosen)->note_failure();
+  };
   try {
     app.parse(reversed_arguments(given));
+    log::Listener listener{.verbose = verbose};
+    const log::Scope scope(&listener);
+    return command_of.at(app.get_subcommands().front())->run(output);
   } catch (const CLI::Success& request) {
     app.exit(request);
     return Exit::done;
   } catch (const CLI::ParseError& error) {
+    note_failure();
     const std::vector<CLI::App*> chosen = app.get_subcommands();
     throw UserError("{}. See 'ridgeline {}--help'", error.what(),
                     chosen.empty() ? "" : chosen[0]->get_name() + ' ');
+  } catch (const std::exception&) {
+    note_failure();
+    throw;
   }
-  log::Listener listener{.verbose = verbose};
-  const log::Scope scope(&listener);
-  return command_of.at(app.get_subcommands().front())->run(output);
 }
 
 }  // namespace

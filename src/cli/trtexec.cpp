@@ -60,6 +60,8 @@ class Trtexec : public Command {
     return report["passed"] ? Exit::done : Exit::no_route;
   }
 
+  void note_failure() const override { Output::line(trtexec::verdict(false)); }
+
  private:
   trtexec::Flags flags_;
 };

@@ -27,6 +27,9 @@ constexpr auto signatures = std::to_array<Signature>({{"engine"},
                                                       {"report", "<", "<title>Ridgeline report"},
                                                       {"trace", "{", "\"traceEvents\""},
                                                       {"list of times", "[", "\"startEnqMs\""},
+                                                      {"list of layers' times", "[", "\"medianMs\""},
+                                                      {"list of layers", "{", "\"I/O Tensors\""},
+                                                      {"list of output values", "[", "\"dimensions\""},
                                                       {"tuning cache", "{", "\"tuning_expr\""},
                                                       {"list of outputs", "{", "\"output_0.npy\""}});
 

@@ -15,6 +15,9 @@ enum class FileKind : uint8_t {
   report,
   trace,
   times,
+  layer_times,
+  layer_list,
+  output_values,
   sweep,
   output_index
 };

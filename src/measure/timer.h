@@ -22,6 +22,8 @@ class Resident {
   /// These copy from and to the host.
   void upload(const std::vector<Tensor>& inputs) const;
   std::vector<Tensor> download() const;
+  /// Those of the last call, where they lie.
+  const Views& outputs() const { return outputs_; }
 
  private:
   std::shared_ptr<Runtime> runtime_;

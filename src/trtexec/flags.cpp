@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 
@@ -19,7 +20,7 @@ struct Spec {
   std::string_view form;
   std::string_view help;
 
-  bool needs_value() const { return !form.empty() && !form.starts_with('['); }
+  bool needs_value() const { return !form.empty() && !form.ends_with(']'); }
 };
 
 constexpr Spec specs[] = {
@@ -37,6 +38,8 @@ constexpr Spec specs[] = {
     {"--best", "", "Allows every precision of the device"},
     {"--noTF32", "", "Forbids TF32, which a GPU otherwise uses"},
     {"--stronglyTyped", "", "Keeps the model's own types, as is the default"},
+    {"--inputIOFormats", "[TYPE:]chw,...", "Checks that the inputs have these types and are row-major"},
+    {"--outputIOFormats", "[TYPE:]chw,...", "The same for the outputs"},
     {"--memPoolSize", "workspace:SIZE", "The most scratch memory for one layer, in MiB or with a unit"},
     {"--workspace", "MIB", "The older spelling of --memPoolSize=workspace:MIB"},
     {"--timingCacheFile", "FILE", "Keeps the times of tactics from one command to the next"},
@@ -47,9 +50,18 @@ constexpr Spec specs[] = {
     {"--iterations", "N", "Times at least this many runs (10)"},
     {"--warmUp", "MS", "Runs this long first (200)"},
     {"--duration", "SECONDS", "Times for at least this long (3). -1 runs until it is stopped"},
-    {"--noDataTransfers", "", "Leaves the copies of inputs and outputs out of the runs"},
+    {"--includeDataTransfers", "", "Copies the inputs and outputs in each run, from and to pinned memory"},
+    {"--noDataTransfers", "", "Leaves those copies out, as is the default"},
+    {"--infStreams", "N", "Makes this many runs at once (1)"},
+    {"--streams", "N", "The older spelling of --infStreams"},
     {"--percentile", "P,...", "The percentiles to report (90,95,99)"},
     {"--dumpProfile", "", "Prints each layer's time"},
+    {"--exportProfile", "FILE", "Writes each layer's time as JSON"},
+    {"--dumpLayerInfo", "", "Prints the layers"},
+    {"--exportLayerInfo", "FILE", "Writes the layers, inputs and outputs as JSON"},
+    {"--profilingVerbosity", "layer_names_only|detailed|none", "How much those two say of a layer"},
+    {"--dumpOutput", "", "Prints the outputs' values"},
+    {"--exportOutput", "FILE", "Writes them as JSON"},
     {"--exportTimes", "FILE", "Writes each run's times as JSON"},
     {"--device", "N|cpu", "The GPU's number, or cpu (default: the GPU if there is one)"},
     {"--threads", "[N]", "CPU threads (default: all)"},
@@ -112,6 +124,7 @@ void Flags::check() const {
   for (const auto& [name, value] : arguments_) {
     const auto foreign = std::ranges::find(foreign_flags(), name, &ForeignFlag::name);
     if (foreign != foreign_flags().end()) {
+      if (asks_for_nothing(name, value)) continue;
       if (!foreign->harmless) throw UserError("only TensorRT has {}. {}", name, foreign->advice);
       log::note(fmt::format("Only TensorRT has {}, so it is ignored. {}", name, foreign->advice));
       continue;
@@ -125,6 +138,11 @@ void Flags::check() const {
       throw UserError("{0} needs a value, as in {0}={1}", name, spec->form);
     if (value != text(name) && std::ranges::count(paired_flags, name) == 0)
       throw UserError("{} is given as both '{}' and '{}'. Give it once", name, text(name), value);
+  }
+  if (has("--profilingVerbosity") && std::ranges::count(std::array{"layer_names_only", "detailed", "none"},
+                                                        text("--profilingVerbosity")) == 0) {
+    throw UserError("there is no --profilingVerbosity '{}'. Give layer_names_only, detailed or none",
+                    text("--profilingVerbosity"));
   }
 }
 

@@ -3,71 +3,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
-#include <deque>
 #include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/device_json.h"
-#include "base/files.h"
 #include "base/quantiles.h"
 #include "base/stored_json.h"
+#include "compiler/jobs.h"
 #include "compiler/output_files.h"
 #include "compiler/profile.h"
 #include "flexible/shape_range.h"
-#include "measure/timer.h"
 #include "runtime/devices.h"
+#include "trtexec/exports.h"
 
 namespace ridgeline::trtexec {
 namespace {
 
 using nlohmann::json;
-using Clock = std::chrono::steady_clock;
-
-/// Of a longer measurement, the last are kept.
-constexpr size_t most_queries = 1'000'000;
-
-/// One inference, in milliseconds.
-struct Query {
-  /// Since the warm-up began.
-  double start = 0;
-  double upload = 0, compute = 0, download = 0;
-  /// The host's time for `compute`, which is by the device's clock.
-  double call = 0;
-
-  double latency() const { return upload + compute + download; }
-};
-
-class Querier {
- public:
-  /// It refers to its arguments.
-  Querier(Context& context, const std::vector<Tensor>& inputs, bool transfers)
-      : inputs_(inputs), transfers_(transfers), tensors_(context, inputs), timer_(context, tensors_) {}
-
-  double now() const { return std::chrono::duration<double, std::milli>(Clock::now() - origin_).count(); }
-
-  Query query() {
-    Query query{now()};
-    if (transfers_) query.upload = timed([&] { tensors_.upload(inputs_); });
-    query.call = timed([&] { query.compute = timer_.run(); });
-    if (transfers_) query.download = timed([&] { tensors_.download(); });
-    return query;
-  }
-
- private:
-  double timed(const auto& step) const {
-    const double start = now();
-    step();
-    return now() - start;
-  }
-
-  const std::vector<Tensor>& inputs_;
-  bool transfers_;
-  Resident tensors_;
-  Timer timer_;
-  Clock::time_point origin_ = Clock::now();
-};
 
 /// The statistics of one part of the queries, in the order in which they are printed.
 std::vector<std::pair<std::string, double>> statistics(const std::deque<Query>& queries,
@@ -86,39 +39,7 @@ std::vector<std::pair<std::string, double>> statistics(const std::deque<Query>& 
   return figures;
 }
 
-void export_times(const std::string& path, const std::deque<Query>& queries) {
-  std::string text = "[";
-  for (const Query& query : queries) {
-    const double called = query.start + query.upload, returned = called + query.call;
-    text += fmt::format(
-        R"({}{{"startEnqMs": {:.6f}, "endEnqMs": {:.6f}, "startH2dMs": {:.6f}, "endH2dMs": {:.6f}, )"
-        R"("startComputeMs": {:.6f}, "endComputeMs": {:.6f}, "startD2hMs": {:.6f}, "endD2hMs": {:.6f}, )"
-        R"("h2dMs": {:.6f}, "computeMs": {:.6f}, "d2hMs": {:.6f}, "latencyMs": {:.6f}}})",
-        &query == &queries.front() ? "\n" : ",\n", called, returned, query.start, called, called,
-        called + query.compute, returned, returned + query.download, query.upload, query.compute,
-        query.download, query.latency());
-  }
-  write_file(path, text + "\n]\n");
-}
-
 }  // namespace
-
-TimingFlags::TimingFlags(const Flags& flags)
-    : iterations(flags.number("--iterations", 10)),
-      warm_up_ms(flags.number("--warmUp", 200)),
-      seconds(flags.text("--duration") == "-1" ? -1 : flags.number("--duration", 3)),
-      transfers(!flags.has("--noDataTransfers")) {
-  for (const std::string& item :
-       split_list(flags.has("--percentile") ? flags.text("--percentile") : "90,95,99"))
-    percentiles.push_back(parse_number(item, "--percentile", 0, 100));
-}
-
-bool TimingFlags::asked_for(const Flags& flags) {
-  return !flags
-              .among({"--iterations", "--warmUp", "--duration", "--noDataTransfers", "--percentile",
-                      "--dumpProfile", "--exportTimes"})
-              .empty();
-}
 
 Inference::Inference(const Flags& flags, const std::string& path, const api::DeviceOptions& device,
                      const Console& console, json& report)
@@ -131,7 +52,14 @@ Inference::Inference(const Flags& flags, const std::string& path, const api::Dev
       pairs_(pairs_from(flags, declared_inputs(*engine_), declared_outputs(*engine_))) {
   std::vector<std::string> read = files_of(pairs_);
   read.push_back(path);
-  check_outputs({{FileKind::times, flags.text("--exportTimes")}}, read);
+  check_outputs(exported_files(flags), read);
+  check_formats(flags, declared_inputs(*engine_), declared_outputs(*engine_));
+  // An open GPU times on one stream, so each further stream opens the engine again.
+  for (int stream = 0; stream < TimingFlags(flags).streams; ++stream) {
+    engines_.push_back(stream > 0 && engine_->gpu() != api::host
+                           ? open_engine(path, device.device, device.threads)
+                           : engine_);
+  }
 }
 
 std::vector<Tensor> Inference::inputs(const Pair& pair) const {
@@ -168,50 +96,84 @@ bool Inference::check(const Accuracy& accuracy) {
   return passed;
 }
 
+void Inference::list_layers() const {
+  if (!asks_for_layers(flags_)) return;
+  const json document = layer_info(*engine_, inputs(pairs_[0]), flags_.text("--profilingVerbosity"));
+  if (flags_.has("--exportLayerInfo")) export_json(flags_.text("--exportLayerInfo"), document);
+  if (!flags_.has("--dumpLayerInfo")) return;
+  report_["layer_info"] = document;
+  console_.line("Layers:");
+  for (const json& layer : document["Layers"])
+    console_.line(layer.is_string() ? layer.get<std::string>() : text_of(layer));
+}
+
 void Inference::time(const TimingFlags& timing) {
   const std::vector<Tensor> tensors = inputs(pairs_[0]);
-  Querier timer(context_, tensors, timing.transfers);
-  while (timer.now() < timing.warm_up_ms || timing.seconds < 0) timer.query();
-
-  std::deque<Query> queries;
-  const double start = timer.now();
-  int64_t count = 0;
-  for (; count < std::max(timing.iterations, 1.0) || timer.now() - start < 1000 * timing.seconds; ++count) {
-    queries.push_back(timer.query());
-    if (queries.size() > most_queries) queries.pop_front();
+  for (const std::shared_ptr<Engine>& engine : engines_) {
+    if (engine_->runtime()->has_random_inputs()) engine->runtime()->expect_random_inputs();
   }
-  const double seconds = (timer.now() - start) / 1000;
-  if (flags_.has("--exportTimes")) export_times(flags_.text("--exportTimes"), queries);
+  const Queries queries = run_queries(engines_, tensors, timing);
+  if (flags_.has("--exportTimes")) export_times(flags_.text("--exportTimes"), queries.last);
+  summarise(queries, timing);
+  if (!flags_.among({"--dumpOutput", "--exportOutput"}).empty()) show_outputs(tensors);
+  if (!flags_.among({"--dumpProfile", "--exportProfile"}).empty()) profile(tensors);
+}
 
+void Inference::summarise(const Queries& queries, const TimingFlags& timing) const {
+  const double qps = queries.count / queries.seconds;
   json& performance = report_["performance"] = {{"device", device_to_json(engine_->device().info())},
                                                 {"shapes", shapes_},
-                                                {"queries", count},
-                                                {"seconds", seconds},
-                                                {"throughput_qps", count / seconds}};
+                                                {"streams", timing.streams},
+                                                {"queries", queries.count},
+                                                {"seconds", queries.seconds},
+                                                {"compute_seconds", queries.compute_seconds},
+                                                {"throughput_qps", qps}};
   std::vector<std::string> lines{
       "=== Performance summary ===",
-      fmt::format("{} queries of {} in {:.4g} s on {}", count, shapes_text(shapes_), seconds,
+      fmt::format("{} queries of {} in {:.4g} s on {}", queries.count, shapes_text(shapes_), queries.seconds,
                   device_text(engine_->device().info())),
-      fmt::format("Throughput: {:g} qps", count / seconds)};
+      fmt::format("Throughput: {:g} qps", qps)};
   const auto add = [&](std::string_view label, const std::string& key, const auto& part) {
     std::string_view joint = ":";
     std::string& text = lines.emplace_back(label);
-    for (const auto& [name, ms] : statistics(queries, part, timing.percentiles)) {
+    for (const auto& [name, ms] : statistics(queries.last, part, timing.percentiles)) {
       performance[key][name] = ms;
       text += fmt::format("{} {} = {:g} ms", std::exchange(joint, ","), name, ms);
     }
   };
   add("Latency", "latency_ms", &Query::latency);
+  add("Enqueue Time", "enqueue_ms", &Query::enqueue);
   add("H2D Latency", "h2d_ms", &Query::upload);
   // Scripts look for this label, so the CPU has it too.
   add("GPU Compute Time", "compute_ms", &Query::compute);
   add("D2H Latency", "d2h_ms", &Query::download);
+  lines.push_back(fmt::format("Total Host Walltime: {:g} s", queries.seconds));
+  lines.push_back(fmt::format("Total GPU Compute Time: {:g} s", queries.compute_seconds));
   std::ranges::for_each(lines, console_.line);
+}
 
-  if (!flags_.has("--dumpProfile")) return;
-  const std::vector<ProfiledLayer> layers = profile_layers(*engine_, tensors);
+void Inference::show_outputs(const std::vector<Tensor>& tensors) {
+  const json outputs = output_values(*engine_, context_.infer(tensors));
+  if (flags_.has("--exportOutput")) export_json(flags_.text("--exportOutput"), outputs);
+  if (!flags_.has("--dumpOutput")) return;
+  report_["outputs"] = outputs;
+  console_.line("Output Tensors:");
+  for (const json& output : outputs) {
+    console_.line(
+        fmt::format("{}: ({})", output["name"].get<std::string>(), output["dimensions"].get<std::string>()));
+    std::string text;
+    for (const json& value : output["values"])
+      text += (text.empty() ? "" : " ") + (value.is_string() ? value.get<std::string>() : value.dump());
+    console_.line(text);
+  }
+}
+
+void Inference::profile(const std::vector<Tensor>& tensors) const {
+  constexpr int runs = 7;
+  const std::vector<ProfiledLayer> layers = profile_layers(*engine_, tensors, runs);
   report_["layers"] = profile_json(layers);
-  console_.profile(layers);
+  if (flags_.has("--exportProfile")) export_json(flags_.text("--exportProfile"), layer_profile(layers, runs));
+  if (flags_.has("--dumpProfile")) console_.profile(layers);
 }
 
 }  // namespace ridgeline::trtexec

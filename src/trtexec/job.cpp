@@ -11,6 +11,7 @@
 #include "compiler/build.h"
 #include "compiler/describe.h"
 #include "knobs/expression.h"
+#include "trtexec/exports.h"
 #include "trtexec/inference.h"
 #include "trtexec/sweep.h"
 #include "trtexec/tensorrt_only.h"
@@ -32,8 +33,7 @@ class Job {
     const bool passed = sweeps ? sweep() : flags_.has("--loadEngine") ? load() : build();
     report_["passed"] = passed;
     report_["engine"] = passed && !saved_.empty() && !flags_.has("--dryRun") ? json(saved_) : json();
-    console_.line(
-        fmt::format("&&&& {} Ridgeline.trtexec [Ridgeline {}]", passed ? "PASSED" : "FAILED", version()));
+    console_.line(verdict(passed));
     return report_;
   }
 
@@ -50,6 +50,11 @@ class Job {
 
   bool skips_inference() const { return !flags_.among({"--skipInference", "--buildOnly"}).empty(); }
 
+  void finish(Inference& inference) const {
+    inference.list_layers();
+    if (!skips_inference()) inference.time(timing_);
+  }
+
   bool load() {
     if (!saved_.empty()) throw UserError("--loadEngine builds nothing for --saveEngine to write. Give one");
     const auto idle = flags_.among({"--onnx", "--minShapes", "--maxShapes", "--fp16", "--bf16", "--int8",
@@ -60,7 +65,7 @@ class Job {
     refuse_tensorrt_engine(flags_.text("--loadEngine"));
     Inference inference(flags_, flags_.text("--loadEngine"), device_from(flags_), console_, report_);
     const bool passed = inference.check(accuracy_);
-    if (!skips_inference()) inference.time(timing_);
+    finish(inference);
     return passed;
   }
 
@@ -77,7 +82,8 @@ class Job {
     console_.line("=== Engine ===");
     console_.engine(built);
     std::optional<Inference> inference;
-    if (checked || !skips_inference()) inference.emplace(flags_, engine, recipe.device, console_, report_);
+    if (checked || !skips_inference() || asks_for_layers(flags_))
+      inference.emplace(flags_, engine, recipe.device, console_, report_);
     const bool passed = !checked || inference->check(accuracy_);
     if (!saved_.empty()) {
       if (checked && passed) write_file(saved_, read_file(engine));
@@ -85,7 +91,7 @@ class Job {
     }
     // Timing may go on until a signal ends it.
     scratch.reset();
-    if (!skips_inference()) inference->time(timing_);
+    if (inference) finish(*inference);
     return passed;
   }
 
@@ -98,9 +104,13 @@ class Job {
     }
     const Scratch scratch;
     const bool timed = TimingFlags::asked_for(flags_) && !skips_inference();
-    const std::string engine = saved_.empty() && timed ? scratch / "engine" : saved_;
+    const bool opened = timed || asks_for_layers(flags_);
+    const std::string engine = saved_.empty() && opened ? scratch / "engine" : saved_;
     if (!sweep.run(engine, resume_, scratch)) return false;
-    if (timed) Inference(flags_, engine, sweep.device(), console_, report_).time(timing_);
+    if (!opened) return true;
+    Inference inference(flags_, engine, sweep.device(), console_, report_);
+    inference.list_layers();
+    if (timed) inference.time(timing_);
     return true;
   }
 
@@ -131,6 +141,10 @@ Flags recall_sweep(const Flags& flags) {
 }
 
 }  // namespace
+
+std::string verdict(bool passed) {
+  return fmt::format("&&&& {} Ridgeline.trtexec [Ridgeline {}]", passed ? "PASSED" : "FAILED", version());
+}
 
 json run_job(const Flags& given, const Console& console) {
   given.check();

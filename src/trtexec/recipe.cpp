@@ -18,6 +18,7 @@
 #include "knobs/graph_knobs.h"
 #include "runtime/devices.h"
 #include "runtime/views.h"
+#include "trtexec/exports.h"
 #include "trtexec/tensorrt_only.h"
 #include "tuner/space.h"
 
@@ -77,6 +78,7 @@ Recipe::Recipe(const Flags& flags, Expression asked) : flags(flags), device(devi
   refuse_tensorrt_engine(flags.text("--onnx"));
   refuse_tensorrt_timing_cache(flags.text("--timingCacheFile"));
   onnx = std::make_shared<const OnnxModel>(flags.text("--onnx"));
+  check_formats(flags, onnx->inputs(), onnx->outputs());
   settle_shapes();
   pairs = pairs_from(flags, onnx->inputs(), onnx->outputs());
 
@@ -84,12 +86,12 @@ Recipe::Recipe(const Flags& flags, Expression asked) : flags(flags), device(devi
   read.insert(read.end(), onnx->weight_files().begin(), onnx->weight_files().end());
   read.insert(read.end(), {flags.text("--onnx"), flags.text("--tuneBuildRouteFile")});
   const std::string cache = flags.text("--tuningCacheFile");
-  check_outputs({{FileKind::engine, flags.text("--saveEngine")},
-                 {FileKind::timing_cache, flags.text("--timingCacheFile")},
-                 {FileKind::times, flags.text("--exportTimes")},
-                 {FileKind::sweep, cache},
-                 {FileKind::study, cache.empty() ? "" : cache + ".study"}},
-                read);
+  std::vector<OutputFile> written = exported_files(flags);
+  written.insert(written.end(), {{FileKind::engine, flags.text("--saveEngine")},
+                                 {FileKind::timing_cache, flags.text("--timingCacheFile")},
+                                 {FileKind::sweep, cache},
+                                 {FileKind::study, cache.empty() ? "" : cache + ".study"}});
+  check_outputs(written, read);
 
   const DeviceInfo info = open_device(device.device, device.threads)->info();
   if (device.device.empty()) device.device = name_of(info.kind);
@@ -143,7 +145,9 @@ Expression Recipe::implied_terms(const DeviceInfo& info) const {
   if (levels && floats) set(knobs::fallback, name_of(*floats));
   // Only the layers that gain by it.
   if (levels && flags.has("--best")) set(knobs::error_budget, "inf");
-  const double level = flags.number("--builderOptimizationLevel", 3, 0, 5);
+  const double level = flags.text("--builderOptimizationLevel") == "-1"
+                           ? 3
+                           : flags.number("--builderOptimizationLevel", 3, 0, 5);
   if (level > 0) set(knobs::select, level > 3 ? "exhaustive" : "measure");
   return terms;
 }

@@ -1,5 +1,6 @@
 #include "trtexec/tensorrt_only.h"
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
 #include <fstream>
@@ -18,11 +19,11 @@ struct Family {
 
 const Family families[] = {
     {{"--useCudaGraph", "--noCudaGraph"}, true, "On a GPU, an engine always runs as a CUDA graph"},
-    {{"--useSpinWait", "--noSpinWait", "--exposeDMA", "--includeDataTransfers"},
+    {{"--useSpinWait", "--noSpinWait", "--exposeDMA"},
      true,
-     "Copies and runs are timed one after another, unless --noDataTransfers is given"},
+     "Each stream's copies and runs are timed one after another"},
     {{"--separateProfileRun"}, true, "Layers are always timed apart from the whole engine"},
-    {{"--profilingVerbosity", "--nvtxMode", "--dumpLayerInfo", "--dumpOptimizationProfile"},
+    {{"--nvtxMode", "--dumpOptimizationProfile"},
      true,
      "'ridgeline inspect ENGINE' shows every layer and the range of shapes"},
     {{"--avgRuns"}, true, "--exportTimes has the times of every run"},
@@ -54,9 +55,6 @@ const Family families[] = {
     {{"--layerPrecisions", "--layerOutputTypes", "--precisionConstraints", "--strictTypes"},
      false,
      R"(Pin layers with --setBuildRoute="-precision@GLOB=fp32")"},
-    {{"--inputIOFormats", "--outputIOFormats"},
-     false,
-     "Inputs and outputs have the model's own types, in row-major order. Change those in the model"},
     {{"--tacticSources"},
      false,
      R"(Choose a provider with --setBuildRoute="-tactic@GLOB=NAME". 'ridgeline tactics' lists them)"},
@@ -81,19 +79,27 @@ const Family families[] = {
     {{"--uff", "--uffInput", "--uffNHWC", "--deploy", "--model", "--output"},
      false,
      "Ridgeline reads only ONNX: give --onnx"},
-    {{"--infStreams", "--streams"},
-     false,
-     "Ridgeline times one context at a time. For more throughput, raise the batch in --shapes"},
     {{"--sleepTime", "--idleTime", "--useManagedMemory", "--persistentCacheRatio", "--timeDeserialize"},
      false,
      "Ridgeline times runs back to back on plain device memory: see --iterations and --duration"},
-    {{"--dumpOutput", "--exportOutput", "--dumpRawBindingsToFile", "--markDebug", "--saveDebugTensors"},
+    {{"--dumpRawBindingsToFile", "--markDebug", "--saveDebugTensors"},
      false,
      "'ridgeline run ENGINE --data DIR --out DIR' writes the model's outputs"},
-    {{"--exportProfile"}, false, "'ridgeline bench ENGINE --profile --json' gives each layer's time"},
-    {{"--exportLayerInfo", "--getPlanVersionOnly"},
-     false,
-     "'ridgeline inspect ENGINE --json' gives the layers, and the release that built them"},
+    {{"--getPlanVersionOnly"}, false, "'ridgeline inspect ENGINE' gives the release that built it"},
+};
+
+/// Each turns its feature off, or chooses what is the only way here.
+constexpr std::pair<std::string_view, std::string_view> idle_values[] = {
+    {"--sparsity", "disable"},
+    {"--useDLACore", "-1"},
+    {"--precisionConstraints", "none"},
+    {"--sleepTime", "0"},
+    {"--idleTime", "0"},
+    {"--persistentCacheRatio", "0"},
+    {"--useRuntime", "full"},
+    {"--runtimePlatform", "SameAsBuild"},
+    {"--profile", "0"},
+    {"--useProfile", "0"},
 };
 
 /// Fewer if the file ends first, and none unless it is a regular one.
@@ -117,6 +123,10 @@ std::span<const ForeignFlag> foreign_flags() {
     return all;
   }();
   return flags;
+}
+
+bool asks_for_nothing(std::string_view flag, std::string_view value) {
+  return std::ranges::count(idle_values, std::pair(flag, value)) > 0;
 }
 
 void refuse_tensorrt_engine(const std::string& path) {

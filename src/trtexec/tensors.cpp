@@ -71,7 +71,43 @@ Shape shape_of(const std::string& sizes, std::string_view flag, const DeclaredPo
                   input.shape_text());
 }
 
+/// "fp16", "int32", "uint8" and so on.
+std::string flag_type_name(DType type) {
+  const std::string name(name_of(type));
+  if (name.starts_with('b')) return type == DType::boolean ? "bool" : name;
+  return (name.starts_with('f') ? "fp" : name.starts_with('i') ? "int" : "uint") + name.substr(1);
+}
+
+/// `format` is as in "fp16:chw+hwc8", where the type may be left out and any one layout will do.
+void check_format(std::string_view flag, const std::string& format, const DeclaredPort& port) {
+  const size_t colon = format.find(':');
+  const std::string own = flag_type_name(port.type);
+  if (colon != format.npos && format.substr(0, colon) != own) {
+    throw UserError(
+        "{} asks for '{}' as {}, but the model has it as {}. As in TensorRT 11, a port keeps its type: "
+        "change it in the model",
+        flag, port.name, format.substr(0, colon), own);
+  }
+  if (('+' + format.substr(colon + 1) + '+').find("+chw+") == format.npos) {
+    throw UserError("{} asks for '{}' as '{}', but the one format here is chw, which is row-major", flag,
+                    port.name, format);
+  }
+}
+
 }  // namespace
+
+void check_formats(const Flags& flags, const Ports& inputs, const Ports& outputs) {
+  for (const auto& [flag, ports] :
+       {std::pair{"--inputIOFormats", &inputs}, {"--outputIOFormats", &outputs}}) {
+    const std::vector<std::string> formats = split_list(flags.text(flag));
+    if (formats.size() > 1 && formats.size() != ports->size()) {
+      throw UserError("{} gives {} formats, and there are {} tensors. Give one for each, or one for all",
+                      flag, formats.size(), ports->size());
+    }
+    for (size_t i = 0; !formats.empty() && i < ports->size(); ++i)
+      check_format(flag, formats[i % formats.size()], (*ports)[i]);
+  }
+}
 
 InputShapes shapes_from(const Flags& flags, std::string_view flag, const Ports& inputs,
                         const InputShapes& usual) {

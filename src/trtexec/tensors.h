@@ -17,6 +17,9 @@ using Ports = std::vector<DeclaredPort>;
 InputShapes shapes_from(const Flags& flags, std::string_view flag, const Ports& inputs,
                         const InputShapes& usual = {});
 
+/// Refuses an --inputIOFormats or --outputIOFormats that is not how the ports are.
+void check_formats(const Flags& flags, const Ports& inputs, const Ports& outputs);
+
 /// One --loadInputs with its --loadRefOutputs: the raw file of each tensor that they name.
 struct Pair {
   std::map<std::string, std::string> inputs, references;

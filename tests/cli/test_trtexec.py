@@ -149,9 +149,8 @@ def test_an_engine_is_built_saved_loaded_and_timed(bench, device):
     assert (bench.folder / "times").stat().st_size > 0
     assert ("-precision=tf32" in bench.inspect("e")["route"]) == (device == "cuda")
 
-    timed = bench(
-        "--loadEngine=e", "--iterations=7", "--dumpProfile", "--exportTimes=t.json", *QUICK, device=device
-    )
+    flags = ["--iterations=7", "--includeDataTransfers", "--dumpProfile", "--exportTimes=t.json"]
+    timed = bench("--loadEngine=e", *flags, *QUICK, device=device)
     times = json.loads((bench.folder / "t.json").read_text())
     assert len(times) == 7
     for run, following in itertools.pairwise(times):
@@ -161,6 +160,62 @@ def test_an_engine_is_built_saved_loaded_and_timed(bench, device):
     assert median == pytest.approx(np.median([run["computeMs"] for run in times]), rel=1e-3)
     assert re.search(r"Throughput: \S+ qps", timed.stdout)
     assert "classifier" in timed.stdout
+    enqueue = float(re.search(r"Enqueue Time: min = (\S+) ms", timed.stdout)[1])
+    assert enqueue == pytest.approx(min(run["endEnqMs"] - run["startEnqMs"] for run in times), abs=1e-4)
+    compute = float(re.search(r"Total GPU Compute Time: (\S+) s", timed.stdout)[1])
+    assert 1000 * compute == pytest.approx(sum(run["computeMs"] for run in times), rel=1e-3)
+    assert float(re.search(r"Total Host Walltime: (\S+) s", timed.stdout)[1]) > compute
+
+
+def test_each_stream_makes_its_own_runs(bench, device):
+    flags = ["--infStreams=3", "--iterations=5", "--exportTimes=t.json", *QUICK, "--json"]
+    performance = bench.model(*flags, device=device).json["performance"]
+    starts = [run["startComputeMs"] for run in json.loads((bench.folder / "t.json").read_text())]
+    assert performance["queries"] == len(starts) == 15 and starts == sorted(starts)
+    assert performance["h2d_ms"]["max"] == performance["d2h_ms"]["max"] == 0
+
+
+def test_layers_their_times_and_the_outputs_are_exported(bench, device):
+    def exported(name):
+        return json.loads((bench.folder / name).read_text())
+
+    bench.model(
+        "--exportLayerInfo=layers.json", "--skipInference", "--noTF32", "--saveEngine=e", device=device
+    )
+    names = exported("layers.json")["Layers"]
+    assert names == [layer["name"] for layer in bench.inspect("e")["layers"]]
+
+    flags = ["--exportLayerInfo=layers.json", "--profilingVerbosity=detailed", "--exportProfile=profile.json"]
+    flags += [
+        "--dumpOutput",
+        "--exportOutput=out.json",
+        "--inputIOFormats=fp32:chw",
+        "--outputIOFormats=hwc+chw",
+    ]
+    for _ in range(2):  # Each file replaces one of its kind.
+        printed = bench("--loadEngine=e", pair(0, 0)[0], *flags, *QUICK, device=device).stdout
+    layers = exported("layers.json")
+    assert [layer["Name"] for layer in layers["Layers"]] == names
+    assert any("[ONNX Layer: classifier]" in layer["Metadata"] for layer in layers["Layers"])
+    image = {"Name": "image:0", "IOMode": "Input", "DataType": "Float", "Dimensions": [2, 3, 12, 12]}
+    assert layers["I/O Tensors"][0] == image
+    header, *rows = exported("profile.json")
+    assert header["count"] > 0 and [row["name"] for row in rows] == names
+    assert sum(row["percentage"] for row in rows) == pytest.approx(100)
+    scores = exported("out.json")[0]
+    assert rel_l2(np.array(scores["values"]), np.fromfile(bench.folder / "y0.bin", np.float32)) < 1e-5
+    assert list(map(float, printed.split("scores: (2x10)\n")[1].splitlines()[0].split())) == scores["values"]
+
+
+@pytest.mark.parametrize("flag", ["--onnx=absent.onnx", "--noSuchFlag", "--refit"])
+def test_a_failure_ends_with_the_line_that_scripts_look_for(bench, flag):
+    assert bench(flag, expect=2).stdout.splitlines()[-1].startswith("&&&& FAILED")
+
+
+def test_a_value_that_asks_for_nothing_is_taken(bench):
+    flags = ["--sparsity=disable", "--builderOptimizationLevel=-1", "--useDLACore=-1", "--idleTime=0"]
+    result = bench.model(*flags, "--skipInference", "--json")
+    assert "-select=measure" in result.json["build"]["route"] and "TensorRT" not in result.stderr
 
 
 def test_warm_up_and_duration_are_least_times(bench):
@@ -385,6 +440,13 @@ CHECK = "--loadRefOutputs=scores:y0.bin --accuracyThreshold=1"
     [
         (f"{MODEL} --useDLACore=0", ["only TensorRT has --useDLACore", "--device"]),
         (f"{MODEL} --calib=table", ["only TensorRT has --calib", "--loadInputs", "tune --data"]),
+        (f"{MODEL} --sparsity=enable", ["only TensorRT has --sparsity"]),
+        (f"{MODEL} --inputIOFormats=fp16:chw", ["'image:0' as fp16", "has it as fp32"]),
+        (f"{MODEL} --outputIOFormats=fp32:chw32", ["'scores'", "the one format here is chw"]),
+        (f"{MODEL} --inputIOFormats=chw,chw", ["2 formats", "1 tensors"]),
+        (f"{MODEL} --includeDataTransfers --noDataTransfers", ["only one of"]),
+        (f"{MODEL} --infStreams=0", ["--infStreams '0'"]),
+        (f"{MODEL} --exportProfile=x0.bin", ["would replace it"]),
         (f"{MODEL} --refit", ["only TensorRT has --refit"]),
         (f"{MODEL} --memPoolSize=workspace:1,dlaSRAM:1", ["only TensorRT has the pool 'dlaSRAM'"]),
         (f"{MODEL} --setBuildRoute=-match_ragged_mha=on", ["only TensorRT has the knob", "-fuse_attention"]),
