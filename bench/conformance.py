@@ -3,6 +3,9 @@
 
 A test passes within a rel-l2 of 2e-3, or is refused with exit 2. One that draws random numbers is only
 run, and must give the right shape and type. The exit code is 1 if any ends another way.
+
+With --provider they run through ONNX Runtime, with and without Ridgeline's provider. The exit code is then 1
+if any passes only without it.
 """
 
 import argparse
@@ -51,6 +54,11 @@ def fault(got: np.ndarray, want: np.ndarray) -> str | None:
     return None if error <= TOLERANCE * size else f"an error of {error:.3g} beside {size:.3g}"
 
 
+def draws_numbers(test: Path) -> bool:
+    nodes = onnx.load(test / "model.onnx").graph.node
+    return any(node.op_type.startswith(RANDOM_OPERATORS) for node in nodes)
+
+
 class Runner(threading.local):
     """Gives each thread one process for all its commands, so that it starts on a GPU only once."""
 
@@ -91,8 +99,7 @@ def outcome(test: Path, device: str, runner: Runner) -> tuple[str, str]:
                 return "refused" if code == 2 else "crashed or hung", text.strip().rpartition("model.onnx: ")[
                     2
                 ]
-        nodes = onnx.load(test / "model.onnx").graph.node
-        draws = any(node.op_type.startswith(RANDOM_OPERATORS) for node in nodes)
+        draws = draws_numbers(test)
         for file in sorted(test.glob("*/output_*.pb")):
             got = np.load(out / file.parent.name / f"{file.stem}.npy")
             want = onnx.numpy_helper.to_array(onnx.load_tensor(file))
@@ -113,10 +120,15 @@ def main() -> int:
     add("--ridgeline", type=Path, default=BUILD / "bin/ridgeline", metavar="PATH", help="the executable")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="tests at once")
     add("--verbose", action="store_true", help="lists the refusals too")
+    add("--provider", action="store_true", help="compares ONNX Runtime with and without our provider")
     args = parser.parse_args()
     tests = sorted(
         t for t in (args.tests or installed_tests()).iterdir() if fnmatch.fnmatch(t.name, args.glob)
     )
+    if args.provider:
+        from provider_conformance import compare
+
+        return compare(tests, args.device)
     counts: Counter[str] = Counter()
     runner = Runner(args.ridgeline)
     with ThreadPoolExecutor(args.jobs) as pool:

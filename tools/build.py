@@ -72,6 +72,7 @@ def configure(options: Options) -> Path:
         "CMAKE_PREFIX_PATH": toolchain,
         "Python_EXECUTABLE": Path(sys.executable).resolve(),
         "nanobind_DIR": next(deps.python("package").parents[1].glob("lib/*/site-packages/nanobind/cmake")),
+        "ONNXRUNTIME_HEADERS": deps.onnxruntime(),
         "RIDGELINE_CUDA": "ON" if options.cuda else "OFF",
         "RIDGELINE_SANITIZE": "ON" if options.sanitized else "OFF",
         "RIDGELINE_TESTS": "ON" if options.tests else "OFF",

@@ -16,12 +16,13 @@ Edit = Callable[[Path], None]
 
 
 def choose(build: Path, cpu: bool, tests: bool) -> list[Path]:
-    """The programs, the library and the back ends, and perhaps their test programs."""
+    """The programs, the libraries and the back ends, and perhaps their test programs."""
     names = [name for name in BACK_ENDS if cpu or name != "cpu"]
     patterns = [
         "bin/ridgeline",
         "bin/ridgeline-worker",
         "lib/libridgeline.so",
+        "lib/libridgeline_ort.so",
         *(f"lib/libridgeline_{name}*.so" for name in names),
     ]
     if tests:

@@ -3,7 +3,7 @@
 import fcntl
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tools.shell import DEPS, ROOT, run, say
@@ -38,12 +38,12 @@ def install_venv(folder: Path, packages: list[str]) -> None:
     run([folder / "bin/python", *PIP_INSTALL, *packages])
 
 
-def install_conda(folder: Path, packages: list[str]) -> None:
+def install_conda(folder: Path, packages: list[str], flags: Sequence[str] = ()) -> None:
     if micromamba := shutil.which("micromamba"):
         channel = ["--override-channels", "--channel", "conda-forge"]
-        run([micromamba, "create", "--yes", "--quiet", "--prefix", folder, *channel, *packages])
+        run([micromamba, "create", "--yes", "--quiet", "--prefix", folder, *channel, *flags, *packages])
     else:
-        run([python("rattler"), "-m", "tools.conda_install", folder, *packages])
+        run([python("rattler"), "-m", "tools.conda_install", folder, *flags, *packages])
 
 
 def python(name: str = "python") -> Path:
@@ -59,3 +59,9 @@ def toolchain() -> Path:
 def clang() -> Path:
     """The prefix that holds Clang, clang-format and clang-tidy."""
     return ensure("clang", install_conda)
+
+
+def onnxruntime() -> Path:
+    """The folder of ONNX Runtime's headers."""
+    prefix = ensure("onnxruntime", lambda folder, packages: install_conda(folder, packages, ["--no-deps"]))
+    return prefix / "include/onnxruntime/core/session"

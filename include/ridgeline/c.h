@@ -79,6 +79,21 @@ typedef struct rl_allocator {
   void* user;
 } rl_allocator;
 
+/// A device's memory, for a caller that has no other way to it. Any number of threads may use it.
+typedef struct rl_device rl_device;
+
+/// `name` is "cpu", "cuda" or "cuda:N".
+rl_status rl_device_open(const char* name, rl_device** device);
+/// This releases all its memory too.
+void rl_device_destroy(rl_device* device);
+/// The index of the GPU, or RL_HOST.
+int rl_device_gpu(const rl_device* device);
+/// On a 256-byte boundary.
+rl_status rl_device_allocate(rl_device* device, size_t bytes, void** memory);
+void rl_device_release(rl_device* device, void* memory);
+/// Either end may be on the host. It follows the work of `stream`, and has finished when it returns.
+rl_status rl_device_copy(rl_device* device, void* to, const void* from, size_t bytes, void* stream);
+
 /// Weights and kernels, ready on a device. Any number of threads may use it, each through a context of its
 /// own.
 typedef struct rl_engine rl_engine;
@@ -175,6 +190,10 @@ rl_status rl_model_from_file(const char* path, rl_model** model);
 rl_status rl_model_from_memory(const void* bytes, size_t size, rl_model** model);
 void rl_model_destroy(rl_model* model);
 
+/// Whether an operator is supported in some form. `opset` is the version of its domain, and ONNX's own domain
+/// is "". A job still refuses a node whose attributes or types are not, and names it.
+int rl_operator_is_supported(const char* domain, const char* type, int64_t opset);
+
 /// All that a job is given beside its files. Jobs only read it, so several may share one.
 typedef struct rl_options rl_options;
 
@@ -188,8 +207,13 @@ rl_status rl_options_set(rl_options* options, const char* name, const char* valu
 /// Adds a sample on the host: its inputs, and any reference outputs. Their elements must outlive the options.
 rl_status rl_options_add_sample(rl_options* options, const char* const* names, const rl_tensor* tensors,
                                 size_t count);
+/// Sets a variable of the environment in which `rl_tune` starts its workers.
+rl_status rl_options_set_environment(rl_options* options, const char* name, const char* value);
 
-// A job may call these two on any thread, one at a time. What they are shown lasts for the call.
+// A job may call these three on any thread, one at a time. What they are shown lasts for the call.
+
+/// Takes a job's messages, in place of the process's logger.
+rl_status rl_options_set_logger(rl_options* options, rl_logger logger, void* user);
 
 typedef struct rl_progress {
   double seconds;

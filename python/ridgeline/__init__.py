@@ -1,6 +1,6 @@
 """Ridgeline compiles a model into the fastest engine within the error that you accept."""
 
-from ridgeline import ops
+from ridgeline import ops, ort
 from ridgeline._callbacks import Progress
 from ridgeline._compile import build, tune
 from ridgeline._core import Error, InputError
@@ -26,6 +26,7 @@ __all__ = [
     "build",
     "find",
     "ops",
+    "ort",
     "rank",
     "tune",
 ]

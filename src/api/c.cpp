@@ -1,4 +1,5 @@
 #include "compiler/jobs.h"
+#include "onnx/support.h"
 #include "runtime/public/c_boundary.h"
 
 using namespace ridgeline::api;
@@ -68,6 +69,11 @@ rl_status rl_model_from_memory(const void* bytes, size_t size, rl_model** model)
 
 void rl_model_destroy(rl_model* model) { delete model; }
 
+int rl_operator_is_supported(const char* domain, const char* type, int64_t opset) {
+  return domain != nullptr && type != nullptr && ridgeline::is_supported_operator(domain, type, opset) ? 1
+                                                                                                       : 0;
+}
+
 rl_status rl_options_create(rl_options** options) {
   return status_of([&] {
     require(static_cast<void*>(options), "options");
@@ -97,6 +103,18 @@ rl_status rl_options_add_sample(rl_options* options, const char* const* names, c
     }
     request.samples.push_back(std::move(sample));
   });
+}
+
+rl_status rl_options_set_environment(rl_options* options, const char* name, const char* value) {
+  return edit(options, [&](Request& request) {
+    require(name, "name");
+    require(value, "value");
+    request.environment[name] = value;
+  });
+}
+
+rl_status rl_options_set_logger(rl_options* options, rl_logger logger, void* user) {
+  return edit(options, [&](Request& request) { request.observer.log = logger_from(logger, user); });
 }
 
 rl_status rl_options_set_progress(rl_options* options, rl_progress_function function, void* user) {

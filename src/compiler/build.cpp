@@ -82,7 +82,9 @@ class Build {
     }
     if (!made) {
       const Made staged = plan_stages({onnx, imported.range, {}, true}, imported.shapes, route, samples);
-      return built(staged, files_.write({onnx, imported.range, {staged.plan}, true}));
+      Built result = built(staged, files_.write({onnx, imported.range, {staged.plan}, true}));
+      result.obstacle = imported.obstacle;
+      return result;
     }
     std::vector<StoredEngine> plans{lowered_engine(*imported.graph, made->plan)};
     for (size_t i = 1; i < stored_.size(); ++i) plans.push_back(further_plan(*onnx, plans, i));
@@ -268,6 +270,7 @@ nlohmann::json Built::json() const {
   nlohmann::json document = summary_json(plan);
   document.update({{"engine", engine}, {"file_bytes", file_bytes}, {"layer_count", plan.layers.size()}});
   if (flexible) document["flexible"] = flexible_json(*flexible);
+  if (!obstacle.empty()) document["obstacle"] = obstacle;
   return document;
 }
 

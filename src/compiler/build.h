@@ -16,6 +16,8 @@ struct Built {
   /// engine keeps its bytes.
   Plan plan;
   std::optional<Flexibility> flexible;
+  /// Why the engine runs in stages, if it does.
+  std::string obstacle = {};
 
   nlohmann::json json() const;
 };

@@ -41,6 +41,30 @@ class FromC : public SmallJob {
   rl_context* context = nullptr;
 };
 
+TEST_F(FromC, ADeviceHoldsMemoryAndCopiesIt) {
+  rl_device* device = nullptr;
+  expect_refusal(rl_device_open("tpu", &device), "no device 'tpu'");
+  ASSERT_EQ(rl_device_open("reference", &device), RL_OK);
+  EXPECT_EQ(rl_device_gpu(device), RL_HOST);
+  void* memory = nullptr;
+  ASSERT_EQ(rl_device_allocate(device, sizeof(int), &memory), RL_OK);
+  int sent = 7, received = 0;
+  EXPECT_EQ(rl_device_copy(device, memory, &sent, sizeof(int), nullptr), RL_OK);
+  EXPECT_EQ(rl_device_copy(device, &received, memory, sizeof(int), nullptr), RL_OK);
+  EXPECT_EQ(received, sent);
+  expect_refusal(rl_device_copy(device, nullptr, memory, 1, nullptr), "'to' is null");
+  rl_device_release(device, memory);
+  rl_device_destroy(device);
+}
+
+TEST_F(FromC, AnOperatorIsSupportedInItsOwnDomainAndOpsets) {
+  EXPECT_EQ(rl_operator_is_supported("", "Conv", 17), 1);
+  EXPECT_EQ(rl_operator_is_supported("", "AffineGrid", 20), 1);
+  EXPECT_EQ(rl_operator_is_supported("", "Conv", 6), 0);
+  EXPECT_EQ(rl_operator_is_supported("custom", "Conv", 1), 0);
+  EXPECT_EQ(rl_operator_is_supported(nullptr, nullptr, 1), 0);
+}
+
 TEST_F(FromC, OutputShapesAreKnownBeforeARunAndNeedNoElements) {
   rl_options_set(options, "max_shapes", "x:9x2");
   build_and_open();

@@ -86,12 +86,7 @@ const rl_port* listed(const std::vector<rl_port>& ports, size_t* count) {
 
 const char* rl_version() { return ridgeline::version().data(); }
 
-void rl_set_logger(rl_logger logger, void* user) {
-  if (logger == nullptr) return set_logger({});
-  set_logger([=](LogLevel level, std::string_view line) {
-    logger(user, static_cast<rl_log_level>(level), std::string(line).c_str());
-  });
-}
+void rl_set_logger(rl_logger logger, void* user) { set_logger(logger_from(logger, user)); }
 
 size_t rl_tensor_bytes(const rl_tensor* tensor) {
   size_t bytes = 0;

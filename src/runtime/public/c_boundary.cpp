@@ -40,6 +40,13 @@ void require(const void* pointer, const char* name) {
   if (pointer == nullptr) throw InputError(std::string("the argument '") + name + "' is null");
 }
 
+Logger logger_from(rl_logger logger, void* user) {
+  if (logger == nullptr) return {};
+  return [=](LogLevel level, std::string_view line) {
+    logger(user, static_cast<rl_log_level>(level), std::string(line).c_str());
+  };
+}
+
 std::vector<TensorView> views_from(const rl_tensor* tensors, size_t count) {
   if (count > 0) require(tensors, "tensors");
   std::vector<TensorView> views;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ridgeline/c.h"
+#include "ridgeline/log.h"
 #include "ridgeline/tensor.h"
 
 namespace ridgeline::api {
@@ -15,6 +16,9 @@ rl_status status_of(const std::function<void()>& work) noexcept;
 
 /// Throws an InputError if the argument of that name is null.
 void require(const void* pointer, const char* name);
+
+/// Empty if `logger` is null.
+Logger logger_from(rl_logger logger, void* user);
 
 std::vector<TensorView> views_from(const rl_tensor* tensors, size_t count);
 /// They refer to the tensors' shapes.
