@@ -48,7 +48,7 @@
 
 #define RIDGELINE_GATE_OPTIONS(ROW) \
   ROW(Tolerances, tolerances, "tolerance", "X", "The most loss allowed: X for every output, or OUTPUT:METRIC=X. May be repeated; 0 and inf are valid") \
-  ROW(Text, metric, "metric", "NAME", "rel-l2, l0, l1, l2, linf, cos, top1 or boxes (default: that of the study or the engine, else rel-l2)") \
+  ROW(Text, metric, "metric", "NAME", "rel-l2, l0, l1, l2, linf, cos, kl, top1, accuracy or boxes (default: that of the study or the engine, else rel-l2)") \
   ROW(Number, max_latency_ms, "max-latency", "MS", "The most median latency allowed (default: that of the study or the engine; inf lifts it)", 0)
 
 #define RIDGELINE_MEMORY_OPTIONS(ROW) \

@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <set>
 
 #include "cli/command.h"
 #include "compiler/verify.h"
@@ -36,6 +37,13 @@ void print_losses(const Audit& audit) {
                     several_plans ? shapes_text(loss.plan) : ""});
   }
   Output::table(rows);
+  std::set<std::pair<InputShapes, size_t>> scored;
+  for (const Audit::Loss& loss : audit.losses) {
+    if (loss.score.rows == 0 || !scored.emplace(loss.plan, loss.tolerance.output).second) continue;
+    Output::line(fmt::format("Output '{}' gets {:.2f}% of {} labels right, and its reference {:.2f}%.",
+                             loss.tolerance.name, 100 * loss.score.accuracy(), loss.score.rows,
+                             100 * loss.score.reference_accuracy()));
+  }
   const auto explained =
       std::ranges::find_if(audit.losses, [](const Audit::Loss& loss) { return !loss.reason.empty(); });
   if (explained != audit.losses.end()) Output::line(fmt::format("It fails because {}.", explained->reason));

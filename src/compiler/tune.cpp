@@ -131,7 +131,7 @@ class Tune {
     check_outputs(written(), onnx.weight_files());
     run_.model_path = std::filesystem::absolute(files_->model());
     run_.gate = gate_of(options_, onnx);
-    subject_ = subject_of(options_, onnx);
+    subject_ = subject_of(options_, onnx, run_.gate);
 
     const DeviceInfo device = workers_->open(onnx, call_);
     // A cluster's nodes may have databases of their own.
@@ -226,8 +226,7 @@ void check_tuning(const Model& model, const TuneOptions& options) {
   builder_options(options);
   const std::optional<Expression> expression = expression_of(options);
   const std::shared_ptr<const OnnxModel> onnx = open_model(model);
-  gate_of(options, *onnx);
-  check_space(subject_of(options, *onnx).graph,
+  check_space(subject_of(options, *onnx, gate_of(options, *onnx)).graph,
               space_of(options, expression.value_or(Expression()), nullptr));
 }
 

@@ -35,10 +35,11 @@ struct Check {
   double worst = -1;
 
   void add(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched,
-           const std::string& sample) {
+           const LabelScore& score, const std::string& sample) {
     LossMeter one(result.tolerance.metric, closeness);
-    one.add(output, reference, matched);
+    one.add(output, reference, matched, score);
     meter.merge(one);
+    result.score = meter.score();
     result.loss = meter.loss();
     result.reason = shape_reason(result.tolerance, result.loss, meter.shape_difference());
     if (one.loss() > worst) std::tie(worst, result.worst_sample) = std::pair(one.loss(), sample);
@@ -233,7 +234,8 @@ class Auditor {
         note_tactics(plan);
       for (Check& check : checks) {
         const size_t i = check.result.tolerance.output;
-        check.add(judged.outputs[i], *judged.references[i], matched[i], samples_.name(index));
+        check.add(judged.outputs[i], *judged.references[i], matched[i], judged.score(i),
+                  samples_.name(index));
       }
     }
     if (!is_staged(*engine_)) {
@@ -242,7 +244,11 @@ class Auditor {
                                        : engine_->executables().back()->graph());
     }
     for (const auto& [plan, checks] : checks_) {
-      for (const Check& check : checks) audit_.losses.push_back(check.result);
+      for (const Check& check : checks) {
+        const Audit::Loss& loss = audit_.losses.emplace_back(check.result);
+        if (loss.tolerance.metric == Metric::accuracy && loss.score.rows == 0 && std::isfinite(loss.loss))
+          fail_unlabelled(loss.tolerance);
+      }
     }
   }
 
@@ -318,6 +324,10 @@ nlohmann::json Audit::json() const {
                        {"reason", loss.reason.empty() ? nlohmann::json() : nlohmann::json(loss.reason)},
                        {"plan_shapes", loss.plan},
                        {"passed", loss.passed()}});
+    if (loss.score.rows == 0) continue;
+    checked.back().update({{"labels", loss.score.rows},
+                           {"accuracy", loss.score.accuracy()},
+                           {"reference_accuracy", loss.score.reference_accuracy()}});
   }
   for (const Timing& timing : timings) {
     latencies.push_back({{"shapes", timing.shapes},

@@ -25,6 +25,8 @@ struct Audit {
     std::optional<double> recorded;
     /// Set if it failed because the shapes differed.
     std::string reason;
+    /// Has no rows unless the samples label this output.
+    LabelScore score;
 
     bool passed() const { return loss <= tolerance.limit; }
   };

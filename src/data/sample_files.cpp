@@ -102,6 +102,12 @@ void fill(std::optional<FoundTensor>& slot, FoundTensor found, const DeclaredPor
   slot = std::move(found);
 }
 
+/// What a sample calls each output's labels.
+Ports label_ports(Ports outputs) {
+  for (DeclaredPort& port : outputs) port.name += ":labels";
+  return outputs;
+}
+
 Slots read_pb_files(const fs::path& folder, std::string_view role, const Ports& ports) {
   Slots slots(ports.size());
   for (const fs::path file : entries_of(folder)) {
@@ -124,7 +130,8 @@ Slots read_pb_files(const fs::path& folder, std::string_view role, const Ports& 
 
 FoundTensors placed_by_name(const std::vector<std::pair<std::string, StoredArray>>& arrays,
                             const fs::path& path, const Ports& inputs, const Ports& outputs) {
-  FoundTensors found{Slots(inputs.size()), Slots(outputs.size())};
+  FoundTensors found{Slots(inputs.size()), Slots(outputs.size()), Slots(outputs.size())};
+  const Ports labels = label_ports(outputs);
   for (const auto& [key, array] : arrays) {
     bool placed = false;
     const auto place = [&](const Ports& ports, Slots& slots) {
@@ -136,9 +143,13 @@ FoundTensors placed_by_name(const std::vector<std::pair<std::string, StoredArray
     };
     place(inputs, found.inputs);
     place(outputs, found.outputs);
+    if (!placed) place(labels, found.labels);
+    if (!placed && key == "labels" && !labels.empty())
+      fill(found.labels[0], {array, path}, labels[0]), placed = true;
     if (placed) continue;
     std::vector<std::string> names = port_names(inputs);
     for (const DeclaredPort& port : outputs) names.push_back(port.name);
+    if (std::ranges::count(names, "labels") == 0) names.emplace_back("labels");
     throw UserError(
         "'{}' holds '{}', which is not an input or output of the model. Did you mean '{}'? Key each array by "
         "one of '{}'",
@@ -154,14 +165,15 @@ FoundTensors read_tensors(const SampleFile& file, const Ports& inputs, const Por
     return placed_by_name(arrays, file.path, inputs, outputs);
   }
   if (file.form == Form::pb_folder) {
-    return {read_pb_files(file.path, "input", inputs), read_pb_files(file.path, "output", outputs)};
+    return {read_pb_files(file.path, "input", inputs), read_pb_files(file.path, "output", outputs),
+            read_pb_files(file.path, "labels", label_ports(outputs))};
   }
   std::error_code unreadable;
   if (!fs::is_regular_file(file.path, unreadable)) {
     throw UserError("the sample '{}' is a broken link or is not a file. Replace or remove it", file.path);
   }
   if (file.form == Form::npz) return placed_by_name(open_npz(file.path), file.path, inputs, outputs);
-  return {{FoundTensor{open_npy(file.path), file.path}}, Slots(outputs.size())};
+  return {{FoundTensor{open_npy(file.path), file.path}}, Slots(outputs.size()), Slots(outputs.size())};
 }
 
 }  // namespace

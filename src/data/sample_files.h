@@ -7,7 +7,7 @@
 
 namespace ridgeline {
 
-/// A sample in memory: its inputs, and any reference outputs, by name.
+/// A sample in memory: its inputs, and any reference outputs and labels, by name.
 using HeldSample = std::map<std::string, Tensor>;
 
 /// Where a sample lies.
@@ -33,9 +33,9 @@ struct FoundTensor {
   std::string origin;
 };
 
-/// An entry for each port.
+/// An entry for each port. Labels belong to outputs.
 struct FoundTensors {
-  std::vector<std::optional<FoundTensor>> inputs, outputs;
+  std::vector<std::optional<FoundTensor>> inputs, outputs, labels;
 };
 
 /// Opens a sample and gives each tensor to its port. Every input has one, of a type and shape not yet

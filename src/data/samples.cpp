@@ -27,6 +27,13 @@ std::optional<int64_t> first_misfit(const Tensor& given, const Tensor& converted
   return std::nullopt;
 }
 
+Tensor labels_of(const FoundTensor& found) {
+  const Tensor labels = found.array.whole();
+  if (!is_float(labels.type())) return labels.converted(DType::i64);
+  throw UserError("the labels in '{}' are {}. Save them as integers, each the index of a class", found.origin,
+                  name_of(labels.type()));
+}
+
 /// Reads samples, and fits them to the model's ports.
 class SampleReader {
  public:
@@ -68,6 +75,7 @@ class SampleReader {
     for (size_t i = 0; i < outputs_.size(); ++i) {
       if (found.outputs[i]) sample.outputs[i] = fitted(*found.outputs[i], outputs_[i], "output");
       sample.output_files.push_back(found.outputs[i] ? found.outputs[i]->origin : "");
+      sample.labels.push_back(found.labels[i] ? std::optional(labels_of(*found.labels[i])) : std::nullopt);
     }
     return sample;
   }
@@ -194,6 +202,17 @@ std::vector<size_t> Samples::by_size() const {
   return order;
 }
 
+bool Samples::has_labels(size_t output) const {
+  for (size_t i = 0; i < size(); ++i) {
+    const Sample sample = load(i);
+    if (output >= sample.labels.size() || !sample.labels[output]) continue;
+    if (std::ranges::any_of(sample.labels[output]->elements<int64_t>(),
+                            [](int64_t label) { return label >= 0; }))
+      return true;
+  }
+  return false;
+}
+
 Hash Samples::hash() const {
   Hash hash;
   for (size_t i = 0; i < size(); ++i) {
@@ -201,6 +220,10 @@ Hash Samples::hash() const {
     for (const Tensor& input : sample.inputs) hash = combine(hash, Constant(input).id());
     for (const std::optional<Tensor>& output : sample.outputs) {
       hash = combine(hash, output ? Constant(*output).id() : Hash());
+    }
+    for (size_t output = 0; output < sample.labels.size(); ++output) {
+      if (sample.labels[output])
+        hash = combine(combine(hash, {0, output}), Constant(*sample.labels[output]).id());
     }
   }
   return hash;

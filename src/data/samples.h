@@ -18,6 +18,8 @@ struct Sample {
   std::vector<std::optional<Tensor>> outputs;
   /// The file that holds each of those tensors. Random samples have none.
   std::vector<std::string> input_files, output_files;
+  /// For each output, the right classes as i64, if the sample has them. Random samples have no entries.
+  std::vector<std::optional<Tensor>> labels;
 };
 
 /// The samples in a `--data` folder or in memory, read one at a time. All that is wrong with them is a
@@ -42,6 +44,8 @@ class Samples {
   InputShapes shapes(size_t index = 0) const;
   /// Their indices, from the one whose inputs have the fewest elements to the one with the most.
   std::vector<size_t> by_size() const;
+  /// Whether any has a label for that output.
+  bool has_labels(size_t output) const;
   /// Of all their tensors.
   Hash hash() const;
 

@@ -71,7 +71,9 @@ FoundTensors unstacked(FoundTensors& stack, const std::vector<DeclaredPort>& inp
     }
     return parts;
   };
-  return {split(stack.inputs, inputs), split(stack.outputs, outputs)};
+  // Labels have no declared shape, so they are always split along their first axis.
+  return {split(stack.inputs, inputs), split(stack.outputs, outputs),
+          split(stack.labels, std::vector(outputs.size(), DeclaredPort{.has_rank = false}))};
 }
 
 }  // namespace ridgeline

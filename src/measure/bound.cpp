@@ -50,15 +50,31 @@ double highest_rate(double hits, double tries, const Caution& caution) {
   return hits >= tries ? 1 : math::ibetac_inv(hits + 1, tries - hits, chance_of_luck(caution));
 }
 
-/// The same for rows that come in samples. The rows of one sample may change together, so the samples' own
-/// `shares` are heeded too.
-double highest_share(double hits, double rows, const RunningMoments& shares, const Caution& caution) {
-  const double by_rows = highest_rate(hits, rows, caution);
+/// The rows of one sample may change together. So this raises a limit that was found `by_rows` to what the
+/// samples' own `shares` show.
+double heeding_samples(double by_rows, const RunningMoments& shares, const Caution& caution) {
   if (shares.count() < 2) return by_rows;
   const auto samples = static_cast<double>(shares.count());
   const double error = std::sqrt(shares.squares() / (samples - 1) / samples);
   const double factor = quantile(complement(math::students_t(samples - 1), chance_of_luck(caution)));
   return std::clamp(shares.mean() + factor * error, by_rows, 1.0);
+}
+
+double highest_share(double hits, double rows, const RunningMoments& shares, const Caution& caution) {
+  return heeding_samples(highest_rate(hits, rows, caution), shares, caution);
+}
+
+/// An upper limit on the rate of lost rows less that of gained ones. It adds the margins of the two rates as
+/// one adds standard deviations. No row is both, so the two rates are negatively correlated.
+double highest_drop(const LabelScore& score, const Caution& caution) {
+  const auto rows = static_cast<double>(score.rows);
+  const double lost = static_cast<double>(score.lost) / rows,
+               gained = static_cast<double>(score.gained) / rows;
+  const double above = highest_rate(static_cast<double>(score.lost), rows, caution) - lost;
+  const double below = highest_rate(rows - static_cast<double>(score.gained), rows, caution) - (1 - gained);
+  const double opposition = lost * gained == 0 ? 0 : std::sqrt(lost * gained / ((1 - lost) * (1 - gained)));
+  return std::min(lost - gained + std::sqrt(above * above + below * below + 2 * opposition * above * below),
+                  1.0);
 }
 
 /// How far past the worst of `count` samples a kind of input that they missed may lie. The tail is taken to
@@ -113,10 +129,11 @@ double LossSeries::bound(const Caution& caution, bool stepped, double power) con
 }
 
 void SampleLosses::add_held_out(const Tensor& output, const Tensor& reference,
-                                const std::optional<BoxLoss>& matched) {
+                                const std::optional<BoxLoss>& matched, const LabelScore& score) {
   LossMeter sample(Metric::rel_l2, closeness_);
-  sample.add(output, reference, matched);
+  sample.add(output, reference, matched, score);
   held_out_.merge(sample);
+  if (score.rows > 0) drops_.add(score.drop());
   if (levels_.size() <= most_limits) {
     for (const double value : reference.reals()) {
       if (!std::isnan(value)) levels_.insert(value);
@@ -133,9 +150,9 @@ void SampleLosses::add_held_out(const Tensor& output, const Tensor& reference,
 }
 
 void SampleLosses::add_fitted(const Tensor& output, const Tensor& reference,
-                              const std::optional<BoxLoss>& matched) {
+                              const std::optional<BoxLoss>& matched, const LabelScore& score) {
   LossMeter sample(Metric::rel_l2, closeness_);
-  sample.add(output, reference, matched);
+  sample.add(output, reference, matched, score);
   fitted_.merge(sample);
 }
 
@@ -161,7 +178,9 @@ double SampleLosses::bound(Metric metric, const Caution& caution) const {
   if (!caution.asks_for_bound() || std::isinf(seen)) return seen;
   const LossSeries& series = series_[static_cast<size_t>(metric)];
   double found = 0;
-  if (metric == Metric::top1) {
+  if (metric == Metric::accuracy && held_out_.score().rows > 0) {
+    found = is_untouched() ? 0 : heeding_samples(highest_drop(held_out_.score(), caution), drops_, caution);
+  } else if (metric == Metric::top1 || metric == Metric::accuracy) {
     const auto rows = static_cast<double>(held_out_.rows());
     found = is_untouched() ? 0 : highest_share(held_out_.loss(metric) * rows, rows, series.values(), caution);
   } else if (metric == Metric::boxes) {
@@ -172,7 +191,8 @@ double SampleLosses::bound(Metric metric, const Caution& caution) const {
             : std::isinf(farthest) && seen == 0 ? 1
                                                 : std::min(far_shares_.bound(caution, is_stepped()), 1.0);
   } else {
-    found = series.bound(caution, is_stepped(), metric == Metric::l2 || metric == Metric::cos ? 2 : 1);
+    const bool is_squared = metric == Metric::l2 || metric == Metric::cos || metric == Metric::kl;
+    found = series.bound(caution, is_stepped(), is_squared ? 2 : 1);
   }
   return std::max(seen, found);
 }

@@ -90,18 +90,20 @@ class SampleLosses {
   explicit SampleLosses(Closeness closeness = {}, Response response = Response::smooth)
       : closeness_(closeness), response_(response) {}
 
-  /// Of an engine that was not fitted to this sample. `matched` is as for a LossMeter.
-  void add_held_out(const Tensor& output, const Tensor& reference,
-                    const std::optional<BoxLoss>& matched = {});
+  /// Of an engine that was not fitted to this sample. The last two are as for a LossMeter.
+  void add_held_out(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched = {},
+                    const LabelScore& score = {});
   /// Of one that was. No bound lies below this loss, but it is no evidence for new inputs.
-  void add_fitted(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched = {});
+  void add_fitted(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched = {},
+                  const LabelScore& score = {});
 
   int64_t held_out_count() const { return series_[0].count(); }
+  bool has_labels() const { return fitted_.score().rows + held_out_.score().rows > 0; }
   /// As a LossMeter gives it, on all that was added or on what was held out.
   double loss(Metric metric) const;
   double held_out_loss(Metric metric) const { return held_out_.loss(metric); }
-  /// Never less than `loss`. Under `top1` it bounds the share of all new labels that change, and under
-  /// `boxes` the share of all new detections that is lost.
+  /// Never less than `loss`. Under `top1` it bounds the share of all new labels that change, under
+  /// `boxes` the share of all new detections that is lost, and under `accuracy` its drop on all new inputs.
   double bound(Metric metric, const Caution& caution) const;
   /// As a LossMeter gives it.
   const std::string& shape_difference() const {
@@ -125,6 +127,8 @@ class SampleLosses {
   std::array<LossSeries, metric_count> series_{};
   /// The share that was lost, of each sample that had a box on either side.
   RunningMoments box_shares_;
+  /// The drop in accuracy, with its sign, of each sample that had a label.
+  RunningMoments drops_;
   /// Each sample's LossMeter::farthest.
   LossSeries farthest_;
   /// Each sample's `l0`, as if at least one element were far. It bounds `l0` once `farthest_` may pass 1.

@@ -26,11 +26,18 @@ std::vector<std::optional<BoxLoss>> Judged::matched() const {
   return box_losses(outputs, wanted);
 }
 
+LabelScore Judged::score(size_t output) const {
+  const Tensor& reference = references.at(output).value();
+  // Another shape is an infinite loss in any case.
+  if (output >= labels.size() || !labels[output] || outputs[output].shape() != reference.shape()) return {};
+  return LabelScore::of(outputs[output], reference, *labels[output]);
+}
+
 void Judged::add_to(std::vector<SampleLosses>& losses, bool held_out) const {
   const std::vector<std::optional<BoxLoss>> boxes = matched();
   for (size_t i = 0; i < losses.size(); ++i) {
-    held_out ? losses[i].add_held_out(outputs.at(i), references.at(i).value(), boxes.at(i))
-             : losses[i].add_fitted(outputs.at(i), references.at(i).value(), boxes.at(i));
+    held_out ? losses[i].add_held_out(outputs.at(i), references.at(i).value(), boxes.at(i), score(i))
+             : losses[i].add_fitted(outputs.at(i), references.at(i).value(), boxes.at(i), score(i));
   }
 }
 
@@ -75,6 +82,17 @@ Judged Judge::run(Context& context, size_t index, bool is_reference) {
     }
   }
   judged.references = current.outputs;
+  judged.labels = current.labels;
+  for (size_t i = 0; open_reference_ && i < ports.size(); ++i) {
+    try {
+      judged.score(i);
+    } catch (const UserError& error) {
+      throw UserError(
+          "sample '{}' has labels that do not fit output '{}': {}. Labels for another output are called "
+          "'OUTPUT:labels'",
+          samples_.name(index), ports[i].name, error.what());
+    }
+  }
   keep(std::move(current), index);
   return judged;
 }

@@ -18,9 +18,13 @@ struct Judged {
   bool computed = false;
   /// What the call took, by the host's clock.
   double ms = 0;
+  /// The sample's, for each output that has any.
+  std::vector<std::optional<Tensor>> labels;
 
-  /// For these two, every output has a reference.
+  /// For these three, every output has a reference.
   std::vector<std::optional<BoxLoss>> matched() const;
+  /// Empty if that output has no labels.
+  LabelScore score(size_t output) const;
   /// To each output's losses.
   void add_to(std::vector<SampleLosses>& losses, bool held_out) const;
 };

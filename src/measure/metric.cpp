@@ -79,37 +79,18 @@ double sample_loss(Metric metric, const Sums<Real>& sums, size_t size) {
     case Metric::linf: return sums.largest;
     case Metric::cos: return cosine_loss(sums);
     case Metric::top1:
+    case Metric::accuracy:
+    case Metric::kl:
     case Metric::custom: break;
   }
   return 0;
 }
 
-/// The first of the largest, where a NaN is larger than any number, as in NumPy.
-template <class T>
-size_t argmax(std::span<const T> row) {
-  size_t place = 0;
-  Wide<T> largest = -infinite_loss;
-  for (size_t i = 0; i < row.size(); ++i) {
-    const Wide<T> value = row[i];
-    if (value <= largest) continue;
-    if (std::isnan(value)) return i;
-    largest = value;
-    place = i;
-  }
-  return place;
-}
-
-/// The length of the last axis that is longer than 1, so that logits of 1x1000x1x1 are one row.
-int64_t row_length(const Shape& shape) {
-  const auto found = std::find_if(shape.rbegin(), shape.rend(), [](int64_t size) { return size > 1; });
-  return found == shape.rend() ? 1 : *found;
-}
-
 }  // namespace
 
 std::span<const std::string_view> names_of(Metric) {
-  static constexpr std::string_view names[] = {"rel-l2", "l0",   "l1",    "l2",    "linf",
-                                               "cos",    "top1", "boxes", "custom"};
+  static constexpr std::string_view names[] = {"rel-l2", "l0",    "l1",       "l2", "linf",  "cos",
+                                               "top1",   "boxes", "accuracy", "kl", "custom"};
   return names;
 }
 
@@ -122,7 +103,9 @@ Metric metric_named(std::string_view name) {
                   fmt::join(names, ", "));
 }
 
-void LossMeter::add(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched) {
+void LossMeter::add(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched,
+                    const LabelScore& score) {
+  score_.add(score);
   const double before = unmatched();
   add_in_place(output, reference);
   if (!matched) return;
@@ -152,6 +135,10 @@ void LossMeter::add_in_place(const Tensor& output, const Tensor& reference) {
       worst_[i] = std::max(worst_[i], sample_loss(static_cast<Metric>(i), *sums, y.size()));
     }
     farthest_ = std::max<double>(farthest_, sums->farthest);
+    double& divergence = worst_[static_cast<size_t>(Metric::kl)];
+    if (sums->largest > 0)
+      divergence =
+          std::max(divergence, is_float(output.type()) ? mean_divergence(output, reference) : infinite_loss);
     if (!is_float(output.type())) {
       // Integers are labels: the model has taken the argmax itself.
       rows_ += y.size();
@@ -159,7 +146,7 @@ void LossMeter::add_in_place(const Tensor& output, const Tensor& reference) {
     } else {
       const size_t length = row_length(output.shape());
       for (size_t start = 0; start < y.size(); start += length, ++rows_) {
-        wrong_rows_ += argmax(y.subspan(start, length)) != argmax(r.subspan(start, length)) ? 1 : 0;
+        wrong_rows_ += best_class(&y[start], length) != best_class(&r[start], length) ? 1 : 0;
       }
     }
   });
@@ -171,6 +158,7 @@ void LossMeter::merge(const LossMeter& other) {
   rows_ += other.rows_;
   wrong_rows_ += other.wrong_rows_;
   matched_.add(other.matched_);
+  score_.add(other.score_);
   if (shape_difference_.empty()) shape_difference_ = other.shape_difference_;
 }
 
@@ -180,7 +168,8 @@ double LossMeter::loss(Metric metric) const {
   }
   const double worst = worst_[static_cast<size_t>(metric)];
   if (metric == Metric::boxes) return std::max(worst, matched_.share());
-  if (metric != Metric::top1 || rows_ == 0) return worst;
+  if (metric == Metric::accuracy && score_.rows > 0) return std::max(worst, score_.drop());
+  if (!is_share_of_rows(metric) || rows_ == 0) return worst;
   return std::max(worst, static_cast<double>(wrong_rows_) / static_cast<double>(rows_));
 }
 

@@ -9,16 +9,22 @@
 
 #include "base/tensor.h"
 #include "measure/boxes.h"
+#include "measure/classes.h"
 
 namespace ridgeline {
 
 /// `custom` is a user's own function of all the outputs together.
-enum class Metric : uint8_t { rel_l2, l0, l1, l2, linf, cos, top1, boxes, custom };
+enum class Metric : uint8_t { rel_l2, l0, l1, l2, linf, cos, top1, boxes, accuracy, kl, custom };
 /// How many Ridgeline computes itself: all but `custom`.
-constexpr size_t metric_count = static_cast<size_t>(Metric::boxes) + 1;
+constexpr size_t metric_count = static_cast<size_t>(Metric::custom);
 std::span<const std::string_view> names_of(Metric);
 /// If there is none of that name, a UserError that suggests the nearest.
 Metric metric_named(std::string_view name);
+
+/// Whether its loss is a share of all the samples' rows together, which means nothing on one input.
+constexpr bool is_share_of_rows(Metric metric) {
+  return metric == Metric::top1 || metric == Metric::boxes || metric == Metric::accuracy;
+}
 
 /// `l0` counts the elements with |y - r| > atol + rtol * |r|.
 struct Closeness {
@@ -35,10 +41,12 @@ class LossMeter {
   explicit LossMeter(Metric metric, Closeness closeness = {}) : metric_(metric), closeness_(closeness) {}
 
   /// `matched` is what `box_losses` gives for this output. Without it, `boxes` is the same as `rel-l2`.
-  void add(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched = {});
+  /// Until it has had a `score`, `accuracy` is the same as `top1`, which is the most that it could be.
+  void add(const Tensor& output, const Tensor& reference, const std::optional<BoxLoss>& matched = {},
+           const LabelScore& score = {});
   /// As if it had also been given what `other` was.
   void merge(const LossMeter& other);
-  /// The worst sample's loss; for `top1` and `boxes`, the share of all rows. It is never NaN, and 0 for equal
+  /// The worst sample's loss; for some metrics, a share of all rows. It is never NaN, and 0 for equal
   /// tensors. `custom` is a UserError.
   double loss(Metric metric) const;
   /// Under the metric that it was made with.
@@ -50,6 +58,7 @@ class LossMeter {
   /// The two parts of `boxes`: the samples that held detections, and the worst `rel-l2` of the others.
   const BoxLoss& matched() const { return matched_; }
   double unmatched() const { return worst_[static_cast<size_t>(Metric::boxes)]; }
+  const LabelScore& score() const { return score_; }
   /// In words, how the first output whose shape was not its reference's differed. Empty if none did.
   const std::string& shape_difference() const { return shape_difference_; }
 
@@ -64,6 +73,7 @@ class LossMeter {
   int64_t rows_ = 0;
   int64_t wrong_rows_ = 0;
   BoxLoss matched_;
+  LabelScore score_;
   std::string shape_difference_;
 };
 

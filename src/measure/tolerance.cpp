@@ -96,6 +96,14 @@ std::vector<Tolerance> parse_tolerances(const std::vector<std::string>& texts, M
   return tolerances;
 }
 
+void fail_unlabelled(const Tolerance& tolerance) {
+  throw UserError(
+      "the accuracy of output '{0}' needs labels, and no sample has any for it. Add an integer array "
+      "'{0}:labels' to the "
+      "samples, or judge that output by another metric, such as top1",
+      tolerance.name);
+}
+
 std::string shape_reason(const Tolerance& tolerance, double loss, const std::string& shape_difference) {
   if (shape_difference.empty() || !std::isinf(loss) || loss <= tolerance.limit) return {};
   return fmt::format(

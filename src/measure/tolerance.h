@@ -29,6 +29,9 @@ struct Tolerance {
 std::vector<Tolerance> parse_tolerances(const std::vector<std::string>& texts, Metric metric,
                                         const std::vector<std::string>& outputs);
 
+/// The UserError for a tolerance of `accuracy` on an output that no sample labels.
+[[noreturn]] void fail_unlabelled(const Tolerance& tolerance);
+
 /// Why `loss` breaks the tolerance, if that is because of a LossMeter's `shape_difference`. Else empty.
 std::string shape_reason(const Tolerance& tolerance, double loss, const std::string& shape_difference);
 

@@ -15,6 +15,7 @@
 #include "base/device_json.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/stored_json.h"
 #include "base/version.h"
 #include "compiler/failure.h"
 #include "compiler/jobs.h"
@@ -66,12 +67,17 @@ json serve(WorkerSession& session, const json& request, const WorkerChannel& cha
     const auto checked =
         session.check(request.at("plan"), {request.at("atol"), request.at("rtol")},
                       {.margin = request.at("margin"), .rivals = request.at("rivals")}, show);
+    const auto listed = [](const std::vector<double>& losses) {
+      json list = json::array();
+      for (const double loss : losses) list.push_back(stored::real(loss));
+      return list;
+    };
     return {{"risk", checked.risk},
             {"coverage", checked.coverage},
             {"finite", checked.finite},
             {"shape_differences", checked.shape_differences},
-            {"all_losses", checked.all_losses},
-            {"held_out_losses", checked.held_out_losses},
+            {"all_losses", listed(checked.all_losses)},
+            {"held_out_losses", listed(checked.held_out_losses)},
             {"memory", checked.memory_bytes},
             {"latency", checked.latency_ms}};
   }

@@ -119,8 +119,7 @@ void WorkerSession::check_range_ends(Context& context, Closeness closeness, std:
       SampleLosses meter(closeness);
       meter.add_held_out(outputs[i], *end.outputs[i]);
       for (size_t k = 0; k < metric_count; ++k) {
-        // A share of the labels or the boxes means nothing on one made-up input.
-        if (const auto metric = static_cast<Metric>(k); metric != Metric::top1 && metric != Metric::boxes)
+        if (const auto metric = static_cast<Metric>(k); !is_share_of_rows(metric))
           losses[i * metric_count + k] = std::max(losses[i * metric_count + k], meter.loss(metric));
       }
     }
@@ -168,13 +167,15 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
     checked.shape_differences.push_back(meter.shape_difference());
     for (size_t i = 0; i < metric_count; ++i) {
       const auto metric = static_cast<Metric>(i);
-      checked.all_losses.push_back(meter.bound(metric, caution));
+      const bool is_known = metric != Metric::accuracy || meter.has_labels();
+      checked.all_losses.push_back(is_known ? meter.bound(metric, caution) : NAN);
       if (caution.risk != Risk::none && held_out > 0)
-        checked.held_out_losses.push_back(meter.held_out_loss(metric));
+        checked.held_out_losses.push_back(is_known ? meter.held_out_loss(metric) : NAN);
     }
   }
   if (caution.risk != Risk::none) check_range_ends(loaded.context, closeness, checked.all_losses);
-  const bool lossless = std::ranges::all_of(checked.all_losses, [](double loss) { return loss == 0; });
+  const bool lossless =
+      std::ranges::all_of(checked.all_losses, [](double loss) { return loss == 0 || std::isnan(loss); });
   if (caution.risk == Risk::none && (lossless || is_all_fp32(plan))) {
     checked.coverage = 1;
   } else if (caution.asks_for_bound() && caution.margin >= default_margin) {

@@ -10,8 +10,8 @@ namespace {
 
 constexpr double inf = INFINITY;
 constexpr double nan = NAN;
-constexpr Metric metrics[] = {Metric::rel_l2, Metric::l0,  Metric::l1,  Metric::l2,
-                              Metric::linf,   Metric::cos, Metric::top1};
+constexpr Metric metrics[] = {Metric::rel_l2, Metric::l0,   Metric::l1,       Metric::l2, Metric::linf,
+                              Metric::cos,    Metric::top1, Metric::accuracy, Metric::kl};
 
 Tensor reals(const std::vector<double>& values, DType type = DType::f32) {
   return Tensor::of_reals(type, {std::ssize(values)}, values);

@@ -136,8 +136,12 @@ void check_providers(const Expression& space, const std::vector<std::string>& pr
   }
 }
 
-Subject subject_of(const TuneOptions& options, const OnnxModel& onnx) {
+Subject subject_of(const TuneOptions& options, const OnnxModel& onnx, const Gate& gate) {
   const std::optional<Samples> given = samples_for(onnx, options);
+  for (const Tolerance& tolerance : gate.tolerances) {
+    if (tolerance.metric == Metric::accuracy && !(given && given->has_labels(tolerance.output)))
+      fail_unlabelled(tolerance);
+  }
   const Imported imported = import_model(onnx, options, given);
   Graph graph = imported.only_graph();
   if (given) {

@@ -42,7 +42,8 @@ struct Subject {
   /// What the engine is to take.
   ShapeRange range;
 };
-Subject subject_of(const TuneOptions& options, const OnnxModel& onnx);
+/// Samples that cannot judge `gate` are a UserError.
+Subject subject_of(const TuneOptions& options, const OnnxModel& onnx, const Gate& gate);
 
 /// As a Run has them.
 std::map<std::string, std::string> conditions_of(const TuneOptions& options, const Subject& subject,

@@ -25,12 +25,9 @@ using nlohmann::json;
 constexpr int most_failed_starts = 3;
 constexpr size_t most_chatter_lines = 10000;
 
-/// JSON has no infinity, and writes it as null.
 std::vector<double> losses_of(const json& list) {
   std::vector<double> losses;
-  for (const json& loss : list) {
-    losses.push_back(loss.is_null() ? std::numeric_limits<double>::infinity() : loss.get<double>());
-  }
+  for (const json& loss : list) losses.push_back(stored::real_of(loss));
   return losses;
 }
 
