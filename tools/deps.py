@@ -65,3 +65,12 @@ def onnxruntime() -> Path:
     """The folder of ONNX Runtime's headers."""
     prefix = ensure("onnxruntime", lambda folder, packages: install_conda(folder, packages, ["--no-deps"]))
     return prefix / "include/onnxruntime/core/session"
+
+
+def triton() -> Path:
+    """The folder of a Triton Inference Server."""
+
+    def install(folder: Path, packages: list[str]) -> None:
+        run([python(), *PIP_INSTALL, "--no-deps", "--target", folder, *packages])
+
+    return ensure("triton", install) / "pytriton/tritonserver"
