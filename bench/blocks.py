@@ -66,7 +66,16 @@ def main() -> None:
         shutil.rmtree(args.work / "cache", ignore_errors=True)
         engine = args.work / f"{k}.engine"
         summary = call(
-            f"tune{k}", "tune", *flags, "-o", engine, "--tolerance", args.tolerance, "--budget", budget
+            f"tune{k}",
+            "tune",
+            "--no-cache",
+            *flags,
+            "-o",
+            engine,
+            "--tolerance",
+            args.tolerance,
+            "--budget",
+            budget,
         )
         engines[engine] = f"{budget} s: {json.loads(summary)['winner']['route']}"
 

@@ -78,7 +78,7 @@ class Frontier:
         if tolerance is None:
             self.call("build", *flags)
         else:
-            self.call("tune", *flags, "--tolerance", tolerance, "--budget", self.args.budget)
+            self.call("tune", "--no-cache", *flags, "--tolerance", tolerance, "--budget", self.args.budget)
         self.call("run", engine, "--data", unseen, "--out", out)
         layers = json.loads(self.call("inspect", engine))["layers"]
         used = [

@@ -46,7 +46,7 @@ def row(name: str, exporter: str, args: argparse.Namespace) -> tuple[list[str], 
     flags = [folder / "model.onnx", "-o", engine, "--data", folder / "tuning", "--device", args.device]
     layers = call("build", *flags)["layer_count"]
     exact = loss()
-    call("tune", *flags, "--tolerance", args.tolerance, "--budget", args.budget)
+    call("tune", "--no-cache", *flags, "--tolerance", args.tolerance, "--budget", args.budget)
     tuned, evidence = loss(), call("inspect", engine)["evidence"]
     before, after = evidence["default_latency_ms"], evidence["latency_ms"]
     cells = [str(layers), f"{exact:.2g}", f"{before:.3g}", f"{before / after:.2f}x", f"{tuned:.2g}"]

@@ -80,7 +80,18 @@ class Subject:
         gate = ["--metric", setting.metric, "--tolerance", setting.tolerance, "--budget", args.budget]
         shapes = pretrained.fixing_flags(self.pool[0])
         summary = json.loads(
-            call("tune", self.model, "-o", engine, "--data", folder / "data", *shapes, *gate, *device)
+            call(
+                "tune",
+                "--no-cache",
+                self.model,
+                "-o",
+                engine,
+                "--data",
+                folder / "data",
+                *shapes,
+                *gate,
+                *device,
+            )
         )
         used = {layer["precision"] for layer in json.loads(call("inspect", engine))["layers"]}
         call("run", engine, "--data", self.folder / "new", "--out", folder / "out", *device)

@@ -31,7 +31,7 @@ def main() -> None:
             "budget": 600,
             "quiet": True,
         }
-        study = ridgeline.tune(model, data=samples, tolerance=math.inf, **options).study
+        study = ridgeline.tune(model, data=samples, tolerance=math.inf, no_cache=True, **options).study
         assert study is not None
         lines = []
         for tolerance in TOLERANCES:

@@ -131,6 +131,7 @@ def main() -> int:
         "`build` in INT8": ["build", model, *flags, "--precision", "int8"],
         "`tune` of two routes": [
             "tune",
+            "--no-cache",
             model,
             *flags,
             "--tolerance",

@@ -22,13 +22,22 @@ def effort(pytestconfig):
     return pytestconfig.getoption("--effort")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def cache_home(tmp_path_factory):
+    """Keeps all tests out of the user's own caches."""
+    folder = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(folder))
+        yield folder
+
+
 @pytest.fixture(scope="session")
-def ridgeline(pytestconfig, tmp_path_factory):
-    """The executable under test, with a cache folder of its own."""
+def ridgeline(pytestconfig, cache_home):
+    """The executable under test."""
     path = pytestconfig.getoption("--ridgeline").absolute()
     if not path.is_file():
         pytest.fail(f"{path} does not exist. Run ./dev build, or pass --ridgeline=PATH.", pytrace=False)
-    return Ridgeline(path, {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))})
+    return Ridgeline(path, {"XDG_CACHE_HOME": str(cache_home)})
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])

@@ -46,6 +46,8 @@ JOBS = {
     "Tune": (["MODEL", "TUNE"], {"data", "tolerance", "metric"}),
     "Pick": (["PICK"], {"tolerance"}),
     "Verify": (["VERIFY"], set()),
+    "Refit": (["REFIT"], {"data"}),
+    "Compare": (["COMPARE"], {"data"}),
     "Bench": (["BENCH"], set()),
     "Warm": (["WARM"], set()),
 }

@@ -253,6 +253,11 @@ rl_status rl_build(const rl_model* model, const char* engine, const rl_options* 
 rl_status rl_tune(const rl_model* model, const char* engine, const rl_options* options, rl_result** result);
 rl_status rl_pick(const char* study, const char* engine, const rl_options* options, rl_result** result);
 rl_status rl_verify(const char* engine, const rl_options* options, rl_result** result);
+/// Writes `output`, unless it misses the tolerance: RL_NOT_MET.
+rl_status rl_refit(const char* engine, const rl_model* model, const char* output, const rl_options* options,
+                   rl_result** result);
+rl_status rl_compare(const char* engine, const rl_model* model, const rl_options* options,
+                     rl_result** result);
 
 #ifdef __cplusplus
 }

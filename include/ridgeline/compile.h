@@ -24,7 +24,8 @@ class Study {
 
   /// Writes the engine of the winner for another tolerance, with no new trials. Throws NoEligibleRoute.
   Trial pick(double tolerance, const std::filesystem::path& engine, const PickOptions& options = {}) const;
-  void write_report(const std::filesystem::path& html) const;
+  /// With `data`, a folder of samples, it shows the worst of them.
+  void write_report(const std::filesystem::path& html, const std::filesystem::path& data = {}) const;
 
  private:
   std::filesystem::path path_;
@@ -49,5 +50,20 @@ struct Verification {
 
 /// Checks that an engine still meets its tolerance and latency here.
 Verification verify(const std::filesystem::path& engine, const VerifyOptions& options);
+
+/// Writes `output`: `model`, which has the architecture of `engine` and new weights, under that engine's
+/// decisions. Throws NoEligibleRoute, and writes nothing, if it misses the tolerance.
+void refit(const std::filesystem::path& engine, const Model& model, const std::filesystem::path& output,
+           const RefitOptions& options = {});
+
+struct LayerErrors {
+  /// The first layer whose own error stands out, or "".
+  std::string first_layer;
+  /// What `compare --json` prints.
+  std::string json;
+};
+
+/// Finds, by ONNX tensor, where the engine's results leave the model's.
+LayerErrors compare(const std::filesystem::path& engine, const Model& model, const CompareOptions& options);
 
 }  // namespace ridgeline::api

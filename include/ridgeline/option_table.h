@@ -25,7 +25,8 @@
   ROW(List, precision, "precision", "fp32|tf32|fp16|bf16|int8|fp8", "Lowers what can safely be lowered. 'tune' takes a list to try, and by default tries all") \
   ROW(Switch, deterministic, "deterministic", "", "Only tactics that give the same bits on every run") \
   ROW(Switch, no_guard, "no-guard", "", "Leaves the range guard out of an 8-bit engine, which then clips inputs that are unlike its samples") \
-  ROW(Path, timing_cache, "timing-cache", "FILE", "Keeps the times of tactics from one command to the next") \
+  ROW(Path, timing_cache, "timing-cache", "FILE", "Keeps measurements from one command to the next here, and not in the user's own cache") \
+  ROW(Switch, no_cache, "no-cache", "", "Neither reads nor writes the user's own cache of measurements") \
   ROW(Size, workspace, "workspace", "SIZE", "The most scratch memory for one layer (default: 1GiB)") \
   ROW(Count, max_trips, "max-trips", "N", "The most trips that one loop may take before the call is refused (1000000)", 1, 2147483647) \
   ROW(Path, database, "database", "FILE", "The heuristic's measurements (default: this device's own, else those that ship)")
@@ -90,6 +91,21 @@
   ROW(Number, seconds, "seconds", "S", "How long to time for (default: 1)", 0, 3600) \
   ROW(Switch, strict, "strict", "", "Fail as well if the device, a library, Ridgeline or a tactic has changed")
 
+#define RIDGELINE_REFIT_OPTIONS(ROW) \
+  RIDGELINE_DEVICE_OPTIONS(ROW) \
+  ROW(Path, data, "data", "DIR", "Samples, to fit the scales and check the tolerance on (default: random inputs)") \
+  ROW(Tolerances, tolerances, "tolerance", "X", "The most loss allowed: X for every output, or OUTPUT:METRIC=X. May be repeated (default: the engine's)") \
+  ROW(Text, metric, "metric", "NAME", "The metric of --tolerance (default: the engine's, else rel-l2)") \
+  ROW(Number, margin, "margin", "K", "The confidence of the bound on new inputs' loss, in standard deviations (2, or 0 if it was tuned with less)", 0, 1e9) \
+  RIDGELINE_CLOSENESS_OPTIONS(ROW) RIDGELINE_PLAN_OPTIONS(ROW)
+
+#define RIDGELINE_COMPARE_OPTIONS(ROW) \
+  RIDGELINE_DEVICE_OPTIONS(ROW) \
+  ROW(Path, data, "data", "DIR", "The samples") \
+  ROW(Count, count, "count", "N", "How many of the first samples to run (4)", 1, 100000) \
+  ROW(Text, reference, "reference", "reference|cpu|cuda[:N]", "The device that runs the model unfused (default: reference, which shares no kernel with the engine, but is slow)") \
+  ROW(Number, threshold, "threshold", "X", "The rel-l2 above which a layer's own error stands out (default: from the other layers' errors)", 0)
+
 #define RIDGELINE_RUN_OPTIONS(ROW) \
   RIDGELINE_DEVICE_OPTIONS(ROW) \
   ROW(Path, data, "data", "DIR", "The samples") \
@@ -110,6 +126,7 @@
 
 #define RIDGELINE_REPORT_OPTIONS(ROW) \
   RIDGELINE_DEVICE_OPTIONS(ROW) RIDGELINE_SOURCE_OPTIONS(ROW) \
+  ROW(Path, data, "data", "DIR", "Samples, of which it shows the worst and the labels that changed") \
   ROW(Number, seconds, "seconds", "S", "How long to time the layers of other tolerances' winners (20)", 0, 3600)
 
 #define RIDGELINE_TACTICS_OPTIONS(ROW) \
@@ -128,5 +145,6 @@
   RIDGELINE_MODEL_OPTIONS(ROW) RIDGELINE_BUILD_OPTIONS(ROW) RIDGELINE_TUNE_OPTIONS(ROW) \
   RIDGELINE_PICK_OPTIONS(ROW) RIDGELINE_VERIFY_OPTIONS(ROW) RIDGELINE_RUN_OPTIONS(ROW) \
   RIDGELINE_BENCH_OPTIONS(ROW) RIDGELINE_WARM_OPTIONS(ROW) RIDGELINE_REPORT_OPTIONS(ROW) \
-  RIDGELINE_TACTICS_OPTIONS(ROW) RIDGELINE_PROFILE_OPTIONS(ROW)
+  RIDGELINE_TACTICS_OPTIONS(ROW) RIDGELINE_PROFILE_OPTIONS(ROW) \
+  RIDGELINE_REFIT_OPTIONS(ROW) RIDGELINE_COMPARE_OPTIONS(ROW)
 // clang-format on

@@ -131,4 +131,18 @@ struct VerifyOptions {
   Observer observer = {};
 };
 
+struct RefitOptions {
+  RIDGELINE_REFIT_OPTIONS(RIDGELINE_MEMBER)
+  /// In place of `data`.
+  std::vector<NamedTensors> samples = {};
+  Observer observer = {};
+};
+
+struct CompareOptions {
+  RIDGELINE_COMPARE_OPTIONS(RIDGELINE_MEMBER)
+  /// In place of `data`.
+  std::vector<NamedTensors> samples = {};
+  Observer observer = {};
+};
+
 }  // namespace ridgeline::api

@@ -49,12 +49,13 @@ nb::object checked(nb::object result, const std::stop_source& stop) {
 }
 
 std::pair<std::string, std::string> answer(const std::string& job, nb::handle subject, bool is_temporary,
-                                           const Path& output,
+                                           const Path& output, const Path& engine,
                                            const std::vector<std::pair<std::string, nb::object>>& settings,
                                            bool quiet, const std::stop_source& stop,
                                            const std::map<std::string, nb::bytes>& environment,
                                            nb::handle progress, nb::handle metric, bool metric_sees_inputs) {
-  compiler::Request request{.job = job, .output = output, .observer = {.stop = stop.get_token()}};
+  compiler::Request request{
+      .job = job, .output = output, .engine = engine, .observer = {.stop = stop.get_token()}};
   if (nb::bytes content; nb::try_cast(subject, content)) {
     request.subject = std::span(static_cast<const std::byte*>(content.data()), content.size());
   } else {
@@ -100,7 +101,7 @@ void bind_jobs(nb::module_& module) {
     stop.request_stop();
   });
   using nb::arg;
-  module.def("answer", &answer, arg("job"), arg("subject"), arg("is_temporary"), arg("output"),
+  module.def("answer", &answer, arg("job"), arg("subject"), arg("is_temporary"), arg("output"), arg("engine"),
              arg("settings"), arg("quiet"), arg("stop"), arg("environment"), arg("progress").none(),
              arg("metric").none(), arg("metric_sees_inputs"));
 }

@@ -2,7 +2,7 @@
 
 from ridgeline import ops, ort
 from ridgeline._callbacks import Progress
-from ridgeline._compile import build, tune
+from ridgeline._compile import build, compare, refit, tune
 from ridgeline._core import Error, InputError
 from ridgeline._engine import Engine, GuardCounts
 from ridgeline._jobs import NoEligibleRoute
@@ -24,9 +24,11 @@ __all__ = [
     "Study",
     "Trial",
     "build",
+    "compare",
     "find",
     "ops",
     "ort",
     "rank",
+    "refit",
     "tune",
 ]

@@ -1,4 +1,4 @@
-"""Building and tuning."""
+"""The jobs that take a model."""
 
 import os
 import tempfile
@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Unpack
 
+from ridgeline import _core
 from ridgeline._callbacks import Metric
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
 from ridgeline._jobs import run_job
-from ridgeline._options import BuildOptions, StrPath, Tolerance, TuneOptions
+from ridgeline._options import BuildOptions, CompareOptions, RefitOptions, StrPath, Tolerance, TuneOptions
 from ridgeline._samples import is_torch, write_samples
 from ridgeline._study import Study
 
@@ -45,8 +46,9 @@ class Job:
             data = write_samples(data, self.model, here / "samples")
         self.options["data"] = data
 
-    def run(self, name: str) -> dict[str, Any]:
-        return run_job(name, self.model, self.output, self.options, self.is_exported)
+    def run(self, name: str, engine: Engine | StrPath = "") -> dict[str, Any]:
+        path = engine._file() if isinstance(engine, Engine) else engine
+        return run_job(name, self.model, self.output, self.options, self.is_exported, path)
 
     def engine(self, threads: int | None = None) -> Engine:
         device = str(self.options.get("device") or "").partition(",")[0]
@@ -101,3 +103,33 @@ def tune(
     engine = job.engine(study._threads)
     engine.study, study._folder = study, job.folder
     return engine
+
+
+def on_device_of(engine: Engine | StrPath, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    device = engine.device if isinstance(engine, Engine) else _core.device_kind_of(engine)
+    return {**options, "device": options.get("device") or device}
+
+
+def refit(
+    engine: Engine | StrPath,
+    model: Any,
+    output: StrPath | None = None,
+    *,
+    data: Data = None,
+    **options: Unpack[RefitOptions],
+) -> Engine:
+    """Puts new weights of the same architecture under an engine's decisions, and checks its tolerance again.
+
+    It raises NoEligibleRoute, and writes nothing, if the tolerance is missed. The other arguments are as
+    `tune` takes them.
+    """
+    job = Job(model, data, output, on_device_of(engine, options))
+    job.run("refit", engine)
+    return job.engine()
+
+
+def compare(
+    engine: Engine | StrPath, model: Any, *, data: Data, **options: Unpack[CompareOptions]
+) -> dict[str, Any]:
+    """What `ridgeline compare --json` prints: each ONNX tensor's error, and as `first`, where it arises."""
+    return Job(model, data, None, on_device_of(engine, options)).run("compare", engine)

@@ -78,6 +78,7 @@ def answer(
     subject: str | bytes,
     is_temporary: bool,
     output: str,
+    engine: str,
     settings: list[tuple[str, object]],
     quiet: bool,
     stop: Stop,

@@ -24,6 +24,8 @@ class NoEligibleRoute(Error):
         self.summary = summary
 
     def __str__(self) -> str:
+        if reason := self.summary.get("reason"):
+            return str(reason)
         miss = self.summary.get("nearest_miss")
         nearest = miss and f". The nearest miss is '{miss['route']}', with loss {miss.get('loss')}"
         return f"no route meets the constraints{nearest or ''}"
@@ -61,6 +63,7 @@ def run_job(
     output: StrPath = "",
     options: Mapping[str, Any] | None = None,
     is_temporary: bool = False,
+    engine: StrPath = "",
 ) -> dict[str, Any]:
     """Gives what the command of that name prints under --json. Bytes are a model's."""
     named = dict(options or {})
@@ -77,6 +80,7 @@ def run_job(
             subject if isinstance(subject, bytes) else os.path.abspath(subject),
             is_temporary,
             os.fspath(output),
+            os.fspath(engine),
             settings,
             quiet,
             caller.stop,

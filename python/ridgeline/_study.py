@@ -61,9 +61,9 @@ class Study:
         engine.study, engine._folder = self, folder
         return engine
 
-    def write_report(self, path: StrPath) -> None:
-        """One HTML file that works offline."""
-        run_job("report", self.path, path)
+    def write_report(self, path: StrPath, data: StrPath | None = None) -> None:
+        """One HTML file that works offline. With `data`, a folder of samples, it shows the worst of them."""
+        run_job("report", self.path, path, {"data": data})
 
     def __repr__(self) -> str:
         return f"<ridgeline.Study '{self.path}': {len(self.trials)} trials>"

@@ -32,12 +32,13 @@ const Model& model_of(const rl_model* model) {
 }
 
 void run(const char* job, const Model& subject, const Model& output, const rl_options* options,
-         rl_result** result) {
+         rl_result** result, const Model& engine = "") {
   Request request = options != nullptr ? options->request : Request();
   if (options != nullptr) request.observer.stop = options->stop.get_token();
   request.job = job;
   request.subject = subject;
   request.output = output.path;
+  request.engine = engine.path;
   auto [json, refusal] = ridgeline::compiler::answer(request);
   if (result != nullptr) *result = new rl_result{std::move(json)};
   if (!refusal.empty()) throw NoEligibleRoute(refusal);
@@ -170,6 +171,18 @@ rl_status rl_tune(const rl_model* model, const char* engine, const rl_options* o
 
 rl_status rl_pick(const char* study, const char* engine, const rl_options* options, rl_result** result) {
   return status_of([&] { run("pick", file(study, "study"), file(engine, "engine"), options, result); });
+}
+
+rl_status rl_refit(const char* engine, const rl_model* model, const char* output, const rl_options* options,
+                   rl_result** result) {
+  return status_of([&] {
+    run("refit", model_of(model), file(output, "output"), options, result, file(engine, "engine"));
+  });
+}
+
+rl_status rl_compare(const char* engine, const rl_model* model, const rl_options* options,
+                     rl_result** result) {
+  return status_of([&] { run("compare", model_of(model), "", options, result, file(engine, "engine")); });
 }
 
 rl_status rl_verify(const char* engine, const rl_options* options, rl_result** result) {

@@ -1,9 +1,11 @@
 #include <fmt/format.h>
 
 #include "compiler/build.h"
+#include "compiler/compare.h"
 #include "compiler/inspect.h"
 #include "compiler/jobs.h"
 #include "compiler/pick.h"
+#include "compiler/refit.h"
 #include "compiler/report.h"
 #include "compiler/tune.h"
 #include "compiler/tuning/study_json.h"
@@ -59,8 +61,9 @@ Trial Study::pick(double tolerance, const fs::path& engine, const PickOptions& o
   });
 }
 
-void Study::write_report(const fs::path& html) const {
-  translated([&] { return compiler::write_report(path_, html, prepared(compiler::ReportOptions())); });
+void Study::write_report(const fs::path& html, const fs::path& data) const {
+  translated(
+      [&] { return compiler::write_report(path_, html, prepared(compiler::ReportOptions{.data = data})); });
 }
 
 void build(const Model& model, const fs::path& engine, const BuildOptions& options) {
@@ -80,6 +83,18 @@ Study tune(const Model& model, const fs::path& engine, double tolerance, const T
 Verification verify(const fs::path& engine, const VerifyOptions& options) {
   const compiler::Audit audit = translated([&] { return compiler::verify(engine, prepared(options)); });
   return {audit.failed.empty(), compiler::text_of(audit.json())};
+}
+
+void refit(const fs::path& engine, const Model& model, const fs::path& output, const RefitOptions& options) {
+  const compiler::Refitted refitted = translated(
+      [&] { return compiler::refit(engine, model, compiler::anchored(output), prepared(options)); });
+  if (!refitted.miss.empty()) throw NoEligibleRoute(refitted.miss);
+}
+
+LayerErrors compare(const fs::path& engine, const Model& model, const CompareOptions& options) {
+  const compiler::ErrorTrace trace =
+      translated([&] { return compiler::compare(engine, model, prepared(options)); });
+  return {trace.first() != nullptr ? trace.first()->layer.name : "", compiler::text_of(trace.json())};
 }
 
 }  // namespace ridgeline::api

@@ -109,6 +109,7 @@ Builder::Builder(std::shared_ptr<Device> device, Graph graph, Hash model, const 
 
 Builder::Builder(std::shared_ptr<Runtime> runtime, Graph graph, Hash model, const BuilderOptions& options) {
   TimingCache cache(options.timing_cache, runtime->device().info());
+  cache.tell_if_foreign(options.timing_cache);
   state_ = std::make_unique<State>(std::move(runtime), std::move(graph), model, options.constraints,
                                    std::move(cache));
 }

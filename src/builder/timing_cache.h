@@ -32,23 +32,36 @@ using Measurements = std::map<std::string, Measurement>;
 class TimingCache {
  public:
   /// With an empty `path` it lives in memory. A file that is no timing cache is a UserError, and is left as
-  /// it was.
+  /// it was. The user's own cache is only passed over, with a warning, whenever it fails.
   TimingCache(const std::filesystem::path& path, const DeviceInfo& device);
+
+  /// The path of the user's own cache, once it has been checked and brought within its bounds. Empty if it
+  /// cannot be used.
+  static std::filesystem::path prepare_own();
+  /// Says so if the file, which is at `path`, has only measurements from elsewhere.
+  void tell_if_foreign(const std::filesystem::path& path);
 
   /// The result stays valid, and shows what is stored later.
   const Measurements& find(const std::string& problem);
   /// Unless `lasting`, they are kept out of the file.
   void store(const std::string& problem, const Measurements& measurements, bool lasting = true);
   /// Those that the file has measurements of.
-  std::vector<std::string> problems() const;
+  std::vector<std::string> problems();
+
+  /// The routes that won tunes of such models. Those of an equal `job` come first, and then the latest.
+  std::vector<std::string> winners(const std::string& family, const std::string& job, int64_t most);
+  void store_winner(const std::string& family, const std::string& job, const std::string& route);
 
   /// Gets all lasting measurements as they are stored, if it is set.
   std::function<void(const std::string& problem, const Measurements&)> on_store;
 
  private:
-  void prepare_file(const std::filesystem::path& path) const;
+  void with_file(const std::function<void(const Database&)>& work);
+  /// The first column of a query.
+  std::vector<std::string> texts(const char* sql, const Database::Row& arguments);
 
   std::string setting_;
+  bool is_own_;
   std::optional<Database> file_;
   std::map<std::string, Measurements> known_;
 };

@@ -14,6 +14,7 @@
 #include "compiler/evidence.h"
 #include "compiler/model_inputs.h"
 #include "compiler/output_files.h"
+#include "compiler/own_cache.h"
 #include "compiler/route_options.h"
 #include "compiler/slow_layers.h"
 #include "data/sample_checks.h"
@@ -21,6 +22,7 @@
 #include "flexible/shape_range.h"
 #include "heuristic/ranker.h"
 #include "ir/print.h"
+#include "knobs/builder_knobs.h"
 #include "onnx/stage.h"
 #include "passes/pipeline.h"
 #include "runtime/devices.h"
@@ -143,7 +145,10 @@ class Build {
     if (has_samples(options_) && changes_numerics(route)) samples = samples_for(graph, options_);
     if (samples) check_fit_to_judge(*samples, graph);
 
-    Builder builder(open_for_route(route), graph, onnx.hash(), builder_options_);
+    BuilderOptions building = builder_options_;
+    if (stored_.empty() && std::ranges::count(route.settings(), &knobs::select, &Route::Setting::knob) > 0)
+      building.timing_cache = timing_cache_of(options_);
+    Builder builder(open_for_route(route), graph, onnx.hash(), building);
     runtime_ = builder.shared_runtime();
     if (stored_.empty()) {
       require_samples_for(route, builder.device(), samples.has_value());
@@ -212,7 +217,7 @@ class Build {
     if (plan.model != onnx.hash().hex()) {
       throw UserError(
           "the plan '{}' was made for another model than '{}', or for other weights. Give the model that "
-          "it was made for, or tune this one",
+          "it was made for. 'ridgeline refit' gives an engine new weights",
           path, name_);
     }
     for (const auto& [name, shape] : shapes) {

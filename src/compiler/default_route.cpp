@@ -40,8 +40,8 @@ std::shared_ptr<const OnnxModel> find_model(const Plan& plan, const std::string&
       auto model = std::make_shared<const OnnxModel>(path);
       if (model->hash().hex() == plan.model) return model;
       throw UserError(
-          "'{}' was made from another model than '{}', or from other weights. Give that one, or tune this "
-          "one",
+          "'{}' was made from another model than '{}', or from other weights. Give that one, or refit it to "
+          "this one",
           engine.string(), path.string());
     } catch (const UserError& error) {
       if (!given.empty()) throw;
@@ -53,18 +53,24 @@ std::shared_ptr<const OnnxModel> find_model(const Plan& plan, const std::string&
 
 std::shared_ptr<Engine> default_route_of(const Engine& engine,
                                          const std::shared_ptr<const OnnxModel>& model) {
+  return engine_by_route(engine, model, {}, engine.runtime());
+}
+
+std::shared_ptr<Engine> engine_by_route(const Engine& engine, const std::shared_ptr<const OnnxModel>& model,
+                                        const Route& route, const std::shared_ptr<Runtime>& runtime) {
   const Plan& first = engine.plans().front();
-  Plan plan{first.release, first.model, first.shapes, engine.device().info(), first.constraints};
+  Plan plan{first.release, first.model, first.shapes, runtime->device().info(), first.constraints, route};
   if (!is_staged(engine)) {
-    Builder builder(engine.runtime(),
+    Builder builder(runtime,
                     imported_for(*model, engine.planner() == nullptr ? engine.plans().back() : first),
                     model->hash(), {.constraints = first.constraints});
-    plan = builder.plan({});
+    plan = builder.plan(route);
     if (engine.planner() == nullptr) return builder.engine(plan);
   }
   StoredFlexible plain = *flexible_of(engine);
+  plain.model = model;
   plain.plans = {plan};
-  return std::make_shared<Engine>(std::make_unique<ModelPlanner>(std::move(plain), engine.runtime()));
+  return std::make_shared<Engine>(std::make_unique<ModelPlanner>(std::move(plain), runtime));
 }
 
 }  // namespace ridgeline::compiler

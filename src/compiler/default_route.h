@@ -15,4 +15,8 @@ std::shared_ptr<const OnnxModel> find_model(const Plan& plan, const std::string&
 /// reference for the outputs that a sample lacks.
 std::shared_ptr<Engine> default_route_of(const Engine& engine, const std::shared_ptr<const OnnxModel>& model);
 
+/// The same under another route, on the device of `runtime`.
+std::shared_ptr<Engine> engine_by_route(const Engine& engine, const std::shared_ptr<const OnnxModel>& model,
+                                        const Route& route, const std::shared_ptr<Runtime>& runtime);
+
 }  // namespace ridgeline::compiler

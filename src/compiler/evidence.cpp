@@ -67,4 +67,35 @@ void warn_of_few_samples(const Plan& plan) {
                   samples / fold_count, samples, enough_samples));
 }
 
+std::vector<Tolerance> tolerances_of(const Plan& plan, const std::vector<std::string>& given,
+                                     const std::string& metric_name, const std::vector<std::string>& outputs,
+                                     const std::string& engine) {
+  const std::vector<Evidence::Loss> recorded =
+      was_tuned(plan) ? plan.evidence->losses : std::vector<Evidence::Loss>();
+  const auto is_known = [](const Evidence::Loss& loss) {
+    return std::ranges::count(names_of(Metric{}).first(metric_count), loss.metric) > 0;
+  };
+  const bool usable = !recorded.empty() && std::ranges::all_of(recorded, is_known);
+  if (!given.empty()) {
+    const bool one = usable && std::ranges::count(recorded, recorded[0].metric, &Evidence::Loss::metric) ==
+                                   std::ssize(recorded);
+    const std::string metric = !metric_name.empty() ? metric_name : one ? recorded[0].metric : "rel-l2";
+    return parse_tolerances(given, metric_named(metric), outputs);
+  }
+  if (!metric_name.empty())
+    throw UserError("--metric needs a --tolerance, since the engine's are for its own metrics");
+  if (!usable) {
+    throw UserError("'{}' was {}, so it has no tolerance to be held to. Give --tolerance X", engine,
+                    recorded.empty() ? "not tuned" : "tuned by a metric of your own");
+  }
+  std::vector<Tolerance> tolerances;
+  for (const Evidence::Loss& loss : recorded) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (loss.output.empty() || loss.output == outputs[i])
+        tolerances.push_back({i, outputs[i], metric_named(loss.metric), loss.tolerance});
+    }
+  }
+  return tolerances;
+}
+
 }  // namespace ridgeline::compiler

@@ -2,6 +2,7 @@
 
 #include "compiler/call.h"
 #include "measure/judge.h"
+#include "measure/tolerance.h"
 
 namespace ridgeline::compiler {
 
@@ -13,5 +14,13 @@ Evidence evidence_for(const std::shared_ptr<Engine>& engine, Judge judge, Call& 
 
 /// Warns if the plan was fitted, and its evidence rests on too few samples to tell of new data.
 void warn_of_few_samples(const Plan& plan);
+
+inline bool was_tuned(const Plan& plan) { return plan.evidence && plan.evidence->latency_ms; }
+
+/// Those that --tolerance and --metric give, or else those that `plan` was tuned to. If there are none, a
+/// UserError that names `engine`.
+std::vector<Tolerance> tolerances_of(const Plan& plan, const std::vector<std::string>& given,
+                                     const std::string& metric_name, const std::vector<std::string>& outputs,
+                                     const std::string& engine);
 
 }  // namespace ridgeline::compiler

@@ -8,9 +8,11 @@
 #include "base/log.h"
 #include "compiler/bench.h"
 #include "compiler/build.h"
+#include "compiler/compare.h"
 #include "compiler/doctor.h"
 #include "compiler/inspect.h"
 #include "compiler/pick.h"
+#include "compiler/refit.h"
 #include "compiler/report.h"
 #include "compiler/tune.h"
 #include "compiler/tuning/study_json.h"
@@ -54,9 +56,17 @@ Answer run(const Request& request) {
     return answer_of(tuning);
   }
   if (job == "pick") return answer_of(pick(path, output, options_for<PickOptions>(request)));
+  if (request.custom_metric && (job == "verify" || job == "refit" || job == "compare"))
+    throw UserError("only a tune takes a metric of your own. Give {} options that have none", job);
+  if (job == "refit") {
+    const Refitted refitted =
+        refit(anchored(request.engine), request.subject, output, options_for<RefitOptions>(request));
+    return {text_of(refitted.json()), refitted.miss};
+  }
+  if (job == "compare")
+    return {text_of(
+        compare(anchored(request.engine), request.subject, options_for<CompareOptions>(request)).json())};
   if (job == "verify") {
-    if (request.custom_metric)
-      throw UserError("only a tune takes a metric of your own. Verify with options that have none");
     const Audit audit = verify(path, options_for<VerifyOptions>(request));
     return {text_of(audit.json()),
             audit.failed.empty() ? "" : fmt::format("the engine fails on {}", fmt::join(audit.failed, ", "))};

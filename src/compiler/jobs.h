@@ -10,12 +10,14 @@ namespace ridgeline::compiler {
 
 /// A job with its options by name, for the languages that have no C++ structs.
 struct Request {
-  /// "build", "tune", "pick", "verify", "bench", "warm", "report", "inspect" or "device".
+  /// "build", "tune", "pick", "verify", "refit", "compare", "bench", "warm", "report", "inspect" or "device".
   std::string job;
   /// The model, or the path of an engine or a study.
   Model subject = "";
   /// What it writes, if anything.
   Path output;
+  /// For the jobs that take one beside a model.
+  Path engine;
   std::vector<std::pair<std::string, Setting>> settings;
   // These go to the jobs that have such members.
   std::vector<api::NamedTensors> samples;
@@ -27,7 +29,7 @@ struct Request {
 struct Answer {
   /// What the command prints under --json.
   std::string json;
-  /// If no route is eligible, or `verify` fails: why.
+  /// If no route is eligible, or `verify` or `refit` fails: why.
   std::string refusal;
 };
 

@@ -91,6 +91,8 @@ Options options_of(TuneOptions& options) {
 }
 Options options_of(PickOptions& options) { return {RIDGELINE_PICK_OPTIONS(RIDGELINE_SLOT)}; }
 Options options_of(VerifyOptions& options) { return {RIDGELINE_VERIFY_OPTIONS(RIDGELINE_SLOT)}; }
+Options options_of(RefitOptions& options) { return {RIDGELINE_REFIT_OPTIONS(RIDGELINE_SLOT)}; }
+Options options_of(CompareOptions& options) { return {RIDGELINE_COMPARE_OPTIONS(RIDGELINE_SLOT)}; }
 Options options_of(RunOptions& options) { return {RIDGELINE_RUN_OPTIONS(RIDGELINE_SLOT)}; }
 Options options_of(BenchOptions& options) { return {RIDGELINE_BENCH_OPTIONS(RIDGELINE_SLOT)}; }
 Options options_of(WarmOptions& options) { return {RIDGELINE_WARM_OPTIONS(RIDGELINE_SLOT)}; }

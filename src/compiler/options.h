@@ -9,8 +9,8 @@
 
 namespace ridgeline::compiler {
 
-using api::BuildOptions, api::Model, api::ModelOptions, api::Observer, api::PickOptions, api::TuneOptions,
-    api::VerifyOptions;
+using api::BuildOptions, api::CompareOptions, api::RefitOptions, api::Model, api::ModelOptions, api::Observer,
+    api::PickOptions, api::TuneOptions, api::VerifyOptions;
 using Path = std::filesystem::path;
 
 // The options of the jobs that the C++ headers do not have.
@@ -29,6 +29,8 @@ struct WarmOptions {
 };
 struct ReportOptions {
   RIDGELINE_REPORT_OPTIONS(RIDGELINE_MEMBER)
+  /// In place of `data`.
+  std::vector<api::NamedTensors> samples;
   Observer observer;
 };
 struct TacticsOptions : ModelOptions {
@@ -86,6 +88,8 @@ Options options_of(BuildOptions& options);
 Options options_of(TuneOptions& options);
 Options options_of(PickOptions& options);
 Options options_of(VerifyOptions& options);
+Options options_of(RefitOptions& options);
+Options options_of(CompareOptions& options);
 Options options_of(RunOptions& options);
 Options options_of(BenchOptions& options);
 Options options_of(WarmOptions& options);

@@ -9,12 +9,17 @@
 #include "base/files.h"
 #include "base/log.h"
 #include "builder/builder.h"
+#include "builder/roofline.h"
 #include "compiler/call.h"
 #include "compiler/imported.h"
+#include "compiler/model_inputs.h"
 #include "compiler/output_files.h"
 #include "compiler/precision_reason.h"
+#include "compiler/sample_sheet.h"
 #include "compiler/tuning/stored_study.h"
+#include "compiler/tuning/winner.h"
 #include "data/samples.h"
+#include "heuristic/traits.h"
 #include "measure/layer_times.h"
 #include "report/report.h"
 #include "runtime/devices.h"
@@ -28,6 +33,8 @@ using Clock = std::chrono::steady_clock;
 using Plans = std::vector<std::pair<int64_t, Plan>>;
 
 constexpr int most_rounds = 5;
+/// Of samples and references that are kept from plan to plan.
+constexpr size_t most_report_bytes = size_t{256} << 20;
 constexpr std::chrono::milliseconds rounds_time{300};
 
 /// Without the imported `graph`, a layer stands for the one node that it is named after.
@@ -65,9 +72,23 @@ void time_in_turn(Execution& standard, Execution& other, LayerSheet& sheet) {
   }
 }
 
-/// The first plan is the default route's, and the second the winner's. Returns the report's note.
+/// With the time to start a kernel, as the benchmark counts it.
+std::vector<double> floors_of(const Execution& execution, Roofline& roofline) {
+  const Executable& executable = execution.executable();
+  std::vector<double> floors;
+  for (size_t layer = 0; layer < executable.layers().size(); ++layer) {
+    const Problem problem = executable.layer_at(layer, execution.runner().symbols()).first;
+    floors.push_back(roofline.floor_of(problem).ms() +
+                     Traits(problem, executable.runtime().device().info()).start_ms);
+  }
+  return floors;
+}
+
+/// The first plan is the default route's, and the second the winner's. `on_plan` gets each that was timed.
+/// Returns the report's note.
 std::string time_layers(const Call& call, Builder& builder, const Plans& plans, Clock::time_point deadline,
-                        std::map<int64_t, LayerSheet>& sheets) {
+                        std::map<int64_t, LayerSheet>& sheets,
+                        const std::function<void(const Plan&, LayerSheet&)>& on_plan) {
   const std::vector<Tensor> inputs = Samples::random(builder.graph(), 1, 0).load(0).inputs;
   const auto load = [&](const Plan& plan) {
     call.check_stop();
@@ -85,15 +106,30 @@ std::string time_layers(const Call& call, Builder& builder, const Plans& plans, 
       !differences.empty()) {
     note += fmt::format(" That is not as the study had it: {}.", fmt::join(differences, "; "));
   }
+  Roofline roofline(builder.runtime());
   Execution standard = load(plans[0].second);
-  time_in_turn(standard, standard, sheets[plans[0].first]);
+  const auto measure = [&](Execution& execution, const Plan& plan, LayerSheet& sheet) {
+    time_in_turn(standard, execution, sheet);
+    sheet.floor_ms = floors_of(execution, roofline);
+    on_plan(plan, sheet);
+  };
+  measure(standard, plans[0].second, sheets[plans[0].first]);
   for (size_t i = 1; i < plans.size(); ++i) {
     if (i > 1 && Clock::now() > deadline)
       return note + " Time ran out for some plans; 'ridgeline report --seconds' gives it more.";
     Execution execution = load(plans[i].second);
-    time_in_turn(standard, execution, sheets[plans[i].first]);
+    measure(execution, plans[i].second, sheets[plans[i].first]);
   }
   return note;
+}
+
+/// Nothing if the options have none. One that does not fit is a UserError.
+std::optional<Samples> checked_samples(const Graph& graph, const ReportOptions& options) {
+  if (options.data.empty() && options.samples.empty()) return std::nullopt;
+  Samples samples = samples_for(options.data, options.samples, declared_ports(graph, graph.inputs),
+                                declared_ports(graph, graph.outputs));
+  samples.load(0);
+  return samples;
 }
 
 /// So that a command does not take it for a flag.
@@ -140,13 +176,29 @@ bool write_report(const Path& path, const Path& file, const ReportOptions& optio
   const Plan& standard = plans[0].second;
   const std::optional<Graph> graph = onnx ? std::optional(imported_for(*onnx, standard)) : std::nullopt;
   for (const auto& [id, plan] : plans) extras.sheets[id] = sheet_of(plan, graph ? &*graph : nullptr);
+  const std::optional<Samples> samples = graph ? checked_samples(*graph, options) : std::nullopt;
+  extras.sample_note =
+      options.data.empty() && options.samples.empty()
+          ? "Give 'ridgeline report' the samples with --data, to see the worst and the labels that changed."
+          : "The samples were not run for this trial, as its layers were not timed.";
   try {
     if (graph) {
       const bool own_threads = options.threads == 0 && standard.device.kind == DeviceKind::cpu;
       const int threads = own_threads ? standard.device.processors : options.threads;
       Builder builder(open_device_for(standard, study, options.device, threads), *graph, onnx->hash(),
                       {.constraints = standard.constraints, .threads = threads});
-      extras.layer_note = time_layers(call, builder, plans, deadline, extras.sheets);
+      std::optional<Judge> judge;
+      if (samples)
+        judge.emplace(
+            *samples, [&](const auto&...) { return Context(builder.engine(standard)); }, most_report_bytes);
+      const auto run_samples = [&](const Plan& plan, LayerSheet& sheet) {
+        if (!judge) return;
+        Context context(builder.engine(plan));
+        // The default route goes first, and must leave the time to the winner.
+        const auto end = &plan == &standard && plans.size() > 1 ? Clock::now() : deadline;
+        sheet.samples = sample_sheet(*judge, context, run.gate, closeness_of(run), end, call);
+      };
+      extras.layer_note = time_layers(call, builder, plans, deadline, extras.sheets, run_samples);
     }
   } catch (const UserError& error) {
     do_without(error.what());

@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "builder/builder.h"
+#include "builder/timing_cache.h"
 #include "compiler/engine_writer.h"
 #include "compiler/output_files.h"
+#include "compiler/own_cache.h"
 #include "compiler/report.h"
 #include "compiler/slow_layers.h"
 #include "compiler/tuning/progress.h"
@@ -22,6 +24,8 @@
 
 namespace ridgeline::compiler {
 namespace {
+
+constexpr int64_t most_earlier_winners = 3;
 
 /// What is kept back from the budget to stop the worker, to convert and write the weights on a slow disk, and
 /// to look for slow layers.
@@ -92,9 +96,12 @@ class Tune {
       log::warning("the default route alone took the whole --budget. Raise it to try others");
     tuning.report = options_.report;
     if (!tuning.report.empty())
-      write_report(
-          tuning.study, tuning.report,
-          {.device = devices_of(options_).front(), .threads = options_.threads, .seconds = for_report / 2});
+      write_report(tuning.study, tuning.report,
+                   {.device = devices_of(options_).front(),
+                    .threads = options_.threads,
+                    .data = options_.data,
+                    .seconds = for_report / 2,
+                    .samples = options_.samples});
     return tuning;
   }
 
@@ -110,7 +117,8 @@ class Tune {
   /// They open the device and the model while this thread checks the rest.
   void start_workers() {
     WorkerRunner::Options options = runner_options(options_, *files_);
-    if (options_.timing_cache.empty()) options.setup.options.timing_cache = slot_->scratch_timings();
+    cache_path_ = timing_cache_of(options_);
+    options.setup.options.timing_cache = cache_path_.empty() ? slot_->scratch_timings() : cache_path_;
     options.custom_metric = std::bind_front(&Tune::custom_loss, this);
     workers_.emplace(options_, std::move(options));
   }
@@ -144,6 +152,17 @@ class Tune {
     run_.device_kind = name_of(device.kind);
     run_.conditions = conditions_of(options_, *subject_, run_.gate, device);
     run_.space = expression_text(space);
+    cache_.emplace(cache_path_, device);
+    if (run_.search == Search::automatic)
+      run_.earlier_winners = cache_->winners(family_of(subject_->graph), job_text(), most_earlier_winners);
+  }
+
+  /// What a winner depends on most, among models of one family.
+  std::string job_text() const {
+    std::string text = shapes_text(subject_->graph.typical_shapes());
+    for (const Tolerance& tolerance : run_.gate.tolerances)
+      text += fmt::format(" {}={}", name_of(tolerance.metric), tolerance.limit);
+    return text;
   }
 
   void announce_resumption() const {
@@ -185,6 +204,8 @@ class Tune {
                                                      {lowered_engine(subject_->graph, *winner)}, nullptr);
     }
     if (!failed) slot_->commit();
+    if (winner && !cut_short)
+      cache_->store_winner(family_of(subject_->graph), job_text(), route_text(winner->route));
     slot_.reset();  // It moves a failed study to its place.
     // A cluster's device is not here.
     if (winner && !cut_short && options_.ray.empty()) {
@@ -206,6 +227,9 @@ class Tune {
            .budget_seconds = budget_of(options_),
            .seed = static_cast<uint64_t>(options_.seed.value_or(0))};
   std::optional<Subject> subject_;
+  /// Empty if nothing is to outlast this tune.
+  Path cache_path_;
+  std::optional<TimingCache> cache_;
   // Each of these ends before the one above it.
   std::optional<WorkerFiles> files_;
   std::optional<StudySlot> slot_;

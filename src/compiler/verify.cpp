@@ -11,6 +11,7 @@
 #include "base/version.h"
 #include "compiler/call.h"
 #include "compiler/default_route.h"
+#include "compiler/evidence.h"
 #include "data/sample_checks.h"
 #include "data/samples.h"
 #include "flexible/shape_range.h"
@@ -49,8 +50,6 @@ struct Check {
 nlohmann::json number_or_null(std::optional<double> value) {
   return value ? stored::real(*value) : nlohmann::json();
 }
-
-bool was_tuned(const Plan& plan) { return plan.evidence && plan.evidence->latency_ms; }
 
 class Auditor {
  public:
@@ -158,37 +157,10 @@ class Auditor {
                                others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : ""));
   }
 
-  std::vector<Tolerance> tolerances_of(const Plan& plan) const {
+  std::vector<Tolerance> tolerances_for(const Plan& plan) const {
     std::vector<std::string> outputs;
     for (const api::Port& port : engine_->outputs()) outputs.push_back(port.name);
-    const std::vector<Evidence::Loss> recorded =
-        was_tuned(plan) ? plan.evidence->losses : std::vector<Evidence::Loss>();
-    const auto is_known = [](const Evidence::Loss& loss) {
-      return std::ranges::count(names_of(Metric{}).first(metric_count), loss.metric) > 0;
-    };
-    const bool usable = !recorded.empty() && std::ranges::all_of(recorded, is_known);
-    if (!options_.tolerances.empty()) {
-      const bool one = usable && std::ranges::count(recorded, recorded[0].metric, &Evidence::Loss::metric) ==
-                                     std::ssize(recorded);
-      const std::string metric = !options_.metric.empty() ? options_.metric
-                                 : one                    ? recorded[0].metric
-                                                          : "rel-l2";
-      return parse_tolerances(options_.tolerances, metric_named(metric), outputs);
-    }
-    if (!options_.metric.empty())
-      throw UserError("--metric needs a --tolerance, since the engine's are for its own metrics");
-    if (!usable) {
-      throw UserError("'{}' was {}, so it has no tolerance to be held to. Give --tolerance X", path_,
-                      recorded.empty() ? "not tuned" : "tuned by a metric of your own");
-    }
-    std::vector<Tolerance> tolerances;
-    for (const Evidence::Loss& loss : recorded) {
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        if (loss.output.empty() || loss.output == outputs[i])
-          tolerances.push_back({i, outputs[i], metric_named(loss.metric), loss.tolerance});
-      }
-    }
-    return tolerances;
+    return tolerances_of(plan, options_.tolerances, options_.metric, outputs, path_);
   }
 
   std::vector<Check>& checks_of(const Plan& plan) {
@@ -197,7 +169,7 @@ class Auditor {
     const Evidence evidence = plan.evidence.value_or(Evidence());
     const Closeness closeness{options_.atol.value_or(evidence.atol.value_or(Closeness().atol)),
                               options_.rtol.value_or(evidence.rtol.value_or(Closeness().rtol))};
-    for (const Tolerance& tolerance : tolerances_of(plan)) {
+    for (const Tolerance& tolerance : tolerances_for(plan)) {
       Check& check = place->second.emplace_back(Check{{plan.shapes, tolerance}, closeness});
       for (const Evidence::Loss& loss : evidence.losses) {
         if (loss.output == tolerance.name && loss.metric == name_of(tolerance.metric))

@@ -178,6 +178,14 @@ Samples Samples::random(const Graph& graph, size_t count, uint64_t seed, const I
   return Samples(std::move(state));
 }
 
+Samples Samples::only(const std::vector<size_t>& indices) const {
+  auto state = std::make_shared<State>();
+  state->input_names = state_->input_names;
+  for (const size_t index : indices) state->names.push_back(name(index));
+  state->load = [all = state_, indices](size_t index) { return all->load(indices.at(index)); };
+  return Samples(std::move(state));
+}
+
 size_t Samples::size() const { return state_->names.size(); }
 const std::string& Samples::name(size_t index) const { return state_->names.at(index); }
 Sample Samples::load(size_t index) const { return state_->load(index); }

@@ -35,6 +35,9 @@ class Samples {
   /// within what they index.
   static Samples random(const Graph& graph, size_t count, uint64_t seed, const InputShapes& shapes = {});
 
+  /// Those of these indices.
+  Samples only(const std::vector<size_t>& indices) const;
+
   size_t size() const;
   /// The sample's folder name or file stem, unique among them.
   const std::string& name(size_t index) const;

@@ -130,6 +130,16 @@ int64_t row_length(const Shape& shape) {
   return found == shape.rend() ? 1 : *found;
 }
 
+std::vector<int64_t> top_classes(const Tensor& output) {
+  if (!is_float(output.type())) return output.integers();
+  const std::vector<double> scores = output.reals();
+  const int64_t length = row_length(output.shape());
+  std::vector<int64_t> classes;
+  for (int64_t start = 0; start < std::ssize(scores); start += length)
+    classes.push_back(best_class(scores.data() + start, length));
+  return classes;
+}
+
 double mean_divergence(const Tensor& output, const Tensor& reference) {
   if (output.count() == 0) return 0;
   const size_t length = row_length(output.shape());

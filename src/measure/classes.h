@@ -43,6 +43,9 @@ int64_t best_class(const T* scores, int64_t count, int64_t stride = 1) {
   return place;
 }
 
+/// What `top1` compares: the elements if they are integers, and else each row's best class.
+std::vector<int64_t> top_classes(const Tensor& output);
+
 /// The mean over the rows of KL(softmax(reference) || softmax(output)), in nats. A lone logit is set against
 /// 0. Places where the reference is not finite are left out. The two are floats of one shape.
 double mean_divergence(const Tensor& output, const Tensor& reference);

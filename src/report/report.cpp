@@ -99,6 +99,22 @@ json effects_json(const Standings& standings) {
   return list;
 }
 
+json samples_json(const SampleSheet& sheet) {
+  json worst = json::array(), changed = worst;
+  for (const auto& [sample, output, metric, loss] : sheet.worst)
+    worst.push_back(
+        {{"sample", sample}, {"output", output}, {"metric", name_of(metric)}, {"loss", real(loss)}});
+  for (const auto& [sample, output, row, reference, given] : sheet.changed)
+    changed.push_back(
+        {{"sample", sample}, {"output", output}, {"row", row}, {"reference", reference}, {"given", given}});
+  return {{"count", sheet.count},
+          {"total", sheet.total},
+          {"worst", worst},
+          {"labels", sheet.labels},
+          {"changed_count", sheet.changed_count},
+          {"changed", changed}};
+}
+
 json sheets_json(const Standings& standings, const std::map<int64_t, LayerSheet>& sheets) {
   json result = json::object();
   for (const auto& [id, sheet] : sheets) {
@@ -115,7 +131,9 @@ json sheets_json(const Standings& standings, const std::map<int64_t, LayerSheet>
     result[std::to_string(id)] = {{"route", route_text(standings.acting_route(*standings.find(id)))},
                                   {"layers", layers},
                                   {"ms", sheet.ms},
-                                  {"default_ms", sheet.default_ms}};
+                                  {"default_ms", sheet.default_ms},
+                                  {"floor_ms", sheet.floor_ms},
+                                  {"samples", sheet.samples ? samples_json(*sheet.samples) : json()}};
   }
   return result;
 }
@@ -173,6 +191,7 @@ std::string report_html(const Run& run, const std::deque<Trial>& trials, const R
                   {"effects", effects_json(standings)},
                   {"sheets", sheets_json(standings, extras.sheets)},
                   {"layer_note", extras.layer_note},
+                  {"sample_note", extras.sample_note},
                   {"pick", extras.pick_arguments}};
   return std::string(page).replace(page.find(data_mark), data_mark.size(), script_text(data));
 }

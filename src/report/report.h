@@ -6,6 +6,26 @@
 
 namespace ridgeline {
 
+/// How one trial's plan does on the samples.
+struct SampleSheet {
+  struct Loss {
+    std::string sample, output;
+    Metric metric = Metric::rel_l2;
+    double loss = 0;
+  };
+  struct Label {
+    std::string sample, output;
+    int64_t row = 0, reference = 0, given = 0;
+  };
+  /// How many samples ran, of how many.
+  size_t count = 0, total = 0;
+  /// The worst first, each with its worst output.
+  std::vector<Loss> worst;
+  int64_t labels = 0, changed_count = 0;
+  /// The first of those.
+  std::vector<Label> changed;
+};
+
 /// The layers of one trial's plan, in the plan's order.
 struct LayerSheet {
   struct Layer {
@@ -21,6 +41,9 @@ struct LayerSheet {
   /// The milliseconds of each of `layers`, and of each of the default route's as it ran in turn with them.
   /// Both are empty if they were not timed.
   std::vector<double> ms, default_ms;
+  /// The least that each of `layers` could take on this device. Empty likewise.
+  std::vector<double> floor_ms;
+  std::optional<SampleSheet> samples;
 };
 
 /// What a report shows beside the trials.
@@ -33,6 +56,8 @@ struct ReportExtras {
   std::map<int64_t, LayerSheet> sheets;
   /// In sentences: where the layers were timed, and why any were not.
   std::string layer_note;
+  /// Why a sheet has no samples.
+  std::string sample_note;
 };
 
 /// The ids of the trials whose layers a report can show: the default route's, the winner's, and then all

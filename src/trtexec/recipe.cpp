@@ -190,7 +190,8 @@ ModelOptions Recipe::options(bool for_sweep) {
   ModelOptions options{.device = device.device,
                        .threads = device.threads,
                        .shapes = for_sweep || calibrated ? shapes : optimal,
-                       .timing_cache = flags.text("--timingCacheFile")};
+                       .timing_cache = flags.text("--timingCacheFile"),
+                       .no_cache = true};
   if (range) {
     options.min_shapes = range->least;
     options.max_shapes = range->most;

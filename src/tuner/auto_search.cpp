@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "base/error.h"
+#include "base/log.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
@@ -67,8 +69,28 @@ class AutoSearch {
     }
   }
 
-  Step<> run() {
+  /// As near to those routes as the space allows.
+  std::vector<Attempt> within_space(const std::vector<std::string>& texts) const {
+    std::vector<Attempt> attempts;
+    for (const std::string& text : texts) {
+      try {
+        Route route;
+        const Route earlier = parse_route(text);
+        for (const Axis& axis : space_) {
+          const std::optional<std::string> value = value_on(earlier, axis);
+          if (value && lists(axis, *value)) route = varied(space_, route, axis, *value);
+        }
+        attempts.push_back({moved_into(space_, route), measure_share});
+      } catch (const UserError& error) {
+        log::detail(fmt::format("An earlier winner is passed over: {}", error.what()));
+      }
+    }
+    return attempts;
+  }
+
+  Step<> run(std::vector<Attempt> earlier_winners) {
     co_await Propose(first_, measure_share);
+    co_await propose_each(earlier_winners.size(), [&](size_t i) { return earlier_winners[i]; });
     const std::vector<Route> close = co_await try_precisions();
     // Measured tactics may reverse the order of 8 bits and floats, which decides most of what follows.
     const auto rival = std::ranges::find_if(
@@ -274,9 +296,10 @@ class AutoSearch {
 
 }  // namespace
 
-Step<> auto_search(const Expression& space, const Explorer& explorer, uint64_t seed) {
+Step<> auto_search(const Expression& space, const Explorer& explorer, uint64_t seed,
+                   std::vector<std::string> earlier_winners) {
   AutoSearch search(space, explorer, seed);
-  co_return co_await search.run();
+  co_return co_await search.run(search.within_space(earlier_winners));
 }
 
 }  // namespace ridgeline

@@ -45,6 +45,8 @@ struct Run {
   double budget_seconds = 0;
   /// Of the search's random choices. The study does not hold it.
   uint64_t seed = 0;
+  /// Routes that won for like models, which `auto` tries first. Nor does the study hold these.
+  std::vector<std::string> earlier_winners;
 
   Ending ending = Ending::unfinished;
   double seconds = 0;

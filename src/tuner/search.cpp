@@ -72,8 +72,9 @@ Step<> mixed_search(const Expression& space, const Explorer& explorer) {
   co_return {};
 }
 
-Step<> steps_of(Search search, const Expression& space, const Explorer& explorer, uint64_t seed) {
-  if (search == Search::automatic) return auto_search(space, explorer, seed);
+Step<> steps_of(Search search, const Expression& space, const Explorer& explorer, uint64_t seed,
+                std::vector<std::string> earlier_winners) {
+  if (search == Search::automatic) return auto_search(space, explorer, seed, std::move(earlier_winners));
   return search == Search::mixed ? mixed_search(space, explorer) : try_each(foreseen_routes(search, space));
 }
 
@@ -84,8 +85,9 @@ std::span<const std::string_view> names_of(Search) {
   return names;
 }
 
-Searcher::Searcher(Search search, const Expression& space, const Explorer& explorer, uint64_t seed)
-    : steps_(steps_of(search, space, explorer, seed)) {
+Searcher::Searcher(Search search, const Expression& space, const Explorer& explorer, uint64_t seed,
+                   std::vector<std::string> earlier_winners)
+    : steps_(steps_of(search, space, explorer, seed, std::move(earlier_winners))) {
   steps_.start(exchange_);
 }
 

@@ -39,7 +39,8 @@ class Explorer {
 class Searcher {
  public:
   /// It refers to `space` and `explorer`.
-  Searcher(Search search, const Expression& space, const Explorer& explorer, uint64_t seed);
+  Searcher(Search search, const Expression& space, const Explorer& explorer, uint64_t seed,
+           std::vector<std::string> earlier_winners = {});
   Searcher(const Searcher&) = delete;
   Searcher& operator=(const Searcher&) = delete;
 

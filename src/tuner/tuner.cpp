@@ -50,7 +50,7 @@ class Tuner : public Explorer, public TrialMaker {
     try {
       measure_default();
       if (favourite) dispatcher_.answer({{*favourite, 0.5}});
-      Searcher searcher(run_.search, ledger_.space(), *this, run_.seed);
+      Searcher searcher(run_.search, ledger_.space(), *this, run_.seed, run_.earlier_winners);
       while (const std::optional<Proposal>& proposal = searcher.ask())
         searcher.tell(dispatcher_.answer(*proposal));
       dispatcher_.rest();

@@ -19,12 +19,12 @@
 #include "base/version.h"
 #include "compiler/failure.h"
 #include "compiler/jobs.h"
+#include "compiler/tuning/worker_session.h"
 #include "compiler/tuning/worker_timings.h"
 #include "knobs/route_text.h"
 #include "runtime/devices.h"
 #include "tactics/health.h"
 #include "tuner/worker_process.h"
-#include "worker/session.h"
 
 namespace ridgeline::compiler {
 namespace {

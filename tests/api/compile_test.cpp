@@ -87,6 +87,29 @@ TEST_F(Compile, TuningTellsOfEachTrialAndKeepsTheModelForPick) {
   EXPECT_FALSE(verify(engine, checking).passed);
 }
 
+TEST_F(Compile, ComparesAnEngineWithOtherWeightsAndRefitsIt) {
+  const std::string other = ridgeline::testing::model_bytes(R"(
+      g (float[N, 2] x) => (float[N, 2] y) <float[2, 2] w = {4, 3, 2, 1}, float[2] b = {3, 5}, float two = {2}> {
+        product = MatMul(x, w)
+        sum = Add(product, b)
+        positive = Relu(sum)
+        y = Mul(positive, two)
+      })");
+  build(std::as_bytes(std::span(other)), engine, building);
+  const CompareOptions comparing{.samples = tuning.samples};
+  EXPECT_EQ(compare(engine, bytes, comparing).first_layer, "MatMul_0");
+
+  const std::string before = engine_bytes();
+  RefitOptions refitting{.tolerances = {"1e-5"}, .samples = tuning.samples};
+  refitting.samples[0]["y"] = refitting.samples[0]["x"];
+  EXPECT_THROW(refit(engine, bytes, engine, refitting), NoEligibleRoute);
+  EXPECT_EQ(engine_bytes(), before);
+  refitting.samples = tuning.samples;
+  refit(engine, bytes, engine, refitting);
+  EXPECT_LT(error_of(Engine(engine)), 1e-6);
+  EXPECT_EQ(compare(engine, bytes, comparing).first_layer, "");
+}
+
 TEST_F(Compile, AUsersMetricSeesEachSamplesOwnInputs) {
   int calls = 0;
   tuning.custom_metric = [&](const MetricSample& sample) {

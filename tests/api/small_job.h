@@ -15,6 +15,7 @@ class SmallJob : public ::testing::Test {
  protected:
   SmallJob() {
     std::filesystem::create_directories(folder);
+    ::setenv("XDG_CACHE_HOME", (folder / "cache").c_str(), 1);
     for (unsigned seed = 0; seed < 4; ++seed) inputs.emplace_back(Shape{3, 2}, seed);
   }
   ~SmallJob() override { std::filesystem::remove_all(folder); }

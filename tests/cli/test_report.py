@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from harness import save_model, save_samples
+from harness import reference_outputs, save_model, save_samples
 from test_pick import edit_study
 from test_tune import FIXTURES, Job, random_inputs, write_model
 
@@ -220,6 +220,28 @@ def test_without_its_model_a_report_lacks_only_the_layers_times(job, ridgeline, 
     old = shutil.copy(FIXTURES / "study/v1/tiny.study", job.folder / "old.study")
     ridgeline("report", old, "-o", job.report)
     assert shown_winner(open_page(job.report)) == ridgeline("inspect", old, "--json").json["winner"]["id"]
+
+
+def test_it_shows_the_worst_samples_the_changed_labels_and_the_floors(job, open_page):
+    tune_with_set_times(job)
+    page = open_page(job.report)
+    assert "--data" in page.inner_text("#sample-note")
+    floors = page.locator("#layers .floor").all_inner_texts()
+    assert floors and all(float(text.split()[0][:-1]) > 0 for text in floors)
+
+    samples = [{**inputs, "y": reference_outputs(job.model, inputs)[0]} for inputs in INPUTS]
+    samples[1]["y"] *= 2
+    before = samples[2]["y"][7].argmax()
+    samples[2]["y"][7, (before + 1) % 16] = 9
+    data = save_samples(job.folder / "judged", samples)
+    (data / "sample_2.npz").rename(data / "<img src=x>.npz")
+    job.ridgeline("report", job.study, "-o", job.report, "--data", data)
+    page = open_page(job.report)
+    first, second = (page.locator("#worst tbody tr").nth(i).inner_text().split("\t") for i in range(2))
+    assert (first, second[0]) == (["sample_1", "y", "rel-l2", "0.5"], "<img src=x>")
+    [changed] = page.locator("#labels tbody tr").all_inner_texts()
+    assert changed.split("\t") == ["<img src=x>", "y", "7", str((before + 1) % 16), str(before)]
+    job.ridgeline("report", job.study, "-o", job.report, "--data", job.folder / "absent", expect=2)
 
 
 def test_bad_input_leaves_every_file_as_it_was(ridgeline, tmp_path):

@@ -41,6 +41,17 @@ def assert_right(outputs, net, image, tolerance=1e-5):
         assert rel_l2(got, want) <= tolerance
 
 
+def test_an_engine_is_compared_with_new_weights_and_refitted_to_them(net, engine, image, tmp_path):
+    new = conv_net(tmp_path, seed=1)
+    assert rl.compare(engine, net.model, data=net.samples)["first"] is None
+    assert rl.compare(engine, new.model, data=net.samples, quiet=True)["first"]["layer"] == "stem"
+    assert_right(rl.refit(engine, onnx.load(new.model), data=net.samples, tolerance=1e-5)(image), new, image)
+    stale = [{**net.samples[0], "scores": engine(image)[0]}]
+    with pytest.raises(rl.NoEligibleRoute, match="output 'scores'"):
+        rl.refit(engine.path, new.model, tmp_path / "out", data=stale, tolerance=1e-5)
+    assert not (tmp_path / "out").exists()
+
+
 def test_an_engine_takes_its_inputs_in_order_or_by_name(net, engine, image, tmp_path):
     assert engine.inputs == (rl.Port("image:0", "f32", (None, 3, 12, 12)),)
     assert_right(engine(image), net, image)

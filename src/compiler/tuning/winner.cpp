@@ -8,7 +8,7 @@ namespace ridgeline::compiler {
 namespace {
 
 /// The conditions of a run say "atol 0.001, rtol 0" under "l0", or else among the metrics.
-std::optional<double> closeness_of(const Run& run, std::string_view label) {
+std::optional<double> recorded_closeness(const Run& run, std::string_view label) {
   const auto l0 = run.conditions.find("l0");
   const bool gated = std::ranges::count(run.gate.tolerances, Metric::l0, &Tolerance::metric) > 0;
   if (l0 == run.conditions.end() && !gated) return std::nullopt;
@@ -21,6 +21,11 @@ std::optional<double> closeness_of(const Run& run, std::string_view label) {
 }
 
 }  // namespace
+
+Closeness closeness_of(const Run& run) {
+  return {recorded_closeness(run, "atol ").value_or(Closeness().atol),
+          recorded_closeness(run, "rtol ").value_or(Closeness().rtol)};
+}
 
 Plan winning_plan(const Standings& standings, const Study& study, std::string_view origin) {
   const Trial& winner = *standings.find(standings.run().winner);
@@ -43,8 +48,8 @@ Plan winning_plan(const Standings& standings, const Study& study, std::string_vi
     evidence.samples_hash = hash->second;
   if (std::isfinite(standings.gate().max_latency_ms))
     evidence.max_latency_ms = standings.gate().max_latency_ms;
-  evidence.atol = closeness_of(standings.run(), "atol ");
-  evidence.rtol = closeness_of(standings.run(), "rtol ");
+  evidence.atol = recorded_closeness(standings.run(), "atol ");
+  evidence.rtol = recorded_closeness(standings.run(), "rtol ");
   return plan;
 }
 

@@ -23,6 +23,7 @@ void store_entry(TimingCache& cache, const json& entry, bool lasting) {
 
 SharedTimings::SharedTimings(const std::filesystem::path& path, const DeviceInfo& device)
     : cache_(path, device) {
+  cache_.tell_if_foreign(path);
   for (const std::string& problem : cache_.problems())
     entries_.push_back(timings_entry(problem, cache_.find(problem)));
 }

@@ -20,7 +20,10 @@ function showChoice(source) {
   const best = winner();
   for (const row of byId("frontier").querySelectorAll("[data-trial]"))
     row.classList.toggle("chosen", Number(row.dataset.trial) === best?.id);
-  if (best !== shownWinner) showLayers();
+  if (best !== shownWinner) {
+    showLayers();
+    showSamples();
+  }
   shownWinner = best;
 }
 

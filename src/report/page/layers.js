@@ -24,6 +24,7 @@ function matchLayers(before, after) {
 }
 
 const timeOf = (layers) => sum(layers.map((layer) => layer.ms));
+const floorOf = (layers) => sum(layers.map((layer) => layer.floor));
 const distinct = (values) => [...new Set(values)];
 const precisionsOf = (layers) => distinct(layers.map((layer) => layer.precision));
 
@@ -47,7 +48,9 @@ function sideCell(layers, longest) {
       html("span", {}, precisionsOf(layers).map((precision) => [precisionMark(precision), " "]),
         html("span", { class: "note" }, layers.length > 1 ? `${layers.length} layers: ${kinds}` : kinds)),
       longest > 0 && html("span", { class: "figure" }, timeText(timeOf(layers)))),
-    longest > 0 && stack(layers, longest));
+    longest > 0 && stack(layers, longest),
+    floorOf(layers) > 0 && html("div", { class: "note floor" },
+      `${timesText(timeOf(layers) / floorOf(layers))} its floor of ${timeText(floorOf(layers))}`));
 }
 
 function nameCell({ before, after }) {
@@ -66,7 +69,7 @@ function showLayers() {
   const sheet = study.sheets[best.id];
   const timed = sheet.ms.length > 0;
   const before = study.sheets[standard.id].layers.map((layer, i) => ({ ...layer, ms: sheet.default_ms[i] }));
-  const after = sheet.layers.map((layer, i) => ({ ...layer, ms: sheet.ms[i] }));
+  const after = sheet.layers.map((layer, i) => ({ ...layer, ms: sheet.ms[i], floor: sheet.floor_ms[i] }));
   const sides = [["Default", before], [best === standard ? "Default" : `Trial ${best.id}`, after]];
   const whole = Math.max(timeOf(before), timeOf(after));
   show("layer-note", best === standard && "No other route wins at this tolerance. ", study.layer_note);
@@ -77,6 +80,8 @@ function showLayers() {
   const slower = (row) => Math.max(timeOf(row.before), timeOf(row.after));
   const longest = timed ? largest(rows.map(slower)) : 0;
   if (timed && byId("order").value === "time") rows.sort((a, b) => slower(b) - slower(a));
+  const excess = (row) => timeOf(row.after) - floorOf(row.after);
+  if (timed && byId("order").value === "floor") rows.sort((a, b) => excess(b) - excess(a));
   const gain = (row) => timeOf(row.before) / timeOf(row.after);
   show("layers", table(["Layer", "Before: the default route", `After: trial ${best.id}`, ">Speed-up"],
     rows.map((row) => [nameCell(row), sideCell(row.before, longest), sideCell(row.after, longest),

@@ -1,4 +1,4 @@
-#include "worker/session.h"
+#include "compiler/tuning/worker_session.h"
 
 #include <fmt/format.h>
 
@@ -13,6 +13,7 @@
 #include "compiler/tuning/terms.h"
 #include "data/samples.h"
 #include "knobs/builder_knobs.h"
+#include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
 #include "measure/comparison.h"
@@ -23,7 +24,7 @@ namespace {
 
 constexpr size_t most_kept_bytes = size_t{256} << 20;
 /// The share of the budget that one measurement of the layers' costs may take.
-constexpr double fitting_share = 0.1;
+constexpr double layer_cost_share = 0.1;
 
 /// Streams and the looser ways to share memory may not buy their speed with any amount of it.
 void check_arena(const Executable& engine) {
@@ -49,14 +50,17 @@ WorkerSession::Opened WorkerSession::open(std::shared_ptr<Device> device, const 
 }
 
 WorkerSession::WorkerSession(std::shared_ptr<Device> device, const WorkerSetup& setup, Report report)
+    : WorkerSession(open(std::move(device), setup), std::move(report), setup.budget_seconds) {}
+
+WorkerSession::WorkerSession(Opened model, Report report, double budget_seconds)
     : report_(std::move(report)),
-      model_(open(std::move(device), setup)),
+      model_(std::move(model)),
       judge_(
           model_.samples,
           [this](const auto&...) { return Context(model_.builder.engine(model_.builder.plan({}))); },
           most_kept_bytes),
       fitter_(model_.builder, {model_.samples.size(), std::bind_front(&Judge::inputs, &judge_), report_,
-                               std::chrono::duration<double>(fitting_share * setup.budget_seconds)}) {}
+                               std::chrono::duration<double>(layer_cost_share * budget_seconds)}) {}
 
 TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
   using Clock = std::chrono::steady_clock;
@@ -68,6 +72,17 @@ TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
   const auto unmeasured = static_cast<int64_t>(model_.builder.unmeasured());
   report_("compiling");
   return {plan_text(plan), model_.builder.fingerprint(plan).hex(), unmeasured};
+}
+
+Plan WorkerSession::refit(Plan plan, bool fits) {
+  if (fits) {
+    Findings findings = fitter_.fit(plan.route.with(knobs::error_budget, "off"));
+    findings.spared = plan.findings.spared;
+    const Plan anew = model_.builder.plan(plan.route, {std::chrono::steady_clock::now()}, findings);
+    plan.findings = anew.findings;
+    plan.kept_wide = anew.kept_wide;
+  }
+  return model_.builder.adopt(plan);
 }
 
 WorkerSession::Loaded& WorkerSession::load(const std::string& plan) {

@@ -24,21 +24,27 @@ class WorkerSession {
   using Show = std::function<void(size_t index, const std::vector<api::Port>& ports, const Judged& judged,
                                   bool held_out)>;
 
+  struct Opened {
+    Builder builder;
+    Samples samples;
+  };
+
   WorkerSession(std::shared_ptr<Device> device, const WorkerSetup& setup, Report report);
+  /// For a job that checks a plan in its own process, as a trial would.
+  WorkerSession(Opened model, Report report, double budget_seconds = 0);
 
   TimingCache& timings() const { return model_.builder.timings(); }
 
   TrialRunner::Planned plan(const Route& route, double seconds);
+  /// `plan` with its choices of layers and tactics, which were made for other weights. With `fits`, its
+  /// scales and what FP16 would break are found again on the samples.
+  Plan refit(Plan plan, bool fits);
   /// It leaves `losses` to the caller, who knows the tolerances. `show` may be empty. `caution` gets its risk
   /// here.
   TrialRunner::Checked check(const std::string& text, Closeness closeness, Caution caution, const Show& show);
   TrialRunner::Rounds time(const std::vector<std::string>& plans, int rounds);
 
  private:
-  struct Opened {
-    Builder builder;
-    Samples samples;
-  };
   struct Loaded {
     std::string plan;
     Context context;
