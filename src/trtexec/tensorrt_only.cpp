@@ -64,7 +64,7 @@ const Family families[] = {
     {{"--refit", "--stripWeights", "--stripAllWeights", "--weightless", "--dumpRefit", "--timeRefit",
       "--refitFromOnnx", "--allowWeightStreaming", "--weightStreamingBudget"},
      false,
-     "An engine holds all of its weights. For new ones, build again with the same --timingCacheFile"},
+     "An engine holds all of its weights. 'ridgeline refit' gives it new ones"},
     {{"--safe", "--restricted", "--consistency"},
      false,
      "Ridgeline has no certified runtime. 'ridgeline build --deterministic' gives the same bits on every "

@@ -78,6 +78,28 @@ TEST_F(FromC, OutputShapesAreKnownBeforeARunAndNeedNoElements) {
   EXPECT_LT(relative_error(Array(view(static_cast<float*>(outputs->data), {3, 2})), wanted(inputs[0])), 1e-6);
 }
 
+TEST_F(FromC, RefitsAndCompares) {
+  build_and_open();
+  const std::filesystem::path out = folder / "out";
+  rl_options* judging = nullptr;
+  rl_options_create(&judging);
+  const char* const names[]{"x", "y"};
+  const rl_tensor with_wrong_output[]{x, x};
+  rl_options_add_sample(judging, names, with_wrong_output, 2);
+  rl_result* result = nullptr;
+  ASSERT_EQ(rl_compare(engine.c_str(), handle, judging, &result), RL_OK) << rl_last_error();
+  EXPECT_THAT(rl_result_json(result), ::testing::HasSubstr(R"("first":null)"));
+  rl_result_destroy(result);
+
+  rl_options_set(judging, "tolerance", "0.01");
+  EXPECT_EQ(rl_refit(engine.c_str(), handle, out.c_str(), judging, nullptr), RL_NOT_MET);
+  EXPECT_FALSE(exists(out));
+  EXPECT_EQ(rl_refit(engine.c_str(), handle, out.c_str(), nullptr, nullptr), RL_OK) << rl_last_error();
+  EXPECT_TRUE(exists(out));
+  expect_refusal(rl_refit(nullptr, handle, out.c_str(), nullptr, nullptr), "'engine' is null");
+  rl_options_destroy(judging);
+}
+
 TEST_F(FromC, AnEngineFromMemoryTakesTheWidePathAfterItsBytesAreGone) {
   rl_options_destroy(options);
   rl_options_create(&options);

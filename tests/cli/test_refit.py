@@ -1,6 +1,7 @@
 """`refit`: new weights under an engine's decisions."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
@@ -103,6 +104,32 @@ def test_scales_are_fitted_to_the_new_weights(int8):
     assert int8.layers(int8.out) == int8.layers(int8.engine)
     assert int8.loss(new) < 0.08
     assert "--data" in int8.refit(new, expect=2).stderr
+
+
+def test_the_layers_that_a_budget_left_wide_stay_so(job):
+    job.make("build", "--precision", "int8", "--route=-error_budget=0")
+    assert all(precision != "int8" for _, precision, _ in job.layers(job.engine))
+    new = write_net(job.folder / "new.onnx", 1)
+    job.refit(new, "--data", job.data)
+    assert job.layers(job.out) == job.layers(job.engine)
+
+
+def test_an_engine_that_keeps_its_model_takes_the_new_one(job):
+    def write(path, seed):
+        model = onnx.load(write_net(path, seed))
+        # A length that is left open can only be planned call by call.
+        model.graph.node[-1].CopyFrom(node("DFT", ["d"], ["y"], "last", axis=0))
+        model.graph.node.insert(3, node("ReduceMean", ["c"], ["d"], "mean", axes=[3]))
+        model.graph.output[0].type.tensor_type.ClearField("shape")
+        onnx.save(model, path)
+        return path
+
+    job.old = write(job.old, 0)
+    job.make("build", "--max-shape", "x:8x8x10x10")
+    new = write(job.folder / "new.onnx", 1)
+    assert job.refit(new, "--data", job.data, "--tolerance", 1e-5, "--json").json["flexible"]["keeps_model"]
+    assert job.loss(new, batch=4) < 1e-5
+    assert job.ridgeline("compare", job.out, new, "--data", job.data, "--json").json["first"] is None
 
 
 def test_a_tolerance_of_accuracy_needs_labels(int8):

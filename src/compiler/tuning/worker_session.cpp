@@ -76,8 +76,12 @@ TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
 
 Plan WorkerSession::refit(Plan plan, bool fits) {
   if (fits) {
-    Findings findings = fitter_.fit(plan.route.with(knobs::error_budget, "off"));
-    findings.spared = plan.findings.spared;
+    // What the samples show is found again. What was chosen by it stays.
+    const Findings shown = fitter_.fit(plan.route.with(knobs::error_budget, "off"));
+    Findings findings = plan.findings;
+    findings.fragile = shown.fragile;
+    findings.scales = shown.scales;
+    findings.guard = shown.guard;
     const Plan anew = model_.builder.plan(plan.route, {std::chrono::steady_clock::now()}, findings);
     plan.findings = anew.findings;
     plan.kept_wide = anew.kept_wide;
