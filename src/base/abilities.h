@@ -51,6 +51,8 @@ struct Abilities {
   bool pads_with_zero_bits = false;
   /// Whether an 8-bit layer is bound by the floats that it writes, which are then worth narrowing.
   bool narrows_8_bit_results = false;
+  /// Whether it has quick kernels for a PackedMatMul.
+  bool packed_gemms = false;
 
   /// Whether a convolution with the channels last needs constant weights, which it packs.
   bool packs_filters = false;
@@ -84,7 +86,7 @@ struct Abilities {
         field("widens_stems", widens_stems), field("channel_multiple", channel_multiple), field("gaps", gaps),
         field("convolution_gaps", convolution_gaps), field("rates", rates), field("folds_stems", folds_stems),
         field("group_channels", group_channels), field("folds_upsampling", folds_upsampling),
-        field("computes_attention_inputs", computes_attention_inputs);
+        field("computes_attention_inputs", computes_attention_inputs), field("packed_gemms", packed_gemms);
   }
 };
 

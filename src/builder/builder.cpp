@@ -130,7 +130,9 @@ Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& fin
             .device = device(),
             .constraints = state_->constraints,
             .route = route,
-            .findings = {.spared = findings.spared, .scales = findings.scales}};
+            .findings = findings};
+  plan.findings.fragile.clear();
+  plan.findings.guard.clear();
   plan.shapes = graph().typical_shapes();
   plan.range = graph().range;
   if (!findings.fragile.empty()) {

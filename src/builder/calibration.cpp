@@ -11,6 +11,7 @@
 #include "passes/fuse_blocks.h"
 #include "passes/quantised_layer.h"
 #include "passes/target.h"
+#include "passes/pack_weights.h"
 
 namespace ridgeline {
 namespace {
@@ -40,12 +41,7 @@ int64_t picking_stride(double elements, size_t activations) {
 }  // namespace
 
 Calibration::Calibration(Builder& builder, const SampleSource& samples, double multiple) {
-  // Every layer that some route could have is then a layer of its own, on floats.
-  const Route route = passes::without_blocks(Route()
-                                                 .with(knobs::merge_matmuls, "off")
-                                                 .with(knobs::reorder_projections, "off")
-                                                 .with(knobs::fuse_qdq, "off"));
-  const std::shared_ptr<const Executable> engine = builder.load(builder.plan(route));
+  const std::shared_ptr<const Executable> engine = builder.load(builder.plan(passes::with_plain_layers()));
   const Graph& graph = engine->graph();
 
   // For each layer, the index in `inputs_` of what it reads, unless an earlier one reads that by the same
@@ -177,14 +173,13 @@ std::optional<InputScale> Calibration::scale_of(Input& input, const Reader& read
   return scale;
 }
 
-std::vector<InputScale> Calibration::scales(const Route& route, const DeviceInfo& device, size_t left_out) {
-  const passes::Target target(route, device);
+std::vector<InputScale> Calibration::scales(const passes::Target& target, size_t left_out) {
   std::vector<InputScale> scales;
   std::map<std::string, int> layers_named;
   for (Input& input : inputs_) {
     for (const Reader& reader : input.readers) {
       ++layers_named[reader.sources[0]];
-      if (!is_8_bit(target.asked_precision(reader.sources).precision)) continue;
+      if (!passes::needs_scales(target, reader.groups == 0, reader.sources)) continue;
       if (auto scale = scale_of(input, reader, target, left_out)) scales.push_back(*std::move(scale));
     }
   }

@@ -17,9 +17,9 @@ class Calibration {
   /// All the samples together are `multiple` times as large as the first.
   Calibration(Builder& builder, const SampleSource& samples, double multiple);
 
-  /// The scales of the layers for which `route` asks 8 bits, by its calibration knobs, from all samples but
+  /// The scales of the layers that need some, by the route's calibration knobs, from all samples but
   /// those of the fold `left_out`. A layer whose input was not finite, or was all zeros, has none.
-  std::vector<InputScale> scales(const Route& route, const DeviceInfo& device, size_t left_out);
+  std::vector<InputScale> scales(const passes::Target& target, size_t left_out);
 
  private:
   struct Reader {

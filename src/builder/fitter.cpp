@@ -10,6 +10,11 @@
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
+#include "builder/moments.h"
+#include "passes/pack_weights.h"
+#include "passes/fuse_blocks.h"
+#include "passes/quantised_layer.h"
+#include "builder/assignment.h"
 
 namespace ridgeline {
 namespace {
@@ -24,7 +29,7 @@ constexpr double outlying = 1.5;
 }  // namespace
 
 bool needs_samples(const Route& route) {
-  return asks_for_8_bits(route) || parse_error_budget(route.get(knobs::error_budget));
+  return asks_for_8_bits(route) || asks_for_feedback(route) || parse_error_budget(route.get(knobs::error_budget));
 }
 
 Fitter::Fitter(Builder& builder, Source source) : builder_(builder), source_(std::move(source)) {
@@ -43,19 +48,37 @@ std::optional<Clock::time_point> Fitter::deadline() const {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(*source_.time_limit);
 }
 
-Calibration& Fitter::calibration() {
-  if (calibration_) return *calibration_;
-  const size_t count = source_.count;
-  ranges_ = std::make_unique<InputRanges>(builder_.graph(), count, [&](size_t index) {
-    source_.report(fmt::format("reading sample {}/{}", index + 1, count));
+const InputRanges& Fitter::ranges() {
+  if (ranges_) return *ranges_;
+  ranges_ = std::make_unique<InputRanges>(builder_.graph(), source_.count, [&](size_t index) {
+    source_.report(fmt::format("reading sample {}/{}", index + 1, source_.count));
     return source_.inputs(index);
   });
-  const auto samples = [&](size_t index) {
+  return *ranges_;
+}
+
+SampleSource Fitter::tamed_samples() {
+  ranges();
+  return [this](size_t index) {
+    const size_t count = source_.count;
     source_.report(fmt::format("calibrating on sample {}/{}", std::min(index + 1, count), count));
     return index < count ? std::optional(tamed_inputs(index)) : std::nullopt;
   };
-  calibration_ = std::make_unique<Calibration>(builder_, samples, ranges_->first_multiple());
+}
+
+Calibration& Fitter::calibration() {
+  if (!calibration_) calibration_ = std::make_unique<Calibration>(builder_, tamed_samples(), ranges().first_multiple());
   return *calibration_;
+}
+
+bool Fitter::needs_scales(const passes::Target& target) {
+  if (!asks_for_8_bits(target.route)) return false;
+  if (!target.can.packed_gemms) return true;
+  if (!plain_) plain_ = lowered_graph(builder_.graph(), builder_.plan(passes::with_plain_layers()));
+  return std::ranges::any_of(plain_->nodes, [&](const Node& node) {
+    return passes::quantisable_weights(*plain_, node) &&
+           passes::needs_scales(target, std::holds_alternative<MatMul>(node.op), node.sources);
+  });
 }
 
 std::vector<Tensor> Fitter::tamed_inputs(size_t index) const {
@@ -77,8 +100,15 @@ std::vector<KeptWide> Fitter::fragile_under(const Route& route) {
 }
 
 Findings Fitter::without_fold(const Route& route, Findings findings, size_t fold) {
-  if (asks_for_8_bits(route)) findings.scales = calibration().scales(route, builder_.device(), fold);
-  if (!findings.scales.empty()) findings.guard = ranges_->bounds(fold);
+  // A spared layer keeps its numbers, so that routes which differ only in their budgets share the rest.
+  const Findings chosen{.forms = findings.forms};
+  const passes::Target target(route, builder_.device(), chosen);
+  findings.scales = needs_scales(target) ? calibration().scales(target, fold) : std::vector<InputScale>();
+  findings.guard = findings.scales.empty() ? std::vector<InputBounds>() : ranges_->bounds(fold);
+  if (asks_for_feedback(route)) {
+    if (!moments_) moments_ = std::make_unique<Moments>(builder_, tamed_samples(), source_.count);
+    findings.moments = moments_->of(target, fold);
+  }
   return findings;
 }
 
@@ -117,7 +147,9 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
   const std::optional<size_t> worst =
       source_.count > probes_.size() ? outlier(route, findings) : std::nullopt;
   if (worst) samples.push_back(tamed_inputs(*worst));
-  const Findings probed = worst ? without_fold(route, findings, fold_of(*worst)) : findings;
+  const bool tries_static = may_choose_static(route, builder_.device());
+  const Findings probed = without_fold(tries_static ? route.with(knobs::input_scales, "static") : route, findings,
+                                       worst ? fold_of(*worst) : no_fold);
   const Pacing pacing{deadline(), [&](size_t done, size_t total) {
                         source_.report(fmt::format("measuring layers {}/{}", done, total));
                       }};
@@ -128,7 +160,10 @@ Findings Fitter::fit(const Route& route) {
   check_precisions(route, builder_.device());
   Findings findings = without_fold(route, {.fragile = fragile_under(route)}, no_fold);
   if (const std::optional<double> budget = parse_error_budget(route.get(knobs::error_budget))) {
-    findings.spared = spare_layers(costs(route, findings), *budget);
+    const Findings chosen = assign_layers(costs(route, findings), *budget);
+    findings.spared = chosen.spared;
+    findings.forms = chosen.forms;
+    if (!chosen.forms.empty()) findings = without_fold(route, findings, no_fold);
   }
   return findings;
 }

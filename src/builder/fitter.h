@@ -5,11 +5,14 @@
 #include <memory>
 
 #include "builder/layer_costs.h"
+#include "builder/safe_lowering.h"
+#include "passes/target.h"
 
 namespace ridgeline {
 
 class Calibration;
 class InputRanges;
+class Moments;
 
 /// Fits routes to the samples: what FP16 would break, INT8 scales, and which layers an error budget lowers.
 /// Only the last depends on a clock, so the others are the same whoever asks. No sample of the held-out
@@ -30,7 +33,9 @@ class Fitter {
   ~Fitter();
 
   Findings fit(const Route& route);
-  /// The findings of `plan`, with its scales fitted again to all folds but `left_out`.
+  /// The nodes that the route's 16-bit floats would break.
+  std::vector<KeptWide> fragile_under(const Route& route);
+  /// The findings of `plan`, with its statistics fitted again to all folds but `left_out`.
   Findings refit(const Plan& plan, size_t left_out);
   /// Whether the layers that an error budget lowers are chosen on this sample. An outlier that joins the
   /// probes does not count: to drop the worst sample from the evidence would flatter the bound more than to
@@ -39,10 +44,12 @@ class Fitter {
 
  private:
   std::optional<std::chrono::steady_clock::time_point> deadline() const;
+  const InputRanges& ranges();
+  SampleSource tamed_samples();
   Calibration& calibration();
-  /// With no outlier, once there is a calibration.
+  bool needs_scales(const passes::Target& target);
+  /// With no outlier, once their ranges are known.
   std::vector<Tensor> tamed_inputs(size_t index) const;
-  std::vector<KeptWide> fragile_under(const Route& route);
   Findings without_fold(const Route& route, Findings findings, size_t fold);
   /// The sample that `route` hurts most, if it suffers far more than the probes. None of the held-out fold.
   std::optional<size_t> outlier(const Route& route, const Findings& findings);
@@ -53,6 +60,9 @@ class Fitter {
   std::vector<size_t> probes_;
   std::unique_ptr<InputRanges> ranges_;
   std::unique_ptr<Calibration> calibration_;
+  std::unique_ptr<Moments> moments_;
+  /// Lowered with plain layers.
+  std::optional<Graph> plain_;
   /// Of the engine that each route's fusions give. Planning it takes longer than most trials.
   std::map<std::string, Hash> fingerprints_;
   /// By the engine that they were measured in.

@@ -1,11 +1,8 @@
 #include "builder/layer_costs.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 
 #include "base/quantiles.h"
 #include "knobs/fitting_knobs.h"
@@ -24,10 +21,14 @@ using Tensors = std::vector<Tensor>;
 /// However short the time, the layers are told apart at least this finely.
 constexpr size_t fewest_groups = 8;
 
+/// Another form must change a layer's time by this share of it to be worth measuring.
+constexpr double worth_a_form = 0.05;
+
 /// A layer that may be lowered or spared.
 struct Unit {
   std::vector<std::string> sources;
   std::string problem;
+  bool is_packed;
 };
 
 std::vector<Unit> lowered_layers(const Executable& engine) {
@@ -36,12 +37,33 @@ std::vector<Unit> lowered_layers(const Executable& engine) {
   std::vector<Unit> units;
   for (const Node& node : engine.graph().nodes) {
     const passes::Target::Asked asked = target.asked_precision(node.sources);
-    if (!is_matrix_op(node.op) || asked.by_name || asked.precision == Precision::fp32 ||
-        node.precision != asked.precision)
-      continue;
-    units.push_back({node.sources, problem_of(engine.graph(), node).key()});
+    const bool is_packed = std::holds_alternative<PackedMatMul>(node.op);
+    const bool is_lowered = (asked.precision != Precision::fp32 && node.precision == asked.precision) ||
+                            (is_packed && target.weight_bits(node.sources));
+    if (is_matrix_op(node.op) && !asked.by_name && is_lowered)
+      units.push_back({node.sources, problem_of(engine.graph(), node).key(), is_packed});
   }
   return units;
+}
+
+struct Alternative {
+  Form form;
+  /// If it does, it must be faster than the route's form. Else it need only be faster than the fallback.
+  bool loses_more = false;
+};
+
+/// The other forms of a packed matmul. None has fewer bits than the route asks.
+std::vector<Alternative> alternatives_to(const Route& route, const DeviceInfo& device) {
+  const bool rounds_inputs = route.get(knobs::precision) == "int8";
+  const bool has_nibbles = route.get(knobs::weight_precision) == "int4";
+  std::vector<Alternative> all;
+  if (has_nibbles) all.push_back({{{&knobs::weight_precision, "int8"}}});
+  if (may_choose_static(route, device)) {
+    all.push_back({{{&knobs::input_scales, "static"}}, true});
+    all.push_back({{{&knobs::input_scales, "block"}}});
+  }
+  if (rounds_inputs) all.push_back({{{&knobs::precision, "fp32"}, {&knobs::weight_precision, "int8"}}});
+  return all;
 }
 
 /// The milliseconds of an engine's layers, by their main ONNX node. A conversion has that of its reader.
@@ -68,20 +90,31 @@ class Prober {
          const std::vector<Tensors>& samples)
       : builder_(builder), findings_(findings), units_(units), samples_(samples) {}
 
-  /// The engine of `route` in which only the units `lowered` are lowered.
-  Execution engine(const Route& route, std::span<const size_t> lowered) const {
+  /// The engine of `route` in which only those layers are lowered.
+  Execution engine(const Route& route, std::span<const LayerCost* const> lowered) const {
     Findings findings = findings_;
-    for (size_t i = 0; i < units_.size(); ++i) {
-      if (std::ranges::count(lowered, i) == 0) findings.spared.push_back({units_[i].sources});
+    for (const LayerCost* layer : lowered) add_form(findings, *layer);
+    for (const Unit& unit : units_) {
+      if (std::ranges::count(lowered, unit.sources, &LayerCost::sources) == 0) findings.spared.push_back({unit.sources});
     }
     return Execution(builder_.load(builder_.plan(route, {}, findings)));
   }
 
-  std::vector<Tensors> outputs(const Route& route, std::span<const size_t> lowered) const {
+  std::vector<Tensors> outputs(const Route& route, std::span<const LayerCost* const> lowered) const {
     Execution context = engine(route, lowered);
     std::vector<Tensors> all;
     for (const Tensors& inputs : samples_) all.push_back(context.infer(inputs));
     return all;
+  }
+
+  /// By their main ONNX nodes, with every packed layer in that form, and the others in the route's.
+  std::map<std::string, double> times(const Route& route, const Form& form) const {
+    Findings findings = findings_;
+    for (const Unit& unit : units_) {
+      if (unit.is_packed) add_form(findings, {.sources = unit.sources, .form = form});
+    }
+    Execution context(builder_.load(builder_.plan(route, {}, findings)));
+    return times_by_node(context, samples_[0]);
   }
 
  private:
@@ -98,6 +131,17 @@ double mean_squared_loss(const std::vector<Tensors>& outputs, const std::vector<
 }
 
 }  // namespace
+
+void add_form(Findings& findings, const LayerCost& layer) {
+  for (const auto& [knob, value] : layer.form)
+    findings.forms.push_back({layer.sources, std::string(knob->name), std::string(value)});
+}
+
+bool may_choose_static(const Route& route, const DeviceInfo& device) {
+  const auto is_pinned = [](const Route::Setting& setting) { return setting.knob == &knobs::input_scales; };
+  return device.abilities.packed_gemms && route.get(knobs::precision) == "int8" &&
+         route.get(knobs::weight_precision) != "int4" && std::ranges::none_of(route.settings(), is_pinned);
+}
 
 double relative_error(const Tensors& outputs, const Tensors& references) {
   LossMeter worst(Metric::rel_l2);
@@ -121,7 +165,7 @@ std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route,
   std::vector<LayerCost> costs;
   const Prober prober(builder, findings, units, samples);
   const auto report = [&](size_t done) {
-    if (pacing.progress) pacing.progress(done, units.size());
+    if (pacing.progress) pacing.progress(done, std::max(units.size(), costs.size()));
   };
   {
     Execution narrow = prober.engine(timed, {});
@@ -134,14 +178,29 @@ std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route,
     std::map<std::string, double> before = times_by_node(wide, samples[0]);
     for (const Unit& unit : units)
       costs.push_back({unit.sources, 0, before[unit.sources[0]] - after[unit.sources[0]]});
+    const bool has_packed = std::ranges::any_of(units, &Unit::is_packed);
+    for (const auto& [form, loses_more] : has_packed ? alternatives_to(route, builder.device()) : std::vector<Alternative>()) {
+      report(0);
+      std::map<std::string, double> other = prober.times(timed, form);
+      for (const Unit& unit : units) {
+        const std::string& name = unit.sources[0];
+        const double rival = loses_more ? std::min(before[name], after[name]) : before[name];
+        if (unit.is_packed && other.contains(name) && other[name] < (1 - worth_a_form) * rival)
+          costs.push_back({unit.sources, 0, before[name] - other[name], form});
+      }
+    }
   }
 
   // Nothing else is narrowed, so that no other error hides the layer's own.
   const Route alone = timed.with(knobs::fallback, "fp32").with(knobs::narrow_activations, "off");
   const std::vector<Tensors> references = prober.outputs(alone, {});
-  std::vector<size_t> order(units.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t i) -> const std::string& { return units[i].problem; });
+  std::vector<LayerCost*> order;
+  for (LayerCost& cost : costs) order.push_back(&cost);
+  std::ranges::stable_sort(order, {}, [&](const LayerCost* cost) {
+    // The entries of each form follow each other.
+    return std::pair(std::ranges::find(costs, cost->form, &LayerCost::form),
+                     std::string_view(std::ranges::find(units, cost->sources, &Unit::sources)->problem));
+  });
 
   const Clock::time_point start = Clock::now();
   for (size_t done = 0, probes = 0; done < order.size(); ++probes) {
@@ -151,38 +210,16 @@ std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route,
       const double affordable =
           std::chrono::duration<double>(*pacing.deadline - Clock::now()) * probes / (Clock::now() - start);
       size = std::min<size_t>(std::ceil((order.size() - done) / std::max(affordable, 1.0)),
-                              ceil_div(order.size(), fewest_groups));
+                              ceil_div(units.size(), fewest_groups));
     }
-    const std::span group = std::span(order).subspan(done, std::min(size, order.size() - done));
+    std::span group = std::span(order).subspan(done, std::min(size, order.size() - done));
+    while (group.back()->form != group[0]->form) group = group.first(group.size() - 1);
     const double each =
         mean_squared_loss(prober.outputs(alone, group), references) / static_cast<double>(group.size());
-    for (const size_t i : group) costs[i].error = std::sqrt(each);
+    for (LayerCost* cost : group) cost->error = std::sqrt(each);
     done += group.size();
   }
   return costs;
-}
-
-std::vector<KeptWide> spare_layers(const std::vector<LayerCost>& costs, double budget) {
-  std::vector<size_t> order(costs.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, {}, [&](size_t i) {
-    return costs[i].saved_ms > 0 ? costs[i].error * costs[i].error / costs[i].saved_ms : INFINITY;
-  });
-  std::map<size_t, std::string> reasons;
-  double spent = 0;
-  for (const size_t i : order) {
-    const auto& [sources, error, saved_ms] = costs[i];
-    if (saved_ms <= 0) {
-      reasons[i] = "lowering it saves no time";
-    } else if (std::isfinite(error) && spent + error * error <= budget * budget) {
-      spent += error * error;
-    } else {
-      reasons[i] = fmt::format("lowering it would add an error of {:.2g} to save {:.2g} ms", error, saved_ms);
-    }
-  }
-  std::vector<KeptWide> spared;
-  for (auto& [i, reason] : reasons) spared.push_back({costs[i].sources, std::move(reason)});
-  return spared;
 }
 
 }  // namespace ridgeline

@@ -6,7 +6,10 @@
 
 namespace ridgeline {
 
-/// What lowering one convolution, matmul or attention to the route's precision costs and saves.
+/// How a layer's arithmetic differs from what the route asks. The route's own is empty.
+using Form = std::vector<std::pair<const Knob*, std::string_view>>;
+
+/// What lowering one convolution, matmul or attention to one form costs and saves.
 struct LayerCost {
   std::vector<std::string> sources;
   /// The `rel-l2` error that it causes alone, in the output that suffers most. Those of several layers add up
@@ -14,7 +17,13 @@ struct LayerCost {
   double error = 0;
   /// Beside the route's fallback, with the conversions that are credited to the layer.
   double saved_ms = 0;
+  Form form;
 };
+
+void add_form(Findings& findings, const LayerCost& layer);
+
+/// Whether an error budget may give some of the route's matmuls static scales, though it asks for none.
+bool may_choose_static(const Route& route, const DeviceInfo& device);
 
 /// The `rel-l2` of the output that suffers most.
 double relative_error(const std::vector<Tensor>& outputs, const std::vector<Tensor>& references);
@@ -23,15 +32,11 @@ double relative_error(const std::vector<Tensor>& outputs, const std::vector<Tens
 /// convolution.
 Route arithmetic_of(const Route& route);
 
-/// Measures every layer that `route` lowers and no glob pins, on real engines and the inputs `samples`. If
-/// the deadline leaves no time for an engine each, layers of one shape are measured in groups. `findings`
-/// spare no layer.
+/// Measures every layer that `route` lowers and no glob pins, on real engines and the inputs `samples`: in the
+/// route's form, and then in each other that its time makes worth having. If the deadline leaves no time for an
+/// engine each, layers of one shape are measured in groups. `findings` hold no choices.
 std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route, const Findings& findings,
                                            const std::vector<std::vector<Tensor>>& samples,
                                            const Pacing& pacing);
-
-/// The layers to leave out: those that save no time, and those that do not fit in `budget` when the others
-/// are taken in the order of time saved for squared error.
-std::vector<KeptWide> spare_layers(const std::vector<LayerCost>& costs, double budget);
 
 }  // namespace ridgeline

@@ -59,6 +59,8 @@ bool is_all_fp32(const Plan& plan) {
 Risks::Risks(Builder& builder) : builder_(builder), responses_(responses_of(builder.graph())) {}
 
 Hash Risks::fingerprint(const Route& route, const Findings& findings) {
+  // An error budget's choices depend on the clock, so the route alone does not say which engine it gives.
+  if (findings.fitted()) return builder_.fingerprint(builder_.plan(route, {}, findings));
   const std::string key = route_text(route);
   if (const auto found = fingerprints_.find(key); found != fingerprints_.end()) return found->second;
   return fingerprints_[key] = builder_.fingerprint(builder_.plan(route, {}, findings));
@@ -70,7 +72,8 @@ Risk Risks::of(const Plan& plan) {
   if (!is_all_fp32(plan)) return plan.findings.fitted() ? Risk::fitting : Risk::rounding;
   // A knob may have found nothing to act on.
   const bool same = fingerprint(changing_part(plan.route), plan.findings) == fingerprint({}, {});
-  return same ? Risk::none : Risk::rounding;
+  if (same) return Risk::none;
+  return plan.findings.fitted() ? Risk::fitting : Risk::rounding;
 }
 
 }  // namespace ridgeline

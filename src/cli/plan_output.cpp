@@ -78,6 +78,9 @@ void print_summary(const Plan& plan, const std::optional<compiler::Flexibility>&
   if (!plan.findings.spared.empty()) rows.push_back({"spared", "by the error budget:"});
   for (const KeptWide& layer : plan.findings.spared)
     rows.push_back({"", fmt::format("  {}: {}", layer.sources[0], layer.reason)});
+  if (!plan.findings.forms.empty()) rows.push_back({"other forms", "by the error budget:"});
+  for (const LayerSetting& form : plan.findings.forms)
+    rows.push_back({"", fmt::format("  {}: -{}={}", form.sources[0], form.knob, form.value)});
   Output::table(rows);
 }
 

@@ -248,7 +248,7 @@ class Build {
     Fitter fitter(builder, fitting_source(samples, call_));
     Plan plan = builder.plan(route, call_.pacing(), fitter.fit(route));
     std::shared_ptr<Engine> twin;
-    if (!plan.findings.scales.empty() && samples.size() > held_out_fold) {
+    if (plan.findings.has_statistics() && samples.size() > held_out_fold) {
       const Pacing untimed{std::chrono::steady_clock::now()};
       twin = builder.engine(builder.plan(route, untimed, fitter.refit(plan, held_out_fold)));
     }

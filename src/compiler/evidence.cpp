@@ -24,13 +24,13 @@ Evidence evidence_for(const std::shared_ptr<Engine>& engine, Judge judge, Call& 
   const Samples& samples = judge.samples();
   Context context(engine);
   std::optional<Context> refitted = twin ? std::optional(Context(twin)) : std::nullopt;
-  const bool has_scales = !engine->plans().front().findings.scales.empty();
+  const bool has_statistics = engine->plans().front().findings.has_statistics();
   std::vector<SampleLosses> meters(ports.size());
   for (size_t index = 0; index < samples.size(); ++index) {
     call.step(fmt::format("checking sample {}/{}", index + 1, samples.size()));
     const bool held_out = fold_of(index) == held_out_fold;
     Judged judged = judge.run(context, index);
-    judged.add_to(meters, held_out && !has_scales);
+    judged.add_to(meters, held_out && !has_statistics);
     if (held_out && refitted) {
       judged.outputs = judge.infer(*refitted, index);
       judged.add_to(meters, true);

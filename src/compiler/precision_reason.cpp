@@ -34,12 +34,29 @@ std::vector<std::string> reasons_kept_wide(const Plan& plan, const Node& node) {
   return reasons;
 }
 
+/// As settings of a route, or "".
+std::string form_of(const Plan& plan, const Node& node) {
+  std::vector<std::string> settings;
+  for (const LayerSetting& form : plan.findings.forms) {
+    if (is_matrix_op(node.op) && std::ranges::count(form.sources, node.sources[0]) > 0)
+      settings.push_back(fmt::format("-{}={}", form.knob, form.value));
+  }
+  return fmt::to_string(fmt::join(settings, " "));
+}
+
 }  // namespace
 
 PrecisionReason precision_reason(const Plan& plan, const Graph& graph, const Node& node) {
   if (passes::is_copy(node)) return {"copy", "a copy, in the type that its readers take"};
   const Precision asked = passes::Target(plan.route, plan.device).asked_precision(node.sources).precision;
   const bool in_8_bits = is_8_bit(node.precision);
+  if (const std::string form = form_of(plan, node); !form.empty())
+    return {"form", fmt::format("the error budget chose {}", form)};
+  if (const auto* packed = std::get_if<PackedMatMul>(&node.op); packed != nullptr && !is_8_bit(asked)) {
+    if (passes::Target(plan.route, plan.device, plan.findings).weight_bits(node.sources) == packed->bits)
+      return {"route", fmt::format("the route asks for {}-bit weights", packed->bits)};
+    return {"model", fmt::format("the model's own {}-bit weights", packed->bits)};
+  }
   if (in_8_bits && node.precision != asked) return {"model", "the model's own Q/DQ nodes"};
   if (std::holds_alternative<Pointwise>(node.op) && is_8_bit(graph[node.outputs[0]].type) &&
       is_8_bit(asked)) {

@@ -148,9 +148,9 @@ class Refit {
     Plan plan = carried_over(old, graph);
     const std::vector<Tolerance> tolerances = tolerances_for(old.plan);
     const std::optional<Samples> samples = samples_of(plan, graph);
-    if (!samples && !plan.findings.scales.empty()) {
+    if (!samples && plan.findings.has_statistics()) {
       throw UserError(
-          "'{}' has 8-bit scales, which must be fitted to the new weights. Give --data DIR, with samples of "
+          "'{}' has 8-bit scales or rounding, which must be fitted to the new weights. Give --data DIR, with samples of "
           "{}",
           path_, shapes_text(plan.shapes));
     }

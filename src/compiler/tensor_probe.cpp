@@ -7,18 +7,6 @@
 
 namespace ridgeline::compiler {
 
-/// A copy of the device's bytes from a value's lowest element to its highest.
-struct TensorProbe::Memory {
-  TensorType type;
-  Layout layout;
-  Tensor bytes;
-  /// Where they begin on the device, and how many of them come before the first element.
-  std::byte* address;
-  int64_t lead;
-
-  std::byte* first() const { return bytes.bytes().data() + lead; }
-};
-
 TensorProbe::TensorProbe(Execution& execution) : execution_(execution) {
   for (const Node& node : graph().nodes) {
     for (const ValueId id : node.outputs) {
@@ -79,20 +67,6 @@ void TensorProbe::run(const Visit& visit) {
       });
 }
 
-TensorProbe::Memory TensorProbe::download(ValueId id) const {
-  const Runner& runner = execution_.runner();
-  const Value& value = graph()[id];
-  const TensorType type{value.type, runner.shape_of(id)};
-  const Layout layout{value.layout.strides.at(runner.symbols()), value.layout.block};
-  const Reach reach = element_count(type.shape) == 0 ? Reach() : reach_of(type.shape, layout);
-  const int64_t lead = -reach.begin * static_cast<int64_t>(size_of(type.type));
-  Memory memory{type, layout, Tensor(type.type, {reach.end - reach.begin}), runner.address_of(id) - lead,
-                lead};
-  if (memory.bytes.count() > 0)
-    execution_.executable().runtime().device().download(memory.bytes.bytes(), memory.address);
-  return memory;
-}
-
 std::optional<Tensor> TensorProbe::converted(ValueId id, const Tensor& tensor, bool to_floats) const {
   const auto found = quantised_.find(id);
   if (found == quantised_.end()) return std::nullopt;
@@ -116,17 +90,12 @@ std::optional<Tensor> TensorProbe::converted(ValueId id, const Tensor& tensor, b
 }
 
 Tensor TensorProbe::read(ValueId id) const {
-  const Memory memory = download(id);
-  const Tensor tensor = gather_elements(memory.first(), memory.type, memory.layout);
+  const Tensor tensor = execution_.read(id);
   return converted(id, tensor, true).value_or(tensor);
 }
 
 void TensorProbe::write(ValueId id, const Tensor& tensor) const {
-  const Memory memory = download(id);
-  if (memory.bytes.count() == 0) return;
-  scatter_elements(converted(id, tensor, false).value_or(tensor).converted(memory.type.type), memory.first(),
-                   memory.layout);
-  execution_.executable().runtime().device().upload(memory.address, memory.bytes.bytes());
+  execution_.write(id, converted(id, tensor, false).value_or(tensor));
 }
 
 }  // namespace ridgeline::compiler

@@ -31,10 +31,8 @@ class TensorProbe {
     /// Of the channels.
     size_t axis;
   };
-  struct Memory;
 
   void find_scales();
-  Memory download(ValueId id) const;
   /// What converts the value from or to floats, which takes that tensor. Nothing if it is not quantised.
   std::optional<Tensor> converted(ValueId id, const Tensor& tensor, bool to_floats) const;
 

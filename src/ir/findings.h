@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -45,6 +46,28 @@ inline bool holds_magnitudes(DType type) {
   return is_float(type) || (size_of(type) <= 2 && type != DType::boolean);
 }
 
+/// How the inputs that meet one output's weights vary together. The mean product of inputs i and j is about
+/// the sum of d[i] * d[j] over the directions d, plus own[i] if they are the same.
+struct InputMoments {
+  /// The layer's main ONNX node.
+  std::string node;
+  std::vector<float> own;
+  /// One after another, each as long as `own`, and in multiples of its unit. That keeps a plan small.
+  std::vector<int8_t> directions;
+  std::vector<float> units;
+
+  bool operator==(const InputMoments&) const = default;
+};
+
+/// A knob's value for one layer, which an error budget chose in place of the route's.
+struct LayerSetting {
+  /// The layer's ONNX nodes.
+  std::vector<std::string> sources;
+  std::string knob, value;
+
+  bool operator==(const LayerSetting&) const = default;
+};
+
 /// What samples showed. Like the route, it is an argument of the lowering.
 struct Findings {
   /// What FP16 would break.
@@ -54,9 +77,15 @@ struct Findings {
   std::vector<InputScale> scales;
   /// Empty if there is no range guard. It changes no layer.
   std::vector<InputBounds> guard;
+  std::vector<InputMoments> moments;
+  std::vector<LayerSetting> forms;
 
+  /// Whether it holds numbers that were measured on the samples, and that other samples would change.
+  bool has_statistics() const { return !scales.empty() || !moments.empty(); }
+  /// Whether an error budget chose some layer's arithmetic.
+  bool has_choices() const { return !spared.empty() || !forms.empty(); }
   /// Whether it was chosen to suit the samples, which then flatter it.
-  bool fitted() const { return !spared.empty() || !scales.empty(); }
+  bool fitted() const { return has_statistics() || has_choices(); }
   bool operator==(const Findings&) const = default;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -72,6 +73,8 @@ struct Graph {
   std::vector<Condition> conditions;
   /// What it was imported for, unless that was one set of shapes.
   std::optional<ShapeRange> range;
+  /// The ONNX nodes that allow their input to be rounded to 8 bits, where that is faster. Only the passes read it.
+  std::set<std::string> roundable;
 
   const Value& operator[](ValueId id) const { return values[id]; }
   Value& operator[](ValueId id) { return values[id]; }

@@ -27,6 +27,17 @@ bool asks_for_8_bits(const Route& route) {
   return asks_for(route, Precision::int8) || asks_for(route, Precision::fp8);
 }
 
+bool asks_for_feedback(const Route& route) {
+  return std::ranges::any_of(route.settings(), [](const Route::Setting& setting) {
+    return setting.knob == &knobs::weight_rounding && setting.value == "gptq";
+  });
+}
+
+bool steers_packing(const Knob& knob) {
+  return &knob == &knobs::input_scales || &knob == &knobs::rotation || &knob == &knobs::weight_precision ||
+         &knob == &knobs::weight_group;
+}
+
 bool steers_levels(const Knob& knob) {
   return &knob == &knobs::fuse_requantise || &knob == &knobs::quantise_in_norms ||
          &knob == &knobs::quantise_in_attention || &knob == &knobs::quantise_in_products;
@@ -34,7 +45,7 @@ bool steers_levels(const Knob& knob) {
 
 bool steers_scales(const Knob& knob) {
   return &knob == &knobs::calibration || &knob == &knobs::percentile || &knob == &knobs::smoothing ||
-         &knob == &knobs::bias_correction || &knob == &knobs::weight_scales;
+         &knob == &knobs::bias_correction || &knob == &knobs::weight_scales || &knob == &knobs::weight_rounding;
 }
 
 }  // namespace ridgeline

@@ -30,6 +30,8 @@ class Composer {
   int64_t rank(ValueId x) const { return std::ssize(graph_[x].shape); }
   DType type(ValueId x) const { return graph_[x].type; }
   std::optional<Constant> constant_of(ValueId x) const { return graph_[x].constant; }
+  /// The ONNX tensor that it is, or "".
+  std::string name_of_value(ValueId x) const { return graph_[x].name; }
   /// The largest element of an integer tensor that has any, if it follows from sizes as that of a range does.
   std::optional<Size> highest_of(ValueId x, int steps = 16) const;
 
@@ -96,6 +98,9 @@ class Composer {
   /// A vector as a tensor of rank `rank` that varies along `axis`.
   ValueId along(ValueId vector, int64_t axis, int64_t rank);
   ValueId reduce(Reduce::Kind kind, ValueId x, const Shape& axes);
+
+  /// See Graph::roundable.
+  void allow_rounding() { graph_.roundable.insert(source_); }
 
   OpenSizes& sizes() const { return sizes_; }
 

@@ -6,38 +6,22 @@
 #include "onnx/call.h"
 #include "onnx/converters.h"
 #include "onnx/float8.h"
-#include "onnx/limits.h"
 #include "onnx/protos.h"
-#include "base/assume.h"
+#include "onnx/narrow_types.h"
+#include "onnx/scales.h"
 
 namespace ridgeline::importer {
 namespace {
 
-/// `given`, which has a number for each index of `x` along `axis`, or for each `block` of them, shaped to broadcast
-/// over `x`.
-ValueId in_blocks(Call& c, ValueId given, ValueId x, int64_t axis, int64_t block) {
-  if (element_count(c.shape(given)) == 1) return c.reshape(given, {});
-  const int64_t along = checked_axis(axis, c.rank(x)), length = c.shape(x)[along];
-  Sizes fitting{length};
-  if (block > 0) {
-    fitting = c.shape(x);
-    fitting[along] = ceil_div(length, std::min(block, most_elements));
-  }
-  if (!assume_same(c.shape(given), fitting)) {
-    throw UserError("its scale or zero point has shape {}, which does not fit axis {} of {}",
-                    shape_text(c.shape(given)), along, shape_text(c.shape(x)));
-  }
-  if (block <= 0) return c.along(given, along, c.rank(x));
-  return c.gather(given, c.div(c.iota(length), c.scalar(block, DType::i64)), along);
-}
-
 /// The scale or the zero point as f32, shaped to broadcast over `x`.
 ValueId parameter(Call& c, ValueId given, ValueId x) {
-  return in_blocks(c, c.cast(given, DType::f32), x, c.integer("axis", 1), c.integer("block_size", 0));
+  return in_blocks(c, given, x, c.integer("axis", 1), c.integer("block_size", 0));
 }
 
 ValueId convert(Call& c, Pointwise program) {
   const ValueId x = c.input(0);
+  const bool of_weights = c.constant_of(x) && !is_float(c.type(x));
+  check_scales(c, 1, of_weights ? Scales::finite : Scales::positive);
   const ValueId step = parameter(c, c.input(1), x);
   const ValueId zero = c.has_input(2) ? parameter(c, c.input(2), x) : c.scalar(0, step);
   return c.emit(std::move(program), {x, step, zero});
@@ -56,6 +40,8 @@ ValueId quantize_linear(Call& c) {
     throw UserError("it quantises {}, but takes only floats", name_of(c.type(x)));
   if (const Float8Format* format = float8_format(c.integer("output_dtype", 0)))
     return convert(c, format->quantise(c.type(x), saturates));
+  if (const NarrowInteger* narrow = narrow_integer(c.integer("output_dtype", 0)))
+    return c.clamped(convert(c, Pointwise::quantise(c.type(x), narrow->type)), narrow->lowest(), narrow->highest());
   return convert(
       c, Pointwise::quantise(c.type(x), output_type(c, c.has_input(2) ? c.type(c.input(2)) : DType::u8)));
 }
@@ -66,12 +52,11 @@ ValueId dequantize_linear(Call& c) {
 
 /// The step and zero point that take the range of `x`, and 0, onto 0 to 255.
 std::pair<ValueId, ValueId> dynamic_scale(Call& c, ValueId x) {
-  const auto extreme = [&](Reduce::Kind kind, Fn fn) {
-    return c.apply(fn, {c.reshape(c.reduce(kind, x, axis_range(0, c.rank(x))), {}), c.scalar(0, x)});
-  };
-  const ValueId low = extreme(Reduce::Kind::min, Fn::min), high = extreme(Reduce::Kind::max, Fn::max);
-  const ValueId step = c.select(c.less(low, high), c.div(c.sub(high, low), c.scalar(255, x)), c.scalar(1, x));
-  return {step, c.cast(c.apply(Fn::round, {c.div(c.apply(Fn::neg, {low}), step)}), DType::u8)};
+  if (c.type(x) != DType::f32) throw UserError("it quantises {}, but takes only f32", name_of(c.type(x)));
+  const auto extreme = [&](Reduce::Kind kind) { return c.reshape(c.reduce(kind, x, axis_range(0, c.rank(x))), {}); };
+  const ValueId low = extreme(Reduce::Kind::min);
+  const ValueId step = c.emit(Pointwise::dynamic_step(), {low, extreme(Reduce::Kind::max)});
+  return {step, c.emit(Pointwise::dynamic_zero(), {low, step})};
 }
 
 ValueId dynamic_quantize_linear(Call& c) {
@@ -182,39 +167,6 @@ ValueId dynamic_quantize_matmul(Call& c) {
   return product_with_bias(c, a, dequantised(c, 1, -1), 4);
 }
 
-/// The first `count` numbers of each row of bytes, as i32. The first lies in a byte's lowest bits.
-ValueId unpacked(Call& c, ValueId packed, int64_t bits, const Size& count) {
-  Sizes shape = c.shape(packed);
-  const ValueId units = c.apply(Fn::pow, {c.scalar(1 << bits, DType::i32), c.cast(c.iota(8 / bits), DType::i32)});
-  const ValueId shifted = c.div(c.cast(c.unsqueeze(packed, c.rank(packed)), DType::i32), units);
-  shape.back() *= 8 / bits;
-  const ValueId all = c.reshape(c.apply(Fn::bit_and, {shifted, c.scalar((1 << bits) - 1, DType::i32)}), shape);
-  return c.slice(all, c.rank(all) - 1, 0, count);
-}
-
-/// The table stays packed, and only the rows that are looked up are widened.
-ValueId gather_block_quantized(Call& c) {
-  const ValueId table = c.input(0, 2);
-  const int64_t bits = c.integer("bits", 4), block = c.integer("block_size", 128);
-  c.expect("gather_axis", 0);
-  if (c.type(table) != DType::u8 || (bits != 2 && bits != 4 && bits != 8) || block < 1 ||
-      checked_axis(c.integer("quantize_axis", 1), c.rank(table)) != c.rank(table) - 1) {
-    throw UserError("it takes bytes of 2, 4 or 8 bits, in blocks along the last dimension");
-  }
-  const auto rows_of = [&](size_t input) {
-    if (c.shape(c.input(input, 2))[0] != c.shape(table)[0])
-      throw UserError("input {} has shape {}, which does not fit the table", input, shape_text(c.shape(c.input(input))));
-    return c.as("Gather", {c.input(input), c.input(1)});
-  };
-  const ValueId values = unpacked(c, rows_of(0), bits, c.shape(table).back() * (8 / bits)), scales = rows_of(2);
-  const ValueId zeros = c.has_input(3) ? unpacked(c, rows_of(3), bits, c.shape(scales).back())
-                                       : c.scalar(1 << (bits - 1), DType::i32);
-  const auto for_each_value = [&](ValueId of_blocks) {
-    return in_blocks(c, c.cast(of_blocks, DType::f32), values, c.rank(values) - 1, block);
-  };
-  return c.cast(c.mul(c.sub(c.cast(values, DType::f32), for_each_value(zeros)), for_each_value(scales)), c.type(scales));
-}
-
 /// Only its weights are quantised here. ONNX Runtime rounds the activations too.
 ValueId dynamic_quantize_lstm(Call& c) {
   const auto weights = [&](size_t index, size_t step) {
@@ -230,33 +182,6 @@ ValueId dynamic_quantize_lstm(Call& c) {
   return c.wholly_as("LSTM", inputs, c.other_attributes());
 }
 
-/// The weights are widened once, at build time.
-ValueId matmul_n_bits(Call& c) {
-  const auto depth = c.required<int64_t>("K"), columns = c.required<int64_t>("N"),
-             block = c.required<int64_t>("block_size");
-  const int64_t bits = c.integer("bits", 4);
-  c.irrelevant("accuracy_level");  // It permits less accuracy, and never asks for it.
-  c.expect("weight_prepacked", 0);
-  check_size({depth, columns, block}, "its weights");
-  if ((bits != 2 && bits != 4 && bits != 8) || block < 1 || columns < 1)
-    throw UserError("it takes 2, 4 or 8 bits, in blocks");
-  const int64_t blocks = ceil_div(depth, block);
-  const auto by_column = [&](ValueId packed, int64_t count) {
-    return unpacked(c, c.reshape(packed, {columns, element_count(c.shape(packed)) / columns}), bits, count);
-  };
-  const auto by_block = [&](ValueId x, int64_t each) {
-    return c.reshape(c.cast(x, DType::f32), {columns, blocks, each});
-  };
-  ValueId zero = c.scalar(1 << (bits - 1), DType::f32);
-  if (c.has_input(3))
-    zero = by_block(is_float(c.type(c.input(3))) ? c.input(3) : by_column(c.input(3), blocks), 1);
-  const ValueId weights =
-      c.mul(c.sub(by_block(by_column(c.input(1), blocks * block), block), zero), by_block(c.input(2), 1));
-  const ValueId matrix =
-      c.transpose(c.slice(c.reshape(weights, {columns, blocks * block}), 1, 0, depth), {1, 0});
-  return product_with_bias(c, c.input(0), c.cast(matrix, c.type(c.input(0))), 5);
-}
-
 constexpr Converter quantise_table[] = {
     {"ConvInteger", conv_integer},
     {"DequantizeLinear", dequantize_linear},
@@ -267,9 +192,7 @@ constexpr Converter quantise_table[] = {
     {"com.microsoft.DequantizeLinear", dequantize_linear},
     {"com.microsoft.DynamicQuantizeLSTM", dynamic_quantize_lstm},
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
-    {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
-    {"com.microsoft.MatMulNBits", matmul_n_bits},
     {"com.microsoft.QGemm", linear_gemm},
     {"com.microsoft.QLinearAdd", linear_binary<Fn::add>},
     {"com.microsoft.QLinearAveragePool", [](Call& c) { return linear_unary(c, "AveragePool"); }},

@@ -11,7 +11,7 @@ Convert find_converter(std::string_view type) {
          {attention_converters(),   constant_converters(), control_converters(),
           elementwise_converters(), fused_converters(),    fused_attention_converters(),
           selection_converters(),   random_converters(),   indexing_converters(),
-          matmul_converters(),      norm_converters(),     quantise_converters(),
+          matmul_converters(),      norm_converters(),     packed_converters(), quantise_converters(),
           recurrent_converters(),   reduce_converters(),   resize_converters(),
           sampling_converters(),    sequence_converters(), shape_converters(),
           signal_converters(),      spatial_converters()}) {

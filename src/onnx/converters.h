@@ -31,6 +31,7 @@ std::span<const Converter> fused_attention_converters();
 std::span<const Converter> indexing_converters();
 std::span<const Converter> matmul_converters();
 std::span<const Converter> norm_converters();
+std::span<const Converter> packed_converters();
 std::span<const Converter> quantise_converters();
 std::span<const Converter> random_converters();
 std::span<const Converter> recurrent_converters();

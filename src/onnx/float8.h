@@ -1,17 +1,10 @@
 #pragma once
 
-#include <vector>
-
 #include "base/tensor.h"
 #include "ops/operators/pointwise.h"
 
 // ONNX's four types of 8-bit float. FP16 holds all of their values exactly, so that is what the graph has,
 // and rounding to them is ordinary arithmetic that any device does.
-
-namespace onnx {
-class GraphProto;
-class NodeProto;
-}  // namespace onnx
 
 namespace ridgeline::importer {
 
@@ -35,10 +28,5 @@ struct Float8Format {
 
 /// Null if TensorProto.DataType `code` is no such type.
 const Float8Format* float8_format(int64_t code);
-
-/// Makes each node that takes such a type from an input name it in an attribute, since the graph will not
-/// tell. An operator that cannot read one is a UserError. `nodes` are those of `graph` and of the graphs in
-/// it.
-void name_float8_types(const onnx::GraphProto& graph, const std::vector<onnx::NodeProto*>& nodes);
 
 }  // namespace ridgeline::importer

@@ -14,6 +14,7 @@
 #include "onnx/float8.h"
 #include "onnx/limits.h"
 #include "onnx/tensor_file.h"
+#include "onnx/narrow_types.h"
 
 namespace ridgeline::importer {
 namespace {
@@ -198,10 +199,14 @@ DType element_type(int64_t code, std::string_view what) {
 int element_code(DType type) { return std::ranges::find(element_codes, type, &ElementCode::type)->code; }
 
 Tensor take_tensor(TensorProto& proto, const fs::path& holder, std::string_view what) {
-  const Float8Format* float8 = float8_format(proto.data_type());
-  const DType type = float8 != nullptr ? DType::u8 : element_type(proto.data_type(), what);
   const Shape shape(proto.dims().begin(), proto.dims().end());
   check_size(shape, what);
+  if (const NarrowInteger* narrow = narrow_integer(proto.data_type())) {
+    const Tensor bytes = take_elements(proto, DType::u8, {ceil_div(element_count(shape) * narrow->bits, 8)}, holder, what);
+    return narrow->unpacked(bytes.elements<uint8_t>(), shape);
+  }
+  const Float8Format* float8 = float8_format(proto.data_type());
+  const DType type = float8 != nullptr ? DType::u8 : element_type(proto.data_type(), what);
   Tensor tensor = take_elements(proto, type, shape, holder, what);
   if (type == DType::boolean) {
     for (uint8_t& element : tensor.elements<uint8_t>()) element = element != 0;

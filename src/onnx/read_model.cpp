@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "onnx/converters.h"
-#include "onnx/float8.h"
+#include "onnx/narrow_types.h"
 #include "onnx/functions.h"
 #include "onnx/graph_reader.h"
 #include "onnx/limits.h"
@@ -139,7 +139,7 @@ ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& fol
   collect_nodes(*proto.mutable_graph(), nodes);
   name_nodes(nodes);
   check_operators(nodes, model);
-  name_float8_types(proto.graph(), nodes);
+  name_narrow_types(proto.graph(), nodes);
   if (model.opset == 0)
     throw UserError("the model names no ONNX opset, so it may be cut short. Export it again");
   if (proto.graph().output_size() == 0) throw UserError("the model has no outputs. Export it again");

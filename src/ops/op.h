@@ -16,6 +16,7 @@
 #include "ops/operators/matmul.h"
 #include "ops/operators/non_zero.h"
 #include "ops/operators/norm.h"
+#include "ops/operators/packed_matmul.h"
 #include "ops/operators/pad.h"
 #include "ops/operators/pointwise.h"
 #include "ops/operators/pool.h"
@@ -43,7 +44,7 @@ template <Operator... Ts>
 using OneOf = std::variant<Ts...>;
 using Op = OneOf<Pointwise, Conv, MatMul, Attention, Norm, GroupNorm, Softmax, Reduce, Pool, Resize, Concat,
                  Pad, Gather, Scatter, Top, CumSum, Recurrent, Iota, NonZero, Suppress, Det, Reshape,
-                 Transpose, Slice, Expand, ReadSizes, Seed, Enter, Leave, Choose, Composite>;
+                 Transpose, Slice, Expand, ReadSizes, Seed, Enter, Leave, Choose, Composite, PackedMatMul>;
 
 struct Composite::Step {
   Op op;

@@ -11,12 +11,12 @@ constexpr std::string_view composite_tag = "composite";
 
 template <size_t index = 0>
 Op default_op(std::string_view name) {
-  using Candidate = std::variant_alternative_t<index, Op>;
-  if constexpr (std::is_same_v<Candidate, Composite>) {
-    static_assert(index + 1 == std::variant_size_v<Op>);
-    if (name != composite_tag) throw UserError("unknown operator '{}'", name);
-    return Composite{};
+  if constexpr (index == std::variant_size_v<Op>) {
+    throw UserError("unknown operator '{}'", name);
+  } else if constexpr (std::is_same_v<std::variant_alternative_t<index, Op>, Composite>) {
+    return name == composite_tag ? Op(Composite{}) : default_op<index + 1>(name);
   } else {
+    using Candidate = std::variant_alternative_t<index, Op>;
     return name == Candidate::name ? Op(Candidate{}) : default_op<index + 1>(name);
   }
 }

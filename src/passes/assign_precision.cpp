@@ -77,6 +77,7 @@ class PrecisionAssigner {
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       Node& node = graph_.nodes[i];
       if (is_view(node.op) || is_control(node.op) || !is_narrowable(node.outputs[0])) continue;
+      if (std::holds_alternative<PackedMatMul>(node.op)) continue;
       if (!is_8_bit(node.precision)) {
         choose_precision(node, spared[i], report_);
       } else if (target_.can.narrows_8_bit_results) {

@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "knobs/fitting_knobs.h"
 #include "passes/hazards.h"
+#include "passes/pack_weights.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -86,6 +87,8 @@ class Chooser {
     const bool is_asked = is_8_bit(asked.precision) && target_.has(asked.precision);
     const auto own = dequantised_.find(layer.inputs[0]);
     const bool is_own = own != dequantised_.end();
+    if (!is_own && std::holds_alternative<MatMul>(layer.op) && finds_own_scales(target_, layer.sources) && quantisable_weights(graph_, layer))
+      return std::nullopt;
     if (!is_asked && (!is_own || asked.by_name || !target_.on(knobs::fuse_qdq, layer))) return std::nullopt;
     const auto decline = [&](const std::string& reason) {
       if (is_asked) report_.add(layer, reason);
@@ -128,6 +131,7 @@ class Chooser {
         input.type = DType::i8, input.zero = 0;
       options.factors = scale.factors;
       if (fits(scale.means)) options.means = scale.means;
+      if (options.groups <= 1) options.moments = target_.moments_of(layer, map.depth);
     }
     if (target_.can.pads_with_zero_bits && input.zero != 0 && has_padding(layer))
       return decline("the GPU pads with level 0, which does not stand for 0 in its input");

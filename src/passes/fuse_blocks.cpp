@@ -6,6 +6,7 @@
 #include "ops/fusions/gated_conv.h"
 #include "passes/fuse_loops.h"
 #include "passes/match.h"
+#include "knobs/fitting_knobs.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -132,6 +133,10 @@ Route without_blocks(const Route& route) {
       .with(knobs::fuse_gate, "off")
       .with(knobs::fuse_programs, "off")
       .with(knobs::concat_views, "off");
+}
+
+Route with_plain_layers() {
+  return without_blocks(Route().with(knobs::merge_matmuls, "off").with(knobs::reorder_projections, "off").with(knobs::fuse_qdq, "off"));
 }
 
 }  // namespace ridgeline::passes

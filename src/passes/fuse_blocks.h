@@ -13,5 +13,7 @@ void fuse_blocks(Graph& graph, const Target& target);
 /// `route` with none of these fusions, no fused programs, loops or GEMMs, and no concatenation in place, for
 /// those that watch or time each convolution.
 Route without_blocks(const Route& route);
+/// Under this route, every layer that some route could have is a layer of its own, on floats.
+Route with_plain_layers();
 
 }  // namespace ridgeline::passes

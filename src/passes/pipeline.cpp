@@ -29,6 +29,9 @@
 #include "passes/share_heads.h"
 #include "passes/shrink_masks.h"
 #include "passes/simplify.h"
+#include "passes/pack_tables.h"
+#include "passes/pack_weights.h"
+#include "passes/recognise_dynamic_scales.h"
 
 namespace ridgeline {
 
@@ -62,6 +65,7 @@ void tidy(Graph& graph, const Target& target) {
 
 constexpr Pass pipeline[] = {
     // Find the layers that the exporter spelled out.
+    {"recognise_dynamic_scales", on_graph<recognise_dynamic_scales>},
     {"tidy", on_graph<tidy>},
     {"recognise_activations", on_graph<recognise_activations>},
     {"recognise_norms", on_graph<recognise_norms>},
@@ -86,6 +90,8 @@ constexpr Pass pipeline[] = {
     // Decide how every value is stored, and fuse away the copies which that takes.
     {"quantise",
      [](const Lowering& l) { quantise(l.graph, l.target, l.findings.scales, l.report, l.guarding); }},
+    {"pack_weights", [](const Lowering& l) { pack_weights(l.graph, l.target, l.report); }},
+    {"pack_tables", on_graph<pack_tables>},
     {"assign_precision",
      [](const Lowering& l) { assign_precision(l.graph, l.target, l.findings.fragile, l.report); }},
     {"assign_layouts", on_graph<assign_layouts>},
@@ -108,7 +114,7 @@ constexpr Pass pipeline[] = {
 
 Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings,
               const PassWatcher& watcher) {
-  const Target target(route, device, findings.spared);
+  const Target target(route, device, findings);
   WideReport report;
   Guarding guarding;
   for (const Pass& pass : pipeline) {
@@ -121,7 +127,7 @@ Lowered lower(Graph graph, const Route& route, const DeviceInfo& device, const F
 Graph lower_wide(Graph graph, const Route& route, const DeviceInfo& device, const Findings& findings,
                  const Graph& narrow) {
   const Route on_floats = wide_route(route);
-  const Target as_asked(route, device, findings.spared), wide(on_floats, device);
+  const Target as_asked(route, device, findings), wide(on_floats, device);
   WideReport report;
   Guarding guarding{.widens = true};
   // The same passes must make the weights, so that they are the narrow graph's.

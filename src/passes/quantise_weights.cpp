@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
-#include <mutex>
+
+#include "passes/memo.h"
+#include "passes/error_feedback.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -80,6 +81,39 @@ void choose_steps(QuantisedWeights& result, const Tensor& weights, const WeightO
   }
 }
 
+Tensor levels_with_feedback(const Tensor& scaled, const std::vector<float>& steps, const WeightOptions& options) {
+  const WeightMap map(scaled.shape(), options.groups);
+  const ErrorFeedback feedback(options.moments.get(), 0);
+  const int64_t stride = options.groups == 0 ? map.outputs : 1, taps = map.depth / map.inputs;
+  const auto limit = static_cast<float>(1 << (options.bits - 1));
+  Tensor levels(DType::i8, scaled.shape());
+  std::vector<float> weights(map.depth), each(map.depth), chosen(map.depth);
+  for (int64_t out = 0; out < map.outputs; ++out) {
+    const int64_t first = options.groups == 0 ? out : out * map.depth;
+    // The moments are of the inputs as they are before smoothing.
+    for (int64_t k = 0; k < map.depth; ++k) {
+      const float factor = options.factors.empty() ? 1 : options.factors[k / taps];
+      weights[k] = scaled.elements<float>()[first + k * stride] / factor;
+      each[k] = steps[out] / factor;
+    }
+    feedback.round(weights, each, 1 - limit, limit - 1, chosen);
+    for (int64_t k = 0; k < map.depth; ++k) levels.elements<int8_t>()[first + k * stride] = static_cast<int8_t>(chosen[k]);
+  }
+  return levels;
+}
+
+template <class T>
+Tensor levels_for(const Tensor& scaled, const std::vector<float>& steps, bool exact, const WeightOptions& options) {
+  if (std::is_integral_v<T> && options.moments && !exact) return levels_with_feedback(scaled, steps, options);
+  Tensor levels(options.type, scaled.shape());
+  const float* values = scaled.elements<float>().data();
+  T* to = levels.elements<T>().data();
+  WeightMap(scaled.shape(), options.groups).for_each([&](int64_t index, int64_t, int64_t out) {
+    to[index] = level_of<T>(values[index] / steps[out]);
+  });
+  return levels;
+}
+
 template <class T>
 QuantisedWeights study(const Constant& weights, const WeightOptions& options) {
   QuantisedWeights result{Constant(Tensor())};
@@ -94,8 +128,10 @@ QuantisedWeights study(const Constant& weights, const WeightOptions& options) {
   result.level_sums.resize(map.outputs);
   result.drifts.resize(map.outputs);
   const float* w = scaled.elements<float>().data();
+  const Tensor levels = levels_for<T>(scaled, result.steps, result.exact, options);
+  const T* chosen = levels.elements<T>().data();
   map.for_each([&](int64_t index, int64_t in, int64_t out) {
-    const auto level = static_cast<float>(level_of<T>(w[index] / result.steps[out]));
+    const auto level = static_cast<float>(chosen[index]);
     result.level_sums[out] += level;
     result.drifts[out] += means[in] * (w[index] - level * result.steps[out]);
   });
@@ -103,17 +139,9 @@ QuantisedWeights study(const Constant& weights, const WeightOptions& options) {
 }
 
 template <class T>
-Constant levels_of(const Constant& weights, const WeightOptions& options, const std::vector<float>& steps,
-                   Hash id) {
-  const WeightMap map(weights.shape(), options.groups);
-  return Constant(options.type, weights.shape(), id, [weights, options, map, steps] {
-    const Tensor from = scaled_weights(weights, options);
-    Tensor levels(options.type, from.shape());
-    const float* values = from.elements<float>().data();
-    T* to = levels.elements<T>().data();
-    map.for_each(
-        [&](int64_t index, int64_t, int64_t out) { to[index] = level_of<T>(values[index] / steps[out]); });
-    return levels;
+Constant levels_of(const Constant& weights, const WeightOptions& options, const QuantisedWeights& studied, Hash id) {
+  return Constant(options.type, weights.shape(), id, [weights, options, steps = studied.steps, exact = studied.exact] {
+    return levels_for<T>(scaled_weights(weights, options), steps, exact, options);
   });
 }
 
@@ -128,26 +156,16 @@ WeightMap::WeightMap(const Shape& shape, int64_t groups)
       groups_(groups) {}
 
 QuantisedWeights quantise_weights(const Constant& weights, const WeightOptions& options) {
-  static std::mutex mutex;
-  struct Entry {
-    std::once_flag once;
-    std::optional<QuantisedWeights> weights;
-  };
-  // It outlives every model, so it holds no constant.
-  static std::map<Hash, Entry> known;
+  static Memo<QuantisedWeights> known;
   const bool integers = options.type == DType::i8;
   const Hash form = hash_of(fmt::format("{} {} {} {}", integers ? "levels" : "f8", options.groups,
                                         options.bits, options.per_channel));
-  const Hash levels_id = combine(combine(weights.id(), form), hash_of_floats(options.factors));
+  Hash levels_id = combine(combine(weights.id(), form), hash_of_floats(options.factors));
+  if (options.moments) levels_id = combine(levels_id, id_of(options.moments.get()));
   const Hash key = combine(levels_id, hash_of_floats(options.means));
-  std::unique_lock lock(mutex);
-  Entry& entry = known[key];
-  lock.unlock();
-  std::call_once(entry.once,
-                 [&] { entry.weights = (integers ? study<int8_t> : study<Float8>)(weights, options); });
-  QuantisedWeights result = *entry.weights;
+  QuantisedWeights result = known.get(key, [&] { return (integers ? study<int8_t> : study<Float8>)(weights, options); });
   result.levels = result.finite ? (integers ? levels_of<int8_t> : levels_of<Float8>)(weights, options,
-                                                                                     result.steps, levels_id)
+                                                                                     result, levels_id)
                                 : weights;
   return result;
 }

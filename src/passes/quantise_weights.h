@@ -3,6 +3,8 @@
 #include <vector>
 
 #include "ir/constant.h"
+#include "ir/findings.h"
+#include <memory>
 
 namespace ridgeline::passes {
 
@@ -46,6 +48,8 @@ struct WeightOptions {
   std::vector<float> factors, means;
   /// i8 or f8.
   DType type = DType::i8;
+  /// If they are given, each integer weight's error is made up for by the weights after it.
+  std::shared_ptr<const InputMoments> moments;
 };
 
 /// Weights as levels, with one number of each kind for every output channel.

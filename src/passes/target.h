@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "base/device_info.h"
@@ -9,9 +10,9 @@
 
 namespace ridgeline::passes {
 
-/// What the graph is being lowered for.
+/// What the graph is being lowered for. It refers to its arguments.
 struct Target {
-  Target(const Route& route, const DeviceInfo& device, const std::vector<KeptWide>& spared_layers = {});
+  Target(const Route& route, const DeviceInfo& device, const Findings& findings = {});
 
   const Route& route;
   const DeviceInfo& device;
@@ -21,7 +22,9 @@ struct Target {
 
   bool has(Precision precision) const;
   bool on(const Knob& knob, const Node& node) const { return route.on(knob, node.sources); }
-  std::string_view get(const Knob& knob, const Node& node) const { return route.get(knob, node.sources); }
+  /// The route's value, unless its error budget chose another for that layer.
+  std::string_view get(const Knob& knob, Route::Layer layer) const;
+  std::string_view get(const Knob& knob, const Node& node) const { return get(knob, node.sources); }
 
   struct Asked {
     Precision precision;
@@ -41,6 +44,18 @@ struct Target {
   Precision precision(Route::Layer layer, DType type) const;
   /// The largest mask value that hides its key, whatever the scores, in attention whose type is `type`.
   double hiding_mask(Route::Layer layer, DType type) const;
+
+  /// The bits that are asked of a layer's weights apart from its arithmetic, if any are.
+  std::optional<int64_t> weight_bits(Route::Layer layer) const;
+  /// How many such weights of one output share a step. Nothing if all do.
+  std::optional<int64_t> weight_group(Route::Layer layer, int64_t bits) const;
+  /// Those by which the layer's weights are to be rounded, if they have that many inputs. Else null.
+  std::shared_ptr<const InputMoments> moments_of(const Node& node, int64_t depth) const;
+
+ private:
+  /// By ONNX node.
+  std::multimap<std::string, const LayerSetting*> forms_;
+  std::map<std::string, const InputMoments*> moments_;
 };
 
 constexpr bool is_16_bit(Precision precision) {

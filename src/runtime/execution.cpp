@@ -1,6 +1,34 @@
 #include "runtime/execution.h"
 
+#include "ops/evaluate.h"
+
 namespace ridgeline {
+namespace {
+
+/// A copy of the device's bytes from a value's lowest element to its highest.
+struct Snapshot {
+  TensorType type;
+  Layout layout;
+  Tensor bytes;
+  /// Where they begin on the device, and how many of them come before the first element.
+  std::byte* address;
+  int64_t lead;
+
+  std::byte* first() const { return bytes.bytes().data() + lead; }
+};
+
+Snapshot snapshot_of(const Runner& runner, ValueId id) {
+  const Value& value = runner.executable().graph()[id];
+  const TensorType type{value.type, runner.shape_of(id)};
+  const Layout layout{value.layout.strides.at(runner.symbols()), value.layout.block};
+  const Reach reach = element_count(type.shape) == 0 ? Reach() : reach_of(type.shape, layout);
+  const int64_t lead = -reach.begin * static_cast<int64_t>(size_of(type.type));
+  Snapshot copy{type, layout, Tensor(type.type, {reach.end - reach.begin}), runner.address_of(id) - lead, lead};
+  if (copy.bytes.count() > 0) runner.executable().runtime().device().download(copy.bytes.bytes(), copy.address);
+  return copy;
+}
+
+}  // namespace
 
 void Execution::set_inputs(const std::vector<Tensor>& inputs) {
   const Graph& graph = executable().graph();
@@ -45,6 +73,18 @@ void Execution::step_through(const Visit& before, const Visit& after) {
       if (i < layers.size() && after) after(layers[i], alone);
     }
   });
+}
+
+Tensor Execution::read(ValueId id) const {
+  const Snapshot copy = snapshot_of(*runner_, id);
+  return gather_elements(copy.first(), copy.type, copy.layout);
+}
+
+void Execution::write(ValueId id, const Tensor& tensor) const {
+  const Snapshot copy = snapshot_of(*runner_, id);
+  if (copy.bytes.count() == 0) return;
+  scatter_elements(tensor.converted(copy.type.type), copy.first(), copy.layout);
+  executable().runtime().device().upload(copy.address, copy.bytes.bytes());
 }
 
 std::vector<Tensor> Execution::outputs() const {

@@ -26,9 +26,12 @@ class Execution {
   /// The same a layer at a time. Each is shown `before` it runs, with its inputs in place, and `after`.
   using Visit = std::function<void(size_t layer, const Launch& launch)>;
   void step_through(const Visit& before, const Visit& after = {});
+  /// Downloads or replaces a value that is in place, whatever its layout.
+  Tensor read(ValueId id) const;
+  void write(ValueId id, const Tensor& tensor) const;
   /// Downloads what the last run gave, in the model's order. An index that was out of range is a UserError.
   std::vector<Tensor> outputs() const;
-  /// The three above in turn.
+  /// `set_inputs`, `run` and `outputs` in turn.
   std::vector<Tensor> infer(const std::vector<Tensor>& inputs);
 
  private:

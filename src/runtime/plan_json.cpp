@@ -7,6 +7,7 @@
 #include "runtime/devices.h"
 #include "runtime/plan.h"
 #include "upgrade/format_1.h"
+#include "runtime/forms_json.h"
 
 namespace ridgeline {
 namespace {
@@ -152,6 +153,9 @@ std::string decisions_hash(const json& object, const Findings& findings) {
   if (!findings.guard.empty()) decisions.push_back(guard_to_json(findings.guard));
   for (const char* key : {"model", "shapes", "route", "layer_settings", "fragile", "spared", "layers"})
     decisions.push_back(object.value(key, json()));
+  for (const char* key : {"moments", "forms"}) {
+    if (object.contains(key)) decisions.push_back(object[key]);
+  }
   return hash_of(decisions.dump()).hex();
 }
 
@@ -194,6 +198,8 @@ Plan plan_from_json(const json& as_stored, std::string_view origin) {
                    wide_from_json(object.value("spared", json::array())),
                    scales_from_json(object.value("scales", json::array()))};
   plan.findings.guard = guard_from_json(object.value("guard", json::array()), plan.shapes);
+  plan.findings.moments = moments_from_json(object.value("moments", json::array()));
+  plan.findings.forms = forms_from_json(object.value("forms", json::array()));
   if (!object.contains("evidence")) return plan;
   if (object.contains("evidence_for") && object["evidence_for"] != decisions_hash(as_stored, plan.findings)) {
     log::warning(
@@ -248,10 +254,12 @@ json plan_to_json(const Plan& plan) {
                                 {"tactic", layer.tactic.id()}});
   }
   object["kept_wide"] = wide_to_json(plan.kept_wide);
-  const auto& [fragile, spared, scales, guard] = plan.findings;
+  const auto& [fragile, spared, scales, guard, moments, forms] = plan.findings;
   if (!fragile.empty()) object["fragile"] = wide_to_json(fragile);
   if (!spared.empty()) object["spared"] = wide_to_json(spared);
   if (!scales.empty()) object["scales"] = scales_to_json(scales);
+  if (!moments.empty()) object["moments"] = moments_to_json(moments);
+  if (!forms.empty()) object["forms"] = forms_to_json(forms);
   if (!guard.empty()) object["guard"] = guard_to_json(guard);
   if (plan.evidence) object["evidence"] = evidence_to_json(*plan.evidence);
   return object;
@@ -263,7 +271,7 @@ std::string plan_text(const Plan& plan) {
   std::vector<std::string> members;
   for (const char* key : {"format", "version", "release", "model", "shapes", "device", "constraints",
                           "evidence", "evidence_for", "route", "layer_settings", "fragile", "spared",
-                          "scales", "guard", "kept_wide", "layers"}) {
+                          "scales", "guard", "forms", "kept_wide", "layers", "moments"}) {
     if (object.contains(key)) members.push_back(fmt::format("\"{}\": {}", key, member_text(object[key])));
   }
   return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  "));

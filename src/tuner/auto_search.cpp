@@ -163,6 +163,7 @@ class AutoSearch {
       }
     }
     co_await mix_precisions(space_, explorer_, widest_first);
+    co_await try_narrow_weights();
     const auto ratio = [&](const Trial* trial) {
       return explorer_.compare(*trial, explorer_.incumbent()).ratio;
     };
@@ -173,6 +174,18 @@ class AutoSearch {
         close.push_back(moved_into(space_, parse_route(trial->route)));
     }
     co_return close;
+  }
+
+  /// Where a layer has few rows its weights bound it, and fewer bits for those alone gain the most.
+  Step<> try_narrow_weights() {
+    const Axis* weights = model_axis(space_, knobs::weight_precision);
+    if (!offers(weights, "int8") || !offers(weights, "int4") || !offers(precision_, "int8")) co_return {};
+    const bool in_8_bits = asks_for_8_bits(best()) && best().get(knobs::error_budget) == "off";
+    const Route route = in_8_bits ? changed(best(), {weights, "int4"}) : changed(first_, {weights, "int8"});
+    const Trial* trial = co_await Propose(route, knob_share);
+    std::vector<const Trial*> trials{trial};
+    if (trial != nullptr && trial->measured()) co_await mix_precisions(space_, explorer_, std::move(trials));
+    co_return {};
   }
 
   /// The incumbent with that way of choosing tactics, unless it has a more thorough one already.
@@ -205,6 +218,8 @@ class AutoSearch {
     const bool has_budget = route.get(knobs::error_budget) != "off";
     if (!explorer_.admitted(explorer_.incumbent()) || combination_count(space_) <= small_space) return true;
     if (steers_scales(knob)) return false;
+    if (&knob == &knobs::weight_group) return route.get(knobs::weight_precision) == "int4";
+    if (&knob == &knobs::input_scales || &knob == &knobs::rotation) return in_8_bits && !has_budget;
     if (&knob == &knobs::error_budget || &knob == &knobs::fallback) return in_8_bits && !has_budget;
     return !steers_levels(knob) || in_8_bits;
   }

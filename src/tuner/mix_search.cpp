@@ -51,10 +51,13 @@ struct Repair {
 };
 /// The likeliest to help come first.
 const std::array repairs{Repair{&knobs::bias_correction, "on"},     Repair{&knobs::smoothing, "0.5"},
+                         Repair{&knobs::weight_rounding, "gptq"},
                          Repair{&knobs::smoothing, "0.8"},          Repair{&knobs::calibration, "max"},
                          Repair{&knobs::calibration, "percentile"}, Repair{&knobs::calibration, "entropy"},
                          Repair{&knobs::narrow_activations, "off"}, Repair{&knobs::narrow_residuals, "off"},
                          Repair{&knobs::narrow_tables, "off"}};
+
+bool has_narrow_weights(const Route& route) { return route.get(knobs::weight_precision) != "same"; }
 
 /// The highest `rel-l2` of the trial's outputs, which is what error budgets are in.
 double relative_error(const Trial& trial) {
@@ -99,7 +102,7 @@ class Mixer {
     for (const Trial& trial : explorer_.trials()) {
       const Route route = parse_route(trial.route);
       if (!trial.measured() || route.get(knobs::precision) != precision ||
-          route.get(knobs::error_budget) != "off")
+          route.get(knobs::error_budget) != "off" || has_narrow_weights(route))
         continue;
       if (best == nullptr || explorer_.excess(trial) < explorer_.excess(*best)) best = &trial;
     }
@@ -111,6 +114,7 @@ class Mixer {
   std::vector<Fallback> fallbacks_of(const Route& route) const {
     const auto precisions = names_of(Precision{});
     std::vector<Fallback> fallbacks;
+    if (has_narrow_weights(route) && route.get(knobs::precision) == "fp32") return {{route, nullptr}};
     for (auto wider = std::make_reverse_iterator(std::ranges::find(precisions, route.get(knobs::precision)));
          wider != precisions.rend(); ++wider) {
       const std::optional<Route> base =
@@ -151,7 +155,9 @@ class Mixer {
       const double with_next = (start - explorer_.budget_left()) * (tried + 1) / std::max(tried, 1);
       if (explorer_.admitted(*current) || !is_worth_it(*current) || with_next > repairs_share) break;
       const std::optional<Route> route = changed(parse_route(current->route), *knob, value);
-      if (!route || steers_scales(*knob) != in_8_bits) continue;
+      const bool suits = knob == &knobs::weight_rounding ? in_8_bits || has_narrow_weights(parse_route(missed.route))
+                                                         : steers_scales(*knob) == in_8_bits;
+      if (!route || !suits) continue;
       // FP8 is never clipped, and its steps already follow each channel's size.
       if (fp8 && knob != &knobs::bias_correction) continue;
       const Trial* trial = co_await Propose(*route, tactics_share, repairs_after(*current, *knob, value));

@@ -17,12 +17,20 @@ bool sets(const Route::Setting& setting, const Axis& axis) {
 }
 
 bool is_of_8_bits(const Knob& knob) {
-  return steers_scales(knob) || steers_levels(knob) || &knob == &knobs::fuse_qdq;
+  return steers_scales(knob) || steers_levels(knob) || steers_packing(knob) || &knob == &knobs::fuse_qdq;
 }
 
 void drop_8_bits(Axis& axis) {
   for (const Precision precision : {Precision::int8, Precision::fp8})
     std::erase(axis.values, name_of(precision));
+}
+
+/// Leaves weights as wide as their arithmetic, and rounded to nearest. False if the axis has no such value.
+bool drop_narrow_weights(Axis& axis) {
+  if (axis.knob != &knobs::weight_precision && axis.knob != &knobs::weight_rounding) return true;
+  if (!lists(axis, axis.knob->default_value)) return false;
+  axis.values = {std::string(axis.knob->default_value)};
+  return true;
 }
 
 Axis precision_axis(const std::vector<Precision>& precisions) {
@@ -76,6 +84,8 @@ Expression with_precisions(Expression space, const std::vector<Precision>& allow
   const Axis all = precision_axis(allowed);
   bool has_axis = false;
   for (Axis& axis : space) {
+    // An axis that leaves no choice was asked for by name.
+    if (!lists(all, name_of(Precision::int8))) drop_narrow_weights(axis);
     if (axis.knob != &knobs::precision && axis.knob != &knobs::fallback) continue;
     has_axis = has_axis || (axis.knob == &knobs::precision && axis.glob.empty());
     const std::string text = expression_text({&axis, 1});
@@ -91,6 +101,8 @@ Expression with_precisions(Expression space, const std::vector<Precision>& allow
 
 Expression without_8_bits(Expression space) {
   for (Axis& axis : space) {
+    if (!drop_narrow_weights(axis))
+      throw UserError("-{}={} needs real samples to be judged on. Give --data DIR", axis.knob->name, axis.values[0]);
     if (axis.knob != &knobs::precision) continue;
     const std::string first = axis.values[0];
     drop_8_bits(axis);
@@ -158,7 +170,7 @@ Route precision_only(const Route& route) {
   for (const Route::Setting& setting : route.settings()) {
     const Knob& knob = *setting.knob;
     if (&knob == &knobs::precision || &knob == &knobs::fallback || &knob == &knobs::error_budget ||
-        steers_scales(knob)) {
+        steers_scales(knob) || steers_packing(knob)) {
       result = result.with(knob, setting.value, setting.glob);
     }
   }

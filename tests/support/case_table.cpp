@@ -118,6 +118,7 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       add_attention_cases(table);
       add_window_cases(table, info.kind == DeviceKind::cuda);
       if (table.once()) add_block_cases(table);
+      if (table.once() && info.kind != DeviceKind::cuda) add_packed_cases(table);
     }
     if (info.kind == DeviceKind::cuda && (precision == Precision::fp16 || is_8_bit(precision)))
       add_tile_cases(table);

@@ -103,6 +103,8 @@ void add_window_cases(CaseTable& table, bool on_gpu);
 void add_volume_cases(CaseTable& table);
 /// Quantised layers whose weights have `weight_bits`, and what goes between them.
 void add_quantised_cases(CaseTable& table, int64_t weight_bits);
+/// PackedMatMuls, for a device that has them.
+void add_packed_cases(CaseTable& table);
 void add_fp8_cases(CaseTable& table);
 /// Products of more tiles than a GPU has multiprocessors, and in every form of window.
 void add_tile_cases(CaseTable& table);

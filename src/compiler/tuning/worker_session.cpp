@@ -77,11 +77,8 @@ TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
 Plan WorkerSession::refit(Plan plan, bool fits) {
   if (fits) {
     // What the samples show is found again. What was chosen by it stays.
-    const Findings shown = fitter_.fit(plan.route.with(knobs::error_budget, "off"));
-    Findings findings = plan.findings;
-    findings.fragile = shown.fragile;
-    findings.scales = shown.scales;
-    findings.guard = shown.guard;
+    Findings findings = fitter_.refit(plan, no_fold);
+    findings.fragile = fitter_.fragile_under(plan.route);
     const Plan anew = model_.builder.plan(plan.route, {std::chrono::steady_clock::now()}, findings);
     plan.findings = anew.findings;
     plan.kept_wide = anew.kept_wide;
@@ -97,8 +94,8 @@ WorkerSession::Loaded& WorkerSession::load(const std::string& plan) {
 }
 
 bool WorkerSession::is_held_out(size_t index, const Plan& plan, size_t left_out) const {
-  return (plan.findings.scales.empty() || fold_of(index) == left_out) &&
-         (plan.findings.spared.empty() || !fitter_.is_probe(index));
+  return (!plan.findings.has_statistics() || fold_of(index) == left_out) &&
+         (!plan.findings.has_choices() || !fitter_.is_probe(index));
 }
 
 double WorkerSession::judge(Context& context, size_t index, bool held_out, std::vector<SampleLosses>& meters,
@@ -160,7 +157,7 @@ TrialRunner::Checked WorkerSession::check(const std::string& text, Closeness clo
   double rough_ms = INFINITY;
   // Without a bound, one fold is enough to show what the fit has flattered.
   const auto is_refitted = [&](size_t fold) {
-    return !plan.findings.scales.empty() && count > 1 && (caution.asks_for_bound() || fold == held_out_fold);
+    return plan.findings.has_statistics() && count > 1 && (caution.asks_for_bound() || fold == held_out_fold);
   };
   for (size_t index = 0; index < count; ++index) {
     const bool held_out = caution.risk != Risk::fitting || is_held_out(index, plan, no_fold);

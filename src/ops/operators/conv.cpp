@@ -131,6 +131,19 @@ bool is_1x1(const Conv& op, const Shape& weights) {
          std::ranges::max(op.pads_begin) == 0 && std::ranges::max(op.pads_end) == 0;
 }
 
+std::vector<float> patches_at(const Conv& op, const Tensor& x, const Shape& weights, const Shape& output,
+                              const Indices& places) {
+  const Tensor unread(DType::u8, weights);
+  const ConvFactors factors(op, x, unread, output);
+  std::vector<float> rows;
+  std::vector<double> patch(factors.depth);
+  for (const int64_t place : places) {
+    factors.read_column(place / factors.columns, place % factors.columns, patch);
+    rows.insert(rows.end(), patch.begin(), patch.end());
+  }
+  return rows;
+}
+
 Conv plain_1x1(Pointwise epilogue) { return {{1, 1}, {1, 1}, {0, 0}, {0, 0}, 1, std::move(epilogue)}; }
 
 }  // namespace ridgeline

@@ -33,6 +33,10 @@ struct Conv {
 
 /// Whether it is ungrouped, unpadded and has one tap. It may have strides.
 bool is_1x1(const Conv& op, const Shape& weights);
+/// What the filters of an ungrouped convolution meet at each of `places`, which count through the items and
+/// positions of its output. It gives a row of floats for each place, in the order of a filter's weights.
+std::vector<float> patches_at(const Conv& op, const Tensor& x, const Shape& weights, const Shape& output,
+                              const Indices& places);
 /// In two dimensions, with no strides.
 Conv plain_1x1(Pointwise epilogue);
 

@@ -119,6 +119,24 @@ Pointwise Pointwise::dequantise(DType from, DType to) {
   return made;
 }
 
+Pointwise Pointwise::dynamic_step() {
+  Pointwise made;
+  const int64_t zero = made.constant(0, DType::f32);
+  const int64_t low = made.call(Fn::min, {made.input(0, DType::f32), zero});
+  const int64_t high = made.call(Fn::max, {made.input(1, DType::f32), zero});
+  const int64_t step = made.call(Fn::div, {made.call(Fn::sub, {high, low}), made.constant(255, DType::f32)});
+  made.results = {made.call(Fn::select, {made.call(Fn::less, {low, high}), step, made.constant(1, DType::f32)})};
+  return made;
+}
+
+Pointwise Pointwise::dynamic_zero() {
+  Pointwise made;
+  const int64_t low = made.call(Fn::min, {made.input(0, DType::f32), made.constant(0, DType::f32)});
+  const int64_t steps = made.call(Fn::div, {made.call(Fn::neg, {low}), made.input(1, DType::f32)});
+  made.results = {made.convert(made.call(Fn::round, {steps}), DType::u8)};
+  return made;
+}
+
 int64_t Pointwise::input(int64_t index, DType type) {
   return append(*this, {.fn = Fn::input, .type = type, .integer = index});
 }

@@ -78,6 +78,10 @@ struct Pointwise {
   /// To f8, the cast alone rounds.
   static Pointwise quantise(DType from, DType to);
   static Pointwise dequantise(DType from, DType to);
+  /// The step that takes a range, and 0, onto 0 to 255, from its low and high ends. Its u8 zero point, from
+  /// the low end and the step.
+  static Pointwise dynamic_step();
+  static Pointwise dynamic_zero();
 
   /// These append an instruction and return its index.
   int64_t input(int64_t index, DType type);

@@ -32,6 +32,7 @@ extern const Algorithm depthwise_algorithm;
 extern const Algorithm recurrent_algorithm;
 extern const Algorithm direct_algorithm;
 extern const Algorithm gemm_algorithm;
+extern const Algorithm packed_algorithm;
 
 /// Throws UserError unless all operands are f32 and not empty.
 void require_f32(const Problem& problem);

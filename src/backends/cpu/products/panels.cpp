@@ -8,6 +8,8 @@ namespace ridgeline::cpu {
 namespace {
 
 constexpr int64_t deepest_part = 512;
+/// A fetch costs about as much as this many multiplications.
+constexpr double fetch_cost = 16;
 
 /// The size of the fewest equal parts of `whole` that are each at most `most`.
 int64_t even_part(int64_t whole, int64_t most) { return ceil_div(whole, ceil_div(whole, most)); }
@@ -74,15 +76,17 @@ void Panels::multiply(const PanelProduct& whole, int64_t begin, int64_t end) con
 }
 
 int64_t Panels::column_teams(int64_t rows, int threads) const {
-  // A fetch costs about as much as this many multiplications.
-  constexpr double fetch = 16;
+  return best_column_teams(rows, columns_, width_, threads, fetch_cost);
+}
+
+int64_t best_column_teams(int64_t rows, int64_t columns, int64_t width, int threads, double row_cost) {
   int64_t best = 1;
   double least = INFINITY;
   for (int64_t teams = 1; teams <= threads; ++teams) {
     if (threads % teams != 0) continue;
     const double own_rows = ceil_div(rows, threads / teams);
-    const double columns = std::min(columns_, ceil_div(count(), teams) * width_);
-    if (const double cost = own_rows * columns + fetch * (own_rows + columns); cost < least) {
+    const double own_columns = std::min(columns, ceil_div(ceil_div(columns, width), teams) * width);
+    if (const double cost = own_rows * (own_columns + row_cost) + fetch_cost * own_columns; cost < least) {
       least = cost;
       best = teams;
     }

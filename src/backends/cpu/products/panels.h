@@ -12,6 +12,11 @@ namespace ridgeline::cpu {
 /// Weights of this size stay in the second cache beside a layer's other operands.
 inline constexpr int64_t second_cache_floats = 65536;
 
+/// Into how many teams `threads` best split the columns of a product, in panels of `width`. A team's threads
+/// split the rows. Those that split the rows each fetch all the weights, and those that split the columns each
+/// prepare all of a, at the cost of `row_cost` multiplications for each element.
+int64_t best_column_teams(int64_t rows, int64_t columns, int64_t width, int threads, double row_cost);
+
 /// How a constant matrix is packed: in panels of a few vectors' width, so that a product reads it front to
 /// back.
 class Panels {
@@ -75,9 +80,7 @@ class Panels {
   /// The most rows in a part of the depth.
   int64_t part() const { return part_; }
 
-  /// Into how many teams `threads` best split the panels, for a product of `rows` rows. A team's threads
-  /// split the rows. Those that split the rows each fetch all the weights, and those that split the panels
-  /// all of a.
+  /// See `best_column_teams`.
   int64_t column_teams(int64_t rows, int threads) const;
 
  private:
