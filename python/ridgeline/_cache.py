@@ -1,13 +1,19 @@
 """Keeps the engines that were tuned for PyTorch modules."""
 
+import contextlib
 import fcntl
 import hashlib
 import os
+import shutil
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from ridgeline._core import version
-from ridgeline._jobs import device_facts, run_job, settings_of
+from ridgeline._core import InputError, version
+from ridgeline._jobs import NoEligibleRoute, device_facts, run_job, settings_of
+
+ENGINE, STUDY = "model.engine", "model.study"
+USUAL_GIBIBYTES = "10"
 
 
 def cache_folder() -> Path:
@@ -15,26 +21,102 @@ def cache_folder() -> Path:
     return (given if given.is_absolute() else Path.home() / ".cache") / "ridgeline/torch"
 
 
-def key_of(model: Path, options: dict[str, Any]) -> str:
-    """Of all that a route holds for: the model, the samples, the options, the device and the release."""
+def most_bytes() -> float:
+    text = os.environ.get("RIDGELINE_TORCH_CACHE_GIB") or USUAL_GIBIBYTES
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text) * 2**30
+    raise InputError(f"RIDGELINE_TORCH_CACHE_GIB is {text!r}, which is not a number of gibibytes")
+
+
+def key_of(model: Path, options: dict[str, Any], samples: Iterable[Path]) -> str:
+    """Of the model, the options, the device, the release and those samples."""
     names = sorted(options.keys() - {"data", "progress", "quiet", "verbose"})
     settings = [(name, setting) for name in names for setting in settings_of(name, options[name])]
     facts = [run_job("inspect", model)["model"], settings, version, device_facts(options["device"])]
     digest = hashlib.sha256(repr(facts).encode())
-    for sample in sorted(options["data"].iterdir()):
+    for sample in sorted(samples):
         digest.update(sample.read_bytes())
     return digest.hexdigest()[:32]
 
 
+def trim(bound: float) -> None:
+    """Drops the entries that were used longest ago, but for those that a process is making or finding."""
+    entries = []
+    for lock in cache_folder().glob("*/lock"):
+        with contextlib.suppress(FileNotFoundError):
+            entries.append((lock.stat().st_mtime, lock, sum(f.stat().st_size for f in lock.parent.iterdir())))
+    total = sum(size for _, _, size in entries)
+    for _, lock, size in sorted(entries):
+        if total <= bound:
+            return
+        with contextlib.suppress(BlockingIOError, FileNotFoundError), lock.open() as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(lock.parent)
+            total -= size
+
+
+def entry(key: str, fill: Callable[[Path], object]) -> Path:
+    """The folder of an engine, which `fill` writes unless it is there."""
+    folder, bound = cache_folder() / key, most_bytes()
+    while True:
+        folder.mkdir(parents=True, exist_ok=True)
+        with (folder / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if os.fstat(lock.fileno()).st_nlink == 0:  # It was dropped during the wait.
+                continue
+            # An interrupted run leaves an engine too, but not the best one.
+            if not all((folder / name).exists() for name in (ENGINE, "finished")):
+                fill(folder)
+                (folder / "finished").touch()
+            os.utime(lock.fileno())
+            trim(bound)
+            return folder
+
+
 def tune_once(model: Path, options: dict[str, Any]) -> tuple[Path, Path]:
     """Gives the tuned engine and its study. The model stays too, for `pick`."""
-    folder = cache_folder() / key_of(model, options)
-    folder.mkdir(parents=True, exist_ok=True)
-    engine, study, finished = folder / "model.engine", folder / "model.study", folder / "finished"
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        # An interrupted run leaves an engine too, but not the best one.
-        if not all(path.exists() for path in (engine, study, finished)):
-            run_job("tune", model, engine, {**options, "study": study}, is_temporary=True)
-            finished.touch()
-    return engine, study
+
+    def fill(folder: Path) -> None:
+        run_job("tune", model, folder / ENGINE, {**options, "study": folder / STUDY}, is_temporary=True)
+
+    folder = entry(key_of(model, options, options["data"].iterdir()), fill)
+    return folder / ENGINE, folder / STUDY
+
+
+def graph_engine(
+    model: Path, options: dict[str, Any], earlier: Path | None, route: str | None
+) -> tuple[Path, str]:
+    """An engine for a graph of `torch.compile`, and its route. A restart meets other samples, so they are no
+    part of the key.
+
+    Before a search it tries an `earlier` engine of that graph with the new weights, and then `route` alone.
+    """
+
+    def refit(engine: Path) -> str:
+        shared = {"data", "device", "threads", "margin", "quiet", "verbose", "progress"}
+        chosen = {name: value for name, value in options.items() if name in shared}
+        return str(run_job("refit", model, engine, chosen, engine=str(earlier))["route"])
+
+    def search(engine: Path, **changes: Any) -> dict[str, Any]:
+        return run_job("tune", model, engine, {**options, **changes, "study": model.with_name(STUDY)})
+
+    def check_route(engine: Path) -> str | None:
+        # No terms at all would stand for every route.
+        found = search(
+            engine, routes=route or "-select=heuristic", routes_file=None, search="full", precision=None
+        )
+        return route if found["winner"]["route"] == route else None
+
+    def fill(folder: Path) -> None:
+        found = None
+        for attempt, is_possible in ((refit, earlier is not None), (check_route, route is not None)):
+            if found is None and is_possible:
+                with contextlib.suppress(InputError, NoEligibleRoute):
+                    found = attempt(folder / ENGINE)
+        if found is None:
+            found = search(folder / ENGINE)["winner"]["route"]
+        (folder / "route").write_text(found)
+
+    folder = entry(key_of(model, options, []), fill)
+    return folder / ENGINE, (folder / "route").read_text()

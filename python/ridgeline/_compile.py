@@ -66,6 +66,12 @@ def build(
     return job.engine()
 
 
+def is_cached(cache: bool, output: StrPath | None, options: Mapping[str, Any]) -> bool:
+    """Whether a module's engine belongs in the cache."""
+    kept = output or options.keys() & {"study", "report", "save_plan"}
+    return cache and not kept and not callable(options.get("metric"))
+
+
 def tune(
     model: Any,
     output: StrPath | None = None,
@@ -91,8 +97,7 @@ def tune(
     `output` is then left as it was.
     """
     job = Job(model, data, output, {**options, "tolerance": tolerance, "metric": metric})
-    kept = output or options.keys() & {"study", "report", "save_plan"}
-    if cache and job.is_exported and not kept and not callable(metric):
+    if job.is_exported and is_cached(cache, output, job.options):
         from ridgeline._cache import tune_once
 
         assert isinstance(job.model, Path)

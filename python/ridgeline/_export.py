@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,13 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from ridgeline._core import InputError
+
+
+class OpenModule(torch.nn.Module):
+    """A module that says which sizes of its inputs change from call to call."""
+
+    #: For each input, its axes. With none, every size is fixed.
+    open_axes: Sequence[Sequence[int]] = ()
 
 
 def tensors_of(result: Any) -> list[torch.Tensor]:
@@ -76,9 +83,18 @@ def export_module(
 
     example = inputs_of(first)
     outputs = [f"output_{i}" for i in range(len(outputs_of(first)))]
+    axes = module.open_axes if isinstance(module, OpenModule) else ()
+    sizes = (tuple(dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes),) if any(axes) else None
     with torch.no_grad(), exporter_errors():
         torch.onnx.export(
-            flat, example, path, input_names=names, output_names=outputs, dynamo=True, verbose=False
+            flat,
+            example,
+            path,
+            input_names=names,
+            output_names=outputs,
+            dynamic_shapes=sizes,
+            dynamo=True,
+            verbose=False,
         )
     with_references = (
         dict(zip([*names, *outputs], [*inputs_of(sample), *outputs_of(sample)], strict=True))

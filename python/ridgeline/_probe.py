@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ridgeline._open_sizes import OpenSizes
+
 
 class Place(NamedTuple):
     """Where a result lies, if that is not row-major memory of its own. Sizes are in elements."""
@@ -69,11 +71,32 @@ class Probe:
             places.append(Place(owner, storage, size, y.stride(), y.storage_offset()))
         return places
 
-    def results_from(self, outputs: Sequence[torch.Tensor], arguments: Sequence[Any]) -> list[Any]:
+    def for_sizes(
+        self, sizes: OpenSizes, arguments: Sequence[Any]
+    ) -> tuple[list[Place | None], dict[int, Any]]:
+        """The places and the other results of a call whose open sizes may not be those that were run."""
+        if not any(self.places) and not self.others:
+            return self.places, self.others
+        value_of = sizes.evaluator(arguments)
+        places = [
+            place
+            and place._replace(
+                storage_size=value_of(size), strides=tuple(map(value_of, strides)), offset=value_of(offset)
+            )
+            for place, (size, strides, offset) in zip(self.places, sizes.layouts, strict=True)
+        ]
+        return places, {
+            i: value_of(sizes.others[i]) if i in sizes.others else y for i, y in self.others.items()
+        }
+
+    def results_from(
+        self, outputs: Sequence[torch.Tensor], arguments: Sequence[Any], sizes: OpenSizes | None
+    ) -> list[Any]:
         """An engine's outputs, with the strides and the shared memory that the graph's own results have."""
+        places, others = self.for_sizes(sizes, arguments) if sizes else (self.places, self.others)
         storages: dict[int, torch.Tensor] = {}
         results = []
-        for y, place in zip(outputs, self.places, strict=True):
+        for y, place in zip(outputs, places, strict=True):
             if place is None:
                 results.append(y)
             elif place.argument is not None:
@@ -86,6 +109,6 @@ class Probe:
                 once = tuple(slice(None if stride else 1) for stride in place.strides)
                 view[once] = y[once]
                 results.append(view)
-        for i, value in self.others.items():
+        for i, value in others.items():
             results.insert(i, value)
         return results

@@ -1,26 +1,35 @@
 """The back end for `torch.compile(model, backend="ridgeline", options={"tolerance": 0.01})`.
 
 The options are those of `ridgeline.tune`, and `samples`: how many calls PyTorch answers itself, while their
-inputs are gathered to tune on. An engine is tuned for each set of shapes and weights that a graph meets.
+inputs are gathered to tune on. A graph has one engine for all the sizes that Dynamo leaves open.
 Every call hashes the weights to learn of any change, unless the option `frozen` declares that there is none.
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from ridgeline._compile import build, tune
+from ridgeline._cache import graph_engine
+from ridgeline._compile import Job, build, is_cached, tune
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
+from ridgeline._export import OpenModule
 from ridgeline._jobs import device_facts
+from ridgeline._open_sizes import OpenSizes, unwrap_floats
 from ridgeline._probe import Probe
 from ridgeline._weights import Weights, is_readable
 
 # With fewer samples than this, 8 bits are not worth a share of the budget.
 LEAST_SAMPLES_FOR_8_BITS = 4
 MOST_VARIANTS = 16
+# An engine holds Python's floats as constants, so one that keeps changing would cost an export for each call.
+MOST_FLOAT_SETS = 4
+
+# By weights and options. One search serves all the graphs that Dynamo makes of a module.
+routes: dict[Hashable, str] = {}
 
 
 def is_weight(node: torch.fx.Node, value: Any) -> bool:
@@ -29,21 +38,23 @@ def is_weight(node: torch.fx.Node, value: Any) -> bool:
     return isinstance(value, torch.nn.Parameter) or (isinstance(value, torch.Tensor) and is_static)
 
 
-class Specialised(torch.nn.Module):
-    """A graph with its weights and numbers fixed. It takes the tensors at `places`."""
+class Specialised(OpenModule):
+    """A graph with its weights and numbers fixed, but for those that are its inputs' open sizes."""
 
-    def __init__(self, graph: torch.fx.GraphModule, arguments: Sequence[Any], places: Sequence[int]) -> None:
+    def __init__(self, owner: "CompiledGraph", arguments: Sequence[Any], sizes: OpenSizes | None) -> None:
         super().__init__()
-        self.graph, self.places, self.count = graph, places, len(arguments)
+        self.graph, self.places, self.count = owner.graph, owner.inputs, len(arguments)
+        self.open_axes, self.sources = (sizes.axes, sizes.sources) if sizes else ((), {})
         for i, value in enumerate(arguments):
-            if i not in places and isinstance(value, torch.Tensor):
+            if i not in self.places and isinstance(value, torch.Tensor):
                 self.register_buffer(f"fixed_{i}", value.detach())
-            elif i not in places:
+            elif i not in self.places:
                 setattr(self, f"fixed_{i}", value)
         self.eval()
 
     def forward(self, *inputs: torch.Tensor) -> Any:
-        given = dict(zip(self.places, inputs, strict=True))
+        given: dict[int, Any] = dict(zip(self.places, inputs, strict=True))
+        given |= {i: given[place].shape[axis] for i, (place, axis) in self.sources.items()}
         return self.graph(
             *(given[i] if i in given else getattr(self, f"fixed_{i}") for i in range(self.count))
         )
@@ -69,10 +80,12 @@ def is_telling(inputs: Sequence[torch.Tensor]) -> bool:
 
 
 class Variant:
-    """A graph for one set of shapes, numbers and weights."""
+    """A graph for one set of weights, and one `form`: the numbers, and the shapes unless those are open."""
 
-    def __init__(self, owner: "CompiledGraph", arguments: Sequence[Any]) -> None:
-        self.owner = owner
+    def __init__(
+        self, owner: "CompiledGraph", arguments: Sequence[Any], form: Hashable, state: Hashable
+    ) -> None:
+        self.owner, self.sizes, self.form, self.state = owner, owner.sizes, form, state
         # While these live, no other tensor can take their addresses.
         self.weights = [arguments[i].detach() for i in owner.weights]
         self.samples: list[tuple[torch.Tensor, ...]] = []
@@ -91,20 +104,37 @@ class Variant:
         if len(self.samples) < LEAST_SAMPLES_FOR_8_BITS and not options.keys() & {"precision", "routes"}:
             device = device_facts(options.get("device") or self.samples[0][0].device)
             options["precision"] = device and [p for p in device["precisions"] if not p.endswith("8")]
-        module, samples, self.samples = (
-            Specialised(self.owner.graph, arguments, self.owner.inputs),
-            self.samples,
-            [],
-        )
+        module, samples, self.samples = Specialised(self.owner, arguments, self.sizes), self.samples, []
         try:
-            self.engine = tune(module, data=samples, **options)
+            engine = self.engine_for(module, samples, options)
         except InputError:
             # The options are at fault only if the graph can be built without them.
             try:
                 build(module, data=samples, quiet=True)
             except InputError as error:
-                return self.give_up(f"cannot be built: {error}")
+                return self.fix_sizes(str(error)) if self.sizes else self.give_up(f"cannot be built: {error}")
             raise
+        self.engine = engine
+
+    def fix_sizes(self, reason: str) -> None:
+        self.eager, self.owner.sizes = True, None
+        warnings.warn(f"Ridgeline needs an engine for each shape of a graph: {reason}", stacklevel=2)
+
+    def engine_for(self, module: Specialised, samples: Sequence[Any], options: dict[str, Any]) -> Engine:
+        if not is_cached(options.get("cache", True), None, options):
+            return tune(module, data=samples, **options)
+        options.pop("cache", None)
+        job, kin = Job(module, samples, None, options), (self.state, repr(self.owner.options))
+        assert isinstance(job.model, Path)
+        job.output, route = graph_engine(
+            job.model, job.options, self.owner.files.get(self.form), routes.get(kin)
+        )
+        self.owner.files[self.form] = job.output
+        if self.weights:
+            routes[kin] = route
+        engine = job.engine()
+        job.folder.cleanup()
+        return engine
 
     def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
         inputs = [arguments[i] for i in self.owner.inputs]
@@ -113,40 +143,69 @@ class Variant:
                 self.samples.append(tuple(x.detach().clone() for x in inputs))
                 if len(self.samples) >= self.owner.sample_count:
                     self.tune(arguments)
-        if (engine := self.engine) is None:
+        if self.engine is None:
             return list(self.owner.graph(*arguments))
-
-        def run() -> Sequence[torch.Tensor]:
-            outputs = engine(*inputs)
-            return outputs if isinstance(outputs, tuple) else (outputs,)
-
-        learning = torch.is_grad_enabled() and [x for x in arguments if getattr(x, "requires_grad", False)]
-        return self.probe.results_from(NoGradient.apply(run, *learning) if learning else run(), arguments)
+        try:
+            given = self.engine(*inputs)
+        except InputError as error:
+            if not self.sizes or "in an earlier run" in str(error):
+                raise
+            # If the call is at fault, and not the export, PyTorch raises an error of its own.
+            results = list(self.owner.graph(*arguments))
+            self.fix_sizes(str(error))
+            return results
+        outputs = given if isinstance(given, tuple) else (given,)
+        if learning := torch.is_grad_enabled() and [
+            x for x in arguments if getattr(x, "requires_grad", False)
+        ]:
+            outputs = NoGradient.apply(lambda: outputs, *learning)
+        return self.probe.results_from(outputs, arguments, self.sizes)
 
 
 class CompiledGraph:
     def __init__(self, graph: torch.fx.GraphModule, examples: Sequence[Any], options: dict[str, Any]) -> None:
-        self.graph, self.options = graph, options
+        self.graph, self.floats = unwrap_floats(graph)
+        self.options = options
         self.sample_count = int(options.pop("samples", 1))
         self.watched = Weights(bool(options.pop("frozen", False)))
         nodes = graph.graph.find_nodes(op="placeholder")
-        self.weights = [i for i, value in enumerate(examples) if is_weight(nodes[i], value)]
-        self.numbers = [i for i, value in enumerate(examples) if not isinstance(value, torch.Tensor)]
+        self.numbers = [
+            i for i, x in enumerate(examples) if i in self.floats or not isinstance(x, torch.Tensor)
+        ]
+        self.weights = [i for i, x in enumerate(examples) if i not in self.floats and is_weight(nodes[i], x)]
         self.inputs = sorted(set(range(len(examples))) - {*self.weights, *self.numbers})
         self.own_weights = [*graph.parameters(), *graph.buffers()]
-        self.variants: dict[tuple[Any, ...], Variant] = {}
+        self.sizes = OpenSizes.of(graph, self.inputs)
+        self.variants: dict[Hashable, Variant] = {}
+        self.float_sets: set[tuple[float, ...]] = set()
+        #: The latest engine of each form.
+        self.files: dict[Hashable, Path] = {}
 
-    def __call__(self, *arguments: Any) -> Sequence[Any]:
+    def form_of(self, arguments: Sequence[Any]) -> Hashable:
+        if self.sizes:
+            return "open", *(arguments[i] for i in self.numbers if i not in self.sizes.changing)
+        layouts = ((arguments[i].shape, arguments[i].stride()) for i in self.inputs)
+        return *layouts, *(arguments[i] for i in self.numbers)
+
+    def takes_floats(self, floats: tuple[float, ...]) -> bool:
+        if len(self.float_sets) < MOST_FLOAT_SETS:
+            self.float_sets.add(floats)
+        if floats not in self.float_sets:
+            warnings.warn("Ridgeline leaves a graph to PyTorch, since a float keeps changing", stacklevel=2)
+        return floats in self.float_sets
+
+    def __call__(self, *given: Any) -> Sequence[Any]:
+        arguments = list(given)
+        for i in self.floats:
+            arguments[i] = given[i].item()
+        if not self.takes_floats(tuple(arguments[i] for i in self.floats)):
+            return list(self.graph(*arguments))
         state = self.watched.state_of([*(arguments[i] for i in self.weights), *self.own_weights])
         if state is None:
             return list(self.graph(*arguments))
-        key = (
-            *((arguments[i].shape, arguments[i].stride()) for i in self.inputs),
-            *(arguments[i] for i in self.numbers),
-            state,
-        )
+        key = self.form_of(arguments), state
         variant = self.variants[key] = (
-            self.variants.pop(key) if key in self.variants else Variant(self, arguments)
+            self.variants.pop(key) if key in self.variants else Variant(self, arguments, *key)
         )
         if len(self.variants) > MOST_VARIANTS:
             del self.variants[next(iter(self.variants))]

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import ridgeline as rl
-from ridgeline import ops
+from ridgeline import ops, torch_backend
 from state_models import write_model
 
 QUICK = {"tolerance": 1e-3, "routes": "-fuse_bias=*", "search": "full", "quiet": True}
@@ -16,6 +16,7 @@ def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     torch.manual_seed(0)
     torch.compiler.reset()
+    torch_backend.routes.clear()
     return tmp_path / "ridgeline/torch"
 
 
