@@ -32,7 +32,8 @@ std::vector<Partial> extended(const std::vector<Partial>& front, const Choices& 
     all.push_back({front[i].spent, front[i].saved_ms, nullptr, i});
     for (const LayerCost* choice : choices) {
       const double spent = front[i].spent + choice->error * choice->error;
-      if (std::isfinite(spent) && spent <= most) all.push_back({spent, front[i].saved_ms + choice->saved_ms, choice, i});
+      if (std::isfinite(spent) && spent <= most)
+        all.push_back({spent, front[i].saved_ms + choice->saved_ms, choice, i});
     }
   }
   std::ranges::stable_sort(all, {}, [](const Partial& one) { return std::pair(one.spent, -one.saved_ms); });
@@ -49,7 +50,8 @@ std::vector<Partial> extended(const std::vector<Partial>& front, const Choices& 
 std::string reason_to_spare(const Choices& choices) {
   const auto found = std::ranges::find_if(choices, [](const LayerCost* one) { return one->saved_ms > 0; });
   if (found == choices.end()) return "lowering it saves no time";
-  return fmt::format("lowering it would add an error of {:.2g} to save {:.2g} ms", (*found)->error, (*found)->saved_ms);
+  return fmt::format("lowering it would add an error of {:.2g} to save {:.2g} ms", (*found)->error,
+                     (*found)->saved_ms);
 }
 
 }  // namespace

@@ -9,9 +9,9 @@
 #include "base/text.h"
 #include "knobs/fitting_knobs.h"
 #include "passes/fuse_blocks.h"
+#include "passes/pack_weights.h"
 #include "passes/quantised_layer.h"
 #include "passes/target.h"
-#include "passes/pack_weights.h"
 
 namespace ridgeline {
 namespace {

@@ -3,18 +3,18 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include "builder/assignment.h"
 #include "builder/calibration.h"
 #include "builder/folds.h"
 #include "builder/input_ranges.h"
+#include "builder/moments.h"
 #include "builder/safe_lowering.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
-#include "builder/moments.h"
-#include "passes/pack_weights.h"
 #include "passes/fuse_blocks.h"
+#include "passes/pack_weights.h"
 #include "passes/quantised_layer.h"
-#include "builder/assignment.h"
 
 namespace ridgeline {
 namespace {
@@ -29,7 +29,8 @@ constexpr double outlying = 1.5;
 }  // namespace
 
 bool needs_samples(const Route& route) {
-  return asks_for_8_bits(route) || asks_for_feedback(route) || parse_error_budget(route.get(knobs::error_budget));
+  return asks_for_8_bits(route) || asks_for_feedback(route) ||
+         parse_error_budget(route.get(knobs::error_budget));
 }
 
 Fitter::Fitter(Builder& builder, Source source) : builder_(builder), source_(std::move(source)) {
@@ -67,7 +68,8 @@ SampleSource Fitter::tamed_samples() {
 }
 
 Calibration& Fitter::calibration() {
-  if (!calibration_) calibration_ = std::make_unique<Calibration>(builder_, tamed_samples(), ranges().first_multiple());
+  if (!calibration_)
+    calibration_ = std::make_unique<Calibration>(builder_, tamed_samples(), ranges().first_multiple());
   return *calibration_;
 }
 
@@ -148,8 +150,8 @@ const std::vector<LayerCost>& Fitter::costs(const Route& route, const Findings& 
       source_.count > probes_.size() ? outlier(route, findings) : std::nullopt;
   if (worst) samples.push_back(tamed_inputs(*worst));
   const bool tries_static = may_choose_static(route, builder_.device());
-  const Findings probed = without_fold(tries_static ? route.with(knobs::input_scales, "static") : route, findings,
-                                       worst ? fold_of(*worst) : no_fold);
+  const Findings probed = without_fold(tries_static ? route.with(knobs::input_scales, "static") : route,
+                                       findings, worst ? fold_of(*worst) : no_fold);
   const Pacing pacing{deadline(), [&](size_t done, size_t total) {
                         source_.report(fmt::format("measuring layers {}/{}", done, total));
                       }};

@@ -6,9 +6,12 @@
 
 #include "builder/layer_costs.h"
 #include "builder/safe_lowering.h"
-#include "passes/target.h"
 
 namespace ridgeline {
+
+namespace passes {
+struct Target;
+}
 
 class Calibration;
 class InputRanges;

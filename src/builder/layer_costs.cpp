@@ -95,7 +95,8 @@ class Prober {
     Findings findings = findings_;
     for (const LayerCost* layer : lowered) add_form(findings, *layer);
     for (const Unit& unit : units_) {
-      if (std::ranges::count(lowered, unit.sources, &LayerCost::sources) == 0) findings.spared.push_back({unit.sources});
+      if (std::ranges::count(lowered, unit.sources, &LayerCost::sources) == 0)
+        findings.spared.push_back({unit.sources});
     }
     return Execution(builder_.load(builder_.plan(route, {}, findings)));
   }
@@ -179,7 +180,8 @@ std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route,
     for (const Unit& unit : units)
       costs.push_back({unit.sources, 0, before[unit.sources[0]] - after[unit.sources[0]]});
     const bool has_packed = std::ranges::any_of(units, &Unit::is_packed);
-    for (const auto& [form, loses_more] : has_packed ? alternatives_to(route, builder.device()) : std::vector<Alternative>()) {
+    for (const auto& [form, loses_more] :
+         has_packed ? alternatives_to(route, builder.device()) : std::vector<Alternative>()) {
       report(0);
       std::map<std::string, double> other = prober.times(timed, form);
       for (const Unit& unit : units) {

@@ -32,9 +32,9 @@ double relative_error(const std::vector<Tensor>& outputs, const std::vector<Tens
 /// convolution.
 Route arithmetic_of(const Route& route);
 
-/// Measures every layer that `route` lowers and no glob pins, on real engines and the inputs `samples`: in the
-/// route's form, and then in each other that its time makes worth having. If the deadline leaves no time for an
-/// engine each, layers of one shape are measured in groups. `findings` hold no choices.
+/// Measures every layer that `route` lowers and no glob pins, on real engines and the inputs `samples`: in
+/// the route's form, and then in each other that its time makes worth having. If the deadline leaves no time
+/// for an engine each, layers of one shape are measured in groups. `findings` hold no choices.
 std::vector<LayerCost> measure_layer_costs(Builder& builder, const Route& route, const Findings& findings,
                                            const std::vector<std::vector<Tensor>>& samples,
                                            const Pacing& pacing);

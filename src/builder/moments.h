@@ -2,9 +2,12 @@
 
 #include "builder/folds.h"
 #include "builder/safe_lowering.h"
-#include "passes/target.h"
 
 namespace ridgeline {
+
+namespace passes {
+struct Target;
+}
 
 /// What meets the weights of each matmul and ungrouped convolution on the samples, for rounding that feeds
 /// its error back. It keeps a fixed number of rows for each layer, however many samples there are.

@@ -150,7 +150,8 @@ class Refit {
     const std::optional<Samples> samples = samples_of(plan, graph);
     if (!samples && plan.findings.has_statistics()) {
       throw UserError(
-          "'{}' has 8-bit scales or rounding, which must be fitted to the new weights. Give --data DIR, with samples of "
+          "'{}' has 8-bit scales or rounding, which must be fitted to the new weights. Give --data DIR, with "
+          "samples of "
           "{}",
           path_, shapes_text(plan.shapes));
     }

@@ -47,7 +47,8 @@ void require_samples_for(const Route& route, const DeviceInfo& device, bool has_
   throw UserError("{} needs real samples to be fitted to. Give --data DIR",
                   asks_for(route, Precision::int8)  ? "int8"
                   : asks_for(route, Precision::fp8) ? "fp8"
-                  : asks_for_feedback(route) ? "-weight_rounding=gptq" : "-error_budget");
+                  : asks_for_feedback(route)        ? "-weight_rounding=gptq"
+                                                    : "-error_budget");
 }
 
 }  // namespace ridgeline::compiler

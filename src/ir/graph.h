@@ -73,7 +73,8 @@ struct Graph {
   std::vector<Condition> conditions;
   /// What it was imported for, unless that was one set of shapes.
   std::optional<ShapeRange> range;
-  /// The ONNX nodes that allow their input to be rounded to 8 bits, where that is faster. Only the passes read it.
+  /// The ONNX nodes that allow their input to be rounded to 8 bits, where that is faster. Only the passes
+  /// read it.
   std::set<std::string> roundable;
 
   const Value& operator[](ValueId id) const { return values[id]; }

@@ -45,7 +45,8 @@ bool steers_levels(const Knob& knob) {
 
 bool steers_scales(const Knob& knob) {
   return &knob == &knobs::calibration || &knob == &knobs::percentile || &knob == &knobs::smoothing ||
-         &knob == &knobs::bias_correction || &knob == &knobs::weight_scales || &knob == &knobs::weight_rounding;
+         &knob == &knobs::bias_correction || &knob == &knobs::weight_scales ||
+         &knob == &knobs::weight_rounding;
 }
 
 }  // namespace ridgeline

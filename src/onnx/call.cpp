@@ -29,8 +29,8 @@ std::vector<ValueId> Call::convert(Graph& graph, const NodeRecord& node, Site si
   return call.finish();
 }
 
-std::vector<ValueId> Call::convert_other(std::string_view type, std::vector<ValueId> inputs, Attributes attributes,
-                                         std::vector<bool> wanted) {
+std::vector<ValueId> Call::convert_other(std::string_view type, std::vector<ValueId> inputs,
+                                         Attributes attributes, std::vector<bool> wanted) {
   NodeRecord node{.name = node_.name,
                   .type = std::string(type),
                   .outputs = std::vector<std::string>(wanted.size()),

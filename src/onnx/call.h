@@ -136,7 +136,8 @@ class Call : public Composer {
 
  private:
   Call(Graph& graph, const NodeRecord& node, Site site);
-  std::vector<ValueId> convert_other(std::string_view type, std::vector<ValueId> inputs, Attributes attributes, std::vector<bool> wanted);
+  std::vector<ValueId> convert_other(std::string_view type, std::vector<ValueId> inputs,
+                                     Attributes attributes, std::vector<bool> wanted);
   std::vector<ValueId> finish() const;
   ValueId integer_input(size_t index, std::string_view role);
   const Attribute* use(std::string_view name);

@@ -6,8 +6,8 @@
 #include "onnx/call.h"
 #include "onnx/converters.h"
 #include "onnx/float8.h"
-#include "onnx/protos.h"
 #include "onnx/narrow_types.h"
+#include "onnx/protos.h"
 #include "onnx/scales.h"
 
 namespace ridgeline::importer {
@@ -41,7 +41,8 @@ ValueId quantize_linear(Call& c) {
   if (const Float8Format* format = float8_format(c.integer("output_dtype", 0)))
     return convert(c, format->quantise(c.type(x), saturates));
   if (const NarrowInteger* narrow = narrow_integer(c.integer("output_dtype", 0)))
-    return c.clamped(convert(c, Pointwise::quantise(c.type(x), narrow->type)), narrow->lowest(), narrow->highest());
+    return c.clamped(convert(c, Pointwise::quantise(c.type(x), narrow->type)), narrow->lowest(),
+                     narrow->highest());
   return convert(
       c, Pointwise::quantise(c.type(x), output_type(c, c.has_input(2) ? c.type(c.input(2)) : DType::u8)));
 }
@@ -53,7 +54,9 @@ ValueId dequantize_linear(Call& c) {
 /// The step and zero point that take the range of `x`, and 0, onto 0 to 255.
 std::pair<ValueId, ValueId> dynamic_scale(Call& c, ValueId x) {
   if (c.type(x) != DType::f32) throw UserError("it quantises {}, but takes only f32", name_of(c.type(x)));
-  const auto extreme = [&](Reduce::Kind kind) { return c.reshape(c.reduce(kind, x, axis_range(0, c.rank(x))), {}); };
+  const auto extreme = [&](Reduce::Kind kind) {
+    return c.reshape(c.reduce(kind, x, axis_range(0, c.rank(x))), {});
+  };
   const ValueId low = extreme(Reduce::Kind::min);
   const ValueId step = c.emit(Pointwise::dynamic_step(), {low, extreme(Reduce::Kind::max)});
   return {step, c.emit(Pointwise::dynamic_zero(), {low, step})};

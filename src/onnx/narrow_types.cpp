@@ -60,7 +60,8 @@ class NarrowTracer {
 
  private:
   void add(const std::string& name, int64_t code) {
-    if ((float8_format(code) != nullptr || narrow_integer(code) != nullptr) && !name.empty() && codes_.emplace(name, code).second)
+    if ((float8_format(code) != nullptr || narrow_integer(code) != nullptr) && !name.empty() &&
+        codes_.emplace(name, code).second)
       pending_.push_back(name);
   }
   void add_initializers(const onnx::GraphProto& graph) {
@@ -95,9 +96,8 @@ class NarrowTracer {
     } else if (std::ranges::count(narrow_readers, type) > 0) {
       return;
     } else if (std::ranges::count(narrow_movers, type) == 0) {
-      throw UserError(
-          "node '{}' ({}) cannot read '{}', which holds {}. Cast or dequantise it first",
-          node.name(), type, name, onnx::TensorProto::DataType_Name(code));
+      throw UserError("node '{}' ({}) cannot read '{}', which holds {}. Cast or dequantise it first",
+                      node.name(), type, name, onnx::TensorProto::DataType_Name(code));
     }
     add_outputs(node, code);
   }
@@ -105,9 +105,8 @@ class NarrowTracer {
   void check_outputs(const onnx::GraphProto& graph) const {
     for (const onnx::ValueInfoProto& output : graph.output()) {
       if (const auto found = codes_.find(output.name()); found != codes_.end()) {
-        throw UserError(
-            "output '{}' is {}, which cannot leave a graph. Cast or dequantise it first",
-            output.name(), onnx::TensorProto::DataType_Name(found->second));
+        throw UserError("output '{}' is {}, which cannot leave a graph. Cast or dequantise it first",
+                        output.name(), onnx::TensorProto::DataType_Name(found->second));
       }
     }
   }

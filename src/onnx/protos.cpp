@@ -13,8 +13,8 @@
 #include "base/files.h"
 #include "onnx/float8.h"
 #include "onnx/limits.h"
-#include "onnx/tensor_file.h"
 #include "onnx/narrow_types.h"
+#include "onnx/tensor_file.h"
 
 namespace ridgeline::importer {
 namespace {
@@ -202,7 +202,8 @@ Tensor take_tensor(TensorProto& proto, const fs::path& holder, std::string_view 
   const Shape shape(proto.dims().begin(), proto.dims().end());
   check_size(shape, what);
   if (const NarrowInteger* narrow = narrow_integer(proto.data_type())) {
-    const Tensor bytes = take_elements(proto, DType::u8, {ceil_div(element_count(shape) * narrow->bits, 8)}, holder, what);
+    const Tensor bytes =
+        take_elements(proto, DType::u8, {ceil_div(element_count(shape) * narrow->bits, 8)}, holder, what);
     return narrow->unpacked(bytes.elements<uint8_t>(), shape);
   }
   const Float8Format* float8 = float8_format(proto.data_type());

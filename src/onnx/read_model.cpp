@@ -5,11 +5,11 @@
 
 #include "base/error.h"
 #include "onnx/converters.h"
-#include "onnx/narrow_types.h"
 #include "onnx/functions.h"
 #include "onnx/graph_reader.h"
 #include "onnx/limits.h"
 #include "onnx/local_functions.h"
+#include "onnx/narrow_types.h"
 #include "onnx/protos.h"
 #include "onnx/records.h"
 

@@ -20,7 +20,8 @@ using Names = std::unordered_set<std::string_view>;
         reader.name, name);
   }
   throw UserError(
-      "node '{}' reads tensor '{}', but node '{}' writes that only from its result: the graph has a cycle. Export the model again",
+      "node '{}' reads tensor '{}', but node '{}' writes that only from its result: the graph has a cycle. "
+      "Export the model again",
       reader.name, name, writer->name);
 }
 

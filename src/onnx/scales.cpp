@@ -16,7 +16,8 @@ void check_scales(Call& c, size_t input, Scales wanted) {
   const Tensor values = scales->load().converted(DType::f32);
   for (const float scale : values.elements<float>()) {
     if (std::isfinite(scale) && (scale > 0 || wanted == Scales::finite)) continue;
-    throw UserError("its scale '{}' holds {}, but must be {}. Quantise the model again", c.name_of_value(c.input(input)), scale,
+    throw UserError("its scale '{}' holds {}, but must be {}. Quantise the model again",
+                    c.name_of_value(c.input(input)), scale,
                     wanted == Scales::finite ? "finite" : "finite and above 0");
   }
 }
@@ -33,7 +34,8 @@ ValueId in_blocks(Call& c, ValueId given, ValueId x, int64_t axis, int64_t block
   }
   if (!assume_same(c.shape(given), fitting)) {
     throw UserError("its scale or zero point '{}' has shape {}, which does not fit axis {} of {}{}", name,
-                    shape_text(c.shape(given)), along, shape_text(c.shape(x)), block > 0 ? fmt::format(" in blocks of {}", block) : "");
+                    shape_text(c.shape(given)), along, shape_text(c.shape(x)),
+                    block > 0 ? fmt::format(" in blocks of {}", block) : "");
   }
   if (block <= 0) return c.along(given, along, c.rank(x));
   return c.gather(given, c.div(c.iota(length), c.scalar(block, DType::i64)), along);

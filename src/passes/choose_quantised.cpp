@@ -87,7 +87,8 @@ class Chooser {
     const bool is_asked = is_8_bit(asked.precision) && target_.has(asked.precision);
     const auto own = dequantised_.find(layer.inputs[0]);
     const bool is_own = own != dequantised_.end();
-    if (!is_own && std::holds_alternative<MatMul>(layer.op) && finds_own_scales(target_, layer.sources) && quantisable_weights(graph_, layer))
+    if (!is_own && std::holds_alternative<MatMul>(layer.op) && finds_own_scales(target_, layer.sources) &&
+        quantisable_weights(graph_, layer))
       return std::nullopt;
     if (!is_asked && (!is_own || asked.by_name || !target_.on(knobs::fuse_qdq, layer))) return std::nullopt;
     const auto decline = [&](const std::string& reason) {

@@ -15,10 +15,10 @@ constexpr double damping = 0.02;
 
 }  // namespace
 
-// With errors e, the output's mean squared error is sum(own[k] * e[k]^2) + |s|^2, for s = sum(parts[k] * e[k]).
-// If the weights from k on were free, the best e[k] would be -gains[k] . s, where gains[k] is
-// inverse(I + sum(parts[j] parts[j]' / own[j] for j >= k)) parts[k] / own[k]. Going backwards, each input changes
-// that inverse by one outer product.
+// With errors e, the output's mean squared error is sum(own[k] * e[k]^2) + |s|^2, for s = sum(parts[k] *
+// e[k]). If the weights from k on were free, the best e[k] would be -gains[k] . s, where gains[k] is
+// inverse(I + sum(parts[j] parts[j]' / own[j] for j >= k)) parts[k] / own[k]. Going backwards, each input
+// changes that inverse by one outer product.
 ErrorFeedback::ErrorFeedback(const InputMoments* moments, int64_t rotation) {
   if (moments == nullptr) return;
   const size_t depth = moments->own.size();
@@ -42,7 +42,8 @@ ErrorFeedback::ErrorFeedback(const InputMoments* moments, int64_t rotation) {
   for (size_t k = depth; k-- > 0;) {
     for (size_t i = 0; i < rank_; ++i) part[i] = parts_[k * rank_ + i] = directions[i * depth + k];
     for (size_t i = 0; i < rank_; ++i) through[i] = ops::dot(&inverse[i * rank_], part.data(), rank);
-    const double weight = own[k] + damping * total / static_cast<double>(depth) + ops::dot(part.data(), through.data(), rank);
+    const double weight =
+        own[k] + damping * total / static_cast<double>(depth) + ops::dot(part.data(), through.data(), rank);
     for (size_t i = 0; i < rank_; ++i) {
       const double gain = through[i] / weight;
       gains_[k * rank_ + i] = static_cast<float>(gain);
@@ -59,7 +60,8 @@ void ErrorFeedback::round(std::span<const float> weights, std::span<const float>
   }
   std::vector<float> errors(rank_);
   for (size_t k = 0; k < weights.size(); ++k) {
-    const float wanted = weights[k] - ops::dot(&gains_[k * rank_], errors.data(), static_cast<int64_t>(rank_));
+    const float wanted =
+        weights[k] - ops::dot(&gains_[k * rank_], errors.data(), static_cast<int64_t>(rank_));
     levels[k] = nearest_level(wanted / steps[k], low, high);
     const float error = levels[k] * steps[k] - weights[k];
     for (size_t i = 0; i < rank_; ++i) errors[i] += parts_[k * rank_ + i] * error;

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "knobs/fitting_knobs.h"
 #include "ops/fusions/depthwise_block.h"
 #include "ops/fusions/gated_conv.h"
 #include "passes/fuse_loops.h"
 #include "passes/match.h"
-#include "knobs/fitting_knobs.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -136,7 +136,10 @@ Route without_blocks(const Route& route) {
 }
 
 Route with_plain_layers() {
-  return without_blocks(Route().with(knobs::merge_matmuls, "off").with(knobs::reorder_projections, "off").with(knobs::fuse_qdq, "off"));
+  return without_blocks(Route()
+                            .with(knobs::merge_matmuls, "off")
+                            .with(knobs::reorder_projections, "off")
+                            .with(knobs::fuse_qdq, "off"));
 }
 
 }  // namespace ridgeline::passes

@@ -59,7 +59,8 @@ std::optional<Tensor> choose_group_steps(const Tensor& rows, const GroupOptions&
   float* next = steps.elements<float>().data();
   for (int64_t row = 0; row < rows.shape()[0]; ++row) {
     for (int64_t first = 0; first < depth; first += options.group) {
-      const std::span group = rows.elements<float>().subspan(row * depth + first, std::min(options.group, depth - first));
+      const std::span group =
+          rows.elements<float>().subspan(row * depth + first, std::min(options.group, depth - first));
       // As integers, magnitudes keep their order, and NaN is the largest.
       int32_t bits = 0;
       for (const float weight : group) bits = std::max(bits, std::bit_cast<int32_t>(weight) & INT32_MAX);
@@ -83,7 +84,8 @@ Tensor grouped_levels(const Tensor& rows, const Tensor& steps, const GroupOption
   std::vector<float> each(depth), rounded(depth);
   for (int64_t row = 0; row < rows.shape()[0]; ++row) {
     for (int64_t group = 0; group < groups; ++group) {
-      std::fill_n(each.begin() + group * options.group, std::min(options.group, depth - group * options.group),
+      std::fill_n(each.begin() + group * options.group,
+                  std::min(options.group, depth - group * options.group),
                   steps.elements<float>()[row * groups + group]);
     }
     feedback.round(rows.elements<float>().subspan(row * depth, depth), each, -middle, middle - 1, rounded);
@@ -97,18 +99,19 @@ Tensor grouped_levels(const Tensor& rows, const Tensor& steps, const GroupOption
 
 std::optional<PackedMatrix> quantise_in_groups(const Constant& weights, const GroupOptions& options) {
   static Memo<std::optional<Constant>> known;
-  const Hash id = combine(weights.id(), hash_of(fmt::format("{} bits by {} {} {}", options.bits, options.group,
-                                                            options.rotation, options.by_rows)));
+  const Hash id =
+      combine(weights.id(), hash_of(fmt::format("{} bits by {} {} {}", options.bits, options.group,
+                                                options.rotation, options.by_rows)));
   const std::optional<Constant> steps = known.get(id, [&] {
     const std::optional<Tensor> chosen = choose_group_steps(rows_of(weights, options), options);
     return chosen ? std::optional(Constant(*chosen)) : std::nullopt;
   });
   if (!steps) return std::nullopt;
   const Shape shape{steps->shape()[0], weights.shape()[options.by_rows ? 1 : 0]};
-  const Constant levels(DType::u8, shape, combine(id, id_of(options.moments.get())), [=] {
-    return grouped_levels(rows_of(weights, options), steps->load(), options);
-  });
-  return PackedMatrix{options.bits == 4 ? in_nibbles(levels) : levels, *steps, std::nullopt, options.bits, options.group};
+  const Constant levels(DType::u8, shape, combine(id, id_of(options.moments.get())),
+                        [=] { return grouped_levels(rows_of(weights, options), steps->load(), options); });
+  return PackedMatrix{options.bits == 4 ? in_nibbles(levels) : levels, *steps, std::nullopt, options.bits,
+                      options.group};
 }
 
 }  // namespace ridgeline::passes

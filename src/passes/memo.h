@@ -8,8 +8,8 @@
 
 namespace ridgeline::passes {
 
-/// Results that are computed once for each key, on any thread. One that outlives every model must hold none of
-/// their weights.
+/// Results that are computed once for each key, on any thread. One that outlives every model must hold none
+/// of their weights.
 template <class T>
 class Memo {
  public:

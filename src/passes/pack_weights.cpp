@@ -22,7 +22,8 @@ int64_t rotation_for(int64_t depth) {
 
 class Packer {
  public:
-  Packer(Graph& graph, const Target& target, WideReport& report) : graph_(graph), target_(target), report_(report) {}
+  Packer(Graph& graph, const Target& target, WideReport& report)
+      : graph_(graph), target_(target), report_(report) {}
 
   void run() {
     std::vector<Layer> layers;
@@ -73,7 +74,8 @@ class Packer {
       report_.add(node, explain(hazard, Precision::int8));
       return std::nullopt;
     }
-    const int64_t usual = rounds && by_blocks(node) ? PackedMatMul::largest_rotation : PackedMatMul::deepest_group;
+    const int64_t usual =
+        rounds && by_blocks(node) ? PackedMatMul::largest_rotation : PackedMatMul::deepest_group;
     return GroupOptions{.bits = bits,
                         .group = std::min(depth, target_.weight_group(node.sources, bits).value_or(usual)),
                         .rotation = rounds && target_.on(knobs::rotation, node) ? rotation_for(depth) : 0,
@@ -83,7 +85,8 @@ class Packer {
   void find_matrix(Layer& layer) const {
     const Target::Asked asked = target_.asked_precision(layer.node->sources);
     const bool is_pinned_wide = asked.by_name && !is_8_bit(asked.precision) && !layer.asked;
-    if (!is_pinned_wide && target_.on(knobs::fuse_qdq, *layer.node)) layer.matrix = stored_levels(layer.weights);
+    if (!is_pinned_wide && target_.on(knobs::fuse_qdq, *layer.node))
+      layer.matrix = stored_levels(layer.weights);
     layer.is_stored = layer.matrix && (!layer.asked || layer.matrix->bits <= layer.asked->bits);
     if (layer.asked && !layer.is_stored) layer.matrix = quantise_in_groups(layer.weights, *layer.asked);
   }
@@ -103,16 +106,18 @@ class Packer {
     } else if (layer.is_stored && (rounds || graph_.roundable.contains(node.sources[0]))) {
       // Its weights are not rotated, so only small groups keep an outlier from the other values.
       op.rounding = Rounding::group;
-      if (matrix.group >= depth && depth > unrotated_group) matrix = regrouped(matrix, depth, unrotated_group);
+      if (matrix.group >= depth && depth > unrotated_group)
+        matrix = regrouped(matrix, depth, unrotated_group);
     } else if (rounds) {
       op.rounding = by_blocks(node) || matrix.group < depth ? Rounding::group : Rounding::row;
       op.rotation = layer.asked->rotation;
     }
     op.group = matrix.group;
-    return graph.emit(op,
-                      {a, graph.add_constant(matrix.levels), node.input(MatMul::bias), node.input(MatMul::residual),
-                       graph.add_constant(matrix.steps), matrix.zeros ? graph.add_constant(*matrix.zeros) : no_value},
-                      sources);
+    return graph.emit(
+        op,
+        {a, graph.add_constant(matrix.levels), node.input(MatMul::bias), node.input(MatMul::residual),
+         graph.add_constant(matrix.steps), matrix.zeros ? graph.add_constant(*matrix.zeros) : no_value},
+        sources);
   }
 
   static constexpr int64_t unrotated_group = 32;

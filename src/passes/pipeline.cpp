@@ -17,11 +17,14 @@
 #include "passes/fuse_readers.h"
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
+#include "passes/pack_tables.h"
+#include "passes/pack_weights.h"
 #include "passes/pad_outputs.h"
 #include "passes/place_concats.h"
 #include "passes/quantise.h"
 #include "passes/recognise_activations.h"
 #include "passes/recognise_attention.h"
+#include "passes/recognise_dynamic_scales.h"
 #include "passes/recognise_norms.h"
 #include "passes/reorder_projections.h"
 #include "passes/rewrite_convolutions.h"
@@ -29,9 +32,6 @@
 #include "passes/share_heads.h"
 #include "passes/shrink_masks.h"
 #include "passes/simplify.h"
-#include "passes/pack_tables.h"
-#include "passes/pack_weights.h"
-#include "passes/recognise_dynamic_scales.h"
 
 namespace ridgeline {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "passes/memo.h"
 #include "passes/error_feedback.h"
+#include "passes/memo.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -81,7 +81,8 @@ void choose_steps(QuantisedWeights& result, const Tensor& weights, const WeightO
   }
 }
 
-Tensor levels_with_feedback(const Tensor& scaled, const std::vector<float>& steps, const WeightOptions& options) {
+Tensor levels_with_feedback(const Tensor& scaled, const std::vector<float>& steps,
+                            const WeightOptions& options) {
   const WeightMap map(scaled.shape(), options.groups);
   const ErrorFeedback feedback(options.moments.get(), 0);
   const int64_t stride = options.groups == 0 ? map.outputs : 1, taps = map.depth / map.inputs;
@@ -97,13 +98,15 @@ Tensor levels_with_feedback(const Tensor& scaled, const std::vector<float>& step
       each[k] = steps[out] / factor;
     }
     feedback.round(weights, each, 1 - limit, limit - 1, chosen);
-    for (int64_t k = 0; k < map.depth; ++k) levels.elements<int8_t>()[first + k * stride] = static_cast<int8_t>(chosen[k]);
+    for (int64_t k = 0; k < map.depth; ++k)
+      levels.elements<int8_t>()[first + k * stride] = static_cast<int8_t>(chosen[k]);
   }
   return levels;
 }
 
 template <class T>
-Tensor levels_for(const Tensor& scaled, const std::vector<float>& steps, bool exact, const WeightOptions& options) {
+Tensor levels_for(const Tensor& scaled, const std::vector<float>& steps, bool exact,
+                  const WeightOptions& options) {
   if (std::is_integral_v<T> && options.moments && !exact) return levels_with_feedback(scaled, steps, options);
   Tensor levels(options.type, scaled.shape());
   const float* values = scaled.elements<float>().data();
@@ -139,10 +142,12 @@ QuantisedWeights study(const Constant& weights, const WeightOptions& options) {
 }
 
 template <class T>
-Constant levels_of(const Constant& weights, const WeightOptions& options, const QuantisedWeights& studied, Hash id) {
-  return Constant(options.type, weights.shape(), id, [weights, options, steps = studied.steps, exact = studied.exact] {
-    return levels_for<T>(scaled_weights(weights, options), steps, exact, options);
-  });
+Constant levels_of(const Constant& weights, const WeightOptions& options, const QuantisedWeights& studied,
+                   Hash id) {
+  return Constant(options.type, weights.shape(), id,
+                  [weights, options, steps = studied.steps, exact = studied.exact] {
+                    return levels_for<T>(scaled_weights(weights, options), steps, exact, options);
+                  });
 }
 
 Hash hash_of_floats(const std::vector<float>& values) { return hash_of(std::as_bytes(std::span(values))); }
@@ -163,10 +168,11 @@ QuantisedWeights quantise_weights(const Constant& weights, const WeightOptions& 
   Hash levels_id = combine(combine(weights.id(), form), hash_of_floats(options.factors));
   if (options.moments) levels_id = combine(levels_id, id_of(options.moments.get()));
   const Hash key = combine(levels_id, hash_of_floats(options.means));
-  QuantisedWeights result = known.get(key, [&] { return (integers ? study<int8_t> : study<Float8>)(weights, options); });
-  result.levels = result.finite ? (integers ? levels_of<int8_t> : levels_of<Float8>)(weights, options,
-                                                                                     result, levels_id)
-                                : weights;
+  QuantisedWeights result =
+      known.get(key, [&] { return (integers ? study<int8_t> : study<Float8>)(weights, options); });
+  result.levels =
+      result.finite ? (integers ? levels_of<int8_t> : levels_of<Float8>)(weights, options, result, levels_id)
+                    : weights;
   return result;
 }
 

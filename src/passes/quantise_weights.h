@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include <memory>
 #include "ir/constant.h"
 #include "ir/findings.h"
-#include <memory>
 
 namespace ridgeline::passes {
 

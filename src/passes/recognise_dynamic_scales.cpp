@@ -17,7 +17,8 @@ const Node* run_of(const Rewriter& graph, ValueId id, const Pointwise& program) 
 ValueId reduced_to(const Rewriter& graph, ValueId id, Reduce::Kind kind) {
   if (graph.made_by<Reshape>(id) != nullptr) id = graph.producer(id)->inputs[0];
   const auto* reduce = graph.made_by<Reduce>(id);
-  return reduce != nullptr && reduce->kind == kind && graph.count(id) == 1 ? graph.producer(id)->inputs[0] : no_value;
+  return reduce != nullptr && reduce->kind == kind && graph.count(id) == 1 ? graph.producer(id)->inputs[0]
+                                                                           : no_value;
 }
 
 ValueId scaled_sums_in_floats(Rewriter& graph, const Node& node, const Target& target) {
@@ -26,11 +27,14 @@ ValueId scaled_sums_in_floats(Rewriter& graph, const Node& node, const Target& t
   const auto is_scalar = [&](ValueId id) { return graph.rank(id) == 0 && !graph.is_constant(id); };
   const auto is_constant = [&](ValueId id) { return graph.is_constant(id); };
   const MatMul* product = nullptr;
-  const Pattern centred = call(Fn::sub, {call(Fn::cast, {any(levels)}), call(Fn::cast, {where(any(zero), is_scalar)})});
+  const Pattern centred =
+      call(Fn::sub, {call(Fn::cast, {any(levels)}), call(Fn::cast, {where(any(zero), is_scalar)})});
   Match match{graph};
   if (graph.type(node.outputs[0]) != DType::f32 ||
       !matches(match, node, Fn::mul,
-               {sole(call(Fn::cast, {sole(where(any(sums), [&](ValueId id) { return made_by(product, centred)(match, id); }))})),
+               {sole(call(Fn::cast,
+                          {sole(where(any(sums),
+                                      [&](ValueId id) { return made_by(product, centred)(match, id); }))})),
                 call(Fn::mul, {where(any(step), is_scalar), where(any(weight_steps), is_constant)})})) {
     return no_value;
   }
@@ -64,7 +68,8 @@ void recognise_dynamic_scales(Graph& graph, const Target& target) {
 
 ValueId before_dynamic_rounding(const Rewriter& graph, ValueId id) {
   const Node* widening = run_of(graph, id, Pointwise::dequantise(DType::u8, DType::f32));
-  const Node* rounding = widening ? run_of(graph, widening->inputs[0], Pointwise::quantise(DType::f32, DType::u8)) : nullptr;
+  const Node* rounding =
+      widening ? run_of(graph, widening->inputs[0], Pointwise::quantise(DType::f32, DType::u8)) : nullptr;
   if (rounding == nullptr || rounding->inputs[1] != widening->inputs[1]) return no_value;
   const ValueId x = rounding->inputs[0], step = rounding->inputs[1];
   const Node* stepping = run_of(graph, step, Pointwise::dynamic_step());

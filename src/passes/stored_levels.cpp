@@ -14,7 +14,8 @@ constexpr int longest_recipe = 24;
 
 Constant derived(Op op, const OptionalConstants& inputs) {
   OptionalTypes types;
-  for (const std::optional<Constant>& input : inputs) types.emplace_back(TensorType{input->type(), input->shape()});
+  for (const std::optional<Constant>& input : inputs)
+    types.emplace_back(TensorType{input->type(), input->shape()});
   const TensorType type = infer_outputs(op, types)[0];
   return recipe_of({std::move(op), inputs}, type);
 }
@@ -29,8 +30,10 @@ struct Factors {
   bool is_whole_column() const { return values.shape()[1] == 1; }
 };
 
-std::optional<Factors> combined(Fn fn, const std::optional<Factors>& left, const std::optional<Factors>& right) {
-  if (!left || !right || (left->group != right->group && !left->is_whole_column() && !right->is_whole_column()))
+std::optional<Factors> combined(Fn fn, const std::optional<Factors>& left,
+                                const std::optional<Factors>& right) {
+  if (!left || !right ||
+      (left->group != right->group && !left->is_whole_column() && !right->is_whole_column()))
     return std::nullopt;
   return Factors{derived(Pointwise::apply(fn, {DType::f32, DType::f32}), {left->values, right->values}),
                  std::min(left->group, right->group)};
@@ -46,7 +49,8 @@ struct Affine {
   int64_t depth() const { return levels.shape()[1]; }
   int64_t group() const { return std::min(zeros ? zeros->group : depth(), steps ? steps->group : depth()); }
   bool has_one_grid() const {
-    return !zeros || !steps || zeros->is_whole_column() || steps->is_whole_column() || zeros->group == steps->group;
+    return !zeros || !steps || zeros->is_whole_column() || steps->is_whole_column() ||
+           zeros->group == steps->group;
   }
   /// One of the two, at its full size.
   Constant spread(const std::optional<Factors>& factors, double otherwise) const {
@@ -59,7 +63,8 @@ struct Affine {
 std::optional<int64_t> block_of(const Constant& indices, int64_t count) {
   const std::vector<double> values = indices.load().reals();
   const int64_t block = std::ranges::count(values, 0.0);
-  if (indices.shape().size() != 1 || block == 0 || ceil_div(std::ssize(values), block) != count) return std::nullopt;
+  if (indices.shape().size() != 1 || block == 0 || ceil_div(std::ssize(values), block) != count)
+    return std::nullopt;
   for (int64_t i = 0; i < std::ssize(values); ++i) {
     if (static_cast<int64_t>(values[i]) != i / block) return std::nullopt;
   }
@@ -83,7 +88,8 @@ class Tracer {
       return concat->axis != axis_ ? next.joined(origin->inputs) : std::nullopt;
     const auto* pointwise = std::get_if<Pointwise>(&origin->op);
     // Any narrower integer could wrap.
-    if (pointwise == nullptr || (!is_float(matrix.type()) && matrix.type() != DType::i32)) return std::nullopt;
+    if (pointwise == nullptr || (!is_float(matrix.type()) && matrix.type() != DType::i32))
+      return std::nullopt;
     return next.computed(*pointwise, origin->inputs, matrix);
   }
 
@@ -95,7 +101,8 @@ class Tracer {
   /// `operand`, which broadcasts to a matrix of that depth.
   std::optional<Factors> factors(const Constant& operand, int64_t depth) const {
     const Shape shape = with_rank(operand.shape(), 2);
-    if (shape[axis_] == 1) return Factors{by_column(derived(Reshape{shape}, {operand.converted(DType::f32)})), depth};
+    if (shape[axis_] == 1)
+      return Factors{by_column(derived(Reshape{shape}, {operand.converted(DType::f32)})), depth};
     const auto* gather = operand.origin() != nullptr ? std::get_if<Gather>(&operand.origin()->op) : nullptr;
     if (gather == nullptr || *gather != Gather{axis_} || operand.shape().size() != 2) return std::nullopt;
     const Constant& blocks = *operand.origin()->inputs[0];
@@ -107,18 +114,24 @@ class Tracer {
     if (!affine || (fn == Fn::sub && (affine->steps || affine->zeros))) return std::nullopt;
     const Factors unchanged{f32_scalar(fn == Fn::sub ? 0 : 1), affine->depth()};
     std::optional<Factors>& changed = fn == Fn::sub ? affine->zeros : affine->steps;
-    changed = combined(fn == Fn::sub ? Fn::add : fn, changed.value_or(unchanged), factors(operand, affine->depth()));
+    changed = combined(fn == Fn::sub ? Fn::add : fn, changed.value_or(unchanged),
+                       factors(operand, affine->depth()));
     return changed && affine->has_one_grid() ? affine : std::nullopt;
   }
 
-  std::optional<Affine> computed(const Pointwise& op, const OptionalConstants& inputs, const Constant& result) const {
-    const auto operand = [&](size_t i) { return inputs[i]->shape() == result.shape() ? trace(*inputs[i]) : std::nullopt; };
+  std::optional<Affine> computed(const Pointwise& op, const OptionalConstants& inputs,
+                                 const Constant& result) const {
+    const auto operand = [&](size_t i) {
+      return inputs[i]->shape() == result.shape() ? trace(*inputs[i]) : std::nullopt;
+    };
     const DType from = inputs[0]->type(), to = result.type();
     if (inputs.size() == 1) {
       const bool keeps_values = is_float(to) || !is_float(from);
-      return keeps_values && (op == Pointwise::cast(from, to) || op == Pointwise::copy(from)) ? operand(0) : std::nullopt;
+      return keeps_values && (op == Pointwise::cast(from, to) || op == Pointwise::copy(from)) ? operand(0)
+                                                                                              : std::nullopt;
     }
-    if (op == Pointwise::dequantise(from, to)) return applied(Fn::mul, applied(Fn::sub, operand(0), *inputs[2]), *inputs[1]);
+    if (op == Pointwise::dequantise(from, to))
+      return applied(Fn::mul, applied(Fn::sub, operand(0), *inputs[2]), *inputs[1]);
     if (inputs.size() != 2) return std::nullopt;
     for (const Fn fn : {Fn::sub, Fn::mul, Fn::div}) {
       Pointwise call = Pointwise::apply(fn, {from, inputs[1]->type()});
@@ -153,7 +166,8 @@ class Tracer {
 /// `levels` plus `offset`, as u8 that wrap.
 Constant raised(const Constant& levels, int offset) {
   if (levels.type() == DType::u8) return levels;
-  return {DType::u8, levels.shape(), combine(levels.id(), hash_of("raised by " + std::to_string(offset))), [=] {
+  return {DType::u8, levels.shape(), combine(levels.id(), hash_of("raised by " + std::to_string(offset))),
+          [=] {
             const Tensor from = levels.load();
             Tensor to(DType::u8, from.shape());
             std::ranges::transform(from.elements<int8_t>(), to.elements<uint8_t>().begin(),
@@ -172,11 +186,13 @@ std::optional<PackedMatrix> packed_in(const Affine& affine, int64_t bits) {
                     Factors{f32_scalar(amount), affine.depth()});
   };
   const ConstantFacts& from_middle = facts_of(zeros_plus(offset - middle)->values);
-  if (!std::isfinite(from_middle.largest_whole) || zeros_plus(offset - 127.5)->values.largest_finite() > 127.5)
+  if (!std::isfinite(from_middle.largest_whole) ||
+      zeros_plus(offset - 127.5)->values.largest_finite() > 127.5)
     return std::nullopt;
-  PackedMatrix matrix{bits == 4 ? in_nibbles(levels) : levels, affine.spread(affine.steps, 1), std::nullopt, bits,
-                      affine.group()};
-  if (from_middle.largest_whole > 0) matrix.zeros = affine.spread(zeros_plus(offset), 0).converted(DType::i16);
+  PackedMatrix matrix{bits == 4 ? in_nibbles(levels) : levels, affine.spread(affine.steps, 1), std::nullopt,
+                      bits, affine.group()};
+  if (from_middle.largest_whole > 0)
+    matrix.zeros = affine.spread(zeros_plus(offset), 0).converted(DType::i16);
   return matrix;
 }
 
@@ -194,7 +210,8 @@ std::optional<PackedMatrix> stored_levels(const Constant& weights) {
 
 PackedMatrix regrouped(const PackedMatrix& matrix, int64_t depth, int64_t group) {
   std::vector<double> owners;
-  for (int64_t first = 0; first < depth; first += group) owners.push_back(std::floor(static_cast<double>(first) / static_cast<double>(matrix.group)));
+  for (int64_t first = 0; first < depth; first += group)
+    owners.push_back(std::floor(static_cast<double>(first) / static_cast<double>(matrix.group)));
   const Constant indices(Tensor::of_reals(DType::i64, {std::ssize(owners)}, owners));
   PackedMatrix finer = matrix;
   finer.group = group;

@@ -17,8 +17,8 @@ struct PackedMatrix {
 inline constexpr int64_t least_group = 8;
 
 /// If the model makes the K,N matrix `weights` of 8-bit or narrower integers, it in that form. It follows the
-/// constant's recipe, and so knows any spelling of (levels - zeros) * steps, also once it has been transposed,
-/// scaled by column or joined to others.
+/// constant's recipe, and so knows any spelling of (levels - zeros) * steps, also once it has been
+/// transposed, scaled by column or joined to others.
 std::optional<PackedMatrix> stored_levels(const Constant& weights);
 
 /// The same weights in groups of `group`, which divides their own unless they have just one.

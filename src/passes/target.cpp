@@ -48,7 +48,8 @@ Target::Asked Target::asked_precision(Route::Layer layer) const {
     widest = std::min(widest.value_or(asked), asked);
   }
   if (widest) return {*widest, true};
-  if (layer.empty() || !spared.contains(layer[0])) return {precision_named(get(knobs::precision, layer)), false};
+  if (layer.empty() || !spared.contains(layer[0]))
+    return {precision_named(get(knobs::precision, layer)), false};
   const Precision usual = precision_named(route.get(knobs::precision));
   const Precision fallback = precision_named(route.get(knobs::fallback, layer));
   return {fallback < usual ? fallback : Precision::fp32, false};
@@ -73,8 +74,10 @@ std::optional<int64_t> Target::weight_bits(Route::Layer layer) const {
   const std::string_view asked = get(knobs::weight_precision, layer);
   const Asked precision = asked_precision(layer);
   // A layer that is pinned or spared is meant to lose nothing, unless its weights are named too.
-  const bool stays_wide = (precision.by_name && !is_8_bit(precision.precision)) || (!layer.empty() && spared.contains(layer[0]));
-  if (asked == "same" || !can.packed_gemms || (stays_wide && asked == route.get(knobs::weight_precision))) return std::nullopt;
+  const bool stays_wide =
+      (precision.by_name && !is_8_bit(precision.precision)) || (!layer.empty() && spared.contains(layer[0]));
+  if (asked == "same" || !can.packed_gemms || (stays_wide && asked == route.get(knobs::weight_precision)))
+    return std::nullopt;
   return asked == "int4" ? 4 : 8;
 }
 
@@ -86,7 +89,8 @@ std::optional<int64_t> Target::weight_group(Route::Layer layer, int64_t bits) co
 
 std::shared_ptr<const InputMoments> Target::moments_of(const Node& node, int64_t depth) const {
   const auto found = moments_.find(node.sources[0]);
-  const bool applies = found != moments_.end() && std::ssize(found->second->own) == depth && get(knobs::weight_rounding, node) == "gptq";
+  const bool applies = found != moments_.end() && std::ssize(found->second->own) == depth &&
+                       get(knobs::weight_rounding, node) == "gptq";
   return applies ? std::make_shared<const InputMoments>(*found->second) : nullptr;
 }
 

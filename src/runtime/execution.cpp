@@ -23,8 +23,10 @@ Snapshot snapshot_of(const Runner& runner, ValueId id) {
   const Layout layout{value.layout.strides.at(runner.symbols()), value.layout.block};
   const Reach reach = element_count(type.shape) == 0 ? Reach() : reach_of(type.shape, layout);
   const int64_t lead = -reach.begin * static_cast<int64_t>(size_of(type.type));
-  Snapshot copy{type, layout, Tensor(type.type, {reach.end - reach.begin}), runner.address_of(id) - lead, lead};
-  if (copy.bytes.count() > 0) runner.executable().runtime().device().download(copy.bytes.bytes(), copy.address);
+  Snapshot copy{type, layout, Tensor(type.type, {reach.end - reach.begin}), runner.address_of(id) - lead,
+                lead};
+  if (copy.bytes.count() > 0)
+    runner.executable().runtime().device().download(copy.bytes.bytes(), copy.address);
   return copy;
 }
 

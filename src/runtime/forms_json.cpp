@@ -15,7 +15,8 @@ template <class Number>
 std::string in_hex(const std::vector<Number>& numbers) {
   using Bits = std::conditional_t<sizeof(Number) == 1, uint8_t, uint32_t>;
   std::string text;
-  for (const Number number : numbers) boost::algorithm::hex(std::array{std::bit_cast<Bits>(number)}, std::back_inserter(text));
+  for (const Number number : numbers)
+    boost::algorithm::hex(std::array{std::bit_cast<Bits>(number)}, std::back_inserter(text));
   return text;
 }
 
@@ -79,7 +80,8 @@ std::vector<LayerSetting> forms_from_json(const nlohmann::json& list) {
     if (form.sources.empty()) throw UserError("a layer's form names no node");
     const Knob* knob = find_knob(form.knob);
     if (knob == nullptr || std::ranges::count(knob->values(), form.value) == 0)
-      throw UserError("node '{}' has -{}={}, which is no knob's value", form.sources[0], form.knob, form.value);
+      throw UserError("node '{}' has -{}={}, which is no knob's value", form.sources[0], form.knob,
+                      form.value);
   }
   return forms;
 }

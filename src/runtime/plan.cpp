@@ -53,7 +53,8 @@ bool check_plan_on_device(const Plan& plan, const DeviceInfo& device, std::strin
       throw UserError("'{}' computes layer '{}' in {}, which {} lacks. Build it again from the model here",
                       origin, layer.name, name_of(layer.precision), device_text(device));
     }
-    if (layer.precision == Precision::int8 && layer.op != PackedMatMul::name && device.weight_bits < plan.device.weight_bits) {
+    if (layer.precision == Precision::int8 && layer.op != PackedMatMul::name &&
+        device.weight_bits < plan.device.weight_bits) {
       throw UserError(
           "'{}' has int8 weights for a processor with VNNI, which {} lacks. Build it again from the model "
           "here",

@@ -5,9 +5,9 @@
 #include "base/stored_json.h"
 #include "base/text.h"
 #include "runtime/devices.h"
+#include "runtime/forms_json.h"
 #include "runtime/plan.h"
 #include "upgrade/format_1.h"
-#include "runtime/forms_json.h"
 
 namespace ridgeline {
 namespace {

@@ -50,12 +50,11 @@ struct Repair {
   const char* value;
 };
 /// The likeliest to help come first.
-const std::array repairs{Repair{&knobs::bias_correction, "on"},     Repair{&knobs::smoothing, "0.5"},
-                         Repair{&knobs::weight_rounding, "gptq"},
-                         Repair{&knobs::smoothing, "0.8"},          Repair{&knobs::calibration, "max"},
-                         Repair{&knobs::calibration, "percentile"}, Repair{&knobs::calibration, "entropy"},
-                         Repair{&knobs::narrow_activations, "off"}, Repair{&knobs::narrow_residuals, "off"},
-                         Repair{&knobs::narrow_tables, "off"}};
+const std::array repairs{Repair{&knobs::bias_correction, "on"},   Repair{&knobs::smoothing, "0.5"},
+                         Repair{&knobs::weight_rounding, "gptq"}, Repair{&knobs::smoothing, "0.8"},
+                         Repair{&knobs::calibration, "max"},      Repair{&knobs::calibration, "percentile"},
+                         Repair{&knobs::calibration, "entropy"},  Repair{&knobs::narrow_activations, "off"},
+                         Repair{&knobs::narrow_residuals, "off"}, Repair{&knobs::narrow_tables, "off"}};
 
 bool has_narrow_weights(const Route& route) { return route.get(knobs::weight_precision) != "same"; }
 
@@ -155,8 +154,9 @@ class Mixer {
       const double with_next = (start - explorer_.budget_left()) * (tried + 1) / std::max(tried, 1);
       if (explorer_.admitted(*current) || !is_worth_it(*current) || with_next > repairs_share) break;
       const std::optional<Route> route = changed(parse_route(current->route), *knob, value);
-      const bool suits = knob == &knobs::weight_rounding ? in_8_bits || has_narrow_weights(parse_route(missed.route))
-                                                         : steers_scales(*knob) == in_8_bits;
+      const bool suits = knob == &knobs::weight_rounding
+                             ? in_8_bits || has_narrow_weights(parse_route(missed.route))
+                             : steers_scales(*knob) == in_8_bits;
       if (!route || !suits) continue;
       // FP8 is never clipped, and its steps already follow each channel's size.
       if (fp8 && knob != &knobs::bias_correction) continue;

@@ -102,7 +102,8 @@ Expression with_precisions(Expression space, const std::vector<Precision>& allow
 Expression without_8_bits(Expression space) {
   for (Axis& axis : space) {
     if (!drop_narrow_weights(axis))
-      throw UserError("-{}={} needs real samples to be judged on. Give --data DIR", axis.knob->name, axis.values[0]);
+      throw UserError("-{}={} needs real samples to be judged on. Give --data DIR", axis.knob->name,
+                      axis.values[0]);
     if (axis.knob != &knobs::precision) continue;
     const std::string first = axis.values[0];
     drop_8_bits(axis);

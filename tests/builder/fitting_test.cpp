@@ -4,9 +4,9 @@
 #include <cmath>
 #include <random>
 
+#include "builder/assignment.h"
 #include "builder/clipping.h"
 #include "builder/layer_costs.h"
-#include "builder/assignment.h"
 #include "builder/moments.h"
 #include "knobs/fitting_knobs.h"
 
@@ -100,7 +100,8 @@ TEST(SpareLayers, NoOtherAssignmentSavesMore) {
   for (int round = 0; round < 50; ++round) {
     std::vector<LayerCost> costs;
     for (size_t i = 0; i < 2 * layers; ++i)
-      costs.push_back({{std::to_string(i / 2)}, share(random), share(random) - 0.1, i % 2 == 0 ? Form() : other});
+      costs.push_back(
+          {{std::to_string(i / 2)}, share(random), share(random) - 0.1, i % 2 == 0 ? Form() : other});
     // Of the layer's two entries, or 2 for neither.
     const auto saved_by = [&](const auto& entry_of) -> double {
       double spent = 0, saved = 0;
@@ -112,7 +113,8 @@ TEST(SpareLayers, NoOtherAssignmentSavesMore) {
     };
     double most = 0;
     for (size_t digits = 0; digits < assignments; ++digits)
-      most = std::max(most, saved_by([rest = digits](size_t) mutable { return std::exchange(rest, rest / 3) % 3; }));
+      most = std::max(
+          most, saved_by([rest = digits](size_t) mutable { return std::exchange(rest, rest / 3) % 3; }));
     const Findings found = assign_layers(costs, 1);
     const auto entry_of = [&](size_t i) -> size_t {
       return 2 * std::ranges::count(found.spared, costs[2 * i].sources, &KeptWide::sources) +
@@ -129,7 +131,8 @@ TEST(Moments, RowsOfFewDirectionsAreDescribedWhole) {
   std::vector<float> rows;
   for (int64_t row = 0; row < count; ++row) {
     const float a = normal(random), b = normal(random);
-    for (int64_t k = 0; k < depth; ++k) rows.push_back(a * std::sin(static_cast<float>(k)) + (k % 3 == 0 ? 2 * b : 0));
+    for (int64_t k = 0; k < depth; ++k)
+      rows.push_back(a * std::sin(static_cast<float>(k)) + (k % 3 == 0 ? 2 * b : 0));
   }
   const InputMoments moments = moments_of(rows, depth).value_or(InputMoments());
   ASSERT_EQ(moments.own.size(), depth);
@@ -137,7 +140,8 @@ TEST(Moments, RowsOfFewDirectionsAreDescribedWhole) {
     double exact = 0, described = i == j ? moments.own[i] : 0;
     for (int64_t row = 0; row < count; ++row) exact += rows[row * depth + i] * rows[row * depth + j] / count;
     for (size_t d = 0; d < moments.units.size(); ++d)
-      described += std::pow(moments.units[d], 2) * moments.directions[d * depth + i] * moments.directions[d * depth + j];
+      described += std::pow(moments.units[d], 2) * moments.directions[d * depth + i] *
+                   moments.directions[d * depth + j];
     EXPECT_NEAR(described, exact, 0.04) << i << ' ' << j;
   }
   rows[7] = INFINITY;

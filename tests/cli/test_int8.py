@@ -11,6 +11,7 @@ from onnxruntime import quantization
 from harness import load_outputs, open_sizes, reference_outputs, rel_l2, save_model, save_samples
 from test_cases import ACCEPTED, FOLDER, compile_case
 
+STATIC = "-input_scales=static"
 WITHOUT_VNNI = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
 
 
@@ -35,6 +36,10 @@ class Example:
     def build(self, ridgeline, route="", **options):
         return self.compile(ridgeline, "build", "--precision", "int8", f"--route={route}", **options)
 
+    def calibrate(self, ridgeline, route="", **options):
+        """With static scales for matmuls too."""
+        return self.build(ridgeline, f"{STATIC} {route}", **options)
+
     def loss(self, ridgeline, **options):
         return max(self.losses(ridgeline, **options))
 
@@ -49,7 +54,7 @@ class Example:
 
     def products(self, ridgeline):
         layers = ridgeline("inspect", self.engine, "--json").json["layers"]
-        return {layer["name"]: layer for layer in layers if layer["op"] in ("conv", "matmul")}
+        return {layer["name"]: layer for layer in layers if layer["op"] in ("conv", "matmul", "packed_matmul")}
 
     def scales(self):
         return json.loads(self.plan.read_text())["scales"]
@@ -95,7 +100,7 @@ def chain_with_an_outlier(folder, count=16):
 @pytest.mark.parametrize("env", [{}, WITHOUT_VNNI], ids=["native", "without_vnni"])
 def test_every_layer_runs_in_real_int8_and_the_plan_rebuilds_it(ridgeline, env, tmp_path):
     net = residual_net(tmp_path)
-    net.build(ridgeline, env=env)
+    net.calibrate(ridgeline, env=env)
     layers = net.products(ridgeline)
     assert list(layers) == ["stem", "depthwise", "mix", "head"]
     for layer in layers.values():
@@ -112,7 +117,7 @@ def test_every_layer_runs_in_real_int8_and_the_plan_rebuilds_it(ridgeline, env, 
 
 def test_weights_that_need_vnni_are_refused_without_it(ridgeline, tmp_path):
     net = residual_net(tmp_path)
-    if net.build(ridgeline).json["device"].get("weight_bits") == 7:
+    if net.calibrate(ridgeline).json["device"].get("weight_bits") == 7:
         pytest.skip("this processor has no VNNI")
     assert "VNNI" in ridgeline("bench", net.engine, env=WITHOUT_VNNI, expect=2).stderr
 
@@ -137,7 +142,7 @@ def test_each_way_of_calibrating_gives_its_own_scale(ridgeline, tmp_path):
         "percentile -percentile=99.9",
         "percentile -percentile=99.999",
     ):
-        net.build(ridgeline, f"-calibration={method}")
+        net.calibrate(ridgeline, f"-calibration={method}")
         steps[method] = net.scales()[0]["step"]
     fitted = np.stack([x["x"] for x in net.samples])
     assert steps["max"] == pytest.approx(np.ptp(fitted) / 255)
@@ -165,7 +170,7 @@ def test_a_calibration_knob_lowers_the_loss_that_it_is_for(
     net = one_matmul(tmp_path, weights, lambda rng: rng.normal(mean, 1, (64, 64)) * rows)
     losses = []
     for route in (worse, better):
-        net.build(ridgeline, route)
+        net.calibrate(ridgeline, route)
         losses.append(net.loss(ridgeline))
     assert losses[1] < losses[0] / 2
 
@@ -177,7 +182,7 @@ def test_scales_do_not_depend_on_the_batch_size(ridgeline, tmp_path):
         folder = tmp_path / str(count)
         net = one_matmul(folder, np.eye(32), lambda _, count=count: rows[: 96 // count])
         net.data = save_samples(folder / "batches", [{"x": x} for x in np.split(rows, count)])
-        net.build(ridgeline, "-smoothing=0.5 -bias_correction=on")
+        net.calibrate(ridgeline, "-smoothing=0.5 -bias_correction=on")
         scales.append(net.scales())
     assert scales[0] == scales[1] == scales[2]
 
@@ -194,13 +199,13 @@ def test_scales_from_a_part_of_large_tensors_are_accurate_and_ignore_the_batch_s
     found = []
     for count in (1, 3, 8, 24):
         net.data = save_samples(tmp_path / str(count), [{"x": x} for x in np.split(images, count)])
-        guard = net.build(ridgeline, "-bias_correction=on").json["guard"]
+        guard = net.calibrate(ridgeline, "-bias_correction=on").json["guard"]
         found.append((net.scales()[0]["step"], net.scales()[0]["zero"], guard))
         assert net.scales()[0]["means"] == pytest.approx(images.mean((0, 2, 3), np.float64), abs=1e-5)
     assert found == [found[0]] * 4
-    net.build(ridgeline, "-calibration=max")
+    net.calibrate(ridgeline, "-calibration=max")
     assert net.scales()[0]["step"] == pytest.approx(np.ptp(images) / 255)
-    net.build(ridgeline, "-calibration=percentile -percentile=99.9")
+    net.calibrate(ridgeline, "-calibration=percentile -percentile=99.9")
     assert net.scales()[0]["step"] == pytest.approx(2 * np.percentile(abs(images), 99.9) / 255, rel=0.03)
 
 
@@ -208,13 +213,13 @@ def test_each_sample_must_pass_under_scales_that_left_it_out(ridgeline, tmp_path
     net = one_matmul(tmp_path, np.eye(32), lambda rng: rng.uniform(-1, 1, (32, 32)))
     samples = [net.samples[0], net.samples[1], net.samples[2], {"x": 4 * net.samples[3]["x"]}]
     net.data = save_samples(tmp_path / "four", samples)
-    result = net.compile(ridgeline, "build", "--precision", "int8", "--no-guard")
+    result = net.compile(ridgeline, "build", "--precision", "int8", f"--route={STATIC}", "--no-guard")
     assert net.scales()[0]["step"] == pytest.approx(8 / 255, rel=0.01)
     assert result.json["evidence"]["losses"][0]["held_out_loss"] > 0.5
     assert "too few" in result.stderr
 
     def int8_loss(*flags):
-        flags = ["--tolerance", 0.1, "--routes=-precision=int8", "--no-guard", *flags]
+        flags = ["--tolerance", 0.1, f"--routes=-precision=int8 {STATIC}", "--no-guard", *flags]
         trials = net.compile(ridgeline, "tune", *flags).json["trials"]
         assert trials[1]["status"] == "over_tolerance"
         return trials[1]["losses"][0]
@@ -231,9 +236,9 @@ def test_each_sample_must_pass_under_scales_that_left_it_out(ridgeline, tmp_path
 
 def test_an_error_budget_spares_the_layer_that_costs_most(ridgeline, tmp_path):
     net = chain_with_an_outlier(tmp_path)
-    net.build(ridgeline)
+    net.calibrate(ridgeline)
     assert net.loss(ridgeline) > 0.3
-    net.build(ridgeline, "-error_budget=0.1")
+    net.calibrate(ridgeline, "-error_budget=0.1")
     culprit = net.products(ridgeline)["layer3"]
     assert (culprit["precision"], culprit["precision_cause"]) == ("fp32", "spared")
     assert net.loss(ridgeline) < 0.05
@@ -245,13 +250,13 @@ def test_an_error_budget_counts_what_a_layer_costs_the_one_sample_that_suffers(r
     sizes = iter([1, 1, 4] + [1] * 17)
     weights = np.random.default_rng(0).normal(size=(768, 768))
     net = one_matmul(tmp_path, weights, lambda rng: next(sizes) * rng.normal(size=(256, 768)))
-    net.build(ridgeline, "-error_budget=0.08")
+    net.calibrate(ridgeline, "-error_budget=0.08")
     assert net.products(ridgeline)["layer"]["precision_cause"] == "spared"
 
 
 def test_tune_mixes_layers_within_the_tolerance_and_keeps_a_pin(ridgeline, tmp_path):
     net = chain_with_an_outlier(tmp_path, count=64)
-    routes = "--routes=-precision=[fp32|int8] -error_budget=[off|inf] -precision@layer0=fp32"
+    routes = f"--routes={STATIC} -precision=[fp32|int8] -error_budget=[off|inf] -precision@layer0=fp32"
     trials = net.compile(ridgeline, "tune", "--tolerance", 0.05, "--budget", 20, routes).json["trials"]
     # Whether INT8 is faster is the machine's affair. If it is, a mix must have been found.
     whole = next(trial for trial in trials if "int8" in trial["route"])

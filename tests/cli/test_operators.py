@@ -276,12 +276,14 @@ MODELS = {
     "quantised_tables": ((17,), """
         rows = Slice(ids, $[0], $[1]) packed_rows = Reshape(nibbles, $[6, 16])
         a = com.microsoft.GatherBlockQuantized<bits=4, block_size=16>(packed_rows, rows, nibble_steps)
-        b = com.microsoft.GatherBlockQuantized<bits=4, block_size=16>(packed_rows, ids, nibble_steps, nibble_zeros)
-        bytewise = Slice(packed_rows, $[0], $[16], $[1]) steps = Slice(nibble_steps, $[0], $[1], $[1])
-        c = com.microsoft.GatherBlockQuantized<bits=8, block_size=16>(bytewise, ids, steps, nibble_zeros)"""),
+        b = com.microsoft.GatherBlockQuantized<bits=4, block_size=16>
+            (packed_rows, ids, nibble_steps, nibble_zeros)
+        bytewise = Slice(packed_rows, $[0], $[16], $[1]) firsts = Slice(nibble_steps, $[0], $[1], $[1])
+        c = com.microsoft.GatherBlockQuantized<bits=8, block_size=16>(bytewise, ids, firsts, nibble_zeros)"""),
     "quantised_choices": ((17,), """
         low = Less(bytes, middle)
-        chosen = com.microsoft.QLinearWhere(low, bytes, $0.02, middle, bytes, $0.013, zero_point, $0.041, middle)
+        chosen = com.microsoft.QLinearWhere
+            (low, bytes, $0.02, middle, bytes, $0.013, zero_point, $0.041, middle)
         a = Cast<to=1>(chosen)"""),
     "batch_statistics": ((15,), """
         a, b, c = BatchNormalization<training_mode=1, momentum=0.7>(image, b4, vector, b4, variance)"""),

@@ -125,7 +125,8 @@ Pointwise Pointwise::dynamic_step() {
   const int64_t low = made.call(Fn::min, {made.input(0, DType::f32), zero});
   const int64_t high = made.call(Fn::max, {made.input(1, DType::f32), zero});
   const int64_t step = made.call(Fn::div, {made.call(Fn::sub, {high, low}), made.constant(255, DType::f32)});
-  made.results = {made.call(Fn::select, {made.call(Fn::less, {low, high}), step, made.constant(1, DType::f32)})};
+  made.results = {
+      made.call(Fn::select, {made.call(Fn::less, {low, high}), step, made.constant(1, DType::f32)})};
   return made;
 }
 

@@ -1,4 +1,5 @@
-// Matmuls by weights of 4 or 8 bits. Each thread rounds the rows that it multiplies, while they are in its cache.
+// Matmuls by weights of 4 or 8 bits. Each thread rounds the rows that it multiplies, while they are in its
+// cache.
 
 #include <cmath>
 #include <mutex>
@@ -37,15 +38,17 @@ class PackedKernel final : public HostKernel {
         chunk_(std::min(chunk, rows_)),
         vnni_(vnni && routines_.vnni),
         threads_(threads),
-        column_teams_(by_rows ? 1 : best_column_teams(rows_, columns_, weights_.width(), threads, rounding_cost)) {}
+        column_teams_(
+            by_rows ? 1 : best_column_teams(rows_, columns_, weights_.width(), threads, rounding_cost)) {}
 
   int64_t workspace_bytes() const override { return threads_ * scratch_bytes(); }
   std::string packing(size_t input) const override { return weights_.name(input); }
   Tensor pack(size_t input, const Tensor& constant) const override { return weights_.pack(input, constant); }
 
   void run(const Arguments& arguments) const override {
-    const Call call{arguments, dot_for(arguments),
-                    op_.rounding == Rounding::tensor ? tensor_step(floats_of(arguments, PackedMatMul::a)) : Step()};
+    const Call call{
+        arguments, dot_for(arguments),
+        op_.rounding == Rounding::tensor ? tensor_step(floats_of(arguments, PackedMatMul::a)) : Step()};
     in_teams(threads_, column_teams_, rows_, weights_.count(), [&](Range rows, Range panels, int thread) {
       std::byte* scratch = static_cast<std::byte*>(arguments.workspace) + thread * scratch_bytes();
       for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
@@ -98,8 +101,9 @@ class PackedKernel final : public HostKernel {
   int64_t group_floats() const { return round_up(chunk_ * weights_.groups(), lanes); }
   /// The rows, and then a widened panel, or else their steps, their sums and one row of floats.
   int64_t scratch_bytes() const {
-    const int64_t floats = op_.rounding == Rounding::none ? widened_depth * weights_.width()
-                                                          : 2 * group_floats() + round_up(depth_, lanes) + lanes;
+    const int64_t floats = op_.rounding == Rounding::none
+                               ? widened_depth * weights_.width()
+                               : 2 * group_floats() + round_up(depth_, lanes) + lanes;
     return rows_bytes() + floats * int64_t{sizeof(float)};
   }
 
@@ -131,15 +135,16 @@ class PackedKernel final : public HostKernel {
     const PackedRows a = prepare(call, rows, scratch);
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
       const int64_t column = panel * weights_.width(), corner = rows.begin * columns_ + column;
-      const PackedProduct product{.a = a,
-                                  .panel = weights_.panel(call.arguments, panel),
-                                  .c = static_cast<float*>(call.arguments.outputs[0]) + corner,
-                                  .bias = shifted(floats_of(call.arguments, PackedMatMul::bias), column),
-                                  .addend = shifted(floats_of(call.arguments, PackedMatMul::residual), corner),
-                                  .rows = rows.end - rows.begin,
-                                  .columns = std::min(weights_.width(), columns_ - column),
-                                  .c_stride = columns_,
-                                  .activation = epilogue_.finish()};
+      const PackedProduct product{
+          .a = a,
+          .panel = weights_.panel(call.arguments, panel),
+          .c = static_cast<float*>(call.arguments.outputs[0]) + corner,
+          .bias = shifted(floats_of(call.arguments, PackedMatMul::bias), column),
+          .addend = shifted(floats_of(call.arguments, PackedMatMul::residual), corner),
+          .rows = rows.end - rows.begin,
+          .columns = std::min(weights_.width(), columns_ - column),
+          .c_stride = columns_,
+          .activation = epilogue_.finish()};
       if (call.dot == Dot::floats && product.rows > most_unshared_rows) {
         multiply_widened(product, reinterpret_cast<float*>(scratch + rows_bytes()));
       } else {
@@ -220,13 +225,15 @@ KernelPointer make_packed(const Problem& problem, const Tactic& tactic, int thre
   const Problem wanted = packed_form(problem);
   return staged(problem, wanted,
                 std::make_shared<PackedKernel>(wanted, checked_setting(tactic, "rows", 144, 1, 4096),
-                                               checked_flag(tactic, "by_rows"), !checked_flag(tactic, "no_vnni"), threads),
+                                               checked_flag(tactic, "by_rows"),
+                                               !checked_flag(tactic, "no_vnni"), threads),
                 threads);
 }
 
 }  // namespace
 
-const Algorithm packed_algorithm{
-    "packed", [](const Tactic&) { return "register blocks on weights of 4 or 8 bits"; }, packed_settings, make_packed};
+const Algorithm packed_algorithm{"packed",
+                                 [](const Tactic&) { return "register blocks on weights of 4 or 8 bits"; },
+                                 packed_settings, make_packed};
 
 }  // namespace ridgeline::cpu

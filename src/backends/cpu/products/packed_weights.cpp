@@ -62,13 +62,15 @@ int64_t PackedWeights::levels_offset() const {
 }
 
 std::string PackedWeights::name(size_t input) const {
-  if (input == PackedMatMul::levels) return fmt::format("{} levels of {} bits in panels of {}", depth_, bits_, width_);
+  if (input == PackedMatMul::levels)
+    return fmt::format("{} levels of {} bits in panels of {}", depth_, bits_, width_);
   return input >= PackedMatMul::steps ? fmt::format("groups in panels of {}", width_) : "";
 }
 
 Tensor PackedWeights::pack(size_t input, const Tensor& constant) const {
   if (input == PackedMatMul::levels) return pack_levels(constant);
-  return input == PackedMatMul::steps ? in_panels<float>(constant, width_) : in_panels<int16_t>(constant, width_);
+  return input == PackedMatMul::steps ? in_panels<float>(constant, width_)
+                                      : in_panels<int16_t>(constant, width_);
 }
 
 Tensor PackedWeights::pack_levels(const Tensor& levels) const {
@@ -90,7 +92,8 @@ Tensor PackedWeights::pack_levels(const Tensor& levels) const {
     sums[column] = bits_ == 8 ? std::reduce(bytes.begin(), bytes.end(), 0)
                               : std::transform_reduce(bytes.begin(), bytes.end(), 0, std::plus<>(),
                                                       [](uint8_t two) { return two % 16 + two / 16; });
-    auto* to = reinterpret_cast<uint32_t*>(first + levels_offset() + column / width_ * panel_bytes()) + column % width_;
+    auto* to = reinterpret_cast<uint32_t*>(first + levels_offset() + column / width_ * panel_bytes()) +
+               column % width_;
     for (size_t i = 0; i < bytes.size(); i += sizeof(uint32_t), to += width_) {
       uint32_t word = 0;
       std::memcpy(&word, &bytes[i], sizeof word);
@@ -102,7 +105,8 @@ Tensor PackedWeights::pack_levels(const Tensor& levels) const {
 
 PackedPanel PackedWeights::panel(const Arguments& arguments, int64_t index) const {
   const auto* first = static_cast<const uint8_t*>(arguments.inputs[PackedMatMul::levels]);
-  const void* zeros = arguments.inputs.size() > PackedMatMul::zeros ? arguments.inputs[PackedMatMul::zeros] : nullptr;
+  const void* zeros =
+      arguments.inputs.size() > PackedMatMul::zeros ? arguments.inputs[PackedMatMul::zeros] : nullptr;
   const int64_t place = index * groups_ * width_;
   return {.levels = first + levels_offset() + index * panel_bytes(),
           .steps = static_cast<const float*>(arguments.inputs[PackedMatMul::steps]) + place,

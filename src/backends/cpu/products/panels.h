@@ -13,8 +13,8 @@ namespace ridgeline::cpu {
 inline constexpr int64_t second_cache_floats = 65536;
 
 /// Into how many teams `threads` best split the columns of a product, in panels of `width`. A team's threads
-/// split the rows. Those that split the rows each fetch all the weights, and those that split the columns each
-/// prepare all of a, at the cost of `row_cost` multiplications for each element.
+/// split the rows. Those that split the rows each fetch all the weights, and those that split the columns
+/// each prepare all of a, at the cost of `row_cost` multiplications for each element.
 int64_t best_column_teams(int64_t rows, int64_t columns, int64_t width, int threads, double row_cost);
 
 /// How a constant matrix is packed: in panels of a few vectors' width, so that a product reads it front to

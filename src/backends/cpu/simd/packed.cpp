@@ -137,7 +137,8 @@ HWY_NOINLINE void integer_tile(const PackedProduct& product, int64_t row, float*
       for (int r = 0; r < rows; ++r) {
         float* total = totals + r * columns + v * width;
         const V sum = hn::ConvertTo(floats, sums[r * vectors + v] - excess) * steps;
-        put(total, hn::MulAdd(sum, all(product.a.steps[place + r * groups]), group > 0 ? get(total) : all(0)));
+        put(total,
+            hn::MulAdd(sum, all(product.a.steps[place + r * groups]), group > 0 ? get(total) : all(0)));
       }
     }
   }
@@ -202,7 +203,8 @@ HWY_NOINLINE void store_tile(const PackedProduct& product, int64_t row, int64_t 
       put_some(c + place, clamp.applies ? clamp(sum) : sum, count - column);
     }
   }
-  if (needs_own_pass(product.activation)) activate({c + row * stride, rows, count, stride}, product.activation);
+  if (needs_own_pass(product.activation))
+    activate({c + row * stride, rows, count, stride}, product.activation);
 }
 
 using TileRoutine = void (*)(const PackedProduct& product, int64_t row, float* totals, Ahead ahead);
@@ -236,7 +238,8 @@ void multiply(Dot dot, const PackedProduct& product) {
   const int64_t shortest = product.rows / count, taller = product.rows % count;
   const int64_t panel_rows = product.panel.depth * product.panel.bits / 32;
   // Several tiles fetch the next panel between them.
-  Ahead ahead{product.panel.levels + (count > 1 ? panel_rows * row_bytes : stream_bytes), ceil_div(row_bytes, count)};
+  Ahead ahead{product.panel.levels + (count > 1 ? panel_rows * row_bytes : stream_bytes),
+              ceil_div(row_bytes, count)};
   HWY_ALIGN float totals[tallest(Dot::vnni) * columns];
   for (int64_t tile = 0, row = 0; tile < count; ++tile, ahead.next += ahead.pace * panel_rows) {
     const int64_t rows = shortest + (tile < taller ? 1 : 0);

@@ -43,7 +43,8 @@ void rotate_row(float* to, const float* from, int64_t depth, int64_t given_block
   for (int64_t first = 0; first < depth; first += block) {
     V parts[count];
 #pragma GCC unroll 16
-    for (int i = 0; i < count; ++i) parts[i] = mix_lanes(get(from + first + i * width) * get(signs + i * width));
+    for (int i = 0; i < count; ++i)
+      parts[i] = mix_lanes(get(from + first + i * width) * get(signs + i * width));
 #pragma GCC unroll 5
     for (int apart = 1; apart < count; apart *= 2) {
 #pragma GCC unroll 16
@@ -111,17 +112,20 @@ void round_row(const RowRounding& given, const PackedRows& to, int64_t row) {
   int32_t* sums = to.sums + row * to.groups;
   if (r.tensor_step != nullptr) {
     *steps = *r.tensor_step;
-    *sums = round_values<true>(levels, from, r.depth, *steps, to.zero) - static_cast<int32_t>(r.depth) * to.zero;
+    *sums =
+        round_values<true>(levels, from, r.depth, *steps, to.zero) - static_cast<int32_t>(r.depth) * to.zero;
   } else {
     float peak = r.by_group ? 0 : peak_of(from, r.depth);
     for (int64_t first = 0; first < r.depth; first += r.group) {
       const int64_t count = std::min(r.group, r.depth - first);
       if (r.by_group) peak = peak_of(from + first, count);
       *steps++ = peak / 127;
-      *sums++ = std::isnan(peak) ? 0 : round_values<false>(levels + first, from + first, count, 127 / peak, 0);
+      *sums++ =
+          std::isnan(peak) ? 0 : round_values<false>(levels + first, from + first, count, 127 / peak, 0);
     }
   }
-  if (r.as_words) split_into_words(reinterpret_cast<int16_t*>(target), levels, round_up(r.depth, depth_multiple));
+  if (r.as_words)
+    split_into_words(reinterpret_cast<int16_t*>(target), levels, round_up(r.depth, depth_multiple));
 }
 
 ValueRange value_range(const float* values, int64_t count) {
