@@ -35,6 +35,10 @@ typedef void (*rl_logger)(void* user, rl_log_level level, const char* line);
 /// For the whole process. With null, as at the start, messages go to standard error.
 void rl_set_logger(rl_logger logger, void* user);
 
+/// Loads a plugin (see plugin.h) for the rest of the process. It serves the engines and jobs that start after
+/// that.
+rl_status rl_load_plugin(const char* library);
+
 // Tensors
 
 typedef enum rl_type {

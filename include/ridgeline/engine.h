@@ -42,6 +42,10 @@ struct GuardCounts {
   uint64_t wide_calls = 0;
 };
 
+/// Loads a plugin (see plugin.h) for the rest of the process. It serves the engines and jobs that start after
+/// that.
+void load_plugin(const std::filesystem::path& library);
+
 class State;
 
 /// Weights and kernels, ready on a device. Any number of threads may use it, each through a Context of its

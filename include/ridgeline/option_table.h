@@ -11,6 +11,7 @@
 #define RIDGELINE_DEVICE_OPTIONS(ROW) \
   ROW(Text, device, "device", "cpu|cuda[:N]", "The device (default: an engine's or plan's own, else the GPU if there is one)") \
   ROW(Integer, threads, "threads", "N", "CPU threads (default: all)", 0, 1024) \
+  ROW(Paths, plugins, "plugin", "LIBRARY", "Loads a plugin's operators and tactics, for the rest of the process. May be repeated") \
   ROW(Switch, verbose, "verbose", "", "Print details on standard error")
 
 #define RIDGELINE_SAMPLE_OPTIONS(ROW) \

@@ -50,6 +50,7 @@ void bind(nb::module_& module) {
   module.def("device_kind_of", [](const std::filesystem::path& path) {
     return guarded([&] { return std::string(name_of(device_kind_of(path))); });
   });
+  module.def("load_plugin", &api::load_plugin, nb::call_guard<nb::gil_scoped_release>());
   nb::class_<Engine>(module, "Engine")
       .def(
           "__init__",

@@ -3,7 +3,7 @@
 from ridgeline import ops, ort
 from ridgeline._callbacks import Progress
 from ridgeline._compile import build, compare, refit, tune
-from ridgeline._core import Error, InputError
+from ridgeline._core import Error, InputError, load_plugin
 from ridgeline._engine import Engine, GuardCounts
 from ridgeline._jobs import NoEligibleRoute
 from ridgeline._ports import Port
@@ -26,6 +26,7 @@ __all__ = [
     "build",
     "compare",
     "find",
+    "load_plugin",
     "ops",
     "ort",
     "rank",

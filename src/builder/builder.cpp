@@ -16,6 +16,7 @@
 #include "runtime/engine_file.h"
 #include "runtime/state_pairs.h"
 #include "runtime/validate.h"
+#include "tactics/plugin_provider.h"
 
 namespace ridgeline {
 namespace {
@@ -55,6 +56,21 @@ void describe_layers(Plan& plan, const Lowered& lowered) {
 
 void set_tactics(Plan& plan, const std::vector<Choice>& choices) {
   for (size_t i = 0; i < choices.size(); ++i) plan.layers[i].tactic = choices[i].tactic;
+}
+
+PluginVersions plugins_used(const Graph& imported, const Plan& plan) {
+  PluginVersions all = plugin_versions();
+  std::erase_if(all, [&](const auto& plugin) {
+    const auto defines = [&](const Node& node) {
+      const auto* op = std::get_if<PluginOp>(&node.op);
+      return op != nullptr && op->plugin == plugin.first;
+    };
+    const auto serves = [provider = std::string(plugin_prefix) + plugin.first](const Plan::Layer& layer) {
+      return layer.tactic.provider == provider;
+    };
+    return std::ranges::none_of(imported.nodes, defines) && std::ranges::none_of(plan.layers, serves);
+  });
+  return all;
 }
 
 /// Where a value's first element lies, without names or ids that do not change what runs.
@@ -146,6 +162,7 @@ Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& fin
   Selection selection =
       select_tactics(*state_->runtime, state_->cache, lowered.graph, route, plan.constraints, pacing);
   set_tactics(plan, selection.choices);
+  plan.plugins = plugins_used(graph(), plan);
   state_->unmeasured = selection.unmeasured;
   state_->latest->choices = std::move(selection.choices);
   state_->runtime->trim();
@@ -216,7 +233,9 @@ Plan Builder::adopt(const Plan& plan) {
   }
   state_->latest->choices = stored_choices(*state_->runtime, lowered.graph, adopted);
   set_tactics(adopted, state_->latest->choices);
-  if (adopted.layers == plan.layers && adopted.device == plan.device && adopted.range == plan.range)
+  adopted.plugins = plugins_used(graph(), adopted);
+  if (adopted.layers == plan.layers && adopted.plugins == plan.plugins && adopted.device == plan.device &&
+      adopted.range == plan.range)
     return plan;
   adopted.evidence.reset();
   return adopted;

@@ -24,6 +24,7 @@ std::vector<Offer> offers_for(const Device& device, const Problem& problem) {
   std::vector<Offer> offers;
   for (const std::unique_ptr<Provider>& provider : device.providers()) {
     Offer offer = admissible_offer(*provider, {problem, {route}, {}}, Depth::likely);
+    std::erase_if(offer.candidates, [](const Candidate& candidate) { return candidate.unproven; });
     if (provider->is_library()) offer.candidates.resize(std::min(offer.candidates.size(), library_tactics));
     if (!offer.candidates.empty() && !offer.last_resort) offers.push_back(std::move(offer));
   }

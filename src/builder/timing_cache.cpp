@@ -6,6 +6,7 @@
 #include "base/folders.h"
 #include "base/log.h"
 #include "base/version.h"
+#include "ops/plugins.h"
 #include "runtime/devices.h"
 
 namespace ridgeline {
@@ -22,6 +23,7 @@ std::string setting_of(const DeviceInfo& device) {
   std::string text =
       fmt::format("{}, {} processors, Ridgeline {}", device_text(device), device.processors, version());
   for (const auto& [library, release] : device.versions) text += fmt::format(", {} {}", library, release);
+  for (const auto& [name, release] : plugin_versions()) text += fmt::format(", plugin {} {}", name, release);
   return text;
 }
 

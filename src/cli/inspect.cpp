@@ -74,9 +74,11 @@ class Inspect : public Command {
  public:
   void declare(Parser& parser) override {
     parser.add("file", path_, "FILE", "An engine, an ONNX model, a plan or a study").required();
+    parser.add({compiler::option_named(options_of(options_), "plugin")});
   }
 
   Exit run(const Output& output) override {
+    for (const auto& library : options_.plugins) load_plugin(library);
     const Inspection found = inspect(path_);
     output.show(found.document, [&](const json& document) {
       if (found.study) return print_study(*found.study);
@@ -88,6 +90,7 @@ class Inspect : public Command {
 
  private:
   std::string path_;
+  compiler::InspectOptions options_;
 };
 
 const bool has_inspect =

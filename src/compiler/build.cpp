@@ -168,9 +168,12 @@ class Build {
   Made plan_stages(StoredFlexible flexible, const InputShapes& shapes, const Route& route,
                    const std::optional<Samples>& samples) {
     const std::shared_ptr<Device> device = open_for_route(route);
-    const Plan plan = !stored_.empty() ? stored_.front()
-                                       : Plan{std::string(version()), flexible.model->hash().hex(), shapes,
-                                              device->info(),         builder_options_.constraints, route};
+    Plan plan = !stored_.empty() ? stored_.front()
+                                 : Plan{std::string(version()), flexible.model->hash().hex(), shapes,
+                                        device->info(),         builder_options_.constraints, route};
+    std::vector<std::string> types;
+    for (const auto& [type, count] : flexible.model->operator_counts()) types.push_back(type);
+    plan.plugins = plugins_defining(types);
     check_precisions(plan.route, device->info());
     if (needs_samples(plan.route)) {
       throw UserError(

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "builder/pacing.h"
 #include "compiler/options.h"
+#include "ops/plugins.h"
 #include "runtime/fork_guard.h"
 
 namespace ridgeline::compiler {
@@ -13,11 +14,12 @@ namespace ridgeline::compiler {
 /// One job's tie to its caller. While it lives, this thread's messages go to the observer.
 class Call {
  public:
-  /// It refuses options that are out of range, and refers to their observer.
+  /// It refuses options that are out of range, loads their plugins, and refers to their observer.
   template <class JobOptions>
   explicit Call(const JobOptions& options) : Call(options.observer, options.verbose) {
     // Checking only reads them.
     for (const Option& option : options_of(const_cast<JobOptions&>(options))) option.check();
+    for (const Path& library : options.plugins) load_plugin(library);
     check_stop();
   }
 

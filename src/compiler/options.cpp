@@ -131,6 +131,9 @@ Path anchored(const Path& path) { return path.empty() ? path : std::filesystem::
 void anchor_paths(const Options& options) {
   for (const Option& option : options) {
     if (Path* const* path = std::get_if<Path*>(&option.place)) **path = anchored(**path);
+    if (const auto* paths = std::get_if<api::option::Paths*>(&option.place)) {
+      for (Path& path : **paths) path = anchored(path);
+    }
   }
 }
 

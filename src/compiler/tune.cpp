@@ -57,6 +57,8 @@ void require_tolerance(const TuneOptions& options) {
 WorkerRunner::Options runner_options(const TuneOptions& options, const WorkerFiles& files) {
   WorkerSetup setup{std::filesystem::absolute(files.model()), options, budget_of(options)};
   setup.options.data = files.data();
+  setup.options.plugins.clear();
+  for (const Plugin& plugin : loaded_plugins()) setup.options.plugins.push_back(plugin.library);
   setup.options.verbose = log::verbose();
   return {setup, options.environment, closeness_of(options), margin_of(options),
           options.trial_timeout_seconds};

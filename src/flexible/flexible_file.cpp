@@ -18,11 +18,18 @@ StoredFlexible flexible_from(const Sections& sections, const std::filesystem::pa
     const Section& section = sections.at(weight_section(parts.weights.size()));
     parts.weights.emplace_back(DType::u8, Shape{static_cast<int64_t>(section.size)}, section.read());
   }
-  StoredFlexible engine{std::make_shared<const OnnxModel>(parts, path.string())};
+  StoredFlexible engine;
   while (sections.contains(plan_section(engine.plans.size()))) {
     engine.plans.push_back(parse_plan(sections.at(plan_section(engine.plans.size())).text(), path.string()));
   }
   if (engine.plans.empty()) fail_damaged(path, "it has no plan");
+  try {
+    engine.model = std::make_shared<const OnnxModel>(parts, path.string());
+  } catch (const UserError&) {
+    const std::string missing = missing_plugins_text(engine.plans[0].plugins);
+    if (missing.empty()) throw;
+    throw UserError("the engine '{}' cannot be opened, since {}", path.string(), missing);
+  }
   const json object = json::parse(sections.at("range").text());
   engine.staged = object.at("staged");
   InputShapes least, most;

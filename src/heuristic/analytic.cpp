@@ -46,10 +46,10 @@ std::span<const std::string_view> names_of(Ranked::Basis) {
 
 std::vector<Ranked> in_order(std::vector<Ranked> ranking) {
   // A candidate is large, so each is moved only once.
-  std::vector<std::tuple<bool, bool, double, size_t>> keys;
+  std::vector<std::tuple<bool, bool, bool, double, size_t>> keys;
   keys.reserve(ranking.size());
   for (const Ranked& one : ranking)
-    keys.emplace_back(std::isinf(one.ms), one.last_resort, one.ms, keys.size());
+    keys.emplace_back(one.candidate.unproven, std::isinf(one.ms), one.last_resort, one.ms, keys.size());
   std::ranges::sort(keys);
   std::vector<Ranked> ordered;
   ordered.reserve(ranking.size());

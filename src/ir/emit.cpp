@@ -82,7 +82,7 @@ Constant recipe_of(Origin origin, const TensorType& type) {
 
 bool folds(const Graph& graph, const Op& op, const std::vector<ValueId>& inputs) {
   return std::ranges::all_of(inputs, [&](ValueId id) { return id == no_value || graph[id].constant; }) &&
-         !is_control(op) && !has_symbols(op);
+         !is_control(op) && !has_symbols(op) && !std::holds_alternative<PluginOp>(op);
 }
 
 std::vector<ValueId> emit_all(Graph& graph, Op op, std::vector<ValueId> inputs,

@@ -23,8 +23,13 @@ Call::Call(Graph& graph, const NodeRecord& node, Site site)
       outputs_(node.outputs.size(), no_value) {}
 
 std::vector<ValueId> Call::convert(Graph& graph, const NodeRecord& node, Site site) {
+  return convert(graph, node, std::move(site), find_converter(node.type));
+}
+
+std::vector<ValueId> Call::convert(Graph& graph, const NodeRecord& node, Site site,
+                                   const std::function<ValueId(Call&)>& converter) {
   Call call(graph, node, std::move(site));
-  call.set_output(0, find_converter(node.type)(call));
+  call.set_output(0, converter(call));
   call.sizes().record(node.name);
   return call.finish();
 }

@@ -51,6 +51,8 @@ class Call : public Composer {
   };
   /// Runs the node's converter, and gives a value for each output. One that is not wanted may be `no_value`.
   static std::vector<ValueId> convert(Graph& graph, const NodeRecord& node, Site site);
+  static std::vector<ValueId> convert(Graph& graph, const NodeRecord& node, Site site,
+                                      const std::function<ValueId(Call&)>& converter);
 
   int64_t opset() const { return site_.opset; }
   bool from_pytorch() const { return site_.from_pytorch; }

@@ -104,6 +104,8 @@ class Composer {
 
   OpenSizes& sizes() const { return sizes_; }
 
+  OptionalValueTypes types_of(const std::vector<ValueId>& ids) const { return graph_.types_of(ids); }
+
  protected:
   Graph& graph() const { return graph_; }
 

@@ -8,6 +8,7 @@
 #include "onnx/limits.h"
 #include "onnx/protos.h"
 #include "onnx/sort_nodes.h"
+#include "ops/plugins.h"
 
 namespace ridgeline::importer {
 namespace {
@@ -75,7 +76,8 @@ GraphRecord take_graph(onnx::GraphProto& proto, const TensorSource& source) {
                         attribute.name());
       }
     }
-    if (find_converter(record.type) == nullptr) record.proto = node.SerializeAsString();
+    if (find_converter(record.type) == nullptr || find_plugin_operator(record.type).definition != nullptr)
+      record.proto = node.SerializeAsString();
     graph.nodes.push_back(std::move(record));
   }
   sort_nodes(graph);

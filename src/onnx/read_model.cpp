@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "onnx/converters.h"
 #include "onnx/functions.h"
 #include "onnx/graph_reader.h"
 #include "onnx/limits.h"
@@ -62,9 +61,7 @@ int64_t checked_opset(const onnx::ModelProto& model) {
 void check_operators(const std::vector<onnx::NodeProto*>& nodes, const ModelRecord& model) {
   std::map<std::string, std::vector<std::string_view>> users;
   for (const onnx::NodeProto* node : nodes) {
-    const std::string type = type_of(*node);
-    if (find_converter(type) == nullptr && !has_definition(*node, model))
-      users[type].emplace_back(node->name());
+    if (!is_known(*node, model)) users[type_of(*node)].emplace_back(node->name());
   }
   if (users.empty()) return;
   std::vector<std::string> entries;
@@ -73,9 +70,9 @@ void check_operators(const std::vector<onnx::NodeProto*>& nodes, const ModelReco
                                   names.size() > 1 ? fmt::format(" and {} more", names.size() - 1) : ""));
   }
   throw UserError(
-      "unsupported operators: {}. Export the model without them, or cut it where they begin; "
-      "docs/operators.md "
-      "lists the supported ones",
+      "unsupported operators: {}. Export the model without them, cut it where they begin, or give a --plugin "
+      "that "
+      "defines them; docs/operators.md lists the supported ones",
       fmt::join(entries, ", "));
 }
 

@@ -26,7 +26,7 @@ struct NodeRecord {
   /// "" is an optional one that is left out.
   std::vector<std::string> inputs, outputs;
   Attributes attributes;
-  /// For an operator that has no converter, and is expanded from ONNX's own definition: the node's proto.
+  /// For an operator that ONNX or a plugin may define by a function: the node's proto.
   std::string proto;
 };
 

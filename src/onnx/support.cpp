@@ -2,7 +2,6 @@
 
 #include <onnx/onnx_pb.h>
 
-#include "onnx/converters.h"
 #include "onnx/functions.h"
 #include "onnx/graph_reader.h"
 #include "onnx/limits.h"
@@ -17,7 +16,7 @@ bool is_supported_operator(const std::string& domain, const std::string& type, i
   node.set_op_type(type);
   ModelRecord model{.opset = opset};
   model.domains[domain] = opset;
-  return find_converter(type_of(node)) != nullptr || has_definition(node, model);
+  return is_known(node, model);
 }
 
 }  // namespace ridgeline

@@ -8,9 +8,11 @@
 
 #include "base/log.h"
 #include "onnx/call.h"
+#include "onnx/convert_plugin.h"
 #include "onnx/converters.h"
 #include "onnx/functions.h"
 #include "onnx/limits.h"
+#include "ridgeline/plugin.h"
 
 namespace ridgeline::importer {
 namespace {
@@ -170,6 +172,7 @@ class Translator final : Scopes {
   bool attempt(const std::function<void()>& work) override {
     const size_t nodes = graph_.nodes.size(), conditions = graph_.conditions.size(), scopes = scopes_.size();
     OpenSizes::State before = sizes_.state();
+    const std::unordered_set<std::string> bodies = in_bodies_;
     try {
       work();
       return true;
@@ -179,6 +182,7 @@ class Translator final : Scopes {
     graph_.nodes.resize(nodes);
     graph_.conditions.resize(conditions);
     scopes_.resize(scopes);
+    in_bodies_ = bodies;
     sizes_.state() = std::move(before);
     sizes_.discard();
     return false;
@@ -188,10 +192,7 @@ class Translator final : Scopes {
     if (++steps_ > most_nodes || graph_.nodes.size() > most_nodes) refuse_size();
     const std::vector<ValueId> inputs = find_all(node.inputs);
     const std::vector<ValueId> outputs =
-        node.proto.empty()
-            ? Call::convert(graph_, node,
-                            {opset, inputs, wanted, this, sizes_, stager_, sequences_, model_.from_pytorch})
-            : expand(node, opset, inputs, wanted);
+        outputs_of(node, {opset, inputs, wanted, this, sizes_, stager_, sequences_, model_.from_pytorch});
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i] == no_value || node.outputs[i].empty()) continue;
       if (wanted[i]) scopes_.back()[node.outputs[i]] = outputs[i];
@@ -199,12 +200,36 @@ class Translator final : Scopes {
     }
   }
 
-  std::vector<ValueId> expand(const NodeRecord& node, int64_t opset, std::vector<ValueId> inputs,
-                              const std::vector<bool>& wanted) {
+  std::vector<ValueId> outputs_of(const NodeRecord& node, const Call::Site& site) {
+    // Within its own body, an operator's name means what it does without the plugin.
+    const PluginOperator plugin = find_plugin_operator(node.type);
+    if (plugin.definition != nullptr && !in_bodies_.contains(node.type)) {
+      const std::vector<ValueId> by_body = run_plugin_body(plugin.definition->body, node, site);
+      return Call::convert(graph_, node, site, [&](Call& c) { return convert_plugin(c, plugin, by_body); });
+    }
+    if (find_converter(node.type) != nullptr) return Call::convert(graph_, node, site);
     OptionalValueTypes types;
-    for (const ValueId id : inputs)
+    for (const ValueId id : site.inputs)
       types.push_back(id >= 0 ? std::optional<ValueType>(graph_[id]) : std::nullopt);
-    Definition definition = definition_of(node, opset, model_, types);
+    return expand(definition_of(node, site.opset, model_, types), site.inputs, site.wanted);
+  }
+
+  std::vector<ValueId> run_plugin_body(const char* text, const NodeRecord& node, const Call::Site& site) {
+    if (text == nullptr) return {};
+    in_bodies_.insert(node.type);
+    const std::vector<ValueId> outputs = within("its plugin's body", [&] {
+      Definition definition = definition_from_text(text, node, site.opset, model_);
+      if (site.inputs.size() > definition.graph.inputs.size())
+        throw UserError("it has {} inputs, and the node {}", definition.graph.inputs.size(),
+                        site.inputs.size());
+      return expand(std::move(definition), site.inputs, std::vector(site.wanted.size(), true));
+    });
+    in_bodies_.erase(node.type);
+    return outputs;
+  }
+
+  std::vector<ValueId> expand(Definition definition, std::vector<ValueId> inputs,
+                              const std::vector<bool>& wanted) {
     inputs.resize(definition.graph.inputs.size(), no_value);
     definition.graph.outputs.resize(wanted.size());
     for (size_t i = 0; i < wanted.size(); ++i) {
@@ -245,6 +270,8 @@ class Translator final : Scopes {
   Sequences sequences_;
   /// From the outermost graph in. Each holds only the tensors that are yet to be read.
   std::vector<Scope> scopes_;
+  /// The plugins' operators whose bodies are being converted.
+  std::unordered_set<std::string> in_bodies_;
   size_t steps_ = 0;
 };
 

@@ -18,6 +18,7 @@
 #include "ops/operators/norm.h"
 #include "ops/operators/packed_matmul.h"
 #include "ops/operators/pad.h"
+#include "ops/operators/plugin_op.h"
 #include "ops/operators/pointwise.h"
 #include "ops/operators/pool.h"
 #include "ops/operators/recurrent.h"
@@ -42,9 +43,10 @@ namespace ridgeline {
 
 template <Operator... Ts>
 using OneOf = std::variant<Ts...>;
-using Op = OneOf<Pointwise, Conv, MatMul, Attention, Norm, GroupNorm, Softmax, Reduce, Pool, Resize, Concat,
-                 Pad, Gather, Scatter, Top, CumSum, Recurrent, Iota, NonZero, Suppress, Det, Reshape,
-                 Transpose, Slice, Expand, ReadSizes, Seed, Enter, Leave, Choose, Composite, PackedMatMul>;
+using Op =
+    OneOf<Pointwise, Conv, MatMul, Attention, Norm, GroupNorm, Softmax, Reduce, Pool, Resize, Concat, Pad,
+          Gather, Scatter, Top, CumSum, Recurrent, Iota, NonZero, Suppress, Det, Reshape, Transpose, Slice,
+          Expand, ReadSizes, Seed, Enter, Leave, Choose, Composite, PackedMatMul, PluginOp>;
 
 struct Composite::Step {
   Op op;

@@ -38,6 +38,13 @@ json op_to_json(const Op& op) {
   return object;
 }
 
+json all_attributes(Op op) {
+  json object = json::object();
+  const auto add = [&](const char* name, const auto& field) { object[name] = stored::write(field); };
+  std::visit([&](auto& specific) { specific.fields(add); }, op);
+  return object;
+}
+
 Op op_from_json(const json& object) {
   json attributes = object;
   Op op = default_op(attributes.at("op").get<std::string>());

@@ -92,6 +92,7 @@ Settings::Settings(Ort::ConstSessionOptions session, const std::string& name, co
     throw UserError("{} keeps its tensors on {}, so it cannot run on {}. Leave out the option 'device'", name,
                     device, given.at("device"));
   }
+  if (given.contains("plugin")) check(rl_load_plugin(given.at("plugin").c_str()));
   // Or else each part would be handed back, as if the model were at fault.
   if (given.contains("device")) made(rl_device_open, rl_device_destroy, given.at("device").c_str());
   if (given.contains("threads")) {

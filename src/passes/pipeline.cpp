@@ -27,6 +27,7 @@
 #include "passes/recognise_dynamic_scales.h"
 #include "passes/recognise_norms.h"
 #include "passes/reorder_projections.h"
+#include "passes/resolve_plugins.h"
 #include "passes/rewrite_convolutions.h"
 #include "passes/share_duplicates.h"
 #include "passes/share_heads.h"
@@ -64,6 +65,8 @@ void tidy(Graph& graph, const Target& target) {
 }
 
 constexpr Pass pipeline[] = {
+    {"resolve_plugins", on_graph<resolve_plugins>},
+
     // Find the layers that the exporter spelled out.
     {"recognise_dynamic_scales", on_graph<recognise_dynamic_scales>},
     {"tidy", on_graph<tidy>},

@@ -1,3 +1,2 @@
 ridgeline_library(runtime PUBLIC ridgeline_heuristic PRIVATE ridgeline_upgrade ${CMAKE_DL_LIBS})
-target_include_directories(ridgeline_runtime PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(ridgeline_runtime PUBLIC RIDGELINE_INTERNAL)

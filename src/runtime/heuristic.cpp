@@ -14,6 +14,7 @@
 #include "base/quantiles.h"
 #include "heuristic/ranker.h"
 #include "runtime/schedule.h"
+#include "tactics/plugin_provider.h"
 
 namespace ridgeline {
 namespace {
@@ -82,6 +83,17 @@ void warn_of_tight_workspace(Runtime& runtime, const Query& query, Depth depth) 
                   "--workspace. Raise that{}",
                   op_name(query.problem.op), query.knobs.layer.empty() ? "" : query.knobs.layer[0],
                   is_block ? ", or use -fuse_expansion=off -fuse_means=off -fuse_gate=off" : ""));
+}
+
+/// A missing plugin's tactics are chosen again, but nothing can stand in for its operators.
+void require_plugins(const Graph& graph, const Plan& plan) {
+  PluginVersions needed;
+  for (const Node& node : graph.nodes) {
+    const auto* op = std::get_if<PluginOp>(&node.op);
+    if (op != nullptr && plan.plugins.contains(op->plugin)) needed[op->plugin] = plan.plugins.at(op->plugin);
+  }
+  if (const std::string missing = missing_plugins_text(needed); !missing.empty())
+    throw UserError("the engine cannot run, since {}", missing);
 }
 
 }  // namespace
@@ -162,6 +174,13 @@ Choice heuristic_choice(Runtime& runtime, const Query& query,
   const std::string message =
       fmt::format("no tactic computes the {} of ONNX node '{}': {}", op_name(query.problem.op),
                   query.knobs.layer.empty() ? "" : query.knobs.layer[0], fmt::join(failures, "; "));
+  if (const auto* op = std::get_if<PluginOp>(&query.problem.op)) {
+    const std::string provider = fmt::format("{}{}: ", plugin_prefix, op->plugin);
+    std::erase_if(failures, [&](const std::string& failure) { return !failure.starts_with(provider); });
+    if (failures.empty()) failures.push_back(fmt::format("the plugin '{}' is not loaded", op->plugin));
+    throw UserError("node '{}' ({}) cannot run: {}", query.knobs.layer[0], op->type,
+                    fmt::join(failures, "; "));
+  }
   if (query.constraints == Constraints{.guard = query.constraints.guard}) throw InternalError("{}", message);
   throw UserError("{}\nRaise --workspace, or leave out --deterministic", message);
 }
@@ -169,6 +188,7 @@ Choice heuristic_choice(Runtime& runtime, const Query& query,
 std::vector<Choice> stored_choices(Runtime& runtime, const Graph& graph, const Plan& plan) {
   const std::vector<size_t> nodes = layer_nodes(graph);
   if (nodes.size() != plan.layers.size()) throw InternalError("the plan is not for this graph");
+  require_plugins(graph, plan);
   std::map<std::string, std::vector<size_t>> by_kernel;
   for (size_t i = 0; i < nodes.size(); ++i) {
     by_kernel[plan.layers[i].tactic.id() + ' ' + problem_of(graph, graph.nodes[nodes[i]]).key()].push_back(i);

@@ -65,6 +65,12 @@ bool check_plan_on_device(const Plan& plan, const DeviceInfo& device, std::strin
   if (plan.release != version()) {
     differences.push_back(fmt::format("Ridgeline was {} and is {} here", plan.release, version()));
   }
+  const PluginVersions loaded = plugin_versions();
+  for (const auto& [name, then] : plan.plugins) {
+    // What needs one that is missing says so itself.
+    if (const auto now = loaded.find(name); now != loaded.end() && now->second != then)
+      differences.push_back(fmt::format("plugin '{}' was {} and is {} here", name, then, now->second));
+  }
   if (differences.empty()) return true;
   log::warning(
       fmt::format("the speed and loss of '{}' are unverified here: {}. Tune or build it again to be sure "

@@ -13,6 +13,7 @@
 #include "base/shape_range.h"
 #include "ir/findings.h"
 #include "knobs/route.h"
+#include "ops/plugins.h"
 #include "tactics/device.h"
 
 namespace ridgeline {
@@ -90,6 +91,8 @@ struct Plan {
   std::optional<Evidence> evidence;
   /// All the shapes that it serves, if it serves others too.
   std::optional<ShapeRange> range;
+  /// Those whose operators the model has, or whose tactics the layers have.
+  PluginVersions plugins;
 
   bool operator==(const Plan&) const = default;
 };

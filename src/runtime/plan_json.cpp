@@ -200,6 +200,7 @@ Plan plan_from_json(const json& as_stored, std::string_view origin) {
   plan.findings.guard = guard_from_json(object.value("guard", json::array()), plan.shapes);
   plan.findings.moments = moments_from_json(object.value("moments", json::array()));
   plan.findings.forms = forms_from_json(object.value("forms", json::array()));
+  plan.plugins = object.value("plugins", PluginVersions());
   if (!object.contains("evidence")) return plan;
   if (object.contains("evidence_for") && object["evidence_for"] != decisions_hash(as_stored, plan.findings)) {
     log::warning(
@@ -261,6 +262,7 @@ json plan_to_json(const Plan& plan) {
   if (!moments.empty()) object["moments"] = moments_to_json(moments);
   if (!forms.empty()) object["forms"] = forms_to_json(forms);
   if (!guard.empty()) object["guard"] = guard_to_json(guard);
+  if (!plan.plugins.empty()) object["plugins"] = plan.plugins;
   if (plan.evidence) object["evidence"] = evidence_to_json(*plan.evidence);
   return object;
 }
@@ -269,9 +271,10 @@ std::string plan_text(const Plan& plan) {
   json object = plan_to_json(plan);
   if (plan.evidence) object["evidence_for"] = decisions_hash(object, plan.findings);
   std::vector<std::string> members;
-  for (const char* key : {"format", "version", "release", "model", "shapes", "device", "constraints",
-                          "evidence", "evidence_for", "route", "layer_settings", "fragile", "spared",
-                          "scales", "guard", "forms", "kept_wide", "layers", "moments"}) {
+  for (const char* key :
+       {"format",      "version",  "release",      "model",     "shapes",         "device",  "plugins",
+        "constraints", "evidence", "evidence_for", "route",     "layer_settings", "fragile", "spared",
+        "scales",      "guard",    "forms",        "kept_wide", "layers",         "moments"}) {
     if (object.contains(key)) members.push_back(fmt::format("\"{}\": {}", key, member_text(object[key])));
   }
   return fmt::format("{{\n  {}\n}}\n", fmt::join(members, ",\n  "));

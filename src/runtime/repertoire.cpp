@@ -109,7 +109,8 @@ Repertoire::Repertoire(Runtime& runtime, OpenProblem open, const Query& query, c
 void Repertoire::add_region(const Problem& problem) {
   const Query query = query_for(problem);
   std::vector<Ranked> ranking = rank_query(runtime_, query, Depth::likely).tactics;
-  std::erase_if(ranking, [](const Ranked& ranked) { return ranked.last_resort; });
+  std::erase_if(ranking,
+                [](const Ranked& ranked) { return ranked.last_resort || ranked.candidate.unproven; });
   const auto provider_of = [&](const Ranked& ranked) {
     return find_provider(runtime_.device(), ranked.candidate.tactic.provider);
   };

@@ -74,7 +74,7 @@ class Device {
   /// The index of the GPU that its memory lies on, or -1 for the host.
   virtual int gpu() const { return -1; }
   /// The heuristic takes the first candidate of the first that offers one. Neighbours that predict their
-  /// times count as one provider. The last takes every problem.
+  /// times count as one provider. The last takes every problem but a plugin's operator.
   virtual std::span<const std::unique_ptr<Provider>> providers() const = 0;
 
   /// On a 256-byte boundary. Throws std::bad_alloc if the device is full.

@@ -50,6 +50,8 @@ struct Candidate {
   bool deterministic = true;
   /// By the provider's own model, or 0 if it has none.
   double predicted_ms = 0;
+  /// Set for a plugin's tactic, which is chosen only once it has been checked and timed, or by a pin.
+  bool unproven = false;
 };
 
 /// A provider's answer to a problem.

@@ -46,7 +46,8 @@ const Family families[] = {
     {{"--plugins", "--staticPlugins", "--dynamicPlugins", "--setPluginsToSerialize",
       "--ignoreParsedPluginLibs", "--pluginInstanceNorm", "--pi"},
      false,
-     "Ridgeline loads no plugins. Export the model with standard ONNX operators"},
+     "Ridgeline cannot load TensorRT's plugins. 'ridgeline build --plugin' loads one that was written for "
+     "it"},
     {{"--calib", "--calibProfile", "--minShapesCalib", "--optShapesCalib", "--maxShapesCalib"},
      false,
      "Ridgeline takes its scales from samples: give --loadInputs, or use 'ridgeline tune --data DIR'"},

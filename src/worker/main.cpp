@@ -91,6 +91,7 @@ class Worker {
   Exit run() {
     std::optional<WorkerSession> session;
     const auto open = [&] {
+      for (const Path& library : setup_.options.plugins) load_plugin(library);
       device_ = open_device(setup_.options.device, setup_.options.threads);
       json result = device_to_json(device_->info());
       for (const auto& provider : device_->providers()) result["providers"].push_back(provider->name());

@@ -103,7 +103,7 @@ TEST(SpareLayers, NoOtherAssignmentSavesMore) {
       costs.push_back(
           {{std::to_string(i / 2)}, share(random), share(random) - 0.1, i % 2 == 0 ? Form() : other});
     // Of the layer's two entries, or 2 for neither.
-    const auto saved_by = [&](const auto& entry_of) -> double {
+    const auto saved_by = [&](auto entry_of) -> double {
       double spent = 0, saved = 0;
       for (size_t i = 0; i < layers; ++i) {
         if (const size_t entry = entry_of(i); entry < 2)

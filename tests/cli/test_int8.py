@@ -54,7 +54,9 @@ class Example:
 
     def products(self, ridgeline):
         layers = ridgeline("inspect", self.engine, "--json").json["layers"]
-        return {layer["name"]: layer for layer in layers if layer["op"] in ("conv", "matmul", "packed_matmul")}
+        return {
+            layer["name"]: layer for layer in layers if layer["op"] in ("conv", "matmul", "packed_matmul")
+        }
 
     def scales(self):
         return json.loads(self.plan.read_text())["scales"]

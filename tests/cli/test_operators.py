@@ -279,7 +279,8 @@ MODELS = {
         b = com.microsoft.GatherBlockQuantized<bits=4, block_size=16>
             (packed_rows, ids, nibble_steps, nibble_zeros)
         bytewise = Slice(packed_rows, $[0], $[16], $[1]) firsts = Slice(nibble_steps, $[0], $[1], $[1])
-        c = com.microsoft.GatherBlockQuantized<bits=8, block_size=16>(bytewise, ids, firsts, nibble_zeros)"""),
+        c = com.microsoft.GatherBlockQuantized<bits=8, block_size=16>
+            (bytewise, ids, firsts, nibble_zeros)"""),
     "quantised_choices": ((17,), """
         low = Less(bytes, middle)
         chosen = com.microsoft.QLinearWhere

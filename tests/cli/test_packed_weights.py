@@ -1,4 +1,4 @@
-"""Weights in 8 and 4 bits on the CPU, scales that follow the input, and rounding that feeds its error back."""
+"""Weights in 8 and 4 bits on the CPU, scales that follow the input, and rounding by error feedback."""
 
 import json
 
@@ -7,9 +7,9 @@ import onnx
 import pytest
 from onnx import helper
 from onnxruntime import quantization
-from test_int8 import WITHOUT_VNNI, Example, chain_with_an_outlier, one_matmul
 
 from harness import open_sizes, save_model, save_samples
+from test_int8 import WITHOUT_VNNI, Example, chain_with_an_outlier, one_matmul
 
 
 def plain_layer(folder, rows=8, depth=256, columns=512):
@@ -48,14 +48,18 @@ def test_a_nan_reaches_its_own_token_and_no_other(ridgeline, tmp_path):
     net.build(ridgeline)
     x = net.unseen[0]["x"].copy()
     x[3, 7] = np.nan
-    ridgeline("run", net.engine, "--data", save_samples(tmp_path / "nan", [{"x": x}]), "--out", tmp_path / "out")
+    ridgeline(
+        "run", net.engine, "--data", save_samples(tmp_path / "nan", [{"x": x}]), "--out", tmp_path / "out"
+    )
     y = np.load(tmp_path / "out/sample_0/output_0.npy")
     assert np.isnan(y[3]).all() and np.isfinite(np.delete(y, 3, 0)).all()
 
 
 @pytest.mark.parametrize("is_open", [False, True])
 @pytest.mark.parametrize(("bits", "share", "least", "most"), [(8, 0.3, 0.004, 0.009), (4, 0.2, 0.05, 0.1)])
-def test_weights_alone_stay_packed_in_the_file_and_in_memory(ridgeline, is_open, bits, share, least, most, tmp_path):
+def test_weights_alone_stay_packed_in_the_file_and_in_memory(
+    ridgeline, is_open, bits, share, least, most, tmp_path
+):
     net = plain_layer(tmp_path)
     if is_open:
         open_sizes(net.model, lambda axis: axis == 0)
@@ -69,7 +73,10 @@ def test_weights_alone_stay_packed_in_the_file_and_in_memory(ridgeline, is_open,
 
 def test_a_table_is_packed_unless_the_route_keeps_it_wide(ridgeline, tmp_path):
     table = np.random.default_rng(0).normal(size=(4096, 64))
-    nodes = [helper.make_node("Cast", ["x"], ["ids"], to=onnx.TensorProto.INT64), helper.make_node("Gather", ["table", "ids"], ["y"])]
+    nodes = [
+        helper.make_node("Cast", ["x"], ["ids"], to=onnx.TensorProto.INT64),
+        helper.make_node("Gather", ["table", "ids"], ["y"]),
+    ]
     net = Example(tmp_path, nodes, {"table": table}, lambda rng: rng.integers(-4096, 4096, (2, 9)))
     for bits, share, most in ((8, 0.3, 0.008), (4, 0.2, 0.1)):
         assert most / 4 < loss_under(ridgeline, net, f"-weight_precision=int{bits}") < most
@@ -126,12 +133,26 @@ def test_tune_narrows_weights_only_with_samples_and_leave_to(ridgeline, tmp_path
     net = plain_layer(tmp_path)
 
     def narrows(*flags):
-        found = ridgeline("tune", net.model, "-o", net.engine, "--device", "cpu", "--dry-run", "--search", "fast", "--json", *flags)
+        found = ridgeline(
+            "tune",
+            net.model,
+            "-o",
+            net.engine,
+            "--device",
+            "cpu",
+            "--dry-run",
+            "--search",
+            "fast",
+            "--json",
+            *flags,
+        )
         return any("weight_precision" in route or "gptq" in route for route in found.json["routes"])
 
     assert narrows("--data", net.data)
     assert not narrows() and not narrows("--data", net.data, "--precision", "fp32")
-    trials = net.compile(ridgeline, "tune", "--tolerance", 0.01, "--routes=-weight_precision=[same|int4]").json["trials"]
+    trials = net.compile(
+        ridgeline, "tune", "--tolerance", 0.01, "--routes=-weight_precision=[same|int4]"
+    ).json["trials"]
     assert next(trial for trial in trials if "int4" in trial["route"])["status"] == "over_tolerance"
 
 
@@ -148,7 +169,9 @@ def test_a_dynamically_quantised_model_runs_in_int8(ridgeline, per_channel, tmp_
 @pytest.mark.parametrize("scale", [0, -1, np.inf, np.nan])
 def test_a_scale_that_cannot_be_one_is_named(ridgeline, scale, tmp_path):
     nodes = [helper.make_node("QuantizeLinear", ["x", "the step"], ["y"])]
-    model = save_model(tmp_path / "m.onnx", nodes, {"x": np.ones(4, np.float32)}, ["y"], {"the step": np.float32(scale)})
+    model = save_model(
+        tmp_path / "m.onnx", nodes, {"x": np.ones(4, np.float32)}, ["y"], {"the step": np.float32(scale)}
+    )
     assert "'the step' holds" in ridgeline("build", model, "-o", tmp_path / "engine", expect=2).stderr
 
 

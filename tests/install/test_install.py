@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from harness import load_outputs, reference_outputs, rel_l2
+from plugin_libraries import snake_model
 from test_tune import random_inputs, write_model
 from tools.shell import DEPS, ROOT
 
@@ -78,7 +79,8 @@ def prefix(tmp_path_factory):
     return (folder / "made").rename(folder / "installed")
 
 
-def build_examples(language, compiler, prefix, folder):
+def build_examples(name, prefix, folder):
+    language, compiler = ("CXX", "g++") if name == "cpp" else ("C", "gcc")
     tools = DEPS / "toolchain/bin"
     settings = [
         f"-DCMAKE_PREFIX_PATH={prefix}",
@@ -86,9 +88,7 @@ def build_examples(language, compiler, prefix, folder):
         f"-DCMAKE_{language}_FLAGS=-Wall -Wpedantic -Werror",
     ]
     settings += ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={tools / 'ninja'}"]
-    call(
-        tools / "cmake", "-S", ROOT / "examples" / {"CXX": "cpp", "C": "c"}[language], "-B", folder, *settings
-    )
+    call(tools / "cmake", "-S", ROOT / "examples" / name, "-B", folder, *settings)
     call(tools / "cmake", "--build", folder)
 
 
@@ -100,14 +100,14 @@ def assert_answers(printed, job, fills):
 
 
 def test_the_cpp_example_builds_against_an_installed_tree(prefix, job):
-    build_examples("CXX", "g++", prefix, job / "build")
+    build_examples("cpp", prefix, job / "build")
     printed = call(job / "build/serve", "model.onnx", "data", 2, cwd=job, env={"HOME": str(job)})
     assert_answers(printed, job, [0, 0.25, 0.5, 1])
 
 
 def test_c_builds_from_bytes_cancels_a_tune_and_runs_on_the_runtime_alone(prefix, job):
     tree, bare = shutil.copytree(prefix, job / "tree"), {"cwd": job, "env": {"HOME": str(job)}}
-    build_examples("C", "gcc", tree, job / "build")
+    build_examples("c", tree, job / "build")
     printed = call(job / "build/compile", "model.onnx", "data", **bare)
     assert_answers(printed, job, [0.25, 1])
     assert (printed.count("trial:"), printed.count("cancelled:")) == (2, 1)
@@ -120,6 +120,14 @@ def test_c_builds_from_bytes_cancels_a_tune_and_runs_on_the_runtime_alone(prefix
         for file in files:
             file.unlink()
     assert_answers(call(job / "build/run", "tuned.engine", **bare), job, [0.5])
+
+
+def test_the_plugin_example_builds_against_an_installed_tree(prefix, job):
+    build_examples("plugin", prefix, job / "build")
+    model = snake_model(job / "snake.onnx", np.ones((1, 4, 8), np.float32))
+    flags = ["-o", "snake.engine", "--device", "cpu", "--plugin", "build/libexample.so"]
+    call(prefix / "bin/ridgeline", "build", model, *flags, cwd=job, env={"HOME": str(job)})
+    assert "plugin.example" in call(prefix / "bin/ridgeline", "inspect", "snake.engine", cwd=job)
 
 
 def test_the_pytorch_example_runs(tmp_path):

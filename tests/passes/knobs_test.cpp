@@ -189,7 +189,11 @@ std::string kernels_of(const Graph& graph) {
 }
 
 TEST(Knobs, EachHasACase) {
-#define RIDGELINE_KNOB(name, ...) EXPECT_GT(std::ranges::count(cases, &knobs::name, &Case::knob), 0) << #name;
+  const Knob* in_test_plugins_py = &knobs::plugin_kernels;
+#define RIDGELINE_KNOB(name, ...)                                         \
+  EXPECT_TRUE(std::ranges::count(cases, &knobs::name, &Case::knob) > 0 || \
+              &knobs::name == in_test_plugins_py)                         \
+      << #name;
 #include "fusion_nets.h"
 #include "knobs/graph.def"
 #undef RIDGELINE_KNOB

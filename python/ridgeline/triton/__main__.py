@@ -18,6 +18,7 @@ def main() -> int:
     add("--instances", type=int, default=1, metavar="N", help="copies of the engine on each device (1)")
     add("--threads", type=int, metavar="N", help="CPU threads of each copy (default: an equal share of all)")
     add("--force-batching", action="store_true", help="does not check that a batch's rows are independent")
+    add("--plugin", action="append", default=[], dest="plugins", metavar="LIBRARY", help="is copied in too")
     try:
         print(write_model(**vars(parser.parse_args())))
     except (InputError, OSError) as error:

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ridgeline._core import Error, InputError
+from ridgeline._core import Error, InputError, load_plugin
 from ridgeline._engine import Engine
 from ridgeline.triton._batches import Arrays, run_together
 
 ENGINE_FILE = "model.engine"
+PLUGIN_FOLDER = "plugins"
 
 
 class TritonPythonModel:
@@ -30,8 +31,11 @@ class TritonPythonModel:
         copies = sum(group["count"] for group in config["instance_group"])
         if not threads and not on_gpu and copies > 1:
             threads = max(1, len(os.sched_getaffinity(0)) // copies)
+        folder = Path(args["model_repository"], args["model_version"])
+        for library in sorted(folder.glob(f"{PLUGIN_FOLDER}/*")):
+            load_plugin(library)
         self.engine = Engine(
-            Path(args["model_repository"], args["model_version"], ENGINE_FILE),
+            folder / ENGINE_FILE,
             f"cuda:{args['model_instance_device_id']}" if on_gpu else "cpu",
             threads,
         )

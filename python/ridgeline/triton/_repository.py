@@ -1,16 +1,18 @@
 """Writes a model's folder in a repository."""
 
 import re
+import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ridgeline._core import InputError
+from ridgeline._core import InputError, load_plugin
 from ridgeline._engine import Engine
 from ridgeline._options import StrPath
 from ridgeline._ports import Port
 from ridgeline.triton._batches import mixing
-from ridgeline.triton._model import ENGINE_FILE
+from ridgeline.triton._model import ENGINE_FILE, PLUGIN_FOLDER
 
 USUAL_BATCH = 32
 TYPE_FAMILIES = {"f": "FP", "i": "INT", "u": "UINT"}
@@ -71,6 +73,7 @@ def write_model(
     instances: int = 1,
     threads: int | None = None,
     force_batching: bool = False,
+    plugins: Sequence[StrPath] = (),
 ) -> str:
     """Adds a copy of an engine to a repository, and says how it is served."""
     name = Path(engine).stem if name is None else name
@@ -84,6 +87,8 @@ def write_model(
     if folder.exists():
         raise InputError(f"{str(folder)!r} exists, and would be replaced. Give another --name, or delete it")
 
+    for library in plugins:
+        load_plugin(library)
     opened = Engine(engine, threads=threads)
     limit, reason = 0, "--max-batch is 0"
     if max_batch != 0:
@@ -98,6 +103,9 @@ def write_model(
         version = Path(scratch, name, "1")
         version.mkdir(parents=True)
         opened.save(version / ENGINE_FILE)
+        for index, library in enumerate(plugins):
+            (version / PLUGIN_FOLDER).mkdir(exist_ok=True)
+            shutil.copy(library, version / PLUGIN_FOLDER / f"{index}.so")
         (version / "model.py").write_text("from ridgeline.triton import TritonPythonModel\n")
         (version.parent / "config.pbtxt").write_text(config)
         version.parent.rename(folder)

@@ -20,6 +20,12 @@ std::string processor_name() {
   return "CPU";
 }
 
+void on_own_threads(int threads, int64_t count, rl_part_function part, void* user) {
+  if (count <= 0) return;
+  cpu::parallel_ranges(std::max(threads, 1), count,
+                       [&](int64_t begin, int64_t end, int) { part(user, begin, end); });
+}
+
 }  // namespace
 
 extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
@@ -37,7 +43,7 @@ extern "C" Device* ridgeline_open_device(const DeviceOptions& options) {
   std::vector<std::unique_ptr<Provider>> providers = cpu::make_product_providers(threads);
   providers.push_back(cpu::make_highway_provider(threads));
   providers.insert(providers.end() - 1, cpu::make_onednn_provider(cpu::Rivals(providers), threads));
-  return new HostDevice(std::move(info), std::move(providers));
+  return new HostDevice(std::move(info), std::move(providers), on_own_threads);
 }
 
 }  // namespace ridgeline

@@ -62,7 +62,8 @@ class GenericProvider final : public Provider {
  public:
   std::string_view name() const override { return "generic"; }
 
-  Offer offer(const Problem&, const LayerKnobs&, int64_t, Depth) const override {
+  Offer offer(const Problem& problem, const LayerKnobs&, int64_t, Depth) const override {
+    if (std::holds_alternative<PluginOp>(problem.op)) return Offer::decline("the operator is a plugin's");
     return {.candidates = {{Tactic{std::string(name())}, "plain loops, with sums in double"}},
             .last_resort = true};
   }

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "backends/host/generic.h"
+#include "tactics/plugin_provider.h"
 
 namespace ridgeline {
 namespace {
@@ -49,6 +50,23 @@ class HostReplay final : public Replay {
  private:
   std::vector<Launch> launches_;
   std::vector<std::function<void()>> steps_;
+};
+
+class HostPluginCall final : public HostKernel {
+ public:
+  HostPluginCall(std::unique_ptr<const PluginKernel> kernel, int threads, InParallel in_parallel)
+      : kernel_(std::move(kernel)), threads_(threads), in_parallel_(in_parallel) {}
+
+  int64_t workspace_bytes() const override { return kernel_->workspace_bytes(); }
+  void run(const Arguments& arguments) const override {
+    kernel_->run({arguments.inputs.data(), arguments.outputs.data(), arguments.workspace, nullptr, threads_,
+                  in_parallel_});
+  }
+
+ private:
+  std::unique_ptr<const PluginKernel> kernel_;
+  int threads_;
+  InParallel in_parallel_;
 };
 
 class NanSpreader final : public HostKernel {
@@ -89,8 +107,12 @@ Difference difference_of(const T* a, const T* b, int64_t count) {
 
 }  // namespace
 
-HostDevice::HostDevice(DeviceInfo info, std::vector<std::unique_ptr<Provider>> providers)
+HostDevice::HostDevice(DeviceInfo info, std::vector<std::unique_ptr<Provider>> providers,
+                       InParallel in_parallel)
     : info_(std::move(info)), providers_(std::move(providers)) {
+  add_plugin_providers(providers_, info_.kind, [=, this](std::unique_ptr<const PluginKernel> kernel) {
+    return std::make_shared<HostPluginCall>(std::move(kernel), std::max(info_.processors, 1), in_parallel);
+  });
   providers_.push_back(make_generic_provider());
 }
 

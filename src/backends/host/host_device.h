@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 
+#include "ops/plugin_calls.h"
 #include "tactics/device.h"
 
 namespace ridgeline {
@@ -26,8 +27,10 @@ class HostKernel : public Kernel {
 /// A device whose memory is the host's. Its providers make HostKernels.
 class HostDevice : public Device {
  public:
-  /// The generic provider is added after `providers`.
-  HostDevice(DeviceInfo info, std::vector<std::unique_ptr<Provider>> providers);
+  /// The plugins' providers and the generic one are added after `providers`. A plugin's kernel splits its
+  /// work by `in_parallel`.
+  HostDevice(DeviceInfo info, std::vector<std::unique_ptr<Provider>> providers,
+             InParallel in_parallel = on_one_thread);
 
   const DeviceInfo& info() const override { return info_; }
   std::span<const std::unique_ptr<Provider>> providers() const override { return providers_; }

@@ -174,6 +174,7 @@ std::map<std::string, std::string> conditions_of(const TuneOptions& options, con
   const Constraints constraints = builder_options(options).constraints;
   std::map<std::string, std::string> result = device.versions;
   result["Ridgeline"] = version();
+  for (const auto& [name, release] : plugin_versions()) result["plugin " + name] = release;
   result["device"] = device_text(device);
   result[device.kind == DeviceKind::cuda ? "multiprocessors" : "threads"] = std::to_string(device.processors);
   const std::vector<size_t> order = subject.graph.range ? subject.samples.by_size() : std::vector<size_t>{0};

@@ -88,6 +88,13 @@ const char* rl_version() { return ridgeline::version().data(); }
 
 void rl_set_logger(rl_logger logger, void* user) { set_logger(logger_from(logger, user)); }
 
+rl_status rl_load_plugin(const char* library) {
+  return status_of([&] {
+    require(library, "library");
+    ridgeline::api::load_plugin(library);
+  });
+}
+
 size_t rl_tensor_bytes(const rl_tensor* tensor) {
   size_t bytes = 0;
   status_of([&] { bytes = views_from(tensor, 1)[0].bytes(); });

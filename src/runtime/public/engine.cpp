@@ -6,6 +6,10 @@
 
 namespace ridgeline::api {
 
+void load_plugin(const std::filesystem::path& library) {
+  guarded([&] { ridgeline::load_plugin(library); });
+}
+
 Engine::Engine(const std::filesystem::path& path, const DeviceOptions& options)
     : state_(guarded([&] { return std::make_shared<State>(read_container(path), options); })) {}
 

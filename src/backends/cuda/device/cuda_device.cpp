@@ -8,9 +8,11 @@
 #include "backends/cuda/device/compare.h"
 #include "backends/cuda/device/events.h"
 #include "backends/cuda/device/graph_replay.h"
+#include "backends/cuda/device/plugins.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/nvrtc.h"
 #include "base/error.h"
+#include "tactics/plugin_provider.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -74,6 +76,9 @@ class CudaDevice final : public Device {
       providers_.push_back(std::move(provider));
     providers_.push_back(generated_provider(gpu_, mma_generator));
     providers_.push_back(generated_provider(gpu_, fma_generator));
+    add_plugin_providers(providers_, DeviceKind::cuda, [this](std::unique_ptr<const PluginKernel> kernel) {
+      return std::make_shared<PluginCall>(gpu_, std::move(kernel));
+    });
     providers_.push_back(generated_provider(gpu_, generic_generator));
   }
 

@@ -15,6 +15,7 @@ bool is_any(const Op& op) {
 }
 
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
+  if (is_any<PluginOp>(problem.op)) return Offer::decline("the operator is a plugin's");
   const auto tactic_of =
       is_any<Pointwise, Gather, Pool, Reduce>(problem.op) ? shareable_tactic : generated_tactic;
   const Tactic base = tactic_of(generic_generator.name, problem, knobs, target);
