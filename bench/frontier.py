@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Tunes pretrained models at several tolerances, and checks each engine on samples that the tuner never saw.
 
-On the CPU, ONNX Runtime in FP32 and in static INT8 stand beside them. All are timed in turn.
+On the CPU, ONNX Runtime in FP32 and in INT8 stand beside them. All are timed in turn.
 The exit code is 1 if an engine passed its tolerance on an unseen sample.
 """
 
@@ -70,21 +70,16 @@ class Frontier:
         env = {"LD_LIBRARY_PATH": library_path()}
         return run(command, self.folder / f"{args[0]}.log", env, self.args.budget + 90).stdout
 
-    def ours(self, tolerance: float | None) -> Entry:
-        """Without a tolerance, a plain `build`."""
-        engine, unseen, out = self.folder / f"{tolerance}.engine", self.folder / "unseen", self.folder / "out"
+    def ours(self, name: str, *command: object, tolerance: float = np.inf) -> Entry:
+        engine, unseen, out = self.folder / f"{name}.engine", self.folder / "unseen", self.folder / "out"
         flags = [self.model, "-o", engine, "--data", self.folder / "tuning", "--device", self.args.device]
-        flags += fixing_flags(self.tuning[0])
-        if tolerance is None:
-            self.call("build", *flags)
-        else:
-            self.call("tune", "--no-cache", *flags, "--tolerance", tolerance, "--budget", self.args.budget)
+        self.call(*command, *flags, *fixing_flags(self.tuning[0]))
         self.call("run", engine, "--data", unseen, "--out", out)
         layers = json.loads(self.call("inspect", engine))["layers"]
         used = [
             layer["precision"]
             for layer in layers
-            if layer["op"] in ("conv", "matmul", "fused_gemm", "attention")
+            if layer["op"] in ("conv", "matmul", "packed_matmul", "fused_gemm", "attention")
         ]
 
         def turn() -> float:
@@ -92,12 +87,16 @@ class Frontier:
             return float(timing["latency_ms"]["median"])
 
         return Entry(
-            "Default route" if tolerance is None else f"Tolerance {tolerance}",
+            name,
             [np.load(out / f"{k:02}/output_0.npy") for k in range(SAMPLES)],
             turn,
             ", ".join(f"{used.count(precision)} {precision}" for precision in sorted(set(used))),
-            np.inf if tolerance is None else tolerance,
+            tolerance,
         )
+
+    def tuned(self, tolerance: float) -> Entry:
+        command = ["tune", "--no-cache", "--tolerance", tolerance, "--budget", self.args.budget]
+        return self.ours(f"Tolerance {tolerance}", *command, tolerance=tolerance)
 
     def peer(self, name: str, model: Path) -> Entry:
         peer = onnxruntime_fp32(model, len(os.sched_getaffinity(0)))
@@ -118,16 +117,27 @@ class Frontier:
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
                 calibrate_method=quantization.CalibrationMethod[method],
-                op_types_to_quantize=None if "image" in self.tuning[0] else ["MatMul"],
             )
         return self.peer(f"INT8, {method}", model)
+
+    def dynamic_int8(self) -> Entry:
+        """What ONNX Runtime advises for transformers. Its weights have a scale for each channel."""
+        model = self.folder / "int8_dynamic.onnx"
+        quantization.quantize_dynamic(self.model, model, ["MatMul", "Gemm"], per_channel=True)
+        return self.peer("INT8, dynamic", model)
 
     def report(self) -> bool:
         """Prints the table, and returns whether every tolerance held."""
         reference = self.peer("FP32", self.model)
-        entries = [self.ours(tolerance) for tolerance in (None, *self.args.tolerances)]
-        if self.args.device == "cpu":
+        entries = [
+            self.ours("Default route", "build"),
+            self.ours("Built in INT8", "build", "--precision", "int8"),
+        ]
+        entries += map(self.tuned, self.args.tolerances)
+        if self.args.device == "cpu" and "image" in self.tuning[0]:
             entries += [reference, self.static_int8("MinMax"), self.static_int8("Percentile")]
+        elif self.args.device == "cpu":
+            entries += [reference, self.dynamic_int8()]
         for _ in range(self.args.rounds):
             for entry in entries:
                 entry.times.append(entry.turn())
@@ -150,7 +160,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
-    add("--tolerances", nargs="+", type=float, default=[0.001, 0.01, 0.05, 0.1])
+    add("--tolerances", nargs="*", type=float, default=[0.001, 0.01, 0.05, 0.1])
     add("--budget", type=float, default=60.0, metavar="SECONDS", help="for each tune (default: 60)")
     add("--rounds", type=int, default=7, metavar="N", help="of timing all in turn (default: 7)")
     add("--device", choices=["cpu", "cuda"], default="cpu")

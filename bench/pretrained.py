@@ -1,7 +1,8 @@
-"""Two pretrained models, with real samples for them."""
+"""Pretrained models, with real samples for them."""
 
 import re
 from collections.abc import Callable
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -111,9 +112,40 @@ def minilm(model: Path, count: int, source: Callable[[int], list[str]] = sentenc
     ]
 
 
+def transformer(kind: str, repository: str, model: Path, count: int) -> list[Sample]:
+    """One of Hugging Face's, with its first output. A text runs on into the next sentences, so none is padded."""
+    import torch
+    import transformers
+
+    from workloads import FirstOutput
+
+    if kind == "AutoModelForImageClassification":
+        samples = [{"pixel_values": crop["image"]} for crop in crops(count)]
+    else:
+        tokenizer, texts = transformers.AutoTokenizer.from_pretrained(repository), sentences(2 * count + 8)
+        rows = [
+            tokenizer(" ".join(texts[2 * k : 2 * k + 8]), truncation=True, max_length=TOKENS)
+            for k in range(count)
+        ]
+        samples = [{name: np.array([row[name]]) for name in ("input_ids", "attention_mask")} for row in rows]
+    if not model.exists():
+        net = getattr(transformers, kind).from_pretrained(repository, dtype="float32")
+        net.config.use_cache = False
+        names, example = list(samples[0]), tuple(map(torch.from_numpy, samples[0].values()))
+        torch.onnx.export(FirstOutput(net, names).eval(), example, model, input_names=names, dynamo=False)
+    return samples
+
+
 def fixing_flags(sample: Sample) -> list[str]:
     """Make an engine for this sample's shapes alone, whatever sizes the model leaves open."""
     return [f"--shape={name}:{'x'.join(map(str, x.shape))}" for name, x in sample.items()]
 
 
-MODELS: dict[str, Callable[[Path, int], list[Sample]]] = {"resnet18": resnet18, "minilm": minilm}
+MODELS: dict[str, Callable[[Path, int], list[Sample]]] = {
+    "resnet18": resnet18,
+    "minilm": minilm,
+    "distilbert": partial(transformer, "AutoModel", "distilbert/distilbert-base-uncased"),
+    "distilgpt2": partial(transformer, "AutoModelForCausalLM", "distilbert/distilgpt2"),
+    "vit_base": partial(transformer, "AutoModelForImageClassification", "google/vit-base-patch16-224"),
+    "mpnet": partial(transformer, "AutoModel", "sentence-transformers/all-mpnet-base-v2"),
+}

@@ -107,6 +107,7 @@ TEST_F(FromC, AnEngineFromMemoryTakesTheWidePathAfterItsBytesAreGone) {
   rl_options_add_sample(options, &name, &x, 1);
   rl_options_set(options, "device", "cpu");
   rl_options_set(options, "precision", "int8");
+  rl_options_set(options, "route", "-input_scales=static");
   ASSERT_EQ(rl_build(handle, engine.c_str(), options, nullptr), RL_OK) << rl_last_error();
   std::string bytes = engine_bytes();
   ASSERT_EQ(rl_engine_from_memory(bytes.data(), bytes.size(), nullptr, 0, nullptr, &opened), RL_OK);

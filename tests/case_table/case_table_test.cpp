@@ -47,9 +47,9 @@ std::set<std::string_view> uncovered(std::vector<Enum> (*values)(const Specific&
 TEST(CaseTable, CoversEveryOperatorAndKind) {
   std::set<size_t> operators;
   for (const KernelCase& row : all_cases()) operators.insert(row.problem.op.index());
-  // The runtime does these itself.
-  constexpr size_t views = 4, controls = 5;
-  EXPECT_EQ(operators.size(), std::variant_size_v<Op> - views - controls);
+  // The runtime does these itself, or leaves them to a plugin.
+  constexpr size_t views = 4, controls = 5, plugins = 1;
+  EXPECT_EQ(operators.size(), std::variant_size_v<Op> - views - controls - plugins);
   const auto kind_of = [](const auto& op) {
     return std::vector{Activation::of(op.epilogue).value_or(Activation{}).kind};
   };

@@ -68,7 +68,7 @@ def test_the_one_narrow_layer_is_found(compared):
 
 
 def test_a_fault_is_found_among_the_rounding_of_8_bits(compared):
-    trace = compared({37: -3}, "--precision", "int8")
+    trace = compared({37: -3}, "--precision", "int8", "--route=-input_scales=static")
     assert standing_out(trace) == ["dense37"]
     quantised = [row for row in trace["tensors"] if row["type"] in ("u8", "i8") and not row["stands_out"]]
     assert len(quantised) > 90

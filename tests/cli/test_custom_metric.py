@@ -12,7 +12,7 @@ import pytest
 from harness import Result, reference_outputs, save_samples
 from test_tune import MANY, ONE, Job, random_inputs, worker_of
 
-INT8 = "--routes=-precision=int8"
+INT8 = "--routes=-precision=int8 -input_scales=static"
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from onnx import helper
 from harness import load_outputs, reference_outputs, rel_l2, save_model, save_samples
 
 node = helper.make_node
-INT8 = ["--search", "full", "--routes=-precision=int8 -calibration=max"]
+INT8 = ["--search", "full", "--routes=-precision=int8 -input_scales=static -calibration=max"]
 
 
 def inputs(count, seed):

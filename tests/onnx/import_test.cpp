@@ -79,7 +79,7 @@ TEST(Conversion, RefusesWhatItDoesNotImplement) {
       {"y, i = TopK(m, huge)", {"single value"}},
       {"y, a, b, c, d = BatchNormalization(x, v, v, v, v)", {"training"}, 11},
       {"y = Dropout(x, hi, yes)", {"training"}},
-      {"a = Cast<to=17>(x) y = Relu(a)", {"Relu", "8-bit floats"}, 19},
+      {"a = Cast<to=17>(x) y = Relu(a)", {"Relu", "FLOAT8E4M3FN"}, 19},
       {"y = Reshape(x, pair)", {"1x2x4x4", "[3, -1]"}},
       {"y = Reshape(x, huge)", {"limit"}},
       {"y = ConstantOfShape(huge)", {"limit"}},

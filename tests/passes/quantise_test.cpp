@@ -28,9 +28,11 @@ std::string flow_of(const Graph& graph) {
   return text;
 }
 
+const std::string calibrated = "-precision=int8 -input_scales=static ";
+
 std::string flow(const Net& net, const std::string& route = "", Findings findings = {}) {
   if (findings.scales.empty()) findings.scales = scales_of(net);
-  return flow_of(lowered(net, "-precision=int8 " + route, device(), findings).graph);
+  return flow_of(lowered(net, calibrated + route, device(), findings).graph);
 }
 
 Net residual_net() {
@@ -97,7 +99,7 @@ TEST(Quantise, ChannelFactorsFoldIntoTheLayersOnBothSides) {
 
 TEST(Quantise, WhatItCannotTakeIsNamedWithTheReason) {
   const auto reason = [](const Net& net, const Findings& findings) {
-    const Lowered result = lowered(net, "-precision=int8", device(), findings);
+    const Lowered result = lowered(net, calibrated, device(), findings);
     EXPECT_EQ(std::ranges::count(result.graph.nodes, Precision::int8, &Node::precision), 0);
     return result.kept_wide.at(0).reason;
   };
