@@ -113,7 +113,7 @@ def minilm(model: Path, count: int, source: Callable[[int], list[str]] = sentenc
 
 
 def transformer(kind: str, repository: str, model: Path, count: int) -> list[Sample]:
-    """One of Hugging Face's, with its first output. A text runs on into the next sentences, so none is padded."""
+    """One of Hugging Face's, with its first output. A text runs on, so none is padded."""
     import torch
     import transformers
 

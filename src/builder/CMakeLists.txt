@@ -1,1 +1,2 @@
-ridgeline_library(builder PUBLIC ridgeline_runtime ridgeline_measure PRIVATE ridgeline_passes)
+ridgeline_library(builder PUBLIC ridgeline_runtime ridgeline_measure PRIVATE ridgeline_passes ridgeline_data)
+target_include_directories(ridgeline_builder SYSTEM PRIVATE ${BOOST_FOLDER})

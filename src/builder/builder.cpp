@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "base/version.h"
+#include "builder/in_place_timing.h"
 #include "builder/selector.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
@@ -80,6 +81,15 @@ std::string whereabouts(const Graph& graph, const Schedule& schedule, ValueId id
   const std::optional<Constant>& constant = graph[storage].constant;
   return fmt::format("{}+{}", constant ? constant->id().hex() : std::to_string(schedule.offsets[storage]),
                      graph[id].offset);
+}
+
+std::vector<std::string> names_in(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes) {
+    names.insert(names.end(), node.sources.begin(), node.sources.end());
+    if (!node.name.empty()) names.push_back(node.name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -161,6 +171,7 @@ Plan Builder::plan(const Route& route, const Pacing& pacing, const Findings& fin
   if (plan.constraints.guard) plan.findings.guard = needed_bounds(findings.guard, lowered);
   Selection selection =
       select_tactics(*state_->runtime, state_->cache, lowered.graph, route, plan.constraints, pacing);
+  settle_in_place(selection, state_->runtime, state_->cache, graph(), lowered.graph, plan, pacing);
   set_tactics(plan, selection.choices);
   plan.plugins = plugins_used(graph(), plan);
   state_->unmeasured = selection.unmeasured;
@@ -253,13 +264,14 @@ void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan) {
   write_engine(file, {lowered_engine(graph, plan)});
 }
 
+bool matches_a_layer(const Graph& graph, std::string_view glob) {
+  return std::ranges::any_of(names_in(graph),
+                             [&](const std::string& name) { return glob_matches(glob, name); });
+}
+
 void check_glob(const Graph& graph, std::string_view glob) {
-  std::vector<std::string> names;
-  for (const Node& node : graph.nodes) {
-    names.insert(names.end(), node.sources.begin(), node.sources.end());
-    if (!node.name.empty()) names.push_back(node.name);
-  }
-  if (std::ranges::any_of(names, [&](const std::string& name) { return glob_matches(glob, name); })) return;
+  if (matches_a_layer(graph, glob)) return;
+  const std::vector<std::string> names = names_in(graph);
   throw UserError(
       "'{}' matches no layer. {}'ridgeline tactics MODEL.onnx' lists the layers with their ONNX names", glob,
       names.empty() ? "" : fmt::format("Did you mean '{}'? ", nearest_name(glob, names)));

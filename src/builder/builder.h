@@ -74,8 +74,9 @@ StoredEngine lowered_engine(const Graph& graph, const Plan& plan);
 /// the bytes depend on nothing else. The caller commits `file`.
 void save_engine(AtomicFile& file, const Graph& graph, const Plan& plan);
 
-/// Throws a UserError, which suggests the nearest name, if `glob` matches no ONNX node of `graph`, nor, if it
-/// is lowered, a layer's name.
+/// Whether `glob` matches an ONNX node of `graph` or, if it is lowered, a layer's name.
+bool matches_a_layer(const Graph& graph, std::string_view glob);
+/// Throws a UserError, which suggests the nearest name, if it does not.
 void check_glob(const Graph& graph, std::string_view glob);
 /// `check_glob` for each of the route's.
 void check_globs(const Graph& graph, const Route& route);

@@ -66,14 +66,17 @@ Work Roofline::rate_of(const Problem& problem) {
   return {.products = work.products / ms, .bytes = work.bytes / ms};
 }
 
+double Roofline::moving_ms(double bytes) {
+  if (bytes_per_ms_ == 0) bytes_per_ms_ = rate_of(large_copy(runtime_.device().info())).bytes;
+  return bytes / bytes_per_ms_;
+}
+
 Roofline::Floor Roofline::floor_of(const Problem& problem) {
-  const DeviceInfo& device = runtime_.device().info();
   const Work work = work_of(problem);
-  if (bytes_per_ms_ == 0) bytes_per_ms_ = rate_of(large_copy(device)).bytes;
-  if (work.products == 0) return {work.bytes / bytes_per_ms_};
+  if (work.products == 0) return {moving_ms(work.bytes)};
   double& rate = products_per_ms_[problem.precision];
-  if (rate == 0) rate = rate_of(large_matmul(device, problem.precision)).products;
-  return {work.bytes / bytes_per_ms_, work.products / rate};
+  if (rate == 0) rate = rate_of(large_matmul(runtime_.device().info(), problem.precision)).products;
+  return {moving_ms(work.bytes), work.products / rate};
 }
 
 }  // namespace ridgeline

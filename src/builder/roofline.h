@@ -21,6 +21,8 @@ class Roofline {
     double ms() const { return std::max(memory_ms, arithmetic_ms); }
   };
   Floor floor_of(const Problem& problem);
+  /// To read or write so many bytes.
+  double moving_ms(double bytes);
 
  private:
   /// The work that the device does of `problem` in a millisecond.

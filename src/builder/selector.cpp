@@ -20,6 +20,9 @@ namespace {
 constexpr size_t best_few = 8;
 /// Of those that a database puts at this many times the first's time, it times only each provider's best.
 constexpr double far_behind = 1.5;
+/// So many tactics are timed again in place, if they take at most this many times the winner's time alone.
+constexpr size_t most_rivals = 4;
+constexpr double within_reach = 1.4;
 /// How many tactics of each provider a message lists.
 constexpr size_t listed_tactics = 6;
 
@@ -79,6 +82,12 @@ class Selector {
 
     for (const Decision& decision : decisions_) {
       for (const size_t layer : decision.job->layers) selection.choices[layer] = *decision.choice;
+    }
+    if (route_.get(knobs::tactic_timing) == "in_place") {
+      selection.close_races.resize(decisions_.size());
+      parallel_for(decisions_.size(), runtime_.threads(),
+                   [&](size_t i) { selection.close_races[i] = close_race(i); });
+      std::erase_if(selection.close_races, [](const CloseRace& race) { return race.rivals.size() < 2; });
     }
     return selection;
   }
@@ -202,6 +211,30 @@ class Selector {
       if (decided[i] == 0) undecided.push_back(open[i]);
     }
     return undecided;
+  }
+
+  CloseRace close_race(size_t index) const {
+    const Decision& decision = decisions_[index];
+    const Measurements& known = *known_[index];
+    const std::vector<Tactic> ranked = rank_tactics(decision.candidates, known);
+    if (ranked.size() < 2 || !known.contains(decision.choice->tactic.id())) return {};
+    CloseRace race{decision.job->key, decision.job->layers, {*decision.choice}};
+    const double reach = within_reach * known.at(decision.choice->tactic.id()).ms;
+    const auto enter = [&](const Tactic& tactic) {
+      if (race.rivals.size() == most_rivals || known.at(tactic.id()).ms > reach ||
+          std::ranges::count(race.rivals, tactic, &Choice::tactic) > 0)
+        return;
+      std::string failure;
+      if (auto kernel = usable_kernel(runtime_, query_of(decision), tactic, failure))
+        race.rivals.push_back({tactic, std::move(kernel)});
+    };
+    // Tactics of one provider tend to suffer alike, so the heuristic's and each provider's best go first.
+    std::set<std::string> providers;
+    for (const Tactic& tactic : ranked) {
+      if (providers.insert(tactic.provider).second || tactic == decision.candidates[0]) enter(tactic);
+    }
+    std::ranges::for_each(ranked, enter);
+    return race;
   }
 
   /// A choice that failed its check, now or in the cache, is left only where all did. When even the plainest

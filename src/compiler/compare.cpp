@@ -102,7 +102,14 @@ class Comparer {
   void find_repeated_names() {
     if (is_staged(*engine_)) return;
     std::set<std::string> names;
-    for (const Value& value : imported_for(*onnx_, engine_->plans().back()).values) {
+    Graph graph = imported_for(*onnx_, engine_->plans().back());
+    for (const Node& node : graph.nodes) {
+      // The results of a plugin's kernel and of its body share their names, but only one of them runs.
+      if (const auto* op = std::get_if<PluginOp>(&node.op); op != nullptr && op->has_body) {
+        for (const ValueId id : node.outputs) graph[id].name.clear();
+      }
+    }
+    for (const Value& value : graph.values) {
       if (!names.insert(value.name).second) repeated_.insert(value.name);
     }
   }

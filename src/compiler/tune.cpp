@@ -155,8 +155,25 @@ class Tune {
     run_.conditions = conditions_of(options_, *subject_, run_.gate, device);
     run_.space = expression_text(space);
     cache_.emplace(cache_path_, device);
-    if (run_.search == Search::automatic)
-      run_.earlier_winners = cache_->winners(family_of(subject_->graph), job_text(), most_earlier_winners);
+    if (run_.search == Search::automatic) recall_winners();
+  }
+
+  /// A like model may name its nodes otherwise.
+  void recall_winners() {
+    for (const std::string& text :
+         cache_->winners(family_of(subject_->graph), job_text(), most_earlier_winners)) {
+      try {
+        const Route earlier = parse_route(text);
+        Route route = earlier;
+        for (const Route::Setting& setting : earlier.settings()) {
+          if (!setting.glob.empty() && !matches_a_layer(subject_->graph, setting.glob))
+            route = without(route, setting);
+        }
+        run_.earlier_winners.push_back(route_text(route));
+      } catch (const UserError& error) {
+        log::detail(fmt::format("An earlier winner is passed over: {}", error.what()));
+      }
+    }
   }
 
   /// What a winner depends on most, among models of one family.

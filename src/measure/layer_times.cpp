@@ -1,6 +1,7 @@
 #include "measure/layer_times.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 
 #include "base/quantiles.h"
@@ -79,6 +80,25 @@ std::vector<double> layer_times(Execution& execution, int samples) {
     for (size_t i = 0; i < layers.size(); ++i) result[layers[i]] += entry->second[i];
   });
   return result;
+}
+
+std::vector<std::vector<double>> layer_times_in_turns(std::span<Execution* const> executions, double seconds,
+                                                      const std::function<void()>& tick) {
+  // So few rounds say so little that they may take several times as long.
+  constexpr int sure_rounds = 3, most_rounds = 7, patience = 4;
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<std::vector<double>> least(executions.size());
+  for (int rounds = 1;; ++rounds) {
+    for (size_t i = 0; i < executions.size(); ++i) {
+      tick();
+      const std::vector<double> times = layer_times(*executions[i], 1);
+      least[i].resize(times.size(), INFINITY);
+      std::ranges::transform(least[i], times, least[i].begin(), std::ranges::min);
+    }
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+    if (rounds == most_rounds || spent.count() > seconds * (rounds < sure_rounds ? patience : 1))
+      return least;
+  }
 }
 
 }  // namespace ridgeline

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "runtime/execution.h"
@@ -26,5 +28,10 @@ class LaunchTimer {
 /// The milliseconds that each of the plan's layers takes on the current inputs: within whole runs where the
 /// device can tell, and otherwise alone. Each is the median of `samples`.
 std::vector<double> layer_times(Execution& execution, int samples = 7);
+
+/// For each execution, the least time of each of its layers. They take turns, so that a drift in the
+/// machine's speed meets all alike, for about `seconds`. Each turn follows a `tick`.
+std::vector<std::vector<double>> layer_times_in_turns(std::span<Execution* const> executions, double seconds,
+                                                      const std::function<void()>& tick);
 
 }  // namespace ridgeline

@@ -18,7 +18,7 @@ constexpr float least_step = 1e-36F;
 
 /// The weights with a row for each column of the result, and rotated.
 Tensor rows_of(const Constant& weights, const GroupOptions& options) {
-  const Tensor given = weights.load().converted(DType::f32);
+  Tensor given = weights.load().converted(DType::f32);
   if (options.by_rows) return given;
   Tensor rows(DType::f32, {given.shape()[1], given.shape()[0]});
   const int64_t depth = given.shape()[0], columns = given.shape()[1];

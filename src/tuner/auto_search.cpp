@@ -4,13 +4,12 @@
 #include <array>
 #include <utility>
 
-#include "base/error.h"
-#include "base/log.h"
 #include "knobs/builder_knobs.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
 #include "knobs/route_text.h"
 #include "tuner/mix_search.h"
+#include "tuner/region_search.h"
 #include "tuner/space.h"
 #include "tuner/surrogate.h"
 
@@ -40,12 +39,6 @@ constexpr std::array likeliest_precisions{"fp16", "bf16", "int8", "fp8", "tf32",
 constexpr std::array stage_order{Knob::Stage::precision, Knob::Stage::layout, Knob::Stage::schedule,
                                  Knob::Stage::fusion, Knob::Stage::codegen};
 
-struct Change {
-  const Axis* axis;
-  std::string value;
-  bool dropped = false;
-};
-
 bool offers(const Axis* axis, std::string_view value) { return axis != nullptr && lists(*axis, value); }
 
 class AutoSearch {
@@ -62,8 +55,8 @@ class AutoSearch {
         if (axis.knob->stage != stage || &axis == precision_ || &axis == select_) continue;
         if (axis.knob->numerics == Knob::Numerics::keeps) exact_axes_.push_back(&axis);
         for (const std::string& value : axis.values) {
-          const bool undoes = value == "off" && axis.knob->default_value != value;
-          (undoes ? undoings_ : choices_).push_back({&axis, value});
+          const Change change{&axis, value};
+          (change.undoes() ? undoings_ : choices_).push_back(change);
         }
       }
     }
@@ -73,17 +66,13 @@ class AutoSearch {
   std::vector<Attempt> within_space(const std::vector<std::string>& texts) const {
     std::vector<Attempt> attempts;
     for (const std::string& text : texts) {
-      try {
-        Route route;
-        const Route earlier = parse_route(text);
-        for (const Axis& axis : space_) {
-          const std::optional<std::string> value = value_on(earlier, axis);
-          if (value && lists(axis, *value)) route = varied(space_, route, axis, *value);
-        }
-        attempts.push_back({moved_into(space_, route), measure_share});
-      } catch (const UserError& error) {
-        log::detail(fmt::format("An earlier winner is passed over: {}", error.what()));
+      Route route;
+      const Route earlier = parse_route(text);
+      for (const Axis& axis : space_) {
+        const std::optional<std::string> value = value_on(earlier, axis);
+        if (value && lists(axis, *value)) route = varied(space_, route, axis, *value);
       }
+      attempts.push_back({with_regions_of(space_, moved_into(space_, route), earlier), measure_share});
     }
     return attempts;
   }
@@ -100,7 +89,12 @@ class AutoSearch {
       rivals.push_back({changed(*rival, {select_, "measure"}), measure_share});
     co_await Propose(selecting("measure", measure_share), listed(rivals));
     for (const Attempt& attempt : rivals) co_await Propose(attempt);
-    co_await sweep(choices_, 0);
+    const auto exact = std::ranges::find_if(
+        choices_, [](const Change& change) { return change.axis->knob->stage != Knob::Stage::precision; });
+    co_await sweep({choices_.begin(), exact}, 0);
+    if (combination_count(space_) > small_space) co_await decide_by_region();
+    co_await time_in_place();
+    co_await sweep({exact, choices_.end()}, 0);
     const bool settled = co_await climb(exhaustive_reserve);
     co_await Propose(selecting("exhaustive", exhaustive_share));
     if (!settled) co_await climb(0);
@@ -188,6 +182,29 @@ class AutoSearch {
     co_return {};
   }
 
+  Step<> decide_by_region() {
+    if (!explorer_.admitted(explorer_.incumbent())) co_return {};
+    std::vector<Change*> changes;
+    for (std::vector<Change>* list : {&choices_, &undoings_}) {
+      for (Change& change : *list) {
+        if (varies_by_region(space_, *change.axis) && may_gain(change)) changes.push_back(&change);
+      }
+    }
+    // Measuring tactics has found most of what code generation can gain.
+    std::ranges::stable_partition(
+        changes, [](const Change* change) { return change->axis->knob->stage != Knob::Stage::codegen; });
+    co_return co_await search_regions(space_, explorer_, std::move(changes));
+  }
+
+  /// Tactics that gain alone may lose in the engine, so this is tried even if measuring has gained nothing.
+  Step<> time_in_place() {
+    if (!offers(timing_, "in_place") || !offers(select_, "measure")) co_return {};
+    Attempt attempt = selecting("measure", measure_share);
+    attempt.route = changed(attempt.route, {timing_, "in_place"});
+    co_await Propose(attempt);
+    co_return {};
+  }
+
   /// The incumbent with that way of choosing tactics, unless it has a more thorough one already.
   Attempt selecting(const std::string& value, double share) const {
     const Route route = best();
@@ -246,7 +263,8 @@ class AutoSearch {
   /// Tries the first of `changes`. Most gain nothing, so the others are likely to follow on the same
   /// incumbent. Undoing an optimisation seldom gains, so its new problems are measured only if it comes close
   /// without.
-  Step<const Trial*> try_change(std::span<const Change> changes, bool unlikely) {
+  Step<const Trial*> try_change(std::span<const Change> changes) {
+    const bool unlikely = changes[0].undoes();
     const double share = co_await change_share(), first_share = unlikely ? 0 : share;
     const Trial& before = explorer_.incumbent();
     const Route route = changed(best(), changes[0]);
@@ -266,14 +284,14 @@ class AutoSearch {
   }
 
   /// Tries each change on the incumbent. False if it stopped because only `reserve` of the budget is left.
-  Step<bool> sweep(std::vector<Change>& changes, double reserve) {
+  Step<bool> sweep(std::span<Change> changes, double reserve) {
     std::vector<Change> slight;
     for (size_t i = 0; i < changes.size(); ++i) {
       Change& change = changes[i];
       if (change.dropped || !may_gain(change)) continue;
       if (explorer_.budget_left() <= reserve) co_return false;
       const Trial& before = explorer_.incumbent();
-      const Trial* trial = co_await try_change(std::span(changes).subspan(i), &changes == &undoings_);
+      const Trial* trial = co_await try_change(changes.subspan(i));
       if (trial == nullptr) co_return false;
       change.dropped = !trial->measured();
       if (change.dropped) continue;
@@ -302,6 +320,7 @@ class AutoSearch {
   const Axis* precision_ = model_axis(space_, knobs::precision);
   const Axis* fallback_ = model_axis(space_, knobs::fallback);
   const Axis* select_ = model_axis(space_, knobs::select);
+  const Axis* timing_ = model_axis(space_, knobs::tactic_timing);
   /// The changes that pick another way of doing something, and those that switch off what is on by default.
   std::vector<Change> choices_;
   std::vector<Change> undoings_;

@@ -44,6 +44,10 @@ class Crew::Member : public TrialRunner {
     const Away away(crew_.turn_);
     return runner_.fingerprint(route, in_turn(tick));
   }
+  std::optional<Contrast> contrast(const std::string& plan, const Route& route, const Tick& tick) override {
+    const Away away(crew_.turn_);
+    return runner_.contrast(plan, route, in_turn(tick));
+  }
   Checked check(const std::string& plan, const Tick& tick) override {
     const Away away(crew_.turn_);
     return runner_.check(plan, in_turn(tick));

@@ -91,6 +91,22 @@ const Trial* Dispatcher::answer(const Proposal& proposal) {
   }
 }
 
+Contrasts Dispatcher::survey(const std::vector<Route>& routes, const std::function<bool()>& has_time) {
+  contrasts_.assign(routes.size(), std::nullopt);
+  for (size_t next = 0;; crew_.wait()) {
+    maker_.check_time();
+    if (!has_time()) next = routes.size();
+    for (; next < routes.size() && crew_.has_idle(); ++next) {
+      ++contrasting_;
+      crew_.start([this, next, route = routes[next]](TrialRunner& runner) {
+        contrasts_[next] = maker_.make_contrast(runner, route);
+        --contrasting_;
+      });
+    }
+    if (next == routes.size() && contrasting_ == 0) return std::move(contrasts_);
+  }
+}
+
 Draft Dispatcher::make_untuned(const Route& route) {
   const std::string text = route_text(route);
   for (;;) {

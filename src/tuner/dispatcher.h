@@ -27,6 +27,8 @@ class TrialMaker {
   /// How long a trial that starts now may measure tactics. Nothing if there is no time for it.
   virtual std::optional<double> allowance(double share) = 0;
   virtual Draft make_trial(TrialRunner& runner, const Route& route, double measuring_seconds) = 0;
+  /// Sets the route against the incumbent.
+  virtual std::optional<Contrast> make_contrast(TrialRunner& runner, const Route& route) = 0;
   /// Whether an earlier trial settles what becomes of that plan. `record` then makes a repeat of it.
   virtual bool is_settled(const std::string& fingerprint) const = 0;
   virtual const Trial& record(Draft draft) = 0;
@@ -42,6 +44,8 @@ class Dispatcher {
 
   /// The trial that answers it, or null if there is no time for one.
   const Trial* answer(const Proposal& proposal);
+  /// Shares the routes out among the runners, and starts on none once `has_time` is false.
+  Contrasts survey(const std::vector<Route>& routes, const std::function<bool()>& has_time);
   /// One trial, with no time for measuring tactics, and whatever the budget. It is not recorded.
   Draft make_untuned(const Route& route);
   /// Lets the trials in hand end, so that they disturb no later timing.
@@ -72,6 +76,9 @@ class Dispatcher {
   std::map<std::string, int> strikes_;
   /// The route that measures each plan, by its fingerprint.
   std::map<std::string, std::string> claims_;
+  /// Those of the survey in hand, and how many of them are being made.
+  Contrasts contrasts_;
+  size_t contrasting_ = 0;
   Crew crew_;
 };
 

@@ -97,6 +97,11 @@ void Searcher::tell(const Trial* trial) {
   exchange_.waiting.resume();
 }
 
+void Searcher::tell(Contrasts contrasts) {
+  exchange_.contrasts = std::move(contrasts);
+  tell(nullptr);
+}
+
 Step<bool> propose_each(size_t count, std::function<Attempt(size_t)> attempt_at,
                         std::function<void(size_t, const Trial&)> then) {
   for (size_t i = 0; i < count; ++i) {

@@ -48,6 +48,8 @@ class Searcher {
   const std::optional<Proposal>& ask() const { return exchange_.proposal; }
   /// The trial that answers that, or null if there was no time for it.
   void tell(const Trial* trial);
+  /// What answers a survey.
+  void tell(Contrasts contrasts);
 
  private:
   Exchange exchange_;

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "knobs/builder_knobs.h"
+#include "knobs/cpu_knobs.h"
 #include "knobs/cuda_knobs.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
@@ -42,6 +44,12 @@ Axis precision_axis(const std::vector<Precision>& precisions) {
   return axis;
 }
 
+bool is_for_a_region(const Expression& space, const Route::Setting& setting) {
+  if (setting.glob.empty()) return false;
+  const Axis* axis = model_axis(space, *setting.knob);
+  return axis != nullptr && varies_by_region(space, *axis) && lists(*axis, setting.value);
+}
+
 }  // namespace
 
 bool lists(const Axis& axis, std::string_view value) {
@@ -65,6 +73,7 @@ Expression device_space(const DeviceInfo& device) {
   Expression space;
   for (const Knob* knob : all_knobs()) {
     if (knob == &knobs::exact_sizes) continue;  // it only gives up speed, for less compiling
+    if (knob == &knobs::cpu_thread_threshold && device.processors == 1) continue;
     if (knob == &knobs::precision) {
       space.push_back(precisions);
     } else if (knob == &knobs::fallback) {
@@ -128,12 +137,32 @@ Route pinned_route(const Expression& space) {
   return route;
 }
 
+bool varies_by_region(const Expression& space, const Axis& axis) {
+  const Knob& knob = *axis.knob;
+  // A schedule acts between layers, where their times do not show it.
+  return axis.glob.empty() && axis.values.size() > 1 && knob.scope == Knob::Scope::layer &&
+         knob.numerics == Knob::Numerics::keeps && knob.stage != Knob::Stage::schedule &&
+         &knob != &knobs::select && &knob != &knobs::tactic &&
+         std::ranges::count(space, &knob, &Axis::knob) == 1;
+}
+
+Route with_regions_of(const Expression& space, Route route, const Route& other) {
+  for (const Route::Setting& setting : other.settings()) {
+    if (is_for_a_region(space, setting)) route = route.with(*setting.knob, setting.value, setting.glob);
+  }
+  return route;
+}
+
 Route varied(const Expression& space, const Route& route, const Axis& changed, const std::string& value) {
   Route result;
   for (const Axis& axis : space) {
     std::optional<std::string> chosen = axis.values.size() == 1 ? axis.values[0] : value_on(route, axis);
     if (axis.knob == changed.knob && axis.glob == changed.glob) chosen = value;
     if (chosen) result = axis.set(result, *chosen);
+  }
+  for (const Route::Setting& setting : route.settings()) {
+    if (setting.knob != changed.knob && is_for_a_region(space, setting))
+      result = result.with(*setting.knob, setting.value, setting.glob);
   }
   return result;
 }
@@ -144,13 +173,13 @@ Route moved_into(const Expression& space, const Route& route) {
     const std::string value = value_on(route, axis).value_or(std::string(route.get(*axis.knob)));
     result = axis.set(result, lists(axis, value) ? value : axis.values[0]);
   }
-  return result;
+  return with_regions_of(space, result, route);
 }
 
 bool allows(const Expression& space, const Route& route) {
   const auto listed = [&](const Route::Setting& setting) {
-    return std::ranges::any_of(
-        space, [&](const Axis& axis) { return sets(setting, axis) && lists(axis, setting.value); });
+    const auto has = [&](const Axis& axis) { return sets(setting, axis) && lists(axis, setting.value); };
+    return std::ranges::any_of(space, has) || is_for_a_region(space, setting);
   };
   const auto kept = [&](const Axis& axis) {
     return axis.values.size() > 1 || value_on(route, axis) == axis.values[0];

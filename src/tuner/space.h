@@ -30,14 +30,21 @@ std::optional<std::string> value_on(const Route& route, const Axis& axis);
 /// The default route with the space's pins: the axes that have a single value.
 Route pinned_route(const Expression& space);
 
-/// `route` with `value` on the space's axis `changed`, and the pins. Its settings are in the space's order,
-/// which decides between globs that overlap.
+/// Whether the search may give some regions of the model another of the axis's values than the rest. That is
+/// so if it changes layers but not their arithmetic, and the space sets it for no layers by name.
+bool varies_by_region(const Expression& space, const Axis& axis);
+
+/// `route` with the settings that `other` has for regions, as far as the space allows them.
+Route with_regions_of(const Expression& space, Route route, const Route& other);
+
+/// `route` with `value` on the space's axis `changed`, in every region, and the pins. Its settings are in the
+/// space's order, which decides between globs that overlap.
 Route varied(const Expression& space, const Route& route, const Axis& changed, const std::string& value);
 
 /// `route`, with an axis's first value wherever it has one that the axis does not list.
 Route moved_into(const Expression& space, const Route& route);
 
-/// Whether `route` has the space's pins, and sets nothing that the space does not list.
+/// Whether `route` has the space's pins, and gives no region or axis a value that the space does not list.
 bool allows(const Expression& space, const Route& route);
 
 /// `route` with all of its other settings, in their order.

@@ -30,13 +30,20 @@ Likely listed(std::vector<Attempt> attempts);
 struct Proposal {
   Attempt attempt;
   Likely likely;
+  /// If there are any, it wants no trial, but these set against the incumbent within the attempt's share.
+  std::vector<Route> survey;
 };
+
+/// One for each route of a survey. There is nothing for one that was not reached, failed, or changed no
+/// layer.
+using Contrasts = std::vector<std::optional<Contrast>>;
 
 /// What all the steps of one search share.
 struct Exchange {
   std::optional<Proposal> proposal;
   const Trial* answer = nullptr;
   std::coroutine_handle<> waiting;
+  Contrasts contrasts;
 };
 
 /// `co_await` it for the latest trial of the route, which is made if there is none. Null if there is no time.
@@ -54,9 +61,19 @@ class Propose {
   }
   const Trial* await_resume() const { return exchange_->answer; }
 
- private:
+ protected:
   Proposal proposal_;
   Exchange* exchange_ = nullptr;
+};
+
+/// `co_await` it for what each of the routes, which are at least one, does to the incumbent's layers.
+class Survey : public Propose {
+ public:
+  Survey(std::vector<Route> routes, double share) : Propose({}, share) {
+    proposal_.survey = std::move(routes);
+  }
+
+  Contrasts await_resume() const { return std::move(exchange_->contrasts); }
 };
 
 /// The result of a step that has none.

@@ -10,6 +10,7 @@
 
 #include "knobs/route.h"
 #include "measure/bound.h"
+#include "measure/contrast.h"
 
 namespace ridgeline {
 
@@ -125,6 +126,12 @@ class TrialRunner {
   /// That of the plan that `route` has with the tactics measured so far.
   virtual std::string fingerprint(const Route& route, const Tick& tick) {
     return plan(route, 0, tick).fingerprint;
+  }
+  /// Sets the route's layers against those of `plan`. It measures no tactic and checks no sample. Nothing if
+  /// it cannot tell the two apart by their layers.
+  virtual std::optional<Contrast> contrast(const std::string& /*plan*/, const Route& /*route*/,
+                                           const Tick& /*tick*/) {
+    return std::nullopt;
   }
   /// Runs every sample.
   virtual Checked check(const std::string& plan, const Tick& tick) = 0;

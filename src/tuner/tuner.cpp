@@ -52,7 +52,8 @@ class Tuner : public Explorer, public TrialMaker {
       if (favourite) dispatcher_.answer({{*favourite, 0.5}});
       Searcher searcher(run_.search, ledger_.space(), *this, run_.seed, run_.earlier_winners);
       while (const std::optional<Proposal>& proposal = searcher.ask())
-        searcher.tell(dispatcher_.answer(*proposal));
+        proposal->survey.empty() ? searcher.tell(dispatcher_.answer(*proposal))
+                                 : searcher.tell(survey(*proposal));
       dispatcher_.rest();
       dispatcher_.record_spare();
       run_.ending = budget_left() <= 0 ? Ending::budget : Ending::searched;
@@ -159,6 +160,21 @@ class Tuner : public Explorer, public TrialMaker {
     }
     trial.seconds = host_.seconds() - start;
     return {std::move(trial), std::move(plan)};
+  }
+
+  Contrasts survey(const Proposal& proposal) {
+    const double end = host_.seconds() + allowance(proposal.attempt.share).value_or(0);
+    return dispatcher_.survey(proposal.survey, [&] { return host_.seconds() < end; });
+  }
+
+  std::optional<Contrast> make_contrast(TrialRunner& runner, const Route& route) override {
+    try {
+      return runner.contrast(slot_.study()->plan(incumbent().id), route, ticker(route_text(route)));
+    } catch (const TrialFailure& failure) {
+      if (host_.interrupted()) throw Stop();
+      log::detail(fmt::format("{} is left to a trial: {}", route_text(route), failure.what()));
+      return std::nullopt;
+    }
   }
 
   void measure(TrialRunner& runner, Trial& trial, const std::string& plan, const TrialRunner::Tick& tick) {

@@ -1,8 +1,8 @@
 // The program that `tune` runs its trials in. It speaks JSON, a line a message.
 //
 // It is sent a WorkerSetup, and answers first with its device and then, once it has the model, with nothing.
-// After that it answers each request: "plan", "check" or "time". While it works it sends {"activity": ...}.
-// An answer is
+// After that it answers each request: "plan", "contrast", "check" or "time". While it works it sends
+// {"activity": ...}. An answer is
 // {"result": ...} or {"failure": OUTCOME, "reason": ..., "fatal": whether the worker must be replaced}.
 //
 // A check for a custom metric also sends {"bytes": N, "outputs": ...} for each sample, and then N raw bytes.
@@ -50,16 +50,21 @@ void show_sample(const WorkerChannel& channel, size_t index, const std::vector<a
 
 json serve(WorkerSession& session, const json& request, const WorkerChannel& channel) {
   const std::string kind = request.at("request");
+  if (request.contains("timings")) {
+    for (const json& entry : request["timings"]) store_entry(session.timings(), entry, /*lasting=*/false);
+    session.timings().on_store = [&channel](const std::string& problem, const Measurements& measurements) {
+      channel.send(text_of({{"timings", timings_entry(problem, measurements)}}));
+    };
+  }
+  const Route route = parse_route(request.value("route", ""));
   if (kind == "plan") {
-    if (request.contains("timings")) {
-      for (const json& entry : request["timings"]) store_entry(session.timings(), entry, /*lasting=*/false);
-      session.timings().on_store = [&channel](const std::string& problem, const Measurements& measurements) {
-        channel.send(text_of({{"timings", timings_entry(problem, measurements)}}));
-      };
-    }
-    const auto planned =
-        session.plan(parse_route(request.at("route").get<std::string>()), request.at("seconds"));
+    const auto planned = session.plan(route, request.at("seconds"));
     return {{"plan", planned.plan}, {"fingerprint", planned.fingerprint}, {"unmeasured", planned.unmeasured}};
+  }
+  if (kind == "contrast") {
+    const std::optional<Contrast> found = session.contrast(request.at("plan"), route);
+    if (!found) return nullptr;
+    return {{"stake", found->stake}, {"cost", found->cost}, {"gain", found->gain}, {"globs", found->globs}};
   }
   if (kind == "check") {
     WorkerSession::Show show;

@@ -25,6 +25,7 @@ class FakeKernel : public HostKernel {
         count_(element_count(problem.outputs[0].shape)) {}
 
   double us() const { return static_cast<double>(tactic_.get("us")); }
+  double cold_us() const { return static_cast<double>(tactic_.get("cold_us")); }
   Flaw flaw() const { return static_cast<Flaw>(tactic_.get("flaw")); }
   int64_t workspace_bytes() const override { return tactic_.get("workspace"); }
 
@@ -108,6 +109,17 @@ class FakeReplay : public Replay {
     return us * device_.slowdown / 1000;
   }
 
+  std::vector<double> time_each() override {
+    run(1);
+    std::vector<double> times;
+    for (const Launch& launch : launches_) {
+      const auto* fake = dynamic_cast<const FakeKernel*>(launch.kernel.get());
+      times.push_back((fake != nullptr ? fake->us() + fake->cold_us() : generic_us) * device_.slowdown /
+                      1000);
+    }
+    return times;
+  }
+
  private:
   std::vector<size_t> ready_launches(const std::vector<bool>& done) const {
     std::vector<size_t> ready;
@@ -141,7 +153,9 @@ struct ScratchFolder {
 }  // namespace
 
 Tactic FakeTactic::tactic() const {
-  return {"fake", {{"us", us}, {"flaw", static_cast<int64_t>(flaw)}, {"workspace", workspace}}};
+  Tactic tactic{"fake", {{"us", us}, {"flaw", static_cast<int64_t>(flaw)}, {"workspace", workspace}}};
+  if (cold_us != 0) tactic.settings["cold_us"] = cold_us;
+  return tactic;
 }
 
 FakeDevice::FakeDevice(const std::vector<FakeTactic>& tactics, DeviceInfo info)

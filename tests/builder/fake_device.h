@@ -37,6 +37,8 @@ struct FakeTactic {
   bool deterministic = true;
   /// Offered only at Depth::all.
   bool unlikely = false;
+  /// What it takes longer within a whole run.
+  int64_t cold_us = 0;
 
   Tactic tactic() const;
 };

@@ -301,7 +301,7 @@ TEST(Schedule, EachProductRunsAgainstTheLayerThatWroteItsInput) {
 
 TEST(Schedule, EveryValueOfEveryKnobOfTheBuilderActs) {
   for (const Knob* knob : builder_knobs) {
-    if (knob == &knobs::select || knob == &knobs::tactic) continue;  // selection_test.cpp has these
+    if (knob->stage == Knob::Stage::codegen) continue;  // selection_test.cpp has these
     const DeviceKind device = knob->acts_on(DeviceKind::cuda) ? DeviceKind::cuda : DeviceKind::cpu;
     for (const std::string& one : knob->values()) {
       for (const std::string& other : knob->values()) {

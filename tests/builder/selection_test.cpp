@@ -47,6 +47,23 @@ TEST(Selection, TheHeuristicsChoiceStaysUnlessBeatenBeyondNoise) {
   EXPECT_EQ(Rig({{1000}, {950}}).winner("-select=measure"), id({950}));
 }
 
+TEST(Selection, InPlaceTheTimeWithinARunDecides) {
+  const FakeTactic hot{.us = 100, .cold_us = 80}, wrong{105, Flaw::scaled};
+  const std::vector<FakeTactic> tactics{{300}, hot, wrong, {.us = 110, .cold_us = 40}, {120}};
+  const BuilderOptions options{.timing_cache = scratch_path("cache")};
+  const std::string in_place = "-select=measure -tactic_timing=in_place";
+  Rig rig(tactics, options, {24, 40, 24, 40});
+  EXPECT_EQ(rig.winner("-select=measure"), id(hot));
+  EXPECT_EQ(rig.plan(in_place, {std::chrono::steady_clock::now()}).layers[0].tactic.id(), id(hot));
+  EXPECT_EQ(rig.builder.unmeasured(), 2);
+  for (const Plan::Layer& layer : rig.plan(in_place).layers) EXPECT_EQ(layer.tactic.id(), id({120}));
+  EXPECT_EQ(rig.winner("-tactic_timing=in_place"), id({300}));
+
+  Rig later(tactics, options, {24, 40, 24, 40});
+  EXPECT_EQ(later.winner(in_place), id({120}));
+  EXPECT_EQ(later.device->replays, 0);
+}
+
 TEST(Selection, AWrongFastTacticNeverWinsWhereverItIsRanked) {
   for (const Flaw flaw : {Flaw::scaled, Flaw::one_element, Flaw::hole, Flaw::overrun, Flaw::dirty_workspace,
                           Flaw::throws_at_launch, Flaw::does_not_compile}) {

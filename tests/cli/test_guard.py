@@ -152,7 +152,8 @@ def test_an_outlier_in_one_sample_does_not_ruin_the_engine(ridgeline, device, ro
     result = net.build(ridgeline, route)
     assert "input 'x' reaches" in result.stderr
     assert result.json["evidence"]["losses"][0]["loss"] < TOLERANCE
-    assert all("error of 0.0" in layer["reason"] for layer in result.json.get("spared", []))
+    for layer in result.json.get("spared", []):
+        assert "error of 0.0" in layer["reason"] or "saves no time" in layer["reason"]
     assert (verified(ridgeline, net, lambda x: x).json["guard"] or {}).get("wide_calls", 0) == 0
 
 

@@ -31,6 +31,8 @@ class Simulation : public TrialRunner, public TunerHost {
   std::function<void(const Route&, Figures&)> adjust = [](const Route&, Figures&) {};
   /// Settings that leave the plan as it is.
   std::vector<std::string> idle;
+  /// What a survey finds of the routes that have these settings.
+  std::map<std::string, Contrast> contrasts;
   /// The deviation of each time's logarithm, and the factor by which the machine slows in a second.
   double noise = 0;
   double drift = 1;
@@ -53,6 +55,16 @@ class Simulation : public TrialRunner, public TunerHost {
   std::string fingerprint(const Route& route, const Tick& tick) override {
     work(0.01, tick);
     return "plan " + plan_of(route);
+  }
+
+  std::optional<Contrast> contrast(const std::string& /*plan*/, const Route& route,
+                                   const Tick& tick) override {
+    for (const auto& [setting, found] : contrasts) {
+      if (route_text(route).find(setting) == std::string::npos) continue;
+      work(0.05, tick);
+      return found;
+    }
+    return std::nullopt;
   }
 
   Checked check(const std::string& plan, const Tick& tick) override {

@@ -97,6 +97,30 @@ TEST_F(TunerTest, AutoFindsGainsThatAreEachTooSmallToSee) {
   EXPECT_NEAR(standings().relative(*standings().find(run.winner)), std::pow(0.998, 8), 1e-9);
 }
 
+TEST_F(TunerTest, AutoTakesAChangeOnlyInTheRegionsWhereItGains) {
+  machine.effects = {{"-conv_layout=row_major", {1.5}}, {"-conv_layout@/up/*=row_major", {0.8}},
+                     {"-views@a=off", {0.995}},         {"-conv_1x1@b=matmul", {0.995}},
+                     {"-fold_pads@c=off", {1.1}},       {"-streams=2", {0.9}}};
+  machine.contrasts = {{"-conv_layout=row_major", {0.9, 1.4, 0.2, {"/up/*"}}},
+                       {"-views=off", {0.1, 0.2, 0.005, {"a"}}},
+                       {"-conv_1x1=matmul", {0.1, 0.2, 0.005, {"b"}}},
+                       {"-fold_pads=off", {0.1, 0.2, 0.05, {"c"}}},
+                       {"-simplify=off", {}}};
+  const std::string space = "-conv_layout=* -views=* -conv_1x1=* -fold_pads=* -simplify=* -streams=*";
+  const std::string winner = "-streams=2 -conv_layout@/up/*=row_major -views@a=off -conv_1x1@b=matmul";
+  EXPECT_EQ(tune(Search::automatic, space), winner);
+  for (const std::string& route : machine.planned) {
+    for (const auto& [setting, contrast] : machine.contrasts)
+      EXPECT_EQ(route.find(setting), std::string::npos);
+  }
+  EXPECT_EQ(tune(Search::automatic, space, true), winner);
+
+  // Nor does it overrule the user.
+  std::filesystem::remove(path);
+  EXPECT_EQ(tune(Search::automatic, space + " -conv_layout@x=[auto|blocked]").find("/up/"),
+            std::string::npos);
+}
+
 TEST_F(TunerTest, AutoStaysWithinTheExpression) {
   machine.effects = {{"-precision=fp16", {0.1}}, {"-precision=bf16", {0.5}}, {"-streams=4", {0.9}}};
   const std::string space = "-precision=[bf16|tf32] -streams=[2|4] -tactic@a=x";

@@ -199,10 +199,21 @@ json WorkerRunner::call(const json& request, const std::string& activity, const 
 }
 
 TrialRunner::Planned WorkerRunner::plan(const Route& route, double seconds, const Tick& tick) {
-  json request{{"request", "plan"}, {"route", route_text(route)}, {"seconds", seconds}};
-  if (timings_ != nullptr) request["timings"] = timings_->news(timings_sent_);
-  const json result = call(request, "planning", tick);
+  const json result = call_to_plan({{"request", "plan"}, {"seconds", seconds}}, route, tick);
   return {result.at("plan"), result.at("fingerprint"), result.at("unmeasured")};
+}
+
+std::optional<Contrast> WorkerRunner::contrast(const std::string& plan, const Route& route,
+                                               const Tick& tick) {
+  const json result = call_to_plan({{"request", "contrast"}, {"plan", plan}}, route, tick);
+  if (result.is_null()) return std::nullopt;
+  return Contrast{result.at("stake"), result.at("cost"), result.at("gain"), result.at("globs")};
+}
+
+json WorkerRunner::call_to_plan(json request, const Route& route, const Tick& tick) {
+  request["route"] = route_text(route);
+  if (timings_ != nullptr) request["timings"] = timings_->news(timings_sent_);
+  return call(request, "planning", tick);
 }
 
 TrialRunner::Checked WorkerRunner::check(const std::string& plan, const Tick& tick) {

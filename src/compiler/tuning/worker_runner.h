@@ -55,6 +55,7 @@ class WorkerRunner : public TrialRunner {
   bool is_ready() const override { return worker_ && opening_answers_ == 2; }
   void get_ready(const Tick& tick) override;
   Planned plan(const Route& route, double seconds, const Tick& tick) override;
+  std::optional<Contrast> contrast(const std::string& plan, const Route& route, const Tick& tick) override;
   Checked check(const std::string& plan, const Tick& tick) override;
   Rounds time(const std::vector<std::string>& plans, int rounds, const Tick& tick) override;
 
@@ -68,6 +69,8 @@ class WorkerRunner : public TrialRunner {
   /// Waits until a worker has given `answers` of its two opening answers.
   void await_start(int answers, const Tick& tick);
   nlohmann::json call(const nlohmann::json& request, const std::string& activity, const Tick& tick);
+  /// The same for a request that plans `route`, and so needs what the other workers have measured.
+  nlohmann::json call_to_plan(nlohmann::json request, const Route& route, const Tick& tick);
   /// The next answer's result. `longest_silence` grows to the longest wait for any message.
   nlohmann::json await(std::string activity, double patience, double& longest_silence, const Tick& tick);
   double patience(double longest_silence) const;

@@ -64,6 +64,7 @@ WorkerSession::WorkerSession(Opened model, Report report, double budget_seconds)
 
 TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
   using Clock = std::chrono::steady_clock;
+  contraster_.reset();
   const Findings findings = fitter_.fit(route);
   const Pacing pacing{
       Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds)),
@@ -72,6 +73,18 @@ TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
   const auto unmeasured = static_cast<int64_t>(model_.builder.unmeasured());
   report_("compiling");
   return {plan_text(plan), model_.builder.fingerprint(plan).hex(), unmeasured};
+}
+
+std::optional<Contrast> WorkerSession::contrast(const std::string& plan, const Route& route) {
+  Builder& builder = model_.builder;
+  if (!contraster_ || contrasted_plan_ != plan) {
+    const std::vector<size_t> mix = timing_mix(model_.samples, builder.graph());
+    contraster_.emplace(load(plan).context.engine().executable_for({}), judge_.inputs(mix[mix.size() / 2]),
+                        roofline_, [this] { report_("timing layers"); });
+    contrasted_plan_ = plan;
+  }
+  const Pacing untimed{std::chrono::steady_clock::now()};
+  return contraster_->with(builder.load(builder.plan(route, untimed, fitter_.fit(route))));
 }
 
 Plan WorkerSession::refit(Plan plan, bool fits) {

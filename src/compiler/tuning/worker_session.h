@@ -3,6 +3,7 @@
 #include <list>
 #include <map>
 
+#include "builder/contraster.h"
 #include "builder/fitter.h"
 #include "builder/risks.h"
 #include "compiler/model_inputs.h"
@@ -36,6 +37,7 @@ class WorkerSession {
   TimingCache& timings() const { return model_.builder.timings(); }
 
   TrialRunner::Planned plan(const Route& route, double seconds);
+  std::optional<Contrast> contrast(const std::string& plan, const Route& route);
   /// `plan` with its choices of layers and tactics, which were made for other weights. With `fits`, its
   /// scales and what FP16 would break are found again on the samples.
   Plan refit(Plan plan, bool fits);
@@ -54,10 +56,10 @@ class WorkerSession {
 
   static Opened open(std::shared_ptr<Device> device, const WorkerSetup& setup);
   Loaded& load(const std::string& plan);
-  /// Every engine is timed on the first sample. `rough_ms` is as a Timer takes it.
   void find_range_ends();
   /// Raises each loss to that at the ends of the range.
   void check_range_ends(Context& context, Closeness closeness, std::vector<double>& losses);
+  /// `rough_ms` is as a Timer takes it.
   Timer& warm_up(Loaded& loaded, double rough_ms = 0);
   /// Runs one sample, adds its losses, and returns the milliseconds that it took.
   double judge(Context& context, size_t index, bool held_out, std::vector<SampleLosses>& meters,
@@ -75,6 +77,10 @@ class WorkerSession {
   /// needed.
   std::optional<std::vector<Sample>> ends_;
   std::list<Loaded> loaded_;
+  Roofline roofline_{model_.builder.runtime()};
+  /// For the plan that routes were last set against, until the next trial.
+  std::string contrasted_plan_;
+  std::optional<Contraster> contraster_;
 };
 
 }  // namespace ridgeline::compiler

@@ -1,0 +1,39 @@
+#include "builder/contraster.h"
+
+#include "builder/regions.h"
+#include "measure/layer_times.h"
+
+namespace ridgeline {
+namespace {
+
+constexpr double contrast_seconds = 0.1;
+/// No trial could show a gain of less than this share of the time.
+constexpr double least_stake = 0.004;
+/// A copy that changes a layout takes this many times as long as one that keeps it.
+constexpr double conversion_distance = 2;
+
+}  // namespace
+
+Contraster::Contraster(std::shared_ptr<const Executable> base, std::vector<Tensor> inputs, Roofline& roofline,
+                       std::function<void()> tick)
+    : base_(std::move(base)), inputs_(std::move(inputs)), roofline_(roofline), tick_(std::move(tick)) {
+  base_.set_inputs(inputs_);
+  base_ms_ = layer_times(base_, 1);
+}
+
+std::optional<Contrast> Contraster::with(std::shared_ptr<const Executable> other) {
+  const Regions regions(base_.executable(), *other);
+  if (regions.empty()) return std::nullopt;
+  if (std::ranges::none_of(base_ms_, std::identity()) || regions.stake(base_ms_) < least_stake)
+    return Contrast();
+  Execution rival(std::move(other));
+  rival.set_inputs(inputs_);
+  const auto times = layer_times_in_turns(std::array{&base_, &rival}, contrast_seconds, tick_);
+  base_ms_ = times[0];
+  const double launch_ms = std::ranges::min(base_ms_);
+  return regions.choose(times[0], times[1], [&](double bytes) {
+    return launch_ms + conversion_distance * roofline_.moving_ms(2 * bytes);
+  });
+}
+
+}  // namespace ridgeline
