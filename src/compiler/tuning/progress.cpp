@@ -20,15 +20,15 @@ void TuneProgress::finished(const Standings& standings, const Trial& trial, bool
   }
   if (trial.unmeasured > 0) result += fmt::format(" (no time to measure {} problems)", trial.unmeasured);
   if (!trial.worker.empty() && trial.same_as == 0) result += fmt::format(" [{}]", trial.worker);
-  log::note(
-      fmt::format("[{:5.1f} s] trial {}: {}: {}", seconds(), trial.id, route_words(trial.route), result));
+  log::note(fmt::format("[{:5.1f} s] trial {}: {}: {}", seconds(), trial.id, brief_route_words(trial.route),
+                        result));
   if (trial.measured()) call_.measured(public_trial(standings, trial));
   if (hooks_.on_trial && !hooks_.on_trial(standings)) has_enough_ = true;
 }
 
 void TuneProgress::passed_over(const std::string& route, int64_t same_as) {
-  log::detail(fmt::format("[{:5.1f} s] passed over {}: the plan of trial {}", seconds(), route_words(route),
-                          same_as));
+  log::detail(fmt::format("[{:5.1f} s] passed over {}: the plan of trial {}", seconds(),
+                          brief_route_words(route), same_as));
 }
 
 }  // namespace ridgeline::compiler

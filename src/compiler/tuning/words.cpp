@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "compiler/option_values.h"
+#include "knobs/route_text.h"
 
 namespace ridgeline::compiler {
 
@@ -14,6 +16,24 @@ std::string latency_text(double ms) {
 }
 
 std::string route_words(const std::string& route) { return route.empty() ? "default" : route; }
+
+std::string brief_route_words(const std::string& text) {
+  constexpr size_t most_places = 2;
+  const Route route = parse_route(text);
+  Route kept;
+  std::map<std::pair<std::string_view, std::string>, size_t> places;
+  for (const Route::Setting& setting : route.settings())
+    places[{setting.knob->name, setting.value}] += !setting.glob.empty();
+  for (const auto& [knob, glob, value] : route.settings()) {
+    if (glob.empty() || places[{knob->name, value}] <= most_places) kept = kept.with(*knob, value, glob);
+  }
+  std::string words = route_words(route_text(kept));
+  for (const auto& [setting, count] : places) {
+    if (count > most_places)
+      words += fmt::format(", -{}={} in {} places", setting.first, setting.second, count);
+  }
+  return words;
+}
 
 std::string status_words(std::string_view status) {
   std::string words(status);

@@ -28,6 +28,16 @@ Eltwise eltwise_of(const Activation& activation) {
   return {dnnl_eltwise_relu};
 }
 
+/// oneDNN's exponentials take three times as long as ours, which pays for another pass while the cache holds
+/// the output.
+bool is_quicker_apart(const Problem& problem, Activation::Kind kind) {
+  constexpr int64_t most_elements = int64_t{4} << 20;
+  const Operand& output = problem.outputs[0];
+  return (kind == Activation::Kind::silu || kind == Activation::Kind::gelu_tanh) &&
+         output.type == DType::f32 && problem.input(Conv::output_scales) == nullptr &&
+         element_count(output.shape) <= most_elements;
+}
+
 }  // namespace
 
 Attributes add_epilogue(Recipe& recipe, const Epilogue& epilogue) {
@@ -61,7 +71,7 @@ Attributes add_epilogue(Recipe& recipe, const Epilogue& epilogue) {
   const std::optional<Activation> activation = Activation::of(epilogue.program);
   if (!activation && (!is_float(problem.outputs[0].type) || problem.input(Conv::output_scales) != nullptr))
     throw UserError("it scales or rounds its results only after one of its own activations");
-  if (!activation || would_lose_nan(problem, *activation)) {
+  if (!activation || would_lose_nan(problem, *activation) || is_quicker_apart(problem, activation->kind)) {
     recipe.unfused = epilogue.program;
   } else if (activation->kind != Activation::Kind::none) {
     const auto [algorithm, alpha, beta] = eltwise_of(*activation);

@@ -55,7 +55,9 @@ struct Sums {
     }                                                             \
     break;
 
-inline HWY_NOINLINE void activate(const Sums sums, const Finish& activation) {
+inline HWY_NOINLINE void activate(const Sums given, const Finish& activation) {
+  const Sums sums =
+      given.stride == given.columns ? Sums{given.first, 1, given.rows * given.columns, 0} : given;
   if (activation.program != nullptr)
     return run_on_rows(*activation.program, sums.first, sums.rows, sums.columns, sums.stride);
   const V alpha = all(static_cast<float>(activation.alpha));

@@ -162,13 +162,9 @@ HWY_INLINE void multiply_column(const PanelProduct& product, Segments segments, 
   }
 }
 
-/// Of all of c, which is one long row if it is dense.
 void activate_all(const PanelProduct& product) {
-  if (!needs_own_pass(product.activation)) return;
-  activate(product.c_stride == product.columns
-               ? Sums{product.c, 1, product.rows * product.columns, 0}
-               : Sums{product.c, product.rows, product.columns, product.c_stride},
-           product.activation);
+  if (needs_own_pass(product.activation))
+    activate({product.c, product.rows, product.columns, product.c_stride}, product.activation);
 }
 
 void multiply_columns(const PanelProduct& given) {

@@ -61,11 +61,14 @@ HWY_INLINE void store_sum(const TileOutput& output, const Clamp& clamp, V sum, i
   put_some(output.out + offset, clamp.applies ? clamp(sum) : sum, count);
 }
 
-HWY_INLINE void activate_pixels(const TileOutput& output, int64_t pixels) {
-  for (int64_t i = 0; needs_own_pass(output.activation) && i < pixels; ++i) {
-    if (output.offsets[i] >= 0)
-      activate({output.out + output.offsets[i], 1, output.channels, 0}, output.activation);
-  }
+/// Those of one row of a tile, which are evenly spaced up to the image's edge.
+HWY_INLINE void activate_pixels(const TileOutput& output, const int64_t* offsets, int64_t most) {
+  if (!needs_own_pass(output.activation)) return;
+  int64_t pixels = 0;
+  while (pixels < most && offsets[pixels] >= 0) ++pixels;
+  if (pixels == 0) return;
+  activate({output.out + offsets[0], pixels, output.channels, pixels > 1 ? offsets[1] - offsets[0] : 0},
+           output.activation);
 }
 
 template <size_t tile>
@@ -95,7 +98,7 @@ void gather(const float* planes, int64_t plane_stride, const TileOutput& given) 
       }
     }
   }
-  activate_pixels(output, tile * tile);
+  for (size_t row = 0; row < tile; ++row) activate_pixels(output, output.offsets + row * tile, tile);
 }
 
 template <size_t taps>
@@ -130,7 +133,7 @@ void gather_line(const float* planes, int64_t plane_stride, const TileOutput& gi
       if (offset >= 0) store_sum(output, clamp, weighted(matrices.output[i], terms) + bias, offset + c, left);
     }
   }
-  activate_pixels(output, tile);
+  activate_pixels(output, output.offsets, tile);
 }
 
 const TileRoutines* routines() {
