@@ -29,6 +29,7 @@ SCRIPTS = {
     "frontier": ("frontier.py", "bench"),
     "new-inputs": ("new_inputs.py", "bench"),
     "heuristic": ("heuristic.py", "bench"),
+    "tuner": ("tuner.py", "bench"),
     "models": ("models.py", "bench"),
     "conformance": ("conformance.py", "python"),
     "scaling": ("scaling.py", "python"),
@@ -100,6 +101,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("frontier", "tune pretrained models at several tolerances", details.replace("run.py", "frontier.py"))
     add("new-inputs", "check tolerances on unseen inputs", details.replace("run.py", "new_inputs.py"))
     add("heuristic", "set the heuristic against exhaustive timing", details.replace("run.py", "heuristic.py"))
+    add("tuner", "measure what tuning adds, and how soon", details.replace("run.py", "tuner.py"))
     add("routes", "measure 16 routes, and pick among them", details.replace("run.py", "routes.py"))
     add("busy", "time a call on a busy machine", details.replace("run.py", "busy.py"))
     add(

@@ -1,17 +1,12 @@
 #include "builder/specimens.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <random>
 
+#include "builder/composer.h"
 #include "heuristic/traits.h"
-#include "ir/emit.h"
 #include "knobs/fitting_knobs.h"
 #include "knobs/graph_knobs.h"
-#include "ops/activation.h"
 #include "passes/fuse_loops.h"
 #include "passes/pipeline.h"
 #include "runtime/schedule.h"
@@ -23,107 +18,6 @@ using Kind = Activation::Kind;
 
 /// The longest roofline of a specimen's layer. Larger ones rank as these do, and take longer to measure.
 double longest_ms(const DeviceInfo& device) { return device.kind == DeviceKind::cuda ? 0.12 : 3; }
-
-class Composer {
- public:
-  explicit Composer(uint64_t seed) : random_(seed) {}
-
-  Graph graph;
-  /// For each convolution and matmul, in case it is given 8 bits.
-  std::vector<InputScale> scales;
-
-  template <class T>
-  T any(std::initializer_list<T> values) {
-    return values.begin()[random_() % values.size()];
-  }
-  bool chance(unsigned percent) { return random_() % 100 < percent; }
-  /// Even in its logarithm.
-  int64_t size(double least, double most) {
-    return std::llround(least * std::pow(most / least, static_cast<double>(random_() % 1000) / 999));
-  }
-  /// Most widths have only a few significant bits.
-  int64_t width(double least, double most) {
-    const int64_t drawn = size(least, most);
-    const int64_t step =
-        chance(85) ? static_cast<int64_t>(std::bit_floor<uint64_t>(drawn)) / any({1, 2, 2, 4}) : 8;
-    return round_up(drawn, std::max<int64_t>(step, 8));
-  }
-  int64_t batch() { return any({1, 1, 1, 2, 4, 8, 8, 16, 32, 64}); }
-  Kind activation() { return any({Kind::relu, Kind::relu, Kind::silu, Kind::gelu, Kind::hard_swish}); }
-
-  Shape shape(ValueId x) const { return graph[x].shape; }
-  ValueId input(const Shape& shape) {
-    return graph.add_input(fmt::format("x{}", graph.inputs.size()), {DType::f32, shape});
-  }
-  ValueId image(int64_t channels, double largest = 130) {
-    const int64_t side = chance(50)
-                             ? size(6, largest)
-                             : any({7, 8, 10})
-                                   << static_cast<int>(std::log2(static_cast<double>(size(1, largest / 7))));
-    return input({batch(), channels, side, chance(85) ? side : size(6, largest)});
-  }
-  ValueId op(const Op& op, std::vector<ValueId> inputs) {
-    const std::string name = std::to_string(graph.nodes.size());
-    if (quantised_of(op) != nullptr) scales.push_back({name, 1.F / 32, 0});
-    return emit_all(graph, op, std::move(inputs), {name})[0];
-  }
-  ValueId apply(Fn fn, const std::vector<ValueId>& inputs) {
-    return op(Pointwise::apply(fn, std::vector(inputs.size(), DType::f32)), inputs);
-  }
-
-  ValueId weights(const Shape& shape, int64_t depth) {
-    const uint64_t seed = random_();
-    return graph.add_constant({DType::f32, shape, hash_of(shape_text(shape) + std::to_string(seed)), [=] {
-                                 std::minstd_rand source(seed);
-                                 const float step = 0x1p-30F / std::sqrt(static_cast<float>(depth));
-                                 Tensor tensor(DType::f32, shape);
-                                 for (float& value : tensor.elements<float>())
-                                   value = (static_cast<float>(source()) - 0x1p30F) * step;
-                                 return tensor;
-                               }});
-  }
-
-  struct Window {
-    int64_t kernel = 1, stride = 1, dilation = 1, groups = 1;
-  };
-  ValueId conv(ValueId x, int64_t channels, const Window& window, Kind activation,
-               ValueId residual = no_value) {
-    const auto each = [&](int64_t value) { return Shape(shape(x).size() - 2, value); };
-    Shape filter = each(window.kernel);
-    filter.insert(filter.begin(), {channels, shape(x)[1] / window.groups});
-    const Shape pads = each((window.kernel - 1) / 2 * window.dilation);
-    return op(Conv{each(window.stride), each(window.dilation), pads, pads, window.groups,
-                   Activation{activation}.epilogue()},
-              {x, weights(filter, element_count(filter) / channels), weights({channels}, 100), residual});
-  }
-  ValueId linear(ValueId x, int64_t columns, Kind activation = Kind::none) {
-    return op(MatMul{Activation{activation}.epilogue()},
-              {x, weights({shape(x).back(), columns}, shape(x).back()), weights({columns}, 100)});
-  }
-  ValueId norm(ValueId x) {
-    const bool centred = chance(75);
-    const Shape row{shape(x).back()};
-    return op(Norm{centred ? Norm::Kind::layer : Norm::Kind::rms, std::ssize(shape(x)) - 1, 1e-5},
-              {x, weights(row, 1), centred ? weights(row, 1) : no_value});
-  }
-  ValueId pool(ValueId x) {
-    const int64_t kernel = any({2, 3, 3, 5}), stride = kernel == 2 || chance(50) ? 2 : 1,
-                  pad = (kernel - 1) / 2;
-    return op(Pool{any({Pool::Kind::max, Pool::Kind::average}),
-                   {kernel, kernel},
-                   {stride, stride},
-                   {1, 1},
-                   {pad, pad},
-                   {pad, pad}},
-              {x});
-  }
-  ValueId tokens(int64_t features) {
-    return input({batch(), chance(60) ? int64_t{16} << any({0, 1, 2, 3, 3, 4, 5}) : size(2, 1600), features});
-  }
-
- private:
-  std::mt19937_64 random_;
-};
 
 ValueId bottleneck(Composer& c) {
   const int64_t middle = c.width(32, 600), stride = c.any({1, 1, 2});
@@ -250,10 +144,78 @@ ValueId recurrence(Composer& c) {
                    c.weights({directions, op.gates() * units, units}, units)});
 }
 
-constexpr ValueId (*kinds[])(Composer&) = {
-    bottleneck,   attention_block, mobile_block,    feed_forward,   plain_block, recurrence,  head,
-    stem,         mobile_block,    attention_block, oddity,         recurrence,  plain_block, bare_layer,
-    feed_forward, bare_layer,      depthwise_stack, depthwise_stack};
+/// As in ResNeXt and RegNet, down to groups of two channels.
+ValueId grouped_block(Composer& c) {
+  const int64_t groups = c.any({2, 4, 8, 16, 32, 32, 64}),
+                channels = groups * c.any({2, 4, 4, 8, 16, 32, 56});
+  const ValueId x = c.conv(c.image(channels, 80), channels, {3, c.any({1, 1, 2}), 1, groups}, Kind::relu);
+  return c.conv(x, channels, {c.any({1, 3, 3, 5}), 1, 1, groups}, c.activation());
+}
+
+ValueId volume_block(Composer& c) {
+  const int64_t side = c.size(4, 64), channels = c.chance(20) ? c.any({1, 3, 4}) : c.width(8, 320);
+  const ValueId x = c.input({c.any({1, 1, 2}), channels, c.chance(50) ? side : c.size(2, 32), side, side});
+  const int64_t middle = c.width(16, 320);
+  return c.conv(c.conv(x, middle, {3, c.any({1, 1, 2})}, Kind::relu), middle, {3}, Kind::none);
+}
+
+/// The long and dilated filters of vocoders and of speech encoders.
+ValueId sound_block(Composer& c) {
+  const int64_t channels = c.width(16, 512), taps = c.any({3, 3, 5, 7, 7, 11});
+  const ValueId x = c.input({c.any({1, 1, 1, 4, 8}), channels, c.size(50, 40000)});
+  const ValueId y = c.conv(x, channels, {taps, 1, c.any({1, 1, 3, 5, 9})}, c.activation());
+  if (c.chance(25)) return c.conv(y, channels, {c.any({15, 31}), 1, 1, channels}, Kind::none);
+  if (c.chance(25)) return c.conv(y, 2 * channels, {taps, c.any({2, 4})}, Kind::none);
+  return c.conv(y, channels, {taps}, Kind::none, x);
+}
+
+/// The way up of a U-Net, with what moves data there.
+ValueId upsampling_block(Composer& c) {
+  const int64_t channels = 32 * c.size(1, 16);
+  const ValueId x = c.conv(c.image(channels, 100), channels, {}, Kind::none);
+  const Shape shape = c.shape(x), larger{shape[0], channels, 2 * shape[2], 2 * shape[3]};
+  const Resize resize{
+      .mode = c.any({Resize::Mode::nearest, Resize::Mode::linear}), .sizes = larger, .scales = {1, 1, 2, 2}};
+  ValueId y = c.op(resize, {x});
+  if (c.chance(60)) y = c.op(Concat{1}, {y, c.input(larger)});
+  const int64_t joined = c.shape(y)[1];
+  if (c.chance(60)) {
+    y = c.op(GroupNorm{c.any<int64_t>({8, 32, joined}), 1e-5, Activation{Kind::silu}.epilogue()},
+             {y, c.weights({1, joined}, 1), c.weights({1, joined}, 1)});
+  }
+  return c.conv(y, c.chance(25) ? c.any({1, 3, 4}) : c.width(16, 256), {3}, Kind::none);
+}
+
+/// Attention of that many queries to `keys`, of which several heads may share each.
+ValueId attend(Composer& c, int64_t batch, int64_t queries, int64_t keys, bool causal) {
+  const int64_t head = c.any({32, 64, 64, 128, 128, 256}), shared = c.size(1, 8),
+                heads = shared * c.any({1, 1, 2, 4});
+  Attention attention{1 / std::sqrt(static_cast<double>(head)), causal};
+  if (queries == keys && c.chance(25)) attention.behind = attention.ahead = c.any({64, 256});
+  return c.op(attention, {c.input({batch, heads, queries, head}), c.input({batch, shared, keys, head}),
+                          c.input({batch, shared, keys, head})});
+}
+
+ValueId long_attention(Composer& c) {
+  const int64_t length = c.size(400, 8192);
+  return attend(c, c.any({1, 1, 2}), length, length, c.chance(50));
+}
+
+/// A few rows meet large weights, and one query a long cache.
+ValueId decoding_step(Composer& c) {
+  const int64_t rows = c.any({1, 1, 1, 2, 4, 8, 16}), features = c.width(256, 4096);
+  c.graph.outputs.push_back({"mixed", attend(c, rows, 1, c.size(16, 8192), false)});
+  const ValueId x = c.input({rows, 1, features});
+  return c.linear(c.linear(c.norm(x), features * c.any({1, 3, 4}), c.activation()), features);
+}
+
+constexpr ValueId (*kinds[])(Composer&) = {bottleneck,      attention_block, mobile_block, feed_forward,
+                                           plain_block,     recurrence,      head,         grouped_block,
+                                           decoding_step,   sound_block,     stem,         mobile_block,
+                                           attention_block, oddity,          volume_block, upsampling_block,
+                                           plain_block,     bare_layer,      feed_forward, bare_layer,
+                                           depthwise_stack, long_attention,  sound_block,  depthwise_stack,
+                                           recurrence};
 
 /// A device's main precision is drawn as often as all its others together.
 Precision draw_precision(Composer& composer, const DeviceInfo& device) {
@@ -272,6 +234,11 @@ Specimen make_specimen(const DeviceInfo& device, uint64_t seed) {
     Route route =
         passes::without_fused_layers(Route()).with(knobs::precision, std::string(name_of(precision)));
     if (is_8_bit(precision) && device.kind == DeviceKind::cuda) route = route.with(knobs::fallback, "fp16");
+    if (device.abilities.packed_gemms && precision != Precision::bf16) {
+      route =
+          route.with(knobs::input_scales, composer.any({"token", "static"}))
+              .with(knobs::weight_precision, composer.chance(85) ? "same" : composer.any({"int8", "int4"}));
+    }
     const ValueId result = kinds[seed % std::size(kinds)](composer);
     composer.graph.outputs.push_back({"y", result});
     const auto is_small = [&](const Node& node) {

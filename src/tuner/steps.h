@@ -46,12 +46,10 @@ struct Exchange {
   Contrasts contrasts;
 };
 
-/// `co_await` it for the latest trial of the route, which is made if there is none. Null if there is no time.
-class Propose {
+/// Pauses a search until its proposal is answered.
+class Pause {
  public:
-  Propose(Route route, double share, Likely likely = {})
-      : proposal_{{std::move(route), share}, std::move(likely)} {}
-  explicit Propose(Attempt attempt, Likely likely = {}) : proposal_{std::move(attempt), std::move(likely)} {}
+  explicit Pause(Proposal proposal) : proposal_(std::move(proposal)) {}
 
   static bool await_ready() { return false; }
   template <class Promise>
@@ -59,21 +57,32 @@ class Propose {
     exchange_ = step.promise().exchange;
     *exchange_ = {std::move(proposal_), nullptr, step};
   }
-  const Trial* await_resume() const { return exchange_->answer; }
 
  protected:
+  Exchange& exchange() const { return *exchange_; }
+
+ private:
   Proposal proposal_;
   Exchange* exchange_ = nullptr;
 };
 
-/// `co_await` it for what each of the routes, which are at least one, does to the incumbent's layers.
-class Survey : public Propose {
+/// `co_await` it for the latest trial of the route, which is made if there is none. Null if there is no time.
+class Propose : public Pause {
  public:
-  Survey(std::vector<Route> routes, double share) : Propose({}, share) {
-    proposal_.survey = std::move(routes);
-  }
+  Propose(Route route, double share, Likely likely = {})
+      : Propose(Attempt{std::move(route), share}, std::move(likely)) {}
+  explicit Propose(Attempt attempt, Likely likely = {}) : Pause({std::move(attempt), std::move(likely)}) {}
 
-  Contrasts await_resume() const { return std::move(exchange_->contrasts); }
+  const Trial* await_resume() const { return exchange().answer; }
+};
+
+/// `co_await` it for what each of the routes, which are at least one, does to the incumbent's layers.
+class Survey : public Pause {
+ public:
+  Survey(std::vector<Route> routes, double share)
+      : Pause({.attempt = {.share = share}, .survey = std::move(routes)}) {}
+
+  Contrasts await_resume() const { return std::move(exchange().contrasts); }
 };
 
 /// The result of a step that has none.

@@ -151,7 +151,7 @@ TEST(Specimens, CoverEveryFamilyAndProblemsLargeEnoughForAGpu) {
                        .abilities = cuda::abilities(90)};
   std::set<Family> families;
   int matmuls = 0, large = 0, without_weights = 0;
-  for (uint64_t seed = 0; seed < 96; ++seed) {
+  for (uint64_t seed = 0; seed < 150; ++seed) {
     const Graph graph = make_specimen(gpu, seed).graph;
     for (const size_t index : layer_nodes(graph)) {
       const Problem problem = problem_of(graph, graph.nodes[index]);

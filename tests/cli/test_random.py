@@ -47,15 +47,15 @@ def mismatch(got, want):
     return None if error <= 1e-4 * size + 1e-5 * np.sqrt(want.size) else f"is off by {error} beside {size}"
 
 
-def is_defined(model, shape, first_shape_of):
-    """Whether ONNX and docs/shapes.md define a result at this shape, where the oracles do not check."""
+def defined_shapes(model, shape, first_shape_of):
+    """The outputs' shapes, if ONNX and docs/shapes.md define a result here. The oracles do not check."""
     proto = onnx.load(model)
     for dimension, size in zip(proto.graph.input[0].type.tensor_type.shape.dim, shape, strict=True):
         dimension.dim_value = size
     try:
         graph = onnx.shape_inference.infer_shapes(proto, strict_mode=True).graph
     except onnx.shape_inference.InferenceError:
-        return False
+        return None
     weights = {weight.name: weight for weight in graph.initializer}
     shapes = {name: weight.dims for name, weight in weights.items()}
     for value in (*graph.input, *graph.value_info, *graph.output):
@@ -63,25 +63,25 @@ def is_defined(model, shape, first_shape_of):
     for node in graph.node:
         x, y = shapes[node.input[0]], shapes[node.output[0]]
         if node.op_type in ("ReduceMean", "GlobalAveragePool") and 0 in x and 0 not in y:
-            return False
+            return None
         if node.op_type in ("Add", "Sub", "Mul", "Max") and 0 in shape:
             # A size that has been padded from 0 to 1 is not broadcast.
             for name in node.input:
                 sizes = zip(shapes[name][::-1], first_shape_of(name)[::-1], y[::-1], strict=False)
                 if any(now == 1 and first != 1 and result != 1 for now, first, result in sizes):
-                    return False
+                    return None
         if node.op_type in ("Gather", "ScatterElements"):
             indices = onnx.numpy_helper.to_array(weights[node.input[1]])
             size = x[onnx.helper.get_node_attr_value(node, "axis")]
             if indices.min() < -size or indices.max() >= size:
-                return False
+                return None
         if node.op_type in ("Conv", "MaxPool", "AveragePool"):
             given = {attribute.name: np.array(attribute.ints) for attribute in node.attribute}
             window = np.array(shapes[node.input[1]][2:] if node.op_type == "Conv" else given["kernel_shape"])
             padded = x[2:] + given["pads"].reshape(2, -1).sum(axis=0)
             if any((window - 1) * given.get("dilations", 1) >= padded):
-                return False
-    return True
+                return None
+    return [tuple(shapes[output.name]) for output in graph.output]
 
 
 def other_samples(graph, model, axes):
@@ -93,11 +93,15 @@ def other_samples(graph, model, axes):
             for i, n in sizes
         ]
         inputs = {"x": graph.normal(*drawn)}
-        if not is_defined(model, drawn, graph.shape):
+        shapes = defined_shapes(model, drawn, graph.shape)
+        if shapes is None:
             continue
         if 0 in drawn:  # on which ONNX Runtime may divide by zero
             with contextlib.suppress(ValueError, TypeError, RuntimeError, IndexError, ZeroDivisionError):
-                yield inputs, ReferenceEvaluator(str(model)).run(None, inputs)
+                outputs = ReferenceEvaluator(str(model)).run(None, inputs)
+                # Its MaxPool overlooks some pads, against ONNX's own shape inference.
+                if [y.shape for y in outputs] == shapes:
+                    yield inputs, outputs
             continue
         with contextlib.suppress(Fail, InvalidArgument, RuntimeException):
             yield inputs, reference_outputs(model, inputs)
