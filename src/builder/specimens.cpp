@@ -165,6 +165,7 @@ ValueId sound_block(Composer& c) {
   const ValueId x = c.input({c.any({1, 1, 1, 4, 8}), channels, c.size(50, 40000)});
   const ValueId y = c.conv(x, channels, {taps, 1, c.any({1, 1, 3, 5, 9})}, c.activation());
   if (c.chance(25)) return c.conv(y, channels, {c.any({15, 31}), 1, 1, channels}, Kind::none);
+  if (c.chance(15)) return c.conv(y, c.any({1, 1, 2}), {taps}, Kind::none);
   if (c.chance(25)) return c.conv(y, 2 * channels, {taps, c.any({2, 4})}, Kind::none);
   return c.conv(y, channels, {taps}, Kind::none, x);
 }

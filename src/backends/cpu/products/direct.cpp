@@ -63,6 +63,13 @@ bool has_narrow_groups(const Problem& problem) {
   return groups > 1 && w[0] == groups * w[1] && panel_routines().vector_floats / 2 % w[1] == 0;
 }
 
+/// Whether its vectors are best filled with a group's inputs.
+bool has_few_outputs(const Problem& problem) {
+  const Shape& w = problem.input(Conv::w)->shape;
+  const int64_t outputs = w[0] / std::get<Conv>(problem.op).groups;
+  return outputs <= 4 && w[1] >= 4 * outputs;
+}
+
 class DirectKernel final : public HostKernel {
  public:
   DirectKernel(const Conv& op, const Problem& problem, int64_t chunk, int threads)
@@ -71,9 +78,9 @@ class DirectKernel final : public HostKernel {
         outputs_(problem.outputs[0].shape[1] / groups_),
         taps_(element_count(problem.input(Conv::w)->shape) / (groups_ * outputs_ * inputs_)),
         pixels_(element_count(problem.outputs[0].shape) / (groups_ * outputs_)),
-        form_(has_narrow_groups(problem)                           ? Form::channels
-              : outputs_ <= few_outputs && inputs_ >= 4 * outputs_ ? Form::columns
-                                                                   : Form::panels),
+        form_(has_narrow_groups(problem) ? Form::channels
+              : has_few_outputs(problem) ? Form::columns
+                                         : Form::panels),
         panels_(taps_ * inputs_, outputs_),
         epilogue_(op.epilogue),
         packed_(problem.input(Conv::w)->constant),
@@ -142,7 +149,6 @@ class DirectKernel final : public HostKernel {
  private:
   /// What the vectors run along: a group's outputs, its inputs, or the groups.
   enum class Form : uint8_t { panels, columns, channels };
-  static constexpr int64_t few_outputs = 4;
   static constexpr size_t most_runs = 64;
 
   int64_t segment_bytes() const { return round_up(taps_ * int64_t{sizeof(Segment)}, 256); }
@@ -309,9 +315,13 @@ std::vector<Settings> direct_settings(const Problem& problem, const LayerKnobs& 
   return distinct({{"rows", *knobs.number(knobs::cpu_matmul_rows)}}, {{{"rows", 384}}, {{"rows", 48}}});
 }
 
-/// oneDNN fills a vector with one group's outputs, however few those are.
+/// oneDNN fills a vector with one group's outputs, however few those are. It also takes a stem's few channels
+/// a tap at a time.
 bool direct_leads(const Problem& problem) {
-  return suits_stand_in(problem) || (has_narrow_groups(problem) && problem.input(Conv::w)->shape[1] > 1);
+  const Shape& w = problem.input(Conv::w)->shape;
+  const bool is_stem = std::get<Conv>(problem.op).groups == 1 && w[1] <= 4 && w[0] >= 32;
+  return suits_stand_in(problem) || (has_narrow_groups(problem) && w[1] > 1) || is_stem ||
+         (has_few_outputs(problem) && w[1] >= panel_routines().vector_floats);
 }
 
 KernelPointer make_direct(const Problem& problem, const Tactic& tactic, int threads) {
