@@ -23,14 +23,14 @@ Contraster::Contraster(std::shared_ptr<const Executable> base, std::vector<Tenso
 
 std::optional<Contrast> Contraster::with(std::shared_ptr<const Executable> other) {
   const Regions regions(base_.executable(), *other);
-  if (regions.empty()) return std::nullopt;
-  if (std::ranges::none_of(base_ms_, std::identity()) || regions.stake(base_ms_) < least_stake)
-    return Contrast();
+  // Layers that these inputs do not reach may matter to others.
+  if (regions.empty() || !regions.all_ran(base_ms_)) return std::nullopt;
+  if (!(regions.stake(base_ms_) >= least_stake)) return Contrast();
   Execution rival(std::move(other));
   rival.set_inputs(inputs_);
   const auto times = layer_times_in_turns(std::array{&base_, &rival}, contrast_seconds, tick_);
   base_ms_ = times[0];
-  const double launch_ms = std::ranges::min(base_ms_);
+  const double launch_ms = 1e-6 * base_.executable().plan().device.abilities.rates.start_ns;
   return regions.choose(times[0], times[1], [&](double bytes) {
     return launch_ms + conversion_distance * roofline_.moving_ms(2 * bytes);
   });

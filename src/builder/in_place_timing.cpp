@@ -56,24 +56,22 @@ void settle_in_place(Selection& selection, const std::shared_ptr<Runtime>& runti
     if (pacing.progress) pacing.progress(0, open.size());
   };
 
+  std::vector<Execution> executions;
+  for (size_t engine = 0; engine < engines && !pacing.expired(); ++engine) {
+    tick();
+    Plan variant = plan;
+    for (size_t i = 0; i < variant.layers.size(); ++i) variant.layers[i].tactic = selection.choices[i].tactic;
+    for (const CloseRace* race : open) {
+      for (const size_t layer : race->layers) variant.layers[layer].tactic = rival_in(*race, engine);
+    }
+    executions.emplace_back(std::make_shared<const Executable>(runtime, lowered, std::move(variant)));
+  }
   if (pacing.expired()) {
     selection.unmeasured += open.size();
   } else if (!open.empty()) {
     const std::vector<Tensor> inputs = Samples::random(imported, 1, 0).load(0).inputs;
-    std::vector<Execution> executions;
-    for (size_t engine = 0; engine < engines; ++engine) {
-      tick();
-      Plan variant = plan;
-      for (size_t i = 0; i < variant.layers.size(); ++i)
-        variant.layers[i].tactic = selection.choices[i].tactic;
-      for (const CloseRace* race : open) {
-        for (const size_t layer : race->layers) variant.layers[layer].tactic = rival_in(*race, engine);
-      }
-      executions.emplace_back(std::make_shared<const Executable>(runtime, lowered, std::move(variant)))
-          .set_inputs(inputs);
-    }
     std::vector<Execution*> all;
-    for (Execution& execution : executions) all.push_back(&execution);
+    for (Execution& execution : executions) all.emplace_back(&execution)->set_inputs(inputs);
     const std::vector<std::vector<double>> times = layer_times_in_turns(all, in_place_seconds, tick);
     for (const CloseRace* race : open) store_times(cache, *race, times);
   }

@@ -87,6 +87,12 @@ std::vector<double> Regions::times_of(size_t side, std::span<const double> layer
   return times;
 }
 
+bool Regions::all_ran(std::span<const double> base_ms) const {
+  return std::ranges::all_of(regions_, [&](const Region& region) {
+    return std::ranges::all_of(region.layers[0], [&](size_t layer) { return base_ms[layer] > 0; });
+  });
+}
+
 double Regions::stake(std::span<const double> base_ms) const {
   return total_of(times_of(0, base_ms)) / total_of(base_ms);
 }
@@ -154,13 +160,18 @@ Contrast Regions::choose(std::span<const double> base_ms, std::span<const double
 
 std::vector<std::string> globs_for(const std::set<std::string>& wanted,
                                    const std::set<std::string>& unwanted) {
+  // A glob has no escapes, and this matches least besides the text itself.
+  const auto literal = [](std::string text) {
+    std::ranges::replace(text, '*', '?');
+    return text;
+  };
   const auto glob_for = [&](const std::string& name) {
     for (size_t at = 0; (at = name.find_first_of("/._", at + 1)) != std::string::npos;) {
       const std::string start = name.substr(0, at + 1);
       const auto next = unwanted.lower_bound(start);
-      if (next == unwanted.end() || !next->starts_with(start)) return start + '*';
+      if (next == unwanted.end() || !next->starts_with(start)) return literal(start) + '*';
     }
-    return name;
+    return literal(name);
   };
   std::set<std::string> globs;
   for (const std::string& name : wanted) globs.insert(glob_for(name));

@@ -19,6 +19,8 @@ class Regions {
   Regions(const Executable& base, const Executable& other);
 
   bool empty() const { return regions_.empty(); }
+  /// Whether each of the base's layers in them has taken some time.
+  bool all_ran(std::span<const double> base_ms) const;
   /// The share of the base's time that is spent in them, given each of its layers' times.
   double stake(std::span<const double> base_ms) const;
   /// Finds the regions that are best taken from the other engine. `conversion_ms` gives the time to copy a

@@ -87,18 +87,24 @@ std::vector<std::vector<double>> layer_times_in_turns(std::span<Execution* const
   // So few rounds say so little that they may take several times as long.
   constexpr int sure_rounds = 3, most_rounds = 7, patience = 4;
   const auto start = std::chrono::steady_clock::now();
-  std::vector<std::vector<double>> least(executions.size());
-  for (int rounds = 1;; ++rounds) {
+  // By execution, layer and round.
+  std::vector<std::vector<std::vector<double>>> taken(executions.size());
+  for (int rounds = 0; rounds < most_rounds; ++rounds) {
+    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+    if (rounds > 0 && spent.count() > seconds * (rounds < sure_rounds ? patience : 1)) break;
     for (size_t i = 0; i < executions.size(); ++i) {
       tick();
       const std::vector<double> times = layer_times(*executions[i], 1);
-      least[i].resize(times.size(), INFINITY);
-      std::ranges::transform(least[i], times, least[i].begin(), std::ranges::min);
+      taken[i].resize(times.size());
+      for (size_t layer = 0; layer < times.size(); ++layer) taken[i][layer].push_back(times[layer]);
     }
-    const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
-    if (rounds == most_rounds || spent.count() > seconds * (rounds < sure_rounds ? patience : 1))
-      return least;
   }
+  // Not the least: on a GPU, a stall in one layer makes all the others seem shorter.
+  std::vector<std::vector<double>> medians(executions.size());
+  for (size_t i = 0; i < executions.size(); ++i) {
+    for (const std::vector<double>& rounds : taken[i]) medians[i].push_back(median(rounds));
+  }
+  return medians;
 }
 
 }  // namespace ridgeline

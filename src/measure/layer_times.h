@@ -29,7 +29,7 @@ class LaunchTimer {
 /// device can tell, and otherwise alone. Each is the median of `samples`.
 std::vector<double> layer_times(Execution& execution, int samples = 7);
 
-/// For each execution, the least time of each of its layers. They take turns, so that a drift in the
+/// For each execution, the median time of each of its layers. They take turns, so that a drift in the
 /// machine's speed meets all alike, for about `seconds`. Each turn follows a `tick`.
 std::vector<std::vector<double>> layer_times_in_turns(std::span<Execution* const> executions, double seconds,
                                                       const std::function<void()>& tick);

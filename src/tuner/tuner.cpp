@@ -164,7 +164,7 @@ class Tuner : public Explorer, public TrialMaker {
 
   Contrasts survey(const Proposal& proposal) {
     const double end = host_.seconds() + allowance(proposal.attempt.share).value_or(0);
-    return dispatcher_.survey(proposal.survey, [&] { return host_.seconds() < end; });
+    return dispatcher_.survey(proposal.survey, [&] { return host_.seconds() < end && !survey_broke_; });
   }
 
   std::optional<Contrast> make_contrast(TrialRunner& runner, const Route& route) override {
@@ -172,6 +172,8 @@ class Tuner : public Explorer, public TrialMaker {
       return runner.contrast(slot_.study()->plan(incumbent().id), route, ticker(route_text(route)));
     } catch (const TrialFailure& failure) {
       if (host_.interrupted()) throw Stop();
+      survey_broke_ =
+          survey_broke_ || (failure.outcome() != Outcome::refused && failure.outcome() != Outcome::failed);
       log::detail(fmt::format("{} is left to a trial: {}", route_text(route), failure.what()));
       return std::nullopt;
     }
@@ -382,6 +384,8 @@ class Tuner : public Explorer, public TrialMaker {
   Ledger ledger_{run_};
   std::vector<double> measuring_seconds_;
   bool out_of_time_ = false;
+  /// A survey has cost a worker, as it may again with each route if memory is short.
+  bool survey_broke_ = false;
   /// Last, since its threads use the rest.
   Dispatcher dispatcher_{*this, runners_};
 };

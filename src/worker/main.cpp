@@ -64,7 +64,10 @@ json serve(WorkerSession& session, const json& request, const WorkerChannel& cha
   if (kind == "contrast") {
     const std::optional<Contrast> found = session.contrast(request.at("plan"), route);
     if (!found) return nullptr;
-    return {{"stake", found->stake}, {"cost", found->cost}, {"gain", found->gain}, {"globs", found->globs}};
+    return {{"stake", found->stake},
+            {"cost", found->cost},
+            {"gain", found->gain},
+            {"globs", stored::texts(found->globs)}};
   }
   if (kind == "check") {
     WorkerSession::Show show;

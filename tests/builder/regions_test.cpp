@@ -41,6 +41,7 @@ TEST(Globs, AreTheShortestThatTellTheNamesApart) {
                       {"/down/0/a", "/down/10/a", "relu10"}),
             (Globs{"/down/1/*", "/up/*", "relu1"}));
   EXPECT_EQ(globs_for({"Conv_1"}, {"Conv_12"}), Globs{"Conv_1"});
+  EXPECT_EQ(globs_for({"a*"}, {"a10"}), Globs{"a?"});
 }
 
 class RegionsTest : public ::testing::Test {

@@ -207,7 +207,8 @@ std::optional<Contrast> WorkerRunner::contrast(const std::string& plan, const Ro
                                                const Tick& tick) {
   const json result = call_to_plan({{"request", "contrast"}, {"plan", plan}}, route, tick);
   if (result.is_null()) return std::nullopt;
-  return Contrast{result.at("stake"), result.at("cost"), result.at("gain"), result.at("globs")};
+  return Contrast{result.at("stake"), result.at("cost"), result.at("gain"),
+                  stored::texts_of(result.at("globs"))};
 }
 
 json WorkerRunner::call_to_plan(json request, const Route& route, const Tick& tick) {

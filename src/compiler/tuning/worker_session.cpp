@@ -77,14 +77,20 @@ TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
 
 std::optional<Contrast> WorkerSession::contrast(const std::string& plan, const Route& route) {
   Builder& builder = model_.builder;
+  const Plan base = parse_plan(plan, "the study");
+  // Both are planned from the same timings and findings, so that only the routes tell them apart.
+  const auto engine_of = [&](const Route& own) {
+    return builder.load(builder.plan(own, {std::chrono::steady_clock::now()}, base.findings));
+  };
   if (!contraster_ || contrasted_plan_ != plan) {
     const std::vector<size_t> mix = timing_mix(model_.samples, builder.graph());
-    contraster_.emplace(load(plan).context.engine().executable_for({}), judge_.inputs(mix[mix.size() / 2]),
-                        roofline_, [this] { report_("timing layers"); });
+    std::shared_ptr<const Executable> engine = engine_of(base.route);
+    loaded_.clear();
+    contraster_.emplace(std::move(engine), judge_.inputs(mix[mix.size() / 2]), roofline_,
+                        [this] { report_("timing layers"); });
     contrasted_plan_ = plan;
   }
-  const Pacing untimed{std::chrono::steady_clock::now()};
-  return contraster_->with(builder.load(builder.plan(route, untimed, fitter_.fit(route))));
+  return contraster_->with(engine_of(route));
 }
 
 Plan WorkerSession::refit(Plan plan, bool fits) {

@@ -89,8 +89,8 @@ class GraphReplay final : public Replay {
     stamped_->run(2);
     std::vector<int64_t> stamps(launches_.size() + 1);
     check(cudaMemcpy(stamps.data(), stamps_.get(), stamps.size() * sizeof(int64_t), cudaMemcpyDeviceToHost));
-    const double added =
-        1e-6 * static_cast<double>(stamps.back() - stamps.front()) - in_order_->run(profile_runs);
+    const double whole_ms = 1e-6 * static_cast<double>(stamps.back() - stamps.front());
+    const double added = whole_ms - in_order_->run(whole_ms < long_run_ms ? profile_runs : 1);
     std::vector<double> times;
     for (size_t i = 0; i < launches_.size(); ++i) {
       const double gross = 1e-6 * static_cast<double>(stamps[i + 1] - stamps[i]);
@@ -101,6 +101,8 @@ class GraphReplay final : public Replay {
 
  private:
   static constexpr int profile_runs = 8;
+  /// One such run is timed well enough.
+  static constexpr double long_run_ms = 20;
   static constexpr double shortest_ms = 1e-4;
 
   void prepare_stamps() {
