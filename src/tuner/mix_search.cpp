@@ -34,6 +34,8 @@ constexpr int most_budgets = 6;
 constexpr double repairs_share = 0.12;
 /// A precision that passes its tolerance by at most this factor may be repaired.
 constexpr double reparable = 2;
+/// The same for feeding back the error of 8-bit weights. It is slow, and the inputs' rounding stays.
+constexpr double reparable_by_rounding = 1.3;
 /// A fallback that loses at most this share of the tolerance leaves nearly all of it to the lowered layers,
 /// so a wider one would only be slower.
 constexpr double slight_excess = 0.4;
@@ -154,9 +156,10 @@ class Mixer {
       const double with_next = (start - explorer_.budget_left()) * (tried + 1) / std::max(tried, 1);
       if (explorer_.admitted(*current) || !is_worth_it(*current) || with_next > repairs_share) break;
       const std::optional<Route> route = changed(parse_route(current->route), *knob, value);
-      const bool suits = knob == &knobs::weight_rounding
-                             ? in_8_bits || has_narrow_weights(parse_route(missed.route))
-                             : steers_scales(*knob) == in_8_bits;
+      const bool may_round_better = has_narrow_weights(parse_route(missed.route)) ||
+                                    (in_8_bits && explorer_.excess(*current) <= reparable_by_rounding);
+      const bool suits =
+          knob == &knobs::weight_rounding ? may_round_better : steers_scales(*knob) == in_8_bits;
       if (!route || !suits) continue;
       // FP8 is never clipped, and its steps already follow each channel's size.
       if (fp8 && knob != &knobs::bias_correction) continue;
