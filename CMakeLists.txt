@@ -38,6 +38,7 @@ set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_path(BOOST_FOLDER boost/version.hpp REQUIRED)
 
 if(RIDGELINE_TESTS)
   find_package(GTest REQUIRED)

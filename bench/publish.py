@@ -23,7 +23,7 @@ PAGES = [ROOT / "README.md", ROOT / "docs/performance.md"]
 DEVICES = ("cuda", "cpu")
 # The device of each study, and its arguments to ./dev.
 STUDIES = {
-    "frontier": ("cpu", "frontier --budget 20 --tolerances 0.01 0.05"),
+    "frontier": ("cpu", "frontier --budget 30 --tolerances 0.01 0.05"),
     "tuner": ("cpu", "tuner resnet18_b1 efficientnet_b0_b8 deeplabv3_mnv3_b1 minilm_b1 yolo_s_b1 --long 100"),
     "new_inputs": ("cpu", "new-inputs --budget 15 --jobs 2"),
     "routes": ("cpu", "routes"),

@@ -60,7 +60,7 @@ std::vector<Alternative> alternatives_to(const Route& route, const DeviceInfo& d
   if (has_nibbles) all.push_back({{{&knobs::weight_precision, "int8"}}});
   if (may_choose_static(route, device)) {
     all.push_back({{{&knobs::input_scales, "static"}}, true});
-    all.push_back({{{&knobs::input_scales, "block"}}});
+    all.push_back({{{&knobs::input_scales, "token"}}, true});
   }
   if (rounds_inputs) all.push_back({{{&knobs::precision, "fp32"}, {&knobs::weight_precision, "int8"}}});
   return all;

@@ -237,7 +237,7 @@ Specimen make_specimen(const DeviceInfo& device, uint64_t seed) {
     if (is_8_bit(precision) && device.kind == DeviceKind::cuda) route = route.with(knobs::fallback, "fp16");
     if (device.abilities.packed_gemms && precision != Precision::bf16) {
       route =
-          route.with(knobs::input_scales, composer.any({"token", "static"}))
+          route.with(knobs::input_scales, composer.any({"block", "static"}))
               .with(knobs::weight_precision, composer.chance(85) ? "same" : composer.any({"int8", "int4"}));
     }
     const ValueId result = kinds[seed % std::size(kinds)](composer);

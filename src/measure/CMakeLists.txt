@@ -1,4 +1,3 @@
-find_path(BOOST_FOLDER boost/math/distributions.hpp REQUIRED)
 # Those that time an engine or judge it on samples link these two themselves.
 ridgeline_library(measure PUBLIC ridgeline_base PRIVATE ridgeline_runtime ridgeline_data)
 target_include_directories(ridgeline_measure SYSTEM PRIVATE ${BOOST_FOLDER})
