@@ -10,7 +10,6 @@ import json
 import statistics
 import sys
 import tempfile
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +26,8 @@ ROUND_S = 0.3
 def decisions(tuned: Row) -> str:
     """The settings of the winner, but for its precision."""
     knobs = [knob for knob in tuned["knobs"] if knob["name"] != "precision"]
-    counts = Counter((f"`{knob['name']}={knob['value']}`", bool(knob["layers"])) for knob in knobs)
-    return ", ".join(f"{text} by region" if regional else text for text, regional in counts)
+    distinct = dict.fromkeys((f"`{knob['name']}={knob['value']}`", bool(knob["layers"])) for knob in knobs)
+    return ", ".join(f"{text} by region" if regional else text for text, regional in distinct)
 
 
 class Study:

@@ -111,7 +111,7 @@ class AutoSearch {
   }
 
  private:
-  Route best() const { return moved_into(space_, parse_route(explorer_.incumbent().route)); }
+  Route best() const { return best_route(space_, explorer_); }
   Route changed(const Route& route, const Change& change) const {
     return varied(space_, route, *change.axis, change.value);
   }

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/log.h"
-#include "knobs/route_text.h"
 #include "tuner/space.h"
 
 namespace ridgeline {
@@ -35,8 +34,7 @@ Route applied(const Expression& space, Route route, const Finding& finding) {
 }  // namespace
 
 Step<> search_regions(const Expression& space, const Explorer& explorer, std::vector<Change*> changes) {
-  const auto best = [&] { return moved_into(space, parse_route(explorer.incumbent().route)); };
-  const Route base = best();
+  const Route base = best_route(space, explorer);
   const auto route_of = [&](const Change* change) {
     return varied(space, base, *change->axis, change->value);
   };
@@ -62,10 +60,10 @@ Step<> search_regions(const Expression& space, const Explorer& explorer, std::ve
   const auto slight = std::ranges::find_if(
       findings, [](const Finding& finding) { return finding.contrast.gain < gain_worth_a_trial; });
   for (auto finding = findings.begin(); finding != slight; ++finding)
-    co_await Propose(applied(space, best(), *finding), region_share);
+    co_await Propose(applied(space, best_route(space, explorer), *finding), region_share);
   if (slight == findings.end()) co_return {};
   // The last setting that matches a layer holds, so the largest gains come last.
-  Route together = best();
+  Route together = best_route(space, explorer);
   for (auto finding = findings.end(); finding != slight;) together = applied(space, together, *--finding);
   co_await Propose(together, region_share);
   co_return {};

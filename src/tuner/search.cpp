@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "knobs/route_text.h"
 #include "tuner/auto_search.h"
 #include "tuner/space.h"
 
@@ -83,6 +84,10 @@ Step<> steps_of(Search search, const Expression& space, const Explorer& explorer
 std::span<const std::string_view> names_of(Search) {
   static constexpr std::string_view names[] = {"auto", "fast", "full", "mixed"};
   return names;
+}
+
+Route best_route(const Expression& space, const Explorer& explorer) {
+  return moved_into(space, parse_route(explorer.incumbent().route));
 }
 
 Searcher::Searcher(Search search, const Expression& space, const Explorer& explorer, uint64_t seed,

@@ -35,6 +35,9 @@ class Explorer {
   virtual Comparison compare(const Trial& trial, const Trial& other) const = 0;
 };
 
+/// The incumbent's route, as near as the space allows.
+Route best_route(const Expression& space, const Explorer& explorer);
+
 /// One search, driven by asking and telling. It knows nothing of workers.
 class Searcher {
  public:

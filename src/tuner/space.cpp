@@ -146,9 +146,10 @@ bool varies_by_region(const Expression& space, const Axis& axis) {
          std::ranges::count(space, &knob, &Axis::knob) == 1;
 }
 
-Route with_regions_of(const Expression& space, Route route, const Route& other) {
+Route with_regions_of(const Expression& space, Route route, const Route& other, const Knob* except) {
   for (const Route::Setting& setting : other.settings()) {
-    if (is_for_a_region(space, setting)) route = route.with(*setting.knob, setting.value, setting.glob);
+    if (setting.knob != except && is_for_a_region(space, setting))
+      route = route.with(*setting.knob, setting.value, setting.glob);
   }
   return route;
 }
@@ -160,11 +161,7 @@ Route varied(const Expression& space, const Route& route, const Axis& changed, c
     if (axis.knob == changed.knob && axis.glob == changed.glob) chosen = value;
     if (chosen) result = axis.set(result, *chosen);
   }
-  for (const Route::Setting& setting : route.settings()) {
-    if (setting.knob != changed.knob && is_for_a_region(space, setting))
-      result = result.with(*setting.knob, setting.value, setting.glob);
-  }
-  return result;
+  return with_regions_of(space, result, route, changed.knob);
 }
 
 Route moved_into(const Expression& space, const Route& route) {

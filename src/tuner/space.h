@@ -34,8 +34,9 @@ Route pinned_route(const Expression& space);
 /// so if it changes layers but not their arithmetic, and the space sets it for no layers by name.
 bool varies_by_region(const Expression& space, const Axis& axis);
 
-/// `route` with the settings that `other` has for regions, as far as the space allows them.
-Route with_regions_of(const Expression& space, Route route, const Route& other);
+/// `route` with the settings that `other` has for regions, as far as the space allows them, but for those of
+/// `except`.
+Route with_regions_of(const Expression& space, Route route, const Route& other, const Knob* except = nullptr);
 
 /// `route` with `value` on the space's axis `changed`, in every region, and the pins. Its settings are in the
 /// space's order, which decides between globs that overlap.

@@ -26,7 +26,7 @@ struct Effect {
 
 Route guess_route(const Expression& space, std::span<const Axis* const> axes, const Explorer& explorer,
                   std::mt19937_64& random) {
-  const Route best = moved_into(space, parse_route(explorer.incumbent().route));
+  const Route best = best_route(space, explorer);
   // Effects are beside the incumbent's values, which have none.
   std::map<std::pair<const Axis*, std::string>, Effect> effects;
   std::vector<double> residuals, weights;
