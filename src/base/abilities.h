@@ -51,7 +51,8 @@ struct Abilities {
   bool pads_with_zero_bits = false;
   /// Whether an 8-bit layer is bound by the floats that it writes, which are then worth narrowing.
   bool narrows_8_bit_results = false;
-  /// Whether it has quick kernels for a PackedMatMul.
+  /// Whether it has quick kernels for a PackedMatMul. Those of tensor cores take rows and groups of a
+  /// multiple of 8, and round only by row, with 8-bit weights in one group.
   bool packed_gemms = false;
 
   /// Whether a convolution with the channels last needs constant weights, which it packs.

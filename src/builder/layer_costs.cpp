@@ -37,9 +37,9 @@ std::vector<Unit> lowered_layers(const Executable& engine) {
   std::vector<Unit> units;
   for (const Node& node : engine.graph().nodes) {
     const passes::Target::Asked asked = target.asked_precision(node.sources);
-    const bool is_packed = std::holds_alternative<PackedMatMul>(node.op);
+    const bool is_packed = main_as<PackedMatMul>(node.op) != nullptr;
     const bool is_lowered = (asked.precision != Precision::fp32 && node.precision == asked.precision) ||
-                            (is_packed && target.weight_bits(node.sources));
+                            (is_packed && (target.weight_bits(node.sources) || is_8_bit(asked.precision)));
     if (is_matrix_op(node.op) && !asked.by_name && is_lowered)
       units.push_back({node.sources, problem_of(engine.graph(), node).key(), is_packed});
   }
@@ -60,9 +60,12 @@ std::vector<Alternative> alternatives_to(const Route& route, const DeviceInfo& d
   if (has_nibbles) all.push_back({{{&knobs::weight_precision, "int8"}}});
   if (may_choose_static(route, device)) {
     all.push_back({{{&knobs::input_scales, "static"}}, true});
-    all.push_back({{{&knobs::input_scales, "token"}}, true});
+    if (!device.abilities.tensor_core_8_bits) all.push_back({{{&knobs::input_scales, "token"}}, true});
   }
-  if (rounds_inputs) all.push_back({{{&knobs::precision, "fp32"}, {&knobs::weight_precision, "int8"}}});
+  const std::string_view floats =
+      name_of(device.abilities.narrows_8_bit_results ? passes::Target(route, device).precision({}, DType::f32)
+                                                     : Precision::fp32);
+  if (rounds_inputs) all.push_back({{{&knobs::precision, floats}, {&knobs::weight_precision, "int8"}}});
   return all;
 }
 

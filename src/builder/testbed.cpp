@@ -32,6 +32,16 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
     for (double& value : values) value = static_cast<double>(distribution(random));
     return Tensor::of_reals(type, {count}, values);
   };
+  if (const auto* packed = main_as<PackedMatMul>(problem.op); packed != nullptr && type != DType::f8) {
+    const int64_t top = (1 << packed->bits) - 1,
+                  depth = problem.inputs[PackedMatMul::levels]->shape[1] * 8 / packed->bits;
+    const double step =
+        4 / (static_cast<double>(top) * std::sqrt(depth * std::max<int64_t>(packed->rotation, 1)));
+    if (input == PackedMatMul::levels) return draw(std::uniform_int_distribution<int>(0, 255));
+    if (input == PackedMatMul::steps) return draw(std::uniform_real_distribution<double>(step / 2, step));
+    if (input == PackedMatMul::zeros)
+      return draw(std::uniform_int_distribution<int64_t>(top / 3, 2 * top / 3));
+  }
   if (is_8_bit(type) && is_8_bit(problem.precision)) {
     // Most levels are small, so that not all results saturate, and a few are at the ends of the range.
     return draw([levels = std::normal_distribution<float>(0, 96), type](auto& source) mutable {

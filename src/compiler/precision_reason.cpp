@@ -52,7 +52,10 @@ PrecisionReason precision_reason(const Plan& plan, const Graph& graph, const Nod
   const bool in_8_bits = is_8_bit(node.precision);
   if (const std::string form = form_of(plan, node); !form.empty())
     return {"form", fmt::format("the error budget chose {}", form)};
-  if (const auto* packed = std::get_if<PackedMatMul>(&node.op); packed != nullptr && !is_8_bit(asked)) {
+  if (const auto* packed = main_as<PackedMatMul>(node.op);
+      packed != nullptr && !(in_8_bits && is_8_bit(asked))) {
+    if (is_8_bit(asked))
+      return {"route", fmt::format("its {}-bit weights are quickest with floats for inputs", packed->bits)};
     if (passes::Target(plan.route, plan.device, plan.findings).weight_bits(node.sources) == packed->bits)
       return {"route", fmt::format("the route asks for {}-bit weights", packed->bits)};
     return {"model", fmt::format("the model's own {}-bit weights", packed->bits)};

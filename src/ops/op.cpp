@@ -48,6 +48,15 @@ bool is_control(const Op& op) {
 
 bool is_matrix_op(const Op& op) { return precision_rule(op).one_type; }
 
+bool is_gemm(const Op& op) {
+  return quantised_of(main_of(op)) != nullptr || main_as<PackedMatMul>(op) != nullptr;
+}
+
+bool rounds_input(const Op& op) {
+  const auto* packed = main_as<PackedMatMul>(op);
+  return packed != nullptr && packed->rounding != PackedMatMul::Rounding::none;
+}
+
 std::optional<int64_t> indexed_axis(const Op& op) {
   return std::visit(
       [](const auto& specific) -> std::optional<int64_t> {

@@ -75,6 +75,10 @@ std::optional<View> view_of(const Op& op, const Sizes& from, const Sizes& stride
 bool is_control(const Op& op);
 /// Convolutions, matmuls and attention: the operators whose operands must have one type.
 bool is_matrix_op(const Op& op);
+/// Whether it, or a composite's main step, is a Conv, a MatMul or a PackedMatMul.
+bool is_gemm(const Op& op);
+/// Whether that is a PackedMatMul that rounds its input to 8 bits.
+bool rounds_input(const Op& op);
 /// If its second input holds indices into its first, their axis.
 std::optional<int64_t> indexed_axis(const Op& op);
 /// Input `indices` picks along `axis` of input `data`.

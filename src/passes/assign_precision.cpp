@@ -27,16 +27,6 @@ struct Readers {
   bool flexible = false;
 };
 
-/// The type in which `node` must be given input `index`, if that is a float and it insists.
-std::optional<DType> required_type(const Node& node, size_t index, DType in_model) {
-  const PrecisionRule rule = precision_rule(node.op);
-  if (rule.keeps_types) return in_model;
-  if (rule.is_wide(index)) return DType::f32;
-  if (!rule.one_type) return std::nullopt;
-  if (is_8_bit(node.precision)) return index == Conv::residual ? std::nullopt : std::optional(DType::f32);
-  return storage_type(node.precision);
-}
-
 /// For each node that reaches a spared product, or is reached from one, through no other product: that
 /// product. Those nodes take its precision, so that no error is left once all products are spared.
 std::vector<const Node*> spared_neighbours(const Graph& graph, const Target& target) {
@@ -77,7 +67,7 @@ class PrecisionAssigner {
     for (size_t i = 0; i < graph_.nodes.size(); ++i) {
       Node& node = graph_.nodes[i];
       if (is_view(node.op) || is_control(node.op) || !is_narrowable(node.outputs[0])) continue;
-      if (std::holds_alternative<PackedMatMul>(node.op)) continue;
+      if (std::holds_alternative<PackedMatMul>(node.op) && !target_.can.narrows_8_bit_results) continue;
       if (!is_8_bit(node.precision)) {
         choose_precision(node, spared[i], report_);
       } else if (target_.can.narrows_8_bit_results) {
@@ -101,6 +91,24 @@ class PrecisionAssigner {
 
  private:
   bool is_narrowable(ValueId id) const { return id != no_value && computes_in_f32(graph_[id].type); }
+
+  /// The one type of a matrix operator's floats, if it has one.
+  std::optional<DType> own_type(const Node& node) const {
+    if (!is_matrix_op(node.op)) return std::nullopt;
+    if (!is_8_bit(node.precision)) return storage_type(node.precision);
+    const auto stored = stored_in_.find(node.outputs[0]);
+    if (!rounds_input(node.op) || stored == stored_in_.end()) return std::nullopt;
+    return storage_type(stored->second);
+  }
+
+  /// The type in which `node` must be given input `index`, if that is a float and it insists.
+  std::optional<DType> required_type(const Node& node, size_t index) const {
+    const PrecisionRule rule = precision_rule(node.op);
+    if (rule.keeps_types) return model_types_[node.inputs[index]];
+    if (rule.is_wide(index)) return DType::f32;
+    const std::optional<DType> own = own_type(node);
+    return own || !rule.one_type || index == Conv::residual ? own : DType::f32;
+  }
 
   void choose_precision(Node& node, const Node* spared, WideReport& report) {
     const DType own = graph_[node.outputs[0]].type;
@@ -148,7 +156,7 @@ class PrecisionAssigner {
           readers.insist.insert(further.insist.begin(), further.insist.end());
           readers.port |= further.port;
           readers.flexible |= further.flexible;
-        } else if (const auto type = required_type(node, i, model_types_[node.inputs[i]])) {
+        } else if (const auto type = required_type(node, i)) {
           readers.insist.insert(*type);
         } else {
           readers.flexible = true;
@@ -160,7 +168,7 @@ class PrecisionAssigner {
   DType output_type(const Node& node, size_t index) const {
     if (is_view(node.op)) return graph_[node.inputs[0]].type;
     if (precision_rule(node.op).keeps_types) return model_types_[node.outputs[index]];
-    if (is_matrix_op(node.op) && !is_8_bit(node.precision)) return storage_type(node.precision);
+    if (const std::optional<DType> own = own_type(node)) return *own;
     const ValueId id = node.outputs[index];
     const Readers& readers = readers_[id];
     if (wide_.contains(id) || readers.insist.contains(DType::f32)) return DType::f32;
@@ -189,7 +197,7 @@ class PrecisionAssigner {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       ValueId& id = node.inputs[i];
       if (!is_narrowable(id) || is_view(node.op)) continue;
-      if (const auto type = required_type(node, i, model_types_[id])) {
+      if (const auto type = required_type(node, i)) {
         id = converted(id, *type, node.sources);
       } else if (graph_[id].constant) {
         id = converted(id, constant_type(node, *graph_[id].constant), node.sources);

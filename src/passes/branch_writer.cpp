@@ -26,19 +26,23 @@ std::vector<ValueId> merged_inputs(const Merger& nodes, const std::vector<Merger
   };
   const bool biased =
       std::ranges::any_of(gemms, [&](Merger::Id id) { return nodes[id].input(Conv::bias) != no_value; });
-  std::vector<ValueId> weights, biases;
+  std::vector<ValueId> biases;
   for (const Merger::Id id : gemms) {
-    weights.push_back(nodes[id].inputs[Conv::w]);
     biases.push_back(nodes[id].input(Conv::bias));
     if (!biased || biases.back() != no_value) continue;
     const int64_t count = columns_of(graph, nodes[id]);
     biases.back() =
         graph.add_constant(Constant(Tensor::of_reals(DType::f32, {count}, std::vector<double>(count))));
   }
-  std::vector<ValueId> inputs{first.inputs[Conv::x],
-                              merged(weights, std::holds_alternative<Conv>(first.op) ? 0 : 1),
-                              biased ? merged(biases, 0) : no_value};
-  inputs.resize(FusedGemm::first_operand, no_value);
+  std::vector<ValueId> inputs(FusedGemm::first_operand, no_value);
+  inputs[Conv::x] = first.inputs[Conv::x];
+  for (const size_t index : {PackedMatMul::levels, PackedMatMul::steps, PackedMatMul::zeros}) {
+    if (first.input(index) == no_value) continue;
+    std::vector<ValueId> parts;
+    for (const Merger::Id id : gemms) parts.push_back(nodes[id].inputs[index]);
+    inputs[index] = merged(parts, channel_axis_of_weights(first.op));
+  }
+  if (biased) inputs[Conv::bias] = merged(biases, 0);
   return inputs;
 }
 
@@ -51,7 +55,7 @@ class BranchWriter {
     Op op = nodes[gemms[0]].op;
     *epilogue_of(op) = {};
     const bool is_conv = std::holds_alternative<Conv>(op);
-    sums_ = main_ = body_.add(std::move(op), {Conv::x, Conv::w, Conv::bias});
+    sums_ = main_ = body_.add(std::move(op), identity_order(PackedMatMul::zeros + 1));
     if (is_conv)
       sums_ = body_.add(Transpose{channels_last_order(body_.type_of(main_).shape.size())}, {main_});
   }

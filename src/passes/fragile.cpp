@@ -7,6 +7,7 @@
 #include <ranges>
 #include <utility>
 
+#include "passes/gemm_layers.h"
 #include "passes/match.h"
 
 namespace ridgeline {
@@ -125,8 +126,8 @@ class Finder {
   /// The largest weight for input `index`, if it makes a subnormal's error show in the output. Else 0. This
   /// finds the channels that are tiny in a tensor that is not.
   double magnifying_weight(const Node& node, size_t index) const {
-    if (index != Conv::x || !is_matrix_op(node.op) || !graph_[node.inputs[Conv::w]].constant) return 0;
-    const double weight = graph_[node.inputs[Conv::w]].constant->largest_finite();
+    if (index != Conv::x || !is_matrix_op(node.op)) return 0;
+    const double weight = passes::largest_weight(graph_, node);
     const double typical = range(node.outputs[0]).typical();
     return typical > 0 && weight > 1 && subnormal_step * weight > relative_step * typical ? weight : 0;
   }

@@ -14,18 +14,6 @@ namespace {
 
 constexpr size_t most_prologue_inputs = 8;
 
-/// Whether some attention has keys from earlier calls. Most of such a model's calls then bring one token.
-bool decodes(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
-    if (main_as<Attention>(node.op) == nullptr) return false;
-    const Size& queries = graph[node.inputs[Attention::q]].shape[2];
-    return std::ranges::any_of(node.inputs, [&](ValueId id) {
-      return id != no_value && graph[id].shape.size() == 4 && !graph[id].shape[2].is_fixed() &&
-             graph[id].shape[2] != queries;
-    });
-  });
-}
-
 /// Whether each step works on the matmul's own rows, and costs little enough to be repeated by every block.
 bool is_light(const Graph& graph, const Node& node, const Size& rows, const Size& depth) {
   const auto* composite = std::get_if<Composite>(&node.op);
@@ -73,12 +61,16 @@ void fuse_prologues(Graph& graph, const Target& target) {
   Merger nodes(graph);
   for (const Merger::Id id : nodes.order()) {
     const Node& gemm = nodes[id];
-    if (main_as<MatMul>(gemm.op) == nullptr || !target.on(knobs::fuse_prologues, gemm)) continue;
+    if (!is_gemm(gemm.op) || main_as<Conv>(gemm.op) != nullptr || !target.on(knobs::fuse_prologues, gemm))
+      continue;
     const Size rows = gemm_rows(graph, gemm);
     const bool may_have_few =
         !rows.is_fixed() && rows.least() <= 1 && (often_has_one_row || rows.typical() == 1);
-    if (!has_few_rows(graph, gemm, target) && !(may_have_few && has_tile_kernel(graph, gemm, target)))
+    // The kernel that rounds a layer's rows may as well compute them.
+    if (!rounds_input(gemm.op) && !has_few_rows(graph, gemm, target) &&
+        !(may_have_few && has_tile_kernel(graph, gemm, target))) {
       continue;
+    }
 
     const ValueId a = gemm.inputs[MatMul::a];
     const std::optional<Merger::Id> first = nodes.writer(nodes.base(a));

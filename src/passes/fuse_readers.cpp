@@ -34,8 +34,9 @@ bool are_siblings(const Graph& graph, const Node& one, const Node& other) {
     Op op = node.op;
     *epilogue_of(op) = {};
     Sizes weights = graph[node.inputs[Conv::w]].shape;
-    weights[std::holds_alternative<Conv>(op) ? 0 : 1] = 1;
-    return std::tuple(op, weights, node.inputs[Conv::x], node.precision);
+    weights[channel_axis_of_weights(op)] = 1;
+    return std::tuple(op, weights, node.inputs[Conv::x], node.precision,
+                      node.input(PackedMatMul::zeros) != no_value);
   };
   return one.input(Conv::residual) == no_value && other.input(Conv::residual) == no_value &&
          bare(one) == bare(other);
@@ -241,7 +242,7 @@ class Attempt {
 void fuse_readers(Graph& graph, const Target& target) {
   Merger nodes(graph);
   const auto is_candidate = [&](const Node& node) {
-    return quantised_of(node.op) != nullptr && takes_readers(target, node) &&
+    return is_gemm(node.op) && !std::holds_alternative<Composite>(node.op) && takes_readers(target, node) &&
            (has_few_rows(graph, node, target) || has_tile_kernel(graph, node, target));
   };
   const auto fuses = [&](const std::vector<Merger::Id>& gemms, bool with_readers) {

@@ -1,6 +1,7 @@
 #include "passes/gemm_layers.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "ops/fusions/fused_gemm.h"
 
@@ -13,15 +14,16 @@ bool starts_aligned(const Value& value) {
   return value.offset * static_cast<int64_t>(size_of(value.type)) % 16 == 0;
 }
 
-/// Whether it multiplies floats by constant weights, and has no other inputs but a constant bias and a
-/// residual that is as large as its output.
+/// Whether it takes floats and constant weights, and has no other inputs but a constant bias and a residual
+/// that is as large as its output.
 bool is_plain_gemm(const Graph& graph, const Node& node) {
-  if (quantised_of(main_of(node.op)) == nullptr || is_8_bit(node.precision)) return false;
+  if (!is_gemm(node.op)) return false;
   if (std::holds_alternative<Composite>(node.op) && op_name(node.op) != FusedGemm::name) return false;
   const Value &x = graph[node.inputs[Conv::x]], &weights = graph[node.inputs[Conv::w]];
   const ValueId bias = node.input(Conv::bias), residual = node.input(Conv::residual);
   return computes_in_f32(x.type) && weights.constant && weights.bytes() != 0 && x.bytes() != 0 &&
-         (bias == no_value || graph[bias].constant) && node.input(Conv::output_scales) == no_value &&
+         (bias == no_value || graph[bias].constant) &&
+         (main_as<PackedMatMul>(node.op) != nullptr || node.input(Conv::output_scales) == no_value) &&
          (residual == no_value ||
           (graph[residual].shape == graph[node.outputs[0]].shape && starts_aligned(graph[residual]))) &&
          (main_as<Conv>(node.op) != nullptr || (weights.shape.size() == 2 && x.layout.strides.back() == 1));
@@ -29,8 +31,10 @@ bool is_plain_gemm(const Graph& graph, const Node& node) {
 
 }  // namespace
 
+int64_t channel_axis_of_weights(const Op& gemm) { return main_as<MatMul>(gemm) != nullptr ? 1 : 0; }
+
 int64_t columns_of(const Graph& graph, const Node& gemm) {
-  return graph[gemm.inputs[Conv::w]].shape[main_as<Conv>(gemm.op) != nullptr ? 0 : 1];
+  return graph[gemm.inputs[Conv::w]].shape[channel_axis_of_weights(gemm.op)];
 }
 
 Size gemm_rows(const Graph& graph, const Node& gemm) {
@@ -40,8 +44,31 @@ Size gemm_rows(const Graph& graph, const Node& gemm) {
   return element_count(shape);
 }
 
+bool decodes(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    if (main_as<Attention>(node.op) == nullptr) return false;
+    const Size& queries = graph[node.inputs[Attention::q]].shape[2];
+    return std::ranges::any_of(node.inputs, [&](ValueId id) {
+      return id != no_value && graph[id].shape.size() == 4 && !graph[id].shape[2].is_fixed() &&
+             graph[id].shape[2] != queries;
+    });
+  });
+}
+
+double largest_weight(const Graph& graph, const Node& gemm) {
+  const auto* packed = main_as<PackedMatMul>(gemm.op);
+  const Value& floats = graph[gemm.inputs[packed != nullptr ? size_t{PackedMatMul::steps} : size_t{Conv::w}]];
+  if (!floats.constant || !is_float(floats.type)) return 0;
+  if (packed == nullptr) return floats.constant->largest_finite();
+  const double levels = graph[gemm.inputs[PackedMatMul::levels]].type == DType::f8 ? Float8::largest
+                        : gemm.input(PackedMatMul::zeros) != no_value              ? 255
+                                                                                   : 1 << (packed->bits - 1);
+  return floats.constant->largest_finite() * levels * std::sqrt(std::max<int64_t>(packed->rotation, 1));
+}
+
 bool has_few_rows(const Graph& graph, const Node& gemm, const Target& target) {
-  if (!target.can.fused_loops || main_as<MatMul>(gemm.op) == nullptr || !is_plain_gemm(graph, gemm))
+  if (!target.can.fused_loops || main_as<Conv>(gemm.op) != nullptr || rounds_input(gemm.op) ||
+      !is_plain_gemm(graph, gemm))
     return false;
   const Value& a = graph[gemm.inputs[MatMul::a]];
   const int64_t depth = a.shape.back();
@@ -51,7 +78,8 @@ bool has_few_rows(const Graph& graph, const Node& gemm, const Target& target) {
 }
 
 bool has_tile_kernel(const Graph& graph, const Node& gemm, const Target& target) {
-  if (!target.can.fused_gemms || !is_16_bit(gemm.precision) || !is_plain_gemm(graph, gemm)) return false;
+  if (!target.can.fused_gemms || !is_plain_gemm(graph, gemm)) return false;
+  if (!is_16_bit(gemm.precision)) return rounds_input(gemm.op);
   const Value& x = graph[gemm.inputs[Conv::x]];
   if (!starts_aligned(x)) return false;
   if (const Conv* conv = main_as<Conv>(gemm.op)) {

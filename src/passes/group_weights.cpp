@@ -67,7 +67,7 @@ std::optional<Tensor> choose_group_steps(const Tensor& rows, const GroupOptions&
       const auto peak = std::bit_cast<float>(bits);
       if (!std::isfinite(peak)) return std::nullopt;
       if (options.bits == 8 || peak < 127 * least_step) {
-        *next++ = std::max(peak / 127, least_step);
+        *next++ = std::max(peak / (options.in_fp8 ? Float8::largest : 127), least_step);
       } else {
         *next++ = step_for_nibbles(group, std::ranges::count(group, peak) > 0 ? peak : -peak);
       }
@@ -76,7 +76,19 @@ std::optional<Tensor> choose_group_steps(const Tensor& rows, const GroupOptions&
   return steps;
 }
 
+Tensor fp8_levels(const Tensor& rows, const Tensor& steps) {
+  const int64_t depth = rows.shape()[1];
+  Tensor levels(DType::f8, rows.shape());
+  for (int64_t row = 0; row < rows.shape()[0]; ++row) {
+    std::ranges::transform(
+        rows.elements<float>().subspan(row * depth, depth), levels.elements<Float8>().begin() + row * depth,
+        [step = steps.elements<float>()[row]](float weight) { return Float8(weight / step); });
+  }
+  return levels;
+}
+
 Tensor grouped_levels(const Tensor& rows, const Tensor& steps, const GroupOptions& options) {
+  if (options.in_fp8) return fp8_levels(rows, steps);
   const int64_t depth = rows.shape()[1], groups = steps.shape()[1];
   const auto middle = static_cast<float>(1 << (options.bits - 1));
   const ErrorFeedback feedback(options.moments.get(), options.rotation);
@@ -100,15 +112,16 @@ Tensor grouped_levels(const Tensor& rows, const Tensor& steps, const GroupOption
 std::optional<PackedMatrix> quantise_in_groups(const Constant& weights, const GroupOptions& options) {
   static Memo<std::optional<Constant>> known;
   const Hash id =
-      combine(weights.id(), hash_of(fmt::format("{} bits by {} {} {}", options.bits, options.group,
-                                                options.rotation, options.by_rows)));
+      combine(weights.id(), hash_of(fmt::format("{} bits by {} {} {} {}", options.bits, options.group,
+                                                options.in_fp8, options.rotation, options.by_rows)));
   const std::optional<Constant> steps = known.get(id, [&] {
     const std::optional<Tensor> chosen = choose_group_steps(rows_of(weights, options), options);
     return chosen ? std::optional(Constant(*chosen)) : std::nullopt;
   });
   if (!steps) return std::nullopt;
   const Shape shape{steps->shape()[0], weights.shape()[options.by_rows ? 1 : 0]};
-  const Constant levels(DType::u8, shape, combine(id, id_of(options.moments.get())),
+  const Constant levels(options.in_fp8 ? DType::f8 : DType::u8, shape,
+                        combine(id, id_of(options.moments.get())),
                         [=] { return grouped_levels(rows_of(weights, options), steps->load(), options); });
   return PackedMatrix{options.bits == 4 ? in_nibbles(levels) : levels, *steps, std::nullopt, options.bits,
                       options.group};

@@ -9,6 +9,8 @@ struct GroupOptions {
   int64_t bits = 8, group = 1;
   /// As PackedMatMul has it. The weights then undo it.
   int64_t rotation = 0;
+  /// Whether the levels are f8. They then have 8 bits and one group.
+  bool in_fp8 = false;
   /// Whether the matrix has a row for each column of the result already, as a table has.
   bool by_rows = false;
   /// If they are given, each weight's error is made up for by the weights after it.

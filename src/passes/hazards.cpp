@@ -6,6 +6,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "passes/gemm_layers.h"
 #include "passes/match.h"
 #include "passes/target.h"
 
@@ -137,9 +138,11 @@ class Finder {
   Mark of_matrix_op(const Node& node) const {
     const size_t count =
         std::holds_alternative<Attention>(node.op) ? size_t{Attention::mask} : node.inputs.size();
-    if (reads_large_constant(node, count)) return {Hazard::large_weights, true, true};
+    const double weight = largest_weight(graph_, node);
+    if (reads_large_constant(node, count) || weight > largest_of(narrow_))
+      return {Hazard::large_weights, true, true};
     // Beside a residual, what such weights add is too small to matter.
-    if (is_small(node.inputs[1]) && node.input(Conv::residual) == no_value) {
+    if (weight > 0 && weight < smallest_normal_of(narrow_) && node.input(Conv::residual) == no_value) {
       return {Hazard::small_weights, false, true};
     }
     for (const ValueId id : node.inputs | std::views::take(count)) {

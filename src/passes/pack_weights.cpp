@@ -1,9 +1,11 @@
 #include "passes/pack_weights.h"
 
 #include <map>
+#include <utility>
 
 #include "base/parallel.h"
 #include "knobs/fitting_knobs.h"
+#include "passes/gemm_layers.h"
 #include "passes/group_weights.h"
 #include "passes/hazards.h"
 #include "passes/quantised_layer.h"
@@ -14,9 +16,18 @@ namespace {
 
 using Rounding = PackedMatMul::Rounding;
 
-/// The largest block that divides a row, if it is worth rotating.
-int64_t rotation_for(int64_t depth) {
-  const int64_t block = std::min(depth & -depth, PackedMatMul::largest_rotation);
+/// So many values of a row share a step under `-input_scales=block`.
+constexpr int64_t input_block = 128;
+/// On tensor cores, a layer of so few rows is bound by its weights, and rounding its input only costs a
+/// launch.
+constexpr int64_t few_rows = 16;
+/// With more rows than this, they multiply wide weights sooner than they unpack narrow ones.
+constexpr int64_t many_rows = 64;
+
+/// The largest block that divides a row, if it is worth rotating. An outlier must spread over all the values
+/// that share its step.
+int64_t rotation_for(int64_t depth, bool by_groups) {
+  const int64_t block = std::min(depth & -depth, by_groups ? input_block : PackedMatMul::largest_rotation);
   return block >= PackedMatMul::smallest_rotation ? block : 0;
 }
 
@@ -44,8 +55,9 @@ class Packer {
     });
     // The rewriter emits every node in FP32.
     for (Node& node : graph_.nodes) {
-      const auto* packed = std::get_if<PackedMatMul>(&node.op);
-      if (packed != nullptr && packed->rounding != Rounding::none) node.precision = Precision::int8;
+      if (!rounds_input(node.op)) continue;
+      const bool in_fp8 = graph_[node.inputs[PackedMatMul::levels]].type == DType::f8;
+      node.precision = in_fp8 ? Precision::fp8 : Precision::int8;
     }
   }
 
@@ -61,12 +73,22 @@ class Packer {
   };
 
   static bool output_scales_given(const Node& node) { return node.input(MatMul::output_scales) != no_value; }
-  bool rounds_input(const Node& node) const { return finds_own_scales(target_, node.sources); }
-  bool by_blocks(const Node& node) const { return target_.get(knobs::input_scales, node) == "block"; }
+  bool by_blocks(const Node& node) const {
+    return !on_tensor_cores_ && target_.get(knobs::input_scales, node) != "token";
+  }
+
+  /// Whether the layer is to round its input, as far as the route and the device decide that.
+  bool may_round(const Node& node) const {
+    if (!finds_own_scales(target_, node.sources)) return false;
+    if (!on_tensor_cores_) return true;
+    const Size rows = gemm_rows(graph_, node);
+    return target_.weight_bits(node.sources) != 4 && (rows.is_fixed() ? rows > few_rows : !decodes_) &&
+           graph_[node.inputs[MatMul::a]].shape.back() <= PackedMatMul::deepest_group;
+  }
 
   std::optional<GroupOptions> asked_options(const Node& node, int64_t depth) {
-    const bool rounds = rounds_input(node);
-    const int64_t bits = target_.weight_bits(node.sources).value_or(rounds ? 8 : 0);
+    const int64_t bits =
+        target_.weight_bits(node.sources).value_or(finds_own_scales(target_, node.sources) ? 8 : 0);
     if (bits == 0) return std::nullopt;
     // Steps take care of the range, so the hazards are those of a type that has FP32's.
     if (hazards_.empty()) hazards_ = find_hazards(graph_, DType::bf16, false);
@@ -74,19 +96,38 @@ class Packer {
       report_.add(node, explain(hazard, Precision::int8));
       return std::nullopt;
     }
-    const int64_t usual =
-        rounds && by_blocks(node) ? PackedMatMul::largest_rotation : PackedMatMul::deepest_group;
+    if (on_tensor_cores_ && depth % least_group != 0) {
+      report_.add(node, "the GPU's packed kernels take a multiple of 8 inputs");
+      return std::nullopt;
+    }
+    const bool rounds = may_round(node);
+    if (rounds && target_.asked_precision(node.sources).precision == Precision::fp8)
+      return GroupOptions{.group = depth, .in_fp8 = true};
+    const int64_t usual = rounds && by_blocks(node) ? input_block : PackedMatMul::deepest_group;
+    const int64_t group = rounds && on_tensor_cores_
+                              ? depth
+                              : std::min(depth, target_.weight_group(node.sources, bits).value_or(usual));
+    const bool rotates = rounds && target_.on(knobs::rotation, node);
     return GroupOptions{.bits = bits,
-                        .group = std::min(depth, target_.weight_group(node.sources, bits).value_or(usual)),
-                        .rotation = rounds && target_.on(knobs::rotation, node) ? rotation_for(depth) : 0,
+                        .group = group,
+                        .rotation = rotates ? rotation_for(depth, by_blocks(node) || group < depth) : 0,
                         .moments = target_.moments_of(node, depth)};
   }
 
-  void find_matrix(Layer& layer) const {
-    const Target::Asked asked = target_.asked_precision(layer.node->sources);
+  /// Whether it is best to leave the layer's weights as narrow as the model has them.
+  bool keeps_stored(const Layer& layer) const {
+    const Node& node = *layer.node;
+    const Target::Asked asked = target_.asked_precision(node.sources);
     const bool is_pinned_wide = asked.by_name && !is_8_bit(asked.precision) && !layer.asked;
-    if (!is_pinned_wide && target_.on(knobs::fuse_qdq, *layer.node))
-      layer.matrix = stored_levels(layer.weights);
+    if (is_pinned_wide || !target_.on(knobs::fuse_qdq, node)) return false;
+    if (!on_tensor_cores_) return true;
+    const Size rows = gemm_rows(graph_, node);
+    return layer.weights.shape()[0] % least_group == 0 &&
+           (layer.asked ? !may_round(node) : !rows.is_fixed() || rows <= many_rows);
+  }
+
+  void find_matrix(Layer& layer) const {
+    if (keeps_stored(layer)) layer.matrix = stored_levels(layer.weights);
     layer.is_stored = layer.matrix && (!layer.asked || layer.matrix->bits <= layer.asked->bits);
     if (layer.asked && !layer.is_stored) layer.matrix = quantise_in_groups(layer.weights, *layer.asked);
   }
@@ -97,13 +138,14 @@ class Packer {
     ValueId a = node.inputs[MatMul::a];
     Sources sources = node.sources;
     const int64_t depth = layer.weights.shape()[0];
-    const ValueId unrounded = before_dynamic_rounding(graph, a);
-    const bool rounds = layer.asked && rounds_input(node);
+    const ValueId unrounded = on_tensor_cores_ ? no_value : before_dynamic_rounding(graph, a);
+    const bool rounds = layer.asked && may_round(node);
     if (unrounded != no_value && layer.is_stored && matrix.group >= depth) {
       op.rounding = Rounding::tensor;
       add_sources(sources, graph.producer(graph.producer(a)->inputs[0])->sources);
       a = unrounded;
-    } else if (layer.is_stored && (rounds || graph_.roundable.contains(node.sources[0]))) {
+    } else if (layer.is_stored && !on_tensor_cores_ &&
+               (rounds || graph_.roundable.contains(node.sources[0]))) {
       // Its weights are not rotated, so only small groups keep an outlier from the other values.
       op.rounding = Rounding::group;
       if (matrix.group >= depth && depth > unrotated_group)
@@ -113,11 +155,20 @@ class Packer {
       op.rotation = layer.asked->rotation;
     }
     op.group = matrix.group;
-    return graph.emit(
+    // Tensor cores add only a residual that lies as the output does.
+    const ValueId residual = node.input(MatMul::residual);
+    const bool adds_apart =
+        on_tensor_cores_ && residual != no_value && graph.shape(residual) != graph.shape(node.outputs[0]);
+    const Pointwise later = adds_apart ? std::exchange(op.epilogue, {}) : Pointwise();
+    const ValueId product = graph.emit(
         op,
-        {a, graph.add_constant(matrix.levels), node.input(MatMul::bias), node.input(MatMul::residual),
+        {a, graph.add_constant(matrix.levels), node.input(MatMul::bias), adds_apart ? no_value : residual,
          graph.add_constant(matrix.steps), matrix.zeros ? graph.add_constant(*matrix.zeros) : no_value},
         sources);
+    if (!adds_apart) return product;
+    Pointwise rest = Pointwise::apply(Fn::add, {graph.type(product), graph.type(residual)});
+    rest.results = {append_epilogue(rest, rest.results[0], later)};
+    return graph.emit(rest, {product, residual}, sources);
   }
 
   static constexpr int64_t unrotated_group = 32;
@@ -125,6 +176,7 @@ class Packer {
   Graph& graph_;
   const Target& target_;
   WideReport& report_;
+  const bool on_tensor_cores_ = target_.can.tensor_core_8_bits, decodes_ = decodes(graph_);
   std::vector<Hazard> hazards_;
   /// By their outputs.
   std::map<ValueId, Layer> packed_;
@@ -137,8 +189,11 @@ void pack_weights(Graph& graph, const Target& target, WideReport& report) {
 }
 
 bool finds_own_scales(const Target& target, Route::Layer matmul) {
-  return target.can.packed_gemms && target.asked_precision(matmul).precision == Precision::int8 &&
-         (target.get(knobs::input_scales, matmul) != "static" || target.weight_bits(matmul) == 4);
+  const Precision precision = target.asked_precision(matmul).precision;
+  const std::string_view scales = target.get(knobs::input_scales, matmul);
+  const bool is_static = scales == "static" || (scales == "auto" && precision == Precision::fp8);
+  return target.can.packed_gemms && is_8_bit(precision) && target.has(precision) &&
+         (!is_static || target.weight_bits(matmul) == 4);
 }
 
 bool needs_scales(const Target& target, bool is_matmul, Route::Layer layer) {

@@ -195,7 +195,7 @@ void zigzag(const Graph& graph, std::vector<Schedule::Step>& steps) {
   std::vector<bool> written_backwards(graph.values.size());
   for (Schedule::Step& step : steps) {
     const Node& node = graph.nodes[nodes[step.layer]];
-    if (quantised_of(main_of(node.op)) == nullptr) continue;
+    if (!is_gemm(node.op)) continue;
     step.backwards = !written_backwards[graph.storage_of(node.inputs[0])];
     for (const ValueId id : node.outputs) written_backwards[graph.storage_of(id)] = step.backwards;
   }

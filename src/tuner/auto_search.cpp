@@ -157,6 +157,7 @@ class AutoSearch {
       }
     }
     co_await mix_precisions(space_, explorer_, widest_first);
+    co_await try_static_scales(widest_first);
     co_await try_narrow_weights();
     const auto ratio = [&](const Trial* trial) {
       return explorer_.compare(*trial, explorer_.incumbent()).ratio;
@@ -168,6 +169,18 @@ class AutoSearch {
         close.push_back(moved_into(space_, parse_route(trial->route)));
     }
     co_return close;
+  }
+
+  /// Finding scales in each call takes time, so INT8 may win with calibrated ones where it has lost with
+  /// those.
+  Step<> try_static_scales(std::vector<const Trial*> trials) {
+    const Axis* scales = model_axis(space_, knobs::input_scales);
+    for (const Trial* trial : trials) {
+      const Route route = moved_into(space_, parse_route(trial->route));
+      if (offers(scales, "static") && route.get(knobs::precision) == "int8" && explorer_.admitted(*trial))
+        co_await Propose(changed(route, {scales, "static"}), knob_share);
+    }
+    co_return {};
   }
 
   /// Where a layer has few rows its weights bound it, and fewer bits for those alone gain the most.

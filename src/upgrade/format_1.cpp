@@ -59,7 +59,7 @@ void device_from_format_1(json& device) {
 void plan_from_format_1(json& plan) {
   device_from_format_1(plan.at("device"));
   for (const char* knob : {"fuse_programs", "fuse_attention_inputs"}) plan.at("route")[knob] = "off";
-  if (plan.contains("scales") && plan["device"].at("kind") == "cpu") plan["route"]["input_scales"] = "static";
+  if (plan.contains("scales")) plan["route"]["input_scales"] = "static";
 }
 
 void op_from_format_1(json& op, const json& inputs, DType result) {

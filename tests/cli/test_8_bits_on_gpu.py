@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from test_int8 import Example, chain_with_an_outlier, residual_net
+from harness import open_sizes
+from test_int8 import STATIC, Example, chain_with_an_outlier, residual_net
 
 pytestmark = pytest.mark.parametrize("device", ["cuda"], indirect=True)
 LOSSES = {"int8": 0.04, "fp8": 0.12}
@@ -52,7 +53,7 @@ def build(ridgeline, net, precision, *flags):
 @pytest.mark.parametrize("precision", LOSSES)
 def test_convolutions_run_in_8_bits_and_the_plan_rebuilds_them(ridgeline, device, precision, tmp_path):
     net = residual_net(tmp_path)
-    build(ridgeline, net, precision, "--select", "measure")
+    build(ridgeline, net, precision, "--select", "measure", f"--route={STATIC}")
     layers = net.products(ridgeline)
     assert [layer["precision"] for layer in layers.values()] == [precision, "fp16", precision, precision]
     assert layers["depthwise"]["precision_cause"] == "kept_wide"
@@ -66,16 +67,30 @@ def test_convolutions_run_in_8_bits_and_the_plan_rebuilds_them(ridgeline, device
 @pytest.mark.parametrize("precision", LOSSES)
 def test_a_transformer_quantises_in_no_pass_of_its_own(ridgeline, device, precision, route, tmp_path):
     net = transformer_block(tmp_path)
-    build(ridgeline, net, precision, f"--route={route}")
+    build(ridgeline, net, precision, f"--route={STATIC} {route}")
     layers = ridgeline("inspect", net.engine, "--json").json["layers"]
     assert [layer["op"] for layer in layers] == ["norm", "matmul", "attention", "matmul", "norm", "matmul"]
     assert {layer["precision"] for layer in layers if layer["op"] == "matmul"} == {precision}
     assert 1e-3 < net.loss(ridgeline) < LOSSES[precision]
 
 
+@pytest.mark.parametrize("route", ["", "-select=exhaustive", "-wgmma=off -tma=off"])
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize("precision", LOSSES)
+def test_norms_find_the_scales_of_their_rows(ridgeline, device, precision, is_open, route, tmp_path):
+    net = transformer_block(tmp_path)
+    if is_open:
+        open_sizes(net.model, lambda axis: axis == 0)
+    build(ridgeline, net, precision, f"--route=-input_scales=token {route}")
+    layers = ridgeline("inspect", net.engine, "--json").json["layers"]
+    assert [layer["precision"] for layer in layers] == [precision, "fp16", precision, precision]
+    assert not any(layer["tactic"].startswith("generated") for layer in layers)
+    assert 1e-3 < net.loss(ridgeline) < LOSSES[precision]
+
+
 def test_fp8_holds_an_outlier_that_int8_cannot(ridgeline, device, tmp_path):
     net = chain_with_an_outlier(tmp_path)
-    build(ridgeline, net, "int8")
+    build(ridgeline, net, "int8", f"--route={STATIC}")
     assert net.loss(ridgeline) > 0.3
     build(ridgeline, net, "fp8")
     assert net.loss(ridgeline) < LOSSES["fp8"]

@@ -125,7 +125,7 @@ std::string gpu_flow(const Net& net, const std::string& route, Findings findings
   const bool fp8 = route == "-precision=fp8";
   for (InputScale& scale : findings.scales) scale.zero = fp8 ? 0 : scale.zero;
   return flow_of(
-      lowered(net, (fp8 ? "" : "-precision=int8 ") + route + " -fallback=fp16", info, findings).graph);
+      lowered(net, (fp8 ? "" : calibrated) + route + " -fallback=fp16", info, findings).graph);
 }
 
 Net transformer_block() {
@@ -151,6 +151,20 @@ TEST(QuantiseOnGpu, NormsAndAttentionWriteTheLevels) {
             "norm:f32>f8 matmul:f8>f16 attention:f16>f8 matmul:f8>f16 norm:f16>f8 matmul:f8>f32");
   EXPECT_THAT(gpu_flow(net, "-quantise_in_norms=off"), HasSubstr("norm:f16>f16 pointwise:f16>u8"));
   EXPECT_THAT(gpu_flow(net, "-quantise_in_attention=off"), HasSubstr("attention:f16>f16 pointwise:f16>u8"));
+}
+
+TEST(QuantiseOnGpu, ANormRoundsItsRowsUnlessTheyAreFew) {
+  const auto flow_for = [](int64_t rows) {
+    DeviceInfo info = gpu();
+    info.precisions.push_back(Precision::int8);
+    Net net;
+    net.output(linear(layer_norm(net.input({rows, 64})), 32));
+    const Graph graph = lowered(net, "-precision=int8 -fallback=fp16 -fuse_readers=off", info, {}).graph;
+    const Node& first = graph.nodes.at(0);
+    return std::tuple(std::string(op_name(first.op)), rounds_input(first.op), first.precision);
+  };
+  EXPECT_EQ(flow_for(100), std::tuple("fused_gemm", true, Precision::int8));
+  EXPECT_EQ(flow_for(2), std::tuple("fused_gemm", false, Precision::fp16));
 }
 
 TEST(QuantiseOnGpu, ChannelFactorsFoldIntoNormsAndAttention) {

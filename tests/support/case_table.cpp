@@ -136,6 +136,7 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
       if (info.kind == DeviceKind::cuda) add_gap_cases(table);
       if (info.kind == DeviceKind::cuda) add_large_move_cases(table);
     }
+    if (info.kind == DeviceKind::cuda) add_gpu_packed_cases(table);
     if (info.kind == DeviceKind::cuda) add_open_rows(all, table);
     // These have open rows of their own, since their steps say which sizes are open.
     if (info.kind == DeviceKind::cuda && precision != Precision::tf32 && !is_8_bit(precision))

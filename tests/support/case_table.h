@@ -103,8 +103,11 @@ void add_window_cases(CaseTable& table, bool on_gpu);
 void add_volume_cases(CaseTable& table);
 /// Quantised layers whose weights have `weight_bits`, and what goes between them.
 void add_quantised_cases(CaseTable& table, int64_t weight_bits);
-/// PackedMatMuls, for a device that has them.
+/// PackedMatMuls of every kind, and of those that a GPU has.
 void add_packed_cases(CaseTable& table);
+void add_gpu_packed_cases(CaseTable& table);
+/// Steps that bring such a layer's sums near 1.
+Fill packed_steps(const PackedMatMul& op, int64_t depth);
 void add_fp8_cases(CaseTable& table);
 /// Products of more tiles than a GPU has multiprocessors, and in every form of window.
 void add_tile_cases(CaseTable& table);

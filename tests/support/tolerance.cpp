@@ -34,6 +34,14 @@ bool is_product(const Op& op) {
 /// before their epilogue, or attention's weights; the sum that a norm stores before it normalises it; and the
 /// results that a block averages, which it may do before or after it stores them.
 double inner_roundoff(const Problem& problem) {
+  if (main_as<PackedMatMul>(problem.op) != nullptr) {
+    // Tensor cores take weights that were unpacked to their own type, and add FP8 in about 14 bits.
+    if (problem.precision == Precision::tf32) return 0x1p-10;
+    if (!is_8_bit(problem.precision)) return narrow_roundoff(storage_type(problem.precision));
+    // The least error in a prologue's result can tip it by a level.
+    const auto fused = FusedGemm::of(problem.op);
+    return problem.precision == Precision::fp8 || (fused && fused->has_prologue) ? 0x1p-11 : 0;
+  }
   // Tensor cores may truncate to TF32's 10 bits rather than round.
   if (is_product(problem.op) && problem.precision == Precision::tf32) return 0x1p-10;
   // A prologue's result is rounded to the weights' type, and may fall on either side of a tie.

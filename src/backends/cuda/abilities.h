@@ -18,6 +18,7 @@ inline Abilities abilities(int capability) {
           .tensor_core_8_bits = true,
           .pads_with_zero_bits = true,
           .narrows_8_bit_results = true,
+          .packed_gemms = true,
           .packs_filters = true,
           .widens_stems = true,
           .folds_stems = capability == 90,

@@ -51,8 +51,7 @@ bool find_taps(const Composite& op, int64_t index, FusedGemm::Branch& branch) {
 
 std::optional<FusedGemm> FusedGemm::of(const Op& op) {
   const auto* composite = std::get_if<Composite>(&op);
-  if (composite == nullptr || composite->name != name || quantised_of(main_of(op)) == nullptr)
-    return std::nullopt;
+  if (composite == nullptr || composite->name != name || !is_gemm(op)) return std::nullopt;
   FusedGemm fused{.has_prologue = composite->main > 0};
   for (size_t output = 0; output < composite->results.size(); ++output) {
     const int64_t result = composite->results[output];

@@ -4,7 +4,7 @@
 
 namespace ridgeline {
 
-/// A MatMul or Conv with the work before and after it, as a composite whose main step it is.
+/// A MatMul, PackedMatMul or Conv with the work before and after it, as a composite whose main step it is.
 ///
 /// The steps before that are its *prologue*: one section of a FusedLoop, which gives a matmul's first input.
 /// Results that come from there are the last ones.

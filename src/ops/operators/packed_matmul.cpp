@@ -43,6 +43,7 @@ class PackedFactors {
         columns(inputs[PackedMatMul::levels]->shape()[0]),
         op_(op),
         inputs_(inputs),
+        in_fp8_(inputs[PackedMatMul::levels]->type() == DType::f8),
         a_(inputs[PackedMatMul::a]->converted(DType::f32)),
         whole_(op.rounding == Rounding::tensor ? a_.elements<float>() : std::span<float>()) {}
 
@@ -60,6 +61,12 @@ class PackedFactors {
   void read_column(int64_t /*batch*/, int64_t column, std::span<double> to) const {
     const Tensor &levels = *inputs_[PackedMatMul::levels], &steps = *inputs_[PackedMatMul::steps];
     const Tensor* zeros = optional_input(inputs_, PackedMatMul::zeros);
+    if (in_fp8_) {
+      const std::span row = levels.elements<Float8>().subspan(column * depth, depth);
+      const double step = steps.elements<float>()[column];
+      std::ranges::transform(row, to.begin(), [&](float level) { return step * level; });
+      return;
+    }
     const uint8_t* bytes = levels.elements<uint8_t>().data() + column * levels.shape()[1];
     for (int64_t k = 0, place = column * steps.shape()[1]; k < depth; ++place) {
       const double step = steps.elements<float>()[place];
@@ -79,14 +86,17 @@ class PackedFactors {
       const std::span part = std::span(row).subspan(first, std::min(length, depth - first));
       float peak = PackedMatMul::least_peak;
       for (const float value : part) peak = std::max(peak, std::abs(value));
-      const float step = all_finite(part) ? peak / 127 : NAN, inverse = 127 / peak;
-      std::ranges::transform(part, to.begin() + first,
-                             [&](float value) { return double{step} * std::nearbyint(value * inverse); });
+      const float top = in_fp8_ ? Float8::largest : 127;
+      const float step = all_finite(part) ? peak / top : NAN, inverse = top / peak;
+      std::ranges::transform(part, to.begin() + first, [&](float value) {
+        return double{step} * (in_fp8_ ? float{Float8(value * inverse)} : std::nearbyint(value * inverse));
+      });
     }
   }
 
   const PackedMatMul& op_;
   const OptionalTensors& inputs_;
+  bool in_fp8_;
   Tensor a_;
   TensorStep whole_;
 };
@@ -115,7 +125,9 @@ ValueTypes PackedMatMul::infer(const OptionalValueTypes& inputs) const {
     require(given == nullptr || *given == wanted, "input {} must be {} {}", int{index}, name_of(wanted.type),
             shape_text(wanted.shape));
   };
-  check(levels, {DType::u8, {columns, ceil_div(depth * bits, 8)}});
+  const bool in_fp8 = inputs[levels]->type == DType::f8 && bits == 8 && groups == 1 &&
+                      rounding == Rounding::row && optional_input(inputs, zeros) == nullptr;
+  check(levels, {in_fp8 ? DType::f8 : DType::u8, {columns, ceil_div(depth * bits, 8)}});
   check(steps, {DType::f32, {columns, groups}});
   check(zeros, {DType::i16, {columns, groups}});
   require(rounding != Rounding::tensor || groups == 1, "with one step for its input, it takes one group");
@@ -145,8 +157,11 @@ std::span<const float> rotation_signs() {
   static constexpr auto signs = [] {
     // Engines hold weights that were rotated by these bits, so they must never change.
     constexpr uint64_t bits[] = {0x243f6a8885a308d3, 0xb7e151628aed2a6a};
+    // Each 128 repeat those, or their opposites.
+    constexpr uint64_t opposites = 0b01001000;
     std::array<float, PackedMatMul::largest_rotation> made{};
-    for (size_t i = 0; i < made.size(); ++i) made[i] = (bits[i / 64] >> i % 64 & 1) != 0 ? -1 : 1;
+    for (size_t i = 0; i < made.size(); ++i)
+      made[i] = ((bits[i / 64 % 2] >> i % 64 ^ opposites >> i / 128) & 1) != 0 ? -1 : 1;
     return made;
   }();
   return signs;

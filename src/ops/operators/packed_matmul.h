@@ -10,7 +10,7 @@ namespace ridgeline {
 ///
 /// a is ...,M,K, and the bias and the residual are a MatMul's. `levels` is u8, with a row for each column of
 /// w. Of two 4-bit levels, the first is a byte's lower half. `steps` is f32. `zeros` is i16, from 0 to 255,
-/// and is 2^(bits - 1) if it is left out.
+/// and is 2^(bits - 1) if it is left out. Under rounding by row, `levels` may instead be f8, with no zeros.
 struct PackedMatMul {
   static constexpr std::string_view name = "packed_matmul";
   enum Input : uint8_t { a, levels, bias, residual, steps, zeros };
@@ -22,13 +22,14 @@ struct PackedMatMul {
     /// To 0 ... 255, with one step and zero point for all of a, as by DynamicQuantizeLinear. It takes one
     /// group.
     tensor,
-    /// To -127 ... 127, by the largest magnitude in each row, or in each group of each row.
+    /// To -127 ... 127, by the largest magnitude in each row, or in each group of each row. Beside levels of
+    /// f8, it is to the range of that type.
     row,
     group
   };
   /// The sums of a group this deep still fit 32 bits.
   static constexpr int64_t deepest_group = 32768;
-  static constexpr int64_t smallest_rotation = 16, largest_rotation = 128;
+  static constexpr int64_t smallest_rotation = 16, largest_rotation = 1024;
   /// A smaller magnitude counts as this, which keeps a step's reciprocal finite.
   static constexpr float least_peak = 1e-30F;
 

@@ -33,14 +33,18 @@ HWY_INLINE V mix_lanes(V x) {
   }
 }
 
-template <int block = PackedMatMul::largest_rotation>
-void rotate_row(float* to, const float* from, int64_t depth, int64_t given_block) {
+/// So many values are mixed in registers.
+constexpr int held_block = 128;
+
+template <int block = held_block>
+void rotate_in_registers(float* to, const float* from, int64_t depth, int64_t given_block) {
   if constexpr (block > PackedMatMul::smallest_rotation) {
-    if (given_block < block) return rotate_row<block / 2>(to, from, depth, given_block);
+    if (given_block < block) return rotate_in_registers<block / 2>(to, from, depth, given_block);
   }
   constexpr int count = block / width;
-  const float* signs = rotation_signs().data();
+  const float* all_signs = rotation_signs().data();
   for (int64_t first = 0; first < depth; first += block) {
+    const float* signs = all_signs + (first & (given_block - 1));
     V parts[count];
 #pragma GCC unroll 16
     for (int i = 0; i < count; ++i)
@@ -57,6 +61,19 @@ void rotate_row(float* to, const float* from, int64_t depth, int64_t given_block
     }
 #pragma GCC unroll 16
     for (int i = 0; i < count; ++i) put(to + first + i * width, parts[i]);
+  }
+}
+
+void rotate_row(float* to, const float* from, int64_t depth, int64_t block) {
+  rotate_in_registers(to, from, depth, block);
+  for (int64_t apart = held_block; apart < block; apart *= 2) {
+    for (float* pairs = to; pairs != to + depth; pairs += 2 * apart) {
+      for (float* place = pairs; place != pairs + apart; place += width) {
+        const V low = get(place), high = get(place + apart);
+        put(place, low + high);
+        put(place + apart, low - high);
+      }
+    }
   }
 }
 

@@ -5,9 +5,12 @@
 #include <set>
 
 #include "backends/cuda/jit/loop.h"
+#include "backends/cuda/jit/packed.h"
 #include "backends/cuda/jit/product.h"
+#include "backends/cuda/jit/round_rows.h"
 #include "backends/cuda/jit/settings.h"
 #include "base/strides.h"
+#include "knobs/cuda_knobs.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -15,10 +18,6 @@ namespace {
 using Branch = FusedGemm::Branch;
 
 const Composite& body_of(const Problem& problem) { return std::get<Composite>(problem.op); }
-
-bool has_prologue(const Problem& problem) {
-  return op_name(problem.op) == FusedGemm::name && body_of(problem).main > 0;
-}
 
 /// A step's result as it would lie in a workspace: row-major, or with a convolution's channels last.
 Operand dense_result(const Problem& problem, int64_t step, std::optional<DType> type = std::nullopt) {
@@ -106,6 +105,33 @@ void write_branch(Inliner& inliner, const Problem& problem, const Branch& branch
 
 }  // namespace
 
+bool has_prologue(const Problem& problem) {
+  return op_name(problem.op) == FusedGemm::name && body_of(problem).main > 0;
+}
+
+void define_prologue(Source& source, const Problem& problem, const RowSharing& rows) {
+  const Composite& op = body_of(problem);
+  const int64_t left = op.body[op.main].inputs[MatMul::a];
+  Inliner inliner(source, problem);
+  inliner.share_rows(rows.lanes, rows.vector);
+  for (int64_t m = 0; m < rows.each; ++m) {
+    const std::string row = text("row_of(", m, ")");
+    const Shape order = identity_order(inliner.sizes(left).size());
+    for (int64_t slot = 0; const Inliner::Piece& piece : row_pieces(inliner, left, row, rows.all, order)) {
+      const std::string values = inliner.array(left, piece.position);
+      inliner.emit("take(", m, ", ", slot++, ", ", values, ");\n");
+    }
+    for (size_t i = 0; i < op.results.size(); ++i) {
+      if (op.results[i] >= op.main) continue;
+      store_row(inliner, {op.results[i], Slot::output(i), problem.outputs[i]}, row, rows.all,
+                text("stores_row(", m, ")"));
+    }
+  }
+  const Inliner::Code code = inliner.take();
+  source.define("EARLY_READS", on_one_line(code.early));
+  source.define("PROLOGUE", on_one_line(code.main));
+}
+
 Problem bare_gemm(const Problem& problem) {
   if (op_name(problem.op) != FusedGemm::name) return problem;
   if (has_prologue(problem)) return bare_gemm(without_prologue(problem));
@@ -178,26 +204,41 @@ void define_branches(Source& source, const FusedGemm& fused, const Problem& prob
 
 Offer offer_after_prologue(decltype(Generator::offer) offer, const Problem& problem, const LayerKnobs& knobs,
                            const Target& target) {
-  return has_prologue(problem) ? offer(without_prologue(problem), knobs, target)
-                               : offer(problem, knobs, target);
+  Offer made = offer(has_prologue(problem) ? without_prologue(problem) : problem, knobs, target);
+  if (const auto threads = knobs.number(knobs::row_threads); threads && rounds_input(problem.op)) {
+    for (Candidate& candidate : made.candidates) candidate.tactic.settings["threads"] = *threads;
+  }
+  return made;
 }
 
 Recipe generate_after_prologue(decltype(Generator::generate) generate, const Request& request) {
   const Problem& problem = request.problem;
-  if (!has_prologue(problem)) return generate(problem, request.tactic, request.target);
-  const Problem rest = without_prologue(problem);
+  const bool rounds = rounds_input(problem.op);
+  if (!has_prologue(problem) && !rounds) return generate(problem, request.tactic, request.target);
+  const Problem rest = has_prologue(problem) ? without_prologue(problem) : problem;
+  const Operand& a = *rest.inputs[0];
   Recipe recipe = generate(rest, request.tactic, request.target);
-  const Slot between = Slot::workspace(round_up(recipe.workspace_bytes, 256));
-  recipe.workspace_bytes = static_cast<int64_t>(between.index) + rest.inputs[0]->bytes();
+  const auto reserve = [&](int64_t bytes) {
+    const int64_t start = round_up(recipe.workspace_bytes, 256);
+    recipe.workspace_bytes = start + bytes;
+    return Slot::workspace(start);
+  };
+  const Slot between = reserve(rounds ? element_count(a.shape) : a.bytes());
+  const Slot row_steps = rounds ? reserve(element_count(a.shape) / a.shape.back() * 4) : row_steps_slot;
   const auto redirect = [&](Slot& slot) {
-    if (slot.kind == Slot::Kind::input && slot.index == 0) slot = between;
+    if (slot.kind != Slot::Kind::input) return;
+    slot = slot.index == 0 ? between : slot.index == row_steps_slot.index ? row_steps : slot;
   };
   for (Stage& stage : recipe.stages) {
     std::ranges::for_each(stage.parameters, redirect);
     for (TensorMap& map : stage.maps) redirect(map.slot);
   }
+  if (rounds) {
+    recipe.stages.insert(recipe.stages.begin(), rounding_stage(request, between, row_steps));
+    return recipe;
+  }
   const Composite& op = body_of(problem);
-  std::vector<Inliner::Stored> results{{op.main - 1, between, *rest.inputs[0]}};
+  std::vector<Inliner::Stored> results{{op.main - 1, between, a}};
   for (size_t i = rest.outputs.size(); i < problem.outputs.size(); ++i)
     results.push_back({op.results[i], Slot::output(i), problem.outputs[i]});
   recipe.stages.insert(recipe.stages.begin(), loop_step(request, results));
@@ -210,14 +251,19 @@ Recipe gemm_in_steps(const Request& request) {
     std::vector<Slot> inputs;
     for (size_t i = 0; i < bare.inputs.size(); ++i) inputs.push_back(Slot::input(i));
     Recipe recipe;
+    const auto multiply_into = [&](Slot output) {
+      std::holds_alternative<PackedMatMul>(bare.op)
+          ? recipe.stages.push_back(plain_packed_stage({bare, tactic, target}, output))
+          : append_step(recipe, bare, inputs, output, {problem, tactic, target});
+    };
     if (!std::holds_alternative<Composite>(problem.op)) {
-      append_step(recipe, bare, inputs, Slot::output(0), {problem, tactic, target});
+      multiply_into(Slot::output(0));
       return recipe;
     }
     const Inliner::Stored sums{0, Slot::workspace(), dense_result(problem, 0, DType::f32)};
     bare.outputs = {sums.operand};
     recipe.workspace_bytes = sums.operand.bytes();
-    append_step(recipe, bare, inputs, sums.slot, {problem, tactic, target});
+    multiply_into(sums.slot);
     std::vector<Inliner::Stored> results;
     for (size_t i = 0; i < problem.outputs.size(); ++i)
       results.push_back({body_of(problem).results[i], Slot::output(i), problem.outputs[i]});

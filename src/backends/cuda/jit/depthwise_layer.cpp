@@ -50,7 +50,7 @@ void describe_depthwise(Source& source, const Problem& convolution, const Reques
   height_and_width("PAD_", conv.pads_begin, 0);
   source.size("N", size_at(y, 0));
   source.constant("C", y.shape[1]);
-  bind_product(source);
+  bind_product(source, whole.problem);
   if (whole.problem.outputs.size() == 1) return;
 
   const Operand& means = whole.problem.outputs[1];

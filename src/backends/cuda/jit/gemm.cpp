@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "backends/cuda/jit/packed.h"
+
 namespace ridgeline::cuda {
 namespace {
 
@@ -73,9 +75,11 @@ void settle_unit_dimensions(Gemm::Strides& strides, int64_t rows, int64_t column
 std::optional<Gemm> Gemm::of(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
   const Operand& y = problem.outputs[0];
-  if (quantised_of(problem.op) == nullptr) return std::nullopt;
+  const bool packed = is_packed_for_gpu(problem);
+  if (quantised_of(problem.op) == nullptr && !packed) return std::nullopt;
   const Operand& a = *problem.inputs[0];
-  const Operand& b = *problem.inputs[1];
+  const Operand& b = packed ? Operand{{a.type, {a.shape.back(), y.shape.back()}}, {{1, a.shape.back()}}}
+                            : *problem.inputs[1];
   std::optional<Gemm> gemm = conv != nullptr ? of_conv(*conv, a, b, y) : of_matmul(a, b, y);
   if (!gemm || gemm->k == 0) return std::nullopt;
   settle_unit_dimensions(gemm->a, gemm->m, gemm->k);
@@ -94,8 +98,8 @@ std::optional<Gemm> Gemm::of(const Problem& problem) {
 }
 
 std::optional<Gemm> Gemm::of_floats(const Problem& problem) {
-  const bool floats =
-      is_float(problem.outputs[0].type) && !is_8_bit(problem.precision) && !problem.writes_levels();
+  const bool floats = quantised_of(problem.op) != nullptr && is_float(problem.outputs[0].type) &&
+                      !is_8_bit(problem.precision) && !problem.writes_levels();
   return floats ? of(problem) : std::nullopt;
 }
 

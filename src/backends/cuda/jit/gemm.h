@@ -5,8 +5,8 @@
 
 namespace ridgeline::cuda {
 
-/// A MatMul, or a 1x1 Conv with its channels last, as a batch of y[M x N] = a[M x K] b[K x N] with a
-/// row-major y. Its inputs are in MatMul's order.
+/// A MatMul, a PackedMatMul, or a 1x1 Conv with its channels last, as a batch of y[M x N] = a[M x K] b[K x N]
+/// with a row-major y. Its inputs are in MatMul's order.
 struct Gemm {
   /// The stride of a dimension of size 1 is whichever makes the matrix row-major and dense.
   struct Strides {
@@ -23,7 +23,7 @@ struct Gemm {
 
   /// Nothing if `problem` is no such product.
   static std::optional<Gemm> of(const Problem& problem);
-  /// Nothing either if it reads or writes integers or levels.
+  /// Nothing either if it reads or writes integers or levels, or has packed weights.
   static std::optional<Gemm> of_floats(const Problem& problem);
 
   /// Makes b, if it is one constant matrix, N x K or K x N in memory, and notes what that takes in

@@ -2,6 +2,7 @@
 #include "backends/cuda/jit/extents.h"
 #include "backends/cuda/jit/generators.h"
 #include "backends/cuda/jit/loop.h"
+#include "backends/cuda/jit/packed.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
 #include "ops/fusions/fused_loop.h"
@@ -33,7 +34,10 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   if (is_any<NonZero>(problem.op)) return {{{base, "counts by chunk, then a scan within each"}}};
   if (is_any<Det>(problem.op)) return {{{base, "elimination, with a block for each matrix"}}};
   if (is_any<Attention>(problem.op)) return {{{base, "running softmax in shared memory"}}, "", true};
-  if (is_any<Composite>(problem.op)) return {{{base, "the generic kernel of each step in turn"}}, "", true};
+  if (main_as<PackedMatMul>(problem.op) != nullptr && !is_packed_for_gpu(bare_gemm(problem)))
+    return Offer::decline(std::string(packed_needs));
+  if (is_any<Composite, PackedMatMul>(problem.op))
+    return {{{base, "the generic kernel of each step in turn"}}, "", true};
   if (is_any<Pointwise>(problem.op)) {
     if (Offer tiled = offer_transposing(problem, base, knobs, target); !tiled.candidates.empty())
       return tiled;
@@ -50,7 +54,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   if (is_any<Pointwise>(problem.op) && tactic.get("tile") != 0)
     return Recipe::of(transposing_stage(std::get<Pointwise>(problem.op), request));
   if (is_fused_loop(problem.op)) return loop_recipe(request);
-  if (FusedGemm::of(problem.op)) return gemm_in_steps(request);
+  if (FusedGemm::of(problem.op) || is_any<PackedMatMul>(problem.op)) return gemm_in_steps(request);
   return std::visit(
       [&](const auto& op) -> Recipe {
         if constexpr (requires { stage_of(op, request); }) {

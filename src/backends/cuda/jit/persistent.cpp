@@ -120,7 +120,7 @@ Recipe PersistentTiling::finish(Source source, Fetched product, const Problem& p
   source.constant("SHARED_BYTES", shared_bytes);
   source.shared_size("BLOCKS", {blocks(product, target), problem.outputs[0].open != 0});
   source.constant("PREFETCH", prefetches ? 1 : 0);
-  declare_wgmma(source, {problem.inputs[Conv::x]->type, problem.inputs[Conv::w]->type}, n);
+  declare_wgmma(source, product.factors, n);
   const int64_t threads =
       warpgroups() == 2 && held(product) > most_held_unshared ? 384 : warpgroups() * 128 + 64;
   Stage stage = source.finish(kernel_file("tma"), blocks(product, target), threads);

@@ -5,6 +5,7 @@
 
 #include "backends/cuda/jit/branches.h"
 #include "backends/cuda/jit/gemm.h"
+#include "backends/cuda/jit/packed.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/stages.h"
 #include "base/strides.h"
@@ -56,14 +57,45 @@ std::optional<Product> matmul_product(const Problem& problem) {
   if (problem.input(MatMul::residual) != nullptr && !gemm->residual_like_output) return std::nullopt;
   Product product{gemm->m, gemm->n, gemm->k, *gemm->row_stride, {1, 1, gemm->m}, {1, 1, gemm->m}};
   product.output_stride = gemm->n;
-  gemm->arrange_weights(problem, true, product.packings);
+  if (std::holds_alternative<MatMul>(problem.op)) gemm->arrange_weights(problem, true, product.packings);
+  return product;
+}
+
+/// Fills in what follows from the types of its operands, and from its epilogue.
+void describe_ending(Product& product, const Problem& problem) {
+  const Operand* residual = problem.input(Conv::residual);
+  product.size = static_cast<int64_t>(size_of(product.factors.left));
+  product.output_size = static_cast<int64_t>(size_of(problem.outputs[0].type));
+  product.residual_size = residual != nullptr ? static_cast<int64_t>(size_of(residual->type)) : 0;
+  product.finishing = 1 + static_cast<double>(product.vectors) + (residual != nullptr ? 3 : 0) +
+                      instructions_of(*epilogue_of(problem.op));
+}
+
+std::optional<Product> packed_product(const Problem& problem) {
+  std::optional<Product> product = matmul_product(problem);
+  const Operand *bias = problem.input(Conv::bias), *residual = problem.input(Conv::residual);
+  const Operand& a = *problem.inputs[Conv::x];
+  const bool rounds = rounds_input(problem.op);
+  if (!product || problem.outputs[0].alignment != 16 || (residual != nullptr && residual->alignment != 16) ||
+      (bias != nullptr && (!bias->constant || bias->type != DType::f32)) ||
+      (!rounds && (a.alignment != 16 || product->pixel_stride.value % 8 != 0))) {
+    return std::nullopt;
+  }
+  const DType type = rounds ? rounded_type(problem) : a.type;
+  product->factors = {type, type};
+  product->unpacks = !rounds;
+  product->tensor_cores = type != DType::f32 || problem.precision == Precision::tf32;
+  product->vectors = (bias != nullptr ? 1 : 0) + (rounds ? 1 : 0);
+  if (rounds) product->pixel_stride = product->channels;
+  if (type == DType::i8) product->packings[Conv::w].centred = true;
+  describe_ending(*product, problem);
   return product;
 }
 
 std::optional<Product> fused_product(const FusedGemm& fused, const Problem& problem) {
   std::optional<Product> product = Product::of(bare_gemm(problem));
   if (!product || fused.branches.empty()) return product;
-  if (product->groups > 1 || is_8_bit(problem.precision)) return std::nullopt;
+  if (product->groups > 1 || (is_8_bit(problem.precision) && !rounds_input(problem.op))) return std::nullopt;
   const BranchCost cost = cost_of(fused, problem);
   product->residual_size = cost.held;
   // A thread's run fills at most 16 bytes of any result.
@@ -80,6 +112,7 @@ std::optional<Product> fused_product(const FusedGemm& fused, const Problem& prob
 
 std::optional<Product> Product::of(const Problem& problem) {
   if (const std::optional<FusedGemm> fused = FusedGemm::of(problem.op)) return fused_product(*fused, problem);
+  if (std::holds_alternative<PackedMatMul>(problem.op)) return packed_product(problem);
   if (quantised_of(problem.op) == nullptr) return std::nullopt;
   const DType type = problem.inputs[Conv::x]->type;
   const auto* conv = std::get_if<Conv>(&problem.op);
@@ -99,14 +132,10 @@ std::optional<Product> Product::of(const Problem& problem) {
       problem.input(Conv::input_zero) != nullptr) {
     return std::nullopt;
   }
-  const Operand* residual = problem.input(Conv::residual);
-  product->size = static_cast<int64_t>(size_of(type));
-  product->output_size = static_cast<int64_t>(size_of(problem.outputs[0].type));
-  product->residual_size = residual != nullptr ? static_cast<int64_t>(size_of(residual->type)) : 0;
+  product->factors = {type, problem.inputs[Conv::w]->type};
   product->vectors =
       std::ranges::count_if(vector_inputs, [&](size_t i) { return problem.input(i) != nullptr; });
-  product->finishing = 1 + static_cast<double>(product->vectors) + (residual != nullptr ? 3 : 0) +
-                       instructions_of(*epilogue_of(problem.op));
+  describe_ending(*product, problem);
   return product;
 }
 
@@ -152,8 +181,8 @@ Source Product::start(const Problem& problem, const Tactic& tactic, const Target
   source.constant("N", n);
   source.constant("C", channels);
   source.constant("Y_STRIDE", output_stride);
-  source.define("sum_t", problem.precision == Precision::int8 ? "i32" : "f32");
-  bind_product(source, op_name(problem.op) == FusedGemm::name);
+  source.define("sum_t", is_float(factors.left) ? "f32" : "i32");
+  bind_product(source, problem);
   return source;
 }
 
@@ -212,11 +241,25 @@ void define_ending(Source& source, const Problem& problem, int64_t run) {
   source.append(kernel_file("ending"));
 }
 
-void bind_product(Source& source, bool has_branches) {
+void bind_product(Source& source, const Problem& problem) {
   constexpr std::string_view names[] = {"x",          "w", "bias", "residual", "scales", "output_scales",
                                         "output_zero"};
-  for (size_t i = 0; i < std::size(names); ++i) source.bind_input(names[i], i);
-  has_branches ? source.append("using y_t = f32;\n") : source.bind_output("y");
+  const auto bind = [&](size_t first, size_t last) {
+    for (size_t i = first; i <= last; ++i) source.bind_input(names[i], i);
+  };
+  if (rounds_input(problem.op)) {
+    for (const size_t i : {Conv::x, Conv::w}) source.bind(names[i], Slot::input(i), rounded_type(problem));
+    source.bind("row_steps", row_steps_slot, DType::f32);
+    bind(Conv::bias, Conv::scales);
+  } else if (main_as<PackedMatMul>(problem.op) != nullptr) {
+    bind(Conv::x, Conv::x);
+    bind(Conv::bias, Conv::residual);
+    source.append("using w_t = x_t;\n");
+    bind_packed_weights(source, bare_gemm(problem));
+  } else {
+    bind(Conv::x, Conv::output_zero);
+  }
+  op_name(problem.op) == FusedGemm::name ? source.append("using y_t = f32;\n") : source.bind_output("y");
   source.epilogue();
   source.append(kernel_file("epilogue"));
 }

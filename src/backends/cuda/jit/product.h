@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/jit/source.h"
+#include "backends/cuda/jit/tensor_cores.h"
 
 // What our own kernels for convolutions and matmuls share.
 
@@ -22,6 +23,9 @@ struct Product {
   /// The bytes of an element of x and the weights, of y, and of what is held beside each sum, such as the
   /// residual.
   int64_t size = 0, output_size = 0, residual_size = 0;
+  Factors factors{};
+  /// Whether the weights are a PackedMatMul's that become floats on their way to shared memory.
+  bool unpacks = false;
   /// Whether its precision allows them.
   bool tensor_cores = true;
   /// How many operands have a number for each channel.
@@ -40,7 +44,7 @@ struct Product {
   /// Whether a row of the left matrix is anything but the input's pixel of the same number.
   bool has_windows() const { return taps() > 1 || padded || element_count(strides) > 1; }
   /// Whether kernels/tma.cuh could read its weights.
-  bool suits_tiles() const { return tensor_cores && channels * size % 16 == 0 && n % 2 == 0; }
+  bool suits_tiles() const { return tensor_cores && !unpacks && channels * size % 16 == 0 && n % 2 == 0; }
   /// How that kernel wants them for tiles of `columns`. By default, as its widest tiles do.
   PackedTiles tiles(int64_t columns = 256) const;
   /// Starts a kernel that has these sizes, the operands, `sum_t` and kernels/epilogue.cuh.
@@ -62,7 +66,7 @@ double instructions_of(const Pointwise& epilogue);
 bool has_constant_vectors(const Problem& problem);
 /// Binds the operands of a Conv or MatMul under their names in Conv::Input, and adds kernels/epilogue.cuh.
 /// A fused GEMM's branches bind their own outputs.
-void bind_product(Source& source, bool has_branches = false);
+void bind_product(Source& source, const Problem& problem);
 /// Adds kernels/ending.cuh, for threads that each finish `run` neighbouring sums at a time. That is V.
 void define_ending(Source& source, const Problem& problem, int64_t run);
 

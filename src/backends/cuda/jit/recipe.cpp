@@ -37,16 +37,26 @@ Tensor in_tiles(const Tensor& weights, const PackedTiles& tiles) {
   return packed;
 }
 
+Tensor centred_levels(const Tensor& levels) {
+  Tensor centred(DType::i8, levels.shape());
+  std::ranges::transform(levels.elements<uint8_t>(), centred.elements<int8_t>().begin(),
+                         [](uint8_t level) { return static_cast<int8_t>(level - 128); });
+  return centred;
+}
+
 }  // namespace
 
 std::string Packing::name() const {
-  return fmt::format("order {} as {}{}", fmt::join(order, ","), type ? name_of(*type) : "it is",
+  return fmt::format("order {} as {}{}", fmt::join(order, ","),
+                     centred ? "centred"
+                     : type  ? name_of(*type)
+                             : "it is",
                      tiles ? fmt::format(" in tiles {},{},{}", tiles->span, tiles->run, tiles->groups) : "");
 }
 
 Tensor Packing::apply(const Tensor& constant) const {
   const Tensor ordered = order.empty() ? constant : evaluate(Transpose{order}, {constant})[0];
-  const Tensor typed = ordered.converted(type.value_or(constant.type()));
+  const Tensor typed = centred ? centred_levels(ordered) : ordered.converted(type.value_or(constant.type()));
   return tiles ? in_tiles(typed, *tiles) : typed;
 }
 

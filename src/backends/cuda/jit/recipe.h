@@ -96,6 +96,8 @@ struct Packing {
   Shape order;
   std::optional<DType> type;
   std::optional<PackedTiles> tiles;
+  /// Whether its u8 become i8 that are 128 less.
+  bool centred = false;
 
   std::string name() const;
   Tensor apply(const Tensor& constant) const;

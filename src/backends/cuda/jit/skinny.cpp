@@ -4,7 +4,7 @@
 #include "backends/cuda/jit/branches.h"
 #include "backends/cuda/jit/gemm.h"
 #include "backends/cuda/jit/generators.h"
-#include "backends/cuda/jit/loop.h"
+#include "backends/cuda/jit/packed.h"
 #include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
 #include "base/strides.h"
@@ -32,9 +32,9 @@ struct Skinny : Gemm {
   FusedGemm fused;
 
   static std::optional<Skinny> of(const Problem& problem) {
-    if (quantised_of(main_of(problem.op)) == nullptr) return std::nullopt;
+    if (!is_gemm(problem.op) || rounds_input(problem.op)) return std::nullopt;
     Problem bare = bare_gemm(problem);
-    const std::optional<Gemm> gemm = Gemm::of_floats(bare);
+    const std::optional<Gemm> gemm = is_packed_for_gpu(bare) ? Gemm::of(bare) : Gemm::of_floats(bare);
     if (!gemm || !gemm->row_stride || gemm->m > most_rows) return std::nullopt;
     const Operand* bias = bare.input(MatMul::bias);
     const bool fits = bare.inputs[MatMul::b]->constant && computes_in_f32(bare.outputs[0].type) &&
@@ -42,13 +42,17 @@ struct Skinny : Gemm {
                       (bias == nullptr || is_row_major(bias->shape, bias->layout)) &&
                       (bare.input(MatMul::residual) == nullptr || gemm->residual_like_output);
     if (!fits) return std::nullopt;
-    return Skinny{*gemm, std::move(bare), FusedGemm::of(problem.op).value_or(FusedGemm())};
+    Skinny made{*gemm, std::move(bare), FusedGemm::of(problem.op).value_or(FusedGemm())};
+    return made.is_packed() && made.usable_vector(8) < 8 ? std::nullopt : std::optional(std::move(made));
   }
 
+  bool is_packed() const { return std::holds_alternative<PackedMatMul>(bare.op); }
   int64_t run() const { return fused.is_paired() ? 2 : 1; }
   int64_t usable_vector(int64_t vector) const {
     const Operand& left = *bare.inputs[MatMul::a];
-    vector = std::min<int64_t>(vector, left.alignment / size_of(left.type));
+    if (!is_packed() || left.alignment < 16)
+      vector = std::min<int64_t>(vector, left.alignment / size_of(left.type));
+    if (is_packed()) vector = packed_run(bare, vector);
     return vector_within(vector_within(vector, k), row_stride->value);
   }
 };
@@ -68,6 +72,29 @@ Shape lane_choices(const Skinny& gemm, int64_t vectors, const Target& target) {
   return {lanes, std::min(2 * lanes, lanes_for(1))};
 }
 
+/// Unpacking bounds these as much as their bytes do, so a thread takes more weights for each sum and each
+/// element of a.
+void offer_packed(Offer& made, const Skinny& gemm, const Tactic& base, int64_t rows,
+                  const LayerKnobs& knobs) {
+  for (const int64_t wanted : {16, 8, 32}) {
+    const int64_t vector = gemm.usable_vector(wanted), vectors = gemm.k / vector;
+    for (const int64_t each : {1, 2}) {
+      int64_t lanes = std::min<int64_t>(power_above(ceil_div(vectors, each)), 512);
+      while (4 * vectors < 3 * round_up(vectors, lanes)) lanes /= 2;
+      const int64_t slots = ceil_div(vectors, lanes);
+      for (const int64_t columns : {4, 8, 2, 16}) {
+        if (slots * vector * columns > 512 || rows * columns > 32 || slots * vector > 64) continue;
+        add_candidate(made, base,
+                      {{"columns", columns},
+                       {"vector", vector},
+                       {"lanes", lanes},
+                       {"block", std::max(lanes, knobs.number(knobs::block_size).value_or(128))}},
+                      "dot products, with the packed weights in registers");
+      }
+    }
+  }
+}
+
 Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& target) {
   const std::optional<Skinny> gemm = Skinny::of(problem);
   if (!gemm) return Offer::decline(std::string(needs));
@@ -82,6 +109,10 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
     return Offer::decline("with open sizes, it leaves more than 4 rows to tensor cores");
   const int64_t vectors = gemm->k / vector;
   Offer made{.reason = "its threads cannot hold so long a column"};
+  if (gemm->is_packed()) {
+    offer_packed(made, *gemm, base, rows, knobs);
+    return made;
+  }
   for (int64_t lanes : lane_choices(*gemm, vectors, target)) {
     lanes = std::max(lanes, power_above(ceil_div(vectors * gemm->run(), most_held)));
     if (lanes > 1024) continue;
@@ -101,40 +132,17 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   return made;
 }
 
-/// Each group of threads computes the rows for itself. The first group also stores the prologue's results.
-void define_prologue(Source& source, const Problem& problem, const Skinny& gemm, int64_t rows, int64_t lanes,
-                     int64_t vector) {
-  const auto& op = std::get<Composite>(problem.op);
-  const int64_t left = op.body[op.main].inputs[MatMul::a];
-  Inliner inliner(source, problem);
-  inliner.share_rows(lanes, vector);
-  for (int64_t m = 0; m < rows; ++m) {
-    const std::string row = text("row_of(", m, ")");
-    const Shape order = identity_order(inliner.sizes(left).size());
-    for (int64_t slot = 0; const Inliner::Piece& piece : row_pieces(inliner, left, row, gemm.m, order)) {
-      const std::string values = inliner.array(left, piece.position);
-      inliner.emit("multiply(", m, ", ", slot++, ", ", values, ");\n");
-    }
-    for (size_t i = 0; i < op.results.size(); ++i) {
-      if (op.results[i] >= op.main) continue;
-      store_row(inliner, {op.results[i], Slot::output(i), problem.outputs[i]}, row, gemm.m,
-                text("first_column == 0 && ", m, " < rows"));
-    }
-  }
-  const Inliner::Code code = inliner.take();
-  source.define("EARLY_READS", on_one_line(code.early));
-  source.define("PROLOGUE", on_one_line(code.main));
-}
-
 Recipe generate(const Problem& problem, const Tactic& tactic, const Target& target) {
   std::optional<Skinny> gemm = Skinny::of(problem);
   if (!gemm) refuse(tactic, needs);
   const int64_t block = power_setting(tactic, "block", 32, 1024);
   const int64_t lanes = power_setting(tactic, "lanes", 1, block);
-  const int64_t columns = tactic.get("columns") != 0 ? power_setting(tactic, "columns", 2, 8) : 1;
+  const int64_t columns = tactic.get("columns") != 0 ? power_setting(tactic, "columns", 2, 16) : 1;
   const bool tiled = tactic.get("tiled") != 0;
   const auto widest = tiled ? static_cast<int64_t>(16 / size_of(problem.inputs[MatMul::b]->type)) : 8;
-  const int64_t vector = gemm->usable_vector(std::min(power_setting(tactic, "vector", 1, 8), widest));
+  const int64_t vector =
+      gemm->usable_vector(gemm->is_packed() ? power_setting(tactic, "vector", 8, 32)
+                                            : std::min(power_setting(tactic, "vector", 1, 8), widest));
   if (columns < gemm->run()) refuse(tactic, "a thread must have both columns of a pair");
   if (columns * ceil_div(gemm->k / vector, lanes) > 4 * most_held)
     refuse(tactic, "its threads cannot hold so many weights");
@@ -154,12 +162,12 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("RUN", gemm->run());
   source.append(kernel_file("inlined"));
   if (gemm->fused.has_prologue) {
-    define_prologue(source, problem, *gemm, rows, lanes, vector);
+    define_prologue(source, problem, {.all = gemm->m, .each = rows, .lanes = lanes, .vector = vector});
   } else {
     source.size("A_STRIDE", *gemm->row_stride);
     source.bind_input("a", MatMul::a);
   }
-  source.bind_input("b", MatMul::b);
+  gemm->is_packed() ? bind_packed_weights(source, gemm->bare) : source.bind_input("b", MatMul::b);
   source.bind_input("bias", MatMul::bias);
   const Operand* bias = problem.input(MatMul::bias);
   source.constant("CONSTANT_BIAS", bias != nullptr && bias->constant ? 1 : 0);
@@ -173,7 +181,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   Packings packings;
   if (tiled) {
     packings = read_tiles(source, Product::of(problem), tactic);
-  } else {
+  } else if (!gemm->is_packed()) {
     gemm->arrange_weights(gemm->bare, true, packings);
   }
   Stage stage =

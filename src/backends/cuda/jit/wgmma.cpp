@@ -4,6 +4,7 @@
 
 #include "backends/cuda/jit/branches.h"
 #include "backends/cuda/jit/generators.h"
+#include "backends/cuda/jit/packed.h"
 #include "backends/cuda/jit/product.h"
 #include "backends/cuda/jit/settings.h"
 #include "backends/cuda/jit/tensor_cores.h"
@@ -39,8 +40,8 @@ struct Tiling {
   /// multiprocessor take turns at reading and finishing, and hide each other's waits. Large clusters leave
   /// some multiprocessors unused.
   double cost(const Product& product, const Target& target) const {
-    const double slice =
-        product.tensor_cores ? 1.23 * static_cast<double>(m + n) : 0.19 * static_cast<double>(m * (n + 24));
+    const double slice = product.tensor_cores ? 1.23 * static_cast<double>(m + (product.unpacks ? 2 * n : n))
+                                              : 0.19 * static_cast<double>(m * (n + 24));
     const double busy =
         static_cast<double>(slices(product)) * slice + (split == 1 ? 0.14 : 0.2) * static_cast<double>(m * n);
     const double waiting =
@@ -94,7 +95,7 @@ bool suits(Unit unit, const std::optional<Product>& product, const Target& targe
 bool has_clusters(Unit unit, const Target& target) { return unit != Unit::warp && target.capability == 90; }
 
 std::string needs(Unit unit) {
-  if (unit == Unit::thread) return "it is for the convolutions that 'mma' would take under TF32, in FP32";
+  if (unit == Unit::thread) return "it is for the layers that 'mma' would take under TF32, in FP32";
   return fmt::format("it is for {}{}", unit == Unit::warpgroup ? "Hopper, " : "", Product::needs);
 }
 
@@ -140,6 +141,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.constant("CHUNK", vector_within(vector_within(16 / product->size, product->channels),
                                          product->pixel_stride.value));
   define_ending(source, problem, vector_within(8, product->n));
+  if (product->unpacks) source.constant("PIECE", packed_run(bare_gemm(problem), 32));
   source.constant("TILE_N", tiling.n);
   source.constant("SPLIT", tiling.split);
   source.constant("STAGES", tiling.stages);
@@ -148,8 +150,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   source.define("WARPGROUPS", unit == Unit::warpgroup ? "1" : "0");
   source.define("WARPS", unit == Unit::warp ? "1" : "0");
   if (tactic.get("tiled") != 0) product->packings = read_tiles(source, product, tactic);
-  if (unit == Unit::warpgroup)
-    declare_wgmma(source, {problem.inputs[Conv::x]->type, problem.inputs[Conv::w]->type}, tiling.n);
+  if (unit == Unit::warpgroup) declare_wgmma(source, product->factors, tiling.n);
   Stage stage = source.finish(kernel_file("wgmma"), tiling.blocks(*product) / tiling.split, tiling.m * 2);
   stage.blocks_y = tiling.split;
   stage.clustered = tiling.split > 1;
@@ -162,6 +163,6 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
 const Generator wgmma_generator =
     with_prologue_apart<offer<Unit::warpgroup>, generate<Unit::warpgroup>>("wgmma");
 const Generator mma_generator = with_prologue_apart<offer<Unit::warp>, generate<Unit::warp>>("mma");
-const Generator fma_generator{"fma", offer<Unit::thread>, generate<Unit::thread>};
+const Generator fma_generator = with_prologue_apart<offer<Unit::thread>, generate<Unit::thread>>("fma");
 
 }  // namespace ridgeline::cuda

@@ -27,3 +27,19 @@ DEVICE void unpack(const u32* words, f32* to) {
       to[i] = widen(T{u16(words[i / 2] >> i % 2 * 16)});
   }
 }
+
+/// Starts reading words that are read only once, and would only push others out of the L1 cache.
+template <int WORDS>
+DEVICE void hold_once(const void* from, u32* words) {
+  if constexpr (WORDS == 4) {
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
+                 : "l"(from));
+  } else if constexpr (WORDS == 2) {
+    asm volatile("ld.global.L1::no_allocate.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "l"(from));
+  } else {
+    hold<WORDS>(static_cast<const f32*>(from), words);
+  }
+}

@@ -1,29 +1,66 @@
 // A matmul of few rows. LANES threads share COLUMNS of the N columns, and each holds its share of their
 // weights in registers. It reads all of those while the kernel before still runs, so that a chain of such
-// kernels keeps the memory busy. b is N x K, unless it is TILED. With ANY_ROWS, blockIdx.y picks M of
-// ALL_ROWS.
+// kernels keeps the memory busy. b is N x K, unless it is TILED or the weights are packed. With ANY_ROWS,
+// blockIdx.y picks M of ALL_ROWS.
 //
 // The rows of a are A_STRIDE apart, unless a PROLOGUE computes them, after its EARLY_READS. Each group of
 // LANES threads then does so for itself. A thread finishes RUN neighbouring sums, by the epilogue or by
 // BRANCHES.
 
-constexpr int SLOTS = (K / V + LANES - 1) / LANES, WORDS = (V * sizeof(b_t) + 3) / 4;
+constexpr int SLOTS = (K / V + LANES - 1) / LANES;
 /// A group's sums are finished in RUNS runs, of which each thread takes up to ROUNDS.
 constexpr int RUNS = M * COLUMNS / RUN, ROUNDS = (RUNS + LANES - 1) / LANES;
 
-DEVICE void hold_weights(const b_t* b, idx column, idx k, u32* words) {
-#if TILED
-  const b_t* const from = tiled_weight(b, column, k);
+#if HAS_levels
+using Weights = PackedRun<V>;
+#define MATRIX PACKED_MATRIX
 #else
-  const b_t* const from = b + column * K + k;
+/// V neighbouring weights of one column.
+struct Weights {
+  static constexpr int WORDS = (V * sizeof(b_t) + 3) / 4;
+  u32 words[WORDS];
+
+  DEVICE void read(const b_t* b, idx column, idx k) {
+#if TILED
+    const b_t* const from = tiled_weight(b, column, k);
+#else
+    const b_t* const from = b + column * K + k;
 #endif
-  // Each weight is read once, and would only push the rows of a out of the L1 cache.
-  if constexpr (WORDS == 4) {
-    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
-                 : "l"(from));
+    if constexpr (WORDS == 4)
+      hold_once<WORDS>(from, words);
+    else
+      hold<V>(from, words);
+  }
+
+  DEVICE f32 add_products(f32 sum, const f32* values) const {
+    f32 factors[V];
+    unpack<V, b_t>(words, factors);
+    UNROLL for (int i = 0; i < V; ++i) sum += values[i] * factors[i];
+    return sum;
+  }
+};
+#define MATRIX b
+#endif
+
+/// Adds each of COUNT sums over a warp, and writes the totals. While they can, threads that are APART share
+/// the sums out, so that few need a shuffle in each step.
+template <int COUNT, int APART = 16>
+DEVICE void add_over_warp(f32* sums, f32* totals, bool writes = true) {
+  const bool upper = (threadIdx.x & APART) != 0;
+  if constexpr (APART == 0) {
+    UNROLL for (int i = 0; i < COUNT; ++i) {
+      if (writes) totals[i] = sums[i];
+    }
+  } else if constexpr (COUNT % 2 == 0) {
+    constexpr int HALF = COUNT / 2;
+    UNROLL for (int i = 0; i < HALF; ++i) {
+      const f32 kept = upper ? sums[HALF + i] : sums[i], given = upper ? sums[i] : sums[HALF + i];
+      sums[i] = kept + __shfl_xor_sync(0xffffffffU, given, APART);
+    }
+    add_over_warp<HALF, APART / 2>(sums, totals + upper * HALF, writes);
   } else {
-    hold<V>(from, words);
+    UNROLL for (int i = 0; i < COUNT; ++i) sums[i] += __shfl_xor_sync(0xffffffffU, sums[i], APART);
+    add_over_warp<COUNT, APART / 2>(sums, totals, writes && !upper);
   }
 }
 
@@ -38,11 +75,12 @@ KERNEL {
   const auto k_of = [&](int slot) { return idx(slot * LANES + place) * V; };
   const auto inside = [&](int slot) { return (slot + 1) * LANES * V <= K || k_of(slot) < K; };
   const auto row_of = [&](int m) { return uidx(first_row + (m < rows ? m : 0)); };
+  const auto stores_row = [&](int m) { return first_column == 0 && m < rows; };
 
-  u32 weights[SLOTS][COLUMNS][WORDS];
+  Weights weights[SLOTS][COLUMNS];
   UNROLL for (int c = 0; c < COLUMNS; ++c) {
     UNROLL for (int slot = 0; slot < SLOTS; ++slot) {
-      hold_weights(b, min(first_column + c, N - 1), inside(slot) ? k_of(slot) : K - V, weights[slot][c]);
+      weights[slot][c].read(MATRIX, min(first_column + c, N - 1), inside(slot) ? k_of(slot) : K - V);
     }
   }
 
@@ -76,11 +114,9 @@ KERNEL {
 #endif
 
   f32 sums[M * COLUMNS] = {};
-  const auto multiply = [&](int m, int slot, const f32* values) {
+  const auto take = [&](int m, int slot, const f32* values) {
     UNROLL for (int c = 0; c < COLUMNS; ++c) {
-      f32 factors[V], sum = sums[m * COLUMNS + c];
-      unpack<V, b_t>(weights[slot][c], factors);
-      UNROLL for (int i = 0; i < V; ++i) sum += values[i] * factors[i];
+      const f32 sum = weights[slot][c].add_products(sums[m * COLUMNS + c], values);
       if (inside(slot)) sums[m * COLUMNS + c] = sum;
     }
   };
@@ -91,20 +127,19 @@ KERNEL {
     UNROLL for (int m = 0; m < M; ++m) {
       f32 values[V];
       load<V>(a + idx(row_of(m)) * A_STRIDE + (inside(slot) ? k_of(slot) : K - V), values);
-      multiply(m, slot, values);
+      take(m, slot, values);
     }
   }
 #endif
 
   constexpr int WARPS = LANES / 32;
-  UNROLL for (int i = 0; i < M * COLUMNS; ++i) sums[i] =
-      across_lanes<(WARPS > 1 ? 32 : LANES)>(sums[i], [](f32 p, f32 q) { return p + q; });
   __shared__ f32 of_warp[WARPS > 1 ? BLOCK / 32 : 1][M * COLUMNS];
   if constexpr (WARPS > 1) {
-    if (place % 32 == 0) {
-      UNROLL for (int i = 0; i < M * COLUMNS; ++i) of_warp[threadIdx.x / 32][i] = sums[i];
-    }
+    add_over_warp<M * COLUMNS>(sums, of_warp[threadIdx.x / 32]);
     __syncthreads();
+  } else {
+    UNROLL for (int i = 0; i < M * COLUMNS; ++i) sums[i] =
+        across_lanes<LANES>(sums[i], [](f32 p, f32 q) { return p + q; });
   }
 
   for_my_runs([&](int round, int first, idx row, idx column) {

@@ -158,6 +158,10 @@ struct Work : Pixels {
     for (u32 turn = team; index < tiles(); index += step, turn += TEAMS) {
       const Share share = share_of(index), next = share_of(index + step);
       const bool has_next = tiles() > TEAMS * BLOCKS && index + step < tiles();
+      f32 steps[2 * PARTS] = {};
+      UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
+        if (HAS_row_steps && has_row(share.rows, r)) steps[r] = row_steps[share.rows.first + rows_to(r)];
+      }
       Sums sums[PARTS];
       // A barrier tells only one lap from the next, so a team must not look at the ring before its turn.
       if (TEAMS == 2 && turn > 0) meet<256>(1 + team);
@@ -177,7 +181,8 @@ struct Work : Pixels {
         UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
           sum_t mine[V];
           sums[r / 2].run<V>(run, r % 2, mine);
-          if (is_inside(share, run, r)) ending.write(epilogue, mine, other[run][r], run_of(share, run, r));
+          if (is_inside(share, run, r))
+            ending.write(epilogue, {mine, steps[r]}, other[run][r], run_of(share, run, r));
           if (has_next && ending.INTERLEAVES) read_operands(next, run, r);
         }
       }

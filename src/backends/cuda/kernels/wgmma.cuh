@@ -1,9 +1,9 @@
 // Matmul and implicit-GEMM convolution on tensor cores, with the whole epilogue, in one tile for each block.
 //
 // A block makes TILE_M x TILE_N of y. A window has TAPS x C = K elements, and w is GROUPS x N x K unless it
-// is TILED. Slices of 128 bytes along K pass through a ring of STAGES buffers. A cluster of SPLIT blocks
-// shares one tile's slices, and adds up its parts in a fixed order through distributed shared memory. With
-// WARPGROUPS it is given wgmma for this TILE_N. With WARPS it uses mma, and with neither each thread
+// is TILED or packed. Slices of 128 bytes along K pass through a ring of STAGES buffers. A cluster of SPLIT
+// blocks shares one tile's slices, and adds up its parts in a fixed order through distributed shared memory.
+// With WARPGROUPS it is given wgmma for this TILE_N. With WARPS it uses mma, and with neither each thread
 // multiplies FP32 by itself.
 
 #include <implicit_gemm.cuh>
@@ -26,6 +26,10 @@ constexpr int PITCH = TILE_N + 8;
 constexpr int VECTORS = TILE_M / SPLIT * (TILE_N / V);
 constexpr int ROUNDS = (VECTORS + BLOCK - 1) / BLOCK;
 
+#if HAS_levels
+#include <unpacker.cuh>
+#endif
+
 KERNEL {
   extern __shared__ __align__(1024) u8 memory[];
   const idx m_tiles = (M + TILE_M - 1) / TILE_M, m_tile = blockIdx.x / COLUMN_TILES;
@@ -41,6 +45,14 @@ KERNEL {
   };
   const bool copies = STEPS == 4 || my_k * SIZE < STEPS * 32;
 
+#if HAS_levels
+  Unpacker unpacker{PACKED_MATRIX, first_n, first_k};
+  unpacker.fetch(0);
+  if (PREFETCH) unpacker.prefetch(m_tile, m_tiles);
+  const auto copy_weights = [&](int slice, int stage) {
+    unpacker.unpack(slice, stage_at(stage).from_row(TILE_M));
+  };
+#else
   const auto copy_weights = [&](int slice, int stage) {
     const idx k = first_k + slice * SLICE + my_k;
     UNROLL for (int i = 0; i < B_ROWS; ++i) {
@@ -56,6 +68,7 @@ KERNEL {
       copy_async<CHUNK * SIZE>(my_place(stage, TILE_M + i * ROW_STEP), from, valid);
     }
   };
+#endif
   // Weights do not depend on the kernel before, so they start moving while it still runs.
   UNROLL for (int slice = 0; slice < STAGES - 1 && slice < SLICES; ++slice) copy_weights(slice, slice);
   f32* const vectors = reinterpret_cast<f32*>(memory + VECTORS_AT);
@@ -73,7 +86,7 @@ KERNEL {
           min(TILE_N, TILED_GROUP_ROWS - columns.first) * TILED_SPAN);
     }
   }
-#elif WARPGROUPS
+#elif WARPGROUPS && !HAS_levels
   if constexpr (PREFETCH && SLICES >= STAGES && K * SIZE % 16 == 0) {
     const idx from = first_k + (STAGES - 1) * SLICE, count = min(K, first_k + SLICES * SLICE) - from;
     for (idx row = m_tile + threadIdx.x * m_tiles; row < TILE_N && columns.has(row) && count > 0;
@@ -207,7 +220,8 @@ KERNEL {
       UNROLL for (int i = 0; i < V; ++i) total[i] += term[i];
     }
     if (ending.HOLDS && !EARLY) ending.read(other[0], at);
-    ending.write(Epilogue<V>(Vectors::packed(vectors, TILE_N), column), total, other[EARLY ? round : 0], at);
+    ending.write(Epilogue<V>(Vectors::packed(vectors, TILE_N), column),
+                 {total, HAS_row_steps ? row_steps[at.row] : 1}, other[EARLY ? round : 0], at);
   });
   if constexpr (SPLIT > 1) leave_cluster();
 }
