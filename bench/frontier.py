@@ -79,7 +79,8 @@ class Frontier:
         used = [
             layer["precision"]
             for layer in layers
-            if layer["op"] in ("conv", "matmul", "packed_matmul", "fused_gemm", "attention")
+            if layer["op"]
+            in ("conv", "matmul", "packed_matmul", "fused_gemm", "fused_stem", "gemm_chain", "attention")
         ]
 
         def turn() -> float:

@@ -1,4 +1,4 @@
-"""Five further architectures, and a decoding step that is too large for the suites. They are run by name.
+"""Five further architectures, and two workloads that are too large for the suites. They are run by name.
 
 Grouped convolutions, video, speech recognition, attention with a learnt bias, and recurrence at batch 1.
 Public architectures with seeded weights.
@@ -38,5 +38,6 @@ FURTHER: dict[str, Workload] = {
     "conformer_b1": (conformer, lambda: {"input_values": torch.randn(1, 80000)}),
     "t5_base_enc_b1": (t5_encoder, lambda: text(1, 512)),
     "llama_1b_step_b1": (llama_1b_step, lambda: decoding(1, 16, 8, 127, 64)),
+    "resnet50_b256": (vision.resnet50, images(256)),
     "gru_b1": (lambda: Recurrent(nn.GRU(128, 256, 3), 256), lambda: {"x": torch.randn(500, 1, 128)}),
 }

@@ -27,7 +27,15 @@ TWELVE = [
     "hifigan_b1",
     "lstm_b32",
 ]
-FURTHER = ["resnext50_b8", "r2plus1d_b1", "conformer_b1", "t5_base_enc_b1", "llama_1b_step_b1", "gru_b1"]
+FURTHER = [
+    "resnext50_b8",
+    "r2plus1d_b1",
+    "conformer_b1",
+    "t5_base_enc_b1",
+    "llama_1b_step_b1",
+    "gru_b1",
+    "resnet50_b256",
+]
 EIGHT = [
     "inception_v3_b16",
     "maxvit_t_b8",

@@ -27,7 +27,8 @@ struct Rates {
 struct Abilities {
   /// Whether its processors are the host's threads.
   bool on_host = true;
-  /// The parts of a mobile network's block that it fuses: "expansion", "means" and "gate".
+  /// What it fuses of a mobile network's block ("expansion", "means" and "gate"), and whether it has kernels
+  /// for a FusedStem ("stem") and a GemmChain ("chain").
   std::vector<std::string> blocks;
   /// Whether it fuses them in 16 bits too.
   bool narrow_blocks = false;

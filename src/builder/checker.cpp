@@ -65,7 +65,7 @@ double distance(double a, double b) {
 bool is_rounded(const Problem& problem, size_t output) {
   if (!is_8_bit(problem.outputs[output].type)) return false;
   const auto* pointwise = std::get_if<Pointwise>(&problem.op);
-  if (pointwise == nullptr) return problem.writes_levels();
+  if (pointwise == nullptr) return problem.writes_levels() || is_gemm(problem.op);
   const Instruction& result = pointwise->program[pointwise->results[output]];
   return result.fn == Fn::cast && is_float(pointwise->program[result.operands[0]].type);
 }
@@ -182,8 +182,8 @@ double check_tolerance(const Problem& problem, bool approximate) {
   double tolerance = tolerance_of(storage_type(problem.precision));
   const auto admit = [&](DType type) { tolerance = std::max(tolerance, tolerance_of(type)); };
   if (approximate || problem.precision == Precision::tf32) admit(DType::f16);
-  // The least error in a prologue's result can tip it by a level.
-  if (rounds_input(problem.op) && std::holds_alternative<Composite>(problem.op)) admit(DType::f16);
+  // The least error in an inner result can tip it by a level.
+  if (is_8_bit(problem.precision) && std::holds_alternative<Composite>(problem.op)) admit(DType::f16);
   // Hopper's tensor cores add FP8 products with about as many digits as BF16 has, and a few to spare.
   if (problem.precision == Precision::fp8) admit(DType::bf16);
   for (const std::optional<Operand>& input : problem.inputs) {

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <random>
+#include <utility>
+
+#include "ops/fusions/gemm_chain.h"
 
 namespace ridgeline {
 namespace {
@@ -21,6 +24,20 @@ bool calls_any(const Op& op, std::initializer_list<Fn> functions) {
   return pointwise != nullptr && std::ranges::any_of(pointwise->program, [&](const Instruction& step) {
            return std::ranges::count(functions, step.fn) > 0;
          });
+}
+
+/// For the weights or scales of a step of a chain, the size that keeps its results as large as its inputs.
+std::optional<double> inner_factor_size(const Problem& problem, size_t input) {
+  if (!GemmChain::of(problem.op)) return std::nullopt;
+  const bool in_8_bits = is_8_bit(problem.precision);
+  for (const Composite::Step& step : std::get<Composite>(problem.op).body) {
+    if (std::cmp_not_equal(step.inputs.at(in_8_bits ? size_t{Conv::scales} : size_t{Conv::w}), input))
+      continue;
+    const Shape& weights = problem.inputs[step.inputs[Conv::w]]->shape;
+    const int64_t depth = element_count(weights) / weights[std::holds_alternative<Conv>(step.op) ? 0 : 1];
+    return 1 / std::sqrt(depth) / (in_8_bits ? 64 : 1);
+  }
+  return std::nullopt;
 }
 
 /// Values like those that the layer meets in use, on which its result is well conditioned.
@@ -42,6 +59,8 @@ Tensor random_pool(const Problem& problem, size_t input, int64_t count) {
     if (input == PackedMatMul::zeros)
       return draw(std::uniform_int_distribution<int64_t>(top / 3, 2 * top / 3));
   }
+  if (const std::optional<double> size = inner_factor_size(problem, input))
+    return draw(std::normal_distribution<double>(0, *size));
   if (is_8_bit(type) && is_8_bit(problem.precision)) {
     // Most levels are small, so that not all results saturate, and a few are at the ends of the range.
     return draw([levels = std::normal_distribution<float>(0, 96), type](auto& source) mutable {

@@ -7,6 +7,8 @@
 #include "ops/fusions/fused_gemm.h"
 #include "ops/fusions/fused_loop.h"
 #include "ops/fusions/fused_norm.h"
+#include "ops/fusions/fused_stem.h"
+#include "ops/fusions/gemm_chain.h"
 #include "ops/op_json.h"
 
 namespace ridgeline {
@@ -55,7 +57,8 @@ std::string summary_of(const Node& node) {
     note(fused->keep_sum, "sum");
   } else if (std::holds_alternative<GroupNorm>(node.op)) {
     note(has(GroupNorm::residual), "residual");
-  } else if (is_fused_loop(node.op) || op_name(node.op) == FusedGemm::name) {
+  } else if (is_fused_loop(node.op) || FusedGemm::of(node.op) || FusedStem::of(node.op) ||
+             GemmChain::of(node.op)) {
     std::vector<std::string> steps;
     for (const Composite::Step& step : std::get<Composite>(node.op).body) {
       const auto* calls = std::get_if<Pointwise>(&step.op);

@@ -269,6 +269,8 @@ void share_launches(Graph& graph, const Target& target) {
 
 Route without_fused_layers(const Route& route) {
   return route.with(knobs::fuse_readers, "off")
+      .with(knobs::fuse_stem, "off")
+      .with(knobs::fuse_chains, "off")
       .with(knobs::fuse_loops, "off")
       .with(knobs::fuse_prologues, "off")
       .with(knobs::share_launches, "off");

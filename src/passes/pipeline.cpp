@@ -6,6 +6,7 @@
 #include "passes/fold_upsampling.h"
 #include "passes/fuse_attention_inputs.h"
 #include "passes/fuse_blocks.h"
+#include "passes/fuse_chains.h"
 #include "passes/fuse_epilogues.h"
 #include "passes/fuse_group_norms.h"
 #include "passes/fuse_loops.h"
@@ -15,6 +16,7 @@
 #include "passes/fuse_prologues.h"
 #include "passes/fuse_quantisation.h"
 #include "passes/fuse_readers.h"
+#include "passes/fuse_stems.h"
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
 #include "passes/pack_tables.h"
@@ -106,6 +108,8 @@ constexpr Pass pipeline[] = {
     {"place_concats", on_graph<place_concats>},
 
     // Fuse across views, now that their strides tell what each layer reads.
+    {"fuse_stems", on_graph<fuse_stems>},
+    {"fuse_chains", on_graph<fuse_chains>},
     {"fuse_readers", on_graph<fuse_readers>},
     {"place_concats", on_graph<place_concats>},
     {"fuse_loops", on_graph<fuse_loops>},

@@ -4,6 +4,7 @@
 
 #include <numeric>
 #include "base/strides.h"
+#include "passes/fuse_stems.h"
 #include "passes/match.h"
 
 namespace ridgeline::passes {
@@ -150,7 +151,8 @@ ValueId space_to_depth(Rewriter& graph, const Node& node, const Conv& conv) {
 /// A patch of the image pays off for a window that is still several pixels across once its stride is folded.
 std::string_view usual_stem(const Rewriter& graph, const Node& node, const Conv& conv, const Target& target) {
   if (!target.can.folds_stems || !graph.is_constant(node.inputs[Conv::w]) ||
-      is_8_bit(target.asked_precision(node.sources).precision)) {
+      is_8_bit(target.asked_precision(node.sources).precision) ||
+      becomes_fused_stem(node, graph.shape(node.inputs[Conv::w]), target)) {
     return "pad4";
   }
   const int64_t taps = element_count(spatial(graph.shape(node.inputs[Conv::w]))),

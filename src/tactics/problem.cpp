@@ -24,15 +24,30 @@ std::string operand_text(const Operand& operand) {
 
 bool Problem::writes_levels() const {
   const std::optional<size_t> scales = output_scales_index(op);
-  return scales && is_8_bit(outputs[0].type) && (is_8_bit(precision) || input(*scales) != nullptr);
+  const bool is_fused = std::holds_alternative<Composite>(op) && is_gemm(op);
+  return is_8_bit(outputs[0].type) &&
+         (is_fused || (scales && (is_8_bit(precision) || input(*scales) != nullptr)));
 }
 
 bool Problem::hides_nan() const {
-  if (const auto* pointwise = std::get_if<Pointwise>(&op)) return !pointwise->quantised_floats().empty();
+  const auto rounds = [](const Op& step) {
+    const auto* pointwise = std::get_if<Pointwise>(&step);
+    return pointwise != nullptr && !pointwise->quantised_floats().empty();
+  };
+  const auto writes_integers = [](const Op& step) {
+    return quantised_of(step) != nullptr && !is_float(quantised_of(step)->output);
+  };
   const auto varies = [](const auto& operand) {
     return operand && !operand->constant && is_float(operand->type);
   };
-  return writes_levels() && !is_float(outputs[0].type) && std::ranges::any_of(inputs, varies);
+  const auto* composite = std::get_if<Composite>(&op);
+  if (rounds(op) ||
+      (composite != nullptr && std::ranges::any_of(composite->body, rounds, &Composite::Step::op)))
+    return true;
+  return std::ranges::any_of(inputs, varies) &&
+         ((writes_levels() && !is_float(outputs[0].type)) ||
+          (composite != nullptr &&
+           std::ranges::any_of(composite->body, writes_integers, &Composite::Step::op)));
 }
 
 bool is_open(const Problem& problem) {

@@ -108,6 +108,7 @@ TEST_F(FromC, AnEngineFromMemoryTakesTheWidePathAfterItsBytesAreGone) {
   rl_options_set(options, "device", "cpu");
   rl_options_set(options, "precision", "int8");
   rl_options_set(options, "route", "-input_scales=static");
+  if (const std::string reason = why_unusable("cpu"); !reason.empty()) GTEST_SKIP() << reason;
   ASSERT_EQ(rl_build(handle, engine.c_str(), options, nullptr), RL_OK) << rl_last_error();
   std::string bytes = engine_bytes();
   ASSERT_EQ(rl_engine_from_memory(bytes.data(), bytes.size(), nullptr, 0, nullptr, &opened), RL_OK);

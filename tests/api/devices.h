@@ -38,15 +38,21 @@ inline auto refusal(const std::string& saying) {
   return ::testing::ThrowsMessage<InputError>(::testing::HasSubstr(saying));
 }
 
+/// Empty if the device opens. A bundle may lack the CPU's back end.
+inline std::string why_unusable(const std::string& device) {
+  try {
+    rank(MatMul{{1, 1}, {1, 1}}, {.device = device, .threads = 2});
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "";
+}
+
 /// Runs once for each device that opens.
 class OnDevice : public ::testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
-    try {
-      rank(MatMul{{1, 1}, {1, 1}}, options);
-    } catch (const InputError& error) {
-      GTEST_SKIP() << error.what();
-    }
+    if (const std::string reason = why_unusable(GetParam()); !reason.empty()) GTEST_SKIP() << reason;
   }
 
   Array one(const Problem& problem, const std::vector<TensorView>& inputs) const {

@@ -9,13 +9,11 @@ extern "C" ridgeline::OpenDevice ridgeline_open_device;
 namespace ridgeline::cuda {
 
 /// In the device's order.
-inline const Generator* const all_generators[] = {&depthwise_generator, &depthwise_patch_generator,
-                                                  &recurrent_generator, &skinny_generator,
-                                                  &decode_generator,    &patch_generator,
-                                                  &tma_generator,       &flash_tma_generator,
-                                                  &wgmma_generator,     &mma_generator,
-                                                  &fma_generator,       &flash_generator,
-                                                  &generic_generator};
+inline const Generator* const all_generators[] = {
+    &depthwise_generator, &depthwise_patch_generator, &recurrent_generator, &stem_generator,
+    &chain_generator,     &skinny_generator,          &decode_generator,    &patch_generator,
+    &tma_generator,       &flash_tma_generator,       &wgmma_generator,     &mma_generator,
+    &fma_generator,       &flash_generator,           &generic_generator};
 
 }  // namespace ridgeline::cuda
 

@@ -108,6 +108,7 @@ DeviceInfo cpu() {
 DeviceInfo gpu() {
   DeviceInfo device = fusing_gpu();
   device.abilities.fused_loops = device.abilities.fused_gemms = false;
+  device.abilities.blocks = {"means"};
   return device;
 }
 

@@ -129,4 +129,41 @@ void gated_convolution(Net& net, const Size& batch, const Size& length) {
   consume(call(Fn::tanh, {slice(both, 1, 0, 16)}) * sigmoid(slice(both, 1, 16, 16)) + sum);
 }
 
+void pooled_stem(Net& net, const Size& batch, const Size& height) {
+  const V x = relu(conv(net.input({batch, 3, height, height + 3}), 64, {.kernel = 7, .stride = 2}));
+  net.output(
+      conv(net.op(Pool{Pool::Kind::max, {3, 3}, {2, 2}, {1, 1}, {1, 1}, {1, 1}}, {x}), 8, {.kernel = 1}));
+}
+
+void stem_of_bytes(Net& net, const Size& batch, const Size& height) {
+  const V pixels =
+      cast(transpose(net.input({batch, height, height + 3, 3}, DType::u8), {0, 3, 1, 2}), DType::f32);
+  const V x = net.op(Pad{.begin = {0, 0, 0, 0}, .end = {0, 0, 1, 1}},
+                     {pixels * net.weights({3, 1, 1}, 0.002, 0.01) - 1.0});
+  net.output(conv(silu(conv(x, 24, {.stride = 2, .pad = 0})), 8, {.kernel = 1}));
+}
+
+void grey_stem(Net& net, const Size& batch, const Size& height) {
+  net.output(
+      conv(max_pool(conv(net.input({batch, 1, height, height + 3}), 16, {.kernel = 5})), 8, {.kernel = 1}));
+}
+
+void bottlenecks(Net& net, const Size& batch, const Size& height, int64_t channels) {
+  const auto pointwise = [](V x, int64_t outputs, int64_t stride = 1) {
+    return conv(x, outputs, {.kernel = 1, .stride = stride});
+  };
+  V x = relu(pointwise(net.input({batch, 8, height, height + 3}), channels));
+  for (const int64_t stride : {2, 1}) {
+    const V shortcut = stride == 1 ? x : pointwise(x, 4 * channels, stride);
+    const V narrow = relu(conv(relu(pointwise(x, channels)), channels, {.stride = stride}));
+    x = relu(pointwise(narrow, 4 * channels) + shortcut);
+  }
+  net.output(conv(x, 8));
+}
+
+void feed_forward(Net& net, const Size& batch, const Size& length) {
+  const V x = computed(net.input({batch, length, 96}));
+  consume(linear(call(Fn::gelu, {linear(layer_norm(x), 192)}), 96) + x);
+}
+
 }  // namespace ridgeline::test

@@ -43,4 +43,23 @@ void sibling_convolutions(Net& net, const Size& batch, const Size& length);
 /// A convolution with a residual that is read both as it is and activated, and a gated one.
 void gated_convolution(Net& net, const Size& batch, const Size& length);
 
+// These take the batch, and the height of images whose width is three more.
+
+/// A 7x7 convolution with strides, and a max pool.
+void pooled_stem(Net& net, const Size& batch, const Size& height);
+/// Bytes with their channels last, which are scaled for each channel and padded before a 3x3 convolution.
+void stem_of_bytes(Net& net, const Size& batch, const Size& height);
+/// A grey image, with no strides in its convolution.
+void grey_stem(Net& net, const Size& batch, const Size& height);
+/// Two bottlenecks of that many channels. The first has strides and a projection for its shortcut.
+void bottlenecks(Net& net, const Size& batch, const Size& height, int64_t channels);
+inline void narrow_bottlenecks(Net& net, const Size& batch, const Size& height) {
+  bottlenecks(net, batch, height, 64);
+}
+inline void wide_bottlenecks(Net& net, const Size& batch, const Size& height) {
+  bottlenecks(net, batch, height, 128);
+}
+/// Two matmuls with a GELU between them, and a residual.
+void feed_forward(Net& net, const Size& batch, const Size& length);
+
 }  // namespace ridgeline::test

@@ -138,6 +138,8 @@ const std::vector<Case> cases{
     {&knobs::fuse_readers, fusion_net<swiglu>, "", {}, fusing_gpu},
     {&knobs::fuse_loops, fusion_net<modulated_norm>, "", {}, fusing_gpu},
     {&knobs::fuse_prologues, fusion_net<swiglu>, "", {}, fusing_gpu},
+    {&knobs::fuse_stem, fusion_net<pooled_stem>, "-precision=fp16", {}, fusing_gpu},
+    {&knobs::fuse_chains, fusion_net<feed_forward>, "-precision=fp16", {"off"}, fusing_gpu},
     {&knobs::share_launches, fusion_net<normalised_heads>, "", {}, fusing_gpu},
     {&knobs::fuse_expansion, mobile_block, "", {}, cpu},
     {&knobs::fuse_means, mobile_block, "", {}, cpu},

@@ -124,8 +124,7 @@ std::string gpu_flow(const Net& net, const std::string& route, Findings findings
   if (findings.scales.empty()) findings.scales = scales_of(net);
   const bool fp8 = route == "-precision=fp8";
   for (InputScale& scale : findings.scales) scale.zero = fp8 ? 0 : scale.zero;
-  return flow_of(
-      lowered(net, (fp8 ? "" : calibrated) + route + " -fallback=fp16", info, findings).graph);
+  return flow_of(lowered(net, (fp8 ? "" : calibrated) + route + " -fallback=fp16", info, findings).graph);
 }
 
 Net transformer_block() {
@@ -155,7 +154,7 @@ TEST(QuantiseOnGpu, NormsAndAttentionWriteTheLevels) {
 
 TEST(QuantiseOnGpu, ANormRoundsItsRowsUnlessTheyAreFew) {
   const auto flow_for = [](int64_t rows) {
-    DeviceInfo info = gpu();
+    DeviceInfo info = fusing_gpu();
     info.precisions.push_back(Precision::int8);
     Net net;
     net.output(linear(layer_norm(net.input({rows, 64})), 32));

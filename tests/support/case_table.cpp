@@ -141,6 +141,8 @@ std::vector<KernelCase> kernel_cases(const DeviceInfo& info) {
     // These have open rows of their own, since their steps say which sizes are open.
     if (info.kind == DeviceKind::cuda && precision != Precision::tf32 && !is_8_bit(precision))
       add_fusion_cases(table);
+    if (info.kind == DeviceKind::cuda && precision > Precision::tf32 && precision != Precision::fp8)
+      add_chain_cases(table);
     for (KernelCase& row : table.cases) all.push_back(std::move(row));
   }
   return all;

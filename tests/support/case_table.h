@@ -121,6 +121,8 @@ void add_move_cases(CaseTable& table);
 /// FusedLoops and FusedGemms, which only a GPU has: with fixed sizes, and with open ones at these values.
 void add_fusion_cases(CaseTable& table);
 void add_open_fusion_cases(CaseTable& table, int64_t batch, int64_t length);
+/// FusedStems and GemmChains, which only a GPU has, in 16 bits or INT8.
+void add_chain_cases(CaseTable& table);
 /// Those that the random net of that seed has.
 void add_random_fusion_cases(CaseTable& table, uint32_t seed);
 /// Iota, NonZero, Suppress and Det.

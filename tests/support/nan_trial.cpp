@@ -55,6 +55,8 @@ std::optional<NanTrial> NanTrial::of(const KernelCase& row, const OptionalTensor
     const Pointwise floats{pointwise->program, pointwise->quantised_floats()};
     trial.hidden_ = std::ranges::any_of(
         evaluate(floats, spoiled, std::vector(floats.results.size(), DType::f32)), has_nan);
+  } else if (std::holds_alternative<Composite>(problem.op) && is_8_bit(problem.precision)) {
+    trial.hidden_ = true;
   } else {
     trial.hidden_ = !trial.reached_[0].empty();
   }

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstring>
 #include "ops/fusions/fused_gemm.h"
+#include "ops/fusions/fused_stem.h"
+#include "ops/fusions/gemm_chain.h"
 
 namespace ridgeline::testing {
 namespace {
@@ -42,6 +44,9 @@ double inner_roundoff(const Problem& problem) {
     const auto fused = FusedGemm::of(problem.op);
     return problem.precision == Precision::fp8 || (fused && fused->has_prologue) ? 0x1p-11 : 0;
   }
+  // The least error can tip an inner result to the next value of its type.
+  if (FusedStem::of(problem.op) || GemmChain::of(problem.op))
+    return narrow_roundoff(problem.precision == Precision::bf16 ? DType::bf16 : DType::f16);
   // Tensor cores may truncate to TF32's 10 bits rather than round.
   if (is_product(problem.op) && problem.precision == Precision::tf32) return 0x1p-10;
   // A prologue's result is rounded to the weights' type, and may fall on either side of a tie.

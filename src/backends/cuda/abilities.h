@@ -6,8 +6,9 @@ namespace ridgeline::cuda {
 
 /// `capability` is 90 for sm_90.
 inline Abilities abilities(int capability) {
+  using Names = std::vector<std::string>;
   return {.on_host = false,
-          .blocks = {"means"},
+          .blocks = capability == 90 ? Names{"means", "stem", "chain"} : Names{"means"},
           .narrow_blocks = true,
           .residuals_in_norms = true,
           .cheap_epilogues = true,

@@ -64,6 +64,8 @@ class CudaDevice final : public Device {
     providers_.push_back(generated_provider(gpu_, depthwise_generator));
     providers_.push_back(generated_provider(gpu_, depthwise_patch_generator));
     providers_.push_back(generated_provider(gpu_, recurrent_generator));
+    providers_.push_back(generated_provider(gpu_, stem_generator));
+    providers_.push_back(generated_provider(gpu_, chain_generator));
     providers_.push_back(generated_provider(gpu_, skinny_generator));
     providers_.push_back(generated_provider(gpu_, decode_generator));
     providers_.push_back(generated_provider(gpu_, patch_generator));

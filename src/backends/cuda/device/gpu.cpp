@@ -56,7 +56,7 @@ void LoadedStage::launch(const Arguments& arguments, cudaStream_t stream) const 
   maps.clear();
   for (const TensorMap& map : stage_.maps) maps.push_back(encode(map, map.slot.address_in(arguments)));
   for (const CUtensorMap& map : maps) parameters.push_back(&map);
-  if (!maps.empty()) parameters.push_back(&arguments.backwards);
+  if (stage_.directed) parameters.push_back(&arguments.backwards);
   int step = 0;
   if (stage_.steps > 0) parameters.push_back(&step);
   const auto narrow = [](int64_t value) { return static_cast<unsigned>(value); };

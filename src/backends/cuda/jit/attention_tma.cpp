@@ -193,7 +193,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
     bind_heads(source, "v", *layer, Attention::v, pipeline.keys);
     declare_wgmma(source, {layer->type(), layer->type()}, pipeline.keys);
     declare_wgmma(source, {layer->type(), layer->type()}, pipeline.columns(*layer),
-                  Operands::left_in_registers);
+                  Operands::right_transposed);
     // Only a whole warpgroup can give up its registers.
     Stage stage = source.finish(kernel_file("attention_tma"), pipeline.blocks(*layer, target),
                                 2 * pipeline.queries + (pipeline.warpgroups() == 1 ? 64 : 128));

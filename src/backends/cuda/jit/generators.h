@@ -19,6 +19,9 @@ extern const Generator wgmma_generator;
 extern const Generator mma_generator;
 /// The persistent kernel, for a convolution whose taps share one patch of the image.
 extern const Generator patch_generator;
+/// Several layers in one kernel, for Hopper: a network's first ones, and chains of narrow GEMMs.
+extern const Generator stem_generator;
+extern const Generator chain_generator;
 /// The kernel for any GPU without tensor cores, for FP32.
 extern const Generator fma_generator;
 /// Attention on tensor cores: a persistent kernel for Hopper, and one for any GPU.

@@ -87,7 +87,9 @@ Inliner::Values Inliner::compute(const Pointwise& op, const Call& call) {
     if (!operand.uniform) lanes = call.position.lanes;
   }
   const Values values = declare(call.source, lanes);
-  emit(each_lane(lanes), "{\n", program_text(op, operands), values.at("i"), " = t", op.results[0], ";\n}\n");
+  emit(each_lane(lanes), "{\n", program_text(op, operands));
+  for (const int64_t rounded : op.quantised_floats()) emit("report_nan<1>(fault, &t", rounded, ");\n");
+  emit(values.at("i"), " = t", op.results[0], ";\n}\n");
   return values;
 }
 
@@ -158,6 +160,26 @@ Inliner::Values Inliner::compute(const Concat& op, const Call& call) {
                [&] { return copy_of(values, value(call.inputs[i], there), position.lanes); });
     there.coordinates[op.axis] = text("(", coordinate, " - ", bound, ")");
   }
+  return values;
+}
+
+Inliner::Values Inliner::compute(const Pad& op, const Call& call) {
+  if (op.mode != Pad::Mode::constant) throw UserError("a fused layer can pad only with a constant");
+  if (call.position.lanes > 1) return lane_by_lane(call.source, call.position);
+  Position there = call.position;
+  std::string inside = "true";
+  for (size_t axis = 0; axis < there.coordinates.size(); ++axis) {
+    if (op.begin[axis] == 0 && op.end[axis] == 0) continue;
+    // The padding reads the last element in vain, so that no read needs a branch.
+    const std::string moved = text("uidx(", there.coordinates[axis], " - ", int64_t{op.begin[axis]}, ")");
+    const std::string size = size_text(call.inputs[0], axis);
+    append_text(inside, " && ", moved, " < ", size);
+    there.coordinates[axis] = text("min(", moved, ", uidx(", size, " - 1))");
+  }
+  const std::string element = value(call.inputs[0], there).at("0");
+  const Values values = declare(call.source, 1);
+  emit(values.at("0"), " = ", inside, " ? ", element, " : ", wide_name(type(call.source)), "(",
+       real_literal(op.value), ");\n");
   return values;
 }
 

@@ -115,6 +115,7 @@ class Inliner {
   Values compute(const Expand& op, const Call& call);
   Values compute(const Reshape& op, const Call& call);
   Values compute(const Concat& op, const Call& call);
+  Values compute(const Pad& op, const Call& call);
   Values compute(const Gather& op, const Call& call);
   Values compute(const Reduce& op, const Call& call);
   Values compute(const Norm& op, const Call& call);

@@ -11,6 +11,7 @@
 #include "base/strides.h"
 #include "knobs/cuda_knobs.h"
 #include "ops/activation.h"
+#include "ops/fusions/fused_stem.h"
 
 namespace ridgeline::cuda {
 namespace {
@@ -257,7 +258,7 @@ void bind_product(Source& source, const Problem& problem) {
     source.append("using w_t = x_t;\n");
     bind_packed_weights(source, bare_gemm(problem));
   } else {
-    bind(Conv::x, Conv::output_zero);
+    bind(FusedStem::of(problem.op) ? Conv::w : Conv::x, Conv::output_zero);
   }
   op_name(problem.op) == FusedGemm::name ? source.append("using y_t = f32;\n") : source.bind_output("y");
   source.epilogue();

@@ -65,7 +65,7 @@ double instructions_of(const Pointwise& epilogue);
 /// finished.
 bool has_constant_vectors(const Problem& problem);
 /// Binds the operands of a Conv or MatMul under their names in Conv::Input, and adds kernels/epilogue.cuh.
-/// A fused GEMM's branches bind their own outputs.
+/// A fused GEMM's branches bind their own outputs, and a fused stem its own image.
 void bind_product(Source& source, const Problem& problem);
 /// Adds kernels/ending.cuh, for threads that each finish `run` neighbouring sums at a time. That is V.
 void define_ending(Source& source, const Problem& problem, int64_t run);

@@ -29,8 +29,13 @@ Tensor in_tiles(const Tensor& weights, const PackedTiles& tiles) {
     for (int64_t tap = 0; tap < taps; ++tap, from += tap_bytes) {
       for (int64_t span = 0; span < spans; ++span) {
         std::byte* to = packed.bytes().data() + ((tap * spans + span) * tiles.rows() + row) * tiles.span;
-        for (int64_t byte = 0; byte < std::min(tiles.span, tap_bytes - span * tiles.span); byte += piece)
-          std::memcpy(to + (byte ^ swizzle), from + span * tiles.span + byte, piece);
+        const std::byte* source = from + span * tiles.span;
+        for (int64_t byte = 0; byte < std::min(tiles.span, tap_bytes - span * tiles.span); byte += piece) {
+          if (!tiles.meets_runs) std::memcpy(to + (byte ^ swizzle), source + byte, piece);
+          for (int64_t word = 0; tiles.meets_runs && word < 4; ++word)
+            std::memcpy(to + (byte ^ swizzle) + 4 * word,
+                        source + byte / 64 * 64 + word * piece + byte % 64 / 4, 4);
+        }
       }
     }
   }
@@ -47,11 +52,13 @@ Tensor centred_levels(const Tensor& levels) {
 }  // namespace
 
 std::string Packing::name() const {
-  return fmt::format("order {} as {}{}", fmt::join(order, ","),
-                     centred ? "centred"
-                     : type  ? name_of(*type)
-                             : "it is",
-                     tiles ? fmt::format(" in tiles {},{},{}", tiles->span, tiles->run, tiles->groups) : "");
+  return fmt::format(
+      "order {} as {}{}", fmt::join(order, ","),
+      centred ? "centred"
+      : type  ? name_of(*type)
+              : "it is",
+      tiles ? fmt::format(" in tiles {},{},{},{}", tiles->span, tiles->run, tiles->groups, tiles->meets_runs)
+            : "");
 }
 
 Tensor Packing::apply(const Tensor& constant) const {

@@ -77,6 +77,8 @@ struct Stage {
   std::vector<int64_t> numbers;
   /// It copies the first input to the first output, and is not launched if those are the same memory.
   bool only_copies = false;
+  /// Whether its last parameter is the Arguments' `backwards`.
+  bool directed = false;
 };
 
 /// Weights, ordered as outputs, taps and channels, in the form that kernels/tma.cuh copies: for each tap and
@@ -85,6 +87,9 @@ struct Stage {
 /// spans up, and each group's rows.
 struct PackedTiles {
   int64_t outputs, channels, span, run, groups = 1;
+  /// Whether the left factor is such runs of 16 bytes, in registers. The 4 x 4 words of each 64 bytes of a
+  /// row are then transposed.
+  bool meets_runs = false;
 
   int64_t group_rows() const { return round_up(outputs / groups, 4 * run); }
   int64_t rows() const { return groups * group_rows(); }

@@ -23,6 +23,8 @@ constexpr int64_t most_products = int64_t{1} << 23;
 constexpr int64_t few_weights = int64_t{1} << 18;
 /// The most vectors of weights, and the most sums, that a thread holds.
 constexpr int64_t most_held = 16;
+/// The most packed weights that it holds.
+constexpr int64_t most_packed = 256;
 constexpr std::string_view needs =
     "it is for float matmuls of up to 4 dense rows, and small ones of up to 16, with constant weights";
 
@@ -74,23 +76,23 @@ Shape lane_choices(const Skinny& gemm, int64_t vectors, const Target& target) {
 
 /// Unpacking bounds these as much as their bytes do, so a thread takes more weights for each sum and each
 /// element of a.
-void offer_packed(Offer& made, const Skinny& gemm, const Tactic& base, int64_t rows,
-                  const LayerKnobs& knobs) {
-  for (const int64_t wanted : {16, 8, 32}) {
+void offer_packed(Offer& made, const Skinny& gemm, const Tactic& base, int64_t rows, const LayerKnobs& knobs,
+                  const Target& target) {
+  for (const auto& [wanted, each] : {std::pair(16, 1), {16, 2}, {8, 1}, {32, 1}}) {
     const int64_t vector = gemm.usable_vector(wanted), vectors = gemm.k / vector;
-    for (const int64_t each : {1, 2}) {
-      int64_t lanes = std::min<int64_t>(power_above(ceil_div(vectors, each)), 512);
-      while (4 * vectors < 3 * round_up(vectors, lanes)) lanes /= 2;
-      const int64_t slots = ceil_div(vectors, lanes);
-      for (const int64_t columns : {4, 8, 2, 16}) {
-        if (slots * vector * columns > 512 || rows * columns > 32 || slots * vector > 64) continue;
-        add_candidate(made, base,
-                      {{"columns", columns},
-                       {"vector", vector},
-                       {"lanes", lanes},
-                       {"block", std::max(lanes, knobs.number(knobs::block_size).value_or(128))}},
-                      "dot products, with the packed weights in registers");
-      }
+    int64_t lanes = std::min<int64_t>(power_above(ceil_div(vectors, each)), 512);
+    while (4 * vectors < 3 * round_up(vectors, lanes)) lanes /= 2;
+    const int64_t held = ceil_div(vectors, lanes) * vector;
+    const bool has_threads_to_spare = gemm.n * lanes >= 8 * int64_t{target.multiprocessors} * 512;
+    for (int64_t columns : has_threads_to_spare ? Shape{8, 4} : Shape{4, 8}) {
+      while (columns > 2 && (held * columns > most_packed || rows * columns > 2 * most_held)) columns /= 2;
+      if (held * columns > most_packed) continue;
+      add_candidate(made, base,
+                    {{"columns", columns},
+                     {"vector", vector},
+                     {"lanes", lanes},
+                     {"block", std::max(lanes, knobs.number(knobs::block_size).value_or(128))}},
+                    "dot products, with the packed weights in registers");
     }
   }
 }
@@ -110,7 +112,7 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const int64_t vectors = gemm->k / vector;
   Offer made{.reason = "its threads cannot hold so long a column"};
   if (gemm->is_packed()) {
-    offer_packed(made, *gemm, base, rows, knobs);
+    offer_packed(made, *gemm, base, rows, knobs, target);
     return made;
   }
   for (int64_t lanes : lane_choices(*gemm, vectors, target)) {
@@ -137,7 +139,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   if (!gemm) refuse(tactic, needs);
   const int64_t block = power_setting(tactic, "block", 32, 1024);
   const int64_t lanes = power_setting(tactic, "lanes", 1, block);
-  const int64_t columns = tactic.get("columns") != 0 ? power_setting(tactic, "columns", 2, 16) : 1;
+  const int64_t columns = tactic.get("columns") != 0 ? power_setting(tactic, "columns", 2, 8) : 1;
   const bool tiled = tactic.get("tiled") != 0;
   const auto widest = tiled ? static_cast<int64_t>(16 / size_of(problem.inputs[MatMul::b]->type)) : 8;
   const int64_t vector =

@@ -83,6 +83,7 @@ void Source::bind_output(std::string_view name, size_t index) {
 void Source::bind_map(std::string_view name, TensorMap map) {
   append_text(map_parameters_, ", const __grid_constant__ TensorMap ", name);
   maps_.push_back(std::move(map));
+  persist();
 }
 
 void Source::constant(std::string_view name, int64_t value) {
@@ -153,10 +154,9 @@ void Source::define(std::string_view name, std::string_view meaning) {
   append("#define ", name, " ", meaning, "\n");
 }
 
-void Source::epilogue() {
-  const Pointwise& epilogue = *epilogue_of(problem_.op);
+void Source::epilogue(const Pointwise& epilogue, DType type) {
   Pointwise program;
-  const int64_t result = append_epilogue(program, program.input(0, working_type_), epilogue);
+  const int64_t result = append_epilogue(program, program.input(0, type), epilogue);
   constant("ONLY_RELU", is_activation(epilogue, Activation::Kind::relu) ? 1 : 0);
   append("DEVICE W activate(W x) {\n", program_text(program, {"x"}), "return t", result, ";\n}\n");
 }
@@ -171,24 +171,24 @@ Stage Source::finish(std::string_view body, int64_t blocks, int64_t threads) con
     gathered = text("struct Parameters {", members, ";};\n#define PARAMETERS ",
                     std::string_view(pointer_names_).substr(2), number_names_, "\n");
   }
-  const bool persistent = !maps_.empty();
-  return {
-      .source = text("#define OVERLAP ", overlap_, "\n#define FAST_MATH ", fast_math_,
-                     "\n#include <prelude.cuh>\n#include <functions.cuh>\n", declarations_, gathered,
-                     "constexpr int BLOCK = ", threads,
-                     ";\n#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK",
-                     persistent ? ", 1" : "", ") kernel(", parameters_, number_parameters_, map_parameters_,
-                     persistent   ? ", bool backwards"
-                     : steps_ > 0 ? ", int step"
-                                  : "",
-                     ")\n", body),
-      .parameters = slots_,
-      .blocks = blocks,
-      .threads = threads,
-      .overlap = overlap_,
-      .maps = maps_,
-      .steps = steps_,
-      .numbers = numbers_};
+  return {.source = text("#define OVERLAP ", overlap_, "\n#define FAST_MATH ", fast_math_,
+                         "\n#include <prelude.cuh>\n#include <functions.cuh>\n", declarations_, gathered,
+                         "constexpr int BLOCK = ", threads,
+                         ";\n#define KERNEL extern \"C\" __global__ void __launch_bounds__(BLOCK",
+                         resident_blocks_ > 0 ? text(", ", resident_blocks_) : "", ") kernel(", parameters_,
+                         number_parameters_, map_parameters_,
+                         directed_    ? ", bool backwards"
+                         : steps_ > 0 ? ", int step"
+                                      : "",
+                         ")\n", body),
+          .parameters = slots_,
+          .blocks = blocks,
+          .threads = threads,
+          .overlap = overlap_,
+          .maps = maps_,
+          .steps = steps_,
+          .numbers = numbers_,
+          .directed = directed_};
 }
 
 std::string_view wide_name(DType type) {

@@ -29,8 +29,12 @@ class Source {
   void bind_input(std::string_view name, size_t index);
   void bind_output(std::string_view name, size_t index = 0);
 
-  /// Makes it a persistent kernel, which has a multiprocessor's registers to itself. Its last parameters are
-  /// the maps, which describe inputs to the tensor memory accelerator, and the Arguments' `backwards`.
+  /// Makes it a persistent kernel, which has a multiprocessor's registers to itself. Its last parameter is
+  /// the Arguments' `backwards`.
+  void persist() { directed_ = true, resident_blocks_ = 1; }
+  /// Limits its registers so that this many of its blocks fit a multiprocessor.
+  void share_multiprocessor(int blocks) { resident_blocks_ = blocks; }
+  /// Makes it persistent, with a parameter that describes an input to the tensor memory accelerator.
   void bind_map(std::string_view name, TensorMap map);
   /// Declares `struct Parameters` with the kernel's pointers and numbers, and PARAMETERS, which lists them.
   /// The members of a struct that derives from it can then name a size, whether that is compiled in or
@@ -73,7 +77,9 @@ class Source {
   /// `name` may have a parameter list.
   void define(std::string_view name, std::string_view meaning);
   /// Defines `W activate(W)`.
-  void epilogue();
+  void epilogue() { epilogue(*epilogue_of(problem_.op), working_type_); }
+  /// The same for any epilogue, where W is what `type` is computed in.
+  void epilogue(const Pointwise& epilogue, DType type);
   void append(const auto&... parts) { append_text(declarations_, parts...); }
 
   Stage finish(std::string_view body, int64_t blocks, int64_t threads) const;
@@ -95,8 +101,8 @@ class Source {
   std::vector<TensorMap> maps_;
   /// Of the pointers and of the numbers, each after a comma.
   std::string pointer_names_, number_names_;
-  bool gathers_ = false;
-  int steps_ = 0;
+  bool gathers_ = false, directed_ = false;
+  int steps_ = 0, resident_blocks_ = 0;
 };
 
 /// The C++ name of the type that elements of `type` are computed in.

@@ -9,9 +9,9 @@ struct Factors {
   DType left, right;
 };
 
-/// Where a wgmma finds its factors: both in shared memory with their rows along the depth, or the left one in
-/// registers and the right one transposed.
-enum class Operands : uint8_t { shared, left_in_registers };
+/// Where a wgmma finds its factors: both in shared memory with their rows along the depth, the left one in
+/// registers, or that and the right one transposed.
+enum class Operands : uint8_t { shared, left_in_registers, right_transposed };
 
 /// Gives `source` kernels/tile/wgmma.cuh, and the function `wgmma` for sums of that many columns.
 void declare_wgmma(Source& source, Factors factors, int64_t columns, Operands operands = Operands::shared);

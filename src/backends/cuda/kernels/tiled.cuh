@@ -2,15 +2,15 @@
 // kernels can share that copy. Given: TAP_BYTES, and the packing's TILED_SPAN, TILED_RUN, TILED_ROWS and
 // TILED_GROUP_ROWS.
 
+#include <tile/accumulator.cuh>
+
 constexpr idx TILED_SPANS = (TAP_BYTES + TILED_SPAN - 1) / TILED_SPAN;
 
 /// The address of element k of an output's taps and channels. Up to a multiple of 16 bytes, the next follow
 /// it. Each group's outputs are counted from a multiple of TILED_GROUP_ROWS.
 template <class T>
 DEVICE const T* tiled_weight(const T* packed, uidx output, uidx k) {
-  const uidx within = output % TILED_RUN;
-  const uidx row =
-      output - output % (4 * TILED_RUN) + within / 2 * 8 + output / TILED_RUN % 4 * 2 + within % 2;
+  const uidx row = column_for<TILED_RUN>(output);
   const uidx swizzle = row / (128 / TILED_SPAN) % (TILED_SPAN / 16) * 16;
   const uidx tap = k / uidx(TAP_BYTES / sizeof(T)), byte = k % uidx(TAP_BYTES / sizeof(T)) * uidx(sizeof(T));
   const uidx line = (tap * TILED_SPANS + byte / TILED_SPAN) * TILED_ROWS + row;

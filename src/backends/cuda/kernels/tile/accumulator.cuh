@@ -50,6 +50,13 @@ struct Accumulator {
   }
 };
 
+/// The column of an accumulator that must have this output, for its `run` to give V neighbours.
+template <int V>
+DEVICE u32 column_for(u32 output) {
+  const u32 within = output % V;
+  return output - output % (4 * V) + within / 2 * 8 + output / V % 4 * 2 + within % 2;
+}
+
 /// Combines a value over the four threads that share an accumulator's row.
 template <class T, class Combine>
 DEVICE T across_row(T value, Combine combine) {

@@ -5,6 +5,7 @@
 // widths that a kernel uses. Unless `keep`, it overwrites the sums.
 //
 //     wgmma(Accumulator<N, Sum>& sums, Factor a, Factor b, bool keep)
+//     wgmma(Accumulator<N, Sum>& sums, const u32 (&a)[4], Factor b, bool keep)
 //     wgmma(Accumulator<N>& sums, const u32 (&a)[4], TransposedFactor b, bool keep)
 #pragma once
 
