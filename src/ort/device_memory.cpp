@@ -71,6 +71,15 @@ bool DeviceMemory::can_copy(const OrtMemoryDevice* from, const OrtMemoryDevice* 
   return (is_ours(from) || is_ours(to)) && is_within_reach(from) && is_within_reach(to);
 }
 
+std::shared_ptr<void> DeviceMemory::copy_of(Ort::ConstValue tensor, void* stream) {
+  const std::shared_ptr<void> copy(allocate(tensor.GetTensorSizeInBytes()),
+                                   [this](void* memory) { give_back(memory); });
+  if (!copy) throw std::bad_alloc();
+  check(
+      rl_device_copy(device(), copy.get(), tensor.GetTensorRawData(), tensor.GetTensorSizeInBytes(), stream));
+  return copy;
+}
+
 void* DeviceMemory::allocate(size_t bytes) noexcept {
   const size_t size = block_size(bytes);
   const std::scoped_lock lock(mutex_);

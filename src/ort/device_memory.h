@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <mutex>
 
 #include "ort/boundary.h"
@@ -14,6 +15,11 @@ class DeviceMemory : public OrtAllocator, public OrtDataTransferImpl {
 
   rl_device* device() const { return device_.get(); }
   const OrtMemoryInfo* info() const { return info_; }
+  bool holds(Ort::ConstValue tensor) const {
+    return tensor.GetTensorMemoryInfo().GetDeviceType() == info_.GetDeviceType();
+  }
+  /// Its elements, on the device.
+  std::shared_ptr<void> copy_of(Ort::ConstValue tensor, void* stream);
 
  private:
   void* allocate(size_t bytes) noexcept;

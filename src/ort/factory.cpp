@@ -18,7 +18,7 @@ class Factory : public OrtEpFactory {
     if (registered_name.starts_with(origin_.name + ".")) {
       device_ = registered_name.substr(origin_.name.size() + 1);
       origin_.name = registered_name;
-      origin_.memory = memory_.emplace(device_).device();
+      origin_.memory = &memory_.emplace(device_);
     }
     describe();
     serve_sessions();

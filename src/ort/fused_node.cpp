@@ -65,8 +65,8 @@ PortNames port_names(const rl_engine& engine) {
   return names;
 }
 
-FusedNode::FusedNode(Owned<rl_engine> engine, const PortNames& ports, Ort::ConstNode node, rl_device* memory,
-                     Rebuild rebuild)
+FusedNode::FusedNode(Owned<rl_engine> engine, const PortNames& ports, Ort::ConstNode node,
+                     DeviceMemory* memory, Rebuild rebuild)
     : OrtNodeComputeInfo{.ort_version_supported = ORT_API_VERSION},
       memory_(memory),
       rebuild_(std::move(rebuild)),
@@ -105,23 +105,28 @@ std::pair<FusedNode::Variant*, Owned<rl_context>> FusedNode::context_for(
 
 void FusedNode::compute(Ort::KernelContext call) {
   std::vector<std::vector<int64_t>> shapes(inputs_.size());
+  // That of ONNX Runtime's CUDA provider, if it shares the session.
+  void* const stream = gpu() != RL_HOST ? call.GetGPUComputeStream() : nullptr;
+  std::vector<std::shared_ptr<void>> copies;
   std::vector<rl_tensor> inputs;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const Ort::ConstValue value = call.GetInput(*inputs_[i]);
     shapes[i] = value.GetTensorTypeAndShapeInfo().GetShape();
-    inputs.push_back({const_cast<void*>(value.GetTensorRawData()), input_types_[i], shapes[i].data(),
-                      shapes[i].size(), gpu()});
+    // ONNX Runtime's own MemcpyFromHost, which follows a node of its CPU provider, leaves its result on the
+    // host.
+    void* const data = memory_ != nullptr && !memory_->holds(value)
+                           ? copies.emplace_back(memory_->copy_of(value, stream)).get()
+                           : const_cast<void*>(value.GetTensorRawData());
+    inputs.push_back({data, input_types_[i], shapes[i].data(), shapes[i].size(), gpu()});
   }
   auto [variant, context] = context_for(inputs);
-  run(context.get(), inputs, call);
+  run(context.get(), inputs, call, stream);
   const std::scoped_lock lock(mutex_);
   variant->idle.push_back(std::move(context));
 }
 
-void FusedNode::run(rl_context* context, const std::vector<rl_tensor>& inputs,
-                    Ort::KernelContext call) const {
-  // That of ONNX Runtime's CUDA provider, if it shares the session.
-  void* const stream = gpu() != RL_HOST ? call.GetGPUComputeStream() : nullptr;
+void FusedNode::run(rl_context* context, const std::vector<rl_tensor>& inputs, Ort::KernelContext call,
+                    void* stream) const {
   const auto output_for = [&](size_t i, const rl_tensor& form) {
     return call.GetOutput(*outputs_[i], form.shape, form.rank).GetTensorMutableRawData();
   };
@@ -141,7 +146,7 @@ void FusedNode::run(rl_context* context, const std::vector<rl_tensor>& inputs,
       void* const to = output_for(i, results[i]);
       const size_t bytes = rl_tensor_bytes(&results[i]);
       if (memory_ != nullptr) {
-        check(rl_device_copy(memory_, to, results[i].data, bytes, stream));
+        check(rl_device_copy(memory_->device(), to, results[i].data, bytes, stream));
       } else if (bytes > 0) {
         std::memcpy(to, results[i].data, bytes);
       }

@@ -4,7 +4,7 @@
 #include <mutex>
 #include <vector>
 
-#include "ort/boundary.h"
+#include "ort/device_memory.h"
 
 namespace ridgeline::ort {
 
@@ -23,7 +23,7 @@ class FusedNode : public OrtNodeComputeInfo {
   using Rebuild = std::function<Owned<rl_engine>(const std::vector<rl_tensor>& inputs)>;
 
   /// `memory` is the device on which ONNX Runtime keeps the node's tensors, or null for the host.
-  FusedNode(Owned<rl_engine> engine, const PortNames& ports, Ort::ConstNode node, rl_device* memory,
+  FusedNode(Owned<rl_engine> engine, const PortNames& ports, Ort::ConstNode node, DeviceMemory* memory,
             Rebuild rebuild = {});
 
  private:
@@ -34,10 +34,11 @@ class FusedNode : public OrtNodeComputeInfo {
 
   void compute(Ort::KernelContext call);
   std::pair<Variant*, Owned<rl_context>> context_for(const std::vector<rl_tensor>& inputs);
-  void run(rl_context* context, const std::vector<rl_tensor>& inputs, Ort::KernelContext call) const;
-  int gpu() const { return memory_ != nullptr ? rl_device_gpu(memory_) : RL_HOST; }
+  void run(rl_context* context, const std::vector<rl_tensor>& inputs, Ort::KernelContext call,
+           void* stream) const;
+  int gpu() const { return memory_ != nullptr ? rl_device_gpu(memory_->device()) : RL_HOST; }
 
-  rl_device* memory_;
+  DeviceMemory* memory_;
   Rebuild rebuild_;
   /// For each of the engine's ports, its place among the node's. An output that nothing reads has none.
   std::vector<std::optional<size_t>> inputs_, outputs_;

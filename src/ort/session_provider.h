@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ort/device_memory.h"
 #include "ort/part_engine.h"
 
 namespace ridgeline::ort {
@@ -11,7 +12,7 @@ class SessionProvider : public OrtEp {
   struct Origin {
     std::string name;
     /// The device on which ONNX Runtime keeps our tensors, or null for the host.
-    rl_device* memory = nullptr;
+    DeviceMemory* memory = nullptr;
     bool takes_bodies = true;
   };
 
