@@ -71,10 +71,10 @@ bool has_few_rows(const Graph& graph, const Node& gemm, const Target& target) {
       !is_plain_gemm(graph, gemm))
     return false;
   const Value& a = graph[gemm.inputs[MatMul::a]];
+  if (!a.shape.is_fixed() || !a.layout.strides.is_fixed()) return false;
   const int64_t depth = a.shape.back();
   const bool has_vectors = depth % 8 == 0 && starts_aligned(a) && is_row_major(a.shape, a.layout);
-  return a.shape.is_fixed() && a.layout.strides.is_fixed() && gemm_rows(graph, gemm) <= most_few_rows &&
-         depth <= deepest_column * (has_vectors ? 4 : 1);
+  return gemm_rows(graph, gemm) <= most_few_rows && depth <= deepest_column * (has_vectors ? 4 : 1);
 }
 
 bool has_tile_kernel(const Graph& graph, const Node& gemm, const Target& target) {

@@ -41,6 +41,10 @@ class Packer {
     for (const Node& node : graph_.nodes) {
       const std::optional<Constant> weights = quantisable_weights(graph_, node);
       if (!weights || !std::holds_alternative<MatMul>(node.op) || output_scales_given(node)) continue;
+      if (!graph_[node.inputs[MatMul::a]].shape.back().is_fixed()) {
+        if (finds_own_scales(target_, node.sources)) report_.add(node, "the length of its rows is open");
+        continue;
+      }
       layers.push_back({&node, *weights, asked_options(node, weights->shape()[0])});
     }
     parallel_for(layers.size(), target_.device.processors, [&](size_t i) { find_matrix(layers[i]); });

@@ -169,5 +169,13 @@ TEST(Fusion, SampledElementsAreThoseOfTheWhole) {
   }
 }
 
+TEST(OpenRows, AMatmulWhoseDepthIsOpenIsLowered) {
+  Net net;
+  const V x = net.input({3, Size(Symbol{0, 8, 8, 8}) + Size(Symbol{1, 0, 64, 0})});
+  net.output(matmul(x, net.weights({8, 16})));
+  for (const char* route : {"", "-precision=fp16 -weight_precision=int4"})
+    EXPECT_NO_THROW(lower(net.graph, parse_route(route), fusing_gpu(), {}));
+}
+
 }  // namespace
 }  // namespace ridgeline::test
