@@ -23,8 +23,8 @@ constexpr int64_t most_products = int64_t{1} << 23;
 constexpr int64_t few_weights = int64_t{1} << 18;
 /// The most vectors of weights, and the most sums, that a thread holds.
 constexpr int64_t most_held = 16;
-/// The most packed weights that it holds.
-constexpr int64_t most_packed = 256;
+/// The most packed weights that it holds, and that it reads at once.
+constexpr int64_t most_packed = 256, packed_vector = 16;
 constexpr std::string_view needs =
     "it is for float matmuls of up to 4 dense rows, and small ones of up to 16, with constant weights";
 
@@ -78,22 +78,20 @@ Shape lane_choices(const Skinny& gemm, int64_t vectors, const Target& target) {
 /// element of a.
 void offer_packed(Offer& made, const Skinny& gemm, const Tactic& base, int64_t rows, const LayerKnobs& knobs,
                   const Target& target) {
-  for (const auto& [wanted, each] : {std::pair(16, 1), {16, 2}, {8, 1}, {32, 1}}) {
-    const int64_t vector = gemm.usable_vector(wanted), vectors = gemm.k / vector;
+  const int64_t vector = gemm.usable_vector(packed_vector), vectors = gemm.k / vector;
+  for (const int64_t each : {1, 2}) {
     int64_t lanes = std::min<int64_t>(power_above(ceil_div(vectors, each)), 512);
     while (4 * vectors < 3 * round_up(vectors, lanes)) lanes /= 2;
     const int64_t held = ceil_div(vectors, lanes) * vector;
-    const bool has_threads_to_spare = gemm.n * lanes >= 8 * int64_t{target.multiprocessors} * 512;
-    for (int64_t columns : has_threads_to_spare ? Shape{8, 4} : Shape{4, 8}) {
-      while (columns > 2 && (held * columns > most_packed || rows * columns > 2 * most_held)) columns /= 2;
-      if (held * columns > most_packed) continue;
-      add_candidate(made, base,
-                    {{"columns", columns},
-                     {"vector", vector},
-                     {"lanes", lanes},
-                     {"block", std::max(lanes, knobs.number(knobs::block_size).value_or(128))}},
-                    "dot products, with the packed weights in registers");
-    }
+    int64_t columns = gemm.n * lanes >= 8 * int64_t{target.multiprocessors} * 128 ? 8 : 4;
+    while (columns > 2 && (held * columns > most_packed || rows * columns > 2 * most_held)) columns /= 2;
+    if (held * columns > most_packed) continue;
+    add_candidate(made, base,
+                  {{"columns", columns},
+                   {"vector", vector},
+                   {"lanes", lanes},
+                   {"block", std::max(lanes, knobs.number(knobs::block_size).value_or(128))}},
+                  "dot products, with the packed weights in registers");
   }
 }
 
@@ -143,7 +141,7 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   const bool tiled = tactic.get("tiled") != 0;
   const auto widest = tiled ? static_cast<int64_t>(16 / size_of(problem.inputs[MatMul::b]->type)) : 8;
   const int64_t vector =
-      gemm->usable_vector(gemm->is_packed() ? power_setting(tactic, "vector", 8, 32)
+      gemm->usable_vector(gemm->is_packed() ? power_setting(tactic, "vector", 8, packed_vector)
                                             : std::min(power_setting(tactic, "vector", 1, 8), widest));
   if (columns < gemm->run()) refuse(tactic, "a thread must have both columns of a pair");
   if (columns * ceil_div(gemm->k / vector, lanes) > 4 * most_held)
