@@ -33,8 +33,8 @@ FURTHER = [
     "conformer_b1",
     "t5_base_enc_b1",
     "llama_1b_step_b1",
-    "gru_b1",
     "resnet50_b256",
+    "gru_b1",
 ]
 EIGHT = [
     "inception_v3_b16",
