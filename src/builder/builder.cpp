@@ -145,6 +145,7 @@ Builder::~Builder() = default;
 
 const DeviceInfo& Builder::device() const { return state_->runtime->device().info(); }
 const Graph& Builder::graph() const { return state_->graph; }
+const Constraints& Builder::constraints() const { return state_->constraints; }
 const std::shared_ptr<Runtime>& Builder::shared_runtime() const { return state_->runtime; }
 TimingCache& Builder::timings() const { return state_->cache; }
 size_t Builder::unmeasured() const { return state_->unmeasured; }

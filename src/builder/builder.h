@@ -35,6 +35,7 @@ class Builder {
 
   const DeviceInfo& device() const;
   const Graph& graph() const;
+  const Constraints& constraints() const;
   Runtime& runtime() const { return *shared_runtime(); }
   const std::shared_ptr<Runtime>& shared_runtime() const;
   TimingCache& timings() const;

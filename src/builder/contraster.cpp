@@ -1,5 +1,6 @@
 #include "builder/contraster.h"
 
+#include "builder/forks.h"
 #include "builder/regions.h"
 #include "measure/layer_times.h"
 
@@ -23,6 +24,9 @@ Contraster::Contraster(std::shared_ptr<const Executable> base, std::vector<Tenso
 
 std::optional<Contrast> Contraster::with(std::shared_ptr<const Executable> other) {
   const Regions regions(base_.executable(), *other);
+  if (regions.empty() && other->schedule().has_side_streams() &&
+      !base_.executable().schedule().has_side_streams())
+    return contrast_forks(base_, std::move(other), inputs_, tick_);
   // Layers that these inputs do not reach may matter to others.
   if (regions.empty() || !regions.all_ran(base_ms_)) return std::nullopt;
   if (!(regions.stake(base_ms_) >= least_stake)) return Contrast();

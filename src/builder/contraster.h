@@ -13,8 +13,8 @@ class Contraster {
   Contraster(std::shared_ptr<const Executable> base, std::vector<Tensor> inputs, Roofline& roofline,
              std::function<void()> tick);
 
-  /// Nothing if it has the same layers, or changes one that does not run. Where the stake is too small for
-  /// any gain to show, it is not run, and its stake is given as 0.
+  /// Nothing if it has the same layers and adds no streams, or changes one that does not run. Where the stake
+  /// is too small for any gain to show, it is not run, and its stake is given as 0.
   std::optional<Contrast> with(std::shared_ptr<const Executable> other);
 
  private:

@@ -16,10 +16,6 @@
 namespace ridgeline {
 namespace {
 
-/// How many of each provider's candidates `measure` times.
-constexpr size_t best_few = 8;
-/// Of those that a database puts at this many times the first's time, it times only each provider's best.
-constexpr double far_behind = 1.5;
 /// So many tactics are timed again in place, if they take at most this many times the winner's time alone.
 constexpr size_t most_rivals = 4;
 constexpr double within_reach = 1.4;
@@ -173,14 +169,11 @@ class Selector {
     const bool all = select == "exhaustive";
     decision.candidates = {decision.choice->tactic};
     const Ranking ranking = rank_query(runtime_, query, all ? Depth::all : Depth::likely);
-    std::map<std::string, size_t> counts;
-    for (const Ranked& one : ranking.tactics) {
-      const Tactic& tactic = one.candidate.tactic;
-      if (!decision.admits(tactic)) continue;
-      const bool is_far = one.basis != Ranked::Basis::model && one.ms > far_behind * ranking.tactics[0].ms;
-      if ((++counts[tactic.provider] > (is_far ? 1 : best_few) && !all) || tactic == decision.choice->tactic)
-        continue;
-      const bool reserve = one.last_resort && tactic.provider != decision.choice->tactic.provider;
+    const auto admitted = [&](const Tactic& tactic) { return decision.admits(tactic); };
+    for (const Ranked* one : worth_timing(ranking.tactics, all, admitted)) {
+      const Tactic& tactic = one->candidate.tactic;
+      if (tactic == decision.choice->tactic) continue;
+      const bool reserve = one->last_resort && tactic.provider != decision.choice->tactic.provider;
       (reserve ? decision.reserves : decision.candidates).push_back(tactic);
     }
   }

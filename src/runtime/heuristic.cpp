@@ -116,6 +116,14 @@ Ranking rank_query(Runtime& runtime, const Query& query, Depth depth) {
   return rank_offers(runtime, query, depth, {});
 }
 
+Ranking rank_ahead(Runtime& runtime, const Query& query, Depth depth) {
+  std::vector<Offer> offers;
+  for (const std::unique_ptr<Provider>& provider : runtime.device().providers())
+    offers.push_back(provider->compiles_ahead() ? admissible_offer(*provider, query, depth) : Offer());
+  if (std::ranges::all_of(offers, [](const Offer& offer) { return offer.candidates.empty(); })) return {};
+  return {runtime.ranker().rank(query.problem, std::move(offers))};
+}
+
 std::pair<Ranking, RankingTimes> timed_ranking(Runtime& runtime, const Query& query) {
   const Clock::time_point asked = Clock::now();
   std::map<const Provider*, Offer> of_libraries;

@@ -42,6 +42,8 @@ struct Ranking {
 };
 /// It compiles and runs nothing.
 Ranking rank_query(Runtime& runtime, const Query& query, Depth depth);
+/// The same among the providers that compile ahead, so it leaves the device alone.
+Ranking rank_ahead(Runtime& runtime, const Query& query, Depth depth);
 
 struct RankingTimes {
   /// What the libraries take to answer.

@@ -7,6 +7,11 @@
 #include "base/error.h"
 
 namespace ridgeline {
+namespace {
+
+std::string key_of(const Problem& problem, const Tactic& tactic) { return tactic.id() + ' ' + problem.key(); }
+
+}  // namespace
 
 const Provider* find_provider(const Device& device, std::string_view name) {
   for (const std::unique_ptr<Provider>& provider : device.providers()) {
@@ -16,7 +21,7 @@ const Provider* find_provider(const Device& device, std::string_view name) {
 }
 
 std::shared_ptr<const Kernel> KernelCache::get(const Problem& problem, const Tactic& tactic) {
-  const std::string key = tactic.id() + ' ' + problem.key();
+  const std::string key = key_of(problem, tactic);
   std::unique_lock lock(mutex_);
   auto found = entries_.find(key);
   if (found == entries_.end()) {
@@ -36,6 +41,15 @@ std::shared_ptr<const Kernel> KernelCache::get(const Problem& problem, const Tac
   entry.last_use = ++clock_;
   if (!entry.kernel) throw InternalError("{}", entry.failure);
   return entry.kernel;
+}
+
+void KernelCache::compile_ahead(const Problem& problem, const Tactic& tactic) const {
+  const std::string key = key_of(problem, tactic);
+  if (const std::scoped_lock lock(mutex_); entries_.contains(key)) return;
+  try {
+    find_provider(device_, tactic.provider)->compile_ahead(problem, tactic);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): `get` meets it again
+  }
 }
 
 void KernelCache::trim() {

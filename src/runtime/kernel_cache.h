@@ -17,6 +17,8 @@ class KernelCache {
 
   /// Throws Error if the tactic cannot be had. A failure is remembered as a kernel is.
   std::shared_ptr<const Kernel> get(const Problem& problem, const Tactic& tactic);
+  /// Has the provider do what it can ahead for a kernel that is not here. A failure is left to `get`.
+  void compile_ahead(const Problem& problem, const Tactic& tactic) const;
 
   /// Drops the idle kernels that were asked for longest ago.
   void trim();

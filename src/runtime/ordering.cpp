@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "knobs/builder_knobs.h"
+
 namespace ridgeline {
 namespace {
 
@@ -94,12 +96,14 @@ int pick_stream(const Ordering& ordering, const std::vector<size_t>& needed, con
 
 }  // namespace
 
-Ordering order_layers(const Graph& graph, std::string_view order, int streams) {
+Ordering order_layers(const Graph& graph, const Route& route, DeviceKind device) {
+  const bool spreads =
+      knobs::streams.acts_on(device) && std::ranges::none_of(graph.nodes, is_control, &Node::op);
   const Producers producers = producers_of(graph);
   std::vector<size_t> step_of(producers.size());
   StreamSteps tails = no_steps;
   Ordering ordering;
-  std::vector<size_t> layers = layer_order(producers, order);
+  std::vector<size_t> layers = layer_order(producers, route.get(knobs::node_order));
   const std::vector<size_t> nodes = layer_nodes(graph), segments = segments_of(graph);
   std::ranges::stable_sort(layers, {}, [&](size_t layer) { return segments[nodes[layer]]; });
   for (const size_t layer : layers) {
@@ -108,7 +112,8 @@ Ordering order_layers(const Graph& graph, std::string_view order, int streams) {
     // The latest first, as waiting for it may cover the earlier ones.
     std::ranges::sort(needed, std::greater<>());
 
-    Schedule::Step step{layer, pick_stream(ordering, needed, tails, streams)};
+    const int64_t streams = spreads ? *route.number(knobs::streams, graph.nodes[nodes[layer]].sources) : 1;
+    Schedule::Step step{layer, pick_stream(ordering, needed, tails, static_cast<int>(streams))};
     StreamSteps known = no_steps;
     if (tails[step.stream] >= 0) learn(known, ordering, tails[step.stream]);
     for (const size_t earlier : needed) {

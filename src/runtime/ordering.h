@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <string_view>
 #include <vector>
 
 #include "runtime/schedule.h"
@@ -29,7 +28,7 @@ struct Ordering {
   }
 };
 
-/// `order` is a value of the knob `node_order`.
-Ordering order_layers(const Graph& graph, std::string_view order, int streams);
+/// As the knobs `node_order` and `streams` say. A graph with control nodes has one stream.
+Ordering order_layers(const Graph& graph, const Route& route, DeviceKind device);
 
 }  // namespace ridgeline

@@ -222,10 +222,7 @@ std::vector<size_t> segments_of(const Graph& graph) {
 
 Schedule make_schedule(const Graph& graph, const std::vector<int64_t>& workspaces, const Route& route,
                        DeviceKind device) {
-  const bool is_straight = std::ranges::none_of(graph.nodes, is_control, &Node::op);
-  const int streams =
-      knobs::streams.acts_on(device) && is_straight ? static_cast<int>(*route.number(knobs::streams)) : 1;
-  Ordering ordering = order_layers(graph, route.get(knobs::node_order), streams);
+  Ordering ordering = order_layers(graph, route, device);
   if (knobs::zigzag.acts_on(device) && route.on(knobs::zigzag)) zigzag(graph, ordering.steps);
   return ArenaPlanner(graph, ordering, route, device).plan(workspaces);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "ir/graph.h"
@@ -31,6 +32,7 @@ struct Schedule {
     bool operator==(const Step&) const = default;
   };
   std::vector<Step> steps;
+  bool has_side_streams() const { return std::ranges::any_of(steps, &Step::stream); }
   /// For each value that owns memory and is not a constant, its offset in bytes. Else -1. The graph's inputs
   /// are never overwritten, and its outputs last until the next run.
   std::vector<int64_t> offsets;

@@ -88,6 +88,11 @@ class Provider {
   /// Throws Error if the tactic cannot be had here: a library may list what it then fails to build, and a
   /// stored or typed tactic may not fit the problem, the device or this release.
   virtual std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const = 0;
+
+  /// Whether `compile_ahead` saves `compile` most of its time. Neither that nor `offer` then uses the device,
+  /// so they may be called while it is timing.
+  virtual bool compiles_ahead() const { return false; }
+  virtual void compile_ahead(const Problem& /*problem*/, const Tactic& /*tactic*/) const {}
 };
 
 }  // namespace ridgeline

@@ -24,6 +24,7 @@ class Crew {
   /// Abandons the jobs in hand.
   ~Crew();
 
+  size_t size() const { return members_.size(); }
   bool has_idle() const;
   /// Gives the job to the first idle runner, of which there must be one.
   void start(Job job);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "knobs/builder_knobs.h"
 #include "knobs/route_text.h"
 
 namespace ridgeline {
@@ -12,6 +13,7 @@ namespace {
 
 /// A route is blamed at its third crash. A hang costs far more time, so it counts twice.
 constexpr int most_strikes = 3;
+constexpr size_t most_foreseen = 6;
 
 /// One of several workers, which has a name, may have been lost with its machine rather than by the route.
 bool runs_again(const Trial& trial, int& strikes) {
@@ -26,10 +28,11 @@ bool runs_again(const Trial& trial, int& strikes) {
 
 }  // namespace
 
-void Dispatcher::start(const Route& route, double measuring_seconds) {
+void Dispatcher::start(const Route& route, double measuring_seconds, std::vector<Route> next) {
   in_hand_.insert(route_text(route));
-  crew_.start([this, route, measuring_seconds](TrialRunner& runner) {
+  crew_.start([this, route, measuring_seconds, next = std::move(next)](TrialRunner& runner) {
     const std::string text = route_text(route);
+    runner.expect(next);
     try {
       ended_[text] = maker_.make_trial(runner, route, measuring_seconds);
     } catch (...) {
@@ -38,6 +41,17 @@ void Dispatcher::start(const Route& route, double measuring_seconds) {
     }
     in_hand_.erase(text);
   });
+}
+
+std::vector<Route> Dispatcher::foresee(Likely likely, const Route& present) const {
+  std::vector<Route> routes;
+  while (likely && crew_.size() == 1 && routes.size() < most_foreseen) {
+    const std::optional<Attempt> attempt = likely();
+    if (!attempt) break;
+    if (attempt->route == present || maker_.known(*attempt) != nullptr) continue;
+    routes.push_back(attempt->share > 0 ? attempt->route : attempt->route.with(knobs::select, "heuristic"));
+  }
+  return routes;
 }
 
 bool Dispatcher::start_likely(const Likely& likely) {
@@ -83,7 +97,7 @@ const Trial* Dispatcher::answer(const Proposal& proposal) {
     if (!in_hand_.contains(route) && !ended_.contains(route)) {
       const std::optional<double> seconds = maker_.allowance(attempt.share);
       if (!seconds) return nullptr;
-      if (crew_.has_idle()) start(attempt.route, *seconds);
+      if (crew_.has_idle()) start(attempt.route, *seconds, foresee(proposal.likely, attempt.route));
     }
     while (foresees && crew_.has_idle()) foresees = start_likely(likely);
     maker_.check_time();
@@ -93,12 +107,16 @@ const Trial* Dispatcher::answer(const Proposal& proposal) {
 
 Contrasts Dispatcher::survey(const std::vector<Route>& routes, const std::function<bool()>& has_time) {
   contrasts_.assign(routes.size(), std::nullopt);
+  std::vector<Attempt> untimed;
+  for (const Route& route : routes) untimed.push_back({route});
   for (size_t next = 0;; crew_.wait()) {
     maker_.check_time();
     if (!has_time()) next = routes.size();
     for (; next < routes.size() && crew_.has_idle(); ++next) {
       ++contrasting_;
-      crew_.start([this, next, route = routes[next]](TrialRunner& runner) {
+      const Likely later = listed({untimed.begin() + static_cast<ptrdiff_t>(next), untimed.end()});
+      crew_.start([this, next, later, route = routes[next]](TrialRunner& runner) {
+        runner.expect(foresee(later, route));
         contrasts_[next] = maker_.make_contrast(runner, route);
         --contrasting_;
       });

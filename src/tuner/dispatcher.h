@@ -63,7 +63,9 @@ class Dispatcher {
   }
 
  private:
-  void start(const Route& route, double measuring_seconds);
+  void start(const Route& route, double measuring_seconds, std::vector<Route> next = {});
+  /// The first few of `likely` that are new, for a lone runner to compile ahead. Several try them instead.
+  std::vector<Route> foresee(Likely likely, const Route& present) const;
   /// Starts the next likely attempt that is new. False if there is none.
   bool start_likely(const Likely& likely);
   /// The finished trial of `route`, unless it must wait, or be made again.

@@ -139,11 +139,11 @@ Route pinned_route(const Expression& space) {
 
 bool varies_by_region(const Expression& space, const Axis& axis) {
   const Knob& knob = *axis.knob;
-  // A schedule acts between layers, where their times do not show it.
+  // A schedule acts between layers, where their times do not show it. Streams are judged in whole runs.
+  const bool shows = knob.stage != Knob::Stage::schedule || &knob == &knobs::streams;
   return axis.glob.empty() && axis.values.size() > 1 && knob.scope == Knob::Scope::layer &&
-         knob.numerics == Knob::Numerics::keeps && knob.stage != Knob::Stage::schedule &&
-         &knob != &knobs::select && &knob != &knobs::tactic &&
-         std::ranges::count(space, &knob, &Axis::knob) == 1;
+         knob.numerics == Knob::Numerics::keeps && shows && &knob != &knobs::select &&
+         &knob != &knobs::tactic && std::ranges::count(space, &knob, &Axis::knob) == 1;
 }
 
 Route with_regions_of(const Expression& space, Route route, const Route& other, const Knob* except) {

@@ -5,6 +5,7 @@
 // {"activity": ...}. An answer is
 // {"result": ...} or {"failure": OUTCOME, "reason": ..., "fatal": whether the worker must be replaced}.
 //
+// A plan or contrast may name the routes that are likely to come "next".
 // A check for a custom metric also sends {"bytes": N, "outputs": ...} for each sample, and then N raw bytes.
 // A worker that is one of several gets the others' "timings" with each plan, and sends {"timings": ...}.
 
@@ -57,12 +58,15 @@ json serve(WorkerSession& session, const json& request, const WorkerChannel& cha
     };
   }
   const Route route = parse_route(request.value("route", ""));
+  std::vector<Route> next;
+  for (const json& text : request.value("next", json::array()))
+    next.push_back(parse_route(text.get<std::string>()));
   if (kind == "plan") {
-    const auto planned = session.plan(route, request.at("seconds"));
+    const auto planned = session.plan(route, request.at("seconds"), next);
     return {{"plan", planned.plan}, {"fingerprint", planned.fingerprint}, {"unmeasured", planned.unmeasured}};
   }
   if (kind == "contrast") {
-    const std::optional<Contrast> found = session.contrast(request.at("plan"), route);
+    const std::optional<Contrast> found = session.contrast(request.at("plan"), route, next);
     if (!found) return nullptr;
     return {{"stake", found->stake},
             {"cost", found->cost},

@@ -76,7 +76,15 @@ class FakeProvider : public Provider {
     return std::make_shared<FakeKernel>(problem, tactic);
   }
 
+  bool compiles_ahead() const override { return true; }
+  void compile_ahead(const Problem& /*problem*/, const Tactic& tactic) const override {
+    const std::scoped_lock lock(mutex);
+    ahead.insert(tactic.get("us"));
+  }
+
   mutable std::atomic<int> compilations = 0;
+  mutable std::mutex mutex;
+  mutable std::multiset<int64_t> ahead;
 
  private:
   std::vector<FakeTactic> tactics_;
@@ -90,7 +98,8 @@ class FakeReplay : public Replay {
   double run(int /*times*/) override {
     std::mt19937 random(++device_.replays);
     std::vector<bool> done(launches_.size());
-    double us = 0;
+    std::vector<double> ends(launches_.size());
+    std::map<int, double> clocks;
     for (size_t count = 0; count < launches_.size(); ++count) {
       const std::vector<size_t> ready = ready_launches(done);
       const size_t next = ready.at(random() % ready.size());
@@ -103,10 +112,12 @@ class FakeReplay : public Replay {
       device_.broken |= fake != nullptr && fake->flaw() == Flaw::breaks_the_device;
       if (!repeat) static_cast<const HostKernel&>(*launch.kernel).run(launch.arguments);
       if (device_.spoils) *static_cast<float*>(launch.arguments.outputs[0]) = 1e6F;
-      us += fake != nullptr ? fake->us() : generic_us;
+      double& clock = clocks[launch.stream];
+      for (const size_t earlier : launch.after) clock = std::max(clock, ends[earlier]) + device_.wait_us;
+      ends[next] = clock += fake != nullptr ? fake->us() : generic_us;
       done[next] = true;
     }
-    return us * device_.slowdown / 1000;
+    return (ends.empty() ? 0 : std::ranges::max(ends)) * device_.slowdown / 1000;
   }
 
   std::vector<double> time_each() override {
@@ -176,6 +187,12 @@ std::unique_ptr<Replay> FakeDevice::record(std::vector<Launch> launches) {
 
 int FakeDevice::compilations() const {
   return static_cast<const FakeProvider&>(*providers()[0]).compilations;
+}
+
+std::multiset<int64_t> FakeDevice::compiled_ahead() const {
+  const auto& provider = static_cast<const FakeProvider&>(*providers()[0]);
+  const std::scoped_lock lock(provider.mutex);
+  return provider.ahead;
 }
 
 Tensor random_tensor(const Shape& shape, uint64_t seed) {

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "backends/host/host_device.h"
@@ -43,7 +44,7 @@ struct FakeTactic {
   Tactic tactic() const;
 };
 
-/// A host device with a provider "fake" for matmuls, and a clock that adds up its kernels' stated times.
+/// A host device with a provider "fake" for matmuls, and a clock that adds up each stream's stated times.
 /// It calls itself a GPU and runs launches in a random order that their streams and waits allow.
 class FakeDevice : public HostDevice {
  public:
@@ -54,10 +55,14 @@ class FakeDevice : public HostDevice {
   std::unique_ptr<Replay> record(std::vector<Launch> launches) override;
 
   int compilations() const;
+  /// The stated times of those tactics.
+  std::multiset<int64_t> compiled_ahead() const;
 
   int replays = 0;
   /// Multiplies every time, as a busy machine does.
   double slowdown = 1;
+  /// What a launch loses for each one on another stream that it waits for.
+  double wait_us = 0;
   /// Spoils the first element of every kernel's output, the generic ones' too.
   bool spoils = false;
   bool broken = false;

@@ -1,11 +1,13 @@
 #include "builder/regions.h"
 
+#include <fmt/format.h>
 #include <gtest/gtest.h>
 
 #include <random>
 
 #include "builder/contraster.h"
 #include "fake_device.h"
+#include "ir/emit.h"
 #include "knobs/route_text.h"
 
 namespace ridgeline::testing {
@@ -102,6 +104,47 @@ TEST_F(RegionsTest, AContrastTimesOnlyWhatDiffers) {
   const Contrast found = contraster.with(engine("-tactic@mm2=" + quick.tactic().id())).value_or(Contrast());
   EXPECT_DOUBLE_EQ(found.stake, 0.2);
   EXPECT_DOUBLE_EQ(found.gain, 0.1);
+}
+
+/// For each length, two chains of so many matmuls side by side, and their product. Fork 1's are "1/0/" and
+/// "1/1/".
+Graph forks(const std::vector<int>& lengths) {
+  Graph graph;
+  ValueId value = graph.add_input("x", {DType::f32, {16, 16}});
+  for (size_t fork = 0, seed = 0; fork < lengths.size(); ++fork) {
+    ValueId ends[] = {value, value};
+    for (int i = 0; i < 2 * lengths[fork]; ++i) {
+      const int branch = i / lengths[fork];
+      const ValueId weight = graph.add_constant(Constant(random_tensor({16, 16}, ++seed)));
+      ends[branch] =
+          emit(graph, MatMul{}, {weight, ends[branch]}, {fmt::format("{}/{}/{}", fork, branch, i)});
+    }
+    value = emit(graph, MatMul{}, {ends[0], ends[1]}, {fmt::format("{}/join", fork)});
+  }
+  graph.outputs.push_back({"y", value});
+  return graph;
+}
+
+Contrast contrast_of_streams(double wait_us) {
+  const auto device = std::make_shared<FakeDevice>(std::vector{FakeTactic{100}});
+  device->wait_us = wait_us;
+  Builder builder(device, forks({4, 1, 4, 1}), {});
+  Roofline roofline(builder.runtime());
+  Contraster contraster(builder.load(builder.plan({})), {random_tensor({16, 16}, 1)}, roofline, [] {});
+  return contraster.with(builder.load(builder.plan(parse_route("-streams=2")))).value_or(Contrast());
+}
+
+TEST(Forks, TakeStreamsOnlyWhereTheOverlapPaysForTheWaits) {
+  const Contrast some = contrast_of_streams(150);
+  EXPECT_EQ(some.globs, (Globs{"0/1/*", "2/1/*"}));
+  // Of 2,400 microseconds each long fork hides 400, and waits once or twice.
+  EXPECT_NEAR(some.gain, (800 - 450) / 2400.0, 1e-9);
+  EXPECT_GT(some.cost, 1);
+
+  const Contrast all = contrast_of_streams(0), none = contrast_of_streams(1000);
+  EXPECT_TRUE(all.globs.empty() && none.globs.empty());
+  EXPECT_NEAR(all.gain, 1000 / 2400.0, 1e-9);
+  EXPECT_EQ(none.gain, 0);
 }
 
 }  // namespace

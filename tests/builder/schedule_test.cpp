@@ -195,6 +195,15 @@ TEST(Schedule, ParallelBranchesNeverWaitForEachOther) {
   EXPECT_EQ(schedule_of(two_branches(false), parse_route("-streams=2"), DeviceKind::cpu).steps[3].stream, 0);
 }
 
+TEST(Schedule, ALayerTakesOnlyTheStreamsThatItIsGiven) {
+  const auto stream_of_second_branch = [](const std::string& route) {
+    return schedule_of(two_branches(false), parse_route(route)).steps[4].stream;
+  };
+  EXPECT_EQ(stream_of_second_branch("-streams@branch1=2"), 1);
+  EXPECT_EQ(stream_of_second_branch("-streams@branch0=2"), 0);
+  EXPECT_EQ(stream_of_second_branch("-streams=4 -streams@branch1=1"), 0);
+}
+
 TEST(Schedule, NodeOrderFollowsBranchesOrCrossesThem) {
   const auto order = [](bool abreast, const std::string& route) {
     std::vector<size_t> layers;

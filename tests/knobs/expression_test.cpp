@@ -143,7 +143,7 @@ TEST(Expression, AMistakeIsPointedAt) {
                         {"-streams=[", "4..1]", "the lower first"},
                         {"-streams=[", "1..99999999999999999999]", "two integers"},
                         {"-streams=[", "900..999]", "no value from 900 to 999"},
-                        {"-streams", "@conv=2", "whole model"},
+                        {"-zigzag", "@conv=off", "whole model"},
                         {"-precision@", "=fp16", "expected a pattern"},
                         {"-precision@", "\"a=fp16", "never closed"},
                         {"-precision@\"a", "\\q\"=fp16", "backslash"},

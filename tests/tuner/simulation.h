@@ -44,6 +44,13 @@ class Simulation : public TrialRunner, public TunerHost {
   std::vector<std::string> planned;
   std::vector<std::string> checked;
 
+  /// Each route that it was told to expect, with how many had been planned by then.
+  std::vector<std::pair<std::string, size_t>> expected;
+
+  void expect(std::vector<Route> routes) override {
+    for (const Route& route : routes) expected.emplace_back(route_text(route), planned.size());
+  }
+
   Planned plan(const Route& route, double seconds, const Tick& tick) override {
     planned.push_back(route_text(route));
     const std::string text = plan_of(route);

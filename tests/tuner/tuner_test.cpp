@@ -121,6 +121,15 @@ TEST_F(TunerTest, AutoTakesAChangeOnlyInTheRegionsWhereItGains) {
             std::string::npos);
 }
 
+TEST_F(TunerTest, ALoneWorkerHearsOfEachRouteBeforeItsTrial) {
+  tune(Search::full, "-streams=* -views=*");
+  ASSERT_EQ(machine.planned.size(), 6);
+  for (size_t i = 2; i < machine.planned.size(); ++i)
+    EXPECT_EQ(std::ranges::count(machine.expected, std::pair(machine.planned[i], i - 1)), 1) << i;
+  for (const auto& [route, before] : machine.expected)
+    EXPECT_GT(std::ranges::find(machine.planned, route) - machine.planned.begin(), before) << route;
+}
+
 TEST_F(TunerTest, AutoStaysWithinTheExpression) {
   machine.effects = {{"-precision=fp16", {0.1}}, {"-precision=bf16", {0.5}}, {"-streams=4", {0.9}}};
   const std::string space = "-precision=[bf16|tf32] -streams=[2|4] -tactic@a=x";

@@ -213,6 +213,7 @@ std::optional<Contrast> WorkerRunner::contrast(const std::string& plan, const Ro
 
 json WorkerRunner::call_to_plan(json request, const Route& route, const Tick& tick) {
   request["route"] = route_text(route);
+  for (const Route& next : std::exchange(expected_, {})) request["next"].push_back(route_text(next));
   if (timings_ != nullptr) request["timings"] = timings_->news(timings_sent_);
   return call(request, "planning", tick);
 }

@@ -54,6 +54,7 @@ class WorkerRunner : public TrialRunner {
   std::string name() const override { return options_.name; }
   bool is_ready() const override { return worker_ && opening_answers_ == 2; }
   void get_ready(const Tick& tick) override;
+  void expect(std::vector<Route> routes) override { expected_ = std::move(routes); }
   Planned plan(const Route& route, double seconds, const Tick& tick) override;
   std::optional<Contrast> contrast(const std::string& plan, const Route& route, const Tick& tick) override;
   Checked check(const std::string& plan, const Tick& tick) override;
@@ -78,6 +79,7 @@ class WorkerRunner : public TrialRunner {
   Options options_;
   std::vector<Tolerance> tolerances_;
   int64_t rivals_ = 1;
+  std::vector<Route> expected_;
   /// What a user's metric gave in the check in hand.
   LossSeries custom_held_out_, custom_fitted_;
   std::optional<DeviceInfo> device_;

@@ -18,6 +18,7 @@
 #include "knobs/route_text.h"
 #include "measure/comparison.h"
 #include "measure/range_ends.h"
+#include "tuner/space.h"
 
 namespace ridgeline::compiler {
 namespace {
@@ -29,11 +30,23 @@ constexpr double layer_cost_share = 0.1;
 /// Streams and the looser ways to share memory may not buy their speed with any amount of it.
 void check_arena(const Executable& engine) {
   const Route& route = engine.plan().route;
-  if (route.get(knobs::memory_reuse) == "smallest" && route.number(knobs::streams) == 1) return;
+  if (route.get(knobs::memory_reuse) == "smallest" && !engine.schedule().has_side_streams()) return;
   const int64_t live = peak_live_bytes(engine.graph(), engine.schedule());
   if (engine.memory().arena - live - live / 5 <= engine.plan().constraints.workspace) return;
   throw UserError("its arena of {} bytes passes 1.2 times its live tensors by more than --workspace",
                   engine.memory().arena);
+}
+
+/// Fitting takes the device, so `findings`, which are those of `fitted`, must stand in for each route's own.
+/// They cannot for one that needs samples in another precision.
+std::vector<Forerunner::Expected> foreseeable(std::span<const Route> routes, const Route& fitted,
+                                              const Findings& findings) {
+  std::vector<Forerunner::Expected> expected;
+  for (const Route& route : routes) {
+    const bool is_alike = precision_only(route) == precision_only(fitted);
+    if (is_alike || !needs_samples(route)) expected.push_back({route, is_alike ? findings : Findings()});
+  }
+  return expected;
 }
 
 }  // namespace
@@ -62,22 +75,29 @@ WorkerSession::WorkerSession(Opened model, Report report, double budget_seconds)
       fitter_(model_.builder, {model_.samples.size(), std::bind_front(&Judge::inputs, &judge_), report_,
                                std::chrono::duration<double>(layer_cost_share * budget_seconds)}) {}
 
-TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds) {
+TrialRunner::Planned WorkerSession::plan(const Route& route, double seconds, std::span<const Route> next) {
   using Clock = std::chrono::steady_clock;
   contraster_.reset();
   const Findings findings = fitter_.fit(route);
   const Pacing pacing{
       Clock::now() + std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds)),
       [&](size_t done, size_t total) { report_(fmt::format("measuring tactics {}/{}", done, total)); }};
+  // Its own later candidates come first, since the builder compiles none while it times the earlier ones.
+  std::vector<Route> routes(next.begin(), next.end());
+  if (seconds > 0 && route.get(knobs::select) != "heuristic") routes.insert(routes.begin(), route);
+  forerunner_.expect(foreseeable(routes, route, findings));
   const Plan plan = model_.builder.plan(route, pacing, findings);
+  forerunner_.expect(foreseeable(next, route, findings));
   const auto unmeasured = static_cast<int64_t>(model_.builder.unmeasured());
   report_("compiling");
   return {plan_text(plan), model_.builder.fingerprint(plan).hex(), unmeasured};
 }
 
-std::optional<Contrast> WorkerSession::contrast(const std::string& plan, const Route& route) {
+std::optional<Contrast> WorkerSession::contrast(const std::string& plan, const Route& route,
+                                                std::span<const Route> next) {
   Builder& builder = model_.builder;
   const Plan base = parse_plan(plan, "the study");
+  forerunner_.expect(foreseeable(next, base.route, base.findings));
   // Both are planned from the same timings and findings, so that only the routes tell them apart.
   const auto engine_of = [&](const Route& own) {
     return builder.load(builder.plan(own, {std::chrono::steady_clock::now()}, base.findings));

@@ -5,6 +5,7 @@
 
 #include "builder/contraster.h"
 #include "builder/fitter.h"
+#include "builder/forerunner.h"
 #include "builder/risks.h"
 #include "compiler/model_inputs.h"
 #include "compiler/tuning/worker_setup.h"
@@ -36,8 +37,10 @@ class WorkerSession {
 
   TimingCache& timings() const { return model_.builder.timings(); }
 
-  TrialRunner::Planned plan(const Route& route, double seconds);
-  std::optional<Contrast> contrast(const std::string& plan, const Route& route);
+  // `next` are the routes that are likely to follow, whose kernels it may compile meanwhile.
+  TrialRunner::Planned plan(const Route& route, double seconds, std::span<const Route> next = {});
+  std::optional<Contrast> contrast(const std::string& plan, const Route& route,
+                                   std::span<const Route> next = {});
   /// `plan` with its choices of layers and tactics, which were made for other weights. With `fits`, its
   /// scales and what FP16 would break are found again on the samples.
   Plan refit(Plan plan, bool fits);
@@ -81,6 +84,7 @@ class WorkerSession {
   /// For the plan that routes were last set against, until the next trial.
   std::string contrasted_plan_;
   std::optional<Contraster> contraster_;
+  Forerunner forerunner_{model_.builder};
 };
 
 }  // namespace ridgeline::compiler

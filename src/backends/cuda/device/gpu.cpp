@@ -24,11 +24,20 @@ class GeneratedProvider final : public Provider {
   }
 
   std::shared_ptr<const Kernel> compile(const Problem& problem, const Tactic& tactic) const override {
-    if (tactic.get("any_size") == 0 && is_open(problem)) return compile(closed(problem), tactic);
-    return std::make_shared<CudaKernel>(gpu_, generator_.generate(problem, tactic, gpu_.target()));
+    return std::make_shared<CudaKernel>(gpu_, recipe_of(problem, tactic));
+  }
+
+  bool compiles_ahead() const override { return gpu_.keeps_code(); }
+  void compile_ahead(const Problem& problem, const Tactic& tactic) const override {
+    for (const Stage& stage : recipe_of(problem, tactic).stages) gpu_.compile_ahead(stage.source);
   }
 
  private:
+  Recipe recipe_of(const Problem& problem, const Tactic& tactic) const {
+    if (tactic.get("any_size") == 0 && is_open(problem)) return recipe_of(closed(problem), tactic);
+    return generator_.generate(problem, tactic, gpu_.target());
+  }
+
   Gpu& gpu_;
   const Generator& generator_;
 };
@@ -95,12 +104,20 @@ std::shared_ptr<std::byte> Gpu::allocate(size_t bytes, bool on_host) const {
           }};
 }
 
+Gpu::Entry& Gpu::entry_of(const std::string& source) {
+  const std::scoped_lock lock(mutex_);
+  return loaded_[hash_of(source)];
+}
+
+void Gpu::compile_ahead(const std::string& source) {
+  Entry& entry = entry_of(source);
+  const std::unique_lock lock(entry.compiling, std::try_to_lock);
+  if (lock && entry.code.expired()) cubins_.get(source, target_.capability);
+}
+
 LoadedStage Gpu::load(Stage stage) {
   const std::string source = std::move(stage.source);
-  Entry& entry = [&]() -> Entry& {
-    const std::scoped_lock lock(mutex_);
-    return loaded_[hash_of(source)];
-  }();
+  Entry& entry = entry_of(source);
   const std::scoped_lock lock(entry.compiling);
   if (auto code = entry.code.lock()) return {std::move(code), std::move(stage)};
 

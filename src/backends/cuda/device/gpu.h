@@ -43,12 +43,17 @@ class Gpu {
   std::shared_ptr<std::byte> allocate(size_t bytes, bool on_host = false) const;
   /// Stages with one source share their code for as long as any of them lives.
   LoadedStage load(Stage stage);
+  /// Leaves a stage's code in the kernel cache, if there is one, without a call of the driver.
+  void compile_ahead(const std::string& source);
+  bool keeps_code() const { return cubins_.keeps(); }
 
  private:
   struct Entry {
     std::mutex compiling;
     std::weak_ptr<const LoadedStage::Code> code;
   };
+
+  Entry& entry_of(const std::string& source);
 
   int index_;
   CUcontext context_ = primary_context(index_);

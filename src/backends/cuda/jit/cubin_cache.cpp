@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 
 // A file is the digest of its name and code, and then the code.
 std::string CubinCache::get(const std::string& source, int capability) {
-  if (folder_.empty()) return compile_cubin(source, capability);
+  if (!keeps()) return compile_cubin(source, capability);
   const Hash key = combine(hash_of(fmt::format("{} {}", nvrtc_version(), capability)),
                            combine(kernel_files_hash(), hash_of(source)));
   const fs::path path = folder_ / (key.hex() + ".cubin");

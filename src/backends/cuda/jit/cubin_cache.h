@@ -17,6 +17,7 @@ class CubinCache {
 
   /// As `compile_cubin`.
   std::string get(const std::string& source, int capability);
+  bool keeps() const { return !folder_.empty(); }
 
  private:
   void trim() const;
