@@ -27,6 +27,9 @@ void TensorProbe::find_scales() {
     const ValueId input = node.input(0);
     if (input == no_value || !is_8_bit(graph()[input].type)) continue;
     if (is_matrix_op(main_of(node.op))) {
+      // The scale is of what the main step reads, which an earlier step may have computed.
+      const auto* whole = std::get_if<Composite>(&node.op);
+      if (whole != nullptr && whole->body[whole->main].inputs[0] != 0) continue;
       const size_t axis = main_as<Conv>(node.op) != nullptr ? 1 : graph()[input].shape.size() - 1;
       if (const auto found = scales.find(node.sources[0]); found != scales.end())
         quantised_[input] = {found->second, axis};

@@ -136,8 +136,12 @@ class Chainer {
     int64_t held = middle.row_bytes() / 8 + chunk_sums;
     const auto join = [&](std::optional<Link>& link, int64_t registers) {
       if (!link) return;
+      // Each link has its weights packed in its own way.
+      const bool is_tied = std::ranges::any_of(members, [&](Merger::Id id) {
+        return nodes_[id].inputs[Conv::w] == nodes_[link->id].inputs[Conv::w];
+      });
       members.insert(link->id);
-      if (held + registers <= GemmChain::most_held && nodes_.can_merge(members)) {
+      if (!is_tied && held + registers <= GemmChain::most_held && nodes_.can_merge(members)) {
         held += registers;
       } else {
         members.erase(std::exchange(link, std::nullopt)->id);

@@ -39,6 +39,16 @@ TEST(Chains, StoreNoWideTensorThatOnlyTheirTailReads) {
   EXPECT_THAT(chained(feed_forward), HasSubstr("gemm_chain(matmul+gelu matmul) "));
 }
 
+TEST(Chains, HaveNoTwoLinksWithOneTensorOfWeights) {
+  Net net;
+  const V tied = net.weights({128, 64});
+  const V wide = linear(relu(matmul(relu(net.input({9, 128})), tied)), 128);
+  net.output(linear(sigmoid(matmul(relu(wide), tied)), 8));
+  const Graph graph = lowered(net, "-precision=fp16 -fuse_chains=on", fusing_gpu()).graph;
+  EXPECT_THAT(layers_of(graph), HasSubstr("gemm_chain"));
+  EXPECT_THAT(layers_of(graph), Not(HasSubstr("gemm_chain(matmul+relu matmul+relu matmul+sigmoid)")));
+}
+
 TEST(Chains, AreMadeByDefaultOnlyOfRowsThatFillTheDevice) {
   const auto with_rows = [](int64_t rows) {
     Net net;

@@ -289,6 +289,8 @@ Recipe generate(const Problem& problem, const Tactic& tactic, const Target& targ
   Packings packings;
   for (const Link* link : chain->links()) {
     const bool in_chunks = link->name == "middle" || link->name == "shortcut";
+    if (packings.contains(link->layer->inputs[Conv::w]))
+      refuse(tactic, "two of its layers share their weights");
     packings[link->layer->inputs[Conv::w]] =
         declare_link(source, problem, *chain, *link, in_chunks ? sharing.columns() : link->outputs);
   }

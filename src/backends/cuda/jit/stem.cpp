@@ -44,6 +44,9 @@ struct Stem {
               static_cast<int64_t>(size_of(y.type))};
     for (const size_t index : {Conv::scales, Conv::bias, Conv::output_scales, Conv::output_zero})
       stem.vectors += problem.input(index) != nullptr ? 1 : 0;
+    // The padding reads the nearest pixel in vain, so there must be one.
+    const auto is_empty = [](const auto& input) { return input && element_count(input->shape) == 0; };
+    if (std::ranges::any_of(problem.inputs, is_empty)) return std::nullopt;
     const bool fits = FusedStem::takes(stem.conv, stem.weights) && stem.weights[1] == FusedStem::channels &&
                       (!stem.pools || FusedStem::takes(stem.pool, y.type, y.shape[1])) && y.alignment == 16 &&
                       is_channels_last(y.shape, y.layout);
