@@ -37,6 +37,19 @@ const Node* layer_of(const Rewriter& graph, ValueId sums, Sources& sources) {
   return graph.made_by<Conv>(sums) && graph.type(sums) == DType::f64 ? graph.producer(sums) : nullptr;
 }
 
+/// What `largest_level` has bounded, computed in FP32 from its levels on. The cast of each from i32 tells the
+/// choice of precision that the sums may be large.
+ValueId as_floats(Rewriter& graph, ValueId id, const Sources& sources) {
+  if (graph.is_constant(id) || is_8_bit(graph.type(id)))
+    return graph.convert(graph.convert(id, DType::i32, sources), DType::f32, sources);
+  const Node node = *graph.producer(id);
+  const std::optional<Call> call = call_of(node);
+  if (!call) return graph.reshape(as_floats(graph, node.inputs[0], sources), graph.shape(id), sources);
+  std::vector<ValueId> operands;
+  for (const ValueId operand : call->operands) operands.push_back(as_floats(graph, operand, sources));
+  return call->fn == Fn::cast ? operands[0] : graph.emit(call->fn, operands, sources);
+}
+
 }  // namespace
 
 ValueId product_in_floats(Rewriter& graph, const Call& cast) {
@@ -49,16 +62,13 @@ ValueId product_in_floats(Rewriter& graph, const Call& cast) {
   const ValueId x = layer.inputs[0], w = layer.inputs[1];
   const Sizes filter = graph.shape(w);
   const int64_t terms = std::holds_alternative<Conv>(layer.op)
-                            ? element_count(Sizes{filter.begin() + 1, filter.end()}).most()
-                            : graph.shape(x).back().most();
-  // Each product is exact in FP32, and no sum would have wrapped.
+                            ? element_count(Sizes{filter.begin() + 1, filter.end()}).least()
+                            : graph.shape(x).back().least();
+  // Each product is exact in FP32, and no sum would have wrapped. Where a call decides their length, sums
+  // that are too long come out unwrapped.
   const double largest = largest_level(graph, x) * largest_level(graph, w);
   if (!(largest <= 0x1p24 && largest * static_cast<double>(terms) < 0x1p31)) return no_value;
-  // The cast from i32 tells the choice of precision that the sums may be large.
-  const auto as_floats = [&](ValueId id) {
-    return graph.convert(graph.convert(id, DType::i32, layer.sources), DType::f32, layer.sources);
-  };
-  const std::vector<ValueId> inputs{as_floats(x), as_floats(w)};
+  const std::vector<ValueId> inputs{as_floats(graph, x, layer.sources), as_floats(graph, w, layer.sources)};
   add_sources(layer.sources, folded);
   return graph.emit(layer.op, inputs, layer.sources);
 }

@@ -4,6 +4,7 @@
 
 #include <numeric>
 #include "base/strides.h"
+#include "ops/fusions/depthwise_block.h"
 #include "passes/fuse_stems.h"
 #include "passes/match.h"
 
@@ -217,6 +218,24 @@ ValueId merge_groups(Rewriter& graph, const Node& node, Conv conv, const Target&
   return graph.emit(std::move(conv), inputs, node.sources);
 }
 
+/// A CPU's vectors run along a group's outputs, or along the channels of a depthwise convolution. So one
+/// whose channels each have a few outputs is made depthwise, by repeating them.
+ValueId repeat_channels(Rewriter& graph, const Node& node, Conv conv, const Target& target) {
+  constexpr int64_t most_repeats = 4;
+  std::vector<ValueId> inputs = node.inputs;
+  if (!graph.is_constant(inputs[Conv::w]) || is_8_bit(target.asked_precision(node.sources).precision))
+    return no_value;
+  const Shape weights = graph.shape(inputs[Conv::w]);
+  const int64_t repeats = weights[0] / std::exchange(conv.groups, weights[0]);
+  if (repeats < 2 || repeats > most_repeats || !suits_depthwise_block(conv, weights)) return no_value;
+  ValueId& x = inputs[Conv::x];
+  const Sizes from = graph.shape(x);
+  x = graph.reshape(x, {from[0], from[1], 1, from[2], from[3]}, node.sources);
+  x = graph.expand(x, {from[0], from[1], repeats, from[2], from[3]}, node.sources);
+  x = graph.reshape(x, {from[0], weights[0], from[2], from[3]}, node.sources);
+  return graph.emit(std::move(conv), inputs, node.sources);
+}
+
 }  // namespace
 
 void rewrite_convolutions(Graph& graph, const Target& target) {
@@ -230,7 +249,8 @@ void rewrite_convolutions(Graph& graph, const Target& target) {
   Rewriter::sweep(graph, [&](Rewriter& rewriter, const Node& node) {
     const auto* conv = std::get_if<Conv>(&node.op);
     if (!conv || rewriter.count(node.inputs[Conv::x]) == 0) return no_value;
-    if (conv->groups > 1) return merge_groups(rewriter, node, *conv, target);
+    if (conv->groups > 1)
+      return (target.can.fuses("expansion") ? repeat_channels : merge_groups)(rewriter, node, *conv, target);
     return runs_as_matmul(rewriter, node, *conv, target) ? as_matmul(rewriter, node, *conv)
                                                          : widen_stem(rewriter, node, *conv, target);
   });

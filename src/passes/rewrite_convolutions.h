@@ -11,6 +11,7 @@ namespace ridgeline::passes {
 /// bytes of channels at a time, so a GPU's 16-bit stem has its three channels padded, or its stride folded
 /// into them; the kernel that does so also makes the change of layout and type that the input needs anyway.
 /// For the same reason, small groups are merged into wider ones whose weights are zero off the diagonal.
+/// On a CPU, channels that each have a few outputs are repeated, to make the layer depthwise.
 void rewrite_convolutions(Graph& graph, const Target& target);
 
 }  // namespace ridgeline::passes

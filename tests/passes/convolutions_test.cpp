@@ -22,6 +22,14 @@ std::vector<Shape> upsampled_filters(const Shape& x, const Shape& times, const C
   return filters_of(net, "-fold_upsampling=on");
 }
 
+TEST(Multipliers, BecomeDepthwiseOnACpu) {
+  Net net;
+  net.output(relu(conv(net.input({2, 8, 5, 6}), 24, {.groups = 8})));
+  DeviceInfo device = cpu();
+  device.abilities.blocks = {"expansion"};
+  EXPECT_EQ(std::get<Conv>(layer(lowered(net, "", device).graph, "conv1").op).groups, 24);
+}
+
 TEST(Upsampling, BecomesAConvolutionForEachPhase) {
   EXPECT_EQ(upsampled_filters({2, 8, 3, 5}, {2, 2}), std::vector(4, Shape{8, 8, 2, 2}));
   EXPECT_EQ(upsampled_filters({2, 8, 3, 5}, {1, 2}, {.kernel = 5}), std::vector(2, Shape{8, 8, 5, 3}));

@@ -78,6 +78,10 @@ void add_reduce_cases(CaseTable& t) {
       .exact = true;
   t.add("arg_max_of_rows", Reduce{arg_max, {1}}, {in({5, 3000}).of(whole_numbers(-250, -1))});
   t.add("arg_min_of_channels", Reduce{arg_min, {1}}, {in({2, 21, 9, 5}).of(ties)});
+  for (const int64_t axis : {0, 1}) {
+    t.add(axis == 0 ? "arg_min_of_columns_nan" : "arg_min_of_rows_nan", Reduce{arg_min, {axis}},
+          {in({37, 301}).of(sprinkled(whole_numbers(0, 90), 401, {NAN, -0.0, -INFINITY}))});
+  }
   if (t.block != 0) {
     const Slot blocked = in({2, 2 * t.block, 7, 5}).blocked(t.block);
     t.add("mean_of_planes_blocked", Reduce{mean, {2, 3}}, {blocked.of(offset)}, {out().blocked(t.block)});

@@ -143,6 +143,10 @@ void add_pick_cases(CaseTable& t) {
   t.add("bool", Scatter{0}, {in({9}).as(boolean), indices({4}, 0, 8), in({4}).as(boolean)});
   t.add("i64", Top{1, 3}, {longs});
   t.add("thousands_of_many", Top{1, 2500}, {in({1, 300'000})});
+  for (const bool largest : {false, true}) {
+    t.add(largest ? "largest_few_of_many_with_ties" : "smallest_few_of_many_with_ties", Top{1, 30, largest},
+          {in({3, 20'001}).of(sprinkled(whole_numbers(-900, 900), 1999, {NAN, INFINITY, -INFINITY}))});
+  }
   t.add("whole_sort_with_ties", Top{0, 20'001, false},
         {in({20'001, 2}).of(sprinkled(whole_numbers(-500, 500), 200, {NAN, -0.0, -INFINITY}))});
   t.add("f64_of_long_lines", Top{1, 70}, {in({3, 5000}).as(f64)});

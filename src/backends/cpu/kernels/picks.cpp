@@ -7,6 +7,7 @@
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/kernels/ranking.h"
+#include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
 
 namespace ridgeline::cpu {
@@ -91,14 +92,11 @@ class TopKernel final : public HostKernel {
   void run(const Arguments& arguments) const override {
     parallel_ranges(threads_, lines_.outer * lines_.inner, [&](int64_t begin, int64_t end, int thread) {
       const int64_t length = lines_.length, stride = lines_.inner;
-      const Key flip = op_.largest ? ~Key{0} : 0;
       Keyed<Key>* entries = static_cast<Keyed<Key>*>(arguments.workspace) + int64_t{thread} * 2 * length;
       for (int64_t line = begin; line < end; ++line) {
         const int64_t inner = line % stride;
         const T* x = static_cast<const T*>(arguments.inputs[0]) + (line - inner) * length + inner;
-        for (int64_t i = 0; i < length; ++i)
-          entries[i] = {sort_key(x[i * stride]) ^ flip, static_cast<Key>(i)};
-        const std::span best = least_in_order(std::span(entries, length), entries + length, op_.count);
+        const std::span best = least_in_order(contenders(x, entries), entries + length, op_.count);
         int64_t* out = static_cast<int64_t*>(arguments.outputs[0]) + (line - inner) * op_.count + inner;
         for (int64_t i = 0; i < op_.count; ++i) out[i * stride] = static_cast<int64_t>(best[i].index);
       }
@@ -108,6 +106,41 @@ class TopKernel final : public HostKernel {
  private:
   using Key = decltype(sort_key(T{}));
 
+  Key key_of(T value) const { return op_.largest ? ~sort_key(value) : sort_key(value); }
+
+  bool may_beat(Key worst, const T* x, int64_t count) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (lines_.inner != 1) return true;
+      const auto best = static_cast<float>(routines_.fold_row(op_.largest ? Fold::max : Fold::min, x, count));
+      return std::isnan(best) || key_of(best) < worst;
+    }
+    return true;
+  }
+
+  /// Those of a line that may be among its best. Whenever many have gathered, the best so far set a bar.
+  std::span<Keyed<Key>> contenders(const T* x, Keyed<Key>* entries) const {
+    constexpr int64_t stretch = 128;
+    const int64_t length = lines_.length, stride = lines_.inner, many = 4 * op_.count + 2 * stretch;
+    std::optional<Key> worst;
+    int64_t kept = 0;
+    for (int64_t begin = 0; begin < length && op_.count > 0; begin += stretch) {
+      const int64_t end = std::min(begin + stretch, length);
+      if (worst && !may_beat(*worst, x + begin * stride, end - begin)) continue;
+      for (int64_t i = begin; i < end; ++i) {
+        const Key key = key_of(x[i * stride]);
+        entries[kept] = {key, static_cast<Key>(i)};
+        kept += !worst || key < *worst ? 1 : 0;
+      }
+      if (kept < many || length - end < many) continue;
+      const std::span best = least_in_order(std::span(entries, kept), entries + length, op_.count);
+      worst = best.back().key;
+      std::memmove(entries, best.data(), best.size_bytes());
+      kept = op_.count;
+    }
+    return {entries, static_cast<size_t>(kept)};
+  }
+
+  const RowRoutines& routines_ = row_routines();
   Top op_;
   Lines lines_;
   int threads_;

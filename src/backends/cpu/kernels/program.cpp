@@ -8,6 +8,11 @@
 namespace ridgeline::cpu {
 namespace {
 
+/// A float holds the result of such a cast as it held the operand.
+bool is_widening(DType from, DType to) {
+  return (from == DType::u8 || from == DType::i8) && to == DType::i32;
+}
+
 /// Builds a Program in which every value has a register of its own.
 class Translator {
  public:
@@ -61,6 +66,7 @@ class Translator {
       if (!held_as_integer(from)) return call(float_to_integer(to), operand);
       return to == DType::i64 ? operand : call(integer_wrap(to), operand);
     }
+    if (is_widening(from, to)) return operand;
     if (held_as_integer(from)) operand = call(integer_to_float(), operand);
     return to == DType::f32 || from == DType::boolean ? operand : call(routines_.cast(to), operand);
   }
@@ -73,7 +79,8 @@ class Translator {
 bool needs_integers(const Instruction& step, const std::vector<Instruction>& all) {
   const auto is_integer = [](DType type) { return !is_float(type) && type != DType::boolean; };
   const auto reads_integer = [&](int64_t operand) { return is_integer(all[operand].type); };
-  if (is_integer(step.type) && !is_8_bit(step.type)) return true;
+  if (step.fn == Fn::cast && is_widening(all[step.operands[0]].type, step.type)) return false;
+  if (is_integer(step.type) && size_of(step.type) > 2) return true;
   if (step.fn == Fn::cast) return is_integer(step.type) && reads_integer(step.operands[0]);
   return step.fn != Fn::input && (is_integer(step.type) || std::ranges::any_of(step.operands, reads_integer));
 }
@@ -121,6 +128,8 @@ void reuse_registers(Program& program) {
 Program::Program(const Pointwise& op) {
   has_integers = std::ranges::any_of(
       op.program, [&](const Instruction& step) { return needs_integers(step, op.program); });
+  for (const int64_t result : op.results)
+    has_integers = has_integers || op.program[result].type == DType::i32;
   Translator translator(*this);
   std::vector<int> held;
   for (const Instruction& step : op.program) {

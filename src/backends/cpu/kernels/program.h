@@ -34,7 +34,8 @@ struct Program {
   /// For each output, its register.
   std::vector<int> results;
   int registers = 0;
-  /// False if its only integers are 8-bit ones that it loads, stores or casts to and from floats.
+  /// False if its only integers are 8- or 16-bit ones that it loads, stores or casts to and from floats,
+  /// perhaps by way of i32.
   bool has_integers = false;
 
   /// Whether it holds `type` as int64_t rather than as float.

@@ -128,6 +128,40 @@ class FoldKernel final : public HostKernel {
   int threads_;
 };
 
+/// ArgMax and ArgMin of floats.
+class BestPlaceKernel final : public HostKernel {
+ public:
+  BestPlaceKernel(Kind kind, Lines lines, int threads)
+      : fold_(kind == Kind::arg_max ? Fold::max : Fold::min), lines_(lines), threads_(threads) {}
+
+  /// Otherwise a vector would hold too few of a row's elements, or a float could not count the rows.
+  static bool suits(Lines lines) { return lines.inner == 1 ? lines.length >= 8 : lines.length <= 1 << 24; }
+
+  void run(const Arguments& arguments) const override {
+    constexpr int64_t strip = 256;
+    const auto [outer, length, inner] = lines_;
+    const int64_t strips = ceil_div(inner, strip);
+    parallel_ranges(threads_, outer * strips, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t line = inner == 1 ? i : i / strips, column = (i - line * strips) * strip;
+        const float* x = static_cast<const float*>(arguments.inputs[0]) + line * length * inner + column;
+        int64_t* out = static_cast<int64_t*>(arguments.outputs[0]) + line * inner + column;
+        if (inner == 1) {
+          *out = routines_.best_in_row(fold_, x, length);
+        } else {
+          routines_.best_in_columns(fold_, out, x, {length, std::min(strip, inner - column), inner, 1});
+        }
+      }
+    });
+  }
+
+ private:
+  const RowRoutines& routines_ = row_routines();
+  Fold fold_;
+  Lines lines_;
+  int threads_;
+};
+
 /// Calls `function(first, stride, length, out)` for each line of the input. `out` is the first element of the
 /// output's line, which has `output_length` elements and the same stride.
 template <class In, class Out, class Function>
@@ -157,6 +191,8 @@ KernelPointer line_kernel(Lines lines, int64_t output_length, int threads, Funct
 
 template <class T>
 KernelPointer best_index_kernel(Kind kind, Lines lines, int threads) {
+  if (std::is_same_v<T, float> && BestPlaceKernel::suits(lines))
+    return std::make_shared<BestPlaceKernel>(kind, lines, threads);
   return line_kernel<T, int64_t>(lines, 1, threads,
                                  [kind](const T* x, int64_t stride, int64_t length, int64_t* out) {
                                    int64_t place = 0;

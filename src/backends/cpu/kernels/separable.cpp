@@ -87,7 +87,7 @@ class SeparableKernel final : public HostKernel {
     const int64_t outputs = filter.outputs();
     from += begin / outputs * length * inner;
     to += begin * inner;
-    for (int64_t i = begin % outputs, left = end - begin; left > 0; --left, to += inner) {
+    for (int64_t i = begin % outputs, left = end - begin, run = 0; left > 0; left -= run, to += run * inner) {
       int64_t entry = i;
       const float* x = from;
       if (filter.repeats > 0 && i > filter.repeated) {
@@ -98,12 +98,15 @@ class SeparableKernel final : public HostKernel {
       const int64_t taps = filter.starts[entry + 1] - start;
       const int64_t* offsets = filter.places.data() + start;
       const float* weights = filter.takes_largest ? nullptr : filter.weights.data() + start;
-      if (inner == 1) {
+      // Equal windows that lie side by side are blended as one long vector.
+      const bool slides = filter.repeats > 0 && filter.step == 1 && entry == filter.repeated;
+      run = slides ? std::min(left, filter.repeated + filter.repeats + 1 - i) : 1;
+      if (run * inner == 1) {
         *to = blend_one(x, offsets, weights, taps);
       } else {
-        routines_.blend(to, x, offsets, weights, taps, inner);
+        routines_.blend(to, x, offsets, weights, taps, run * inner);
       }
-      if (++i == outputs) {
+      if ((i += run) == outputs) {
         i = 0;
         from += length * inner;
       }

@@ -130,6 +130,8 @@ Map cast_of(DType to) {
   // clang-format off
   if (to == DType::u8) RIDGELINE_MAP(saturated(a, 0, 255))
   if (to == DType::i8) RIDGELINE_MAP(saturated(a, -128, 127))
+  if (to == DType::u16) RIDGELINE_MAP(saturated(a, 0, 65535))
+  if (to == DType::i16) RIDGELINE_MAP(saturated(a, -32768, 32767))
   if (to == DType::bf16) RIDGELINE_MAP(hn::PromoteTo(floats, hn::DemoteTo(bfloats, a)))
   if (to == DType::f16) RIDGELINE_MAP_BY_LANE(Half(a))
   RIDGELINE_MAP(truth(hn::Not(a == all(0))))
@@ -143,21 +145,20 @@ HWY_INLINE V widen(const float* from) { return get(from); }
 HWY_INLINE V widen(const BFloat16* from) {
   return hn::PromoteTo(floats, hn::LoadU(bfloats, reinterpret_cast<const hwy::bfloat16_t*>(from)));
 }
-HWY_INLINE V widen(const uint8_t* from) {
-  return hn::ConvertTo(floats, hn::PromoteTo(integers, hn::LoadU(bytes, from)));
+template <std::integral T>
+HWY_INLINE V widen(const T* from) {
+  return hn::ConvertTo(
+      floats,
+      hn::PromoteTo(integers, hn::LoadU(hn::Rebind<T, std::remove_const_t<decltype(floats)>>(), from)));
 }
-HWY_INLINE V widen(const int8_t* from) {
-  return hn::ConvertTo(floats, hn::PromoteTo(integers, hn::LoadU(signed_bytes, from)));
-}
-HWY_INLINE void narrow(int8_t* to, V value) {
-  hn::StoreU(hn::DemoteTo(signed_bytes, hn::ConvertInRangeTo(integers, value)), signed_bytes, to);
+template <std::integral T>
+HWY_INLINE void narrow(T* to, V value) {
+  constexpr hn::Rebind<T, std::remove_const_t<decltype(floats)>> tag;
+  hn::StoreU(hn::DemoteTo(tag, hn::ConvertInRangeTo(integers, value)), tag, to);
 }
 HWY_INLINE void narrow(float* to, V value) { put(to, value); }
 HWY_INLINE void narrow(BFloat16* to, V value) {
   hn::StoreU(hn::DemoteTo(bfloats, value), bfloats, reinterpret_cast<hwy::bfloat16_t*>(to));
-}
-HWY_INLINE void narrow(uint8_t* to, V value) {
-  hn::StoreU(hn::DemoteTo(bytes, hn::ConvertInRangeTo(integers, value)), bytes, to);
 }
 
 // Highway's emulation of binary16 has no infinity or NaN, so only a processor's own conversions are used.
@@ -277,6 +278,8 @@ void load(float* to, const void* from, DType type, const Tile& tile) {
     case DType::f16: return load_tile(to, static_cast<const Half*>(from), tile);
     case DType::bf16: return load_tile(to, static_cast<const BFloat16*>(from), tile);
     case DType::i8: return load_tile(to, static_cast<const int8_t*>(from), tile);
+    case DType::i16: return load_tile(to, static_cast<const int16_t*>(from), tile);
+    case DType::u16: return load_tile(to, static_cast<const uint16_t*>(from), tile);
     default: return load_tile(to, static_cast<const uint8_t*>(from), tile);
   }
 }
@@ -287,6 +290,8 @@ void store(void* to, const float* from, DType type, const Tile& tile) {
     case DType::f16: return store_tile(static_cast<Half*>(to), from, tile);
     case DType::bf16: return store_tile(static_cast<BFloat16*>(to), from, tile);
     case DType::i8: return store_tile(static_cast<int8_t*>(to), from, tile);
+    case DType::i16: return store_tile(static_cast<int16_t*>(to), from, tile);
+    case DType::u16: return store_tile(static_cast<uint16_t*>(to), from, tile);
     default: return store_tile(static_cast<uint8_t*>(to), from, tile);
   }
 }

@@ -36,7 +36,7 @@ using Map = void (*)(void* out, const void* a, const void* b, const void* c, int
 struct ElementRoutines {
   /// Not for `input`, `constant` or `cast`.
   Map (*map)(Fn fn);
-  /// The cast to f16, bf16, an 8-bit integer or boolean.
+  /// The cast to f16, bf16, an 8- or 16-bit integer or boolean.
   Map (*cast)(DType to);
   /// From `tile` in memory to dense rows of floats.
   void (*load)(float* to, const void* from, DType type, const Tile& tile);
@@ -79,6 +79,10 @@ struct RowRoutines {
   double (*fold_row)(Fold fold, const float* x, int64_t count);
   /// Folds each column of `tile`, whose column stride is 1, into `totals`.
   void (*fold_columns)(Fold fold, float* totals, const float* x, const Tile& tile);
+  /// The place of the first NaN, or else of the first element that `fold`, which is max or min, would give.
+  int64_t (*best_in_row)(Fold fold, const float* x, int64_t count);
+  /// The same for each column of `tile`, whose column stride is 1 and whose rows are at most 2^24.
+  void (*best_in_columns)(Fold fold, int64_t* places, const float* x, const Tile& tile);
   /// out[i] is the sum over t < taps of weights[t] * x[offsets[t] + i], or with no weights the largest
   /// x[offsets[t] + i]. `out` does not overlap x.
   void (*blend)(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,

@@ -166,6 +166,32 @@ void fold_columns(Fold fold, float* totals, const float* x, const Tile& tile) {
   }
 }
 
+int64_t best_in_row(Fold fold, const float* x, int64_t count) {
+  const auto best = static_cast<float>(fold_row(fold, x, count));
+  for (int64_t start = 0;; start += width) {
+    // The zeros past the end are never first, since the best is there before them.
+    const V values = hn::LoadN(floats, x + start, count - start);
+    const intptr_t lane = hn::FindFirstTrue(floats, hn::Or(values == all(best), hn::IsNaN(values)));
+    if (lane >= 0) return start + lane;
+  }
+}
+
+void best_in_columns(Fold fold, int64_t* places, const float* x, const Tile& tile) {
+  const V sign = all(fold == Fold::max ? 1 : -1);
+  for_parts(0, tile.columns, [&](auto part) {
+    V best = part.read(x) * sign, place = all(0);
+    for (int64_t r = 1; r < tile.rows; ++r) {
+      const V value = part.read(x + r * tile.row_stride) * sign;
+      const auto wins = hn::Not(hn::Or(value <= best, hn::IsNaN(best)));
+      best = hn::IfThenElse(wins, value, best);
+      place = hn::IfThenElse(wins, all(static_cast<float>(r)), place);
+    }
+    float found[width];
+    put(found, place);
+    std::copy_n(found, std::min<int64_t>(width, tile.columns - part.start), places + part.start);
+  });
+}
+
 void blend(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,
            int64_t count) {
   if (weights == nullptr) {
@@ -219,8 +245,8 @@ int64_t first_overlap(const float* box, const float* boxes, int64_t begin, int64
 }
 
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{moments,      normalise, levels, softmax, fold_row,
-                                     fold_columns, blend,     dots,   has_nan, first_overlap};
+  static constexpr RowRoutines table{moments,     normalise,       levels, softmax, fold_row, fold_columns,
+                                     best_in_row, best_in_columns, blend,  dots,    has_nan,  first_overlap};
   return &table;
 }
 
