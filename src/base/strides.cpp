@@ -34,19 +34,21 @@ S without_ones(S shape) {
 template <SizeList S>
 std::optional<S> reshaped_strides(const S& from, const Like<S>& strides, const Like<S>& to) {
   if (element_count(from) == 0) return row_major_strides(to);
-  // Only a call can tell how such sizes divide.
-  if (element_count(from) != element_count(to))
+  // For when only a call can tell how the sizes divide.
+  const auto unless_row_major = [&] {
     return is_row_major(from, {strides}) ? std::optional(row_major_strides(to)) : std::nullopt;
+  };
+  if (element_count(from) != element_count(to)) return unless_row_major();
   // From the innermost dimension outwards, `to` takes its sizes out of evenly strided runs of `from`.
   S result(to.size());
   int64_t next = std::ssize(from) - 1;
   typename S::value_type left = 1, stride = 1;
   for (size_t i = to.size(); i-- > 0;) {
     for (; left % to[i] != 0; --next) {
-      if (next < 0) return std::nullopt;
+      if (next < 0) return unless_row_major();
       if (from[next] == 1) continue;
       if (left == 1) stride = strides[next];
-      if (strides[next] != stride * left) return std::nullopt;
+      if (strides[next] != stride * left) return unless_row_major();
       left *= from[next];
     }
     result[i] = stride;

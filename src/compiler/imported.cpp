@@ -52,6 +52,32 @@ auto of_bounds(const auto& work) {
   }
 }
 
+/// Imports it at the first likely shapes that it takes. If there are none, the first guess's fault is
+/// reported, unless that hid one which two later guesses meet word for word.
+void import_at_a_guess(Imported& imported, const OnnxModel& onnx, const InputShapes& known) {
+  const ShapeRange& range = imported.range;
+  std::vector<std::string> faults;
+  const InputShapes first_guess = completed(known, range, likely_sizes[0]);
+  for (const int64_t likely : likely_sizes) {
+    imported.shapes = completed(known, range, likely);
+    if (likely != likely_sizes[0] && imported.shapes == first_guess) break;
+    try {
+      imported.graph = onnx.import(imported.shapes);
+      return;
+    } catch (const DependsOnValues& error) {
+      imported.obstacle = error.what();
+      return;
+    } catch (const UserError& error) {
+      if (known == first_guess || first_guess == range.most) throw;
+      if (!faults.empty() && error.what() == faults[0]) break;
+      if (std::ranges::count(faults, error.what()) > 0) throw;
+      faults.emplace_back(error.what());
+    }
+  }
+  throw UserError("{}. The model was tried with {}: give shapes that it takes with --shape or --data",
+                  faults[0], shapes_text(first_guess));
+}
+
 }  // namespace
 
 const Graph& Imported::only_graph() const {
@@ -96,20 +122,11 @@ Imported import_model(const OnnxModel& onnx, const ModelOptions& options,
   if (!range.is_fixed())
     log::detail(fmt::format("The model has no one graph for its range: {}", imported.obstacle));
 
-  imported.shapes = first_guess;
   if (is_uniform && !has_bounds) range = {first_guess, first_guess};
   if (range.is_fixed()) imported.obstacle.clear();
   if (!range.is_fixed()) in_range([&] { check_largest(onnx, range.most); });
-  range.check(imported.shapes);
-  try {
-    imported.graph = onnx.import(imported.shapes);
-  } catch (const DependsOnValues& error) {
-    imported.obstacle = error.what();
-  } catch (const UserError& error) {
-    if (known == first_guess || first_guess == range.most) throw;
-    throw UserError("{}. The model was tried with {}: give shapes that it takes with --shape or --data",
-                    error.what(), shapes_text(first_guess));
-  }
+  range.check(first_guess);
+  import_at_a_guess(imported, onnx, known);
   return imported;
 }
 

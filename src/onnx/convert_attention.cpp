@@ -19,7 +19,9 @@ ValueId by_head(Call& c, size_t index, std::string_view heads_name) {
   const ValueId x = c.input(index);
   const Sizes shape = c.shape(x);
   const int64_t heads = c.integer(heads_name, 0);
-  if (shape.size() == 4 && (heads == 0 || heads == shape[1])) return x;
+  // Exporters leave the heads to a Reshape's -1, which seems open if its other sizes are another input's.
+  if (shape.size() == 4 && assume_equal(shape[1], heads != 0 ? heads : shape[1].generic()))
+    return c.reshape(x, {shape[0], shape[1].generic(), shape[2], shape[3]});
   if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0) {
     throw UserError("input {} has shape {}, which does not fit {} = {}", index, shape_text(shape), heads_name,
                     heads);

@@ -88,6 +88,18 @@ void set_sizes(Call& c, Resize& resize, ValueId x, const Shape& axes, std::vecto
   }
 }
 
+/// Integers are interpolated as floats. ONNX Runtime then cuts off the fraction, unless it antialiases, and
+/// its quantiser is what makes such nodes.
+ValueId resized(Call& c, const Resize& resize, ValueId x) {
+  if (resize.mode == Resize::Mode::nearest || !is_8_bit(c.type(x)) || is_float(c.type(x)))
+    return c.emit(resize, {x});
+  const ValueId y = c.emit(resize, {c.cast(x, DType::f32)});
+  // A level between equal ones must not fall by its rounding error.
+  constexpr double slack = 1 + 0x1p-20;
+  const bool cuts = resize.mode == Resize::Mode::linear && !resize.antialias;
+  return c.cast(cuts ? c.scaled(y, slack) : c.apply(Fn::round, {y}), c.type(x));
+}
+
 /// Upsample, and Resize at opset 10.
 ValueId early_resize(Call& c) {
   const ValueId x = c.input(0, 1);
@@ -97,7 +109,7 @@ ValueId early_resize(Call& c) {
   const auto scales =
       c.opset() < 9 ? c.required<std::vector<double>>("scales") : c.known(1, "scales").reals();
   set_sizes(c, resize, x, axis_range(0, c.rank(x)), scales, {});
-  if (resize.mode != Resize::Mode::nearest || std::ranges::min(scales) >= 1) return c.emit(resize, {x});
+  if (resize.mode != Resize::Mode::nearest || std::ranges::min(scales) >= 1) return resized(c, resize, x);
   // `nearest` rounds up along the axes that shrink.
   Resize shrink = resize;
   shrink.rounding = Resize::Rounding::ceil;
@@ -179,7 +191,7 @@ ValueId resize(Call& c) {
   // These two act only on a crop.
   c.optional_input(1);
   c.irrelevant("extrapolation_value");
-  if (coordinates != for_nearest) return c.emit(resize, {x});
+  if (coordinates != for_nearest) return resized(c, resize, x);
   for (const int64_t axis : axes) {
     if (resize.scales[axis] == 1) continue;
     if (resize.scales[axis] == 0 && resize.sizes[axis] != 0)

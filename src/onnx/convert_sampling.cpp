@@ -17,6 +17,31 @@ ValueId reflected(Call& c, ValueId index, const Size& size, bool about_centres) 
   return c.apply(Fn::min, {phase, c.sub(c.scalar(about_centres ? period : period - 1, index), phase)});
 }
 
+/// ONNX's own definition squeezes away a batch of 1.
+ValueId affine_grid(Call& c) {
+  const ValueId theta = c.widened(c.input(0, 3));
+  const Sizes size = c.size_list(1, "size", Call::any_count);
+  const int64_t rank = std::ssize(size) - 2;
+  check_sizes(size, "its grid");
+  if ((rank != 2 && rank != 3) || !assume_same(c.shape(theta), {size[0], rank, rank + 1})) {
+    throw UserError("matrices of {} do not fit images of {}, with two or three spatial dimensions",
+                    shape_text(c.shape(theta)), shape_text(size));
+  }
+  const bool aligned = c.flag("align_corners");
+  Sizes spread(rank + 2, 1);
+  spread.front() = size[0], spread.back() = rank;
+  const auto column = [&](int64_t index) { return c.reshape(c.item(theta, 2, index), spread); };
+  ValueId grid = column(rank);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Size& count = size[axis + 2];
+    const ValueId steps = c.shifted(c.scaled(c.cast(c.iota(count), c.type(theta)), 2), aligned ? 0 : 1);
+    const ValueId places =
+        c.shifted(c.div(steps, c.scalar(aligned ? max_of(count - 1, 1) : count, steps)), -1);
+    grid = c.add(grid, c.mul(c.along(places, axis + 1, rank + 2), column(rank - 1 - axis)));
+  }
+  return c.cast(grid, c.type(c.input(0)));
+}
+
 ValueId grid_sample(Call& c) {
   const ValueId x = c.input(0, 3), grid = c.widened(c.input(1, 3));
   const Sizes sizes = spatial_sizes(c.shape(x));
@@ -137,6 +162,7 @@ ValueId deform_conv(Call& c) {
 }
 
 constexpr Converter sampling_table[] = {
+    {"AffineGrid", affine_grid},
     {"DeformConv", deform_conv},
     {"GridSample", grid_sample},
     {"RoiAlign", roi_align},

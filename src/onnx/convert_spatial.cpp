@@ -75,7 +75,7 @@ ValueId places_of_maxima(Call& c, const Pool& pool, ValueId x, ValueId y, bool c
   const ValueId taps = c.gather(c.reshape(x, {planes, pixels}), c.clamped(places, 0, pixels - 1), 1);
   ValueId wins = c.apply(Fn::equal, {taps, c.reshape(y, {planes, 1, element_count(outputs)})});
   if (is_float(c.type(x))) wins = c.apply(Fn::logical_or, {wins, c.apply(Fn::is_nan, {taps})});
-  wins = c.cast(c.both(wins, c.between(places, 0, pixels - 1)), DType::i32);
+  wins = c.cast(c.both(wins, c.between(places, 0, pixels - 1)), DType::f32);
   if (column_major) {
     Shape order = axis_range(0, std::ssize(sizes));
     std::ranges::reverse(order);
@@ -123,11 +123,11 @@ ValueId lp_pool(Call& c) {
   return lp_norm_by(c, [&](ValueId powers) {
     // With the overhang of `ceil_mode` as padding, every window is divided by the same count.
     Pool pool = read_pool(c, powers, Pool::Kind::average);
-    const Shape outputs = spatial_sizes(c.shape(c.emit(pool, {powers}))),
+    const Sizes outputs = spatial_sizes(c.shape(c.emit(pool, {powers}))),
                 sizes = spatial_sizes(c.shape(powers));
-    for (size_t i = 0; i < sizes.size(); ++i) {
-      const int64_t reach = (outputs[i] - 1) * pool.strides[i] + (pool.kernel[i] - 1) * pool.dilations[i] + 1;
-      pool.pads_end[i] = std::max<int64_t>(reach - pool.pads_begin[i] - sizes[i], 0);
+    for (size_t i = 0; i < sizes.size() && pool.ceil_mode; ++i) {
+      const Size reach = (outputs[i] - 1) * pool.strides[i] + (pool.kernel[i] - 1) * pool.dilations[i] + 1;
+      pool.pads_end[i] = max_of(reach - pool.pads_begin[i] - sizes[i], 0);
     }
     pool.ceil_mode = false;
     pool.count_padding = true;
@@ -179,12 +179,14 @@ ValueId columns_to_image(Call& c) {
     outputs.push_back((sizes[i] + window.begin[i] + window.end[i] - window.reach(i)) / window.strides[i] + 1);
   }
   const ValueId places = tap_places(c, tap_coordinates(c, window, outputs), sizes, row_major_strides(sizes));
+  // What falls in the padding goes to a spare pixel.
+  const int64_t spare = all_are(window.begin, 0) && all_are(window.end, 0) ? 0 : 1;
   const Sizes rows{element_count(shape), element_count(c.shape(places))};
-  const ValueId image = c.emit(
-      Scatter{1, Scatter::Reduction::add},
-      {c.filled({rows[0], pixels}, 0, c.type(x)), c.expand(c.along(places, 1, 2), rows), c.reshape(x, rows)});
+  const ValueId image = c.emit(Scatter{1, Scatter::Reduction::add},
+                               {c.filled({rows[0], pixels + spare}, 0, c.type(x)),
+                                c.expand(c.along(places, 1, 2), rows), c.reshape(x, rows)});
   shape.insert(shape.end(), sizes.begin(), sizes.end());
-  return c.reshape(image, shape);
+  return c.reshape(c.slice(image, 1, 0, pixels), shape);
 }
 
 constexpr Converter spatial_table[] = {

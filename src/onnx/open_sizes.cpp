@@ -39,6 +39,15 @@ bool is_replaceable(const Atom& atom) {
          (atom.kind == quotient && !atom.operands[1].is_fixed());
 }
 
+/// Its value where the symbols are so large that no stride brings one down to 1.
+int64_t when_large(const Size& size) {
+  constexpr int64_t large = 1 << 16;
+  return sizes::rewritten(size, [&](const Atom& atom) -> std::optional<Size> {
+    if (!atom.operands.empty()) return std::nullopt;
+    return std::clamp(large, atom.least, atom.most);
+  });
+}
+
 }  // namespace
 
 std::string OpenSizes::place_in(const std::string& source) {
@@ -112,8 +121,11 @@ std::optional<Size> OpenSizes::broadcast(const Size& a, const Size& b) const {
   if (a == 1) return b;
   if (a.is_fixed() && b.is_fixed()) return std::nullopt;
   // The last row of a tensor, say, which is missing only if the tensor is empty.
-  if (a.generic() == 1 && b.generic() != 1 && assume_equal(a, 1)) return b;
-  if (b.generic() == 1 && a.generic() != 1 && assume_equal(b, 1)) return a;
+  const auto is_lone = [](const Size& size, const Size& other) {
+    return size.generic() == 1 && (other.generic() != 1 || (when_large(size) == 1 && when_large(other) != 1));
+  };
+  if (is_lone(a, b) && assume_equal(a, 1)) return b;
+  if (is_lone(b, a) && assume_equal(b, 1)) return a;
   // A caller may well give 1 for a size. One that is computed from others is 1 only by accident.
   const auto is_part = [](const Size& part, const Size& whole) {
     const Atom* atom = sizes::lone_atom(whole);

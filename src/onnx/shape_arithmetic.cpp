@@ -50,6 +50,9 @@ Tensor counting(const Shape& shape, int64_t first) {
 }
 
 Size truncated(const Size& a, const Size& b) {
+  // The general form names its operands many times and has no bounds, so sizes made from it soon grow too
+  // long.
+  if (b.least() > 0) return a % b == 0 ? a / b : max_of(a, 0) / b - max_of(-a, 0) / b;
   const auto size_of = [](const Size& x) { return max_of(x, -x); };
   const Size quotient = size_of(a) / size_of(b);
   return choice_of(is_equal(is_at_most(0, a), is_at_most(0, b)), quotient, -quotient);
@@ -66,9 +69,11 @@ std::optional<Fraction> computed(const Instruction& step, const std::vector<Frac
   if (bottom > finest_fraction || step.type == DType::f16 || step.type == DType::bf16) return std::nullopt;
   if (!reals && step.type != DType::i64 && step.type != DType::i32 && step.type != DType::boolean)
     return std::nullopt;
-  // A quotient by 3 is rounded, so only its whole part can be trusted.
+  // A quotient by 3 is rounded, so only its whole part can be trusted. A whole number added leaves that so.
+  const bool shifts =
+      (step.fn == Fn::add || step.fn == Fn::sub) && std::min(given[0].bottom, given[1].bottom) == 1;
   const bool rounds = step.fn == Fn::cast || step.fn == Fn::floor || step.fn == Fn::ceil;
-  if (!std::has_single_bit<uint64_t>(bottom) && !rounds) return std::nullopt;
+  if (!std::has_single_bit<uint64_t>(bottom) && !rounds && !shifts) return std::nullopt;
   switch (step.fn) {
     case Fn::cast:
       if (step.type == DType::i32 && a.is_fixed() && a != static_cast<int32_t>(a)) return std::nullopt;

@@ -112,9 +112,14 @@ class LayoutAssigner {
     const ValueId output = node.outputs[0];
     ValueId& input = node.inputs[0];
     const std::optional<Wish> wished = wish_through_view(graph_, node, wish(node));
-    require(
-        input, wished ? wished->arrangement : Arrangement{channels_last_order(rank(input))},
-        [&](const Value& value) { return view_of(node.op, value.shape, value.layout.strides).has_value(); });
+    const auto has_view = [&](const Value& value) {
+      return view_of(node.op, value.shape, value.layout.strides).has_value();
+    };
+    Arrangement copied = wished ? wished->arrangement : Arrangement{channels_last_order(rank(input))};
+    // Open sizes may be seen to divide in one direction and not in the other.
+    const Sizes& shape = graph_[input].shape;
+    if (!view_of(node.op, shape, copied.layout(shape).strides)) copied = Arrangement::row_major(shape.size());
+    require(input, copied, has_view);
     point_into(output, input, node.op);
 
     const bool copies = !target_.on(knobs::views, node);

@@ -85,6 +85,29 @@ std::vector<Destinations> find_destinations(const Graph& graph) {
   return all;
 }
 
+/// For each value, whether it leads to floats that are rounded to the size of later products, as a voice's
+/// durations are. Any error there may change the shape of the answer. What is only compared or ranked, as a
+/// detector's scores are, does not count.
+std::vector<bool> find_sizing_floats(const Graph& graph) {
+  std::vector<bool> counts(graph.values.size()), sizing(graph.values.size());
+  bool has_products_after = false;
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    has_products_after = has_products_after || is_matrix_op(node.op);
+    const auto any_output = [&](const std::vector<bool>& marks) {
+      return std::ranges::any_of(node.outputs, [&](ValueId id) { return marks[id]; });
+    };
+    const bool is_count =
+        any_output(counts) || (has_products_after && std::holds_alternative<ReadSizes>(node.op));
+    const bool is_sizing = any_output(sizing) || (is_count && casts(node, is_float, is_whole_number));
+    for (const ValueId id : node.inputs) {
+      if (id == no_value) continue;
+      if (is_count && is_whole_number(graph[id].type)) counts[id] = true;
+      if (is_sizing && holds_floats(graph[id].type)) sizing[id] = true;
+    }
+  }
+  return sizing;
+}
+
 class Finder {
  public:
   Finder(const Graph& graph, DType narrow, bool measured)
@@ -109,8 +132,10 @@ class Finder {
         marks_[node.outputs[0]] = is_matrix_op(node.op) ? of_matrix_op(node) : of_other_op(node);
       }
     }
+    const std::vector<bool> sizing = find_sizing_floats(graph_);
     std::vector<Hazard> hazards;
-    for (const Mark& mark : marks_) hazards.push_back(mark.hazard);
+    for (const Mark& mark : marks_)
+      hazards.push_back(sizing[hazards.size()] ? Hazard::to_sizes : mark.hazard);
     return hazards;
   }
 
@@ -228,6 +253,7 @@ std::string explain(Hazard hazard, Precision narrow) {
     case Hazard::from_integers:
       return fmt::format("these values come from integers, which {} would round", type);
     case Hazard::to_integers: return fmt::format("these values become integers, which {} could change", type);
+    case Hazard::to_sizes: return fmt::format("these values decide a size, which {} could change", type);
     case Hazard::sum: return fmt::format("squares and sums can overflow {} or lose their small terms", type);
     case Hazard::epsilon: return fmt::format("an epsilon would vanish in {}", type);
   }

@@ -14,6 +14,7 @@ enum class Hazard : uint8_t {
   mask,
   from_integers,
   to_integers,
+  to_sizes,
   sum,
   epsilon
 };

@@ -59,7 +59,7 @@ TEST_F(FromC, ADeviceHoldsMemoryAndCopiesIt) {
 
 TEST_F(FromC, AnOperatorIsSupportedInItsOwnDomainAndOpsets) {
   EXPECT_EQ(rl_operator_is_supported("", "Conv", 17), 1);
-  EXPECT_EQ(rl_operator_is_supported("", "AffineGrid", 20), 1);
+  EXPECT_EQ(rl_operator_is_supported("", "CenterCropPad", 20), 1);
   EXPECT_EQ(rl_operator_is_supported("", "Conv", 6), 0);
   EXPECT_EQ(rl_operator_is_supported("custom", "Conv", 1), 0);
   EXPECT_EQ(rl_operator_is_supported(nullptr, nullptr, 1), 0);

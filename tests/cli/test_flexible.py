@@ -17,9 +17,9 @@ def normal(*shape):
     return RANDOM.standard_normal(shape).astype(np.float32)
 
 
-def text_model(path, text, inputs, outputs, weights=None):
+def text_model(path, text, inputs, outputs, weights=None, **options):
     nodes = onnx.parser.parse_graph(f"g () => () {{ {text} }}").node
-    return save_model(path, nodes, inputs, outputs, weights)
+    return save_model(path, nodes, inputs, outputs, weights, **options)
 
 
 @pytest.fixture

@@ -1,0 +1,160 @@
+"""How exporters and quantisers spell things. Each model must get one graph for all its sizes."""
+
+import numpy as np
+import pytest
+from onnxruntime import quantization
+
+from harness import load_outputs, reference_outputs, save_samples
+from test_flexible import RANDOM, losses, normal, text_model
+from test_values_decide import build, open_input
+
+NUMBERS = {
+    **{f"i{k}": np.array([k]) for k in (0, 1, 2, 3, 4, 32)},
+    **{f"f{k}": np.float32([k]) for k in (1, 2, 5)},
+    "last": np.array([-1]),
+    "far": np.array([2**63 - 1]),
+}
+
+
+def serves(ridgeline, device, tmp_path, text, declared, shapes, weights=None):
+    model = text_model(
+        tmp_path / "model.onnx", text, [open_input("x", *declared)], ["y"], NUMBERS | (weights or {})
+    )
+    engine = build(ridgeline, model, device)
+    assert max(losses(ridgeline, engine, model, [{"x": normal(*shape)} for shape in shapes])) < 1e-5
+    return engine
+
+
+def test_a_last_row_is_broadcast_though_the_guess_has_only_one(ridgeline, device, tmp_path):
+    text = "p = MaxPool<kernel_shape=[1], strides=[64]>(x) row = Slice(p, last, far, i2) y = Sub(p, row)"
+    serves(ridgeline, device, tmp_path, text, (1, 2, "length"), [(1, 2, n) for n in (64, 96, 500)])
+
+
+def test_many_paddings_to_whole_frames_stay_one_size(ridgeline, device, tmp_path):
+    text, x = "", "x"
+    for k, stride in enumerate([2, 1, 1, 5, 1, 1, 2, *[1] * 12]):
+        text += f"""n{k} = Shape<start=2>({x}) m{k} = Sub(n{k}, i3) r{k} = Cast<to=1>(m{k})
+            q{k} = Div(r{k}, f{stride}) s{k} = Add(q{k}, f1) c{k} = Ceil(s{k}) w{k} = Cast<to=7>(c{k})
+            t{k} = Constant<value_ints=[{stride}]>() u{k} = Mul(w{k}, t{k}) v{k} = Add(u{k}, i3)
+            e{k} = Sub(v{k}, n{k}) pads{k} = Concat<axis=0>(i0, i0, i0, i0, i0, e{k}) p{k} = Pad({x}, pads{k})
+            x{k} = AveragePool<kernel_shape=[4], strides=[{stride}]>(p{k}) """
+        x = f"x{k}"
+    shapes = [(1, 2, n) for n in (2000, 2003, 3111)]
+    serves(ridgeline, device, tmp_path, f"{text} y = Identity({x})", (1, 2, "length"), shapes)
+
+
+@pytest.mark.parametrize("divisor", [1, 3, 32])
+def test_a_size_that_may_be_negative_is_divided_towards_zero(ridgeline, device, divisor, tmp_path):
+    text = f"""n = Shape(x) m = Sub(n, i32) q = Div(m, i{divisor}) count = Add(q, i32)
+        y = ConstantOfShape<value=float[1] {{1}}>(count)"""
+    serves(ridgeline, device, tmp_path, text, ("length",), [(n,) for n in (1, 2, 3, 31, 32, 33, 70)])
+
+
+def test_heads_that_a_reshape_infers_from_another_inputs_length(ridgeline, device, tmp_path):
+    text = """lead = Shape(mask) to = Concat<axis=0>(lead, last, i4) split = Reshape(x, to)
+        q = Transpose<perm=[0, 2, 1, 3]>(split) y = Attention(q, q, q)"""
+    inputs = [open_input("x", "batch", "length", 12), open_input("mask", "batch", "length")]
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], NUMBERS, opset=23)
+    samples = [{"x": normal(b, n, 12), "mask": normal(b, n)} for b, n in [(1, 5), (2, 9)]]
+    assert max(losses(ridgeline, build(ridgeline, model, device), model, samples)) < 1e-5
+
+
+def test_a_relative_shift_of_what_the_guess_leaves_empty(ridgeline, device, tmp_path):
+    text = """rest = Slice(x, many, far, i2) t = Tanh(rest) cut = Slice(t, i1, far, i1)
+        n = Shape<start=1, end=2>(x) m = Shape<start=2>(rest) fewer = Sub(n, i1)
+        to = Concat<axis=0>(i2, m, fewer) r = Reshape(cut, to) y = Neg(r)"""
+    shapes = [(2, 3, 70), (2, 5, 66)]
+    serves(ridgeline, device, tmp_path, text, (2, "rows", "columns"), shapes, {"many": np.array([64])})
+
+
+def test_norms_are_pooled_at_any_size(ridgeline, device, tmp_path):
+    text = "y = LpPool<kernel_shape=[3], strides=[2], pads=[1, 1]>(x)"
+    serves(ridgeline, device, tmp_path, text, (1, 2, "length"), [(1, 2, 7), (1, 2, 12)])
+
+
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_an_affine_grid_takes_any_batch(ridgeline, device, aligned, tmp_path):
+    text = f"size = Shape(x) y = AffineGrid<align_corners={aligned}>(theta, size)"
+    inputs = [open_input("x", "batch", 1, "h", "w"), open_input("theta", "batch", 2, 3)]
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], opset=20)
+    samples = [{"x": normal(b, 1, h, 5), "theta": normal(b, 2, 3)} for b, h in [(1, 4), (3, 7)]]
+    assert max(losses(ridgeline, build(ridgeline, model, device), model, samples)) < 1e-5
+
+
+@pytest.mark.parametrize("kind", [np.uint16, np.int16])
+def test_16_bit_levels_are_rounded_and_saturate(ridgeline, device, kind, tmp_path):
+    text = "q = QuantizeLinear(x, step, zero) y = DequantizeLinear(q, step, zero)"
+    weights, sample = {"step": np.float32(2**-15), "zero": kind(300)}, {"x": normal(3, 101)}
+    model = text_model(tmp_path / "model.onnx", text, sample, ["q", "y"], weights, opset=21)
+    assert max(losses(ridgeline, build(ridgeline, model, device), model, [sample])) == 0
+
+
+def test_columns_that_fall_in_the_padding_are_dropped(ridgeline, device, tmp_path):
+    text = """size = Shape<start=2>(x) b = Shape<end=1>(x) to = Concat<axis=0>(b, nine, last)
+        columns = Reshape(x, to) y = Col2Im<pads=[1, 1, 1, 1]>(columns, size, block)"""
+    weights = {"nine": np.array([9]), "block": np.array([3, 3])}
+    model = text_model(
+        tmp_path / "m.onnx", text, [open_input("x", "b", 9, "h", "w")], ["y"], NUMBERS | weights, opset=18
+    )
+    samples = [{"x": normal(2, 9, 4, 5)}, {"x": normal(1, 9, 1, 3)}]
+    assert max(losses(ridgeline, build(ridgeline, model, device), model, samples)) < 1e-5
+
+
+@pytest.mark.parametrize("kind", [np.uint8, np.int8])
+def test_levels_are_interpolated_as_in_onnx_runtime(ridgeline, device, kind, tmp_path):
+    sample = {"x": RANDOM.integers(0, 256, (1, 3, 6, 5)).astype(kind)}
+    text, scales = 'y = Resize<mode="linear">(x, , scales)', {"scales": np.float32([1, 1, 2, 4])}
+    model = text_model(tmp_path / "model.onnx", text, sample, ["y"], scales)
+    data = save_samples(tmp_path / "data", [sample])
+    ridgeline("run", build(ridgeline, model, device), "--data", data, "--out", tmp_path / "out")
+    [y] = load_outputs(tmp_path / "out", "sample_0")
+    np.testing.assert_array_equal(y, reference_outputs(model, sample)[0], strict=True)
+
+
+def test_dynamically_quantised_products_take_no_last_resort(ridgeline, device, tmp_path):
+    text = """c = Conv<pads=[1, 1]>(x, w) t = Transpose<perm=[0, 2, 1]>(x) y = MatMul(c, t)"""
+    plain = text_model(
+        tmp_path / "plain.onnx", text, [open_input("x", 1, 8, "length")], ["y"], {"w": normal(16, 8, 3)}
+    )
+    model = tmp_path / "model.onnx"
+    quantization.quantize_dynamic(
+        plain, model, weight_type=quantization.QuantType.QUInt8, extra_options={"MatMulConstBOnly": False}
+    )
+    engine = build(ridgeline, model, device)
+    assert max(losses(ridgeline, engine, model, [{"x": normal(1, 8, n)} for n in (5, 90)])) < 1e-5
+    layers = ridgeline("bench", engine, "--profile", "--seconds", 0.01, "--json").json["layers"]
+    assert [layer["name"] for layer in layers if layer["last_resort"]] == []
+
+
+def test_what_decides_the_size_of_later_products_stays_wide(ridgeline, tmp_path):
+    text = """early = MatMul(x, w) h = Relu(early) late = MatMul(h, w) a = Abs(late) whole = Ceil(a)
+        sum = ReduceSum(whole) count = Cast<to=7>(sum) rows = Reshape(count, i1)
+        to = Concat<axis=0>(rows, i32)
+        frames = Expand(x, to) y = MatMul(frames, w)"""
+    weights = NUMBERS | {"w": normal(32, 32)}
+    model = text_model(tmp_path / "model.onnx", text, [open_input("x", 1, 32)], ["y"], weights)
+    layers = ridgeline("inspect", build(ridgeline, model, "reference", "--precision", "fp16"), "--json").json[
+        "layers"
+    ]
+    assert [layer["precision"] for layer in layers if layer["op"] == "matmul"] == ["fp32", "fp32", "fp16"]
+
+
+def test_a_fault_is_not_hidden_by_a_guess_that_is_too_small(ridgeline, tmp_path):
+    text = "p = MaxPool<kernel_shape=[100]>(x) y = QuantizeLinear(p, step)"
+    model = text_model(
+        tmp_path / "model.onnx", text, [open_input("x", 1, 1, "length")], ["y"], {"step": np.float32("inf")}
+    )
+    assert "'step' holds inf" in ridgeline("build", model, "-o", tmp_path / "engine", expect=2).stderr
+
+
+def test_a_model_that_is_kept_is_planned_at_a_guess_that_it_takes(ridgeline, tmp_path):
+    text = "p = MaxPool<kernel_shape=[100]>(x) r = Reshape(p, shape) y = DFT(r)"
+    model = text_model(
+        tmp_path / "model.onnx",
+        text,
+        [open_input("x", 1, 1, "length")],
+        ["y"],
+        {"shape": np.array([1, -1, 1])},
+    )
+    assert ridgeline("build", model, "-o", tmp_path / "engine", "--json").json["flexible"]["keeps_model"]
+    assert max(losses(ridgeline, tmp_path / "engine", model, [{"x": normal(1, 1, 131)}])) < 1e-5
