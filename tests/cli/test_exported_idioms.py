@@ -158,3 +158,14 @@ def test_a_model_that_is_kept_is_planned_at_a_guess_that_it_takes(ridgeline, tmp
     )
     assert ridgeline("build", model, "-o", tmp_path / "engine", "--json").json["flexible"]["keeps_model"]
     assert max(losses(ridgeline, tmp_path / "engine", model, [{"x": normal(1, 1, 131)}])) < 1e-5
+
+
+def test_sines_are_right_at_any_phase(ridgeline, tmp_path):
+    x = np.append(normal(11, 500) * 10.0 ** np.arange(-3, 8)[:, None], [0, 1e-30, 1e30, np.inf, np.nan])
+    sample = {"x": x.astype(np.float32)}
+    model = text_model(tmp_path / "model.onnx", "s = Sin(x) c = Cos(x)", sample, ["s", "c"])
+    data = save_samples(tmp_path / "data", [sample])
+    ridgeline("run", build(ridgeline, model, "cpu"), "--data", data, "--out", tmp_path / "out")
+    with np.errstate(invalid="ignore"):
+        right = [function(sample["x"].astype(np.float64)) for function in (np.sin, np.cos)]
+    np.testing.assert_allclose(load_outputs(tmp_path / "out", "sample_0"), right, rtol=2e-7, atol=1e-9)

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backends/cpu/kernels/copy.h"
-#include "backends/cpu/kernels/integers.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
@@ -209,7 +208,8 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
       if (values[target] == source.first || loaded[target] == source) continue;
       loaded[target] = source;
       if (program_.held_as_integer(walk.type)) {
-        load_integers(static_cast<int64_t*>(own(target)), source.first, walk.type, walk.tile(rows, columns));
+        integer_routines().load(static_cast<int64_t*>(own(target)), source.first, walk.type,
+                                walk.tile(rows, columns));
       } else {
         routines_->load(static_cast<float*>(own(target)), source.first, walk.type, walk.tile(rows, columns));
       }
@@ -226,7 +226,8 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
       const void* result = values[program_.results[i]];
       void* first = at_corner(outputs[i], walk);
       if (program_.held_as_integer(walk.type)) {
-        store_integers(first, static_cast<const int64_t*>(result), walk.type, walk.tile(rows, columns));
+        integer_routines().store(first, static_cast<const int64_t*>(result), walk.type,
+                                 walk.tile(rows, columns));
       } else {
         routines_->store(first, static_cast<const float*>(result), walk.type, walk.tile(rows, columns));
       }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/cpu/kernels/integers.h"
 #include "base/error.h"
 
 namespace ridgeline::cpu {
@@ -34,7 +33,7 @@ class Translator {
       return result;
     }
     if (held_as_integer(last.type)) {
-      const int result = call(integer_map(step.fn), operands);
+      const int result = call(integers_.map(step.fn), operands);
       return held_as_integer(step.type) ? cast(result, DType::i64, step.type) : result;
     }
     if (step.fn == Fn::pow && last.fn == Fn::constant && (last.real == 2 || last.real == 3)) {
@@ -63,16 +62,17 @@ class Translator {
 
   int cast(int operand, DType from, DType to) {
     if (held_as_integer(to)) {
-      if (!held_as_integer(from)) return call(float_to_integer(to), operand);
-      return to == DType::i64 ? operand : call(integer_wrap(to), operand);
+      if (!held_as_integer(from)) return call(integers_.from_float(to), operand);
+      return to == DType::i64 ? operand : call(integers_.wrap(to), operand);
     }
     if (is_widening(from, to)) return operand;
-    if (held_as_integer(from)) operand = call(integer_to_float(), operand);
+    if (held_as_integer(from)) operand = call(integers_.to_float, operand);
     return to == DType::f32 || from == DType::boolean ? operand : call(routines_.cast(to), operand);
   }
 
   Program& program_;
   const ElementRoutines& routines_ = element_routines();
+  const IntegerRoutines& integers_ = integer_routines();
 };
 
 /// Whether `step` is right only if integers are held as such.

@@ -33,6 +33,27 @@ struct Pass {
   Filter filter;
   /// Of its input.
   Lines lines;
+  /// If its vectors would be short, they run along the whole line instead. For each tap, these have an entry
+  /// for every element of the output's line.
+  std::vector<int32_t> spread_places;
+  std::vector<float> spread_weights;
+
+  void spread() {
+    const int64_t outputs = filter.outputs(), taps = filter.starts[1], count = outputs * lines.inner;
+    const bool is_even = !filter.takes_largest && filter.repeats == 0 &&
+                         std::ranges::adjacent_find(filter.starts, [&](int64_t a, int64_t b) {
+                           return b - a != taps;
+                         }) == filter.starts.end();
+    // A few lines would not pay for the tables.
+    if (!is_even || lines.inner > 4 || lines.outer < 8 || lines.length * lines.inner > INT32_MAX) return;
+    for (int64_t t = 0; t < taps; ++t) {
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t tap = i / lines.inner * taps + t;
+        spread_places.push_back(static_cast<int32_t>(filter.places[tap] + i % lines.inner));
+        spread_weights.push_back(filter.weights[tap]);
+      }
+    }
+  }
 };
 
 class SeparableKernel final : public HostKernel {
@@ -60,6 +81,7 @@ class SeparableKernel final : public HostKernel {
       shape[filter.axis] = filter.outputs();
       for (int64_t& place : filter.places) place *= lines.inner;
       passes_.push_back({std::move(filter), lines});
+      if (shape[passes_.back().filter.axis] > 0) passes_.back().spread();
     }
   }
 
@@ -74,13 +96,27 @@ class SeparableKernel final : public HostKernel {
       float* to = i + 1 == passes_.size() ? static_cast<float*>(arguments.outputs[0])
                                           : static_cast<float*>(arguments.workspace) + i % 2 * buffer_floats_;
       const Pass& pass = passes_[i];
-      parallel_ranges(threads_, pass.lines.outer * pass.filter.outputs(),
-                      [&](int64_t begin, int64_t end, int) { blend_range(pass, to, from, begin, end); });
+      if (pass.spread_places.empty()) {
+        parallel_ranges(threads_, pass.lines.outer * pass.filter.outputs(),
+                        [&](int64_t begin, int64_t end, int) { blend_range(pass, to, from, begin, end); });
+      } else {
+        parallel_ranges(threads_, pass.lines.outer,
+                        [&](int64_t begin, int64_t end, int) { blend_lines(pass, to, from, begin, end); });
+      }
       from = to;
     }
   }
 
  private:
+  void blend_lines(const Pass& pass, float* to, const float* from, int64_t begin, int64_t end) const {
+    const int64_t count = pass.filter.outputs() * pass.lines.inner;
+    for (int64_t line = begin; line < end; ++line) {
+      routines_.blend_apart(to + line * count, from + line * pass.lines.length * pass.lines.inner,
+                            pass.spread_places.data(), pass.spread_weights.data(), pass.filter.starts[1],
+                            count);
+    }
+  }
+
   void blend_range(const Pass& pass, float* to, const float* from, int64_t begin, int64_t end) const {
     const Filter& filter = pass.filter;
     const auto [outer, length, inner] = pass.lines;

@@ -17,8 +17,6 @@ namespace {
 
 constexpr hn::Rebind<hwy::bfloat16_t, Floats> bfloats;
 constexpr hn::Rebind<hwy::float16_t, Floats> halves;
-constexpr hn::Rebind<uint8_t, Floats> bytes;
-constexpr hn::Rebind<int8_t, Floats> signed_bytes;
 
 template <class Function>
 void apply(void* out, const void* a, const void* b, const void* c, int64_t count) {
@@ -85,8 +83,8 @@ Map map_of(Fn fn) {
     case Fn::exp: RIDGELINE_MAP(exp(a))
     case Fn::log: RIDGELINE_MAP(log(a))
     case Fn::erf: RIDGELINE_MAP(erf(a))
-    case Fn::sin: RIDGELINE_MAP_BY_LANE(std::sin(a))
-    case Fn::cos: RIDGELINE_MAP_BY_LANE(std::cos(a))
+    case Fn::sin: RIDGELINE_MAP(sine(a, 0))
+    case Fn::cos: RIDGELINE_MAP(sine(a, 1))
     case Fn::asin: RIDGELINE_MAP_BY_LANE(std::asin(a))
     case Fn::acos: RIDGELINE_MAP_BY_LANE(std::acos(a))
     case Fn::atan: RIDGELINE_MAP_BY_LANE(std::atan(a))
@@ -147,13 +145,11 @@ HWY_INLINE V widen(const BFloat16* from) {
 }
 template <std::integral T>
 HWY_INLINE V widen(const T* from) {
-  return hn::ConvertTo(
-      floats,
-      hn::PromoteTo(integers, hn::LoadU(hn::Rebind<T, std::remove_const_t<decltype(floats)>>(), from)));
+  return hn::ConvertTo(floats, hn::PromoteTo(integers, hn::LoadU(hn::Rebind<T, Floats>(), from)));
 }
 template <std::integral T>
 HWY_INLINE void narrow(T* to, V value) {
-  constexpr hn::Rebind<T, std::remove_const_t<decltype(floats)>> tag;
+  constexpr hn::Rebind<T, Floats> tag;
   hn::StoreU(hn::DemoteTo(tag, hn::ConvertInRangeTo(integers, value)), tag, to);
 }
 HWY_INLINE void narrow(float* to, V value) { put(to, value); }

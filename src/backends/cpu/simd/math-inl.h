@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <cmath>
 #include <limits>
 #include <numbers>
 
@@ -114,6 +115,34 @@ HWY_INLINE V tanh(V x) {
   const V size = hn::Abs(x);
   const V e = decay(size * all(-2));
   return hn::IfThenElse(size < all(0.25F), series, hn::CopySign((all(1) - e) / (all(1) + e), x));
+}
+
+/// The sine of x plus so many quarter turns, which are 0 or 1.
+HWY_INLINE V sine(V x, int quarters) {
+  // Past this the products below are not exact enough, and C's functions take over.
+  constexpr float furthest = HWY_NATIVE_FMA ? 1e5F : 6e3F;
+  const V n = hn::Round(x * all(2 * std::numbers::inv_pi_v<float>));
+  // A quarter turn in three parts, of which the first two are short.
+  V r = hn::NegMulAdd(n, all(0x1.92p0F), x);
+  r = hn::NegMulAdd(n, all(0x1.fb4p-12F), r);
+  r = hn::NegMulAdd(n, all(0x1.4442d2p-24F), r);
+  const V square = r * r;
+  const V odd = r * polynomial(square, 1.F, -1.F / 6, 1.F / 120, -1.F / 5040, 1.F / 362880);
+  const V even = polynomial(square, 1.F, -1.F / 2, 1.F / 24, -1.F / 720, 1.F / 40320, -1.F / 3628800);
+  const auto quarter = hn::ConvertTo(integers, n) + hn::Set(integers, quarters);
+  const auto has_bit = [&](int bit) HWY_ATTR {
+    return hn::RebindMask(floats, hn::TestBit(quarter, hn::Set(integers, bit)));
+  };
+  const V unsigned_sine = hn::IfThenElse(has_bit(1), even, odd);
+  const V near = hn::IfThenElse(has_bit(2), hn::Neg(unsigned_sine), unsigned_sine);
+  if (hn::AllTrue(floats, hn::Abs(x) <= all(furthest))) return near;
+  float given[width], results[width];
+  put(given, x), put(results, near);
+  for (int64_t i = 0; i < width; ++i) {
+    if (!(std::abs(given[i]) <= furthest))
+      results[i] = quarters == 0 ? std::sin(given[i]) : std::cos(given[i]);
+  }
+  return get(results);
 }
 
 HWY_INLINE V sigmoid(V x) { return all(1) / (all(1) + exp(hn::Neg(x))); }

@@ -32,7 +32,7 @@ struct Tile {
 /// `out` may be one of the operands. It may read an operand that it does not use, so repeat `a` for those.
 using Map = void (*)(void* out, const void* a, const void* b, const void* c, int64_t count);
 
-/// These hold f32, f16, bf16, 8-bit and boolean elements as floats. A boolean is 0 or 1.
+/// These hold f32, f16, bf16, 8-bit, 16-bit and boolean elements as floats. A boolean is 0 or 1.
 struct ElementRoutines {
   /// Not for `input`, `constant` or `cast`.
   Map (*map)(Fn fn);
@@ -43,6 +43,19 @@ struct ElementRoutines {
   void (*store)(void* to, const float* from, DType type, const Tile& tile);
 };
 const ElementRoutines& element_routines();
+
+/// These hold the integer types but u64 as int64_t. Booleans are floats, as above.
+struct IntegerRoutines {
+  /// The result may have to be wrapped to a narrower type. Null if `fn` takes no integers.
+  Map (*map)(Fn fn);
+  Map (*wrap)(DType type);
+  /// Truncates a float and holds it to the range of `type`.
+  Map (*from_float)(DType type);
+  Map to_float;
+  void (*load)(int64_t* to, const void* from, DType type, const Tile& tile);
+  void (*store)(void* to, const int64_t* from, DType type, const Tile& tile);
+};
+const IntegerRoutines& integer_routines();
 
 /// NaN wins `max` and `min`.
 enum class Fold : uint8_t { sum, max, min, product };
@@ -87,6 +100,9 @@ struct RowRoutines {
   /// x[offsets[t] + i]. `out` does not overlap x.
   void (*blend)(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,
                 int64_t count);
+  /// out[i] is the sum over t < taps of weights[t * count + i] * x[places[t * count + i]].
+  void (*blend_apart)(float* out, const float* x, const int32_t* places, const float* weights, int64_t taps,
+                      int64_t count);
   /// out[r] is `factor` times the dot product of x with row r of `tile`, whose column stride is 1.
   void (*dots)(float* out, const float* x, const float* rows, const Tile& tile, float factor);
   bool (*has_nan)(const float* x, int64_t count);

@@ -217,6 +217,19 @@ void blend(float* out, const float* x, const int64_t* offsets, const float* weig
   }
 }
 
+void blend_apart(float* out, const float* x, const int32_t* places, const float* weights, int64_t taps,
+                 int64_t count) {
+  for_parts(0, count, [&](auto part) {
+    V sum = all(0);
+    for (int64_t t = 0; t < taps; ++t) {
+      const auto indices = hn::LoadN(integers, places + t * count + part.start, count - part.start);
+      const V tap = hn::GatherIndex(floats, x, indices), weight = part.read(weights + t * count);
+      sum = t == 0 ? tap * weight : hn::MulAdd(tap, weight, sum);
+    }
+    part.write(out, sum);
+  });
+}
+
 void dots(float* out, const float* x, const float* rows, const Tile& tile, float factor) {
   for (int64_t r = 0; r < tile.rows; ++r, rows += tile.row_stride) {
     V sum = all(0);
@@ -245,8 +258,9 @@ int64_t first_overlap(const float* box, const float* boxes, int64_t begin, int64
 }
 
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{moments,     normalise,       levels, softmax, fold_row, fold_columns,
-                                     best_in_row, best_in_columns, blend,  dots,    has_nan,  first_overlap};
+  static constexpr RowRoutines table{moments,      normalise,   levels,          softmax, fold_row,
+                                     fold_columns, best_in_row, best_in_columns, blend,   blend_apart,
+                                     dots,         has_nan,     first_overlap};
   return &table;
 }
 

@@ -1,30 +1,51 @@
-#include "backends/cpu/kernels/integers.h"
-
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
-namespace ridgeline::cpu {
+#include "backends/cpu/simd/routines.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/integers.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace ridgeline::cpu::HWY_NAMESPACE {
 namespace {
 
 using Integer = int64_t;
 /// Arithmetic that may overflow is done in this, which wraps.
 using Bits = uint64_t;
 
+/// Sets each `out[i]` to `element(i)`, in blocks that the compiler turns into the target's vectors.
+template <class Out, class Element>
+HWY_INLINE void fill(Out* out, int64_t count, Element element) {
+  int64_t start = 0;
+  for (; start + lanes <= count; start += lanes) {
+    Out block[lanes];
+    for (int64_t i = 0; i < lanes; ++i) block[i] = element(start + i);
+    std::memcpy(out + start, block, sizeof(block));
+  }
+  for (; start < count; ++start) out[start] = element(start);
+}
+
+template <class Out, class In, class Function>
+void apply(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
+  fill(static_cast<Out*>(out), count,
+       [=](int64_t i) { return Function()(static_cast<const In*>(a)[i], static_cast<const In*>(b)[i]); });
+}
+
 template <class Out, class In = Integer, class Function>
 Map map_of(Function /*function*/) {
-  return [](void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
-    for (int64_t i = 0; i < count; ++i) {
-      static_cast<Out*>(out)[i] = Function()(static_cast<const In*>(a)[i], static_cast<const In*>(b)[i]);
-    }
-  };
+  return apply<Out, In, Function>;
 }
 
 void select(void* out, const void* condition, const void* a, const void* b, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) {
-    const bool first = static_cast<const float*>(condition)[i] != 0;
-    static_cast<Integer*>(out)[i] = static_cast<const Integer*>(first ? a : b)[i];
-  }
+  fill(static_cast<Integer*>(out), count, [=](int64_t i) {
+    const Integer yes = static_cast<const Integer*>(a)[i], no = static_cast<const Integer*>(b)[i];
+    return static_cast<const float*>(condition)[i] != 0 ? yes : no;
+  });
 }
 
 Integer negated(Integer a) { return static_cast<Integer>(-static_cast<Bits>(a)); }
@@ -54,7 +75,12 @@ auto with_integer(DType type, Body body) {
   }
 }
 
-}  // namespace
+Map integer_wrap(DType type) {
+  return with_integer(type, []<class T>(T) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number.
+    return map_of<Integer>([](Integer a, Integer) -> Integer { return static_cast<T>(a); });
+  });
+}
 
 Map integer_map(Fn fn) {
   using I = Integer;
@@ -91,13 +117,6 @@ Map integer_map(Fn fn) {
   }
 }
 
-Map integer_wrap(DType type) {
-  return with_integer(type, []<class T>(T) {
-    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number.
-    return map_of<Integer>([](Integer a, Integer) -> Integer { return static_cast<T>(a); });
-  });
-}
-
 Map float_to_integer(DType type) {
   return with_integer(type, []<class T>(T) {
     return map_of<Integer, float>([](float a, float) -> Integer {
@@ -109,37 +128,55 @@ Map float_to_integer(DType type) {
   });
 }
 
-Map integer_to_float() {
-  return map_of<float>([](Integer a, Integer) { return static_cast<float>(a); });
-}
-
-void load_integers(int64_t* to, const void* from, DType type, const Tile& tile) {
-  if (type == DType::i64 && tile.contiguous()) {
-    std::copy_n(static_cast<const int64_t*>(from), tile.rows * tile.columns, to);
-    return;
-  }
+void load(int64_t* to, const void* from, DType type, const Tile& given) {
+  const Tile tile = given.contiguous() ? Tile{1, given.rows * given.columns} : given;
   with_integer(type, [=]<class T>(T) {
     for (int64_t r = 0; r < tile.rows; ++r) {
       const T* row = static_cast<const T*>(from) + r * tile.row_stride;
-      // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number.
-      for (int64_t c = 0; c < tile.columns; ++c) to[r * tile.columns + c] = row[c * tile.column_stride];
+      const auto read = [&](auto stride) {
+        // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number.
+        fill(to + r * tile.columns, tile.columns, [=](int64_t c) -> Integer { return row[c * stride]; });
+      };
+      tile.column_stride == 1   ? read(std::true_type())
+      : tile.column_stride == 0 ? read(std::false_type())
+                                : read(tile.column_stride);
     }
   });
 }
 
-void store_integers(void* to, const int64_t* from, DType type, const Tile& tile) {
-  if (type == DType::i64 && tile.contiguous()) {
-    std::copy_n(from, tile.rows * tile.columns, static_cast<int64_t*>(to));
-    return;
-  }
+void store(void* to, const int64_t* from, DType type, const Tile& tile) {
   with_integer(type, [=]<class T>(T) {
+    if (tile.contiguous())
+      return fill(static_cast<T*>(to), tile.rows * tile.columns,
+                  [=](int64_t i) { return static_cast<T>(from[i]); });
     for (int64_t r = 0; r < tile.rows; ++r) {
       T* row = static_cast<T*>(to) + r * tile.row_stride;
-      for (int64_t c = 0; c < tile.columns; ++c) {
+      for (int64_t c = 0; c < tile.columns; ++c)
         row[c * tile.column_stride] = static_cast<T>(from[r * tile.columns + c]);
-      }
     }
   });
 }
 
+const IntegerRoutines* routines() {
+  static const IntegerRoutines table{integer_map,
+                                     integer_wrap,
+                                     float_to_integer,
+                                     map_of<float>([](Integer a, Integer) { return static_cast<float>(a); }),
+                                     load,
+                                     store};
+  return &table;
+}
+
+}  // namespace
+}  // namespace ridgeline::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ridgeline::cpu {
+
+HWY_EXPORT(routines);
+
+const IntegerRoutines& integer_routines() { return *HWY_DYNAMIC_DISPATCH(routines)(); }
+
 }  // namespace ridgeline::cpu
+#endif
