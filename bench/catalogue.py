@@ -30,7 +30,7 @@ def export(workload: Workload, folder: Path, samples: int, dynamo: bool) -> None
     torch.onnx.export(
         model,
         tuple(inputs.values()),
-        folder / "model.onnx",
+        str(folder / "model.onnx"),  # The older exporter puts large weights beside only a path that is a str.
         input_names=list(inputs),
         output_names=["y"],
         opset_version=18 if dynamo else 17,
