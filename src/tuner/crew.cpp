@@ -36,7 +36,7 @@ class Crew::Member : public TrialRunner {
   }
 
   std::string name() const override { return runner_.name(); }
-  void expect(std::vector<Route> routes) override { runner_.expect(std::move(routes)); }
+  void expect(const std::vector<Route>& routes) override { runner_.expect(routes); }
   Planned plan(const Route& route, double seconds, const Tick& tick) override {
     const Away away(crew_.turn_);
     return runner_.plan(route, seconds, in_turn(tick));

@@ -43,6 +43,7 @@ void Dispatcher::start(const Route& route, double measuring_seconds, std::vector
   });
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): a call uses an attempt up, so it takes a copy
 std::vector<Route> Dispatcher::foresee(Likely likely, const Route& present) const {
   std::vector<Route> routes;
   while (likely && crew_.size() == 1 && routes.size() < most_foreseen) {

@@ -122,7 +122,7 @@ class TrialRunner {
   virtual void get_ready(const Tick& /*tick*/) {}
 
   /// Names the routes that are likely to follow the next `plan` or `contrast`, so that it may compile ahead.
-  virtual void expect(std::vector<Route> /*routes*/) {}
+  virtual void expect(const std::vector<Route>& /*routes*/) {}
   /// It starts no measurement of tactics after `seconds`.
   virtual Planned plan(const Route& route, double seconds, const Tick& tick) = 0;
   /// That of the plan that `route` has with the tactics measured so far.

@@ -47,7 +47,7 @@ class Simulation : public TrialRunner, public TunerHost {
   /// Each route that it was told to expect, with how many had been planned by then.
   std::vector<std::pair<std::string, size_t>> expected;
 
-  void expect(std::vector<Route> routes) override {
+  void expect(const std::vector<Route>& routes) override {
     for (const Route& route : routes) expected.emplace_back(route_text(route), planned.size());
   }
 

@@ -54,7 +54,7 @@ class WorkerRunner : public TrialRunner {
   std::string name() const override { return options_.name; }
   bool is_ready() const override { return worker_ && opening_answers_ == 2; }
   void get_ready(const Tick& tick) override;
-  void expect(std::vector<Route> routes) override { expected_ = std::move(routes); }
+  void expect(const std::vector<Route>& routes) override { expected_ = routes; }
   Planned plan(const Route& route, double seconds, const Tick& tick) override;
   std::optional<Contrast> contrast(const std::string& plan, const Route& route, const Tick& tick) override;
   Checked check(const std::string& plan, const Tick& tick) override;

@@ -142,7 +142,8 @@ class SeparableKernel final : public HostKernel {
       } else {
         routines_.blend(to, x, offsets, weights, taps, run * inner);
       }
-      if ((i += run) == outputs) {
+      i += run;
+      if (i == outputs) {
         i = 0;
         from += length * inner;
       }
