@@ -17,13 +17,19 @@ class Body {
   /// Those values within the body.
   const std::vector<ValueId>& given() const { return given_; }
   const std::vector<ValueId>& carried() const { return carried_; }
+  /// Whether it may differ from trip to trip.
+  bool varies(const Size& size) const { return c_.sizes().is_since(size, trip()); }
   /// Converts the graph.
   std::vector<ValueId> run(const std::vector<ValueId>& inputs = {}) const;
-  /// Emits its Leave, and gives that one's outputs.
-  std::vector<ValueId> leave(const std::vector<ValueId>& results, const Size& again = 0, int64_t stacked = 0,
-                             const Size& trips = 0) const;
+  /// Emits its Leave, and gives that one's outputs. Those of `joined` come last.
+  std::vector<ValueId> leave(std::vector<ValueId> results, const Size& again = 0, int64_t stacked = 0,
+                             const Size& trips = 0, const std::vector<ValueId>& joined = {}) const;
 
  private:
+  /// Calls `visit` on each tensor that is captured, or holds items of a sequence that is, to replace it.
+  void for_each_captured(const std::function<void(ValueId&)>& visit);
+  /// The size of the first axis of `items`, once those of all trips are joined.
+  Size joined_size(ValueId items, const Size& trips) const;
   std::string carried_place(size_t index, size_t axis) const;
 
   Call& c_;

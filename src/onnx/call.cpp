@@ -79,14 +79,14 @@ ValueId Call::input(size_t index) {
   return x;
 }
 
-std::vector<ValueId> Call::sequence_input(size_t index) {
+Runs Call::sequence_input(size_t index) {
   const ValueId id = any_input(index);
   if (id >= 0) throw UserError("input '{}' is a tensor, but must be a sequence", node_.inputs[index]);
-  return site_.sequences[no_value - 1 - id];
+  return runs_of(id);
 }
 
-ValueId Call::sequence_of(std::vector<ValueId> items) {
-  site_.sequences.push_back(std::move(items));
+ValueId Call::sequence_of(Runs runs) {
+  site_.sequences.push_back(std::move(runs));
   return no_value - static_cast<ValueId>(site_.sequences.size());
 }
 
@@ -162,8 +162,10 @@ Sizes Call::size_list(size_t index, std::string_view role, const Symbol& bounds)
 }
 
 Size Call::size_input(size_t index, std::string_view role, const Symbol& bounds) {
-  scalar_input(index);
-  return size_list(index, role, bounds).front();
+  const ValueId x = scalar_input(index);
+  // What is read is noted for the input itself, unless it is only assumed to have one element.
+  if (shape(integer_input(index, role)).is_fixed()) return size_list(index, role, bounds).front();
+  return sizes_of(x, role, bounds).front();
 }
 
 Tensor Call::known(size_t index, std::string_view role) {

@@ -6,13 +6,10 @@
 #include "base/size_limits.h"
 #include "onnx/composer.h"
 #include "onnx/records.h"
+#include "onnx/sequences.h"
 #include "onnx/stager.h"
 
 namespace ridgeline::importer {
-
-/// A sequence is only a list of values, so a loop that carries one is unrolled. Its id is below `no_value`.
-/// An optional tensor is that tensor, or else the empty sequence.
-using Sequences = std::vector<std::vector<ValueId>>;
 
 /// The graphs within nodes, and the names that they can read.
 class Scopes {
@@ -77,8 +74,9 @@ class Call : public Composer {
   ValueId input(size_t index);
   /// A tensor or a sequence.
   ValueId any_input(size_t index);
-  std::vector<ValueId> sequence_input(size_t index);
-  ValueId sequence_of(std::vector<ValueId> items);
+  Runs sequence_input(size_t index);
+  Runs runs_of(ValueId sequence) const { return site_.sequences[no_value - 1 - sequence]; }
+  ValueId sequence_of(Runs runs);
   /// One that must have at least `least_rank` dimensions.
   ValueId input(size_t index, int64_t least_rank);
   /// `no_value` if it is left out.
@@ -89,6 +87,8 @@ class Call : public Composer {
   std::vector<ValueId> inputs();
   /// An input that holds a single element, with rank 0.
   ValueId scalar_input(size_t index);
+  /// `role` names it if it holds floats.
+  ValueId integer_input(size_t index, std::string_view role);
 
   /// The elements of `x`. Unless it is constant, this ends a stage, which computes `also` too. `role` names
   /// it where there can be no stages.
@@ -141,7 +141,6 @@ class Call : public Composer {
   std::vector<ValueId> convert_other(std::string_view type, std::vector<ValueId> inputs,
                                      Attributes attributes, std::vector<bool> wanted);
   std::vector<ValueId> finish() const;
-  ValueId integer_input(size_t index, std::string_view role);
   const Attribute* use(std::string_view name);
 
   const NodeRecord& node_;

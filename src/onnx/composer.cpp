@@ -110,6 +110,14 @@ std::optional<Size> Composer::highest_of(ValueId x, int steps) const {
   return std::nullopt;
 }
 
+std::optional<int64_t> Composer::filling_of(ValueId x) const {
+  const Node* node = producer_of(graph_, x);
+  if (node == nullptr || !std::holds_alternative<Expand>(node->op)) return std::nullopt;
+  const Value& from = graph_[node->inputs[0]];
+  if (!from.constant || element_count(from.shape) != 1) return std::nullopt;
+  return from.constant->load().converted(DType::i64).integers()[0];
+}
+
 std::optional<Sizes> Composer::broadcast(const Sizes& a, const Sizes& b) const {
   Sizes result = with_rank(a, b.size());
   const Sizes other = with_rank(b, a.size());

@@ -34,6 +34,8 @@ class Composer {
   std::string name_of_value(ValueId x) const { return graph_[x].name; }
   /// The largest element of an integer tensor that has any, if it follows from sizes as that of a range does.
   std::optional<Size> highest_of(ValueId x, int steps = 16) const;
+  /// The integer that `x` repeats, if it is an expansion of a single constant.
+  std::optional<int64_t> filling_of(ValueId x) const;
 
   ValueId constant(Constant constant);
   /// An i64 vector.

@@ -14,14 +14,24 @@ namespace {
 
 constexpr double hidden = -std::numeric_limits<double>::infinity();
 
+/// Exporters leave the heads to a Reshape's -1, which seems open if its other sizes are another input's. It
+/// is then a ratio, which stays the same as all sizes grow together.
+Size likely_heads(const Size& heads) {
+  int64_t symbols = 0;
+  heads.for_each_symbol([&](const Symbol& symbol) { symbols = std::max(symbols, symbol.id + 1); });
+  const int64_t small = heads.at(Shape(symbols, 6)), large = heads.at(Shape(symbols, 6 << 10));
+  return small == large && small > 0 ? Size(small) : heads;
+}
+
 /// Input `index` as B,H,S,D. If it is B,S,H*D, the attribute `heads_name` gives H.
 ValueId by_head(Call& c, size_t index, std::string_view heads_name) {
   const ValueId x = c.input(index);
   const Sizes shape = c.shape(x);
   const int64_t heads = c.integer(heads_name, 0);
-  // Exporters leave the heads to a Reshape's -1, which seems open if its other sizes are another input's.
-  if (shape.size() == 4 && assume_equal(shape[1], heads != 0 ? heads : shape[1].generic()))
-    return c.reshape(x, {shape[0], shape[1].generic(), shape[2], shape[3]});
+  if (shape.size() == 4) {
+    const Size count = heads != 0 ? Size(heads) : likely_heads(shape[1]);
+    if (assume_equal(shape[1], count)) return c.reshape(x, {shape[0], count, shape[2], shape[3]});
+  }
   if (shape.size() != 3 || heads < 1 || shape[2] % heads != 0) {
     throw UserError("input {} has shape {}, which does not fit {} = {}", index, shape_text(shape), heads_name,
                     heads);

@@ -1,10 +1,11 @@
 // If, Loop and Scan. A branch that is always taken is inlined, and a short loop is unrolled. The others
-// become bodies, unless they pass what a body cannot, such as a sequence or a tensor whose rank changes.
+// become bodies, unless they pass what a body cannot, such as a tensor whose rank changes.
 
 #include <algorithm>
 #include <limits>
 #include <utility>
 
+#include "onnx/appends.h"
 #include "onnx/body.h"
 #include "onnx/call.h"
 #include "onnx/converters.h"
@@ -41,6 +42,12 @@ ValueId branch(Call& c) {
   return with_outputs(c, c.emit_all(Choose{.first = taken}, both));
 }
 
+void check_body_outputs(const Call& c, size_t count, size_t carried) {
+  if (count != c.output_count() || count < carried)
+    throw UserError("it has {} outputs, but its body gives {}. Export the model again", c.output_count(),
+                    count);
+}
+
 /// What Loop and Scan share. The body gives the state for the next iteration, and then an item for each
 /// stack.
 class Iterations {
@@ -51,10 +58,7 @@ class Iterations {
   }
 
   void take(std::span<const ValueId> results) {
-    if (results.size() != c_.output_count()) {
-      throw UserError("it has {} outputs, but its body gives {}. Export the model again", c_.output_count(),
-                      results.size());
-    }
+    check_body_outputs(c_, results.size(), state.size());
     std::ranges::copy(results.first(state.size()), state.begin());
     for (size_t i = 0; i < stacks_.size(); ++i)
       stacks_[i].push_back(tensor_output(results[state.size() + i]));
@@ -99,12 +103,16 @@ class Iterations {
   bool empty_ = false;
 };
 
-/// One trip: from its number and what it is given, to its condition, what it carries on and the items to
-/// stack.
-using Trip =
-    std::function<std::vector<ValueId>(const Body&, ValueId number, const std::vector<ValueId>& state)>;
+struct TripResults {
+  ValueId condition = no_value;
+  /// What it carries on, and then the items to stack.
+  std::vector<ValueId> values;
+  /// To be joined along their first axes.
+  std::vector<ValueId> joined;
+};
+using Trip = std::function<TripResults(const Body&, ValueId number, const std::vector<ValueId>& state)>;
 
-/// Up to `trips`, while the conditions hold. Gives the state and the stacks.
+/// Up to `trips`, while the conditions hold. Gives the state, the stacks and what is joined.
 std::vector<ValueId> planned_loop(Call& c, const GraphRecord& graph, const Size& trips, const Size& enters,
                                   std::vector<ValueId> state, const Trip& trip,
                                   const std::vector<ValueId>& given = {}) {
@@ -114,17 +122,12 @@ std::vector<ValueId> planned_loop(Call& c, const GraphRecord& graph, const Size&
   const Body body(c, graph, min_of(enters, is_at_most(1, trips)), state, given);
   const ValueId number = body.carried().back();
   c.sizes().note(number, {{body.trip()}});
-  std::vector<ValueId> results = trip(body, number, {body.carried().begin(), body.carried().end() - 1});
-  if (results.size() != c.output_count() + 1 || std::cmp_less(c.output_count(), carried))
-    throw UserError("it has {} outputs, but its body gives {}. Export the model again", c.output_count(),
-                    results.size() - 1);
-  const Size goes_on =
-      c.sizes_of(c.reshape(tensor_output(results.front()), {}), "condition", any_truth).front();
-  results.erase(results.begin());
+  auto [condition, results, joined] = trip(body, number, {body.carried().begin(), body.carried().end() - 1});
+  const Size goes_on = c.sizes_of(c.reshape(tensor_output(condition), {}), "condition", any_truth).front();
   results.insert(results.begin() + carried, c.shifted(number, 1));
   results = body.leave(results, min_of(goes_on, is_at_most(body.trip() + 2, trips)),
                        std::ssize(results) - carried - 1,
-                       goes_on == 1 && enters == 1 ? max_of(trips, 0) : body.trip());
+                       goes_on == 1 && enters == 1 ? max_of(trips, 0) : body.trip(), joined);
   results.erase(results.begin() + carried);
   return results;
 }
@@ -176,14 +179,17 @@ ValueId loop(Call& c) {
     }
     return iterations.results();
   };
+  Appends appends(c, initial);
   const Trip trip = [&](const Body& body, ValueId number, const std::vector<ValueId>& state) {
-    std::vector<ValueId> results = body.run(inputs_of(number, state));
-    if (!conditional) results.front() = yes;
+    const std::vector<ValueId> all = body.run(inputs_of(number, appends.within(state)));
+    TripResults results{conditional ? all.front() : yes, {all.begin() + 1, all.end()}};
+    check_body_outputs(c, results.values.size(), initial.size());
+    results.joined = appends.take(body, results.values);
     return results;
   };
   return either_way(c, unrolled, [&] {
-    return planned_loop(c, *graph, trips, c.sizes_of(first_condition, "condition", any_truth).front(),
-                        initial, trip);
+    const Size enters = c.sizes_of(first_condition, "condition", any_truth).front();
+    return appends.outputs(planned_loop(c, *graph, trips, enters, appends.tensors(), trip));
   });
 }
 
@@ -282,8 +288,8 @@ ValueId scan(Call& c) {
   };
   const Trip trip = [&](const Body& body, ValueId number, std::vector<ValueId> inputs) {
     for (const ValueId x : body.given()) inputs.push_back(c.gather(x, number));
-    std::vector<ValueId> results = body.run(inputs);
-    results.insert(results.begin(), c.scalar(1, DType::boolean));
+    TripResults results{c.scalar(1, DType::boolean), body.run(inputs)};
+    check_body_outputs(c, results.values.size(), state.size());
     return results;
   };
   return either_way(c, unrolled, [&] {

@@ -143,7 +143,9 @@ ValueId group_query_attention(Call& c) {
   const auto heads = c.required<int64_t>("num_heads"), shared = c.required<int64_t>("kv_num_heads");
   check_size({heads, shared}, "its heads");
   if (c.integer("smooth_softmax", 0) == 1) c.expect("smooth_softmax", 0);
-  c.expect("qk_output", 0);
+  c.expect("qk_output", 0), c.expect("causal", 1), c.expect("sliding_window_cache", 0);
+  c.choice("k_quant_type", {"NONE"}), c.choice("v_quant_type", {"NONE"});
+  c.irrelevant("qk_norm_epsilon");  // The inputs that it is for are refused.
   const bool packed = !c.has_input(1);
   const ValueId all = by_head(c, c.input(0), packed ? heads + 2 * shared : heads);
   ValueId q = c.slice(all, 1, 0, heads),

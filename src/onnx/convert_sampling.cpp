@@ -34,9 +34,8 @@ ValueId affine_grid(Call& c) {
   ValueId grid = column(rank);
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Size& count = size[axis + 2];
-    const ValueId steps = c.shifted(c.scaled(c.cast(c.iota(count), c.type(theta)), 2), aligned ? 0 : 1);
-    const ValueId places =
-        c.shifted(c.div(steps, c.scalar(aligned ? max_of(count - 1, 1) : count, steps)), -1);
+    const ValueId steps = c.shifted(c.scaled(c.cast(c.iota(count), c.type(theta)), 2), 1 - count);
+    const ValueId places = c.div(steps, c.scalar(aligned ? max_of(count - 1, 1) : count, steps));
     grid = c.add(grid, c.mul(c.along(places, axis + 1, rank + 2), column(rank - 1 - axis)));
   }
   return c.cast(grid, c.type(c.input(0)));

@@ -41,6 +41,8 @@ class OpenSizes {
   Size define_trip(const std::string& place);
   bool has_symbols() const { return !order_.empty(); }
   bool counts_trips(const Size& size) const;
+  /// Whether `size` holds `symbol`, or one that was defined later.
+  bool is_since(const Size& size, const Size& symbol) const { return defined_by(size) >= defined_by(symbol); }
   Lessons& lessons() const { return lessons_; }
 
   /// `size` under the relations that are known here. It assumes those that it uses.

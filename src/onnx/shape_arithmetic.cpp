@@ -69,9 +69,12 @@ std::optional<Fraction> computed(const Instruction& step, const std::vector<Frac
   if (bottom > finest_fraction || step.type == DType::f16 || step.type == DType::bf16) return std::nullopt;
   if (!reals && step.type != DType::i64 && step.type != DType::i32 && step.type != DType::boolean)
     return std::nullopt;
-  // A quotient by 3 is rounded, so only its whole part can be trusted. A whole number added leaves that so.
-  const bool shifts =
-      (step.fn == Fn::add || step.fn == Fn::sub) && std::min(given[0].bottom, given[1].bottom) == 1;
+  // A quotient by 3 is rounded, so only its whole part can be trusted. A small whole number added
+  // leaves that so.
+  constexpr int64_t largest_shift = 1 << 20;
+  const bool shifts = (step.fn == Fn::add || step.fn == Fn::sub) &&
+                      std::min(given[0].bottom, given[1].bottom) == 1 &&
+                      std::max(std::abs(a.constant_term()), std::abs(b.constant_term())) < largest_shift;
   const bool rounds = step.fn == Fn::cast || step.fn == Fn::floor || step.fn == Fn::ceil;
   if (!std::has_single_bit<uint64_t>(bottom) && !rounds && !shifts) return std::nullopt;
   switch (step.fn) {

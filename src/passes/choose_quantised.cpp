@@ -58,10 +58,9 @@ class Chooser {
       if (quantised_of(node.op) == nullptr || !computes_in_f32(graph_[node.outputs[0]].type)) continue;
       if (auto nominee = nominate(node)) nominees.push_back(*std::move(nominee));
     }
-    parallel_for(nominees.size(), target_.can.on_host ? target_.device.processors : available_threads(),
-                 [&](size_t i) {
-                   nominees[i].choice.weights = quantise_weights(nominees[i].weights, nominees[i].options);
-                 });
+    parallel_for(nominees.size(), target_.threads(), [&](size_t i) {
+      nominees[i].choice.weights = quantise_weights(nominees[i].weights, nominees[i].options);
+    });
     std::map<ValueId, QuantisedChoice> choices;
     for (Nominee& nominee : nominees) {
       const QuantisedWeights& weights = *nominee.choice.weights;

@@ -101,7 +101,7 @@ std::vector<bool> find_sizing_floats(const Graph& graph) {
     const bool is_sizing = any_output(sizing) || (is_count && casts(node, is_float, is_whole_number));
     for (const ValueId id : node.inputs) {
       if (id == no_value) continue;
-      if (is_count && is_whole_number(graph[id].type)) counts[id] = true;
+      if ((is_count || is_sizing) && is_whole_number(graph[id].type)) counts[id] = true;
       if (is_sizing && holds_floats(graph[id].type)) sizing[id] = true;
     }
   }
@@ -128,7 +128,7 @@ class Finder {
         if (node.outputs.size() > 1) marks_[node.outputs[1]] = inherited(node);
         if (reads_large_constant(node, Norm::residual))
           marks_[node.outputs[0]] = {Hazard::large_weights, true, true};
-      } else if (computes_in_f32(graph_[node.outputs[0]].type) && !std::holds_alternative<Softmax>(node.op)) {
+      } else if (holds_floats(graph_[node.outputs[0]].type) && !std::holds_alternative<Softmax>(node.op)) {
         marks_[node.outputs[0]] = is_matrix_op(node.op) ? of_matrix_op(node) : of_other_op(node);
       }
     }

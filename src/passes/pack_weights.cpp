@@ -47,7 +47,7 @@ class Packer {
       }
       layers.push_back({&node, *weights, asked_options(node, weights->shape()[0])});
     }
-    parallel_for(layers.size(), target_.device.processors, [&](size_t i) { find_matrix(layers[i]); });
+    parallel_for(layers.size(), target_.threads(), [&](size_t i) { find_matrix(layers[i]); });
     for (Layer& layer : layers) {
       if (layer.asked && !layer.matrix) report_.add(*layer.node, "its weights are not finite");
       if (layer.matrix) packed_.emplace(layer.node->outputs[0], std::move(layer));

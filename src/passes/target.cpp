@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/parallel.h"
 #include "base/text.h"
 #include "knobs/fitting_knobs.h"
 
@@ -32,6 +33,8 @@ std::string_view Target::get(const Knob& knob, Route::Layer layer) const {
   }
   return route.get(knob, layer);
 }
+
+int Target::threads() const { return can.on_host ? device.processors : available_threads(); }
 
 bool Target::has(Precision precision) const {
   return precision == Precision::fp32 || std::ranges::count(device.precisions, precision) > 0;

@@ -21,6 +21,8 @@ struct Target {
   std::set<std::string> spared;
 
   bool has(Precision precision) const;
+  /// How many a pass may work on.
+  int threads() const;
   bool on(const Knob& knob, const Node& node) const { return route.on(knob, node.sources); }
   /// The route's value, unless its error budget chose another for that layer.
   std::string_view get(const Knob& knob, Route::Layer layer) const;

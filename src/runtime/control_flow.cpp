@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace ridgeline {
+namespace {
+
+bool is_joined(const Node& leave, size_t input) {
+  return input + std::get<Leave>(leave.op).joined.size() >= leave.inputs.size();
+}
+
+}  // namespace
 
 CallState::Held ControlFlow::passed(ValueId id) {
   const ValueId storage = graph_.storage_of(id);
@@ -106,8 +113,10 @@ bool ControlFlow::enter(const Node& node, const Enter& op) {
 void ControlFlow::push(Stack& stack, const Node& node, size_t input) {
   const CallState::Held& elements = passed_[input];
   const Sizes& shape = graph_[node.inputs[input]].shape;
-  if (!std::ranges::equal(shape, stack.shape, {},
-                          [&](const Size& size) { return size.at(state_.symbols); })) {
+  const int joins = is_joined(node, input) ? 1 : 0;
+  if (joins != 0) stack.shape[0] += shape[0].at(state_.symbols);
+  if (!std::equal(shape.begin() + joins, shape.end(), stack.shape.begin() + joins,
+                  [&](const Size& size, int64_t first) { return size.at(state_.symbols) == first; })) {
     throw UserError("node '{}' cannot stack an item of {} on those of {}", node.sources[0],
                     shape_text(shape.at(state_.symbols)), shape_text(stack.shape));
   }
@@ -124,8 +133,10 @@ bool ControlFlow::end_trip(const Node& entry, const Node& node) {
   const auto& op = std::get<Leave>(node.op);
   int64_t& trips = value_of(std::get<Enter>(entry.op).trip);
   const size_t first_item = node.inputs.size() - op.stacked;
-  for (size_t i = first_item; trips == 0 && i < node.inputs.size(); ++i)
+  for (size_t i = first_item; trips == 0 && i < node.inputs.size(); ++i) {
     stacks_.push_back({.shape = graph_[node.inputs[i]].shape.at(state_.symbols)});
+    if (is_joined(node, i)) stacks_.back().shape[0] = 0;
+  }
   for (int64_t i = 0; i < op.stacked; ++i)
     push(stacks_[stacks_.size() - op.stacked + i], node, first_item + i);
   const bool again = op.again.at(state_.symbols) != 0;
@@ -147,6 +158,8 @@ void ControlFlow::leave(const Node& entry, const Node& node) {
   const bool has_run = value_of(std::get<Enter>(entry.op).trip) > 0;
   for (size_t i = node.outputs.size(); i-- > node.outputs.size() - op.stacked;) {
     state_.held[node.outputs[i]] = has_run ? std::move(stacks_.back().items) : CallState::Held();
+    if (is_joined(node, i) && graph_[node.outputs[i]].shape[0].symbol() != nullptr)
+      value_of(graph_[node.outputs[i]].shape[0]) = has_run ? stacks_.back().shape[0] : 0;
     if (has_run) stacks_.pop_back();
   }
 }

@@ -21,7 +21,7 @@ class ControlFlow {
   struct Stack {
     CallState::Held items;
     int64_t filled = 0;
-    /// Of the first item.
+    /// Of the first item. Where items are joined, its first size is that of all so far.
     Shape shape;
   };
 

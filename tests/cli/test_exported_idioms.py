@@ -59,6 +59,38 @@ def test_heads_that_a_reshape_infers_from_another_inputs_length(ridgeline, devic
     assert max(losses(ridgeline, build(ridgeline, model, device), model, samples)) < 1e-5
 
 
+def test_heads_that_are_truly_open(ridgeline, device, tmp_path):
+    inputs = [open_input("x", "batch", "heads", "length", 8)]
+    model = text_model(tmp_path / "model.onnx", "y = Attention(x, x, x)", inputs, ["y"], opset=23)
+    ridgeline("build", model, "-o", tmp_path / "engine", "--device", device)
+    samples = [{"x": normal(2, heads, 5, 8)} for heads in (4, 1)]
+    assert max(losses(ridgeline, tmp_path / "engine", model, samples)) < 1e-5
+
+
+def test_a_large_shift_of_a_quotient_is_rounded_as_floats_are(ridgeline, device, tmp_path):
+    text = """n = Shape(x) f = Cast<to=1>(n) q = Div(f, thousand) a = Add(q, large) w = Floor(a)
+        s = Sub(w, large) count = Cast<to=7>(s) y = ConstantOfShape<value=float[1] {1}>(count)"""
+    weights = {"thousand": np.float32([1000]), "large": np.float32([65536])}
+    serves(ridgeline, device, tmp_path, text, ("length",), [(1999,), (3000,)], weights)
+
+
+def test_positions_from_a_range_of_floats_stay_wide(ridgeline, tmp_path):
+    text = """n = Shape<end=1>(x) s = Squeeze(n) f = Cast<to=1>(s) r = Range(zero, f, one)
+        u = Unsqueeze(r, i1) v = Mul(u, rates) p = Sin(v) a = Add(x, p) y = MatMul(a, w)"""
+    weights = {"zero": np.float32(0), "one": np.float32(1), "rates": normal(8), "w": normal(8, 8)}
+    model = text_model(tmp_path / "model.onnx", text, [open_input("x", "n", 8)], ["y"], NUMBERS | weights)
+    engine = build(ridgeline, model, "reference", "--precision", "fp16")
+    assert 1e-5 < max(losses(ridgeline, engine, model, [{"x": normal(5000, 8)}])) < 2e-3
+
+
+def test_an_affine_grid_of_one_row_lies_in_the_middle(ridgeline, device, tmp_path):
+    text, sample = "y = AffineGrid<align_corners=1>(theta, size)", {"theta": np.float32([np.eye(2, 3)])}
+    model = text_model(tmp_path / "m.onnx", text, sample, ["y"], {"size": np.array([1, 1, 1, 3])}, opset=20)
+    data = save_samples(tmp_path / "data", [sample])
+    ridgeline("run", build(ridgeline, model, device), "--data", data, "--out", tmp_path / "out")
+    assert load_outputs(tmp_path / "out", "sample_0")[0].tolist() == [[[[-1, 0], [0, 0], [1, 0]]]]
+
+
 def test_a_relative_shift_of_what_the_guess_leaves_empty(ridgeline, device, tmp_path):
     text = """rest = Slice(x, many, far, i2) t = Tanh(rest) cut = Slice(t, i1, far, i1)
         n = Shape<start=1, end=2>(x) m = Shape<start=2>(rest) fewer = Sub(n, i1)
@@ -126,8 +158,11 @@ def test_dynamically_quantised_products_take_no_last_resort(ridgeline, device, t
     assert [layer["name"] for layer in layers if layer["last_resort"]] == []
 
 
-def test_what_decides_the_size_of_later_products_stays_wide(ridgeline, tmp_path):
-    text = """early = MatMul(x, w) h = Relu(early) late = MatMul(h, w) a = Abs(late) whole = Ceil(a)
+@pytest.mark.parametrize(
+    "rounding", ["whole = Ceil(a)", "k = Cast<to=7>(a) f = Cast<to=1>(k) g = Div(f, f5) whole = Round(g)"]
+)
+def test_what_decides_the_size_of_later_products_stays_wide(ridgeline, tmp_path, rounding):
+    text = f"""early = MatMul(x, w) h = Relu(early) late = MatMul(h, w) a = Abs(late) {rounding}
         sum = ReduceSum(whole) count = Cast<to=7>(sum) rows = Reshape(count, i1)
         to = Concat<axis=0>(rows, i32)
         frames = Expand(x, to) y = MatMul(frames, w)"""

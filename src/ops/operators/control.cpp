@@ -37,13 +37,19 @@ ValueTypes Enter::infer(const OptionalValueTypes& inputs) const {
 }
 
 ValueTypes Leave::infer(const OptionalValueTypes& inputs) const {
-  require(!inputs.empty() && stacked >= 0 && stacked <= std::ssize(inputs) - std::ssize(shapes),
-          "its body is malformed");
+  require(
+      !inputs.empty() && stacked >= std::ssize(joined) && stacked <= std::ssize(inputs) - std::ssize(shapes),
+      "its body is malformed");
   first_of(inputs, inputs.size(), inputs.size());
   ValueTypes outputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     Sizes& shape = outputs.emplace_back(*inputs[i]).shape;
-    if (i + stacked >= inputs.size()) shape.insert(shape.begin(), trips);
+    if (i + joined.size() >= inputs.size()) {
+      require(!shape.empty(), "input {} has no axis to join", i);
+      shape[0] = joined[i + joined.size() - inputs.size()];
+    } else if (i + stacked >= inputs.size()) {
+      shape.insert(shape.begin(), trips);
+    }
     if (i >= shapes.size()) continue;
     require(shape.size() == shapes[i].size(), "carried value {} changes its rank", i);
     shape = shapes[i];

@@ -73,12 +73,16 @@ struct Leave : Control {
   Size again, trips;
   std::vector<Sizes> shapes;
   int64_t stacked = 0;
+  /// The last of the stacked are joined along their own first axis instead, which then has these sizes. One
+  /// that is a symbol takes its value here.
+  Sizes joined;
 
   ValueTypes infer(const OptionalValueTypes& inputs) const;
 
   bool operator==(const Leave&) const = default;
   void fields(auto&& field) {
-    field("again", again), field("trips", trips), field("shapes", shapes), field("stacked", stacked);
+    field("again", again), field("trips", trips), field("shapes", shapes), field("stacked", stacked),
+        field("joined", joined);
   }
 };
 
