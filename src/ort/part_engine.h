@@ -30,7 +30,7 @@ class PartEngine {
   const Ort::Logger& logger_;
   JobSettings plain_, asked_;
   bool drops_options_, is_unsure_;
-  /// The inputs that have no rank in the model, by their places.
+  /// The inputs whose shapes are guesses, by their places.
   std::map<size_t, std::string> guessed_;
   Scratch folder_;
   std::string model_ = folder_ / "part.onnx", engine_ = folder_ / "part.engine";

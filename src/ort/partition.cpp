@@ -46,6 +46,10 @@ bool has_rank(Ort::ConstValueInfo value) {
   return info != nullptr && info.HasShape();
 }
 
+int64_t open_sizes_of(Ort::ConstValueInfo value) {
+  return has_rank(value) ? std::ranges::count(tensor_info(value).GetShape(), -1) : 0;
+}
+
 /// ONNX Runtime infers no shape for the first four.
 bool keeps_shape(Ort::ConstNode node) {
   static const std::set<std::string> operators{"ai.onnx.ml.Binarizer", "ai.onnx.ml.Imputer",
@@ -184,11 +188,22 @@ Part Partition::part_of(const Group& group) const {
       if (value.IsGraphOutput() || wanted.contains(value.GetName())) part.outputs.push_back(value);
     }
   }
+  int64_t most_open = 0;
+  for (const Ort::ConstValueInfo& value : graph_.GetInputs())
+    most_open = std::max(most_open, open_sizes_of(value));
   for (const Ort::ConstValueInfo& value : part.inputs) {
     if (const auto found = guesses_.find(value.GetName()); found != guesses_.end()) {
       part.guesses[found->first] = found->second.shape;
       part.is_unsure |= !found->second.is_sure;
     }
+    // A model whose inputs were opened by an edit still declares the sizes that its inner tensors had.
+    const bool is_inner = !value.IsRequiredGraphInput() && !value.IsOptionalGraphInput();
+    const auto guess = part.guesses.find(value.GetName());
+    if (!rules_.takes_guesses || !is_inner || (guess == part.guesses.end() && !has_rank(value))) continue;
+    const std::vector<int64_t> shape =
+        guess != part.guesses.end() ? guess->second : tensor_info(value).GetShape();
+    if (std::ranges::count(shape, -1) < most_open)
+      part.guesses[value.GetName()] = shape, part.is_unsure = true;
   }
   // Samples may give their tensors by place, so the model's ports keep their order.
   const auto order_as = [](Values& ports, const Values& declared) {

@@ -19,7 +19,7 @@ struct Part {
   /// A name for each, which no other has.
   std::vector<std::string> names;
   Values inputs, outputs, constants;
-  /// The likely shapes of the inputs that ONNX Runtime has no rank for, and whether any may be wrong.
+  /// The likely shapes of the inputs whose own are unknown or in doubt, and whether any may be wrong.
   Shapes guesses;
   bool is_unsure = false;
   /// Whether it has all the graph's nodes.

@@ -65,6 +65,7 @@ constexpr Spec specs[] = {
     {"--exportTimes", "FILE", "Writes each run's times as JSON"},
     {"--device", "N|cpu", "The GPU's number, or cpu (default: the GPU if there is one)"},
     {"--threads", "[N]", "CPU threads (default: all)"},
+    {"--plugin", "LIBRARY", "Loads a plugin that was written for Ridgeline. May be repeated"},
     {"--helpBuildRoute", "[KNOB]", "Prints the knobs, or one, as JSON"},
     {"--setBuildRoute", "ROUTE", R"(Builds by one route, as in "-a=x -b=y")"},
     {"--tuneBuildRoutes", "EXPRESSION", R"(Sweeps these routes, as in "-a=[x|y] -b=z")"},
@@ -83,7 +84,7 @@ constexpr Spec specs[] = {
     {"--saveAllEngines", "", "Writes each iteration's engine to ENGINE.iterN as well"},
 };
 
-constexpr std::string_view paired_flags[] = {"--refPair", "--loadInputs", "--loadRefOutputs"};
+constexpr std::string_view repeated_flags[] = {"--refPair", "--loadInputs", "--loadRefOutputs", "--plugin"};
 
 constexpr std::pair<std::string_view, std::string_view> rewordings[] = {
     {"--min-shape", "--minShapes"},
@@ -136,7 +137,7 @@ void Flags::check() const {
     // The empty route is the default one.
     if (spec->needs_value() && value.empty() && name != "--setBuildRoute")
       throw UserError("{0} needs a value, as in {0}={1}", name, spec->form);
-    if (value != text(name) && std::ranges::count(paired_flags, name) == 0)
+    if (value != text(name) && std::ranges::count(repeated_flags, name) == 0)
       throw UserError("{} is given as both '{}' and '{}'. Give it once", name, text(name), value);
   }
   if (has("--profilingVerbosity") && std::ranges::count(std::array{"layer_names_only", "detailed", "none"},

@@ -11,6 +11,7 @@
 #include "compiler/build.h"
 #include "compiler/describe.h"
 #include "knobs/expression.h"
+#include "ops/plugins.h"
 #include "trtexec/exports.h"
 #include "trtexec/inference.h"
 #include "trtexec/sweep.h"
@@ -151,6 +152,9 @@ json run_job(const Flags& given, const Console& console) {
   const bool resume = given.has("--continue");
   const Flags flags = resume ? recall_sweep(given) : given;
   try {
+    for (const auto& [name, value] : flags.arguments()) {
+      if (name == "--plugin") load_plugin(value);
+    }
     return Job(flags, console, resume).run();
   } catch (const UserError& error) {
     throw UserError("{}", reworded(error.what()));

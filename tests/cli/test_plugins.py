@@ -73,6 +73,12 @@ def test_an_operator_runs_by_its_kernel_or_its_body(ridgeline, device, example, 
     assert rel_l2(job.run(x)[0], snake(x, **attributes)) < (0.05 if "int8" in route else 1e-5)
 
 
+def test_trtexec_loads_plugins(ridgeline, example, awkward, tmp_path):
+    flags = [f"--onnx={lone(tmp_path, 'test.Negate', normal(8))}", "--device=cpu", "--duration=0"]
+    assert "test.Negate" in ridgeline("trtexec", *flags, expect=2).stderr
+    assert "PASSED" in ridgeline("trtexec", *flags, f"--plugin={example}", f"--plugin={awkward}").stdout
+
+
 def test_the_body_takes_what_the_kernel_declines(ridgeline, example, tmp_path):
     x = normal(2, 4, 50).astype(np.float16)
     job = Job(ridgeline, snake_model(tmp_path / "m.onnx", x), example)

@@ -121,6 +121,39 @@ def test_a_part_whose_input_has_no_known_rank_follows_the_calls(tmp_path, device
     assert compiled(model)[1].count("EPContext") == 1
 
 
+def test_a_stale_shape_between_two_parts_is_only_a_hint(split, device):
+    model = onnx.load(split)
+    model.graph.value_info.append(make_tensor_value_info("b", TensorProto.FLOAT, [1, 16]))
+    onnx.save(model, split)
+    session = session_of(split, {"device": device})
+    for count in (1, 5, 3):
+        assert_agrees(session, split, rows(count))
+
+
+def test_grouped_attention_is_taken_with_the_defaults_that_onnx_runtime_fills_in(tmp_path, device, capfd):
+    attention = make_node(
+        "GroupQueryAttention",
+        ["x", "k", "k", "past", "past", "lengths", "total"],
+        ["y", "keys", "values"],
+        domain="com.microsoft",
+        num_heads=2,
+        kv_num_heads=1,
+    )
+    inputs = [
+        make_tensor_value_info("x", TensorProto.FLOAT, ["B", "S", 32]),
+        make_tensor_value_info("k", TensorProto.FLOAT, ["B", "S", 16]),
+        make_tensor_value_info("past", TensorProto.FLOAT, ["B", 1, "P", 16]),
+        make_tensor_value_info("lengths", TensorProto.INT32, ["B"]),
+        make_tensor_value_info("total", TensorProto.INT32, []),
+    ]
+    model = save_model(tmp_path / "model.onnx", [attention], inputs, ["y"])
+    session = session_of(model, {"device": device}, log_level=1)
+    assert "takes 1 of 1 nodes" in capfd.readouterr().err
+    x = np.random.default_rng(0).standard_normal((1, 4, 32), np.float32)
+    feed = {"x": x[:, :1], "k": x[:, 1:2, :16], "past": x[None, :, 1:, 16:]}
+    assert_agrees(session, model, {**feed, "lengths": np.int32([3]), "total": np.array(4, np.int32)})
+
+
 def test_branches_and_sizes_that_depend_on_values(tmp_path, device):
     def branch(weight):
         output = make_tensor_value_info(f"by_{weight}", TensorProto.FLOAT, None)

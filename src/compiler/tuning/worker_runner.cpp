@@ -180,6 +180,7 @@ json WorkerRunner::await(std::string activity, double patience, double& longest_
     }
   } catch (const TrialFailure& failure) {
     worker_.reset();
+    has_lost_one_ = true;
     has_hung_ = has_hung_ || failure.outcome() == Outcome::hung;
     throw TrialFailure(failure.outcome(), fmt::format("while {}, {}", activity, failure.what()));
   } catch (...) {
@@ -213,6 +214,8 @@ std::optional<Contrast> WorkerRunner::contrast(const std::string& plan, const Ro
 
 json WorkerRunner::call_to_plan(json request, const Route& route, const Tick& tick) {
   request["route"] = route_text(route);
+  // Compiling ahead may be what ended that worker, and would then fail one sound route after another.
+  if (has_lost_one_) expected_.clear();
   for (const Route& next : std::exchange(expected_, {})) request["next"].push_back(route_text(next));
   if (timings_ != nullptr) request["timings"] = timings_->news(timings_sent_);
   return call(request, "planning", tick);

@@ -92,6 +92,8 @@ class WorkerRunner : public TrialRunner {
   int failed_starts_ = 0;
   bool has_timed_ = false;
   bool has_hung_ = false;
+  /// Whether a worker has crashed or hung.
+  bool has_lost_one_ = false;
   double longest_start_ = 0;
   double longest_step_ = 0;
   std::set<std::string> chatter_;
