@@ -5,15 +5,17 @@ import fcntl
 import hashlib
 import os
 import shutil
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ridgeline._core import InputError, version
 from ridgeline._jobs import NoEligibleRoute, device_facts, run_job, settings_of
 
 ENGINE, STUDY = "model.engine", "model.study"
 USUAL_GIBIBYTES = "10"
+T = TypeVar("T")
 
 
 def cache_folder() -> Path:
@@ -56,37 +58,56 @@ def trim(bound: float) -> None:
             total -= size
 
 
-def entry(key: str, fill: Callable[[Path], object]) -> Path:
-    """The folder of an engine, which `fill` writes unless it is there."""
-    folder, bound = cache_folder() / key, most_bytes()
+@contextlib.contextmanager
+def locked(folder: Path) -> Iterator[None]:
     while True:
         folder.mkdir(parents=True, exist_ok=True)
         with (folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            if os.fstat(lock.fileno()).st_nlink == 0:  # It was dropped during the wait.
-                continue
-            # An interrupted run leaves an engine too, but not the best one.
-            if not all((folder / name).exists() for name in (ENGINE, "finished")):
-                fill(folder)
-                (folder / "finished").touch()
-            os.utime(lock.fileno())
-            trim(bound)
-            return folder
+            if os.fstat(lock.fileno()).st_nlink > 0:  # Or else it was dropped during the wait.
+                yield
+                os.utime(lock.fileno())
+                return
 
 
-def tune_once(model: Path, options: dict[str, Any]) -> tuple[Path, Path]:
-    """Gives the tuned engine and its study. The model stays too, for `pick`."""
+def entry(key: str, fill: Callable[[Path], object], read: Callable[[Path], T], spare: Path) -> T:
+    """What `read` finds in an engine's folder, which `fill` writes unless it is there and whole. If the cache
+    cannot be written, the folder is `spare`."""
+    folder, bound = cache_folder() / key, most_bytes()
+    with contextlib.ExitStack() as held:
+        try:
+            held.enter_context(locked(folder))
+        except OSError as error:
+            warnings.warn(f"Ridgeline passes over its cache: {error}", stacklevel=2)
+            fill(spare)
+            return read(spare)
+        held.callback(trim, bound)
+        # An interrupted run leaves an engine too, but not the best one.
+        if (folder / "finished").exists():
+            try:
+                return read(folder)
+            except (InputError, OSError, UnicodeError) as error:
+                warnings.warn(f"Ridgeline replaces a damaged entry of its cache: {error}", stacklevel=2)
+        for file in set(folder.iterdir()) - {folder / "lock"}:
+            file.unlink()
+        fill(folder)
+        (folder / "finished").touch()
+        return read(folder)
+
+
+def tune_once(model: Path, options: dict[str, Any], read: Callable[[Path, Path], T]) -> T:
+    """Gives what `read` makes of the tuned engine and its study. The model stays too, for `pick`."""
 
     def fill(folder: Path) -> None:
         run_job("tune", model, folder / ENGINE, {**options, "study": folder / STUDY}, is_temporary=True)
 
-    folder = entry(key_of(model, options, options["data"].iterdir()), fill)
-    return folder / ENGINE, folder / STUDY
+    key = key_of(model, options, options["data"].iterdir())
+    return entry(key, fill, lambda folder: read(folder / ENGINE, folder / STUDY), model.parent)
 
 
 def graph_engine(
-    model: Path, options: dict[str, Any], earlier: Path | None, route: str | None
-) -> tuple[Path, str]:
+    model: Path, options: dict[str, Any], earlier: Path | None, route: str | None, read: Callable[[Path], T]
+) -> tuple[T, str]:
     """An engine for a graph of `torch.compile`, and its route. A restart meets other samples, so they are no
     part of the key.
 
@@ -118,5 +139,7 @@ def graph_engine(
             found = search(folder / ENGINE)["winner"]["route"]
         (folder / "route").write_text(found)
 
-    folder = entry(key_of(model, options, []), fill)
-    return folder / ENGINE, (folder / "route").read_text()
+    def read_both(folder: Path) -> tuple[T, str]:
+        return read(folder / ENGINE), (folder / "route").read_text()
+
+    return entry(key_of(model, options, []), fill, read_both, model.parent)

@@ -50,10 +50,16 @@ class Job:
         path = engine._file() if isinstance(engine, Engine) else engine
         return run_job(name, self.model, self.output, self.options, self.is_exported, path)
 
-    def engine(self, threads: int | None = None) -> Engine:
+    def engine(self, path: Path | None = None, threads: int | None = None) -> Engine:
         device = str(self.options.get("device") or "").partition(",")[0]
-        engine = Engine(self.output, device, threads or self.options.get("threads"))
+        engine = Engine(path or self.output, device, threads or self.options.get("threads"))
         engine._folder = self.folder
+        return engine
+
+    def tuned_engine(self, path: Path, study_path: Path) -> Engine:
+        study = Study(study_path)
+        engine = self.engine(path, study._threads)
+        engine.study, study._folder = study, self.folder
         return engine
 
 
@@ -101,13 +107,8 @@ def tune(
         from ridgeline._cache import tune_once
 
         assert isinstance(job.model, Path)
-        job.output, path = tune_once(job.model, job.options)
-    else:
-        path = job.run("tune")["study"]
-    study = Study(path)
-    engine = job.engine(study._threads)
-    engine.study, study._folder = study, job.folder
-    return engine
+        return tune_once(job.model, job.options, job.tuned_engine)
+    return job.tuned_engine(job.output, job.run("tune")["study"])
 
 
 def on_device_of(engine: Engine | StrPath, options: Mapping[str, Any]) -> Mapping[str, Any]:

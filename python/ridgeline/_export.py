@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from onnxscript import ir
 from torch.utils._pytree import tree_leaves
 
 from ridgeline._core import InputError
+from ridgeline._guards import Guards
+from ridgeline._translations import TRANSLATIONS
 
 
 class OpenModule(torch.nn.Module):
@@ -18,6 +21,8 @@ class OpenModule(torch.nn.Module):
 
     #: For each input, its axes. With none, every size is fixed.
     open_axes: Sequence[Sequence[int]] = ()
+    #: Those of its latest export.
+    guards: Guards | None = None
 
 
 def tensors_of(result: Any) -> list[torch.Tensor]:
@@ -48,7 +53,7 @@ def positional_names(module: torch.nn.Module, count: int) -> list[str]:
 def exporter_errors() -> Iterator[None]:
     try:
         yield
-    except torch.onnx.OnnxExporterError as error:
+    except (torch.onnx.OnnxExporterError, ir.passes.PassError) as error:
         raise InputError(f"PyTorch cannot export the module to ONNX: {error.__cause__ or error}") from error
 
 
@@ -86,7 +91,7 @@ def export_module(
     axes = module.open_axes if isinstance(module, OpenModule) else ()
     sizes = (tuple(dict.fromkeys(own, torch.export.Dim.AUTO) for own in axes),) if any(axes) else None
     with torch.no_grad(), exporter_errors():
-        torch.onnx.export(
+        exported = torch.onnx.export(
             flat,
             example,
             path,
@@ -95,7 +100,11 @@ def export_module(
             dynamic_shapes=sizes,
             dynamo=True,
             verbose=False,
+            custom_translation_table=TRANSLATIONS,
         )
+    if sizes:
+        guards = module.guards = Guards(exported.exported_program)
+        samples = (sample for sample in samples if guards.hold_for(inputs_of(sample)))
     with_references = (
         dict(zip([*names, *outputs], [*inputs_of(sample), *outputs_of(sample)], strict=True))
         for sample in itertools.chain([first], samples)

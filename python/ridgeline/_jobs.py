@@ -27,7 +27,8 @@ class NoEligibleRoute(Error):
         if reason := self.summary.get("reason"):
             return str(reason)
         miss = self.summary.get("nearest_miss")
-        nearest = miss and f". The nearest miss is '{miss['route']}', with loss {miss.get('loss')}"
+        route = miss and (f"'{miss['route']}'" if miss["route"] else "the default route")
+        nearest = miss and f". The nearest miss is {route}, with loss {miss.get('loss')}"
         return f"no route meets the constraints{nearest or ''}"
 
 

@@ -21,6 +21,14 @@ def symbols_in(expression: Any) -> set[Any]:
     return set(getattr(expression, "free_symbols", ()))
 
 
+def is_size(number: torch.fx.Node, tensors: Sequence[torch.fx.Node]) -> bool:
+    """Whether an argument only tells the layout of one of those."""
+    examples = [x for x in map(example_of, tensors) if x is not None]
+    sizes = {expression_of(size) for x in examples for size in (*x.shape, *x.stride())}
+    example = example_of(number)
+    return isinstance(example, torch.SymInt) and (not number.users or expression_of(example) in sizes)
+
+
 def unwrap_floats(graph: torch.fx.GraphModule) -> tuple[torch.fx.GraphModule, list[int]]:
     """A graph that takes as numbers those that Dynamo has wrapped in tensors, and their places."""
 

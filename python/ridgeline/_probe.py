@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ridgeline._open_sizes import OpenSizes
+from ridgeline._open_sizes import OpenSizes, example_of
 
 
 class Place(NamedTuple):
@@ -24,6 +24,15 @@ def storage_of(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage().data_ptr())
 
 
+class CountingWrites(torch.fx.Interpreter):
+    """Runs a graph so that a write through `.data` counts as a new version of the tensor."""
+
+    def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if target is torch._C._autograd._get_data_attr:
+            return args[0].detach()
+        return super().call_function(target, args, kwargs)
+
+
 class Probe:
     """Runs the graph once, on copies. `obstacle` says why no engine can stand for it, if none can."""
 
@@ -35,10 +44,19 @@ class Probe:
             gpus = list({x.device for x in copies.values() if x.is_cuda})
             with torch.random.fork_rng(gpus):
                 before = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
-                results = graph(*(copies.get(i, x) for i, x in enumerate(arguments)))
+                runner = CountingWrites(graph)
+                runner.extra_traceback = False
+                results = runner.run(*(copies.get(i, x) for i, x in enumerate(arguments)))
                 after = [torch.get_rng_state(), *map(torch.cuda.get_rng_state, gpus)]
         self.others = {i: y for i, y in enumerate(results) if not isinstance(y, torch.Tensor)}
         self.places = self.find_places([y for y in results if isinstance(y, torch.Tensor)], arguments, copies)
+        examples = map(example_of, graph.graph.output_node().args[0])
+        #: For each tensor among the results, whether PyTorch would track its gradient.
+        self.learns = [
+            getattr(example, "requires_grad", True)
+            for example, y in zip(examples, results, strict=True)
+            if isinstance(y, torch.Tensor)
+        ]
         # Batch norm changes its statistics without counting a version.
         vectors = [(x, arguments[i]) for i, x in copies.items() if x.dim() == 1]
         if versions != [copy._version for copy in copies.values()] or not all(

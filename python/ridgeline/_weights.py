@@ -1,14 +1,12 @@
 """Tells when a graph's weights have changed."""
 
-from collections.abc import Hashable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
 
 from ridgeline._core import Watch
 from ridgeline._native import load_nvidia_libraries
-
-# Modules of one class share a graph, each with weights of its own.
-MOST_SETS = 16
 
 
 def range_of(tensor: torch.Tensor) -> tuple[int, int]:
@@ -44,23 +42,47 @@ class Contents:
         )
 
 
+class WeightSet:
+    """One module's tensors. It calls `ended` when one of them is deleted."""
+
+    def __init__(self, weights: Sequence[torch.Tensor], ended: Callable[[object], object]) -> None:
+        self.references = [weakref.ref(w, ended) for w in weights]
+        self.addresses: tuple[int, ...] | None = None
+        self.contents = Contents([])
+        #: The state that it had in the call before.
+        self.previous: Hashable = None
+
+
 class Weights:
     """`frozen` weights are not read. Only the changes that PyTorch counts are noticed then."""
 
     def __init__(self, frozen: bool) -> None:
         self.frozen = frozen
-        self.contents: dict[tuple[int, ...], Contents] = {}
+        #: Modules of one class share a graph, each with weights of its own.
+        self.sets: dict[tuple[int, ...], WeightSet] = {}
+        self.most_sets = 0
+        #: In how many calls on end a module's weights were not those of its call before.
+        self.changes = 0
 
     def state_of(self, weights: Sequence[torch.Tensor]) -> Hashable | None:
         """Equal only while they are the same. None if that cannot be known now."""
+        key = tuple(map(id, weights))
+        if key not in self.sets:
+            self.sets[key] = WeightSet(weights, lambda _: self.sets.pop(key, None))
+        own = self.sets[key]
+        if (state := self.read(own, weights)) is not None:
+            is_another_module = len(self.sets) > self.most_sets
+            self.changes = 0 if is_another_module or state == own.previous else self.changes + 1
+            self.most_sets, own.previous = max(self.most_sets, len(self.sets)), state
+        return state
+
+    def read(self, own: WeightSet, weights: Sequence[torch.Tensor]) -> Hashable | None:
         addresses = tuple(w.data_ptr() for w in weights)
         if self.frozen:
             return addresses, tuple(0 if w.is_inference() else w._version for w in weights)
         # A captured call would be replayed with no look at the weights.
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return None
-        contents = self.contents.pop(addresses, None) or Contents(weights)
-        self.contents[addresses] = contents
-        if len(self.contents) > MOST_SETS:
-            del self.contents[next(iter(self.contents))]
-        return contents.state()
+        if own.addresses != addresses:
+            own.contents, own.addresses = Contents(weights), addresses
+        return own.contents.state()

@@ -17,19 +17,27 @@ from ridgeline._compile import Job, build, is_cached, tune
 from ridgeline._core import InputError
 from ridgeline._engine import Engine
 from ridgeline._export import OpenModule
-from ridgeline._jobs import device_facts
-from ridgeline._open_sizes import OpenSizes, unwrap_floats
+from ridgeline._guards import Guards
+from ridgeline._jobs import NoEligibleRoute, device_facts
+from ridgeline._open_sizes import OpenSizes, is_size, unwrap_floats
 from ridgeline._probe import Probe
 from ridgeline._weights import Weights, is_readable
 
 # With fewer samples than this, 8 bits are not worth a share of the budget.
 LEAST_SAMPLES_FOR_8_BITS = 4
+# For each module that shares a graph.
 MOST_VARIANTS = 16
-# An engine holds Python's floats as constants, so one that keeps changing would cost an export for each call.
-MOST_FLOAT_SETS = 4
+# An engine holds weights and Python's numbers as constants, so those that keep changing would cost an export
+# for each call.
+MOST_NUMBER_SETS = 4
+MOST_CHANGES = 4
 
 # By weights and options. One search serves all the graphs that Dynamo makes of a module.
 routes: dict[Hashable, str] = {}
+
+
+def warn_of_pytorch(reason: str) -> None:
+    warnings.warn(f"Ridgeline leaves a graph to PyTorch, since {reason}", stacklevel=3)
 
 
 def is_weight(node: torch.fx.Node, value: Any) -> bool:
@@ -64,8 +72,8 @@ class NoGradient(torch.autograd.Function):
     """Makes a backward pass fail, where it would otherwise leave out the engine's share in silence."""
 
     @staticmethod
-    def forward(_context: Any, run: Callable[[], Sequence[torch.Tensor]], *_tensors: torch.Tensor) -> Any:
-        return tuple(run())
+    def forward(_context: Any, give: Callable[[], torch.Tensor], *_tensors: torch.Tensor) -> Any:
+        return give()
 
     @staticmethod
     def backward(_context: Any, *_gradients: torch.Tensor) -> None:
@@ -75,12 +83,15 @@ class NoGradient(torch.autograd.Function):
 def is_telling(inputs: Sequence[torch.Tensor]) -> bool:
     """Whether a loss on these says anything about others. Zeros lose nothing in any precision."""
     largest = max(x.numel() for x in inputs)
-    varies = largest > 0 and any(x.numel() == largest and x.ne(x.flatten()[0]).any() for x in inputs)
+    varies = largest > 0 and any(
+        x.numel() == largest and x.ne(x.flatten()[0] if largest > 1 else 0).any() for x in inputs
+    )
     return varies and not any(x.isnan().any() for x in inputs)
 
 
 class Variant:
-    """A graph for one set of weights, and one `form`: the numbers, and the shapes unless those are open."""
+    """A graph for one set of weights, and one `form`: the numbers, and the shapes unless those are open.
+    Of open shapes it takes those that its export's guards allow."""
 
     def __init__(
         self, owner: "CompiledGraph", arguments: Sequence[Any], form: Hashable, state: Hashable
@@ -90,6 +101,7 @@ class Variant:
         self.weights = [arguments[i].detach() for i in owner.weights]
         self.samples: list[tuple[torch.Tensor, ...]] = []
         self.engine: Engine | None = None
+        self.guards: Guards | None = None
         self.probe = Probe(owner.graph, arguments)
         self.eager = not owner.inputs or not self.probe.places
         if self.probe.obstacle:
@@ -97,7 +109,10 @@ class Variant:
 
     def give_up(self, reason: str) -> None:
         self.eager = True
-        warnings.warn(f"Ridgeline leaves a graph to PyTorch, since it {reason}", stacklevel=2)
+        warn_of_pytorch(f"it {reason}")
+
+    def takes(self, inputs: Sequence[torch.Tensor]) -> bool:
+        return self.guards is None or self.guards.hold_for(inputs)
 
     def tune(self, arguments: Sequence[Any]) -> None:
         options = dict(self.owner.options)
@@ -107,6 +122,8 @@ class Variant:
         module, samples, self.samples = Specialised(self.owner, arguments, self.sizes), self.samples, []
         try:
             engine = self.engine_for(module, samples, options)
+        except NoEligibleRoute as error:
+            return self.give_up(f"has no engine within the tolerance: {error}")
         except InputError:
             # The options are at fault only if the graph can be built without them.
             try:
@@ -114,7 +131,7 @@ class Variant:
             except InputError as error:
                 return self.fix_sizes(str(error)) if self.sizes else self.give_up(f"cannot be built: {error}")
             raise
-        self.engine = engine
+        self.engine, self.guards = engine, module.guards
 
     def fix_sizes(self, reason: str) -> None:
         self.eager, self.owner.sizes = True, None
@@ -126,23 +143,25 @@ class Variant:
         options.pop("cache", None)
         job, kin = Job(module, samples, None, options), (self.state, repr(self.owner.options))
         assert isinstance(job.model, Path)
-        job.output, route = graph_engine(
-            job.model, job.options, self.owner.files.get(self.form), routes.get(kin)
+        engine, route = graph_engine(
+            job.model, job.options, self.owner.files.get(self.form), routes.get(kin), job.engine
         )
-        self.owner.files[self.form] = job.output
+        assert engine.path is not None
+        self.owner.files[self.form] = engine.path
         if self.weights:
             routes[kin] = route
-        engine = job.engine()
-        job.folder.cleanup()
+        if engine.path.parent != job.model.parent:
+            job.folder.cleanup()
         return engine
 
-    def __call__(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        inputs = [arguments[i] for i in self.owner.inputs]
+    def __call__(self, arguments: Sequence[Any], inputs: Sequence[torch.Tensor]) -> Sequence[Any]:
         if self.engine is None and not self.eager and is_telling(inputs):
             with torch.inference_mode(False):
                 self.samples.append(tuple(x.detach().clone() for x in inputs))
                 if len(self.samples) >= self.owner.sample_count:
                     self.tune(arguments)
+            if not self.takes(inputs):
+                return list(self.owner.graph(*arguments))
         if self.engine is None:
             return list(self.owner.graph(*arguments))
         try:
@@ -158,7 +177,10 @@ class Variant:
         if learning := torch.is_grad_enabled() and [
             x for x in arguments if getattr(x, "requires_grad", False)
         ]:
-            outputs = NoGradient.apply(lambda: outputs, *learning)
+            outputs = tuple(
+                NoGradient.apply(lambda y=y: y, *learning) if learns else y
+                for y, learns in zip(outputs, self.probe.learns, strict=True)
+            )
         return self.probe.results_from(outputs, arguments, self.sizes)
 
 
@@ -176,40 +198,53 @@ class CompiledGraph:
         self.inputs = sorted(set(range(len(examples))) - {*self.weights, *self.numbers})
         self.own_weights = [*graph.parameters(), *graph.buffers()]
         self.sizes = OpenSizes.of(graph, self.inputs)
-        self.variants: dict[Hashable, Variant] = {}
-        self.float_sets: set[tuple[float, ...]] = set()
+        self.constants = [i for i in self.numbers if not is_size(nodes[i], [nodes[k] for k in self.inputs])]
+        #: The one that was used last comes last.
+        self.variants: list[Variant] = []
+        self.number_sets: set[Hashable] = set()
         #: The latest engine of each form.
         self.files: dict[Hashable, Path] = {}
 
     def form_of(self, arguments: Sequence[Any]) -> Hashable:
+        # Their text tells 0.0 from -0.0.
         if self.sizes:
-            return "open", *(arguments[i] for i in self.numbers if i not in self.sizes.changing)
+            return "open", *(repr(arguments[i]) for i in self.numbers if i not in self.sizes.changing)
         layouts = ((arguments[i].shape, arguments[i].stride()) for i in self.inputs)
-        return *layouts, *(arguments[i] for i in self.numbers)
+        return *layouts, *(repr(arguments[i]) for i in self.numbers)
 
-    def takes_floats(self, floats: tuple[float, ...]) -> bool:
-        if len(self.float_sets) < MOST_FLOAT_SETS:
-            self.float_sets.add(floats)
-        if floats not in self.float_sets:
-            warnings.warn("Ridgeline leaves a graph to PyTorch, since a float keeps changing", stacklevel=2)
-        return floats in self.float_sets
+    def takes_numbers(self, arguments: Sequence[Any]) -> bool:
+        numbers = tuple(repr(arguments[i]) for i in self.constants)
+        if len(self.number_sets) < MOST_NUMBER_SETS:
+            self.number_sets.add(numbers)
+        return numbers in self.number_sets
+
+    def variant_for(self, arguments: Sequence[Any], inputs: Sequence[torch.Tensor]) -> Variant | None:
+        if not self.takes_numbers(arguments):
+            warn_of_pytorch("a number keeps changing")
+            return None
+        state = self.watched.state_of([*(arguments[i] for i in self.weights), *self.own_weights])
+        if state is None:
+            return None
+        form = self.form_of(arguments)
+        for variant in reversed(self.variants):
+            if variant.state == state and variant.form == form and variant.takes(inputs):
+                break
+        else:
+            if self.watched.changes > MOST_CHANGES:
+                warn_of_pytorch("its weights or buffers keep changing")
+                return None
+            variant = Variant(self, arguments, form, state)
+        others = [other for other in self.variants if other is not variant]
+        self.variants = [*others, variant][-MOST_VARIANTS * self.watched.most_sets :]
+        return variant
 
     def __call__(self, *given: Any) -> Sequence[Any]:
         arguments = list(given)
         for i in self.floats:
             arguments[i] = given[i].item()
-        if not self.takes_floats(tuple(arguments[i] for i in self.floats)):
-            return list(self.graph(*arguments))
-        state = self.watched.state_of([*(arguments[i] for i in self.weights), *self.own_weights])
-        if state is None:
-            return list(self.graph(*arguments))
-        key = self.form_of(arguments), state
-        variant = self.variants[key] = (
-            self.variants.pop(key) if key in self.variants else Variant(self, arguments, *key)
-        )
-        if len(self.variants) > MOST_VARIANTS:
-            del self.variants[next(iter(self.variants))]
-        return variant(arguments)
+        inputs = [arguments[i] for i in self.inputs]
+        variant = self.variant_for(arguments, inputs)
+        return variant(arguments, inputs) if variant else list(self.graph(*arguments))
 
 
 def compile_graph(
@@ -220,7 +255,5 @@ def compile_graph(
     compiled = CompiledGraph(graph, examples, dict(options))
     if all(map(is_readable, [*(examples[i] for i in compiled.weights), *compiled.own_weights])):
         return compiled
-    warnings.warn(
-        "Ridgeline leaves a graph to PyTorch, since it cannot read all of its weights", stacklevel=2
-    )
+    warn_of_pytorch("it cannot read all of its weights")
     return lambda *arguments: graph(*arguments)

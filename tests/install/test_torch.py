@@ -128,6 +128,47 @@ def test_a_backward_pass_fails_aloud():
         output.sum().backward()
 
 
+def test_only_the_results_that_learn_in_pytorch_require_gradients():
+    layer = nn.Linear(4, 4).eval()
+
+    def function(x):
+        with torch.no_grad():
+            quiet = layer(x)
+        return quiet, layer(x).sin(), layer(x).detach().cos()
+
+    results = torch.compile(function, backend="ridgeline", options=QUICK)(torch.randn(2, 4))
+    assert [y.requires_grad for y in results] == [False, True, False]
+
+
+def test_a_lone_token_is_a_sample(cache):
+    table = nn.Embedding(9, 8).eval()
+    with torch.no_grad():
+        compiled = torch.compile(lambda i: table(i).sin(), backend="ridgeline", options=QUICK)
+        for token in torch.tensor([[0], [3], [5]]):
+            assert_near(compiled(token), table(token).sin())
+    assert len(list(cache.glob("*/model.engine"))) == 1
+
+
+@pytest.mark.parametrize("hidden", [False, -torch.inf])
+@pytest.mark.parametrize("key_heads", [4, 2])
+def test_a_query_whose_keys_are_all_masked_gets_zeros(device, hidden, key_heads):
+    class Attention(nn.Module):
+        def forward(self, q, k, v, mask):
+            return nn.functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=key_heads < 4)
+
+    def sample(diagonal):
+        seen = torch.ones(16, 16, dtype=torch.bool).tril(diagonal)
+        mask = seen if hidden is False else torch.randn(16, 16).masked_fill(~seen, hidden)
+        return [torch.randn(2, 4, 16, 32), *torch.randn(2, 2, key_heads, 16, 32), mask]
+
+    module = Attention().eval()
+    engine = rl.build(module, data=[sample(0)], device=device, quiet=True)
+    given = sample(-3)
+    assert_near(engine(*given), module(*given))
+    assert not engine(*given)[:, :, :3].any()
+    assert "attention" in [layer["op"] for layer in engine.inspect()["layers"]]
+
+
 def test_a_warm_up_on_zeros_is_no_sample_and_inference_mode_is_served(cache):
     model = nn.Linear(8, 8).eval()
     compiled = torch.compile(model, backend="ridgeline", options=QUICK)
@@ -162,6 +203,13 @@ def test_results_have_the_strides_and_share_the_memory_that_pytorchs_do(cache):
     assert_near((got, ours), (want, theirs))
 
 
+def test_a_graph_that_misses_its_tolerance_is_left_to_pytorch():
+    compiled = torch.compile(torch.sin, backend="ridgeline", options={**QUICK, "max_latency": 1e-9})
+    x = torch.randn(3)
+    with pytest.warns(UserWarning, match="no engine within"):
+        assert torch.equal(compiled(x), x.sin())
+
+
 def test_a_wrong_option_is_raised():
     with pytest.raises(rl.InputError, match="no_such"):
         torch.compile(torch.sin, backend="ridgeline", options={**QUICK, "no_such": 1})(torch.randn(3))
@@ -172,6 +220,8 @@ def test_a_wrong_option_is_raised():
     [
         lambda x: x + torch.rand_like(x),
         lambda x: x.add_(1) * 2,
+        lambda x: x.data.add_(1) * 2,
+        lambda x: x[None].data.mul_(x.sum() / 6) * 2,
         lambda x: torch.linalg.inv(x.diag()),
         lambda x: torch.fft.rfft(x),
     ],

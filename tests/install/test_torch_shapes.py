@@ -1,8 +1,10 @@
 """torch.compile on changing shapes, and its cache."""
 
+import copy
 import os
 import subprocess
 import sys
+import warnings
 
 import pytest
 import torch
@@ -11,7 +13,7 @@ from torch import nn
 from transformers import BertConfig, BertModel
 
 import ridgeline as rl
-from ridgeline import _cache
+from ridgeline import _cache, torch_backend
 from tools.shell import BUILD, ROOT
 
 pytestmark = pytest.mark.filterwarnings("error:Ridgeline")
@@ -87,6 +89,90 @@ def test_a_graph_that_exports_for_one_shape_only_gets_an_engine_for_each(monkeyp
         for x in map(torch.randn, (3, 5, 5)):
             assert_near(compiled(x), x.sin())
     assert len(jobs) == 2
+
+
+@pytest.mark.parametrize("samples", [1, 2])
+def test_an_engine_gets_only_the_sizes_that_its_export_is_right_for(jobs, samples):
+    def function(x):
+        return nn.functional.adaptive_avg_pool2d(x, 3).sum((2, 3), keepdim=True).sin() * x
+
+    compiled = torch.compile(
+        function, backend="ridgeline", dynamic=True, options={**QUICK, "samples": samples}
+    )
+    for batch, height, width in ((2, 12, 9), (2, 24, 18), (5, 24, 18), (4, 24, 18), (7, 12, 9)):
+        x = torch.randn(batch, 8, height, width)
+        assert_near(compiled(x), function(x))
+    assert jobs.count("search") == 2
+
+
+def test_chunks_of_an_open_size():
+    warnings.filterwarnings(
+        "ignore", "Ridgeline needs an engine for each shape"
+    )  # Some exporters fail on it.
+    compiled = torch.compile(lambda x: x.sin().chunk(3), backend="ridgeline", dynamic=True, options=QUICK)
+    for x in map(torch.randn, (9, 11)):
+        assert_near(compiled(x), x.sin().chunk(3))
+
+
+def test_a_counter_costs_few_engines(jobs):
+    compiled = torch.compile(lambda x, step: x * step, backend="ridgeline", dynamic=True, options=QUICK)
+    x = torch.randn(5)
+    with pytest.warns(UserWarning, match="a number keeps changing"):
+        for step in range(10, 20):
+            assert_near(compiled(x, step), x * step)
+    assert len(jobs) == torch_backend.MOST_NUMBER_SETS
+
+
+class Cell(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(4, 4)
+        self.register_buffer("state", torch.zeros(4))
+
+    def forward(self, x):
+        self.state = (self.layer(x) + self.state).tanh()
+        return self.state * 2
+
+
+def test_a_state_in_a_buffer_costs_few_engines(jobs):
+    ours = Cell().eval()
+    theirs, compiled = copy.deepcopy(ours), torch.compile(ours, backend="ridgeline", options=QUICK)
+    with torch.no_grad(), pytest.warns(UserWarning, match="buffers keep changing"):
+        for x in torch.randn(20, 4):
+            assert_near(compiled(x), theirs(x))
+    assert len(jobs) <= torch_backend.MOST_CHANGES + 3
+
+
+def test_blocks_that_share_a_graph_each_keep_their_engine(monkeypatch):
+    monkeypatch.setattr(torch_backend, "MOST_VARIANTS", 1)
+    monkeypatch.setattr(torch_backend, "MOST_CHANGES", 1)
+    exports, export = [], torch.onnx.export
+    monkeypatch.setattr(torch.onnx, "export", lambda *a, **k: exports.append(1) or export(*a, **k))
+    model, x = nn.Sequential(*(Scorer() for _ in range(3))).eval(), inputs("cpu")
+    with torch.no_grad():
+        wanted = [block(*x) for block in model]
+        for block in model:
+            block.compile(backend="ridgeline", options=QUICK)
+        for _ in range(2):
+            assert_near([block(*x) for block in model], wanted)
+            assert len(exports) == 3
+
+
+@pytest.mark.parametrize("name", ["model.engine", "model.study"])
+def test_a_damaged_entry_of_the_cache_is_replaced(name):
+    module, data = nn.Linear(8, 8).eval(), [torch.randn(2, 8)]
+    rl.tune(module, data=data, **QUICK).path.with_name(name).write_bytes(b"RIDGE")
+    with pytest.warns(UserWarning, match="damaged"):
+        rl.tune(module, data=data, **QUICK)
+    assert_near(rl.tune(module, data=data, **QUICK)(*data), module(*data))
+
+
+def test_a_cache_that_cannot_be_made_is_passed_over(cache):  # noqa: F811
+    cache.parent.mkdir()
+    cache.touch()
+    x = torch.randn(3)
+    with pytest.warns(UserWarning, match="passes over its cache"):
+        assert_near(torch.compile(torch.sin, backend="ridgeline", options=QUICK)(x), x.sin())
 
 
 def test_the_cache_drops_what_was_used_longest_ago(monkeypatch):
