@@ -37,6 +37,9 @@ struct Abilities {
 
   /// Whether any epilogue costs less within its layer than as a layer of its own.
   bool cheap_epilogues = false;
+  /// Past this many elements, elementwise work on a broadcast operand is quicker as a layer of its own than
+  /// repeated for each. 0 if there is no such size.
+  int64_t most_recomputed = 0;
   /// Whether it has one kernel for elementwise work with the views, gathers, concatenations and row-wise
   /// reductions around it (see ops/fusions/fused_loop.h).
   bool fused_loops = false;
@@ -86,7 +89,8 @@ struct Abilities {
         field("tensor_core_8_bits", tensor_core_8_bits), field("pads_with_zero_bits", pads_with_zero_bits),
         field("narrows_8_bit_results", narrows_8_bit_results), field("packs_filters", packs_filters),
         field("widens_stems", widens_stems), field("channel_multiple", channel_multiple), field("gaps", gaps),
-        field("convolution_gaps", convolution_gaps), field("rates", rates), field("folds_stems", folds_stems),
+        field("convolution_gaps", convolution_gaps), field("rates", rates),
+        field("most_recomputed", most_recomputed), field("folds_stems", folds_stems),
         field("group_channels", group_channels), field("folds_upsampling", folds_upsampling),
         field("computes_attention_inputs", computes_attention_inputs), field("packed_gemms", packed_gemms);
   }

@@ -74,7 +74,9 @@ bool try_join(const Graph& graph, const Target& target, const Node& node, Group&
   }
   if (element_count(shape) != element_count(full)) {
     const std::string_view recompute = target.get(knobs::pointwise_recompute, node);
-    const bool cheap = group.repeated + operations <= cheap_repeats &&
+    const int64_t most = target.can.most_recomputed;
+    const bool is_small = most == 0 || operations == 0 || element_count(full).typical() <= most;
+    const bool cheap = is_small && group.repeated + operations <= cheap_repeats &&
                        std::ranges::all_of(pointwise.program, is_cheap, &Instruction::fn);
     if (recompute == "none" || (recompute == "cheap" && !cheap)) return false;
     group.repeated += operations;

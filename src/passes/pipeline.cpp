@@ -19,6 +19,7 @@
 #include "passes/fuse_stems.h"
 #include "passes/hoist_pointwise.h"
 #include "passes/merge_matmuls.h"
+#include "passes/multiply_experts.h"
 #include "passes/pack_tables.h"
 #include "passes/pack_weights.h"
 #include "passes/pad_outputs.h"
@@ -82,6 +83,7 @@ constexpr Pass pipeline[] = {
     {"tidy", on_graph<tidy>},
 
     // Make them fewer, and shape them for the device.
+    {"multiply_experts", on_graph<multiply_experts>},
     {"fuse_epilogues", on_graph<fuse_epilogues>},
     {"fuse_norm_residuals", on_graph<fuse_norm_residuals>},
     {"reorder_projections", on_graph<reorder_projections>},

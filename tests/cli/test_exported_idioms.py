@@ -91,6 +91,27 @@ def test_an_affine_grid_of_one_row_lies_in_the_middle(ridgeline, device, tmp_pat
     assert load_outputs(tmp_path / "out", "sample_0")[0].tolist() == [[[[-1, 0], [0, 0], [1, 0]]]]
 
 
+EXPERTS = {
+    "on the left": "column = Unsqueeze(rows, i2) p = MatMul(picked, column)",
+    "turned": "row = Unsqueeze(rows, i1) t = Transpose<perm=[0, 2, 1]>(picked) p = MatMul(row, t)",
+    "on the right": "row = Unsqueeze(rows, i1) p = MatMul(row, picked)",
+}
+
+
+@pytest.mark.parametrize("form", EXPERTS)
+def test_experts_are_not_copied_for_each_token(ridgeline, device, form, tmp_path):
+    text = f"""scores = MatMul(x, router) best, chosen = TopK(scores, i2) flat = Reshape(chosen, last)
+        one = Unsqueeze(x, i1) two = Expand(one, twice) rows = Reshape(two, wide)
+        picked = Gather(experts, flat) {EXPERTS[form]} y = Tanh(p)"""
+    experts = normal(6, 32, 24) if form == "on the right" else normal(6, 24, 32)
+    weights = {"router": normal(32, 6), "experts": experts / 6, "twice": np.array([1, 2, 1])}
+    weights["wide"] = np.array([-1, 32])
+    model = text_model(tmp_path / "m.onnx", text, [open_input("x", "n", 32)], ["y"], NUMBERS | weights)
+    engine = build(ridgeline, model, device, "--max-shape", "x:500x32")
+    assert max(losses(ridgeline, engine, model, [{"x": normal(n, 32)} for n in (1, 7, 500)])) < 1e-5
+    assert ridgeline("inspect", engine, "--json").json["memory"]["arena"] < 500 * 2 * experts[0].nbytes / 4
+
+
 def test_a_relative_shift_of_what_the_guess_leaves_empty(ridgeline, device, tmp_path):
     text = """rest = Slice(x, many, far, i2) t = Tanh(rest) cut = Slice(t, i1, far, i1)
         n = Shape<start=1, end=2>(x) m = Shape<start=2>(rest) fewer = Sub(n, i1)

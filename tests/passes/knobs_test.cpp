@@ -165,6 +165,12 @@ const std::vector<Case> cases{
      [] {
        return on_input({1, 4, 3, 3}, [](V x) { return conv(conv(x, 8, {.kernel = 1}), 4, {.kernel = 1}); });
      }},
+    {&knobs::multiply_experts,
+     [] {
+       return on_input({4, 1, 8}, [](V x) {
+         return matmul(x, x.net->op(Gather{0}, {x.net->weights({4, 8, 6}), x.net->input({4}, DType::i64)}));
+       });
+     }},
     {&knobs::fold_upsampling,
      [] { return on_input({1, 4, 3, 3}, [](V x) { return conv(repeated(x, {2, 2}), 4); }); },
      "",

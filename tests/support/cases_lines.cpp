@@ -45,6 +45,9 @@ void add_softmax_cases(CaseTable& t) {
   t.add("rows", Softmax{2}, {in({3, 11, 197}).of(logits)});
   t.add("short_rows", Softmax{1}, {in({301, 2}).of(logits).misaligned()});
   t.add("many_short_rows", Softmax{1}, {in({17001, 49}).of(logits)});
+  for (const int64_t length : {1, 3, 4, 5, 32})
+    t.add("rows_of_" + std::to_string(length), Softmax{1, length == 5},
+          {in({131, length}).of(sprinkled(logits, 97, {-INFINITY, NAN}))});
   t.add("long_rows", Softmax{1}, {in({2, 30522})}, {out().as(f32)});
   t.add("masked", Softmax{1}, {in({9, 128}).of(sprinkled(normal(100, 3), 3, {-INFINITY, -FLT_MAX, -1e4}))});
   t.add("masked_at_the_start", Softmax{1},
@@ -69,6 +72,9 @@ void add_reduce_cases(CaseTable& t) {
   t.add("sum_of_columns", Reduce{sum, {0}}, {in({1030, 13}).of(offset).misaligned()});
   t.add("sum_of_outer_and_inner", Reduce{sum, {0, 2}},
         {in({4, 5, 6, 3}).strided({200, -36, 0, 2}).of(offset)}, {out().channels_last()});
+  t.add("mean_of_short_rows", Reduce{mean, {1}}, {in({301, 3}).of(offset)});
+  t.add("max_of_short_rows_nan", Reduce{max, {1}}, {in({259, 29}).of(sprinkled(offset, 401, {NAN}))});
+  t.add("sum_of_many_rows", Reduce{sum, {1}}, {in({300, 33}).of(offset)});
   t.add("prod", Reduce{prod, {1}}, {in({70, 5}).of(uniform(-2, 2))});
   t.add("max_of_middle_nan", Reduce{max, {1}},
         {in({3, 50, 33}).of(sprinkled(normal(-9, 1), 401, {NAN, -INFINITY}))})

@@ -64,6 +64,10 @@ void add_resize_cases(CaseTable& t) {
   add("linear_corners", {linear, align_corners, floor, {2, 3, 20, 7}}, image.misaligned());
   add("linear_3d", {linear, half_pixel_symmetric, floor, {1, 2, 1, 7, 8}, {1, 1, 0.5, 1.9, 1.7}},
       in({1, 2, 3, 4, 5}));
+  add("cubic_of_wide_rows", {cubic, half_pixel, floor, {1, 3, 9, 101}}, in({1, 3, 9, 45}));
+  add("linear_shrinks_wide_rows", {linear, half_pixel, floor, {1, 3, 9, 53}}, in({1, 3, 9, 100}));
+  add("linear_of_three_channels", {linear, half_pixel, floor, {1, 3, 11, 43}},
+      in({1, 3, 11, 29}).channels_last(), to_last);
   add("cubic", {cubic, half_pixel, floor, {2, 3, 16, 6}}, image);
   add("cubic_excludes_outside_last", {cubic, asymmetric, floor, {1, 24, 9, 11}, {}, -0.5, true}, last,
       to_last);
@@ -141,6 +145,7 @@ void add_pick_cases(CaseTable& t) {
   const Slot longs = in({6, 5}).as(i64).of(whole_numbers(INT64_MIN, INT64_MAX));
   t.add("i64", Scatter{1, max}, {longs, indices({6, 5}, 0, 4), longs});
   t.add("bool", Scatter{0}, {in({9}).as(boolean), indices({4}, 0, 8), in({4}).as(boolean)});
+  t.add("few_of_many_rows", Top{1, 20}, {in({9, 1001}).of(sprinkled(normal(0, 1), 3001, {NAN, -INFINITY}))});
   t.add("i64", Top{1, 3}, {longs});
   t.add("thousands_of_many", Top{1, 2500}, {in({1, 300'000})});
   for (const bool largest : {false, true}) {

@@ -70,6 +70,9 @@ void add_edge_cases(CaseTable& t) {
   t.add("nan_in_functions",
         each_of({Fn::relu, Fn::sign, Fn::sqrt, Fn::log, Fn::exp, Fn::tanh, Fn::sigmoid, Fn::erf}, t.real),
         {in({35}).of(edges)});
+  t.add("nan_in_inverses", each_of({Fn::asin, Fn::acos, Fn::atan}, t.real), {in({35}).of(edges)});
+  t.add("far_powers", each_of({Fn::pow}, t.real),
+        {in({5, 1}).of(reals({0, 1e-3, 1, 1.5, 300})), in({32}).of(reals({0.25, 1, 7, 60, 1000}))});
   t.add("nan_in_activations",
         each_of({Fn::hard_sigmoid, Fn::hard_swish, Fn::silu, Fn::gelu, Fn::softplus}, t.real),
         {in({70}).of(sprinkled(normal(0, 3), 9, {NAN})), in({}).of(reals({0.25})).constant(),
@@ -109,6 +112,9 @@ void add_integer_cases(CaseTable& t) {
   pairs(u64, {0, 1, 7, (1LL << 53) + 1, INT64_MIN, -1});
   pairs(i32, {0, 1, -1, 7, -3, (1 << 24) + 1, INT32_MAX, INT32_MIN});
   pairs(u8, {0, 1, 7, 128, 255});
+  t.add("divisions_of_places", each_of({Fn::div, Fn::mod, Fn::fmod}, i64),
+        {in({7, 1}).as(i64).of(integers({0, 1, 6, 49, 1000003, INT32_MAX - 1, INT32_MAX})),
+         in({37}).as(i64).of(integers({1, 2, 3, 7, 49, 65536, INT32_MAX}))});
   t.add("i16",
         each_of({Fn::pow, Fn::neg, Fn::abs, Fn::sign, Fn::relu, Fn::floor, Fn::equal, Fn::less_equal}, i16),
         {in({7, 1}).as(i16).of(integers({0, 1, -1, 2, -7, 300, INT16_MIN})),
@@ -135,6 +141,14 @@ void add_layout_cases(CaseTable& t) {
   const Pointwise add = Pointwise::apply(Fn::add, {t.real, t.real});
   const Pointwise copy = Pointwise::copy(t.real);
   const Slot image = in({2, 24, 7, 9}), last = image.channels_last(), to_last = out().channels_last();
+  for (const int64_t few : {2, 3, 4}) {
+    const Slot planes = in({2, few, 7, 9});
+    t.add("interleaving_" + std::to_string(few), copy, {planes}, {to_last});
+    t.add("parting_" + std::to_string(few), copy, {planes.channels_last()});
+    t.add("parting_bytes_" + std::to_string(few), Pointwise::cast(u8, t.real),
+          {planes.as(u8).channels_last()});
+  }
+  t.add("short_loops", copy, {in({3, 40, 2, 2, 5}).nested({2, 0, 3, 1, 4})});
   t.add("large_with_tail", add, {in({70001}), in({70001})});
   t.add("many_short_rows", add, {in({12001, 49}), in({49})});
   t.add("scalars", add, {in({}), in({})});

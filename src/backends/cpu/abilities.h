@@ -6,6 +6,7 @@ namespace ridgeline::cpu {
 
 inline Abilities abilities(std::string_view architecture) {
   return {.blocks = {"expansion", "means", "gate"},
+          .most_recomputed = 8192,
           .quantisers = {"norm"},
           .packed_gemms = true,
           .rates = architecture == "avx512" ? Rates{50, 100, 15, 500} : Rates{30, 30, 15, 500}};

@@ -15,6 +15,7 @@ constexpr int max_registers = 512;
 constexpr size_t max_rank = 16;
 /// A tile that transposes is about square, so that it uses whole cache lines in both directions.
 constexpr int64_t transposing_columns = 32;
+constexpr int64_t least_tile = 48;
 
 /// `length` in the fewest parts of at most `limit`, made as even as multiples of `step` allow.
 int64_t even_part(int64_t length, int64_t limit, int64_t step) {
@@ -111,19 +112,28 @@ void Elementwise::merge_dimensions(const Shape& shape) {
 }
 
 void Elementwise::choose_tiles(int64_t tile) {
+  const auto make_rows = [&](ptrdiff_t axis) {
+    const auto move_inward = [axis](Shape& values) {
+      std::rotate(values.begin() + axis, values.begin() + axis + 1, values.end() - 1);
+    };
+    move_inward(shape_);
+    for (Walk& walk : walks_) move_inward(walk.strides);
+  };
   int64_t columns = tile;
   // If an operand's adjacent elements lie along an outer loop, the tiles' rows run along that one.
   for (const Walk& walk : walks_) {
     const auto adjacent = std::ranges::find(walk.strides, 1);
     if (std::abs(walk.strides.back()) <= 1 || adjacent == walk.strides.end()) continue;
     const auto axis = adjacent - walk.strides.begin();
-    const auto move_inward = [axis](Shape& values) {
-      std::rotate(values.begin() + axis, values.begin() + axis + 1, values.end() - 1);
-    };
     columns = std::min(tile, std::max(transposing_columns, tile / shape_[axis] / lanes * lanes));
-    move_inward(shape_);
-    for (Walk& other : walks_) move_inward(other.strides);
+    make_rows(axis);
     break;
+  }
+  // Two short loops would make tiles too small to pay for their start.
+  if (shape_.back() * shape_[shape_.size() - 2] < least_tile) {
+    const auto is_long = [&](int64_t size) { return size * shape_.back() >= least_tile; };
+    const auto found = std::find_if(shape_.rbegin() + 1, shape_.rend(), is_long);
+    if (found != shape_.rend()) make_rows(shape_.rend() - found - 1);
   }
   tile_columns_ = even_part(shape_.back(), columns, lanes);
   tile_rows_ =

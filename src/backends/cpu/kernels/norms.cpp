@@ -51,11 +51,12 @@ class RowKernel : public HostKernel {
     return static_cast<float*>(arguments.outputs[output]) + row * length_;
   }
 
-  void write(const Arguments& arguments, size_t output, int64_t row, const float* values) const {
+  void write(const Arguments& arguments, size_t output, int64_t row, const float* values,
+             int64_t rows = 1) const {
     const DType type = problem_.outputs[output].type;
     if (type == DType::f32) return;
     elements_.store(advanced(arguments.outputs[output], row * length_, size_of(type)), values, type,
-                    {1, length_});
+                    {1, rows * length_});
   }
 
   const ElementRoutines& elements_ = element_routines();
@@ -93,7 +94,11 @@ class NormKernel final : public RowKernel {
         row.residual = read(arguments, Norm::residual, r, second);
         row.out = place(arguments, floats, r, first);
         row.sum = op_.keep_sum ? place(arguments, 1, r, second) : row.out;
-        if (op_.keep_sum && row.residual == nullptr) std::copy_n(row.x, length_, row.sum);
+        if (op_.keep_sum && row.residual == nullptr) {
+          std::copy_n(row.x, length_, row.sum);
+        } else if (!converts_ && !epilogue_ && length_ <= short_row) {
+          return routines_.norm_rows(row, end - begin);
+        }
         const auto [mean, squares] = routines_.moments(row);
         routines_.normalise(row, mean, squares / length_);
         if (epilogue_) run_on_rows(*epilogue_, row.out, 1, length_, 0);
@@ -108,6 +113,8 @@ class NormKernel final : public RowKernel {
   }
 
  private:
+  static constexpr int64_t short_row = 512;
+
   FusedNorm op_;
   std::optional<Program> epilogue_ = program_of(op_.norm.epilogue);
 };
@@ -184,6 +191,7 @@ class SoftmaxKernel final : public RowKernel {
 
   void run(const Arguments& arguments) const override {
     parallel_ranges(threads_, rows_, [&](int64_t begin, int64_t end, int thread) {
+      if (length_ <= short_row && rows_ >= lanes) return run_turned(arguments, begin, end);
       float* values = buffer(arguments, thread, 0);
       for (int64_t r = begin; r < end; ++r) {
         float* out = place(arguments, 0, r, values);
@@ -194,6 +202,23 @@ class SoftmaxKernel final : public RowKernel {
   }
 
  private:
+  static constexpr int64_t short_row = 32, band = 64;
+
+  /// Turns a band of short rows, so that a vector holds an element of each.
+  void run_turned(const Arguments& arguments, int64_t begin, int64_t end) const {
+    alignas(64) float turned[short_row * band], values[short_row * band];
+    const DType from = problem_.inputs[0]->type;
+    for (int64_t r = begin; r < end; r += band) {
+      const int64_t count = std::min(band, end - r);
+      elements_.load(turned, advanced(arguments.inputs[0], r * length_, size_of(from)), from,
+                     {length_, count, 1, length_});
+      routines_.softmax_columns(turned, length_, count, log_);
+      float* out = place(arguments, 0, r, values);
+      elements_.load(out, turned, DType::f32, {count, length_, 1, count});
+      write(arguments, 0, r, out, count);
+    }
+  }
+
   bool log_;
 };
 

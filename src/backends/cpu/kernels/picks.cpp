@@ -121,6 +121,13 @@ class TopKernel final : public HostKernel {
   std::span<Keyed<Key>> contenders(const T* x, Keyed<Key>* entries) const {
     constexpr int64_t stretch = 128;
     const int64_t length = lines_.length, stride = lines_.inner, many = 4 * op_.count + 2 * stretch;
+    if constexpr (std::is_same_v<T, float>) {
+      auto* const places = reinterpret_cast<int32_t*>(entries + length);
+      const Fold fold = op_.largest ? Fold::max : Fold::min;
+      const int64_t found = stride == 1 ? routines_.shortlist(fold, places, x, length, op_.count) : 0;
+      for (int64_t i = 0; i < found; ++i) entries[i] = {key_of(x[places[i]]), static_cast<Key>(places[i])};
+      if (found > 0) return {entries, static_cast<size_t>(found)};
+    }
     std::optional<Key> worst;
     int64_t kept = 0;
     for (int64_t begin = 0; begin < length && op_.count > 0; begin += stretch) {

@@ -52,13 +52,18 @@ class FoldKernel final : public HostKernel {
         threads_(threads) {}
 
   void run(const Arguments& arguments) const override {
-    if (lines_.inner == 1) {
-      return parallel_ranges(threads_, lines_.outer,
+    const auto [outer, length, inner] = lines_;
+    // Many short rows are turned, so that a vector holds an element of each.
+    const bool turns = inner == 1 && length <= strip_rows && outer >= lanes && fold_ != Fold::product;
+    if (inner == 1 && !turns) {
+      return parallel_ranges(threads_, outer,
                              [&](int64_t begin, int64_t end, int) { fold_rows(arguments, begin, end); });
     }
-    const int64_t strips = ceil_div(lines_.inner, strip_columns);
-    parallel_ranges(threads_, lines_.outer * strips, [&](int64_t begin, int64_t end, int) {
-      for (int64_t i = begin; i < end; ++i) fold_strip(arguments, i / strips, i % strips * strip_columns);
+    const Tile matrix = turns ? Tile{length, outer, 1, length} : Tile{length, inner, inner, 1};
+    const int64_t strips = ceil_div(matrix.columns, strip_columns);
+    parallel_ranges(threads_, (turns ? 1 : outer) * strips, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i)
+        fold_strip(arguments, matrix, i / strips, i % strips * strip_columns);
     });
   }
 
@@ -82,7 +87,8 @@ class FoldKernel final : public HostKernel {
     alignas(64) float buffer[buffer_floats];
     const auto from_size = static_cast<int64_t>(size_of(from_));
     const auto to_size = static_cast<int64_t>(size_of(to_));
-    for (int64_t row = begin; row < end; ++row) {
+    float results[strip_columns];
+    for (int64_t row = begin, held = 0; row < end; ++row) {
       double total = neutral();
       for (int64_t start = 0; start < lines_.length; start += buffer_floats) {
         const int64_t count = std::min(buffer_floats, lines_.length - start);
@@ -91,22 +97,27 @@ class FoldKernel final : public HostKernel {
         const float* values = from_ == DType::f32 ? static_cast<const float*>(first) : buffer;
         total = combined(total, routines_.fold_row(fold_, values, count));
       }
-      const auto result = static_cast<float>(total / divisor_);
-      elements_.store(advanced(arguments.outputs[0], row, to_size), &result, to_, {});
+      results[held++] = static_cast<float>(total / divisor_);
+      if (held < strip_columns && row + 1 < end) continue;
+      elements_.store(advanced(arguments.outputs[0], row + 1 - held, to_size), results, to_, {1, held});
+      held = 0;
     }
   }
 
-  void fold_strip(const Arguments& arguments, int64_t outer, int64_t column) const {
+  /// Folds some columns of the matrix with the number `outer`.
+  void fold_strip(const Arguments& arguments, const Tile& matrix, int64_t outer, int64_t column) const {
     alignas(64) float buffer[buffer_floats];
     alignas(64) float totals[strip_columns];
-    const int64_t columns = std::min(strip_columns, lines_.inner - column);
+    const int64_t columns = std::min(strip_columns, matrix.columns - column);
     const auto from_size = static_cast<int64_t>(size_of(from_));
     std::fill_n(totals, columns, neutral());
     for (int64_t row = 0; row < lines_.length; row += strip_rows) {
-      const Tile tile{std::min(strip_rows, lines_.length - row), columns, lines_.inner, 1};
-      const void* first =
-          advanced(arguments.inputs[0], (outer * lines_.length + row) * lines_.inner + column, from_size);
-      if (from_ == DType::f32) {
+      const Tile tile{std::min(strip_rows, lines_.length - row), columns, matrix.row_stride,
+                      matrix.column_stride};
+      const int64_t start =
+          outer * matrix.rows * matrix.columns + row * tile.row_stride + column * tile.column_stride;
+      const void* first = advanced(arguments.inputs[0], start, from_size);
+      if (from_ == DType::f32 && tile.column_stride == 1) {
         routines_.fold_columns(fold_, totals, static_cast<const float*>(first), tile);
       } else {
         elements_.load(buffer, first, from_, tile);
@@ -115,7 +126,7 @@ class FoldKernel final : public HostKernel {
     }
     for (int64_t i = 0; i < columns; ++i) totals[i] /= static_cast<float>(divisor_);
     void* first =
-        advanced(arguments.outputs[0], outer * lines_.inner + column, static_cast<int64_t>(size_of(to_)));
+        advanced(arguments.outputs[0], outer * matrix.columns + column, static_cast<int64_t>(size_of(to_)));
     elements_.store(first, totals, to_, {1, columns});
   }
 

@@ -110,10 +110,12 @@ class SeparableKernel final : public HostKernel {
  private:
   void blend_lines(const Pass& pass, float* to, const float* from, int64_t begin, int64_t end) const {
     const int64_t count = pass.filter.outputs() * pass.lines.inner;
-    for (int64_t line = begin; line < end; ++line) {
-      routines_.blend_apart(to + line * count, from + line * pass.lines.length * pass.lines.inner,
-                            pass.spread_places.data(), pass.spread_weights.data(), pass.filter.starts[1],
-                            count);
+    const int64_t length = pass.lines.length * pass.lines.inner;
+    constexpr int64_t band = 8;
+    for (int64_t line = begin; line < end; line += band) {
+      routines_.blend_apart(to + line * count, from + line * length,
+                            {std::min(band, end - line), length, length}, pass.spread_places.data(),
+                            pass.spread_weights.data(), pass.filter.starts[1], count);
     }
   }
 

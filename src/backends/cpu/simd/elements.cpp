@@ -8,6 +8,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/elements.cpp"
 #include <hwy/foreach_target.h>
+// It must follow that one.
+#include <hwy/contrib/math/math-inl.h>
 
 #include "backends/cpu/simd/math-inl.h"
 
@@ -59,6 +61,28 @@ float modulo(float a, float b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+V power(V base, V exponent) {
+  const auto is_plain = hn::And(hn::And(hn::IsFinite(base), hn::IsFinite(exponent)),
+                                hn::Or(base > all(0), hn::And(base == all(0), exponent > all(0))));
+  if (!hn::AllTrue(floats, hn::AndNot(hn::IsNegative(base), is_plain))) {
+    float bases[width], exponents[width];
+    put(bases, base), put(exponents, exponent);
+    for (int64_t i = 0; i < width; ++i) bases[i] = std::pow(bases[i], exponents[i]);
+    return get(bases);
+  }
+  // In doubles, since the exponential magnifies the logarithm's rounding.
+  constexpr hn::RepartitionToWide<Floats> doubles;
+  const auto of_half = [&](auto x, auto y) {
+    const auto past_floats = hn::Set(doubles, 200);
+    const auto scaled = hn::Clamp(y * hn::Log(doubles, x), hn::Neg(past_floats), past_floats);
+    return hn::DemoteTo(hn::Half<Floats>(), hn::Exp(doubles, scaled));
+  };
+  const V powers =
+      hn::Combine(floats, of_half(hn::PromoteUpperTo(doubles, base), hn::PromoteUpperTo(doubles, exponent)),
+                  of_half(hn::PromoteLowerTo(doubles, base), hn::PromoteLowerTo(doubles, exponent)));
+  return hn::IfThenZeroElse(base == all(0), powers);
+}
+
 Map map_of(Fn fn) {
   // clang-format off
   switch (fn) {
@@ -69,7 +93,7 @@ Map map_of(Fn fn) {
     case Fn::div: RIDGELINE_MAP(a / b)
     case Fn::mod: RIDGELINE_MAP_BY_LANE(modulo(a, b))
     case Fn::fmod: RIDGELINE_MAP_BY_LANE(std::fmod(a, b))
-    case Fn::pow: RIDGELINE_MAP_BY_LANE(std::pow(a, b))
+    case Fn::pow: RIDGELINE_MAP(power(a, b))
     case Fn::min: RIDGELINE_MAP(min_or_nan(a, b))
     case Fn::max:
     case Fn::logical_or: RIDGELINE_MAP(max_or_nan(a, b))
@@ -85,9 +109,9 @@ Map map_of(Fn fn) {
     case Fn::erf: RIDGELINE_MAP(erf(a))
     case Fn::sin: RIDGELINE_MAP(sine(a, 0))
     case Fn::cos: RIDGELINE_MAP(sine(a, 1))
-    case Fn::asin: RIDGELINE_MAP_BY_LANE(std::asin(a))
-    case Fn::acos: RIDGELINE_MAP_BY_LANE(std::acos(a))
-    case Fn::atan: RIDGELINE_MAP_BY_LANE(std::atan(a))
+    case Fn::asin: RIDGELINE_MAP(hn::Asin(floats, a))
+    case Fn::acos: RIDGELINE_MAP(hn::Acos(floats, a))
+    case Fn::atan: RIDGELINE_MAP(hn::Atan(floats, a))
     case Fn::asinh: RIDGELINE_MAP_BY_LANE(std::asinh(a))
     case Fn::acosh: RIDGELINE_MAP_BY_LANE(std::acosh(a))
     case Fn::atanh: RIDGELINE_MAP_BY_LANE(std::atanh(a))
@@ -175,6 +199,13 @@ HWY_INLINE void convert_run(To* to, const From* from, int64_t count) {
       return narrow(to + count - width, widen(from + count - width));
     }
   }
+  if constexpr (std::is_same_v<To, From>) {
+    if (constexpr int64_t few = 4; count >= few) {
+      for (int64_t i = 0; i < count - few; i += few) std::memmove(to + i, from + i, few * sizeof(To));
+      std::memmove(to + count - few, from + count - few, few * sizeof(To));
+      return;
+    }
+  }
   for (int64_t i = 0; i < count; ++i) to[i] = static_cast<To>(static_cast<float>(from[i]));
 }
 
@@ -230,10 +261,51 @@ void load_transposed(float* to, const T* from, const Tile& tile) {
   }
 }
 
+/// For two to four columns, each of which lies in order and is at least a vector long.
+template <class T>
+void load_interleaving(float* to, const T* from, const Tile& tile) {
+  const auto [rows, columns, row_stride, column_stride] = tile;
+  for (int64_t next = 0; next < rows; next += width) {
+    const int64_t r = std::min(next, rows - width);
+    const auto column = [&, step = column_stride](int c) { return widen(from + c * step + r); };
+    if (columns == 2) hn::StoreInterleaved2(column(0), column(1), floats, to + 2 * r);
+    if (columns == 3) hn::StoreInterleaved3(column(0), column(1), column(2), floats, to + 3 * r);
+    if (columns == 4) hn::StoreInterleaved4(column(0), column(1), column(2), column(3), floats, to + 4 * r);
+  }
+}
+
+/// `count` elements that are `stride` apart, which is more than a vector's worth.
+template <int stride, class T>
+void load_every(float* to, const T* from, int64_t count) {
+  // The last element has no gap after it that may be read.
+  for (int64_t next = 0; next < count - 1; next += width) {
+    const int64_t i = std::min(next, count - 1 - width);
+    float all[stride * width];
+    for (int k = 0; k < stride; ++k) put(all + k * width, widen(from + i * stride + k * width));
+    V first, second, third, fourth;
+    if constexpr (stride == 2) hn::LoadInterleaved2(floats, all, first, second);
+    if constexpr (stride == 3) hn::LoadInterleaved3(floats, all, first, second, third);
+    if constexpr (stride == 4) hn::LoadInterleaved4(floats, all, first, second, third, fourth);
+    put(to + i, first);
+  }
+  to[count - 1] = from[(count - 1) * stride];
+}
+
 template <class T>
 void load_tile(float* to, const T* from, const Tile& tile) {
   const auto [rows, columns, row_stride, column_stride] = tile;
   if (tile.contiguous()) return convert_run(to, from, rows * columns);
+  if constexpr (requires { widen(from); }) {
+    if (row_stride == 1 && rows >= width && columns >= 2 && columns <= 4)
+      return load_interleaving(to, from, tile);
+    if (column_stride >= 2 && column_stride <= 4 && columns > width) {
+      const auto load_row = column_stride == 2   ? load_every<2, T>
+                            : column_stride == 3 ? load_every<3, T>
+                                                 : load_every<4, T>;
+      for (int64_t r = 0; r < rows; ++r) load_row(to + r * columns, from + r * row_stride, columns);
+      return;
+    }
+  }
   if (column_stride == 1) {
     for (int64_t r = 0; r < rows; ++r) convert_run(to + r * columns, from + r * row_stride, columns);
     return;

@@ -51,6 +51,29 @@ void select(void* out, const void* condition, const void* a, const void* b, int6
 Integer negated(Integer a) { return static_cast<Integer>(-static_cast<Bits>(a)); }
 Integer remainder(Integer a, Integer b) { return b == 0 || b == -1 ? 0 : a % b; }
 
+/// For a division. `by_quotient` gives the result from both operands and their truncated quotient. Doubles
+/// give that exactly for operands of 32 bits, and in vectors.
+template <class Exactly, class ByQuotient>
+Map division_of(Exactly /*exactly*/, ByQuotient /*by_quotient*/) {
+  return [](void* out, const void* a, const void* b, const void* c, int64_t count) {
+    const auto *tops = static_cast<const Integer*>(a), *bottoms = static_cast<const Integer*>(b);
+    Bits high = 0;
+    for (int64_t start = 0; start + lanes <= count; start += lanes) {
+      for (int64_t i = start; i < start + lanes; ++i)
+        high |=
+            static_cast<Bits>(tops[i]) | static_cast<Bits>(bottoms[i]) | (static_cast<Bits>(bottoms[i]) - 1);
+    }
+    // Every top is from 0, and every bottom from 1, to below 2^31.
+    const int64_t quick = high >> 31 == 0 ? count / lanes * lanes : 0;
+    fill(static_cast<Integer*>(out), quick, [=](int64_t i) {
+      const auto top = static_cast<int32_t>(tops[i]), bottom = static_cast<int32_t>(bottoms[i]);
+      return ByQuotient()(top, bottom, static_cast<int32_t>(static_cast<double>(top) / bottom));
+    });
+    apply<Integer, Integer, Exactly>(static_cast<Integer*>(out) + quick, tops + quick, bottoms + quick, c,
+                                     count - quick);
+  };
+}
+
 /// A negative power is the truncated reciprocal.
 Integer power(Integer base, Integer exponent) {
   if (exponent < 0 && base != 1 && base != -1) return 0;
@@ -84,6 +107,8 @@ Map integer_wrap(DType type) {
 
 Map integer_map(Fn fn) {
   using I = Integer;
+  constexpr auto quotient = [](int32_t, int32_t, int32_t whole) { return whole; };
+  constexpr auto left_over = [](int32_t a, int32_t b, int32_t whole) { return a - b * whole; };
   switch (fn) {
     case Fn::add: return map_of<Bits, Bits>([](Bits a, Bits b) { return a + b; });
     case Fn::sub: return map_of<Bits, Bits>([](Bits a, Bits b) { return a - b; });
@@ -92,13 +117,16 @@ Map integer_map(Fn fn) {
     case Fn::bit_or: return map_of<Bits, Bits>([](Bits a, Bits b) { return a | b; });
     case Fn::bit_xor: return map_of<Bits, Bits>([](Bits a, Bits b) { return a ^ b; });
     case Fn::scramble: return map_of<Bits, Bits>([](Bits a, Bits) { return scrambled(a); });
-    case Fn::div: return map_of<I>([](I a, I b) { return b == 0 ? 0 : b == -1 ? negated(a) : a / b; });
-    case Fn::fmod: return map_of<I>([](I a, I b) { return remainder(a, b); });
+    case Fn::div:
+      return division_of([](I a, I b) { return b == 0 ? 0 : b == -1 ? negated(a) : a / b; }, quotient);
+    case Fn::fmod: return division_of([](I a, I b) { return remainder(a, b); }, left_over);
     case Fn::mod:
-      return map_of<I>([](I a, I b) {
-        const I rest = remainder(a, b);
-        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-      });
+      return division_of(
+          [](I a, I b) {
+            const I rest = remainder(a, b);
+            return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+          },
+          left_over);
     case Fn::pow: return map_of<I>([](I a, I b) { return power(a, b); });
     case Fn::min: return map_of<I>([](I a, I b) { return std::min(a, b); });
     case Fn::max: return map_of<I>([](I a, I b) { return std::max(a, b); });

@@ -85,10 +85,14 @@ struct RowRoutines {
   /// A norm's two halves. The first adds the residual.
   Moments (*moments)(const NormRow& row);
   void (*normalise)(const NormRow& row, double mean, double variance);
+  /// Both, for that row and those that follow it in memory.
+  void (*norm_rows)(const NormRow& first, int64_t rows);
   /// The nearest levels of `type`, which is i8 or u8, to x * scales + zeros, as floats. `zeros` may be null.
   void (*levels)(float* out, const float* x, const float* scales, const float* zeros, int64_t count,
                  DType type);
   void (*softmax)(float* out, const float* x, int64_t count, bool log);
+  /// In place, along each column of a dense matrix.
+  void (*softmax_columns)(float* x, int64_t rows, int64_t columns, bool log);
   double (*fold_row)(Fold fold, const float* x, int64_t count);
   /// Folds each column of `tile`, whose column stride is 1, into `totals`.
   void (*fold_columns)(Fold fold, float* totals, const float* x, const Tile& tile);
@@ -96,13 +100,18 @@ struct RowRoutines {
   int64_t (*best_in_row)(Fold fold, const float* x, int64_t count);
   /// The same for each column of `tile`, whose column stride is 1 and whose rows are at most 2^24.
   void (*best_in_columns)(Fold fold, int64_t* places, const float* x, const Tile& tile);
+  /// Writes the ascending places of some elements, among which are all that are as good as the `wanted` best
+  /// by `fold`. Gives their number, or 0 if it cannot narrow them down. `places` has room for `count +
+  /// lanes`.
+  int64_t (*shortlist)(Fold fold, int32_t* places, const float* x, int64_t count, int64_t wanted);
   /// out[i] is the sum over t < taps of weights[t] * x[offsets[t] + i], or with no weights the largest
   /// x[offsets[t] + i]. `out` does not overlap x.
   void (*blend)(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,
                 int64_t count);
-  /// out[i] is the sum over t < taps of weights[t * count + i] * x[places[t * count + i]].
-  void (*blend_apart)(float* out, const float* x, const int32_t* places, const float* weights, int64_t taps,
-                      int64_t count);
+  /// In each row of `tile`, whose column stride is 1, out[i] is the sum over t < taps of
+  /// weights[t * count + i] * x[places[t * count + i]]. The rows of `out` are `count` apart.
+  void (*blend_apart)(float* out, const float* x, const Tile& tile, const int32_t* places,
+                      const float* weights, int64_t taps, int64_t count);
   /// out[r] is `factor` times the dot product of x with row r of `tile`, whose column stride is 1.
   void (*dots)(float* out, const float* x, const float* rows, const Tile& tile, float factor);
   bool (*has_nan)(const float* x, int64_t count);

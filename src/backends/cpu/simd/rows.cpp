@@ -51,7 +51,7 @@ HWY_INLINE double sum_parts(int64_t count, Term term) {
   return total;
 }
 
-Moments moments(const NormRow& given) {
+HWY_INLINE Moments moments(const NormRow& given) {
   const NormRow row = given;
   const float* x = row.x;
   double total = 0;
@@ -73,7 +73,7 @@ Moments moments(const NormRow& given) {
   return {row.centre ? total / row.count : 0, squares};
 }
 
-void normalise(const NormRow& given, double centre, double variance) {
+HWY_INLINE void normalise(const NormRow& given, double centre, double variance) {
   const NormRow row = given;
   const float* x = row.residual != nullptr ? row.sum : row.x;
   const V mean = all(static_cast<float>(centre));
@@ -84,6 +84,25 @@ void normalise(const NormRow& given, double centre, double variance) {
     if (row.bias != nullptr) value += part.read(row.bias);
     part.write(row.out, value);
   });
+}
+
+void norm_rows(const NormRow& given, int64_t rows) {
+  // The rows of a band do not wait for one another's sums.
+  constexpr int64_t band = 8;
+  const NormRow first = given;
+  const auto row_at = [&](int64_t r) {
+    NormRow row = first;
+    row.out += r * row.count, row.x += r * row.count, row.sum += r * row.count;
+    if (row.residual != nullptr) row.residual += r * row.count;
+    return row;
+  };
+  for (int64_t start = 0; start < rows; start += band) {
+    const int64_t count = std::min(band, rows - start);
+    Moments found[band];
+    for (int64_t i = 0; i < count; ++i) found[i] = moments(row_at(start + i));
+    for (int64_t i = 0; i < count; ++i)
+      normalise(row_at(start + i), found[i].mean, found[i].squares / first.count);
+  }
 }
 
 void levels(float* out, const float* x, const float* scales, const float* zeros, int64_t count, DType type) {
@@ -117,6 +136,22 @@ void softmax(float* out, const float* x, int64_t count, bool log) {
     const V factor = all(static_cast<float>(1 / total));
     for_parts(0, count, [&](auto part) { part.write(out, part.read(out) * factor); });
   }
+}
+
+void softmax_columns(float* x, int64_t rows, int64_t columns, bool is_log) {
+  float* const end = x + rows * columns;
+  for_parts(0, columns, [&](auto part) {
+    V largest = all(-infinity), total = all(0);
+    for (const float* row = x; row < end; row += columns) largest = hn::Max(largest, part.read(row));
+    for (float* row = x; row < end; row += columns) {
+      const V distance = part.read(row) - largest, weight = decay(distance);
+      part.write(row, is_log ? distance : weight);
+      total += weight;
+    }
+    const V change = is_log ? log(total) : all(1) / total;
+    for (float* row = x; row < end; row += columns)
+      part.write(row, is_log ? part.read(row) - change : part.read(row) * change);
+  });
 }
 
 template <Fold fold>
@@ -192,6 +227,37 @@ void best_in_columns(Fold fold, int64_t* places, const float* x, const Tile& til
   });
 }
 
+/// The row is dealt into groups. The bar is the highest that the best of `wanted` groups reach.
+int64_t shortlist(Fold fold, int32_t* places, const float* x, int64_t count, int64_t wanted) {
+  constexpr int64_t most_groups = 192;
+  const int64_t groups = (3 * wanted + lanes - 1) / lanes * lanes;
+  if (wanted == 0 || groups > most_groups || count < 2 * groups || count > INT32_MAX) return 0;
+  const V sign = all(fold == Fold::max ? 1 : -1);
+  float bests[most_groups];
+  std::fill_n(bests, groups, -infinity);
+  for (int64_t start = 0; start < count; start += groups) {
+    for_parts(0, std::min(groups, count - start), [&](auto part) {
+      part.write(bests, max_or_nan(part.read(bests), part.read(x + start) * sign));
+    });
+  }
+  if (has_nan(bests, groups)) return 0;
+  V bar = all(-infinity);
+  for (int64_t start = 0; start < groups; start += width) {
+    const V own = get(bests + start);
+    V as_good = all(0);
+    for (int64_t i = 0; i < groups; ++i) as_good += hn::IfThenElseZero(all(bests[i]) >= own, all(1));
+    bar = hn::IfThenElse(as_good >= all(static_cast<float>(wanted)), hn::Max(bar, own), bar);
+  }
+  bar = hn::MaxOfLanes(floats, bar);
+  int64_t found = 0;
+  for_parts(0, count, [&](auto part) {
+    const auto passes = hn::RebindMask(integers, part.padded(part.read(x) * sign, NAN) >= bar);
+    hn::StoreU(hn::Compress(hn::Iota(integers, part.start), passes), integers, places + found);
+    found += static_cast<int64_t>(hn::CountTrue(integers, passes));
+  });
+  return found;
+}
+
 void blend(float* out, const float* x, const int64_t* offsets, const float* weights, int64_t taps,
            int64_t count) {
   if (weights == nullptr) {
@@ -217,16 +283,36 @@ void blend(float* out, const float* x, const int64_t* offsets, const float* weig
   }
 }
 
-void blend_apart(float* out, const float* x, const int32_t* places, const float* weights, int64_t taps,
-                 int64_t count) {
+void blend_apart(float* out, const float* x, const Tile& tile, const int32_t* places, const float* weights,
+                 int64_t taps, int64_t count) {
   for_parts(0, count, [&](auto part) {
-    V sum = all(0);
-    for (int64_t t = 0; t < taps; ++t) {
-      const auto indices = hn::LoadN(integers, places + t * count + part.start, count - part.start);
-      const V tap = hn::GatherIndex(floats, x, indices), weight = part.read(weights + t * count);
-      sum = t == 0 ? tap * weight : hn::MulAdd(tap, weight, sum);
-    }
-    part.write(out, sum);
+    const auto places_of = [&](int64_t t) {
+      const int32_t* first = places + t * count + part.start;
+      return hn::LoadNOr(hn::Set(integers, *first), integers, first, count - part.start);
+    };
+    const auto blend_rows = [&](auto reader_of) {
+      for (int64_t r = 0; r < tile.rows; ++r) {
+        const auto tap_at = reader_of(x + r * tile.row_stride);
+        V sum = tap_at(places_of(0)) * part.read(weights);
+        for (int64_t t = 1; t < taps; ++t)
+          sum = hn::MulAdd(tap_at(places_of(t)), part.read(weights + t * count), sum);
+        part.write(out + r * count, sum);
+      }
+    };
+    auto lowest = places_of(0), highest = lowest;
+    for (int64_t t = 1; t < taps; ++t)
+      lowest = hn::Min(lowest, places_of(t)), highest = hn::Max(highest, places_of(t));
+    // Taps that lie within two vectors are picked from registers, which is far quicker than a gather.
+    const int64_t start = std::min<int64_t>(hn::ReduceMin(integers, lowest), tile.columns - 2 * width);
+    if (start < 0 || hn::ReduceMax(integers, highest) >= start + 2 * width)
+      return blend_rows(
+          [](const float* row) { return [row](auto at) { return hn::GatherIndex(floats, row, at); }; });
+    const auto first = hn::Set(integers, static_cast<int32_t>(start));
+    blend_rows([&](const float* row) {
+      return [first, low = get(row + start), high = get(row + start + width)](auto at) {
+        return hn::TwoTablesLookupLanes(floats, low, high, hn::IndicesFromVec(floats, at - first));
+      };
+    });
   });
 }
 
@@ -258,9 +344,10 @@ int64_t first_overlap(const float* box, const float* boxes, int64_t begin, int64
 }
 
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{moments,      normalise,   levels,          softmax, fold_row,
-                                     fold_columns, best_in_row, best_in_columns, blend,   blend_apart,
-                                     dots,         has_nan,     first_overlap};
+  static constexpr RowRoutines table{moments,         normalise, norm_rows,    levels,      softmax,
+                                     softmax_columns, fold_row,  fold_columns, best_in_row, best_in_columns,
+                                     shortlist,       blend,     blend_apart,  dots,        has_nan,
+                                     first_overlap};
   return &table;
 }
 
