@@ -29,7 +29,7 @@ def attention(
     enable_gqa: bool = False,
 ) -> Any:
     """A query whose keys are all masked gets zeros. The usual export gives it their mean, or NaN."""
-    if attn_mask is None or dropout_p or len(query.shape) != 4:
+    if attn_mask is None or is_causal or dropout_p or len(query.shape) != 4:
         return aten_scaled_dot_product_attention(
             query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
         )

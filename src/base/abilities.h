@@ -28,7 +28,7 @@ struct Abilities {
   /// Whether its processors are the host's threads.
   bool on_host = true;
   /// What it fuses of a mobile network's block ("expansion", "means" and "gate"), and whether it has kernels
-  /// for a FusedStem ("stem") and a GemmChain ("chain").
+  /// for a FusedStem ("stem"), a GemmChain ("chain") and a GatheredSum ("gathers").
   std::vector<std::string> blocks;
   /// Whether it fuses them in 16 bits too.
   bool narrow_blocks = false;

@@ -32,6 +32,10 @@ void Body::for_each_captured(const std::function<void(ValueId&)>& visit) {
 Body::Body(Call& c, const GraphRecord& graph, const Size& enters, const std::vector<ValueId>& carried,
            const std::vector<ValueId>& given)
     : c_(c), graph_(graph), place_(c.sizes().place_in(c.name())), captured_(c.scopes().captured_by(graph)) {
+  // Or else each trip that reads an item would join them anew.
+  for (ValueId& id : captured_) {
+    if (is_sequence(id)) id = c.sequence_of(compacted(c, c.runs_of(id)));
+  }
   OpenSizes& sizes = c.sizes();
   sizes.record(c.name());
   enter_ = {.enters = enters, .trip = sizes.define_trip(place_), .carried = std::ssize(carried)};

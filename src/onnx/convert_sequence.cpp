@@ -127,7 +127,7 @@ ValueId split_to_sequence(Call& c) {
   if (c.rank(split) == 0) {
     // ONNX ignores `keepdims` here, but PyTorch's `unbind` counts on it, and ONNX Runtime obliges.
     const Size each = c.size_input(1, "split", Call::any_count);
-    return split_evenly(c, x, axis, each, keeps_axis || each != 1);
+    return split_evenly(c, x, axis, each, keeps_axis || int64_t{each} != 1);
   }
 
   const Size count = element_count(c.shape(split)), total = c.shape(x)[axis];
@@ -145,7 +145,7 @@ ValueId split_to_sequence(Call& c) {
 }
 
 ValueId join(Call& c) {
-  const Runs runs = c.sequence_input(0);
+  const Runs runs = compacted(c, c.sequence_input(0));
   if (runs.empty()) throw UserError("its sequence is empty, so its result has no shape");
   const bool stacks = c.flag("new_axis");
   const auto axis = c.required<int64_t>("axis");

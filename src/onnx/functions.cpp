@@ -28,7 +28,8 @@ const onnx::OpSchema* schema_of(const onnx::NodeProto& node, int64_t opset, cons
 onnx::FunctionProto function_for(const onnx::OpSchema& schema, const onnx::NodeProto& node,
                                  const OptionalValueTypes& inputs) {
   std::vector<onnx::TypeProto> types(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (!inputs[i] && i < node.input_size() && !node.input(i).empty()) types[i].mutable_sequence_type();
     if (!inputs[i]) continue;
     types[i].mutable_tensor_type()->set_elem_type(element_code(inputs[i]->type));
     onnx::TensorShapeProto& shape = *types[i].mutable_tensor_type()->mutable_shape();

@@ -19,7 +19,8 @@ struct Definition {
   int64_t opset = 0;
 };
 
-/// What `node`, which lies in a graph of `opset`, stands for. An input that is left out has no type.
+/// What `node`, which lies in a graph of `opset`, stands for. An input that is left out, or is a sequence,
+/// has no type.
 Definition definition_of(const NodeRecord& node, int64_t opset, const ModelRecord& model,
                          const OptionalValueTypes& inputs);
 /// The same by a function in ONNX's text syntax.

@@ -110,4 +110,10 @@ std::optional<Run> one_run(Call& c, const Runs& runs, const std::function<bool(c
   return uneven.empty() ? Run{all, stack} : ragged_run(c, all, axis, c.concat(lengths, 0));
 }
 
+Runs compacted(Call& c, const Runs& runs) {
+  if (std::ranges::all_of(runs, &Run::is_item) || runs.front().kind == earlier) return runs;
+  const std::optional<Run> all = one_run(c, runs);
+  return all ? Runs{*all} : runs;
+}
+
 }  // namespace ridgeline::importer

@@ -50,5 +50,8 @@ ValueId joined_along(Call& c, const Run& run, int64_t axis);
 /// At least one run, as a stack or as ragged items. They are ragged on an axis where their sizes differ or
 /// `varies` holds. Nothing if there are several such axes.
 std::optional<Run> one_run(Call& c, const Runs& runs, const std::function<bool(const Size&)>& varies = {});
+/// The same items in one run, where that can be had, unless they are all apart. A run that turns out empty
+/// then asks nothing of the others' shapes.
+Runs compacted(Call& c, const Runs& runs);
 
 }  // namespace ridgeline::importer

@@ -8,6 +8,7 @@
 #include "passes/fuse_blocks.h"
 #include "passes/fuse_chains.h"
 #include "passes/fuse_epilogues.h"
+#include "passes/fuse_gathered_sums.h"
 #include "passes/fuse_group_norms.h"
 #include "passes/fuse_loops.h"
 #include "passes/fuse_norm_residuals.h"
@@ -84,6 +85,7 @@ constexpr Pass pipeline[] = {
 
     // Make them fewer, and shape them for the device.
     {"multiply_experts", on_graph<multiply_experts>},
+    {"fuse_gathered_sums", on_graph<fuse_gathered_sums>},
     {"fuse_epilogues", on_graph<fuse_epilogues>},
     {"fuse_norm_residuals", on_graph<fuse_norm_residuals>},
     {"reorder_projections", on_graph<reorder_projections>},

@@ -112,6 +112,24 @@ def test_experts_are_not_copied_for_each_token(ridgeline, device, form, tmp_path
     assert ridgeline("inspect", engine, "--json").json["memory"]["arena"] < 500 * 2 * experts[0].nbytes / 4
 
 
+SAMPLED = {
+    "grid": "g = Slice(x, i0, i2, i1) grid = Transpose<perm=[0, 2, 3, 1]>(g) y = GridSample(x, grid)",
+    "regions": "y = RoiAlign<output_height=2, output_width=3>(x, boxes, items)",
+    "bags": """rows = Reshape(x, wide) picked = Gather(rows, bags) some = Slice(w, i0, i1, i2)
+        m = Mul(some, picked) y = ReduceSum(m, i1)""",
+}
+
+
+@pytest.mark.parametrize("kind", SAMPLED)
+def test_gathered_rows_are_summed_in_one_layer(ridgeline, device, kind, tmp_path):
+    weights = {"boxes": np.float32([[0, 1, 5, 3], [-3, 2, 20, 9]]), "items": np.array([0, 0])}
+    weights |= {"wide": np.array([-1, 16]), "bags": np.array([[0, -1, 2], [3, 3, 1]]), "w": normal(2, 3, 2)}
+    shapes = [(1, 16, 6, 7), (2, 16, 11, 3)]
+    engine = serves(ridgeline, device, tmp_path, SAMPLED[kind], ("b", 16, "h", "w"), shapes, weights)
+    layers = [layer["op"] for layer in ridgeline("inspect", engine, "--json").json["layers"]]
+    assert device != "cpu" or (layers.count("gathered_sum") == 1 and "gather" not in layers)
+
+
 def test_a_relative_shift_of_what_the_guess_leaves_empty(ridgeline, device, tmp_path):
     text = """rest = Slice(x, many, far, i2) t = Tanh(rest) cut = Slice(t, i1, far, i1)
         n = Shape<start=1, end=2>(x) m = Shape<start=2>(rest) fewer = Sub(n, i1)

@@ -9,7 +9,7 @@ from test_values_decide import build, open_input
 
 NUMBERS = {
     **{f"s{k}": np.array(k) for k in (0, 1, 3)},
-    **{f"i{k}": np.array([k]) for k in (0, 1, 8)},
+    **{f"i{k}": np.array([k]) for k in (0, 1, 2, 8)},
     "last": np.array(-1),
     "yes": np.array(True),
     "three": np.float32(3),
@@ -76,6 +76,16 @@ MODELS = {
             else_branch=e () => (float[] q) {{ some = Slice(x, start, end) q = ReduceSum(some, i0) }}>(empty)
         out = SequenceInsert(in, bag) next = Add(k, s1) on = Less(next, n) }}>(, yes, none, s0)
     y = ConcatFromSequence<axis=0>(list)""",
+    "after no trips": """pair = Concat<axis=0>(x, x) start = Slice(pair, i0, i2)
+    head = SequenceConstruct(start) trips = Sub(n, s1) """
+    + filling(
+        "a = Unsqueeze(i, i0) b = Add(a, i2) window = Slice(x, a, b) out = SequenceInsert(in, window)",
+        "trips",
+        "head",
+    )
+    + "y = ConcatFromSequence<axis=0, new_axis=1>(list)",
+    "mapped": """list = SequenceMap<body=b (float[8] row, float[8, 8] matrix) => (float[8] m) {
+        m = MatMul(row, matrix) }>(rows, w) y = ConcatFromSequence<axis=0, new_axis=1>(list)""",
     "nested": filling(f"""next = Add(i, s1) f = Cast<to=1>(i)
         out = Loop<body=c (int64 j, bool g, {SEQUENCE} p) => (bool o, {SEQUENCE} q) {{ o = Identity(g)
             row = SequenceAt(rows, j) m = Add(row, f) q = SequenceInsert(p, m) }}>(next, yes, in)""")

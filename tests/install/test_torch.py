@@ -169,6 +169,17 @@ def test_a_query_whose_keys_are_all_masked_gets_zeros(device, hidden, key_heads)
     assert "attention" in [layer["op"] for layer in engine.inspect()["layers"]]
 
 
+@pytest.mark.filterwarnings("ignore:Ridgeline leaves")
+def test_a_causal_attention_with_a_mask_is_not_taken_for_a_plain_one():
+    x, mask = torch.randn(1, 2, 6, 8), torch.randn(6, 6)
+    for causal in (False, True):
+
+        def function(x, mask, causal=causal):
+            return nn.functional.scaled_dot_product_attention(x, x, x, mask, is_causal=causal)
+
+        assert_near(torch.compile(function, backend="ridgeline", options=QUICK)(x, mask), function(x, mask))
+
+
 def test_a_warm_up_on_zeros_is_no_sample_and_inference_mode_is_served(cache):
     model = nn.Linear(8, 8).eval()
     compiled = torch.compile(model, backend="ridgeline", options=QUICK)

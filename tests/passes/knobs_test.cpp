@@ -153,6 +153,19 @@ const std::vector<Case> cases{
          return conv(x.net->op(Concat{1}, {max_pool(conv(x, 8)), relu(max_pool(conv(x, 4)))}), 8);
        });
      }},
+    {&knobs::fuse_gathers,
+     [] {
+       return on_input({6, 8}, [](V table) {
+         const auto term = [&] {
+           return table.net->op(Gather{0}, {table, table.net->input({5, 3}, DType::i64)}) *
+                  table.net->input({5, 1, 1});
+         };
+         return table.net->op(Reduce{Reduce::Kind::sum, {1}}, {term() + term() + term()});
+       });
+     },
+     "",
+     {},
+     cpu},
     {&knobs::fuse_means, mobile_block},
     {&knobs::write_layout, joined},
     {&knobs::attention_operands, transformer},

@@ -202,7 +202,8 @@ class Checker {
     expect(is_dense(x.shape, x.layout) || (has_pixels(x) && device_.kind == DeviceKind::cuda),
            "reads densely");
     expect((!is_plain(x) && !is_channels_last(x.shape, x.layout)) || (is_plain(x) && is_plain(y)) ||
-               (has_pixels(x) && has_pixels(y)),
+               (has_pixels(x) && has_pixels(y)) ||
+               (is_channels_last(x.shape, x.layout) && is_channels_last(y.shape, y.layout)),
            "keeps its input's order");
   }
 

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ops/fusions/gathered_sum.h"
 #include "support/case_table.h"
 
 namespace ridgeline::testing {
@@ -124,6 +125,14 @@ void add_pick_cases(CaseTable& t) {
   const auto indices = [](Shape shape, int64_t least, int64_t most, DType type = i64) {
     return in(std::move(shape)).as(type).of(whole_numbers(least, most));
   };
+  const auto add_sum = [&](const char* name, int64_t taps, int64_t rows, const Slot& table, int64_t reach) {
+    t.add(name, GatheredSum::op(),
+          {table, indices({taps, rows}, -reach, reach - 1), in({taps, rows, 1}),
+           in({taps, rows, 1}).as(boolean)});
+  };
+  add_sum("corners", 4, 1001, in({50, 37}), 50);
+  add_sum("bags_of_a_view", 21, 5, in({9, 16}).nested({1, 0}).of(sprinkled(normal(0, 1), 71, {INFINITY})), 9);
+  add_sum("out_of_range", 2, 30, in({7, 8}), 8);
   t.add("last_update_wins", Scatter{1},
         {in({4, 9, 6}), indices({3, 14, 5}, -11, 10).nested({2, 1, 0}), in({3, 14, 5})},
         {out().nested({0, 2, 1})})

@@ -5,7 +5,7 @@
 namespace ridgeline::cpu {
 
 inline Abilities abilities(std::string_view architecture) {
-  return {.blocks = {"expansion", "means", "gate"},
+  return {.blocks = {"expansion", "means", "gate", "gathers"},
           .most_recomputed = 8192,
           .quantisers = {"norm"},
           .packed_gemms = true,

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/staging.h"
 #include "ops/fusions/fused_norm.h"
+#include "ops/fusions/gathered_sum.h"
 
 // The kernels of the provider "highway". Each maker throws UserError, with the reason, for a problem that it
 // cannot take.
@@ -35,6 +36,7 @@ KernelPointer make_kernel(const Resize& op, const Problem& problem, const Schedu
 KernelPointer make_kernel(const Concat& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Pad& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Gather& op, const Problem& problem, const Schedule& schedule);
+KernelPointer make_kernel(const GatheredSum& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Scatter& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Top& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Iota& op, const Problem& problem, const Schedule& schedule);
@@ -53,11 +55,16 @@ struct Lines {
   int64_t inner = 1;
 
   Lines() = default;
+  Lines(int64_t rows, int64_t length) : outer(rows), length(length) {}
   Lines(const Shape& shape, size_t axis) : length(shape[axis]) {
     for (size_t i = 0; i < axis; ++i) outer *= shape[i];
     for (size_t i = axis + 1; i < shape.size(); ++i) inner *= shape[i];
   }
 };
+
+/// Many rows of up to this length are turned, a band at a time, so that a vector holds an element of each.
+inline constexpr int64_t short_row = 32;
+inline bool turns(Lines lines) { return lines.inner == 1 && lines.length <= short_row && lines.outer >= 16; }
 
 /// Calls `body` with a zero of the unsigned type that has `size` bytes.
 void with_bits_of_size(size_t size, const auto& body) {

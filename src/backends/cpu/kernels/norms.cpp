@@ -96,7 +96,7 @@ class NormKernel final : public RowKernel {
         row.sum = op_.keep_sum ? place(arguments, 1, r, second) : row.out;
         if (op_.keep_sum && row.residual == nullptr) {
           std::copy_n(row.x, length_, row.sum);
-        } else if (!converts_ && !epilogue_ && length_ <= short_row) {
+        } else if (!converts_ && !epilogue_ && length_ <= longest_in_bands) {
           return routines_.norm_rows(row, end - begin);
         }
         const auto [mean, squares] = routines_.moments(row);
@@ -113,7 +113,7 @@ class NormKernel final : public RowKernel {
   }
 
  private:
-  static constexpr int64_t short_row = 512;
+  static constexpr int64_t longest_in_bands = 512;
 
   FusedNorm op_;
   std::optional<Program> epilogue_ = program_of(op_.norm.epilogue);
@@ -191,7 +191,7 @@ class SoftmaxKernel final : public RowKernel {
 
   void run(const Arguments& arguments) const override {
     parallel_ranges(threads_, rows_, [&](int64_t begin, int64_t end, int thread) {
-      if (length_ <= short_row && rows_ >= lanes) return run_turned(arguments, begin, end);
+      if (turns({rows_, length_})) return run_turned(arguments, begin, end);
       float* values = buffer(arguments, thread, 0);
       for (int64_t r = begin; r < end; ++r) {
         float* out = place(arguments, 0, r, values);
@@ -202,9 +202,8 @@ class SoftmaxKernel final : public RowKernel {
   }
 
  private:
-  static constexpr int64_t short_row = 32, band = 64;
+  static constexpr int64_t band = 64;
 
-  /// Turns a band of short rows, so that a vector holds an element of each.
   void run_turned(const Arguments& arguments, int64_t begin, int64_t end) const {
     alignas(64) float turned[short_row * band], values[short_row * band];
     const DType from = problem_.inputs[0]->type;

@@ -64,6 +64,7 @@ std::vector<Settings> blockings(const Problem& problem, const LayerKnobs& knobs,
 const char* algorithm_of(const Op& op, const Tactic& tactic) {
   if (tactic.get("by_query") != 0) return "dot products for one query at a time";
   if (tactic.get("split") != 0) return "each row shared among the threads";
+  if (op_name(op) == GatheredSum::name) return "each row summed in registers";
   return std::visit(Overloaded{
                         [](const Pointwise&) { return "vector program over tiles"; },
                         [](const Attention&) { return "blocked attention with a running softmax"; },
@@ -124,6 +125,8 @@ class HighwayProvider final : public Provider {
     }
     if (const std::optional<FusedNorm> norm = FusedNorm::of(problem.op))
       return make_kernel(*norm, problem, schedule);
+    if (op_name(problem.op) == GatheredSum::name && problem.op == GatheredSum::op())
+      return make_kernel(GatheredSum(), problem, schedule);
     return std::visit(
         [&](const auto& op) -> KernelPointer {
           if constexpr (requires { make_kernel(op, problem, schedule); }) {

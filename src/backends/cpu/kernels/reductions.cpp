@@ -53,15 +53,14 @@ class FoldKernel final : public HostKernel {
 
   void run(const Arguments& arguments) const override {
     const auto [outer, length, inner] = lines_;
-    // Many short rows are turned, so that a vector holds an element of each.
-    const bool turns = inner == 1 && length <= strip_rows && outer >= lanes && fold_ != Fold::product;
-    if (inner == 1 && !turns) {
+    const bool turned = turns(lines_) && fold_ != Fold::product;
+    if (inner == 1 && !turned) {
       return parallel_ranges(threads_, outer,
                              [&](int64_t begin, int64_t end, int) { fold_rows(arguments, begin, end); });
     }
-    const Tile matrix = turns ? Tile{length, outer, 1, length} : Tile{length, inner, inner, 1};
+    const Tile matrix = turned ? Tile{length, outer, 1, length} : Tile{length, inner, inner, 1};
     const int64_t strips = ceil_div(matrix.columns, strip_columns);
-    parallel_ranges(threads_, (turns ? 1 : outer) * strips, [&](int64_t begin, int64_t end, int) {
+    parallel_ranges(threads_, (turned ? 1 : outer) * strips, [&](int64_t begin, int64_t end, int) {
       for (int64_t i = begin; i < end; ++i)
         fold_strip(arguments, matrix, i / strips, i % strips * strip_columns);
     });
@@ -146,9 +145,15 @@ class BestPlaceKernel final : public HostKernel {
       : fold_(kind == Kind::arg_max ? Fold::max : Fold::min), lines_(lines), threads_(threads) {}
 
   /// Otherwise a vector would hold too few of a row's elements, or a float could not count the rows.
-  static bool suits(Lines lines) { return lines.inner == 1 ? lines.length >= 8 : lines.length <= 1 << 24; }
+  static bool suits(Lines lines) {
+    return lines.inner == 1 ? lines.length >= 8 || turns(lines) : lines.length <= 1 << 24;
+  }
 
   void run(const Arguments& arguments) const override {
+    if (turns(lines_)) {
+      return parallel_ranges(threads_, lines_.outer,
+                             [&](int64_t begin, int64_t end, int) { run_turned(arguments, begin, end); });
+    }
     constexpr int64_t strip = 256;
     const auto [outer, length, inner] = lines_;
     const int64_t strips = ceil_div(inner, strip);
@@ -167,6 +172,18 @@ class BestPlaceKernel final : public HostKernel {
   }
 
  private:
+  void run_turned(const Arguments& arguments, int64_t begin, int64_t end) const {
+    constexpr int64_t band = 64;
+    alignas(64) float turned[short_row * band];
+    for (int64_t row = begin; row < end; row += band) {
+      const int64_t length = lines_.length, count = std::min(band, end - row);
+      element_routines().load(turned, static_cast<const float*>(arguments.inputs[0]) + row * length,
+                              DType::f32, {length, count, 1, length});
+      routines_.best_in_columns(fold_, static_cast<int64_t*>(arguments.outputs[0]) + row, turned,
+                                {length, count, count, 1});
+    }
+  }
+
   const RowRoutines& routines_ = row_routines();
   Fold fold_;
   Lines lines_;
@@ -236,8 +253,47 @@ KernelPointer integer_fold_kernel(Kind kind, Lines lines, int threads) {
       });
 }
 
+/// For lines that lie side by side, which it sums a strip at a time.
+template <class T, class Sum>
+class StripSumKernel final : public HostKernel {
+ public:
+  StripSumKernel(const CumSum& op, Lines lines, int threads) : op_(op), lines_(lines), threads_(threads) {}
+
+  void run(const Arguments& arguments) const override {
+    const int64_t length = lines_.length, inner = lines_.inner, strips = ceil_div(inner, strip);
+    parallel_ranges(threads_, lines_.outer * strips, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t column = i % strips * strip, count = std::min(strip, inner - column);
+        std::array<Sum, strip> totals{};
+        for (int64_t step = 0; step < length; ++step) {
+          const int64_t at =
+              (i / strips * length + (op_.reverse ? length - 1 - step : step)) * inner + column;
+          add_row(totals.data(), static_cast<const T*>(arguments.inputs[0]) + at,
+                  static_cast<T*>(arguments.outputs[0]) + at, count);
+        }
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t strip = 256;
+
+  void add_row(Sum* totals, const T* x, T* out, int64_t count) const {
+    for (int64_t i = 0; i < count; ++i) {
+      const Sum before = totals[i];
+      totals[i] += x[i];
+      out[i] = static_cast<T>(op_.exclusive ? before : totals[i]);
+    }
+  }
+
+  CumSum op_;
+  Lines lines_;
+  int threads_;
+};
+
 template <class T, class Sum>
 KernelPointer running_sum_kernel(const CumSum& op, Lines lines, int threads) {
+  if (lines.inner >= 4) return std::make_shared<StripSumKernel<T, Sum>>(op, lines, threads);
   return line_kernel<T, T>(lines, lines.length, threads,
                            [op](const T* x, int64_t stride, int64_t length, T* out) {
                              Sum total = 0;

@@ -139,7 +139,11 @@ class SeparableKernel final : public HostKernel {
       // Equal windows that lie side by side are blended as one long vector.
       const bool slides = filter.repeats > 0 && filter.step == 1 && entry == filter.repeated;
       run = slides ? std::min(left, filter.repeated + filter.repeats + 1 - i) : 1;
-      if (run * inner == 1) {
+      // So are those of a row that lie a few elements apart, once each tap's have been brought together.
+      if (inner == 1 && filter.step > 1 && entry == filter.repeated && taps <= most_apart) {
+        run = std::min({left, filter.repeated + filter.repeats + 1 - i, stretch});
+        blend_together(to, x, offsets, weights, {taps, run, 0, filter.step});
+      } else if (run * inner == 1) {
         *to = blend_one(x, offsets, weights, taps);
       } else {
         routines_.blend(to, x, offsets, weights, taps, run * inner);
@@ -150,6 +154,19 @@ class SeparableKernel final : public HostKernel {
         from += length * inner;
       }
     }
+  }
+
+  /// `windows` has a row for each tap, which starts at its offset.
+  void blend_together(float* to, const float* x, const int64_t* offsets, const float* weights,
+                      const Tile& windows) const {
+    alignas(64) float together[most_apart * stretch];
+    int64_t starts[most_apart];
+    for (int64_t t = 0; t < windows.rows; ++t) {
+      starts[t] = t * stretch;
+      elements_.load(together + starts[t], x + offsets[t], DType::f32,
+                     {1, windows.columns, 0, windows.column_stride});
+    }
+    routines_.blend(to, together, starts, weights, windows.rows, windows.columns);
   }
 
   static float blend_one(const float* x, const int64_t* offsets, const float* weights, int64_t taps) {
@@ -166,6 +183,9 @@ class SeparableKernel final : public HostKernel {
     return best;
   }
 
+  static constexpr int64_t most_apart = 8, stretch = 256;
+
+  const ElementRoutines& elements_ = element_routines();
   const RowRoutines& routines_ = row_routines();
   std::vector<Pass> passes_;
   int64_t buffer_floats_ = 0;

@@ -13,6 +13,9 @@
 
 #include "backends/cpu/simd/math-inl.h"
 
+// Highway's emulation of binary16 has no infinity or NaN, so only a processor's own conversions are used.
+#define RIDGELINE_CONVERTS_HALVES (HWY_TARGET <= HWY_AVX2 || HWY_ARCH_ARM_A64)
+
 HWY_BEFORE_NAMESPACE();
 namespace ridgeline::cpu::HWY_NAMESPACE {
 namespace {
@@ -155,7 +158,11 @@ Map cast_of(DType to) {
   if (to == DType::u16) RIDGELINE_MAP(saturated(a, 0, 65535))
   if (to == DType::i16) RIDGELINE_MAP(saturated(a, -32768, 32767))
   if (to == DType::bf16) RIDGELINE_MAP(hn::PromoteTo(floats, hn::DemoteTo(bfloats, a)))
+#if RIDGELINE_CONVERTS_HALVES
+  if (to == DType::f16) RIDGELINE_MAP(hn::PromoteTo(floats, hn::DemoteTo(halves, a)))
+#else
   if (to == DType::f16) RIDGELINE_MAP_BY_LANE(Half(a))
+#endif
   RIDGELINE_MAP(truth(hn::Not(a == all(0))))
   // clang-format on
 }
@@ -181,8 +188,7 @@ HWY_INLINE void narrow(BFloat16* to, V value) {
   hn::StoreU(hn::DemoteTo(bfloats, value), bfloats, reinterpret_cast<hwy::bfloat16_t*>(to));
 }
 
-// Highway's emulation of binary16 has no infinity or NaN, so only a processor's own conversions are used.
-#if HWY_TARGET <= HWY_AVX2 || HWY_ARCH_ARM_A64
+#if RIDGELINE_CONVERTS_HALVES
 HWY_INLINE V widen(const Half* from) {
   return hn::PromoteTo(floats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from)));
 }
