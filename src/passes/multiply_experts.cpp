@@ -58,7 +58,8 @@ ValueId multiplied_by_all(Rewriter& graph, const Node& node, const Target& targe
   const ValueId x = node.inputs[on_left ? MatMul::b : MatMul::a];
   const Sizes whole = graph.shape(picked->all);
   const bool has_depth_last = on_left != picked->turned;
-  const Size experts = whole[0], depth = whole[has_depth_last ? 2 : 1], width = whole[has_depth_last ? 1 : 2];
+  const Size &experts = whole[0], &depth = whole[has_depth_last ? 2 : 1],
+             &width = whole[has_depth_last ? 1 : 2];
   const Size picks = graph.count(picked->indices);
   // Each pick meets one vector of its own.
   if (graph.count(x) != picks * depth || graph.count(node.outputs[0]) != picks * width ||
