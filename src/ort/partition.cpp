@@ -62,6 +62,8 @@ bool keeps_shape(Ort::ConstNode node) {
 Partition::Partition(Ort::ConstGraph graph, const Ort::Logger& logger, Rules rules)
     : graph_(graph), logger_(logger), rules_(rules) {
   for (const auto& [domain, version] : graph.GetOperatorSets()) opsets_[domain] = version;
+  for (const Ort::ConstValueInfo& value : graph.GetInputs())
+    most_open_ = std::max(most_open_, open_sizes_of(value));
   std::set<std::string> names{""};
   std::map<std::string, size_t> writers;
   for (const Ort::ConstNode& node : graph.GetNodes()) {
@@ -116,6 +118,17 @@ void Partition::guess_shapes(const Step& step) {
     if (!has_rank(value)) guesses_.try_emplace(value.GetName(), Guess{guess.shape});
   }
   if (guess.is_sure && !has_rank(step.writes.front())) guesses_[step.writes.front().GetName()] = guess;
+}
+
+/// Nothing if its declared shape can be trusted.
+std::optional<Partition::Guess> Partition::guess_for(Ort::ConstValueInfo value) const {
+  const auto found = guesses_.find(value.GetName());
+  const std::optional<Guess> known = found != guesses_.end() ? std::optional(found->second) : std::nullopt;
+  const bool is_inner = !value.IsRequiredGraphInput() && !value.IsOptionalGraphInput();
+  if (!rules_.takes_guesses || !is_inner || (!known && !has_rank(value))) return known;
+  // A model whose inputs were opened by an edit still declares the sizes that its inner tensors had.
+  const std::vector<int64_t> shape = known ? known->shape : tensor_info(value).GetShape();
+  return std::ranges::count(shape, -1) < most_open_ ? Guess{shape} : known;
 }
 
 /// Why an engine cannot have it as a port, or "".
@@ -188,22 +201,11 @@ Part Partition::part_of(const Group& group) const {
       if (value.IsGraphOutput() || wanted.contains(value.GetName())) part.outputs.push_back(value);
     }
   }
-  int64_t most_open = 0;
-  for (const Ort::ConstValueInfo& value : graph_.GetInputs())
-    most_open = std::max(most_open, open_sizes_of(value));
   for (const Ort::ConstValueInfo& value : part.inputs) {
-    if (const auto found = guesses_.find(value.GetName()); found != guesses_.end()) {
-      part.guesses[found->first] = found->second.shape;
-      part.is_unsure |= !found->second.is_sure;
+    if (const std::optional<Guess> guess = guess_for(value)) {
+      part.guesses[value.GetName()] = guess->shape;
+      part.is_unsure |= !guess->is_sure;
     }
-    // A model whose inputs were opened by an edit still declares the sizes that its inner tensors had.
-    const bool is_inner = !value.IsRequiredGraphInput() && !value.IsOptionalGraphInput();
-    const auto guess = part.guesses.find(value.GetName());
-    if (!rules_.takes_guesses || !is_inner || (guess == part.guesses.end() && !has_rank(value))) continue;
-    const std::vector<int64_t> shape =
-        guess != part.guesses.end() ? guess->second : tensor_info(value).GetShape();
-    if (std::ranges::count(shape, -1) < most_open)
-      part.guesses[value.GetName()] = shape, part.is_unsure = true;
   }
   // Samples may give their tensors by place, so the model's ports keep their order.
   const auto order_as = [](Values& ports, const Values& declared) {

@@ -63,6 +63,7 @@ class Partition {
 
   std::string objection(Ort::ConstNode node) const;
   void guess_shapes(const Step& step);
+  std::optional<Guess> guess_for(Ort::ConstValueInfo value) const;
   std::string port_fault(Ort::ConstValueInfo value, bool is_input) const;
   void leave(Step& step, const std::string& reason);
   std::vector<Group> groups() const;
@@ -77,6 +78,8 @@ class Partition {
   std::vector<Step> steps_;
   /// For the tensors that have no rank.
   std::map<std::string, Guess> guesses_;
+  /// The most open sizes that one of the model's inputs has.
+  int64_t most_open_ = 0;
   /// The operators that a build has refused.
   std::set<std::string> refused_;
 };

@@ -1,79 +1,18 @@
 #include "passes/open_bands.h"
 
 #include <algorithm>
-
 #include <set>
+
 #include "base/strides.h"
 #include "ops/evaluate.h"
 #include "passes/match.h"
+#include "passes/ramps.h"
 
 namespace ridgeline::passes {
 namespace {
 
-/// More nodes than any model has between a range and its mask.
+/// More nodes than any model has between a comparison and its mask.
 constexpr int most_band_steps = 14;
-
-/// Integers that rise evenly along each axis.
-struct Ramp {
-  Size first;
-  Sizes steps;
-};
-
-std::optional<Ramp> ramp_of(const Rewriter& graph, ValueId id, int depth);
-
-/// As `id` is broadcast to `shape`.
-std::optional<Ramp> spread_ramp(const Rewriter& graph, ValueId id, const Sizes& shape, int depth) {
-  const std::optional<Ramp> own = ramp_of(graph, id, depth - 1);
-  if (!own) return std::nullopt;
-  Ramp ramp{own->first, Sizes(shape.size())};
-  const size_t added = shape.size() - own->steps.size();
-  for (size_t i = 0; i < own->steps.size(); ++i) {
-    if (own->steps[i] != 0 && graph.shape(id)[i] != shape[added + i]) return std::nullopt;
-    ramp.steps[added + i] = own->steps[i];
-  }
-  return ramp;
-}
-
-/// `a + factor * b`.
-Ramp summed(Ramp a, const Size& factor, const Ramp& b) {
-  a.first += factor * b.first;
-  for (size_t i = 0; i < a.steps.size(); ++i) a.steps[i] += factor * b.steps[i];
-  return a;
-}
-
-/// Nothing if the Reshape does more than add and drop dimensions of size 1.
-std::optional<Ramp> reshaped_ramp(const Ramp& own, const Sizes& from, const Sizes& to) {
-  Ramp ramp{own.first, Sizes(to.size())};
-  size_t axis = 0;
-  for (size_t i = 0; i < from.size(); ++i) {
-    if (from[i] == 1) continue;
-    while (axis < to.size() && to[axis] == 1) ++axis;
-    if (axis == to.size() || to[axis] != from[i]) return std::nullopt;
-    ramp.steps[axis++] = own.steps[i];
-  }
-  return ramp;
-}
-
-std::optional<Ramp> ramp_of(const Rewriter& graph, ValueId id, int depth) {
-  if (depth <= 0 || graph.type(id) != DType::i64) return std::nullopt;
-  const Sizes shape = graph.shape(id);
-  if (const std::optional<double> number = scalar_of(graph, id); number && std::abs(*number) < 0x1p31)
-    return Ramp{static_cast<int64_t>(*number), Sizes(shape.size())};
-  if (const auto* iota = graph.made_by<Iota>(id)) return Ramp{iota->start, {Size(iota->count == 1 ? 0 : 1)}};
-  if (graph.made_by<Expand>(id)) return spread_ramp(graph, graph.producer(id)->inputs[0], shape, depth);
-  if (graph.made_by<Reshape>(id)) {
-    const ValueId input = graph.producer(id)->inputs[0];
-    const std::optional<Ramp> own = ramp_of(graph, input, depth - 1);
-    return own ? reshaped_ramp(*own, graph.shape(input), shape) : std::nullopt;
-  }
-  const std::optional<Call> call = call_of(graph, id);
-  if (!call || (call->fn != Fn::add && call->fn != Fn::sub && call->fn != Fn::mul)) return std::nullopt;
-  const std::optional<Ramp> a = spread_ramp(graph, call->operands[0], shape, depth);
-  const std::optional<Ramp> b = a ? spread_ramp(graph, call->operands[1], shape, depth) : std::nullopt;
-  if (!b) return std::nullopt;
-  if (call->fn != Fn::mul) return summed(*a, call->fn == Fn::add ? 1 : -1, *b);
-  return all_are(b->steps, 0) ? std::optional(summed(*a, b->first - 1, *a)) : std::nullopt;
-}
 
 /// Matrices whose elements depend only on their diagonal, which is counted from the one that ends in the last
 /// corner. They keep one value over each run of those.
@@ -163,7 +102,7 @@ class DiagonalFinder {
     for (const int64_t sign : magnitude ? Shape{1, -1} : Shape{1}) {
       Ramp margin{call.fn == Fn::less ? -1 : 0, Sizes(shape.size())};
       for (size_t side = 0; side < 2; ++side) {
-        const std::optional<Ramp> ramp = spread_ramp(graph_, sides[side], shape, most_band_steps);
+        const std::optional<Ramp> ramp = ramp_of(graph_, sides[side], shape);
         if (!ramp) return std::nullopt;
         margin = summed(margin, (side == 0 ? -1 : 1) * (magnitude == side ? sign : 1), *ramp);
       }

@@ -8,6 +8,7 @@
 #include "passes/integer_products.h"
 #include "passes/match.h"
 #include "passes/pattern.h"
+#include "passes/ramps.h"
 
 namespace ridgeline::passes {
 namespace {
@@ -75,7 +76,7 @@ ValueId cheaper_call(Rewriter& graph, const Call& call) {
     const ValueId product = product_in_floats(graph, call);
     return product != no_value ? product : without_casts(graph, call);
   }
-  if (call.fn != Fn::select && call.fn != Fn::logical_not) return no_value;
+  if (call.fn != Fn::select && call.fn != Fn::logical_not) return settled_comparison(graph, call);
   pattern::Match match{graph};
   ValueId plain = no_value;
   if (pattern::call(Fn::logical_not, {pattern::any(plain)})(match, call.operands[0])) {
@@ -170,7 +171,17 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Expand& expand) {
 }
 
 ValueId simplify_op(Rewriter& graph, const Node& node, const Slice& slice) {
-  return slice.sizes == graph.shape(node.inputs[0]) && all_are(slice.starts, 0) ? node.inputs[0] : no_value;
+  const ValueId x = node.inputs[0];
+  if (slice.sizes == graph.shape(x) && all_are(slice.starts, 0)) return x;
+  const auto* concat = graph.made_by<Concat>(x);
+  if (concat == nullptr || !all_are(slice.steps, 1)) return no_value;
+  Sizes starts(slice.starts.size());
+  for (const ValueId part : graph.producer(x)->inputs) {
+    if (slice.starts == starts && slice.sizes == graph.shape(part) && graph.type(part) == graph.type(x))
+      return part;
+    starts[concat->axis] += graph.shape(part)[concat->axis];
+  }
+  return no_value;
 }
 
 ValueId simplify_op(Rewriter& graph, const Node& node, const Concat& concat) {
@@ -213,7 +224,8 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Resize& resize) {
 /// Consecutive indices are a slice.
 ValueId simplify_op(Rewriter& graph, const Node& node, const Gather& gather) {
   const auto indices = graph.constant(node.inputs[1]);
-  if (gather.elements || !indices) return no_value;
+  if (!indices) return gather_as_slice(graph, node, gather);
+  if (gather.elements) return no_value;
   const std::optional<double> first = facts_of(*indices).counts_from;
   const Size size = graph.shape(node.inputs[0])[gather.axis];
   if (!first || std::abs(*first) > static_cast<double>(size.most())) return no_value;

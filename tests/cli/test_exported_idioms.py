@@ -243,3 +243,41 @@ def test_sines_are_right_at_any_phase(ridgeline, tmp_path):
     with np.errstate(invalid="ignore"):
         right = [function(sample["x"].astype(np.float64)) for function in (np.sin, np.cos)]
     np.testing.assert_allclose(load_outputs(tmp_path / "out", "sample_0"), right, rtol=2e-7, atol=1e-9)
+
+
+RANGES = """b = Shape<end=1>(x) n = Shape<start=1>(x) bs = Squeeze(b) ns = Squeeze(n)
+    items = Range(zero, bs, one) rows = Unsqueeze(items, i1) places = Range(zero, ns, one) """
+LOOKUPS = {
+    "flattened": """width = Shape<start=1>(mask) starts = Mul(width, rows) at = Add(places, starts)
+        flat = Reshape(mask, last) seen = Gather(flat, at)""",
+    "pairs": """to = Shape(x) r = Expand(rows, to) c = Expand(places, to) r1 = Unsqueeze(r, last)
+        c1 = Unsqueeze(c, last) at = Concat<axis=-1>(r1, c1) seen = GatherND(mask, at)""",
+}
+SCALARS = {"zero": np.array(0), "one": np.array(1)}
+
+
+@pytest.mark.parametrize("lookup", LOOKUPS)
+def test_a_mask_that_is_indexed_by_ranges_costs_no_layer(ridgeline, device, lookup, tmp_path):
+    text = f"{RANGES} {LOOKUPS[lookup]} real = GreaterOrEqual(places, zero) y = Where(real, seen, x)"
+    inputs = [open_input("x", "batch", "length"), open_input("mask", "items", "total")]
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], NUMBERS | SCALARS)
+    engine = build(ridgeline, model, device)
+    assert {layer["op"] for layer in ridgeline("inspect", engine, "--json").json["layers"]} <= {"pointwise"}
+    shapes = [((1, 1), (1, 1)), ((3, 7), (3, 7)), ((2, 5), (4, 9)), ((2, 0), (2, 3))]
+    assert (
+        max(losses(ridgeline, engine, model, [{"x": normal(*x), "mask": normal(*m)} for x, m in shapes])) == 0
+    )
+    short = save_samples(tmp_path / "short", [{"x": normal(2, 5), "mask": normal(2, 4)}])
+    assert (
+        "'mask' is 4" in ridgeline("run", engine, "--data", short, "--out", tmp_path / "o", expect=2).stderr
+    )
+
+
+@pytest.mark.parametrize("compare", ["Less", "LessOrEqual", "Greater"])
+@pytest.mark.parametrize("shift", [-1, 0, 1])
+def test_ranges_are_compared_and_looked_up_at_their_ends(ridgeline, device, compare, shift, tmp_path):
+    text = f"""{RANGES} at = Add(places, shift) low = {compare}(at, zero) high = {compare}(at, ns)
+        wide = Pad(x, pads) near = Gather<axis=1>(wide, at) minus = Neg(x)
+        a = Where(low, near, x) c = Where(high, near, minus) y = Add(a, c)"""
+    weights = SCALARS | {"shift": np.array(shift), "pads": np.array([0, 0, 0, 1])}
+    serves(ridgeline, device, tmp_path, text, ("batch", "length"), [(1, 1), (2, 2), (3, 9)], weights)

@@ -62,6 +62,7 @@ std::vector<Case> generated_cases() {
           {&knobs::tma_tile, "64", linear},
           {&knobs::tma_teams, "2", linear},
           {&knobs::tma_stages, "3", linear},
+          {&knobs::tma_pairs, "on", linear},
           {&knobs::tma_patches, "off", layer(conv(1), {image({8, 32, 56, 56}), weights({32, 32, 3, 3})})},
           {&knobs::weight_prefetch, "off", linear},
           {&knobs::row_threads, "512", layer(Norm{.axis = 1}, {tensor({4096, 768})})},

@@ -197,6 +197,11 @@ std::string fault_of(Rig& rig, const KernelCase& row, const std::vector<Tensor>&
     if (!fault.empty()) return fault;
     earlier = results;
   }
+  const char* const asked = std::getenv("RIDGELINE_TEST_RUNS");
+  for (size_t run = std::size(poisons); deterministic && asked != nullptr && run < std::stoul(asked); ++run) {
+    if (!std::ranges::equal(rig.run(poisons[run % 2]), earlier, same_bytes))
+      return fmt::format("its bits changed in run {}", run + 1);
+  }
   return "";
 }
 

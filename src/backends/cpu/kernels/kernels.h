@@ -62,10 +62,6 @@ struct Lines {
   }
 };
 
-/// Many rows of up to this length are turned, a band at a time, so that a vector holds an element of each.
-inline constexpr int64_t short_row = 32;
-inline bool turns(Lines lines) { return lines.inner == 1 && lines.length <= short_row && lines.outer >= 16; }
-
 /// Calls `body` with a zero of the unsigned type that has `size` bytes.
 void with_bits_of_size(size_t size, const auto& body) {
   if (size == 1) return body(uint8_t{});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/kernels/bands.h"
 #include "backends/cpu/kernels/epilogue.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/routines.h"
@@ -202,20 +203,15 @@ class SoftmaxKernel final : public RowKernel {
   }
 
  private:
-  static constexpr int64_t band = 64;
-
   void run_turned(const Arguments& arguments, int64_t begin, int64_t end) const {
-    alignas(64) float turned[short_row * band], values[short_row * band];
-    const DType from = problem_.inputs[0]->type;
-    for (int64_t r = begin; r < end; r += band) {
-      const int64_t count = std::min(band, end - r);
-      elements_.load(turned, advanced(arguments.inputs[0], r * length_, size_of(from)), from,
-                     {length_, count, 1, length_});
-      routines_.softmax_columns(turned, length_, count, log_);
-      float* out = place(arguments, 0, r, values);
-      elements_.load(out, turned, DType::f32, {count, length_, 1, count});
-      write(arguments, 0, r, out, count);
-    }
+    const auto finish = [&](float* columns, int64_t first, int64_t count) {
+      alignas(64) Band values;
+      routines_.softmax_columns(columns, length_, count, log_);
+      float* out = place(arguments, 0, first, values.data());
+      elements_.load(out, columns, DType::f32, {count, length_, 1, count});
+      write(arguments, 0, first, out, count);
+    };
+    for_each_band(arguments.inputs[0], problem_.inputs[0]->type, length_, begin, end, finish);
   }
 
   bool log_;

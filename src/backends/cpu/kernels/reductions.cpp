@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backends/cpu/kernels/bands.h"
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
@@ -173,15 +174,11 @@ class BestPlaceKernel final : public HostKernel {
 
  private:
   void run_turned(const Arguments& arguments, int64_t begin, int64_t end) const {
-    constexpr int64_t band = 64;
-    alignas(64) float turned[short_row * band];
-    for (int64_t row = begin; row < end; row += band) {
-      const int64_t length = lines_.length, count = std::min(band, end - row);
-      element_routines().load(turned, static_cast<const float*>(arguments.inputs[0]) + row * length,
-                              DType::f32, {length, count, 1, length});
-      routines_.best_in_columns(fold_, static_cast<int64_t*>(arguments.outputs[0]) + row, turned,
-                                {length, count, count, 1});
-    }
+    const auto finish = [&](const float* columns, int64_t first, int64_t count) {
+      routines_.best_in_columns(fold_, static_cast<int64_t*>(arguments.outputs[0]) + first, columns,
+                                {lines_.length, count, count, 1});
+    };
+    for_each_band(arguments.inputs[0], DType::f32, lines_.length, begin, end, finish);
   }
 
   const RowRoutines& routines_ = row_routines();

@@ -10,7 +10,7 @@
 namespace ridgeline::cuda {
 namespace {
 
-constexpr size_t offered_tilings = 6;
+constexpr size_t offered_tilings = 8;
 constexpr int64_t most_rows = 512;
 /// The accelerator's longest side of a box.
 constexpr int64_t longest_side = 256;
@@ -86,7 +86,7 @@ bool keeps_weights(const PersistentTiling& tiling, const Fetched& product) {
 /// With few columns, reading the pixels from shared memory takes longer than the GEMM.
 double cost_of(const PersistentTiling& tiling, const Box& box, const Fetched& product, const Target& target) {
   const double rows = static_cast<double>(box.rows()) / static_cast<double>(product.taps());
-  const auto weights = static_cast<double>(keeps_weights(tiling, product) ? 0 : tiling.n);
+  const auto weights = static_cast<double>(keeps_weights(tiling, product) ? 0 : tiling.n / tiling.sharers);
   const auto span = static_cast<double>(product.span), depth = static_cast<double>(tiling.depth);
   const double multiplying = 0.95 * tiling.multiplying_ns(product, std::max(tiling.n, 32 + tiling.n / 2));
   const double span_ns =
@@ -142,15 +142,8 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   const Tactic base = persistent_tactic(patch_generator.name, problem, knobs, target);
   Offer made{.reason = "no patch fits shared memory"};
   for (const auto& [tiling, bricks] : best) {
-    add_candidate(made, base,
-                  {{"m", tiling.m},
-                   {"n", tiling.n},
-                   {"teams", tiling.teams},
-                   {"stages", tiling.stages},
-                   {"taps", tiling.depth},
-                   {"deep", bricks[1]},
-                   {"high", bricks[2]},
-                   {"wide", bricks[3]}},
+    add_candidate(made, tiling.tactic(base),
+                  {{"taps", tiling.depth}, {"deep", bricks[1]}, {"high", bricks[2]}, {"wide", bricks[3]}},
                   "persistent implicit GEMM on patches of the image", tiling.ns * 1e-6);
   }
   return made;

@@ -47,22 +47,33 @@ TensorMap Fetched::images_map(size_t axes) const {
 
 PersistentTiling PersistentTiling::of(const Tactic& tactic, int64_t most_rows) {
   const PersistentTiling tiling{power_setting(tactic, "m", 64, most_rows), tactic.get("n"),
-                                power_setting(tactic, "teams", 1, 2), tactic.get("stages")};
+                                power_setting(tactic, "teams", 1, 2), tactic.get("stages"),
+                                tactic.get("pairs") != 0 ? 2 : 1};
   if (tiling.n < 32 || tiling.n > 256 || tiling.n % 32 != 0)
     refuse(tactic, "'n' must be a multiple of 32, up to 256");
   if (tiling.stages < 1 || tiling.stages > most_stages) refuse(tactic, "'stages' must be from 1 to 12");
   return tiling;
 }
 
+Tactic PersistentTiling::tactic(Tactic base) const {
+  base.settings.insert({{"m", m}, {"n", n}, {"teams", teams}, {"stages", stages}});
+  if (sharers > 1) base.settings["pairs"] = 1;
+  return base;
+}
+
 std::vector<PersistentTiling> PersistentTiling::all(const Fetched& product, const LayerKnobs& knobs,
                                                     const Shape& rows, bool one_packing) {
+  const std::string_view pairs = knobs.get(knobs::tma_pairs);
   std::vector<PersistentTiling> tilings;
   for (const int64_t teams : choices(knobs.number(knobs::tma_teams), {1, 2})) {
     for (const int64_t m : choices(knobs.number(knobs::tma_tile), rows)) {
-      for (const int64_t n : {32, 64, 96, 128, 192, 256}) {
+      for (const int64_t n : {32, 64, 96, 128, 160, 192, 224, 256}) {
         if (one_packing && product.tiles(n).run != product.tiles().run) continue;
-        if (const PersistentTiling tiling{m, n, teams}; tiling.held(product) <= most_held)
-          tilings.push_back(tiling);
+        if (PersistentTiling tiling{m, n, teams}; tiling.held(product) <= most_held) {
+          if (pairs != "on") tilings.push_back(tiling);
+          tiling.sharers = 2;
+          if (pairs == "on" || (pairs == "auto" && product.m > m)) tilings.push_back(tiling);
+        }
         if (n >= knobs.number(knobs::tma_columns).value_or(n + 1) || n >= product.n) break;
       }
       if (m >= product.m) break;
@@ -96,7 +107,7 @@ double PersistentTiling::cost(const Fetched& product, const Target& target, doub
                 instructions_a_byte * static_cast<double>(product.output_size + product.residual_size));
   const double each =
       teams == 2 ? std::max(multiplying, (multiplying + finishing) / 2) : multiplying + finishing;
-  return 800 + (turns - 1) * each + multiplying + finishing;
+  return 800 + (sharers > 1 ? 400 : 0) + (turns - 1) * each + multiplying + finishing;
 }
 
 Recipe PersistentTiling::finish(Source source, Fetched product, const Problem& problem, const Tactic& tactic,
@@ -117,6 +128,7 @@ Recipe PersistentTiling::finish(Source source, Fetched product, const Problem& p
   source.constant("TILE_N", n);
   source.constant("TEAMS", teams);
   source.constant("STAGES", stages);
+  source.constant("SHARERS", sharers);
   source.constant("SHARED_BYTES", shared_bytes);
   source.shared_size("BLOCKS", {blocks(product, target), problem.outputs[0].open != 0});
   source.constant("PREFETCH", prefetches ? 1 : 0);
@@ -124,7 +136,7 @@ Recipe PersistentTiling::finish(Source source, Fetched product, const Problem& p
   const int64_t threads =
       warpgroups() == 2 && held(product) > most_held_unshared ? 384 : warpgroups() * 128 + 64;
   Stage stage = source.finish(kernel_file("tma"), blocks(product, target), threads);
-  stage.shared_bytes = shared_bytes;
+  stage.shared_bytes = shared_bytes, stage.blocks_y = sharers, stage.clustered = sharers > 1;
   return Recipe::of(std::move(stage), std::move(product.packings));
 }
 

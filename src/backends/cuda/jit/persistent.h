@@ -23,6 +23,8 @@ struct PersistentTiling {
   static constexpr int64_t most_stages = 12;
 
   int64_t m, n, teams, stages = 0;
+  /// The blocks of a cluster, which fetch their weights together.
+  int64_t sharers = 1;
   /// The spans in a stage, and the rows of pixels that each of those has there.
   int64_t depth = 1, staged_rows = 0;
   /// How many tiles the pixels make, and what patches of them take of shared memory.
@@ -30,16 +32,22 @@ struct PersistentTiling {
   /// Its `cost`, once it is ranked.
   double ns = 0;
 
-  /// The tactic's m, n, teams and stages.
+  /// The tactic's m, n, teams, stages and pairing.
   static PersistentTiling of(const Tactic& tactic, int64_t most_rows);
-  /// Those that the knobs allow and whose sums fit the registers, with only m, n and teams set. With
+  /// Those that the knobs allow and whose sums fit the registers, with only m, n, teams and sharers set. With
   /// `one_packing`, only those that want the weights as the widest do.
   static std::vector<PersistentTiling> all(const Fetched& product, const LayerKnobs& knobs, const Shape& rows,
                                            bool one_packing);
 
-  int64_t tiles(const Fetched& product) const { return row_tiles * product.groups * ceil_div(product.n, n); }
+  /// The tactic that `of` reads this from.
+  Tactic tactic(Tactic base) const;
+
+  /// These two count a cluster as one.
+  int64_t tiles(const Fetched& product) const {
+    return ceil_div(row_tiles, sharers) * product.groups * ceil_div(product.n, n);
+  }
   int64_t blocks(const Fetched& product, const Target& target) const {
-    return std::min<int64_t>(tiles(product), target.multiprocessors);
+    return std::min<int64_t>(tiles(product), target.multiprocessors / sharers);
   }
   /// How many stages shared memory has room for.
   int64_t room(const Fetched& product, const Target& target) const;

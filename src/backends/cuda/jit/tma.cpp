@@ -11,7 +11,7 @@
 namespace ridgeline::cuda {
 namespace {
 
-constexpr size_t offered_tilings = 12;
+constexpr size_t offered_tilings = 16;
 /// The most bytes of each row that one stage holds.
 constexpr int64_t deepest_stage = 192;
 
@@ -46,7 +46,7 @@ void stage_rows(PersistentTiling& tiling, const Fetched& product) {
 /// A span takes as long as its GEMM, its bytes or the accelerator's rows do, whichever is slowest.
 double span_ns(const PersistentTiling& tiling, const Fetched& product) {
   return std::max({tiling.multiplying_ns(product, std::max<int64_t>(tiling.n, 92)),
-                   static_cast<double>(product.span * (tiling.m + tiling.n)) / 115,
+                   static_cast<double>(product.span * (tiling.m + tiling.n / tiling.sharers)) / 115,
                    static_cast<double>(tiling.m) * (product.span == 32 ? 2 : 1.44)});
 }
 
@@ -68,9 +68,8 @@ Offer offer(const Problem& problem, const LayerKnobs& knobs, const Target& targe
   Offer made{.reason = "the knobs leave it no tile that fits"};
   made.candidates.reserve(offered_tilings);
   for (const PersistentTiling& tiling : tilings) {
-    add_candidate(made, base,
-                  {{"m", tiling.m}, {"n", tiling.n}, {"teams", tiling.teams}, {"stages", tiling.stages}},
-                  "persistent implicit GEMM on tensor cores", tiling.ns * 1e-6);
+    add_candidate(made, tiling.tactic(base), {}, "persistent implicit GEMM on tensor cores",
+                  tiling.ns * 1e-6);
   }
   return made;
 }

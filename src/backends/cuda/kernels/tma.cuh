@@ -6,6 +6,9 @@
 // holds DEPTH spans. Warpgroups multiply them, in TEAMS that take turns (ping-pong): one multiplies while the
 // other finishes its tile.
 //
+// The SHARERS blocks of a cluster take neighbouring rows of the same columns, in step, and fetch each weight
+// once for all. BLOCKS counts the clusters.
+//
 // w is packed (see PackedTiles in jit/recipe.h): as shared memory wants it, and with its rows so ordered that
 // each thread's sums are runs of V neighbouring columns, which it stores straight from its registers.
 // Given: wgmma for this TILE_N; `x_map`, which describes x; and `backwards`.
@@ -40,13 +43,16 @@ struct Tile {
 };
 
 struct Work : Pixels {
-  DEVICE idx tiles() const { return row_tiles() * COLUMN_TILES; }
+  /// A band is a tile of rows for each sharer. The last band may reach past the pixels.
+  DEVICE idx bands() const { return (row_tiles() + SHARERS - 1) / SHARERS; }
+  DEVICE idx tiles() const { return bands() * COLUMN_TILES; }
+  static DEVICE u32 sharer() { return SHARERS == 1 ? 0 : blockIdx.y; }
 
   /// Blocks that run together share the larger operand, so that it is read from memory once.
   DEVICE Tile tile(uidx index, bool backwards) const {
-    const uidx row = N > M ? index % row_tiles() : index / COLUMN_TILES;
-    return {idx(backwards ? row_tiles() - 1 - row : row),
-            Columns::of(N > M ? index / row_tiles() : index % COLUMN_TILES)};
+    const uidx band = N > M ? index % bands() : index / COLUMN_TILES;
+    return {idx((backwards ? bands() - 1 - band : band) * SHARERS + sharer()),
+            Columns::of(N > M ? index / bands() : index % COLUMN_TILES)};
   }
 
   DEVICE void fetch_pixels(Feed feed, const TensorMap& map, bool backwards) const {
@@ -68,8 +74,9 @@ struct Work : Pixels {
       for (u32 slice = 0; slice < SLICES; ++slice, ring.advance()) {
         ring.claim(DEPTH * bytes);
         UNROLL for (int i = 0; i < DEPTH; ++i) {
-          copy_bytes(ring.buffer() + Feed::WEIGHTS_AT + i * TILE_N * SPAN, ring.full(),
-                     first + i64(Feed::packed_span(slice * DEPTH + i)) * (GROUPS * PACKED_N * SPAN), bytes);
+          copy_bytes_together<SHARERS>(
+              ring.buffer() + Feed::WEIGHTS_AT + i * TILE_N * SPAN, ring.full(),
+              first + i64(Feed::packed_span(slice * DEPTH + i)) * (GROUPS * PACKED_N * SPAN), bytes);
         }
       }
       if (Feed::KEEPS_WEIGHTS) break;
@@ -79,7 +86,8 @@ struct Work : Pixels {
   /// Each block asks for its share of all the weights, which are seldom in the cache.
   DEVICE void prefetch_weights() const {
     constexpr u32 BYTES = u32(SLICES * DEPTH * SPAN) * GROUPS * PACKED_N, PIECE = 4096;
-    for (u32 at = (threadIdx.x % 32 * BLOCKS + blockIdx.x) * PIECE; at < BYTES; at += 32 * BLOCKS * PIECE)
+    const u32 first = (threadIdx.x % 32 * BLOCKS + blockIdx.x) * SHARERS + sharer();
+    for (u32 at = first * PIECE; at < BYTES; at += 32 * BLOCKS * SHARERS * PIECE)
       prefetch_to_l2(reinterpret_cast<const u8*>(w) + at, min(PIECE, BYTES - at));
   }
 
@@ -129,13 +137,16 @@ struct Work : Pixels {
     struct Share {
       Rows rows;
       Columns columns;
+      bool is_spare;
     };
     const auto share_of = [&](idx number) {
       const Tile whole = tile(number, backwards);
-      return Share{rows_of(whole.row, first_part), whole.columns};
+      return Share{rows_of(whole.row, first_part), whole.columns,
+                   row_tiles() % SHARERS != 0 && whole.row >= row_tiles()};
     };
+    const auto is_row = [&](const Share& share, int r) { return !share.is_spare && has_row(share.rows, r); };
     const auto is_inside = [&](const Share& share, int run, int r) {
-      return has_row(share.rows, r) && share.columns.has(my_column + run * 4 * V);
+      return is_row(share, r) && share.columns.has(my_column + run * 4 * V);
     };
     const auto run_of = [&](const Share& share, int run, int r) {
       return Run{share.rows.first, share.columns.first_of_all() + my_column, rows_to(r), run * 4 * V};
@@ -160,7 +171,7 @@ struct Work : Pixels {
       const bool has_next = tiles() > TEAMS * BLOCKS && index + step < tiles();
       f32 steps[2 * PARTS] = {};
       UNROLL for (int r = 0; r < 2 * PARTS; ++r) {
-        if (HAS_row_steps && has_row(share.rows, r)) steps[r] = row_steps[share.rows.first + rows_to(r)];
+        if (HAS_row_steps && is_row(share, r)) steps[r] = row_steps[share.rows.first + rows_to(r)];
       }
       Sums sums[PARTS];
       // A barrier tells only one lap from the next, so a team must not look at the ring before its turn.
@@ -195,7 +206,7 @@ KERNEL {
   extern __shared__ __align__(1024) u8 memory[];
   const Feed feed = Feed::at(shared_address(memory));
   feed.init(TEAM_THREADS / 32);
-  __syncthreads();
+  SHARERS == 1 ? __syncthreads() : await_cluster();
 
   // With a whole warpgroup to fetch, the others can be given its registers.
   constexpr bool SHARES_REGISTERS = BLOCK == 384;
@@ -206,8 +217,10 @@ KERNEL {
     if (PREFETCH && warp == 4 * WARPGROUPS) work.prefetch_weights();
     if (threadIdx.x == WARPGROUPS * 128) work.fetch_pixels(feed, x_map, backwards);
     if (threadIdx.x == WARPGROUPS * 128 + 32) work.fetch_weights(feed.stages);
+    if constexpr (SHARERS > 1) __syncwarp(), leave_cluster();
   } else {
     if constexpr (SHARES_REGISTERS) take_registers<232>();
     work.make_tiles(feed, reinterpret_cast<f32*>(memory + Feed::BYTES), warp / 4, backwards);
+    if constexpr (SHARERS > 1) leave_cluster();
   }
 }

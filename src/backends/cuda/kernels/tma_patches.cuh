@@ -41,7 +41,7 @@ struct Feed {
     bool ends_patch;
 
     DEVICE void release() const {
-      if (!KEEPS_WEIGHTS) stage.arrive_as_warp();
+      if (!KEEPS_WEIGHTS) stage.arrive_in_cluster<SHARERS>();
       if (ends_patch) patch.arrive_as_warp();
     }
   };
@@ -51,7 +51,7 @@ struct Feed {
             {memory + Stages::BYTES, memory + BUFFER_BYTES + Stages::BARRIER_BYTES}};
   }
   DEVICE void init(int consumer_warps) const {
-    stages.init(1, consumer_warps);
+    stages.init(1, SHARERS * consumer_warps);
     patches.init(1, consumer_warps);
   }
   DEVICE Feed after_tiles(u32 count) const {

@@ -10,11 +10,11 @@ struct Feed {
 
   struct Held {
     Barrier stage;
-    DEVICE void release() const { stage.arrive_as_warp(); }
+    DEVICE void release() const { stage.arrive_in_cluster<SHARERS>(); }
   };
 
   static DEVICE Feed at(u32 memory) { return {{memory, memory + Stages::BYTES}}; }
-  DEVICE void init(int consumer_warps) const { stages.init(2, consumer_warps); }
+  DEVICE void init(int consumer_warps) const { stages.init(2, SHARERS * consumer_warps); }
   DEVICE Feed after_tiles(u32 count) const { return {stages.after(count * SLICES)}; }
 
   /// Which of the packed weights' spans is multiplied in that place.

@@ -31,6 +31,19 @@ struct Barrier {
     if (threadIdx.x % 32 == 0)
       asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory");
   }
+  /// The same, at this barrier in each of a cluster's BLOCKS.
+  template <int BLOCKS>
+  DEVICE void arrive_in_cluster() const {
+    if constexpr (BLOCKS == 1) {
+      arrive_as_warp();
+    } else if (threadIdx.x % 32 < BLOCKS) {
+      asm volatile(
+          "{\n.reg .b32 there;\nmapa.shared::cluster.u32 there, %0, %1;\n"
+          "mbarrier.arrive.shared::cluster.b64 _, [there];\n}" ::"r"(address),
+          "r"(threadIdx.x % 32)
+          : "memory");
+    }
+  }
   /// Waits for the end of the phase with this parity. It tells only one phase from the next.
   DEVICE void await(int parity) const {
     asm volatile(

@@ -50,6 +50,21 @@ DEVICE void copy_bytes(u32 to, Barrier done, const void* from, u32 bytes) {
       : "memory");
 }
 
+/// Each of a cluster's BLOCKS fetches its share of the bytes for all, so that each `done` counts them all.
+template <int BLOCKS>
+DEVICE void copy_bytes_together(u32 to, Barrier done, const u8* from, u32 bytes) {
+  if constexpr (BLOCKS == 1) {
+    copy_bytes(to, done, from, bytes);
+  } else {
+    const u32 share = bytes / BLOCKS, first = blockIdx.y * share;
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1], %2, [%3], %4;" ::"r"(to + first),
+        "l"(from + first), "r"(share), "r"(done.address), "h"(u16((1 << BLOCKS) - 1))
+        : "memory");
+  }
+}
+
 DEVICE void prefetch_to_l2(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
