@@ -123,7 +123,7 @@ void Partition::guess_shapes(const Step& step) {
 /// Nothing if its declared shape can be trusted.
 std::optional<Partition::Guess> Partition::guess_for(Ort::ConstValueInfo value) const {
   const auto found = guesses_.find(value.GetName());
-  const std::optional<Guess> known = found != guesses_.end() ? std::optional(found->second) : std::nullopt;
+  std::optional<Guess> known = found != guesses_.end() ? std::optional(found->second) : std::nullopt;
   const bool is_inner = !value.IsRequiredGraphInput() && !value.IsOptionalGraphInput();
   if (!rules_.takes_guesses || !is_inner || (!known && !has_rank(value))) return known;
   // A model whose inputs were opened by an edit still declares the sizes that its inner tensors had.

@@ -159,19 +159,18 @@ ValueId gather_as_slice(Rewriter& graph, const Node& node, const Gather& gather)
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] == 1) shape.erase(shape.begin() + axis), ramp->steps.erase(ramp->steps.begin() + axis);
   }
-  // Each call checks that a slice lies within its whole.
-  const auto covers_checks = [&](const std::vector<Span>& slices) {
-    return std::ranges::all_of(checks,
-                               [&](const Span& check) { return std::ranges::count(slices, check) > 0; });
-  };
+  // Each call checks that a slice lies within its whole, which must refuse just what the indices would.
   ValueId part = no_value;
-  if (const auto matrix = gather.axis == 0 ? matrix_under(graph, data, *ramp, shape) : std::nullopt;
-      matrix && covers_checks({{shape[0], graph.shape(*matrix)[0]}, {shape[1], graph.shape(*matrix)[1]}})) {
-    part = graph.slice(graph.slice(*matrix, 0, 0, shape[0], node.sources), 1, 0, shape[1], node.sources);
-  } else if (const Size end = ramp->first + count; ramp->steps == row_major_strides(shape) &&
-                                                   !surely_at_most(entries + 1, end) &&
-                                                   covers_checks({{end, entries}})) {
-    part = graph.slice(data, gather.axis, ramp->first, count, node.sources);
+  if (const auto matrix = gather.axis == 0 ? matrix_under(graph, data, *ramp, shape) : std::nullopt) {
+    const Span rows{shape[0], graph.shape(*matrix)[0]}, columns{shape[1], graph.shape(*matrix)[1]};
+    const bool stays_in_rows = std::erase(checks, columns) > 0 || surely_at_most(columns.end, columns.size);
+    std::erase(checks, rows);
+    if (stays_in_rows && checks.empty())
+      part = graph.slice(graph.slice(*matrix, 0, 0, rows.end, node.sources), 1, 0, columns.end, node.sources);
+  } else if (const Span all{ramp->first + count, entries}; !surely_at_most(entries + 1, all.end)) {
+    std::erase(checks, all);
+    if (ramp->steps == row_major_strides(shape) && checks.empty())
+      part = graph.slice(data, gather.axis, ramp->first, count, node.sources);
   }
   return part == no_value ? no_value : graph.reshape(part, graph.shape(node.outputs[0]), node.sources);
 }

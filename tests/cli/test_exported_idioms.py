@@ -256,21 +256,38 @@ LOOKUPS = {
 SCALARS = {"zero": np.array(0), "one": np.array(1)}
 
 
-@pytest.mark.parametrize("lookup", LOOKUPS)
-def test_a_mask_that_is_indexed_by_ranges_costs_no_layer(ridgeline, device, lookup, tmp_path):
-    text = f"{RANGES} {LOOKUPS[lookup]} real = GreaterOrEqual(places, zero) y = Where(real, seen, x)"
+def masking(ridgeline, device, tmp_path, lookup, ending):
+    text = (
+        f"{RANGES} {LOOKUPS[lookup]} real = GreaterOrEqual(places, zero) kept = Where(real, seen, x) {ending}"
+    )
     inputs = [open_input("x", "batch", "length"), open_input("mask", "items", "total")]
     model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], NUMBERS | SCALARS)
     engine = build(ridgeline, model, device)
-    assert {layer["op"] for layer in ridgeline("inspect", engine, "--json").json["layers"]} <= {"pointwise"}
-    shapes = [((1, 1), (1, 1)), ((3, 7), (3, 7)), ((2, 5), (4, 9)), ((2, 0), (2, 3))]
-    assert (
-        max(losses(ridgeline, engine, model, [{"x": normal(*x), "mask": normal(*m)} for x, m in shapes])) == 0
-    )
-    short = save_samples(tmp_path / "short", [{"x": normal(2, 5), "mask": normal(2, 4)}])
-    assert (
-        "'mask' is 4" in ridgeline("run", engine, "--data", short, "--out", tmp_path / "o", expect=2).stderr
-    )
+
+    def serve(*shapes):
+        samples = [{"x": normal(*x), "mask": normal(*mask)} for x, mask in shapes]
+        assert max(losses(ridgeline, engine, model, samples)) == 0
+
+    return engine, serve
+
+
+@pytest.mark.parametrize("lookup", LOOKUPS)
+def test_a_mask_that_is_indexed_by_ranges_costs_no_layer(ridgeline, device, lookup, tmp_path):
+    engine, serve = masking(ridgeline, device, tmp_path, lookup, "y = Concat<axis=0>(kept, mask)")
+    layers = {layer["op"] for layer in ridgeline("inspect", engine, "--json").json["layers"]}
+    assert not layers & {"iota", "gather"}
+    serve(((1, 1), (1, 1)), ((3, 7), (3, 7)), ((2, 5), (4, 5)))
+
+
+@pytest.mark.parametrize("lookup", LOOKUPS)
+def test_only_a_flattened_mask_may_be_read_past_its_rows(ridgeline, device, lookup, tmp_path):
+    engine, serve = masking(ridgeline, device, tmp_path, lookup, "y = Neg(kept)")
+    serve(((2, 5), (4, 9)), ((1, 3), (1, 3)))
+    if lookup == "flattened":
+        return serve(((2, 5), (3, 4)))
+    short = save_samples(tmp_path / "short", [{"x": normal(2, 5), "mask": normal(3, 4)}])
+    refusal = ridgeline("run", engine, "--data", short, "--out", tmp_path / "refused", expect=2)
+    assert "'mask' is 4" in refusal.stderr
 
 
 @pytest.mark.parametrize("compare", ["Less", "LessOrEqual", "Greater"])

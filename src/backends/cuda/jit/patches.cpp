@@ -86,7 +86,7 @@ bool keeps_weights(const PersistentTiling& tiling, const Fetched& product) {
 /// With few columns, reading the pixels from shared memory takes longer than the GEMM.
 double cost_of(const PersistentTiling& tiling, const Box& box, const Fetched& product, const Target& target) {
   const double rows = static_cast<double>(box.rows()) / static_cast<double>(product.taps());
-  const auto weights = static_cast<double>(keeps_weights(tiling, product) ? 0 : tiling.n / tiling.sharers);
+  const auto weights = static_cast<double>(keeps_weights(tiling, product) ? 0 : tiling.fetched_columns());
   const auto span = static_cast<double>(product.span), depth = static_cast<double>(tiling.depth);
   const double multiplying = 0.95 * tiling.multiplying_ns(product, std::max(tiling.n, 32 + tiling.n / 2));
   const double span_ns =

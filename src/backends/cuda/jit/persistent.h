@@ -42,6 +42,8 @@ struct PersistentTiling {
   /// The tactic that `of` reads this from.
   Tactic tactic(Tactic base) const;
 
+  /// The columns whose weights one block asks for.
+  int64_t fetched_columns() const { return n / sharers; }
   /// These two count a cluster as one.
   int64_t tiles(const Fetched& product) const {
     return ceil_div(row_tiles, sharers) * product.groups * ceil_div(product.n, n);

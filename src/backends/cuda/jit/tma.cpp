@@ -46,7 +46,7 @@ void stage_rows(PersistentTiling& tiling, const Fetched& product) {
 /// A span takes as long as its GEMM, its bytes or the accelerator's rows do, whichever is slowest.
 double span_ns(const PersistentTiling& tiling, const Fetched& product) {
   return std::max({tiling.multiplying_ns(product, std::max<int64_t>(tiling.n, 92)),
-                   static_cast<double>(product.span * (tiling.m + tiling.n / tiling.sharers)) / 115,
+                   static_cast<double>(product.span * (tiling.m + tiling.fetched_columns())) / 115,
                    static_cast<double>(tiling.m) * (product.span == 32 ? 2 : 1.44)});
 }
 
