@@ -61,6 +61,8 @@ struct Abilities {
 
   /// Whether a convolution with the channels last needs constant weights, which it packs.
   bool packs_filters = false;
+  /// An FP32 convolution with fewer inputs than this, and fewer outputs in each group, is quickest row-major.
+  int64_t thin_channels = 0;
   /// Whether a narrow convolution of very few channels is worth padding or folding.
   bool widens_stems = false;
   /// Whether such a one is quickest with 16 bytes in each pixel and no strides.
@@ -92,7 +94,8 @@ struct Abilities {
         field("convolution_gaps", convolution_gaps), field("rates", rates),
         field("most_recomputed", most_recomputed), field("folds_stems", folds_stems),
         field("group_channels", group_channels), field("folds_upsampling", folds_upsampling),
-        field("computes_attention_inputs", computes_attention_inputs), field("packed_gemms", packed_gemms);
+        field("computes_attention_inputs", computes_attention_inputs), field("packed_gemms", packed_gemms),
+        field("thin_channels", thin_channels);
   }
 };
 

@@ -57,7 +57,7 @@ std::vector<Outline> outlines_of(const Graph& graph) {
     if (is_view(node.op) || (is_elementwise && functions.empty() && inputs.size() < 2)) continue;
     outlines.push_back(
         {node.sources[0],
-         fmt::format("{}{} of {}{}{} to {}", op_name(node.op), is_elementwise ? "" : attributes_text(main),
+         fmt::format("{}{} of {}{}{} to {}", op_name(main), is_elementwise ? "" : attributes_text(main),
                      fmt::join(inputs, " and "), functions.empty() ? "" : " with ",
                      fmt::join(functions, ", "), shape_text(graph[node.outputs[0]].shape)),
          is_elementwise});

@@ -7,6 +7,9 @@
 namespace ridgeline::passes {
 namespace {
 
+/// Fewer pixels would not fill the vectors of a row-major convolution.
+constexpr int64_t least_plane = 64;
+
 int64_t pixels_of(const Sizes& shape) { return element_count(Sizes{shape.begin() + 2, shape.end()}).most(); }
 
 /// What `node` wishes of input `index`, given the wish for its own output.
@@ -86,13 +89,16 @@ ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const T
   const std::string_view choice =
       is_8_bit(conv.precision) ? "channels_last" : target.get(knobs::conv_layout, conv);
   const bool unpacked = target.can.packs_filters && !graph[conv.inputs[Conv::w]].constant;
-  if (choice == "row_major" || unpacked)
+  const int64_t groups = std::get<Conv>(conv.op).groups;
+  const bool thin = choice == "auto" && conv.precision == Precision::fp32 &&
+                    std::max(x[1].most(), y[1].most() / groups) < target.can.thin_channels &&
+                    pixels_of(y) >= least_plane;
+  if (choice == "row_major" || unpacked || thin)
     return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
   const Arrangement channels_last{channels_last_order(x.size())};
   const int64_t block = target.device.channel_block;
   if (choice == "blocked" && block != 0 && y[1] % block == 0 && pixels_of(x) > 1 && pixels_of(y) > 1) {
     const Arrangement blocked{channels_last.order, block};
-    const int64_t groups = std::get<Conv>(conv.op).groups;
     const bool depthwise = groups == x[1] && groups == y[1];
     if (depthwise || (x[1] / groups % block == 0 && y[1] / groups % block == 0)) return {blocked, blocked};
     if (groups == 1 && x[1] < block) return {Arrangement::row_major(x.size()), blocked};

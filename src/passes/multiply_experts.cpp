@@ -75,7 +75,8 @@ ValueId multiplied_by_all(Rewriter& graph, const Node& node, const Target& targe
   const double by_copies = 3 * static_cast<double>(picks.typical()) * bytes / rates.bytes;
   const double by_all = static_cast<double>(experts) *
                         std::max(static_cast<double>(rows.typical()) / rates.narrow, bytes / rates.bytes);
-  if (by_all > by_copies) return no_value;
+  // Calls with more rows than the typical gain far more than that one loses.
+  if (by_all > (picks.is_fixed() ? 1 : 2) * by_copies) return no_value;
 
   const Sources& sources = node.sources;
   const Sources& picking = picked->gather->sources;

@@ -53,7 +53,7 @@ def build(ridgeline, net, precision, *flags):
 @pytest.mark.parametrize("precision", LOSSES)
 def test_convolutions_run_in_8_bits_and_the_plan_rebuilds_them(ridgeline, device, precision, tmp_path):
     net = residual_net(tmp_path)
-    build(ridgeline, net, precision, "--select", "measure", f"--route={STATIC}")
+    build(ridgeline, net, precision, "--select", "measure", f"--route={STATIC} -fuse_stem=off")
     layers = net.products(ridgeline)
     assert [layer["precision"] for layer in layers.values()] == [precision, "fp16", precision, precision]
     assert layers["depthwise"]["precision_cause"] == "kept_wide"

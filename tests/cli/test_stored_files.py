@@ -94,6 +94,10 @@ def test_every_activation_and_fused_block_of_v1(ridgeline, device, tmp_path, nam
     assert sorted(layers_of(ridgeline, engine)) == sorted(layers_of(ridgeline, plan))
     if device != kind:
         return
+    if name == "blocks_int8" and ridgeline("doctor", "--json").json["devices"][0].get("weight_bits") == 7:
+        refusal = ridgeline("bench", engine, expect=2).stderr
+        assert "has int8 weights for a processor with VNNI" in refusal
+        return
     assert loss_on_blocks(ridgeline, engine, tmp_path) < within
     ridgeline("build", BLOCKS, "--plan", plan, "-o", tmp_path / "engine")
     assert sorted(layers_of(ridgeline, tmp_path / "engine")) == sorted(layers_of(ridgeline, plan))

@@ -96,6 +96,13 @@ Slot key_padding(int64_t keys, const Shape& lengths, double hidden) {
 void add_conv_cases(CaseTable& t) {
   const Slot to_last = out().channels_last();
   t.add("3x3", conv2d(1, 1), {in({2, 16, 12, 14}), filters({24, 16, 3, 3})});
+  t.add("thin_in_many_patches", conv2d(1, 2, silu),
+        {in({2, 3, 70, 601}), filters({7, 3, 5, 5}), bias(7), in({2, 7, 70, 601})});
+  t.add("thin_uneven_windows", Conv{{2, 3}, {3, 2}, {4, 0}, {1, 5}, 2, relu},
+        {in({2, 4, 31, 45}), filters({6, 2, 3, 4}), bias(6)});
+  t.add("thin_long_dilated_line", Conv{{1}, {64}, {128}, {0}}, {in({1, 2, 9001}), filters({1, 2, 3})});
+  t.add("thin_volume", Conv{{2, 1, 2}, {1, 2, 1}, {1, 2, 0}, {1, 0, 1}},
+        {in({1, 2, 5, 9, 14}), filters({5, 2, 3, 2, 1}), bias(5)});
   t.add("3x3_residual_relu", conv2d(1, 1, relu),
         {in({1, 8, 9, 7}), filters({8, 8, 3, 3}), bias(8), in({1, 8, 9, 7})});
   t.add("3x3_residual_relu_last", conv2d(1, 1, relu),

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/abilities.h"
 #include "backends/cpu/onednn/faults.h"
 #include "backends/cpu/onednn/recipe.h"
 #include "backends/cpu/onednn/rewrites.h"
 #include "backends/cpu/onednn/threading.h"
 #include "backends/cpu/settings.h"
+#include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
 #include "base/hash.h"
@@ -212,11 +214,16 @@ bool yields(const Problem& problem, const LayerKnobs& knobs) {
   return std::holds_alternative<Pool>(op) && knobs.get(knobs::cpu_pool_provider) != "onednn";
 }
 
-/// A cost that timing the layer alone, at one shape, does not show. Null if there is none.
+/// A cost that the database, which times layers alone at one shape, does not show. Null if there is none.
 const char* drawback_of(const Problem& problem) {
   constexpr int64_t few_rows = 8, large_weights = 1 << 16;
   if (is_open(problem)) return "generate code for each shape";
   const Shape& y = problem.outputs[0].shape;
+  if (const auto* conv = std::get_if<Conv>(&problem.op);
+      conv != nullptr && y[1] / conv->groups < thin_channels && lies_row_major(problem.outputs[0]) &&
+      lies_row_major(*problem.input(Conv::x)) && element_count(y) >= lanes * y[0] * y[1]) {
+    return "fill each vector with a few channels";
+  }
   const bool streams_weights = std::holds_alternative<MatMul>(problem.op) &&
                                problem.input(MatMul::b)->constant &&
                                element_count(problem.input(MatMul::b)->shape) >= large_weights &&

@@ -4,7 +4,7 @@
 #include "backends/cpu/settings.h"
 #include "backends/cpu/staging.h"
 
-// Our own convolutions, matmuls and recurrent layers. They compute in FP32, on images with the channels last.
+// Our own convolutions, matmuls and recurrent layers. They compute in FP32.
 
 namespace ridgeline::cpu {
 
@@ -26,6 +26,7 @@ struct Algorithm {
 /// Whether oneDNN would spend more on setting the layer up, or on starting it, than its code saves.
 bool suits_stand_in(const Problem& problem);
 
+extern const Algorithm planes_algorithm;
 extern const Algorithm winograd_algorithm;
 extern const Algorithm panels_algorithm;
 extern const Algorithm depthwise_algorithm;

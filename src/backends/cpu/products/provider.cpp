@@ -80,8 +80,8 @@ class ProductProvider final : public Provider {
 std::vector<std::unique_ptr<Provider>> make_product_providers(int threads) {
   std::vector<std::unique_ptr<Provider>> providers;
   for (const Algorithm* algorithm :
-       {&winograd_algorithm, &panels_algorithm, &depthwise_algorithm, &recurrent_algorithm, &direct_algorithm,
-        &gemm_algorithm, &packed_algorithm}) {
+       {&planes_algorithm, &winograd_algorithm, &panels_algorithm, &depthwise_algorithm, &recurrent_algorithm,
+        &direct_algorithm, &gemm_algorithm, &packed_algorithm}) {
     providers.push_back(std::make_unique<ProductProvider>(*algorithm, Rivals(providers), threads));
   }
   return providers;

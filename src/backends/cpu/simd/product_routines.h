@@ -3,8 +3,10 @@
 #include <span>
 
 #include "backends/cpu/kernels/epilogue.h"
+#include "base/shape.h"
 
-// The inner loops of the kernels in ../products. Images have their channels last, and strides count floats.
+// The inner loops of the kernels in ../products. Strides count floats, and images have their channels last
+// unless they are planes.
 
 namespace ridgeline::cpu {
 
@@ -101,5 +103,28 @@ struct DepthwiseRow {
 using DepthwiseRoutine = void (*)(const DepthwiseRow& row);
 /// Null unless `taps` is 3, 5 or 7 and `stride` 1 or 2. With a stride of 2 it takes no dilation.
 DepthwiseRoutine depthwise_routine(int64_t taps, int64_t stride);
+
+/// A patch of the `outputs` planes of a row-major convolution. The pixel at `row * pitch + column` is the sum
+/// of an output's weights, each times the float that lies its offset after that place in x.
+struct PlaneProduct {
+  /// It sums so many outputs at a time, and may read so many floats past those that it needs of x.
+  static constexpr int64_t most_outputs = 6, overrun = 128;
+
+  float* out;
+  /// These may be null. The residual lies as the output does.
+  const float* residual;
+  const float* bias;
+  const float* weights;
+  const float* x;
+  std::span<const int64_t> offsets;
+  float* scratch;
+  int64_t outputs, rows, columns, pitch, row_stride, plane_stride;
+  Finish activation;
+
+  int64_t length() const { return (rows - 1) * pitch + columns; }
+  int64_t line() const { return round_up(length(), 16) + overrun; }
+  int64_t scratch_floats() const { return most_outputs * line(); }
+};
+void multiply_planes(const PlaneProduct& product);
 
 }  // namespace ridgeline::cpu

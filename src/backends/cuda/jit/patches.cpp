@@ -10,7 +10,7 @@
 namespace ridgeline::cuda {
 namespace {
 
-constexpr size_t offered_tilings = 8;
+constexpr size_t offered_tilings = 6;
 constexpr int64_t most_rows = 512;
 /// The accelerator's longest side of a box.
 constexpr int64_t longest_side = 256;

@@ -63,17 +63,14 @@ Tactic PersistentTiling::tactic(Tactic base) const {
 
 std::vector<PersistentTiling> PersistentTiling::all(const Fetched& product, const LayerKnobs& knobs,
                                                     const Shape& rows, bool one_packing) {
-  const std::string_view pairs = knobs.get(knobs::tma_pairs);
+  const int64_t sharers = knobs.on(knobs::tma_pairs) ? 2 : 1;
   std::vector<PersistentTiling> tilings;
   for (const int64_t teams : choices(knobs.number(knobs::tma_teams), {1, 2})) {
     for (const int64_t m : choices(knobs.number(knobs::tma_tile), rows)) {
       for (const int64_t n : {32, 64, 96, 128, 160, 192, 224, 256}) {
         if (one_packing && product.tiles(n).run != product.tiles().run) continue;
-        if (PersistentTiling tiling{m, n, teams}; tiling.held(product) <= most_held) {
-          if (pairs != "on") tilings.push_back(tiling);
-          tiling.sharers = 2;
-          if (pairs == "on" || (pairs == "auto" && product.m > m)) tilings.push_back(tiling);
-        }
+        if (const PersistentTiling tiling{m, n, teams, 0, sharers}; tiling.held(product) <= most_held)
+          tilings.push_back(tiling);
         if (n >= knobs.number(knobs::tma_columns).value_or(n + 1) || n >= product.n) break;
       }
       if (m >= product.m) break;
@@ -107,7 +104,7 @@ double PersistentTiling::cost(const Fetched& product, const Target& target, doub
                 instructions_a_byte * static_cast<double>(product.output_size + product.residual_size));
   const double each =
       teams == 2 ? std::max(multiplying, (multiplying + finishing) / 2) : multiplying + finishing;
-  return 800 + (sharers > 1 ? 400 : 0) + (turns - 1) * each + multiplying + finishing;
+  return 800 + (turns - 1) * each + multiplying + finishing;
 }
 
 Recipe PersistentTiling::finish(Source source, Fetched product, const Problem& problem, const Tactic& tactic,

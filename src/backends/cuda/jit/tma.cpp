@@ -11,7 +11,7 @@
 namespace ridgeline::cuda {
 namespace {
 
-constexpr size_t offered_tilings = 16;
+constexpr size_t offered_tilings = 12;
 /// The most bytes of each row that one stage holds.
 constexpr int64_t deepest_stage = 192;
 

@@ -79,8 +79,11 @@ struct Work : Pixels {
               first + i64(Feed::packed_span(slice * DEPTH + i)) * (GROUPS * PACKED_N * SPAN), bytes);
         }
       }
-      if (Feed::KEEPS_WEIGHTS) break;
+      if (Feed::KEEPS_WEIGHTS) return;
     }
+    // The block must outlive the other sharers' arrivals at its barriers, which `leave_cluster` does not
+    // await.
+    if constexpr (SHARERS > 1) ring.drain();
   }
 
   /// Each block asks for its share of all the weights, which are seldom in the cache.

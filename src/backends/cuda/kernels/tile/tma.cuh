@@ -103,5 +103,9 @@ struct Ring {
     free().await(lap ^ 1);
     full().arrive_expecting(bytes);
   }
+  /// A producer waits until all stages are free.
+  DEVICE void drain() {
+    for (int i = 0; i < STAGES; ++i, advance()) free().await(lap ^ 1);
+  }
   DEVICE void await() const { full().await(lap); }
 };
