@@ -32,7 +32,8 @@ void check_list(const char* what, const Shape& values, size_t count, int64_t lea
 }
 
 void check_axis(int64_t axis, const Sizes& shape) {
-  require(axis >= 0 && axis < std::ssize(shape), "shape {} has no axis {}", shape_text(shape), axis);
+  if (axis < 0 || axis >= std::ssize(shape))
+    throw UserError("shape {} has no axis {}", shape_text(shape), axis);
 }
 
 void check_float(const char* what, const ValueType& input) {

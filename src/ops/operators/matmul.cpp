@@ -21,8 +21,9 @@ ValueType on_floats(const MatMul& op, const OptionalValueTypes& inputs) {
   if (a.shape.size() >= 2 && b.shape.size() >= 2 && assume_equal(a.shape.back(), b.shape.end()[-2])) {
     shape = broadcast_shapes(Sizes{a.shape.begin(), a.shape.end() - 2}, {b.shape.begin(), b.shape.end() - 2});
   }
-  require(shape.has_value(), "matrices of shapes {} and {} cannot be multiplied", shape_text(a.shape),
-          shape_text(b.shape));
+  if (!shape)
+    throw UserError("matrices of shapes {} and {} cannot be multiplied", shape_text(a.shape),
+                    shape_text(b.shape));
   shape->push_back(a.shape.end()[-2]);
   shape->push_back(b.shape.back());
   check_like("the bias", optional_input(inputs, MatMul::bias), {a.type, {b.shape.back()}});

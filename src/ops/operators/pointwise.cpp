@@ -171,8 +171,8 @@ ValueTypes Pointwise::infer(const OptionalValueTypes& inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     require(inputs[i].has_value(), "input {} is missing", i);
     const std::optional<Sizes> both = broadcast_shapes(shape, inputs[i]->shape);
-    require(both.has_value(), "shapes {} and {} do not broadcast", shape_text(shape),
-            shape_text(inputs[i]->shape));
+    if (!both)
+      throw UserError("shapes {} and {} do not broadcast", shape_text(shape), shape_text(inputs[i]->shape));
     shape = *both;
   }
   for (int64_t i = 0; i < std::ssize(program); ++i) check_instruction(*this, i, inputs);

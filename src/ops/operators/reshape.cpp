@@ -11,9 +11,9 @@ ValueTypes Reshape::infer(const OptionalValueTypes& inputs) const {
   const ValueType& x = first_of(inputs, 1, 1);
   check_size(shape);
   check_list("the shape", shape, shape.size(), 0, max_elements);
-  require(assume_equal(element_count(shape), element_count(x.shape)),
-          "shape {} cannot become {}, which has another number of elements", shape_text(x.shape),
-          shape_text(shape));
+  if (!assume_equal(element_count(shape), element_count(x.shape)))
+    throw UserError("shape {} cannot become {}, which has another number of elements", shape_text(x.shape),
+                    shape_text(shape));
   return {{x.type, shape}};
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/simd/routines.h"
@@ -37,6 +38,14 @@ struct Pass {
   /// for every element of the output's line.
   std::vector<int32_t> spread_places;
   std::vector<float> spread_weights;
+
+  /// Windows that tile each line exactly go on into the next, so short lines become one long one.
+  void join_lines() {
+    if (filter.starts.size() > 2 || filter.repeats == 0 || filter.outputs() * filter.step != lines.length)
+      return;
+    filter.repeats = lines.outer * filter.outputs() - 1;
+    lines.length *= std::exchange(lines.outer, 1);
+  }
 
   void spread() {
     const int64_t outputs = filter.outputs(), taps = filter.starts[1], count = outputs * lines.inner;
@@ -81,7 +90,7 @@ class SeparableKernel final : public HostKernel {
       shape[filter.axis] = filter.outputs();
       for (int64_t& place : filter.places) place *= lines.inner;
       passes_.push_back({std::move(filter), lines});
-      if (shape[passes_.back().filter.axis] > 0) passes_.back().spread();
+      if (element_count(shape) > 0) passes_.back().join_lines(), passes_.back().spread();
     }
   }
 

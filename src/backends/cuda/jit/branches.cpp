@@ -22,7 +22,7 @@ const Composite& body_of(const Problem& problem) { return std::get<Composite>(pr
 /// A step's result as it would lie in a workspace: row-major, or with a convolution's channels last.
 Operand dense_result(const Problem& problem, int64_t step, std::optional<DType> type = std::nullopt) {
   const Composite& op = body_of(problem);
-  const TensorType result = op.step_types(OptionalTypes(problem.inputs.begin(), problem.inputs.end()))[step];
+  const TensorType result = step_types_of(problem)[step];
   Extents sizes;
   for (const int64_t size : result.shape)
     sizes.emplace_back(size, is_open(problem) && (op.body[step].open >> sizes.size() & 1) != 0);

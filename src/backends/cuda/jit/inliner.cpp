@@ -14,11 +14,16 @@ constexpr int64_t most_early = 48, most_hoisted = 64;
 
 }  // namespace
 
-Inliner::Inliner(Source& source, const Problem& problem)
+Types step_types_of(const Problem& problem) {
+  return std::get<Composite>(problem.op)
+      .step_types(OptionalTypes(problem.inputs.begin(), problem.inputs.end()));
+}
+
+Inliner::Inliner(Source& source, const Problem& problem, Types step_types)
     : source_(source),
       problem_(problem),
       op_(std::get<Composite>(problem.op)),
-      types_(op_.step_types(OptionalTypes(problem.inputs.begin(), problem.inputs.end()))),
+      types_(std::move(step_types)),
       scopes_(1) {
   source.append(kernel_file("inlined"));
   for (const std::optional<Operand>& input : problem.inputs)

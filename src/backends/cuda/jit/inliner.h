@@ -6,6 +6,9 @@
 
 namespace ridgeline::cuda {
 
+/// `problem` is of a composite.
+Types step_types_of(const Problem& problem);
+
 /// Writes the code that computes elements of a composite's steps straight from its inputs (see
 /// ops/fusions/fused_loop.h). Views, concatenations and gathers become arithmetic on coordinates, and what is
 /// asked for twice at one position is computed once.
@@ -47,7 +50,8 @@ class Inliner {
   };
 
   /// `problem` is of a composite. `source` gets kernels/inlined.cuh, and each operand that the code touches.
-  Inliner(Source& source, const Problem& problem);
+  Inliner(Source& source, const Problem& problem) : Inliner(source, problem, step_types_of(problem)) {}
+  Inliner(Source& source, const Problem& problem, Types step_types);
 
   const Extents& sizes(int64_t source) const;
   DType type(int64_t source) const;

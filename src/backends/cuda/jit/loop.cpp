@@ -32,10 +32,9 @@ struct Section {
 };
 
 /// Unless it `connects` them, each result is a section, and no step may be row-wise.
-std::vector<Section> sections_of(const Problem& problem, const std::vector<Stored>& results,
-                                 bool connects = true) {
+std::vector<Section> sections_of(const Problem& problem, const Types& types,
+                                 const std::vector<Stored>& results, bool connects = true) {
   const auto& op = std::get<Composite>(problem.op);
-  const Types types = op.step_types(OptionalTypes(problem.inputs.begin(), problem.inputs.end()));
   // Each step that is needed has the number of a result. Those that meet take the lower one.
   std::vector<int64_t> labels(op.body.size(), -1);
   for (size_t i = 0; i < results.size(); ++i) labels[results[i].step] = static_cast<int64_t>(i);
@@ -99,13 +98,13 @@ int64_t store_elements(Inliner& inliner, const Section& section, const Tactic& t
   return *threads;
 }
 
-Stage stage_for(const Request& request, const std::vector<Section>& sections,
+Stage stage_for(const Request& request, const Types& types, const std::vector<Section>& sections,
                 const std::optional<Stored>& given) {
   const Tactic& tactic = request.tactic;
   const int64_t block = power_setting(tactic, "block", 32, 1024),
                 vector = power_setting(tactic, "vector", 1, 8);
   Source source(request.problem, tactic, request.target);
-  Inliner inliner(source, request.problem);
+  Inliner inliner(source, request.problem, types);
   if (given) inliner.find_in_memory(*given);
   std::string body = "KERNEL {\nuidx block = blockIdx.x;\n";
   int64_t all_blocks = 0;
@@ -194,21 +193,25 @@ void store_row(Inliner& inliner, const Stored& result, std::string_view row, int
 }
 
 Offer offer_loop(const Problem& problem, const Tactic& base, const LayerKnobs& knobs, const Target& target) {
-  return offer_for(problem, sections_of(problem, outputs_of(problem)), base, knobs, target);
+  return offer_for(problem, sections_of(problem, step_types_of(problem), outputs_of(problem)), base, knobs,
+                   target);
 }
 
 Recipe loop_recipe(const Request& request) {
-  return Recipe::of(stage_for(request, sections_of(request.problem, outputs_of(request.problem)), {}));
+  const Types types = step_types_of(request.problem);
+  return Recipe::of(
+      stage_for(request, types, sections_of(request.problem, types, outputs_of(request.problem)), {}));
 }
 
 Stage loop_step(const Request& request, const std::vector<Stored>& results,
                 const std::optional<Stored>& given) {
-  const std::vector<Section> sections = sections_of(request.problem, results, !given);
+  const Types types = step_types_of(request.problem);
+  const std::vector<Section> sections = sections_of(request.problem, types, results, !given);
   Tactic base;
   for (const char* name : {"overlap", "fast", "any_size"}) base.settings[name] = request.tactic.get(name);
   const Route route;
   const Offer offer = offer_for(request.problem, sections, base, {route}, request.target);
-  return stage_for({request.problem, offer.candidates[0].tactic, request.target}, sections, given);
+  return stage_for({request.problem, offer.candidates[0].tactic, request.target}, types, sections, given);
 }
 
 }  // namespace ridgeline::cuda
