@@ -107,7 +107,7 @@ def test_experts_are_not_copied_for_each_token(ridgeline, device, form, tmp_path
     weights = {"router": normal(32, 6), "experts": experts / 6, "twice": np.array([1, 2, 1])}
     weights["wide"] = np.array([-1, 32])
     model = text_model(tmp_path / "m.onnx", text, [open_input("x", "n", 32)], ["y"], NUMBERS | weights)
-    engine = build(ridgeline, model, device, "--max-shape", "x:500x32")
+    engine = build(ridgeline, model, device, "--max-shape", "x:500x32", "--workspace", "64KiB")
     assert max(losses(ridgeline, engine, model, [{"x": normal(n, 32)} for n in (1, 7, 500)])) < 1e-5
     assert ridgeline("inspect", engine, "--json").json["memory"]["arena"] < 500 * 2 * experts[0].nbytes / 4
 
