@@ -1,5 +1,6 @@
 #include "passes/layout_wishes.h"
 
+#include <algorithm>
 #include <ranges>
 
 #include "base/strides.h"
@@ -7,10 +8,19 @@
 namespace ridgeline::passes {
 namespace {
 
-/// Fewer pixels would not fill the vectors of a row-major convolution.
-constexpr int64_t least_plane = 64;
-
 int64_t pixels_of(const Sizes& shape) { return element_count(Sizes{shape.begin() + 2, shape.end()}).most(); }
+
+/// Whether its pixels fill vectors better than its channels do. Such a kernel copies all that its windows
+/// span.
+bool is_thin(const Graph& graph, const Node& node, const Target& target) {
+  constexpr int64_t least_plane = 64, most_stride = 4, most_dilation = 32;
+  const auto& conv = std::get<Conv>(node.op);
+  const Sizes &x = graph[node.inputs[Conv::x]].shape, &y = graph[node.outputs[0]].shape;
+  return node.precision == Precision::fp32 && pixels_of(y) >= least_plane &&
+         std::max(x[1].most(), y[1].most() / conv.groups) < target.can.thin_channels &&
+         std::ranges::max(conv.strides) <= most_stride &&
+         (conv.dilations.size() == 1 || std::ranges::max(conv.dilations) <= most_dilation);
+}
 
 /// What `node` wishes of input `index`, given the wish for its own output.
 std::optional<Wish> wish_of(const Graph& graph, const Node& node, size_t index,
@@ -89,16 +99,14 @@ ConvArrangements conv_arrangements(const Graph& graph, const Node& conv, const T
   const std::string_view choice =
       is_8_bit(conv.precision) ? "channels_last" : target.get(knobs::conv_layout, conv);
   const bool unpacked = target.can.packs_filters && !graph[conv.inputs[Conv::w]].constant;
-  const int64_t groups = std::get<Conv>(conv.op).groups;
-  const bool thin = choice == "auto" && conv.precision == Precision::fp32 &&
-                    std::max(x[1].most(), y[1].most() / groups) < target.can.thin_channels &&
-                    pixels_of(y) >= least_plane;
+  const bool thin = choice == "auto" && is_thin(graph, conv, target);
   if (choice == "row_major" || unpacked || thin)
     return {Arrangement::row_major(x.size()), Arrangement::row_major(x.size())};
   const Arrangement channels_last{channels_last_order(x.size())};
   const int64_t block = target.device.channel_block;
   if (choice == "blocked" && block != 0 && y[1] % block == 0 && pixels_of(x) > 1 && pixels_of(y) > 1) {
     const Arrangement blocked{channels_last.order, block};
+    const int64_t groups = std::get<Conv>(conv.op).groups;
     const bool depthwise = groups == x[1] && groups == y[1];
     if (depthwise || (x[1] / groups % block == 0 && y[1] / groups % block == 0)) return {blocked, blocked};
     if (groups == 1 && x[1] < block) return {Arrangement::row_major(x.size()), blocked};

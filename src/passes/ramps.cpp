@@ -56,8 +56,12 @@ std::optional<Ramp> own_ramp(const Rewriter& graph, ValueId id, int depth) {
   const std::optional<Ramp> a = operand(call->operands[0]), b = a ? operand(call->operands[1]) : std::nullopt;
   if (!b) return std::nullopt;
   if (call->fn != Fn::mul) return summed(*a, call->fn == Fn::add ? 1 : -1, *b);
-  if (all_are(a->steps, 0)) return summed(*b, a->first - 1, *b);
-  return all_are(b->steps, 0) ? std::optional(summed(*a, b->first - 1, *a)) : std::nullopt;
+  if (!all_are(a->steps, 0) && !all_are(b->steps, 0)) return std::nullopt;
+  Ramp product = all_are(a->steps, 0) ? summed(*b, a->first - 1, *b) : summed(*a, b->first - 1, *a);
+  // Larger numbers, as in a hash, may wrap around.
+  const auto is_small = [](const Size& size) { return std::abs(size.generic()) < int64_t{1} << 31; };
+  if (!is_small(product.first) || !std::ranges::all_of(product.steps, is_small)) return std::nullopt;
+  return product;
 }
 
 /// Nothing if the sign of a step may vary.
@@ -159,7 +163,8 @@ ValueId gather_as_slice(Rewriter& graph, const Node& node, const Gather& gather)
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] == 1) shape.erase(shape.begin() + axis), ramp->steps.erase(ramp->steps.begin() + axis);
   }
-  // Each call checks that a slice lies within its whole, which must refuse just what the indices would.
+  // Each call checks that a slice lies within its whole, which refuses what the indices would if there are
+  // any.
   ValueId part = no_value;
   if (const auto matrix = gather.axis == 0 ? matrix_under(graph, data, *ramp, shape) : std::nullopt) {
     const Span rows{shape[0], graph.shape(*matrix)[0]}, columns{shape[1], graph.shape(*matrix)[1]};

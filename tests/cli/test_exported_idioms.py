@@ -298,3 +298,10 @@ def test_ranges_are_compared_and_looked_up_at_their_ends(ridgeline, device, comp
         a = Where(low, near, x) c = Where(high, near, minus) y = Add(a, c)"""
     weights = SCALARS | {"shift": np.array(shift), "pads": np.array([0, 0, 0, 1])}
     serves(ridgeline, device, tmp_path, text, ("batch", "length"), [(1, 1), (2, 2), (3, 9)], weights)
+
+
+def test_a_hash_of_a_range_wraps_around(ridgeline, device, tmp_path):
+    text = f"""{RANGES} once = Mul(places, prime) twice = Mul(once, prime) odd = Less(twice, zero)
+        minus = Neg(x) y = Where(odd, minus, x)"""
+    weights = SCALARS | {"prime": np.array(2**31 - 1)}
+    serves(ridgeline, device, tmp_path, text, ("batch", "length"), [(1, 4), (2, 20)], weights)
