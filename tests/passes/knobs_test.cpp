@@ -145,7 +145,7 @@ const std::vector<Case> cases{
     {&knobs::fuse_means, mobile_block, "", {}, cpu},
     {&knobs::fuse_gate, mobile_block, "", {}, cpu},
     {&knobs::trim_taps, cnn},
-    {&knobs::conv_layout, cnn, "", {"channels_last"}, cpu},
+    {&knobs::conv_layout, cnn, "", {}, cpu},
     {&knobs::views, transformer},
     {&knobs::concat_views,
      [] {

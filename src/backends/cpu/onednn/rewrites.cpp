@@ -126,7 +126,11 @@ std::optional<Rewrite> as_convolution(const Problem& problem) {
 
   Problem made = problem;
   made.op = Conv{{1, 1}, {1, 1}, {0, 0}, {0, 0}, 1, matmul->epilogue, matmul->quantised};
-  std::vector<Operand*> images{&*made.inputs[Conv::x], made.outputs.data()};
+  Operand& x = *made.inputs[Conv::x];
+  const bool copies = !is_dense(&x) && !x.constant;
+  if (copies) want_row_major(x, x.type);
+  const Layout rows = x.layout;
+  std::vector<Operand*> images{&x, made.outputs.data()};
   if (residual != nullptr) images.push_back(&*made.inputs[Conv::residual]);
   if (!std::ranges::all_of(images, is_dense)) return std::nullopt;
   for (Operand* image : images) {
@@ -136,7 +140,8 @@ std::optional<Rewrite> as_convolution(const Problem& problem) {
   const Shape filters{matrix[1], matrix[0], 1, 1};
   made.inputs[Conv::w]->shape = filters;
   made.inputs[Conv::w]->layout = Layout::row_major(filters);
-  return Rewrite{made, "transposed", [filters](const Tensor& given) { return transposed(given, filters); }};
+  return Rewrite{made, "transposed", [filters](const Tensor& given) { return transposed(given, filters); },
+                 copies ? std::optional<int64_t>(0) : std::nullopt, rows};
 }
 
 std::optional<Rewrite> with_padded_input(const Problem& problem) {

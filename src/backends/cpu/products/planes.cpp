@@ -183,9 +183,13 @@ const Conv& planes_op(const Problem& problem) {
 
 std::vector<Settings> planes_settings(const Problem& problem, const LayerKnobs& /*knobs*/, Depth depth) {
   planes_op(problem);
-  const Operand& y = problem.outputs[0];
-  if (depth == Depth::likely && y.open >> 2 == 0 && element_count(y.shape) < lanes * y.shape[0] * y.shape[1])
-    throw UserError("its images are smaller than a vector");
+  const Operand &x = *problem.input(Conv::x), &y = problem.outputs[0];
+  const auto pixels = [](const Operand& image) {
+    return element_count(image.shape) / (image.shape[0] * image.shape[1]);
+  };
+  // A lone pixel does not show whether a layer with open sizes is row-major.
+  const bool is_small = y.open >> 2 != 0 ? std::min(pixels(x), pixels(y)) == 1 : pixels(y) < lanes;
+  if (depth == Depth::likely && is_small) throw UserError("its images are smaller than a vector");
   return {Settings()};
 }
 
