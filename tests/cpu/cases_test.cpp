@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 #include <hwy/targets.h>
 
+#include <set>
+
 #include "backends/cpu/simd/routines.h"
 #include "cpu_device.h"
 #include "support/kernel_cases.h"
@@ -48,6 +50,19 @@ TEST(CpuCases, NoFloatLayerFallsToTheGenericKernel) {
       continue;
     EXPECT_NE(first_pick(row.problem).provider->name(), "generic") << row.name;
   }
+}
+
+TEST(CpuCases, NoCommonLayerOfDoublesFallsToTheGenericKernel) {
+  const std::set<std::string_view> common{Pointwise::name, MatMul::name,  Softmax::name, Reduce::name,
+                                          CumSum::name,    Scatter::name, Top::name};
+  std::set<std::string_view> seen;
+  for (const KernelCase& row : kernel_cases({.precisions = {Precision::fp32}})) {
+    const Operand* first = row.problem.input(0);
+    if (first == nullptr || first->type != DType::f64 || !common.contains(op_name(row.problem.op))) continue;
+    seen.insert(op_name(row.problem.op));
+    EXPECT_NE(first_pick(row.problem).provider->name(), "generic") << row.name;
+  }
+  EXPECT_EQ(seen, common);
 }
 
 TEST(CpuCases, NoQuantisedLayerFallsToTheGenericKernel) {

@@ -56,7 +56,10 @@ void add_softmax_cases(CaseTable& t) {
   t.add("channels", Softmax{1}, {in({2, 21, 5, 7}).of(logits)});
   t.add("log_channels_last", Softmax{1, true}, {in({2, 21, 5, 7}).channels_last()}, {out().channels_last()});
   t.add("of_a_view", Softmax{0}, {in({9, 6}).strided({-20, 3})}, {out().nested({1, 0})});
-  if (t.once()) t.add("f64", Softmax{1}, {in({3, 37}).as(f64)});
+  if (!t.once()) return;
+  t.add("f64", Softmax{1}, {in({3, 37}).as(f64)});
+  t.add("log_f64", Softmax{1, true},
+        {in({3, 11, 5}).as(f64).of(sprinkled(normal(900, 3), 41, {-INFINITY, NAN}))});
 }
 
 void add_reduce_cases(CaseTable& t) {
@@ -101,6 +104,10 @@ void add_reduce_cases(CaseTable& t) {
         {in({2, 40}).as(i64).of(whole_numbers(1LL << 60, (1LL << 60) + 20))});
   t.add("max_bool", Reduce{max, {1}}, {in({40, 2}).as(boolean)});
   t.add("sum_f64", Reduce{sum, {1}}, {in({3, 70}).as(f64).of(offset)});
+  t.add("mean_f64", Reduce{mean, {0}}, {in({9, 70}).as(f64).of(offset)});
+  const Slot near_one = in({6, 50}).as(f64).of(sprinkled(normal(1, 1e-10), 131, {NAN}));
+  t.add("min_f64", Reduce{min, {1}}, {near_one}).exact = true;
+  t.add("arg_max_f64", Reduce{arg_max, {1}}, {near_one});
   t.add("sum_of_nothing", Reduce{sum, {1}}, {in({3, 0})});
 }
 
@@ -114,6 +121,7 @@ void add_line_cases(CaseTable& t) {
   t.add("exclusive_reverse", CumSum{1, true, true}, {in({2, 9, 5}).nested({2, 0, 1})});
   if (!t.once()) return;
   t.add("i64_exclusive", CumSum{1, true}, {in({2, 77}).as(i64).of(whole_numbers(0, 1LL << 55))});
+  t.add("f64_of_columns", CumSum{0, true}, {in({9, 301}).as(f64).of(normal(1, 1))});
   t.add("i32_reverse", CumSum{0, false, true}, {in({33, 3}).as(i32)});
 }
 

@@ -153,6 +153,11 @@ void add_pick_cases(CaseTable& t) {
   if (!t.once()) return;
   const Slot longs = in({6, 5}).as(i64).of(whole_numbers(INT64_MIN, INT64_MAX));
   t.add("i64", Scatter{1, max}, {longs, indices({6, 5}, 0, 4), longs});
+  t.add("f64_rows", Scatter{1, add},
+        {in({2, 9, 37}).as(f64), indices({2, 14, 37}, -10, 9).strided({0, 1, 0}), in({2, 14, 37}).as(f64)});
+  t.add("one_place_in_each_row", Scatter{1},
+        {in({4, 9}), indices({4, 20}, 0, 8).strided({1, 0}), in({4, 20})})
+      .exact = true;
   t.add("bool", Scatter{0}, {in({9}).as(boolean), indices({4}, 0, 8), in({4}).as(boolean)});
   t.add("few_of_many_rows", Top{1, 20}, {in({9, 1001}).of(sprinkled(normal(0, 1), 3001, {NAN, -INFINITY}))});
   t.add("i64", Top{1, 3}, {longs});

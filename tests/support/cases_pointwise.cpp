@@ -137,6 +137,34 @@ void add_integer_cases(CaseTable& t) {
   t.add("casts_of_bool", casts(boolean, {f32, f16, i64}), {flags}).exact = true;
 }
 
+void add_double_cases(CaseTable& t) {
+  add_function_cases(t, f64, "_f64");
+  const Fill edges = reals({NAN, INFINITY, -INFINITY, 0, -2, 3, 1e-310, 1e305, -705, -800, 800});
+  const Slot x = in({53}).as(f64).of(edges);
+  t.add("edges_f64", each_of({Fn::sqrt, Fn::log, Fn::exp, Fn::tanh, Fn::sigmoid, Fn::relu, Fn::is_nan}, f64),
+        {x});
+  t.add("comparisons_f64", each_of({Fn::equal, Fn::less, Fn::less_equal, Fn::max}, f64),
+        {in({5, 1}).as(f64).of(reals({1, 1 + 0x1p-40, NAN, 1e-300, 0})),
+         in({4}).as(f64).of(reals({1, 0, 1e300, NAN}))})
+      .exact = true;
+  t.add("casts_of_f64", casts(f64, {f32, f16, i16, i32, u32, i64, boolean}),
+        {in({45}).as(f64).of(sprinkled(
+            normal(0, 100), 3, {NAN, -INFINITY, 0, 1e-300, 3 - 0x1p-40, 0x1p31 - 1, 0x1p63, -1e300}))})
+      .exact = true;
+  t.add("in_place_f64", scale_shift(f64),
+        {in({33, 64}).as(f64), in({64}).as(f64).constant(), in({33, 1}).as(f64)})
+      .in_place = true;
+
+  Pointwise mixed;  // Neither the constant nor the integers fit a float.
+  const int64_t real = mixed.convert(mixed.input(0, f32), f64),
+                whole = mixed.convert(mixed.input(1, i64), f64);
+  const int64_t tenth = mixed.call(Fn::mul, {real, mixed.constant(0.1, f64)});
+  mixed.results = {
+      mixed.call(Fn::select, {mixed.call(Fn::less, {tenth, mixed.constant(0, f64)}), tenth, whole})};
+  t.add("mixed_f64", mixed, {in({7, 48}), in({48}).as(i64).of(whole_numbers(1LL << 40, 1LL << 41))}).exact =
+      true;
+}
+
 void add_layout_cases(CaseTable& t) {
   const Pointwise add = Pointwise::apply(Fn::add, {t.real, t.real});
   const Pointwise copy = Pointwise::copy(t.real);
@@ -188,7 +216,7 @@ void add_pointwise_cases(CaseTable& t) {
             sprinkled(normal(0, 100), 3, {NAN, INFINITY, -INFINITY, 0, -0.9, 0x1p31, 0x1p63, -3e38}))});
   if (!t.once()) return;
 
-  add_function_cases(t, f64, "_f64");
+  add_double_cases(t);
   add_integer_cases(t);
   // Ties, subnormals and overflows of both narrow types.
   const Fill borders =

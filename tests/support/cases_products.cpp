@@ -273,6 +273,12 @@ void add_matmul_cases(CaseTable& t) {
   if (!t.once()) return;
   t.add("no_depth", MatMul{}, {in({3, 0}), in({0, 5}), bias(5)});
   t.add("f64", MatMul{}, {in({5, 33}).as(f64), matrix(33, 7).as(f64), bias(7).as(f64)});
+  t.add("f64_of_many_blocks", MatMul{relu},
+        {in({2, 211, 300}).as(f64), matrix(300, 77).as(f64), bias(77).as(f64), in({211, 77}).as(f64)});
+  t.add("f64_of_one_row", MatMul{}, {in({1, 130}).as(f64), matrix(130, 104).as(f64)});
+  t.add("f64_of_views", MatMul{},
+        {in({2, 1, 7, 12}).as(f64).nested({0, 1, 3, 2}), in({3, 12, 40}).as(f64).nested({0, 2, 1})},
+        {out().nested({0, 2, 1, 3})});
   t.add("i32", MatMul{relu}, {in({2, 5, 19}).as(i32), in({19, 6}).as(i32).constant(), bias(6).as(i32)});
   const Fill past_double = whole_numbers(-(1LL << 29), 1LL << 29);
   t.add("i64", MatMul{}, {in({4, 7}).as(i64).of(past_double), in({7, 3}).as(i64).of(past_double)});

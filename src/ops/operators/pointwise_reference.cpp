@@ -1,13 +1,11 @@
 // The arithmetic of the elementwise functions, which is what the back ends are checked against.
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <numbers>
 
 #include "base/error.h"
 #include "ops/elements.h"
-#include "ops/operators/pointwise.h"
+#include "ops/operators/real_functions.h"
 
 namespace ridgeline {
 namespace {
@@ -49,66 +47,6 @@ class Operands {
   static constexpr DType type = wide_type<T>;
   std::vector<Tensor> wide_;
 };
-
-double floored_mod(double a, double b) {
-  const double rest = std::fmod(a, b);
-  return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
-}
-
-double gelu_tanh(double x) {
-  const double inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
-  return x / (1 + std::exp(-2 * inner));
-}
-
-Tensor real_call(Fn fn, const Operands<double>& operands) {
-  using R = double;
-  switch (fn) {
-    case Fn::add: return operands.map([](R a, R b) { return a + b; });
-    case Fn::sub: return operands.map([](R a, R b) { return a - b; });
-    case Fn::mul: return operands.map([](R a, R b) { return a * b; });
-    case Fn::div: return operands.map([](R a, R b) { return a / b; });
-    case Fn::mod: return operands.map(floored_mod);
-    case Fn::fmod: return operands.map([](R a, R b) { return std::fmod(a, b); });
-    case Fn::pow: return operands.map([](R a, R b) { return std::pow(a, b); });
-    case Fn::min: return operands.map([](R a, R b) { return a < b || std::isnan(a) ? a : b; });
-    case Fn::max: return operands.map([](R a, R b) { return a > b || std::isnan(a) ? a : b; });
-    case Fn::neg: return operands.map([](R x) { return -x; });
-    case Fn::abs: return operands.map([](R x) { return std::abs(x); });
-    case Fn::sign: return operands.map([](R x) { return x > 0 ? 1 : x < 0 ? -1 : x; });
-    case Fn::floor: return operands.map([](R x) { return std::floor(x); });
-    case Fn::ceil: return operands.map([](R x) { return std::ceil(x); });
-    case Fn::round: return operands.map([](R x) { return std::nearbyint(x); });
-    case Fn::sqrt: return operands.map([](R x) { return std::sqrt(x); });
-    case Fn::exp: return operands.map([](R x) { return std::exp(x); });
-    case Fn::log: return operands.map([](R x) { return std::log(x); });
-    case Fn::erf: return operands.map([](R x) { return std::erf(x); });
-    case Fn::sin: return operands.map([](R x) { return std::sin(x); });
-    case Fn::cos: return operands.map([](R x) { return std::cos(x); });
-    case Fn::asin: return operands.map([](R x) { return std::asin(x); });
-    case Fn::acos: return operands.map([](R x) { return std::acos(x); });
-    case Fn::atan: return operands.map([](R x) { return std::atan(x); });
-    case Fn::asinh: return operands.map([](R x) { return std::asinh(x); });
-    case Fn::acosh: return operands.map([](R x) { return std::acosh(x); });
-    case Fn::atanh: return operands.map([](R x) { return std::atanh(x); });
-    case Fn::tanh: return operands.map([](R x) { return std::tanh(x); });
-    case Fn::relu: return operands.map([](R x) { return x < 0 ? 0 : x; });
-    case Fn::leaky_relu: return operands.map([](R x, R a) { return x < 0 ? a * x : x; });
-    case Fn::sigmoid: return operands.map([](R x) { return 1 / (1 + std::exp(-x)); });
-    case Fn::hard_sigmoid: return operands.map([](R x, R a, R b) { return std::clamp(a * x + b, 0.0, 1.0); });
-    case Fn::silu: return operands.map([](R x) { return x / (1 + std::exp(-x)); });
-    case Fn::hard_swish: return operands.map([](R x) { return x * std::clamp(x / 6 + 0.5, 0.0, 1.0); });
-    case Fn::gelu: return operands.map([](R x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); });
-    case Fn::gelu_tanh: return operands.map(gelu_tanh);
-    case Fn::softplus:
-      return operands.map([](R x) { return std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x))); });
-    case Fn::equal: return operands.map([](R a, R b) { return a == b; });
-    case Fn::less: return operands.map([](R a, R b) { return a < b; });
-    case Fn::less_equal: return operands.map([](R a, R b) { return a <= b; });
-    case Fn::is_nan: return operands.map([](R x) { return std::isnan(x); });
-    case Fn::select: return operands.map([](R c, R a, R b) { return c != 0 ? a : b; });
-    default: throw InternalError("{} is not defined for floats", name_of(fn));
-  }
-}
 
 /// Integers are held as 64 bits that wrap. These are the operations that depend on whether they have a sign.
 struct Integers {
@@ -180,7 +118,8 @@ DType held_type(DType type) { return computes_in_f32(type) ? DType::f32 : type; 
 Tensor called(const Instruction& step, const std::vector<Tensor>& values) {
   const Tensor& last = values[step.operands.back()];
   if (step.fn == Fn::cast) return last.converted(step.type);
-  if (is_float(last.type())) return real_call(step.fn, {step, values});
+  if (is_float(last.type()))
+    return with_real_function(step.fn, [&](auto real) { return Operands<double>(step, values).map(real); });
   return integer_call(step.fn, {step, values}, {is_signed_integer(last.type())});
 }
 

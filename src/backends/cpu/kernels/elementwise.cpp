@@ -75,7 +75,7 @@ Elementwise::Elementwise(const Pointwise& op, const std::vector<Operand>& inputs
   }
   merge_dimensions(shape);
   if (shape_.size() > max_rank) throw UserError("it needs over {} nested loops", max_rank);
-  const int64_t lane_bytes = program_.has_integers ? sizeof(int64_t) : sizeof(float);
+  const int64_t lane_bytes = program_.is_wide ? sizeof(int64_t) : sizeof(float);
   choose_tiles(std::min(tile, stack_bytes / (program_.registers * lane_bytes) / lanes * lanes));
   register_bytes_ = round_up(tile_rows_ * tile_columns_, lanes) * lane_bytes;
 }
@@ -147,6 +147,13 @@ void Elementwise::run(const void* const* inputs, void* const* outputs, int32_t* 
                   [&](int64_t begin, int64_t end, int) { run_tiles(inputs, outputs, fault, begin, end); });
 }
 
+void Elementwise::load(void* to, const void* from, const Walk& walk, int64_t rows, int64_t columns) const {
+  const Tile tile = walk.tile(rows, columns);
+  if (program_.held_wide(walk.type))
+    return integer_routines().load(static_cast<int64_t*>(to), from, walk.type, tile);
+  routines_->load(static_cast<float*>(to), from, walk.type, tile);
+}
+
 void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int32_t* fault, int64_t begin,
                             int64_t end) const {
   alignas(64) std::byte stack[stack_bytes];
@@ -166,8 +173,8 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
   }
   for (const Program::Fill& fill : program_.fills) {
     const int64_t count = round_up(tile_rows_ * tile_columns_, lanes);
-    if (fill.is_integer) {
-      std::fill_n(static_cast<int64_t*>(own(fill.target)), count, fill.integer);
+    if (fill.is_wide) {
+      std::fill_n(static_cast<int64_t*>(own(fill.target)), count, fill.bits);
     } else {
       routines_->load(static_cast<float*>(own(fill.target)), &fill.real, DType::f32, {1, count, 0, 0});
     }
@@ -197,7 +204,8 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
     // Maps work on whole vectors. With several outputs, storing one may overwrite an input that is another.
     const bool may_share = program_.results.size() == 1 && (count % lanes == 0 || program_.steps.empty());
     const auto is_direct = [&](const Walk& walk) {
-      return may_share && walk.type == DType::f32 && walk.tile(rows, columns).contiguous();
+      return may_share && (walk.type == DType::f32 || walk.type == DType::f64) &&
+             walk.tile(rows, columns).contiguous();
     };
     // If the result is computed last, and the output lies as a register would, it goes straight there.
     const Walk& first_output = walks_[input_count_];
@@ -211,18 +219,13 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
       const Walk& walk = walks_[input];
       const Source source{at_corner(inputs[input], walk), rows, columns};
       if (direct != nullptr && program_.steps.empty()) {
-        routines_->load(static_cast<float*>(direct), source.first, walk.type, walk.tile(rows, columns));
+        load(direct, source.first, walk, rows, columns);
         continue;
       }
       values[target] = is_direct(walk) ? source.first : own(target);
       if (values[target] == source.first || loaded[target] == source) continue;
       loaded[target] = source;
-      if (program_.held_as_integer(walk.type)) {
-        integer_routines().load(static_cast<int64_t*>(own(target)), source.first, walk.type,
-                                walk.tile(rows, columns));
-      } else {
-        routines_->load(static_cast<float*>(own(target)), source.first, walk.type, walk.tile(rows, columns));
-      }
+      load(own(target), source.first, walk, rows, columns);
     }
     for (const Program::Step& step : program_.steps) {
       void* target = direct != nullptr && &step == &program_.steps.back() ? direct : own(step.target);
@@ -235,7 +238,7 @@ void Elementwise::run_tiles(const void* const* inputs, void* const* outputs, int
       const Walk& walk = walks_[input_count_ + i];
       const void* result = values[program_.results[i]];
       void* first = at_corner(outputs[i], walk);
-      if (program_.held_as_integer(walk.type)) {
+      if (program_.held_wide(walk.type)) {
         integer_routines().store(first, static_cast<const int64_t*>(result), walk.type,
                                  walk.tile(rows, columns));
       } else {

@@ -35,6 +35,7 @@ class Elementwise {
 
   void merge_dimensions(const Shape& shape);
   void choose_tiles(int64_t tile);
+  void load(void* to, const void* from, const Walk& walk, int64_t rows, int64_t columns) const;
   void run_tiles(const void* const* inputs, void* const* outputs, int32_t* fault, int64_t begin,
                  int64_t end) const;
 

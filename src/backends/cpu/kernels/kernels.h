@@ -43,8 +43,12 @@ KernelPointer make_kernel(const Iota& op, const Problem& problem, const Schedule
 KernelPointer make_kernel(const NonZero& op, const Problem& problem, const Schedule& schedule);
 KernelPointer make_kernel(const Suppress& op, const Problem& problem, const Schedule& schedule);
 
-/// The type in which plain loops work on `type`: f32 or i64. Throws UserError if neither holds it.
+/// The type in which plain loops work on `type`: f32, f64 or i64. Throws UserError if none holds it.
 DType working_type(DType type);
+/// Calls `body` with a zero of `working`, which is one of those.
+KernelPointer with_working_type(DType working, const auto& body) {
+  return working == DType::f32 ? body(float{}) : working == DType::f64 ? body(double{}) : body(int64_t{});
+}
 /// Throws UserError unless the first input is f32, f16 or bf16.
 void require_floats(const Problem& problem);
 

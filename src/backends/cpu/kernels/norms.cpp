@@ -4,7 +4,7 @@
 
 #include "backends/cpu/kernels/bands.h"
 #include "backends/cpu/kernels/epilogue.h"
-#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/line_kernel.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
 
@@ -217,6 +217,25 @@ class SoftmaxKernel final : public RowKernel {
   bool log_;
 };
 
+KernelPointer softmax_of_doubles(const Softmax& op, const Problem& form, int threads) {
+  const Lines lines(form.outputs[0].shape, op.axis);
+  return line_kernel<double, double>(
+      lines, lines.length, threads,
+      [log = op.log](const double* x, int64_t stride, int64_t length, double* out) {
+        const int64_t end = length * stride;
+        // A NaN that the maximum drops still reaches the total.
+        double largest = x[0], total = 0;
+        for (int64_t i = 0; i < end; i += stride) largest = std::max(largest, x[i]);
+        for (int64_t i = 0; i < end; i += stride) {
+          const double shifted = x[i] - largest, weight = std::exp(shifted);
+          out[i] = log ? shifted : weight;
+          total += weight;
+        }
+        const double shift = log ? std::log(total) : 0;
+        for (int64_t i = 0; i < end; i += stride) out[i] = log ? out[i] - shift : out[i] / total;
+      });
+}
+
 }  // namespace
 
 KernelPointer make_kernel(const FusedNorm& fused, const Problem& problem, const Schedule& schedule) {
@@ -251,6 +270,10 @@ KernelPointer make_kernel(const FusedNorm& fused, const Problem& problem, const 
 }
 
 KernelPointer make_kernel(const Softmax& op, const Problem& problem, const Schedule& schedule) {
+  if (problem.outputs[0].type == DType::f64) {
+    return on_row_major(problem, {DType::f64}, DType::f64, schedule.threads,
+                        [&](const Problem& form) { return softmax_of_doubles(op, form, schedule.threads); });
+  }
   require_floats(problem);
   Problem wanted = problem;
   Operand& output = wanted.outputs[0];

@@ -13,12 +13,13 @@
 namespace ridgeline::cpu {
 namespace {
 
-/// Updates may collide, so one thread makes them all.
+/// Updates may collide, so one thread makes them all. The indices have any strides.
 template <class T, class Combine>
 class ScatterKernel final : public HostKernel {
  public:
   ScatterKernel(int64_t axis, const Problem& problem, int threads)
       : places_(problem.inputs[Scatter::indices]->shape),
+        index_strides_(problem.inputs[Scatter::indices]->layout.strides),
         strides_(row_major_strides(problem.outputs[0].shape)),
         count_(element_count(problem.outputs[0].shape)),
         length_(problem.outputs[0].shape[axis]),
@@ -32,28 +33,40 @@ class ScatterKernel final : public HostKernel {
       std::memcpy(out + begin, static_cast<const T*>(arguments.inputs[Scatter::data]) + begin,
                   (end - begin) * sizeof(T));
     });
-    const auto* index = static_cast<const int64_t*>(arguments.inputs[Scatter::indices]);
     const auto* update = static_cast<const T*>(arguments.inputs[Scatter::updates]);
     const int64_t width = places_.back(), rows = element_count(places_) / width;
-    for (int64_t row = 0; row < rows; ++row, index += width, update += width) {
+    // One index often stands for a whole row.
+    const int64_t run = index_strides_.back() == 0 && strides_.back() == 1 ? width : 1;
+    for (int64_t row = 0; row < rows; ++row, update += width) {
       T* first = out;
+      const auto* indices = static_cast<const int64_t*>(arguments.inputs[Scatter::indices]);
       for (int64_t axis = std::ssize(places_) - 2, rest = row; axis >= 0; rest /= places_[axis--]) {
         first += rest % places_[axis] * strides_[axis];
+        indices += rest % places_[axis] * index_strides_[axis];
       }
-      for (int64_t i = 0; i < width; ++i) {
-        const int64_t place = index[i] < 0 ? index[i] + length_ : index[i];
+      for (int64_t i = 0; i < width; i += run) {
+        const int64_t index = indices[i * index_strides_.back()], place = index < 0 ? index + length_ : index;
         if (place < 0 || place >= length_) {
           report(arguments.fault);
-          continue;
+        } else {
+          combine(first + i * strides_.back() + place * step_, update + i, run);
         }
-        T& element = first[i * strides_.back() + place * step_];
-        element = Combine()(element, update[i]);
       }
     }
   }
 
  private:
-  Shape places_;
+  /// Blocks of a fixed size become vectors.
+  static void combine(T* elements, const T* updates, int64_t count) {
+    for (; count >= lanes; count -= lanes, elements += lanes, updates += lanes) {
+      std::array<T, lanes> block;
+      for (int64_t i = 0; i < lanes; ++i) block[i] = Combine()(elements[i], updates[i]);
+      std::ranges::copy(block, elements);
+    }
+    for (int64_t i = 0; i < count; ++i) elements[i] = Combine()(elements[i], updates[i]);
+  }
+
+  Shape places_, index_strides_;
   /// The output's, with 0 along the axis.
   Shape strides_;
   int64_t count_, length_, step_;
@@ -157,20 +170,25 @@ class TopKernel final : public HostKernel {
 
 KernelPointer make_kernel(const Scatter& op, const Problem& problem, const Schedule& schedule) {
   const DType type = working_type(problem.outputs[0].type);
-  return on_row_major(problem, {type, DType::i64, type}, type, schedule.threads, [&](const Problem& form) {
-    return (type == DType::f32 ? scatter_kernel<float> : scatter_kernel<int64_t>)(op, form, schedule.threads);
-  });
+  Problem wanted = problem;
+  for (Operand* operand :
+       {&*wanted.inputs[Scatter::data], &*wanted.inputs[Scatter::updates], wanted.outputs.data()})
+    want_row_major(*operand, type);
+  if (Operand& indices = *wanted.inputs[Scatter::indices];
+      indices.type != DType::i64 || indices.layout.block != 0)
+    want_row_major(indices, DType::i64);
+  const auto make = [&]<class T>(T /*sample*/) { return scatter_kernel<T>(op, wanted, schedule.threads); };
+  return staged(problem, wanted, with_working_type(type, make), schedule.threads);
 }
 
 KernelPointer make_kernel(const Top& op, const Problem& problem, const Schedule& schedule) {
   const DType type = working_type(problem.inputs[0]->type);
   require_rankable(problem.inputs[0]->shape[op.axis]);
-  return on_row_major(problem, {type}, DType::i64, schedule.threads,
-                      [&](const Problem& form) -> KernelPointer {
-                        if (type == DType::f32)
-                          return std::make_shared<TopKernel<float>>(op, form, schedule.threads);
-                        return std::make_shared<TopKernel<int64_t>>(op, form, schedule.threads);
-                      });
+  return on_row_major(problem, {type}, DType::i64, schedule.threads, [&](const Problem& form) {
+    return with_working_type(type, [&]<class T>(T /*sample*/) -> KernelPointer {
+      return std::make_shared<TopKernel<T>>(op, form, schedule.threads);
+    });
+  });
 }
 
 }  // namespace ridgeline::cpu

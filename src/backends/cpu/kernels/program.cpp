@@ -32,23 +32,26 @@ class Translator {
       if (is_float(last.type) && is_8_bit(step.type)) program_.steps.back().quantises = true;
       return result;
     }
+    if (last.type == DType::f64 && step.fn == Fn::select) return call(integers_.map(step.fn), operands);
     if (held_as_integer(last.type)) {
       const int result = call(integers_.map(step.fn), operands);
       return held_as_integer(step.type) ? cast(result, DType::i64, step.type) : result;
     }
+    const auto map = last.type == DType::f64 ? doubles_.map : routines_.map;
     if (step.fn == Fn::pow && last.fn == Fn::constant && (last.real == 2 || last.real == 3)) {
-      const int square = call(routines_.map(Fn::mul), operands[0]);
-      return last.real == 2 ? square : call(routines_.map(Fn::mul), {square, operands[0], square});
+      const int square = call(map(Fn::mul), operands[0]);
+      return last.real == 2 ? square : call(map(Fn::mul), {square, operands[0], square});
     }
-    return call(routines_.map(step.fn), operands);
+    return call(map(step.fn), operands);
   }
 
  private:
-  bool held_as_integer(DType type) const { return program_.held_as_integer(type); }
+  bool held_as_integer(DType type) const { return type != DType::f64 && program_.held_wide(type); }
 
   int constant(const Instruction& step) {
     const float real = is_float(step.type) ? static_cast<float>(step.real) : step.integer != 0 ? 1.F : 0.F;
-    program_.fills.push_back({program_.registers, held_as_integer(step.type), real, step.integer});
+    const int64_t bits = step.type == DType::f64 ? std::bit_cast<int64_t>(step.real) : step.integer;
+    program_.fills.push_back({program_.registers, program_.held_wide(step.type), real, bits});
     const int filled = program_.registers++;
     return held_as_integer(step.type) ? cast(filled, DType::i64, step.type) : filled;
   }
@@ -60,7 +63,17 @@ class Translator {
   }
   int call(Map map, int operand) { return call(map, {operand, operand, operand}); }
 
+  int narrowed(int operand, DType to) {
+    if (is_8_bit(to)) throw UserError("it does not cast f64 to 8 bits");
+    if (to == DType::boolean) return call(doubles_.to_boolean, operand);
+    if (held_as_integer(to)) return call(integers_.from_double(to), operand);
+    return to == DType::f64 ? operand : cast(call(doubles_.to_float, operand), DType::f32, to);
+  }
+
   int cast(int operand, DType from, DType to) {
+    if (from == DType::f64) return narrowed(operand, to);
+    if (to == DType::f64)
+      return call(held_as_integer(from) ? integers_.to_double : doubles_.from_float, operand);
     if (held_as_integer(to)) {
       if (!held_as_integer(from)) return call(integers_.from_float(to), operand);
       return to == DType::i64 ? operand : call(integers_.wrap(to), operand);
@@ -73,6 +86,7 @@ class Translator {
   Program& program_;
   const ElementRoutines& routines_ = element_routines();
   const IntegerRoutines& integers_ = integer_routines();
+  const DoubleRoutines& doubles_ = double_routines();
 };
 
 /// Whether `step` is right only if integers are held as such.
@@ -126,16 +140,14 @@ void reuse_registers(Program& program) {
 }  // namespace
 
 Program::Program(const Pointwise& op) {
-  has_integers = std::ranges::any_of(
-      op.program, [&](const Instruction& step) { return needs_integers(step, op.program); });
-  for (const int64_t result : op.results)
-    has_integers = has_integers || op.program[result].type == DType::i32;
+  is_wide = std::ranges::any_of(op.program, [&](const Instruction& step) {
+    return step.type == DType::f64 || needs_integers(step, op.program);
+  });
+  for (const int64_t result : op.results) is_wide = is_wide || op.program[result].type == DType::i32;
   Translator translator(*this);
   std::vector<int> held;
   for (const Instruction& step : op.program) {
-    if (step.type == DType::f64 || step.type == DType::u64) {
-      throw UserError("it does not compute in {}", name_of(step.type));
-    }
+    if (step.type == DType::u64) throw UserError("it does not compute in u64");
     held.push_back(translator.translate(step, op.program, held));
   }
   for (const int64_t result : op.results) results.push_back(held[result]);

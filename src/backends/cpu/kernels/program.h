@@ -16,9 +16,10 @@ struct Program {
   };
   struct Fill {
     int target;
-    bool is_integer;
+    /// Whether it is `bits`, which hold an integer or a double.
+    bool is_wide;
     float real;
-    int64_t integer;
+    int64_t bits;
   };
   struct Step {
     Map map;
@@ -34,14 +35,16 @@ struct Program {
   /// For each output, its register.
   std::vector<int> results;
   int registers = 0;
-  /// False if its only integers are 8- or 16-bit ones that it loads, stores or casts to and from floats,
-  /// perhaps by way of i32.
-  bool has_integers = false;
+  /// False if it has no doubles, and its only integers are 8- or 16-bit ones that it loads, stores or casts
+  /// to and from floats, perhaps by way of i32.
+  bool is_wide = false;
 
-  /// Whether it holds `type` as int64_t rather than as float.
-  bool held_as_integer(DType type) const { return has_integers && !is_float(type) && type != DType::boolean; }
+  /// Whether it holds `type` in 64 bits, as int64_t or double, rather than as float.
+  bool held_wide(DType type) const {
+    return is_wide && (type == DType::f64 || (!is_float(type) && type != DType::boolean));
+  }
 
-  /// Throws UserError if `op` computes in f64 or u64.
+  /// Throws UserError if `op` computes in u64, or casts doubles to 8 bits.
   explicit Program(const Pointwise& op);
 };
 

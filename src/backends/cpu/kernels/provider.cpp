@@ -166,8 +166,8 @@ class HighwayProvider final : public Provider {
 }  // namespace
 
 DType working_type(DType type) {
-  if (type == DType::f64 || type == DType::u64) throw UserError("it does not compute in {}", name_of(type));
-  return is_float(type) ? DType::f32 : DType::i64;
+  if (type == DType::u64) throw UserError("it does not compute in u64");
+  return type == DType::f64 ? type : is_float(type) ? DType::f32 : DType::i64;
 }
 
 void require_floats(const Problem& problem) {

@@ -20,6 +20,10 @@ inline uint32_t sort_key(float value) {
   const auto bits = std::bit_cast<uint32_t>(value + 0.F);
   return (bits ^ (-(bits >> 31) | uint32_t{1} << 31)) | -static_cast<uint32_t>(std::isnan(value));
 }
+inline uint64_t sort_key(double value) {
+  const auto bits = std::bit_cast<uint64_t>(value + 0.);
+  return (bits ^ (-(bits >> 63) | uint64_t{1} << 63)) | -static_cast<uint64_t>(std::isnan(value));
+}
 inline uint64_t sort_key(int64_t value) {
   return static_cast<uint64_t>(value) ^ uint64_t { 1 } << 63;
 }

@@ -1,11 +1,9 @@
-// Reduce and CumSum.
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
 #include "backends/cpu/kernels/bands.h"
-#include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/kernels/line_kernel.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
 #include "base/error.h"
@@ -187,33 +185,6 @@ class BestPlaceKernel final : public HostKernel {
   int threads_;
 };
 
-/// Calls `function(first, stride, length, out)` for each line of the input. `out` is the first element of the
-/// output's line, which has `output_length` elements and the same stride.
-template <class In, class Out, class Function>
-KernelPointer line_kernel(Lines lines, int64_t output_length, int threads, Function function) {
-  struct LineKernel final : HostKernel {
-    LineKernel(Lines lines, int64_t output_length, int threads, Function function)
-        : lines(lines), output_length(output_length), threads(threads), function(function) {}
-
-    void run(const Arguments& arguments) const override {
-      parallel_ranges(threads, lines.outer * lines.inner, [&](int64_t begin, int64_t end, int) {
-        for (int64_t i = begin; i < end; ++i) {
-          const int64_t inner = i % lines.inner;
-          function(static_cast<const In*>(arguments.inputs[0]) + (i - inner) * lines.length + inner,
-                   lines.inner, lines.length,
-                   static_cast<Out*>(arguments.outputs[0]) + (i - inner) * output_length + inner);
-        }
-      });
-    }
-
-    Lines lines;
-    int64_t output_length;
-    int threads;
-    Function function;
-  };
-  return std::make_shared<LineKernel>(lines, output_length, threads, function);
-}
-
 template <class T>
 KernelPointer best_index_kernel(Kind kind, Lines lines, int threads) {
   if (std::is_same_v<T, float> && BestPlaceKernel::suits(lines))
@@ -233,74 +204,22 @@ KernelPointer best_index_kernel(Kind kind, Lines lines, int threads) {
                                  });
 }
 
-KernelPointer integer_fold_kernel(Kind kind, Lines lines, int threads) {
-  return line_kernel<int64_t, int64_t>(
-      lines, 1, threads, [kind](const int64_t* x, int64_t stride, int64_t length, int64_t* out) {
-        int64_t total = x[0];
-        for (int64_t i = 1; i < length; ++i) {
-          const int64_t value = x[i * stride];
-          // Unsigned arithmetic wraps.
-          const auto bits = static_cast<uint64_t>(total);
-          total = kind == Kind::max    ? std::max(total, value)
-                  : kind == Kind::min  ? std::min(total, value)
-                  : kind == Kind::prod ? static_cast<int64_t>(bits * value)
-                                       : static_cast<int64_t>(bits + value);
-        }
-        *out = kind == Kind::mean ? total / length : total;
-      });
-}
-
-/// For lines that lie side by side, which it sums a strip at a time.
-template <class T, class Sum>
-class StripSumKernel final : public HostKernel {
- public:
-  StripSumKernel(const CumSum& op, Lines lines, int threads) : op_(op), lines_(lines), threads_(threads) {}
-
-  void run(const Arguments& arguments) const override {
-    const int64_t length = lines_.length, inner = lines_.inner, strips = ceil_div(inner, strip);
-    parallel_ranges(threads_, lines_.outer * strips, [&](int64_t begin, int64_t end, int) {
-      for (int64_t i = begin; i < end; ++i) {
-        const int64_t column = i % strips * strip, count = std::min(strip, inner - column);
-        std::array<Sum, strip> totals{};
-        for (int64_t step = 0; step < length; ++step) {
-          const int64_t at =
-              (i / strips * length + (op_.reverse ? length - 1 - step : step)) * inner + column;
-          add_row(totals.data(), static_cast<const T*>(arguments.inputs[0]) + at,
-                  static_cast<T*>(arguments.outputs[0]) + at, count);
-        }
-      }
+/// Sums, means, extremes and products of integers and doubles.
+template <class T>
+KernelPointer wide_fold_kernel(Kind kind, Lines lines, int threads) {
+  // Unsigned arithmetic wraps.
+  using Bits = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;
+  const auto with = [&](auto combine) {
+    return line_kernel<T, T>(lines, 1, threads, [=](const T* x, int64_t stride, int64_t length, T* out) {
+      T total = x[0];
+      for (int64_t i = 1; i < length; ++i) total = combine(total, x[i * stride]);
+      *out = kind == Kind::mean ? total / static_cast<T>(length) : total;
     });
-  }
-
- private:
-  static constexpr int64_t strip = 256;
-
-  void add_row(Sum* totals, const T* x, T* out, int64_t count) const {
-    for (int64_t i = 0; i < count; ++i) {
-      const Sum before = totals[i];
-      totals[i] += x[i];
-      out[i] = static_cast<T>(op_.exclusive ? before : totals[i]);
-    }
-  }
-
-  CumSum op_;
-  Lines lines_;
-  int threads_;
-};
-
-template <class T, class Sum>
-KernelPointer running_sum_kernel(const CumSum& op, Lines lines, int threads) {
-  if (lines.inner >= 4) return std::make_shared<StripSumKernel<T, Sum>>(op, lines, threads);
-  return line_kernel<T, T>(lines, lines.length, threads,
-                           [op](const T* x, int64_t stride, int64_t length, T* out) {
-                             Sum total = 0;
-                             for (int64_t step = 0; step < length; ++step) {
-                               const int64_t i = (op.reverse ? length - 1 - step : step) * stride;
-                               const Sum before = total;
-                               total += x[i];
-                               out[i] = static_cast<T>(op.exclusive ? before : total);
-                             }
-                           });
+  };
+  if (kind == Kind::max) return with([](T a, T b) { return std::isnan(a) || a > b ? a : b; });
+  if (kind == Kind::min) return with([](T a, T b) { return std::isnan(a) || a < b ? a : b; });
+  if (kind == Kind::prod) return with([](Bits a, Bits b) { return static_cast<T>(a * b); });
+  return with([](Bits a, Bits b) { return static_cast<T>(a + b); });
 }
 
 }  // namespace
@@ -319,24 +238,19 @@ KernelPointer make_kernel(const Reduce& op, const Problem& problem, const Schedu
     std::ranges::stable_partition(order, [&](int64_t axis) { return !is_reduced(op, axis); });
     want(x, x.type, {strides_in_order(x.shape, order)});
   }
-  want(output, folds ? output.type : DType::i64, layout_like(x, output.shape));
+  want(output, folds ? output.type : finds ? DType::i64 : type, layout_like(x, output.shape));
 
   const Lines lines = *lines_of(op, x);
   const int threads = schedule.threads;
-  KernelPointer kernel = folds                ? std::make_shared<FoldKernel>(op.kind, wanted, lines, threads)
-                         : !finds             ? integer_fold_kernel(op.kind, lines, threads)
-                         : type == DType::f32 ? best_index_kernel<float>(op.kind, lines, threads)
-                                              : best_index_kernel<int64_t>(op.kind, lines, threads);
-  return staged(problem, wanted, std::move(kernel), threads);
-}
-
-KernelPointer make_kernel(const CumSum& op, const Problem& problem, const Schedule& schedule) {
-  const DType type = working_type(problem.inputs[0]->type);
-  const Lines lines(problem.outputs[0].shape, op.axis);
-  return on_row_major(problem, {type}, type, schedule.threads, [&](const Problem&) {
-    return type == DType::f32 ? running_sum_kernel<float, double>(op, lines, schedule.threads)
-                              : running_sum_kernel<int64_t, uint64_t>(op, lines, schedule.threads);
+  KernelPointer kernel = with_working_type(type, [&]<class T>(T /*sample*/) -> KernelPointer {
+    if (finds) return best_index_kernel<T>(op.kind, lines, threads);
+    if constexpr (std::is_same_v<T, float>) {
+      return std::make_shared<FoldKernel>(op.kind, wanted, lines, threads);
+    } else {
+      return wide_fold_kernel<T>(op.kind, lines, threads);
+    }
   });
+  return staged(problem, wanted, std::move(kernel), threads);
 }
 
 }  // namespace ridgeline::cpu

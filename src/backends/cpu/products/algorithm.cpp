@@ -12,17 +12,17 @@ bool suits_stand_in(const Problem& problem) {
   return is_open(problem) || work_of(problem).products <= most_products;
 }
 
-void require_f32(const Problem& problem) {
+void require_all_of(DType type, const Problem& problem) {
   for (const std::optional<Operand>& input : problem.inputs) {
     if (!input) continue;
-    if (input->type != DType::f32 || problem.outputs[0].type != DType::f32)
-      throw UserError("it takes only f32");
+    if (input->type != type || problem.outputs[0].type != type)
+      throw UserError("it takes only {}", name_of(type));
     if (element_count(input->shape) == 0) throw UserError("an input is empty");
   }
 }
 
 void require_plain_floats(const Problem& problem) {
-  require_f32(problem);
+  require_all_of(DType::f32, problem);
   for (const std::optional<Operand>& input : problem.inputs) {
     if (input && input->shape.size() == 1 && !lies_row_major(*input)) throw UserError("its bias is strided");
   }

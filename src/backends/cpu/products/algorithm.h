@@ -4,7 +4,7 @@
 #include "backends/cpu/settings.h"
 #include "backends/cpu/staging.h"
 
-// Our own convolutions, matmuls and recurrent layers. They compute in FP32.
+// Our own convolutions, matmuls and recurrent layers. They compute in FP32, and `gemm` in FP64 too.
 
 namespace ridgeline::cpu {
 
@@ -35,9 +35,9 @@ extern const Algorithm direct_algorithm;
 extern const Algorithm gemm_algorithm;
 extern const Algorithm packed_algorithm;
 
-/// Throws UserError unless all operands are f32 and not empty.
-void require_f32(const Problem& problem);
-/// The same, and unless input 1 is constant and any bias is dense.
+/// Throws UserError unless all operands have that type and are not empty.
+void require_all_of(DType type, const Problem& problem);
+/// The same for f32, and unless input 1 is constant and any bias is dense.
 void require_plain_floats(const Problem& problem);
 /// Throws UserError unless the output and those of `inputs` that are there have their channels last.
 void require_channels_last(const Problem& problem, std::initializer_list<size_t> inputs);

@@ -306,7 +306,7 @@ class DirectKernel final : public HostKernel {
 const Conv& direct_op(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
   if (conv == nullptr) throw UserError("it takes only convolutions");
-  require_f32(problem);
+  require_all_of(DType::f32, problem);
   return *conv;
 }
 

@@ -3,6 +3,8 @@
 #include <array>
 
 #include "backends/cpu/products/algorithm.h"
+#include "backends/cpu/products/gemm_of_doubles.h"
+#include "backends/cpu/products/matrix_batch.h"
 #include "backends/cpu/products/panels.h"
 #include "backends/cpu/simd/routines.h"
 #include "backends/cpu/threads.h"
@@ -17,52 +19,28 @@ class GemmKernel final : public HostKernel {
   GemmKernel(const MatMul& op, const Problem& problem, int threads)
       : panels_(problem.input(MatMul::a)->shape.back(), problem.outputs[0].shape.back()),
         epilogue_(op.epilogue),
-        rows_(problem.outputs[0].shape.end()[-2]),
+        batch_(problem, problem.input(MatMul::residual)),
+        chunk_(ceil_div(a_.rows, ceil_div(a_.rows, most_rows))),
+        column_teams_(
+            batch_.matrices % threads == 0 ? 1 : panels_.column_teams(batch_.matrices * a_.rows, threads)),
         threads_(threads) {
-    const Operand *a = problem.input(MatMul::a), *b = problem.input(MatMul::b);
-    const Shape& shape = problem.outputs[0].shape;
-    a_ = {rows_, panels_.depth(), stride_from_end(a, 2), panels_.depth() == 1 ? 1 : stride_from_end(a, 1)};
-    b_ = {panels_.depth(), panels_.columns(), panels_.depth() == 1 ? 1 : stride_from_end(b, 2),
-          stride_from_end(b, 1)};
-    const Operand* residual = problem.input(MatMul::residual);
-    for (size_t back = 3; back <= shape.size(); ++back) {
-      const BatchAxis axis{shape.end()[-back], stride_from_end(a, back), stride_from_end(b, back),
-                           stride_from_end(residual, back)};
-      if (axis.size == 1) continue;
-      // Matrices that share their b, and whose rows lie evenly, are one taller matrix.
-      if (batch_.empty() && axis.b == 0 && (rows_ == 1 || axis.a == rows_ * a_.row_stride) &&
-          (residual == nullptr || axis.residual == rows_ * panels_.columns())) {
-        if (rows_ == 1) a_.row_stride = axis.a;
-        rows_ *= axis.size;
-      } else {
-        batch_.push_back(axis);
-        matrices_ *= axis.size;
-      }
-    }
-    chunk_ = ceil_div(rows_, ceil_div(rows_, most_rows));
-    column_teams_ = matrices_ % threads == 0 ? 1 : panels_.column_teams(matrices_ * rows_, threads);
     by_dots_ = a_.column_stride == 1 && b_.row_stride == 1 && panels_.depth() >= lanes &&
-               std::min(rows_, panels_.columns()) <= few_lines;
+               std::min(a_.rows, panels_.columns()) <= few_lines;
   }
 
   int64_t workspace_bytes() const override { return threads_ * scratch_floats() * int64_t{sizeof(float)}; }
 
   void run(const Arguments& arguments) const override {
-    in_teams(threads_, column_teams_, matrices_ * rows_, panels_.count(),
+    in_teams(threads_, column_teams_, batch_.matrices * a_.rows, panels_.count(),
              [&](Range rows, Range panels, int thread) {
                float* scratch = static_cast<float*>(arguments.workspace) + thread * scratch_floats();
-               for (int64_t row = rows.begin, count = 0; row < rows.end; row += count) {
-                 count = std::min({rows.end - row, rows_ - row % rows_, chunk_});
+               batch_.each_run(rows.begin, rows.end, chunk_, [&](int64_t row, int64_t count) {
                  multiply(arguments, row, count, panels, scratch);
-               }
+               });
              });
   }
 
  private:
-  /// With each operand's stride.
-  struct BatchAxis {
-    int64_t size, a, b, residual;
-  };
   /// The most rows that share one packing of b.
   static constexpr int64_t most_rows = 384;
   /// Up to this many rows or columns, dot products are quicker than transposing b.
@@ -80,16 +58,10 @@ class GemmKernel final : public HostKernel {
   /// `row` is counted through the whole batch, and the `count` rows from it are of one matrix.
   void multiply(const Arguments& arguments, int64_t row, int64_t count, Range panels, float* scratch) const {
     const int64_t columns = panels_.columns(), column = panels_.first_column(panels.begin);
-    const float* a = floats_of(arguments, MatMul::a) + row % rows_ * a_.row_stride;
-    const float* b = floats_of(arguments, MatMul::b);
-    const float* residual = shifted(floats_of(arguments, MatMul::residual), row % rows_ * columns + column);
-    int64_t rest = row / rows_;
-    for (const BatchAxis& axis : batch_) {
-      a += rest % axis.size * axis.a;
-      b += rest % axis.size * axis.b;
-      residual = shifted(residual, rest % axis.size * axis.residual);
-      rest /= axis.size;
-    }
+    const MatrixBatch::Offsets offsets = batch_.offsets_of(row);
+    const float* a = floats_of(arguments, MatMul::a) + offsets.a;
+    const float* b = floats_of(arguments, MatMul::b) + offsets.b;
+    const float* residual = shifted(floats_of(arguments, MatMul::residual), offsets.residual + column);
     PanelProduct whole{.c = static_cast<float*>(arguments.outputs[0]) + row * columns + column,
                        .a = a,
                        .panel = b,
@@ -136,20 +108,19 @@ class GemmKernel final : public HostKernel {
   const ElementRoutines& elements_ = element_routines();
   Panels panels_;
   EpilogueProgram epilogue_;
-  /// Of one matrix.
-  int64_t rows_;
-  Tile a_, b_;
-  /// The innermost first.
-  std::vector<BatchAxis> batch_;
-  int64_t matrices_ = 1, chunk_, column_teams_;
+  MatrixBatch batch_;
+  const Tile &a_ = batch_.a, &b_ = batch_.b;
+  int64_t chunk_, column_teams_;
   bool by_dots_;
   int threads_;
 };
 
+bool has_doubles(const Problem& problem) { return problem.outputs[0].type == DType::f64; }
+
 const MatMul& gemm_op(const Problem& problem) {
   const auto* matmul = std::get_if<MatMul>(&problem.op);
   if (matmul == nullptr) throw UserError("it takes only matmuls");
-  require_f32(problem);
+  require_all_of(has_doubles(problem) ? DType::f64 : DType::f32, problem);
   for (const std::optional<Operand>& input : problem.inputs) {
     if (input && input->layout.block != 0) throw UserError("it takes no blocked channels");
   }
@@ -164,6 +135,7 @@ std::vector<Settings> gemm_settings(const Problem& problem, const LayerKnobs& /*
 KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "threshold"});
   const MatMul& op = gemm_op(problem);
+  if (has_doubles(problem)) return make_gemm_of_doubles(op, problem, threads);
   const Shape& shape = problem.outputs[0].shape;
   const Operand *bias = problem.input(MatMul::bias), *residual = problem.input(MatMul::residual);
   const bool adds_in_place =
@@ -180,8 +152,8 @@ KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int thread
 
 }  // namespace
 
-const Algorithm gemm_algorithm{"gemm",
-                               [](const Tactic&) { return "register blocks, packed as they are met"; },
-                               gemm_settings, make_gemm, suits_stand_in};
+const Algorithm gemm_algorithm{
+    "gemm", [](const Tactic&) { return "register blocks, packed as they are met"; }, gemm_settings, make_gemm,
+    [](const Problem& problem) { return has_doubles(problem) || suits_stand_in(problem); }};
 
 }  // namespace ridgeline::cpu

@@ -171,7 +171,7 @@ class PlanesKernel final : public HostKernel {
 const Conv& planes_op(const Problem& problem) {
   const auto* conv = std::get_if<Conv>(&problem.op);
   if (conv == nullptr) throw UserError("it takes only convolutions");
-  require_f32(problem);
+  require_all_of(DType::f32, problem);
   if (problem.outputs[0].shape[1] / conv->groups >= thin_channels)
     throw UserError("it takes only a few outputs in each group");
   for (const std::optional<Operand>& input : problem.inputs) {

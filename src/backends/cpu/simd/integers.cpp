@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "backends/cpu/simd/routines.h"
@@ -8,7 +7,8 @@
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/integers.cpp"
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
+
+#include "backends/cpu/simd/maps-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ridgeline::cpu::HWY_NAMESPACE {
@@ -17,29 +17,6 @@ namespace {
 using Integer = int64_t;
 /// Arithmetic that may overflow is done in this, which wraps.
 using Bits = uint64_t;
-
-/// Sets each `out[i]` to `element(i)`, in blocks that the compiler turns into the target's vectors.
-template <class Out, class Element>
-HWY_INLINE void fill(Out* out, int64_t count, Element element) {
-  int64_t start = 0;
-  for (; start + lanes <= count; start += lanes) {
-    Out block[lanes];
-    for (int64_t i = 0; i < lanes; ++i) block[i] = element(start + i);
-    std::memcpy(out + start, block, sizeof(block));
-  }
-  for (; start < count; ++start) out[start] = element(start);
-}
-
-template <class Out, class In, class Function>
-void apply(void* out, const void* a, const void* b, const void* /*c*/, int64_t count) {
-  fill(static_cast<Out*>(out), count,
-       [=](int64_t i) { return Function()(static_cast<const In*>(a)[i], static_cast<const In*>(b)[i]); });
-}
-
-template <class Out, class In = Integer, class Function>
-Map map_of(Function /*function*/) {
-  return apply<Out, In, Function>;
-}
 
 void select(void* out, const void* condition, const void* a, const void* b, int64_t count) {
   fill(static_cast<Integer*>(out), count, [=](int64_t i) {
@@ -101,7 +78,7 @@ auto with_integer(DType type, Body body) {
 Map integer_wrap(DType type) {
   return with_integer(type, []<class T>(T) {
     // NOLINTNEXTLINE(bugprone-signed-char-misuse): an i8 is a number.
-    return map_of<Integer>([](Integer a, Integer) -> Integer { return static_cast<T>(a); });
+    return map_of<Integer>([](Integer a) -> Integer { return static_cast<T>(a); });
   });
 }
 
@@ -116,7 +93,7 @@ Map integer_map(Fn fn) {
     case Fn::bit_and: return map_of<Bits, Bits>([](Bits a, Bits b) { return a & b; });
     case Fn::bit_or: return map_of<Bits, Bits>([](Bits a, Bits b) { return a | b; });
     case Fn::bit_xor: return map_of<Bits, Bits>([](Bits a, Bits b) { return a ^ b; });
-    case Fn::scramble: return map_of<Bits, Bits>([](Bits a, Bits) { return scrambled(a); });
+    case Fn::scramble: return map_of<Bits, Bits>([](Bits a) { return scrambled(a); });
     case Fn::div:
       return division_of([](I a, I b) { return b == 0 ? 0 : b == -1 ? negated(a) : a / b; }, quotient);
     case Fn::fmod: return division_of([](I a, I b) { return remainder(a, b); }, left_over);
@@ -130,13 +107,13 @@ Map integer_map(Fn fn) {
     case Fn::pow: return map_of<I>([](I a, I b) { return power(a, b); });
     case Fn::min: return map_of<I>([](I a, I b) { return std::min(a, b); });
     case Fn::max: return map_of<I>([](I a, I b) { return std::max(a, b); });
-    case Fn::neg: return map_of<I>([](I a, I) { return negated(a); });
-    case Fn::abs: return map_of<I>([](I a, I) { return a < 0 ? negated(a) : a; });
-    case Fn::sign: return map_of<I>([](I a, I) { return std::clamp<I>(a, -1, 1); });
+    case Fn::neg: return map_of<I>([](I a) { return negated(a); });
+    case Fn::abs: return map_of<I>([](I a) { return a < 0 ? negated(a) : a; });
+    case Fn::sign: return map_of<I>([](I a) { return std::clamp<I>(a, -1, 1); });
     case Fn::floor:
     case Fn::ceil:
     case Fn::round: return integer_wrap(DType::i64);
-    case Fn::relu: return map_of<I>([](I a, I) { return std::max<I>(a, 0); });
+    case Fn::relu: return map_of<I>([](I a) { return std::max<I>(a, 0); });
     case Fn::equal: return map_of<float>([](I a, I b) { return a == b; });
     case Fn::less: return map_of<float>([](I a, I b) { return a < b; });
     case Fn::less_equal: return map_of<float>([](I a, I b) { return a <= b; });
@@ -145,13 +122,14 @@ Map integer_map(Fn fn) {
   }
 }
 
-Map float_to_integer(DType type) {
+template <class Real>
+Map truncation(DType type) {
   return with_integer(type, []<class T>(T) {
-    return map_of<Integer, float>([](float a, float) -> Integer {
+    return map_of<Integer, Real>([](Real a) -> Integer {
       using Limits = std::numeric_limits<T>;
       if (std::isnan(a)) return 0;
-      if (a <= static_cast<float>(Limits::min())) return Limits::min();
-      return a >= static_cast<float>(Limits::max()) ? Limits::max() : static_cast<Integer>(a);
+      if (a <= static_cast<Real>(Limits::min())) return Limits::min();
+      return a >= static_cast<Real>(Limits::max()) ? Limits::max() : static_cast<Integer>(a);
     });
   });
 }
@@ -188,8 +166,10 @@ void store(void* to, const int64_t* from, DType type, const Tile& tile) {
 const IntegerRoutines* routines() {
   static const IntegerRoutines table{integer_map,
                                      integer_wrap,
-                                     float_to_integer,
-                                     map_of<float>([](Integer a, Integer) { return static_cast<float>(a); }),
+                                     truncation<float>,
+                                     truncation<double>,
+                                     map_of<float>([](Integer a) { return static_cast<float>(a); }),
+                                     map_of<double>([](Integer a) { return static_cast<double>(a); }),
                                      load,
                                      store};
   return &table;

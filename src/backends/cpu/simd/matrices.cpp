@@ -14,23 +14,26 @@ namespace {
 constexpr int widest_panel = HWY_REGISTERS >= 32 ? 4 : 2;
 
 /// The part of the product at `row` and `column`, summed in registers.
-template <int rows, int vectors>
-HWY_NOINLINE void multiply_block(const Product& product, int64_t row, int64_t column) {
+template <int rows, int vectors, class T>
+HWY_NOINLINE void multiply_block(const Product<T>& product, int64_t row, int64_t column) {
+  constexpr hn::Repartition<T, Floats> tag;
+  constexpr int64_t step = hn::MaxLanes(tag);
+  using Vector = hn::Vec<decltype(tag)>;
   const int64_t row_stride = product.a_row_stride;
   const int64_t depth_stride = product.a_depth_stride;
   const int64_t b_stride = product.b_stride;
-  const float* a = product.a + row * row_stride;
-  const float* b = product.b + column;
-  V sums[rows * vectors];
+  const T* a = product.a + row * row_stride;
+  const T* b = product.b + column;
+  Vector sums[rows * vectors];
 #pragma GCC unroll 24
-  for (int i = 0; i < rows * vectors; ++i) sums[i] = all(0);
+  for (int i = 0; i < rows * vectors; ++i) sums[i] = hn::Zero(tag);
   for (int64_t left = product.depth; left > 0; --left, a += depth_stride, b += b_stride) {
-    V across[vectors];
+    Vector across[vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) across[v] = get(b + v * width);
+    for (int v = 0; v < vectors; ++v) across[v] = hn::LoadU(tag, b + v * step);
 #pragma GCC unroll 6
     for (int r = 0; r < rows; ++r) {
-      const V factor = all(a[r * row_stride]);
+      const Vector factor = hn::Set(tag, a[r * row_stride]);
 #pragma GCC unroll 4
       for (int v = 0; v < vectors; ++v) {
         sums[r * vectors + v] = hn::MulAdd(factor, across[v], sums[r * vectors + v]);
@@ -39,17 +42,18 @@ HWY_NOINLINE void multiply_block(const Product& product, int64_t row, int64_t co
   }
   const int64_t c_stride = product.c_stride;
   const bool accumulate = product.accumulate;
-  float* c = product.c + row * c_stride + column;
+  T* c = product.c + row * c_stride + column;
 #pragma GCC unroll 24
   for (int i = 0; i < rows * vectors; ++i) {
-    float* place = c + i / vectors * c_stride + i % vectors * width;
-    put(place, accumulate ? get(place) + sums[i] : sums[i]);
+    T* place = c + i / vectors * c_stride + i % vectors * step;
+    hn::StoreU(accumulate ? hn::LoadU(tag, place) + sums[i] : sums[i], tag, place);
   }
 }
 
-template <int vectors>
-void multiply_from(const Product& product, int64_t column) {
-  for (; column + vectors * width <= product.columns; column += vectors * width) {
+template <int vectors, class T>
+void multiply_from(const Product<T>& product, int64_t column) {
+  constexpr int64_t panel = vectors * hn::MaxLanes(hn::Repartition<T, Floats>());
+  for (; column + panel <= product.columns; column += panel) {
     int64_t row = 0;
     // Eight rows are quicker as four and four than as six and two.
     for (; row + 6 <= product.rows && row + 8 != product.rows; row += 6) {
@@ -62,7 +66,10 @@ void multiply_from(const Product& product, int64_t column) {
   if constexpr (vectors > 1) multiply_from<vectors / 2>(product, column);
 }
 
-void multiply(const Product& product) { multiply_from<widest_panel>(product, 0); }
+template <class T>
+void multiply(const Product<T>& product) {
+  multiply_from<widest_panel>(product, 0);
+}
 
 void absorb(const SoftmaxBlock& given) {
   const SoftmaxBlock block = given;
@@ -102,7 +109,7 @@ void scale_columns(float* matrix, const float* factors, int64_t rows, int64_t co
 }
 
 const MatrixRoutines* routines() {
-  static constexpr MatrixRoutines table{multiply, absorb, select, scale_columns};
+  static constexpr MatrixRoutines table{multiply<float>, multiply<double>, absorb, select, scale_columns};
   return &table;
 }
 

@@ -49,13 +49,22 @@ struct IntegerRoutines {
   /// The result may have to be wrapped to a narrower type. Null if `fn` takes no integers.
   Map (*map)(Fn fn);
   Map (*wrap)(DType type);
-  /// Truncates a float and holds it to the range of `type`.
+  /// These truncate, and hold the result to the range of `type`.
   Map (*from_float)(DType type);
-  Map to_float;
+  Map (*from_double)(DType type);
+  Map to_float, to_double;
   void (*load)(int64_t* to, const void* from, DType type, const Tile& tile);
   void (*store)(void* to, const int64_t* from, DType type, const Tile& tile);
 };
 const IntegerRoutines& integer_routines();
+
+/// Doubles are loaded, stored and selected as the integers that have their bits.
+struct DoubleRoutines {
+  /// Not for `select`, nor for those that ElementRoutines leaves out. A comparison gives floats.
+  Map (*map)(Fn fn);
+  Map from_float, to_float, to_boolean;
+};
+const DoubleRoutines& double_routines();
 
 /// NaN wins `max` and `min`.
 enum class Fold : uint8_t { sum, max, min, product };
@@ -121,12 +130,13 @@ struct RowRoutines {
 };
 const RowRoutines& row_routines();
 
-/// c = a @ b, or c += a @ b with the product summed first. `a` has any strides. `columns` is a multiple of
-/// `lanes`, and the elements of a row of b or c are adjacent.
+/// c = a @ b, or c += a @ b with the product summed first. `a` has any strides. The elements of a row of b or
+/// c are adjacent, and take a multiple of the room of `lanes` floats.
+template <class T>
 struct Product {
-  float* c;
-  const float* a;
-  const float* b;
+  T* c;
+  const T* a;
+  const T* b;
   int64_t rows, columns, depth;
   int64_t c_stride, a_row_stride, a_depth_stride, b_stride;
   bool accumulate;
@@ -145,7 +155,8 @@ struct SoftmaxBlock {
 };
 
 struct MatrixRoutines {
-  void (*multiply)(const Product& product);
+  void (*multiply)(const Product<float>& product);
+  void (*multiply_doubles)(const Product<double>& product);
   void (*absorb)(const SoftmaxBlock& block);
   /// Adds `mask` to `scores`, or replaces those where it is at most `limit`. `count` is a multiple of
   /// `lanes`.
