@@ -73,6 +73,8 @@ struct Abilities {
   bool folds_upsampling = false;
   /// Whether its attention can compute its mask, and read a cache and the new keys from where they lie.
   bool computes_attention_inputs = false;
+  /// Attention with wider heads than this is quicker as matmuls and a softmax. 0 if there is no such width.
+  int64_t widest_head = 0;
   /// A 16-bit layer's output channels are worth padding to a multiple of this.
   int64_t channel_multiple = 1;
   /// Whether its light kernels, and its narrow convolutions, can leave gaps between an image's pixels.
@@ -95,7 +97,7 @@ struct Abilities {
         field("most_recomputed", most_recomputed), field("folds_stems", folds_stems),
         field("group_channels", group_channels), field("folds_upsampling", folds_upsampling),
         field("computes_attention_inputs", computes_attention_inputs), field("packed_gemms", packed_gemms),
-        field("thin_channels", thin_channels);
+        field("thin_channels", thin_channels), field("widest_head", widest_head);
   }
 };
 

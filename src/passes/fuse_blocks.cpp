@@ -137,6 +137,7 @@ Route without_blocks(const Route& route) {
 
 Route with_plain_layers() {
   return without_blocks(Route()
+                            .with(knobs::merge_branches, "off")
                             .with(knobs::merge_matmuls, "off")
                             .with(knobs::reorder_projections, "off")
                             .with(knobs::fuse_qdq, "off"));

@@ -19,6 +19,7 @@
 #include "passes/fuse_readers.h"
 #include "passes/fuse_stems.h"
 #include "passes/hoist_pointwise.h"
+#include "passes/merge_branches.h"
 #include "passes/merge_matmuls.h"
 #include "passes/multiply_experts.h"
 #include "passes/pack_tables.h"
@@ -87,6 +88,7 @@ constexpr Pass pipeline[] = {
     {"multiply_experts", on_graph<multiply_experts>},
     {"fuse_gathered_sums", on_graph<fuse_gathered_sums>},
     {"fuse_epilogues", on_graph<fuse_epilogues>},
+    {"merge_branches", on_graph<merge_branches>},
     {"fuse_norm_residuals", on_graph<fuse_norm_residuals>},
     {"reorder_projections", on_graph<reorder_projections>},
     {"fold_upsampling", on_graph<fold_upsampling>},

@@ -44,6 +44,10 @@ class AttentionMatcher {
       const ValueId b = matmul->inputs[MatMul::b];
       if (graph_.is_constant(b) && graph_.rank(b) == 2) return no_value;
     }
+    // A head is as wide as an image where the channels attend to each other.
+    const int64_t width = std::max(graph_.shape(product_->inputs[MatMul::a]).back().typical(),
+                                   graph_.shape(node_.outputs[0]).back().typical());
+    if (target.can.widest_head != 0 && width > target.can.widest_head) return no_value;
     Sources sources = softmax->sources;
     for (const Node* node : std::views::reverse(matched_)) add_sources(sources, node->sources);
     add_sources(sources, node_.sources);

@@ -4,7 +4,6 @@
 
 #include <numeric>
 #include "base/strides.h"
-#include "ops/fusions/depthwise_block.h"
 #include "passes/fuse_stems.h"
 #include "passes/match.h"
 
@@ -221,18 +220,23 @@ ValueId merge_groups(Rewriter& graph, const Node& node, Conv conv, const Target&
 /// A CPU's vectors run along a group's outputs, or along the channels of a depthwise convolution. So one
 /// whose channels each have a few outputs is made depthwise, by repeating them.
 ValueId repeat_channels(Rewriter& graph, const Node& node, Conv conv, const Target& target) {
-  constexpr int64_t most_repeats = 4;
+  constexpr int64_t most_repeats = 4, least_channels = 16;
   std::vector<ValueId> inputs = node.inputs;
   if (!graph.is_constant(inputs[Conv::w]) || is_8_bit(target.asked_precision(node.sources).precision))
     return no_value;
   const Shape weights = graph.shape(inputs[Conv::w]);
   const int64_t repeats = weights[0] / std::exchange(conv.groups, weights[0]);
-  if (repeats < 2 || repeats > most_repeats || !suits_depthwise_block(conv, weights)) return no_value;
+  if (repeats < 2 || repeats > most_repeats || weights[1] != 1 || weights[0] < least_channels)
+    return no_value;
   ValueId& x = inputs[Conv::x];
-  const Sizes from = graph.shape(x);
-  x = graph.reshape(x, {from[0], from[1], 1, from[2], from[3]}, node.sources);
-  x = graph.expand(x, {from[0], from[1], repeats, from[2], from[3]}, node.sources);
-  x = graph.reshape(x, {from[0], weights[0], from[2], from[3]}, node.sources);
+  Sizes shape = graph.shape(x);
+  shape.insert(shape.begin() + 2, 1);
+  x = graph.reshape(x, shape, node.sources);
+  shape[2] = repeats;
+  x = graph.expand(x, shape, node.sources);
+  shape.erase(shape.begin() + 2);
+  shape[1] = weights[0];
+  x = graph.reshape(x, shape, node.sources);
   return graph.emit(std::move(conv), inputs, node.sources);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "base/strides.h"
 #include "passes/constant_facts.h"
@@ -199,6 +200,16 @@ ValueId simplify_op(Rewriter& graph, const Node& node, const Reduce& reduce) {
   const bool gives_index = reduce.kind == Reduce::Kind::arg_max || reduce.kind == Reduce::Kind::arg_min;
   return !gives_index && graph.shape(node.inputs[0]) == graph.shape(node.outputs[0]) ? node.inputs[0]
                                                                                      : no_value;
+}
+
+/// An outer product is elementwise work, and so fuses with its neighbours.
+ValueId simplify_op(Rewriter& graph, const Node& node, const MatMul& matmul) {
+  const ValueId a = node.inputs[MatMul::a], b = node.inputs[MatMul::b];
+  const bool is_bare = matmul == MatMul{} && std::ranges::all_of(node.inputs | std::views::drop(2),
+                                                                 [](ValueId id) { return id == no_value; });
+  const bool is_outer = graph.shape(a).back() == 1 && graph.shape(b).end()[-2] == 1;
+  return is_bare && is_outer && is_float(graph.type(a)) ? graph.emit(Fn::mul, {a, b}, node.sources)
+                                                        : no_value;
 }
 
 /// One window over the whole image is a reduction, whose kernels share the window among threads.

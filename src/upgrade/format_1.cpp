@@ -58,7 +58,8 @@ void device_from_format_1(json& device) {
 
 void plan_from_format_1(json& plan) {
   device_from_format_1(plan.at("device"));
-  for (const char* knob : {"fuse_programs", "fuse_attention_inputs", "multiply_experts"})
+  for (const char* knob : {"fuse_programs", "fuse_attention_inputs", "multiply_experts",
+                           "reorder_projections", "merge_branches"})
     plan.at("route")[knob] = "off";
   if (plan.contains("scales")) plan["route"]["input_scales"] = "static";
 }

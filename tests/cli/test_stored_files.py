@@ -27,7 +27,9 @@ def test_engine_v1(ridgeline, tmp_path):
 def test_plan_v1(ridgeline, tmp_path):
     ridgeline("build", MODEL, "--plan", FIXTURES / "plan/v1/plan.json", "-o", tmp_path / "engine")
     assert_computes_the_model(ridgeline, tmp_path / "engine", tmp_path)
-    assert ridgeline("inspect", tmp_path / "engine", "--json").json["knobs"]["memory_reuse"] == "recent"
+    knobs = ridgeline("inspect", tmp_path / "engine", "--json").json["knobs"]
+    assert knobs["memory_reuse"] == "recent"
+    assert knobs["merge_branches"] == knobs["reorder_projections"] == "off"
 
 
 def test_timing_cache_v1_keeps_its_rows_and_gains_new_ones(ridgeline, tmp_path):

@@ -11,12 +11,6 @@ namespace {
 const Shape image{2, 8, 5, 5};
 const std::string plain = "-conv_layout=row_major";
 
-V batch_norm(V x) {
-  const Shape shape{x.shape()[1], 1, 1};
-  const V scaled = x * x.net->weights(shape, 0.3, 1);
-  return scaled + x.net->weights(shape);
-}
-
 TEST(Epilogues, AResidualBlockIsItsConvolutions) {
   const auto block = [](V x) { return relu(x + batch_norm(conv(clip(batch_norm(conv(x, 8)), 0, 6), 8))); };
   EXPECT_EQ(layers(image, block, plain), "conv+bias+clip conv+bias+residual+relu");

@@ -178,6 +178,8 @@ const std::vector<Case> cases{
      [] {
        return on_input({1, 4, 3, 3}, [](V x) { return conv(conv(x, 8, {.kernel = 1}), 4, {.kernel = 1}); });
      }},
+    {&knobs::merge_branches,
+     [] { return on_input({1, 4, 3, 3}, [](V x) { return conv(x, 8) + conv(x, 8, {.kernel = 1}); }); }},
     {&knobs::multiply_experts,
      [] {
        return on_input({4, 1, 8}, [](V x) {

@@ -100,6 +100,12 @@ V repeated(V x, const Shape& times) {
   return x.net->op(resize, {x});
 }
 
+V batch_norm(V x) {
+  const Shape shape{x.shape()[1], 1, 1};
+  const V scaled = x * x.net->weights(shape, 0.3, 1);
+  return scaled + x.net->weights(shape);
+}
+
 V max_pool(V x) {
   const size_t count = x.shape().size() - 2;
   const Shape ones(count, 1);

@@ -76,6 +76,8 @@ struct ConvOptions {
 };
 /// With random weights and bias.
 V conv(V x, int64_t channels, const ConvOptions& options = {});
+/// As it is imported: a product and a sum.
+V batch_norm(V x);
 V max_pool(V x);
 /// Repeats each pixel so many times along each axis.
 V repeated(V x, const Shape& times);

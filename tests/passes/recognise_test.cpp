@@ -145,6 +145,11 @@ TEST(Attention, OfAnyRank) {
             "attention+mask");
 }
 
+TEST(Attention, IsLeftAsMatmulsIfItsHeadsAreTooWide) {
+  EXPECT_EQ(layers(attention([](V s) { return softmax(s); }, {2, 4, 512})), "attention");
+  EXPECT_EQ(layers(attention([](V s) { return softmax(s); }, {2, 4, 520})), "matmul softmax matmul");
+}
+
 TEST(Attention, WithMasksAddedOrSelected) {
   EXPECT_EQ(layers(attention([](V s) { return softmax(where(padding(s), s * 0.3, -1e9)); })),
             "pointwise(select) attention+mask");

@@ -23,6 +23,11 @@ TEST(Simplify, RemovesWhatDoesNothing) {
   EXPECT_EQ(graph.outputs[0].value, graph.inputs[0].value);
 }
 
+TEST(Simplify, MakesAnOuterProductElementwise) {
+  EXPECT_EQ(layers({2, 5, 1}, [](V x) { return relu(matmul(x, x.net->input({3, 1, 1, 4}))); }),
+            "pointwise(mul,relu)");
+}
+
 TEST(Simplify, KeepsWhatOnlyLooksIdle) {
   EXPECT_EQ(layers({3}, [](V x) { return 0.0 - x; }), "pointwise(sub)");
   EXPECT_EQ(layers({3}, [](V x) { return 1.0 / x; }), "pointwise(div)");

@@ -135,8 +135,8 @@ TEST(KeptWide, AMaskUpToItsSoftmax) {
 
 TEST(KeptWide, FloatsFromAndToIntegers) {
   Net net;
-  const V positions = cast(net.input({4, 1}, DType::i64) + 4097.0, DType::f32).named("positions");
-  const V angles = matmul(positions, net.weights({1, 8}, 1));
+  const V positions = cast(net.input({4, 2}, DType::i64) + 4097.0, DType::f32).named("positions");
+  const V angles = matmul(positions, net.weights({2, 8}, 1));
   net.output(linear(call(Fn::sin, {net.op(Concat{1}, {angles, angles})}), 8));
   net.output(cast(transpose(mean(net.input({2, 3, 4}), {2}) * 9000.0, {1, 0, 2}), DType::i32));
   const Lowered result = lowered(net, fp16);

@@ -12,6 +12,7 @@ inline Abilities abilities(std::string_view architecture) {
           .quantisers = {"norm"},
           .packed_gemms = true,
           .thin_channels = thin_channels,
+          .widest_head = 1024,
           .rates = architecture == "avx512" ? Rates{50, 100, 15, 500} : Rates{30, 30, 15, 500}};
 }
 

@@ -26,6 +26,7 @@ inline Abilities abilities(int capability) {
           .group_channels = 32,
           .folds_upsampling = true,
           .computes_attention_inputs = true,
+          .widest_head = 512,
           .channel_multiple = 8,
           .gaps = true,
           // Only our own kernels for Hopper's tensor cores are as fast that way as the best without gaps.
