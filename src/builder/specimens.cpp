@@ -152,6 +152,44 @@ ValueId grouped_block(Composer& c) {
   return c.conv(x, channels, {c.any({1, 3, 3, 5}), 1, 1, groups}, c.activation());
 }
 
+/// Filters that are long, even or flat, in any number of dimensions, on groups that fill no vector.
+ValueId odd_filters(Composer& c) {
+  const int64_t rank = c.any({1, 2, 2, 2, 3}), side = c.size(6, rank == 2 ? 100 : 28);
+  const bool depthwise = c.chance(45);
+  const int64_t groups = depthwise ? c.width(16, 768) : c.chance(35) ? 1 : c.size(2, 32);
+  const auto width = [&] {
+    return depthwise ? 1 : groups == 1 ? c.size(3, 300) : c.any({2, 3, 4, 6, 8, 12, 16, 20, 24, 40});
+  };
+  const int64_t inputs = width(), outputs = groups > 1 && c.chance(70) ? inputs : width();
+  Shape shape(rank, rank == 1 ? c.size(16, 8000) : side);
+  shape.insert(shape.begin(), {c.any({1, 1, 2, 8}), groups * inputs});
+
+  const int64_t taps = rank == 3 ? c.any({2, 3, 3, 5}) : c.any({2, 3, 3, 4, 5, 7, 9, 13, 21, 31});
+  Shape filter(rank, taps);
+  if (rank > 1 && (taps > 13 || c.chance(30))) filter[c.any({0, 1})] = 1;
+  const int64_t stride = c.any({1, 1, 1, 2}), dilation = stride == 1 ? c.any({1, 1, 1, 2, 3, 8}) : 1;
+  Shape pads;
+  for (const int64_t length : filter) pads.push_back(length / 2 * dilation);
+  const int64_t depth = inputs * element_count(filter);
+  filter.insert(filter.begin(), {groups * outputs, inputs});
+  return c.op(Conv{Shape(rank, stride), Shape(rank, dilation), pads, pads, groups,
+                   Activation{c.any({Kind::none, Kind::relu})}.epilogue()},
+              {c.input(shape), c.weights(filter, depth), c.weights({groups * outputs}, 100)});
+}
+
+/// Many small matrices, or ones with a very short side, of which either may be transposed.
+ValueId odd_product(Composer& c) {
+  const int64_t count = c.chance(30) ? 1 : c.size(2, 600), depth = c.size(2, 2000);
+  const auto matrices = [&](int64_t rows, int64_t columns, bool turned) {
+    return turned ? c.op(Transpose{{0, 2, 1}}, {c.input({count, columns, rows})})
+                  : c.input({count, rows, columns});
+  };
+  const ValueId a = matrices(c.size(1, 3000), depth, c.chance(20));
+  const int64_t columns = c.size(1, 600);
+  return c.op(MatMul{}, {a, c.chance(30) ? c.weights({depth, columns}, depth)
+                                         : matrices(depth, columns, c.chance(40))});
+}
+
 ValueId volume_block(Composer& c) {
   const int64_t side = c.size(4, 64), channels = c.chance(20) ? c.any({1, 3, 4}) : c.width(8, 320);
   const ValueId x = c.input({c.any({1, 1, 2}), channels, c.chance(50) ? side : c.size(2, 32), side, side});
@@ -216,7 +254,10 @@ constexpr ValueId (*kinds[])(Composer&) = {bottleneck,      attention_block, mob
                                            attention_block, oddity,          volume_block, upsampling_block,
                                            plain_block,     bare_layer,      feed_forward, bare_layer,
                                            depthwise_stack, long_attention,  sound_block,  depthwise_stack,
-                                           recurrence};
+                                           recurrence,      odd_filters,     odd_filters,  odd_filters,
+                                           odd_filters,     odd_filters,     odd_filters,  odd_filters,
+                                           odd_filters,     odd_product,     odd_product,  odd_product,
+                                           odd_product};
 
 /// A device's main precision is drawn as often as all its others together.
 Precision draw_precision(Composer& composer, const DeviceInfo& device) {

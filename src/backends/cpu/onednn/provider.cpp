@@ -71,6 +71,15 @@ bool is_usable(const Problem& problem, Form form, const std::string& implementat
          !may_fault(problem, form, implementation, has_instructions(dnnl_cpu_isa_avx512_core));
 }
 
+/// Whether it would give each channel of a depthwise layer a vector of its own, and so take many times
+/// longer.
+bool wastes_vectors(const Problem& problem, const std::string& implementation) {
+  const Conv* conv = std::get_if<Conv>(&problem.op);
+  return conv != nullptr && !is_quantised(problem) && conv->groups > 1 &&
+         conv->groups == problem.input(Conv::x)->shape[1] && conv->groups == problem.outputs[0].shape[1] &&
+         !mentions(implementation, "_dw");
+}
+
 bool next_implementation(const Recipe& recipe) {
   return dnnl_primitive_desc_next_impl(recipe.desc.get()) == dnnl_success;
 }
@@ -78,8 +87,13 @@ bool next_implementation(const Recipe& recipe) {
 /// Gathers and ranks the candidates for one problem.
 class Search {
  public:
-  Search(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit, Depth depth)
-      : problem_(problem), knobs_(knobs), workspace_limit_(workspace_limit), depth_(depth) {}
+  Search(const Problem& problem, const LayerKnobs& knobs, int64_t workspace_limit, Depth depth,
+         bool may_waste = false)
+      : problem_(problem),
+        knobs_(knobs),
+        workspace_limit_(workspace_limit),
+        depth_(depth),
+        may_waste_(may_waste || depth == Depth::all) {}
 
   /// The likely fastest first. They are planned for the calling thread's ThreadScope.
   std::vector<Candidate> run() {
@@ -133,6 +147,7 @@ class Search {
       // Its reference loops are no quicker than our generic kernel. A tactic names the first of equal names.
       if (mentions(name, "ref") || std::ranges::find(seen, name) != seen.end()) continue;
       seen.push_back(name);
+      if (!may_waste_ && wastes_vectors(problem_, name)) continue;
       if (is_usable(problem_, form, name) && staging + primitive_workspace(recipe) <= workspace_limit_)
         found_.push_back({form, std::move(name)});
     } while (next_implementation(recipe));
@@ -144,6 +159,9 @@ class Search {
     if (mentions(found.name, ":sse41")) return unlikely_rank;
     if (mentions(found.name, ":avx2") && has_instructions(dnnl_cpu_isa_avx512_core)) return 2;
     if (!std::holds_alternative<Conv>(problem_.op)) return 0;
+    // Past 7x7 it is two to five times slower than the other depthwise kernel.
+    const Shape& w = problem_.input(Conv::w)->shape;
+    if (found.name.starts_with("brdgmm") && element_count(w) > 64 * w[0]) return 2;
     const std::string_view kind = found.form.matmul              ? "matmul"
                                   : found.name.starts_with("br") ? "brgemm"
                                                                  : "direct";
@@ -168,6 +186,7 @@ class Search {
   const LayerKnobs& knobs_;
   int64_t workspace_limit_;
   Depth depth_;
+  bool may_waste_;
   std::vector<Found> found_;
 };
 
@@ -188,7 +207,7 @@ std::vector<Candidate> candidates_for(const Problem& problem, const LayerKnobs& 
   fall_back(with_padded_input(problem), "padded", 1, ", on a padded copy");
   for (int64_t count = 2; count <= most_merged_groups; ++count)
     fall_back(with_merged_groups(problem, count), "merged", count, ", on merged groups");
-  return candidates;
+  return candidates.empty() ? Search(problem, knobs, workspace_limit, depth, true).run() : candidates;
 }
 
 /// Null if oneDNN has no such tactic.

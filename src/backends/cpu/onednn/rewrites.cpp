@@ -60,23 +60,6 @@ bool has_plain_levels(const Problem& problem) {
          is_dense(problem.input(Conv::w));
 }
 
-/// Makes a convolution of lines one of images that have one row. AVX2's depthwise kernel takes only those.
-void add_height(Problem& problem) {
-  Conv& conv = std::get<Conv>(problem.op);
-  for (Shape* steps : {&conv.strides, &conv.dilations}) steps->insert(steps->begin(), 1);
-  for (Shape* pads : {&conv.pads_begin, &conv.pads_end}) pads->insert(pads->begin(), 0);
-  const auto heighten = [](Operand& operand) {
-    if (operand.shape.size() != 3) return;
-    operand.layout.strides.insert(operand.layout.strides.begin() + 2,
-                                  operand.shape[2] * operand.layout.strides[2]);
-    operand.shape.insert(operand.shape.begin() + 2, 1);
-  };
-  for (std::optional<Operand>& input : problem.inputs) {
-    if (input) heighten(*input);
-  }
-  heighten(problem.outputs[0]);
-}
-
 /// Puts each output's filter at its own group's place among the merged inputs.
 Tensor spread(const Tensor& weights, const Shape& shape, int64_t group_outputs, int64_t count) {
   const Tensor merged(weights.type(), shape);
@@ -163,7 +146,6 @@ std::optional<Rewrite> with_padded_input(const Problem& problem) {
   }
   rewrite.margin = before * static_cast<int64_t>(size_of(x.type));
   rewrite.padded = x.layout;
-  if (conv->strides.size() == 1) add_height(rewrite.problem);
   return rewrite;
 }
 

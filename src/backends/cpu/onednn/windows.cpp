@@ -65,6 +65,24 @@ Recipe conv_as_matmul(const Conv& op, const Problem& wanted) {
   return recipe;
 }
 
+/// A convolution of lines as one of images that have one row.
+Problem with_height(Problem problem) {
+  Conv& conv = std::get<Conv>(problem.op);
+  for (Shape* steps : {&conv.strides, &conv.dilations}) steps->insert(steps->begin(), 1);
+  for (Shape* pads : {&conv.pads_begin, &conv.pads_end}) pads->insert(pads->begin(), 0);
+  const auto heighten = [](Operand& operand) {
+    if (operand.shape.size() != 3) return;
+    operand.layout.strides.insert(operand.layout.strides.begin() + 2,
+                                  operand.shape[2] * operand.layout.strides[2]);
+    operand.shape.insert(operand.shape.begin() + 2, 1);
+  };
+  for (std::optional<Operand>& input : problem.inputs) {
+    if (input) heighten(*input);
+  }
+  heighten(problem.outputs[0]);
+  return problem;
+}
+
 }  // namespace
 
 Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
@@ -85,6 +103,13 @@ Recipe conv_recipe(const Conv& op, const Problem& problem, Form form) {
   if (bias != nullptr) want_row_major(*wanted.inputs[Conv::bias], DType::f32);
   if (residual != nullptr) want_image(*wanted.inputs[Conv::residual]);
 
+  // Its depthwise kernels take only images.
+  if (op.groups > 1 && op.strides.size() == 1) {
+    const Problem images = with_height(wanted);
+    Recipe taller = conv_recipe(std::get<Conv>(images.op), images, form);
+    taller.wanted = wanted;
+    return taller;
+  }
   if (form.preloaded && (residual == nullptr || residual->type != output.type || form.matmul)) return recipe;
   std::optional<Order> x_order = shared_order({&x, &output, residual});
   std::optional<Order> output_order = x_order;

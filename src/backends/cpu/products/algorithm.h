@@ -8,6 +8,10 @@
 
 namespace ridgeline::cpu {
 
+/// Against oneDNN, on one problem. One that stands `beside` it is ranked after it, unless a database knows
+/// better.
+enum class Standing : uint8_t { behind, beside, ahead };
+
 /// A provider, but for what all of these share: the settings `threaded` and `threshold`, and the workspace
 /// limit.
 struct Algorithm {
@@ -18,9 +22,9 @@ struct Algorithm {
   /// reason, for a problem that they cannot take.
   std::vector<Settings> (*settings)(const Problem& problem, const LayerKnobs& knobs, Depth depth);
   KernelPointer (*make)(const Problem& problem, const Tactic& tactic, int threads);
-  /// Set if it stands in for oneDNN. It is then a likely choice only for the problems that pass this, and
-  /// that no algorithm before it takes.
-  bool (*stands_in_for)(const Problem& problem) = nullptr;
+  /// Set if it stands in for oneDNN. It is then a likely choice only for problems that no algorithm before it
+  /// takes.
+  Standing (*standing)(const Problem& problem) = nullptr;
 };
 
 /// Whether oneDNN would spend more on setting the layer up, or on starting it, than its code saves.

@@ -316,12 +316,17 @@ std::vector<Settings> direct_settings(const Problem& problem, const LayerKnobs& 
 }
 
 /// oneDNN fills a vector with one group's outputs, however few those are. It also takes a stem's few channels
-/// a tap at a time.
-bool direct_leads(const Problem& problem) {
+/// a tap at a time, and a dilated depthwise layer mostly on a padded copy.
+Standing direct_standing(const Problem& problem) {
+  const Conv& op = std::get<Conv>(problem.op);
   const Shape& w = problem.input(Conv::w)->shape;
-  const bool is_stem = std::get<Conv>(problem.op).groups == 1 && w[1] <= 4 && w[0] >= 32;
-  return suits_stand_in(problem) || (has_narrow_groups(problem) && w[1] > 1) || is_stem ||
-         (has_few_outputs(problem) && w[1] >= panel_routines().vector_floats);
+  const bool is_stem = op.groups == 1 && w[1] <= 4 && w[0] >= 32;
+  const int64_t outputs = w[0] / op.groups;
+  const bool is_ragged = op.groups > 1 && outputs > 8 && outputs < 16;
+  const bool leads = suits_stand_in(problem) || is_stem || is_ragged ||
+                     (has_narrow_groups(problem) && (w[1] > 1 || element_count(op.dilations) > 1)) ||
+                     (has_few_outputs(problem) && w[1] >= panel_routines().vector_floats);
+  return leads ? Standing::ahead : op.groups > 1 || w[0] % lanes != 0 ? Standing::beside : Standing::behind;
 }
 
 KernelPointer make_direct(const Problem& problem, const Tactic& tactic, int threads) {
@@ -349,6 +354,6 @@ KernelPointer make_direct(const Problem& problem, const Tactic& tactic, int thre
 }  // namespace
 
 const Algorithm direct_algorithm{"direct", [](const Tactic&) { return "implicit GEMM on packed weights"; },
-                                 direct_settings, make_direct, direct_leads};
+                                 direct_settings, make_direct, direct_standing};
 
 }  // namespace ridgeline::cpu

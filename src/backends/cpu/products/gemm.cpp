@@ -115,6 +115,37 @@ class GemmKernel final : public HostKernel {
   int threads_;
 };
 
+/// Runs a kernel of the transposed product.
+class SwappedKernel final : public HostKernel {
+ public:
+  explicit SwappedKernel(KernelPointer inner) : inner_(std::move(inner)) {}
+
+  int64_t workspace_bytes() const override { return inner_->workspace_bytes(); }
+  void run(const Arguments& arguments) const override {
+    Arguments swapped = arguments;
+    std::swap(swapped.inputs[MatMul::a], swapped.inputs[MatMul::b]);
+    inner_->run(swapped);
+  }
+
+ private:
+  KernelPointer inner_;
+};
+
+/// A matrix that lies by columns times one column, as one row times a matrix that lies by rows.
+std::optional<Problem> as_one_row(const Problem& problem) {
+  const Operand* a = problem.input(MatMul::a);
+  if (problem.outputs[0].shape.back() != 1 || stride_from_end(a, 2) != 1 || stride_from_end(a, 1) <= 1 ||
+      problem.input(MatMul::bias) != nullptr || problem.input(MatMul::residual) != nullptr)
+    return std::nullopt;
+  Problem turned = problem;
+  std::swap(turned.inputs[MatMul::a], turned.inputs[MatMul::b]);
+  for (Operand* matrices : {&*turned.inputs[MatMul::a], &*turned.inputs[MatMul::b], turned.outputs.data()}) {
+    for (Shape* values : {&matrices->shape, &matrices->layout.strides})
+      std::iter_swap(values->end() - 2, values->end() - 1);
+  }
+  return turned;
+}
+
 bool has_doubles(const Problem& problem) { return problem.outputs[0].type == DType::f64; }
 
 const MatMul& gemm_op(const Problem& problem) {
@@ -132,10 +163,21 @@ std::vector<Settings> gemm_settings(const Problem& problem, const LayerKnobs& /*
   return {{}};
 }
 
+Standing gemm_standing(const Problem& problem) {
+  // oneDNN would fill each vector with one or two columns, where dot products fill it with the depth.
+  const int64_t columns = problem.outputs[0].shape.back();
+  const bool is_thin = columns == 1 || (columns == 2 && stride_from_end(problem.input(MatMul::b), 2) == 1);
+  const bool leads = has_doubles(problem) || suits_stand_in(problem) || is_thin;
+  return leads ? Standing::ahead : Standing::beside;
+}
+
 KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int threads) {
   check_setting_names(tactic, {"threaded", "threshold"});
   const MatMul& op = gemm_op(problem);
   if (has_doubles(problem)) return make_gemm_of_doubles(op, problem, threads);
+  if (const std::optional<Problem> turned =
+          lies_row_major(problem.outputs[0]) ? as_one_row(problem) : std::nullopt)
+    return std::make_shared<SwappedKernel>(std::make_shared<GemmKernel>(op, *turned, threads));
   const Shape& shape = problem.outputs[0].shape;
   const Operand *bias = problem.input(MatMul::bias), *residual = problem.input(MatMul::residual);
   const bool adds_in_place =
@@ -152,8 +194,8 @@ KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int thread
 
 }  // namespace
 
-const Algorithm gemm_algorithm{
-    "gemm", [](const Tactic&) { return "register blocks, packed as they are met"; }, gemm_settings, make_gemm,
-    [](const Problem& problem) { return has_doubles(problem) || suits_stand_in(problem); }};
+const Algorithm gemm_algorithm{"gemm",
+                               [](const Tactic&) { return "register blocks, packed as they are met"; },
+                               gemm_settings, make_gemm, gemm_standing};
 
 }  // namespace ridgeline::cpu

@@ -203,6 +203,9 @@ std::vector<Settings> panel_settings(const Problem& problem, const LayerKnobs& k
   const bool open = is_open(problem);
   const PanelGeometry geometry = panel_geometry(open ? on_even_rows(problem).value_or(problem) : problem);
   if (!geometry.gated) require_chosen(problem, knobs, knobs::cpu_matmul_provider, depth);
+  if (depth == Depth::likely && std::holds_alternative<MatMul>(problem.op) && geometry.columns == 1 &&
+      geometry.depth >= lanes)
+    throw UserError("it would fill each vector with one column");
   const auto with = [&](int64_t rows, bool by_rows = false) {
     Settings result{{"rows", open ? rows : std::min(rows, geometry.run_rows)}};
     if (by_rows) result["by_rows"] = 1;

@@ -42,12 +42,14 @@ class ProductProvider final : public Provider {
       const std::optional<Problem> wide = is_open(problem) ? widened(problem) : std::nullopt;
       std::vector<Settings> choices = algorithm_.settings(wide ? *wide : problem, knobs, depth);
       keep_safe_choices(choices, problem, depth);
-      if (algorithm_.stands_in_for != nullptr && depth == Depth::likely) {
-        if (!algorithm_.stands_in_for(problem)) return Offer::decline("oneDNN suits this layer better");
+      const Standing standing =
+          algorithm_.standing != nullptr ? algorithm_.standing(problem) : Standing::ahead;
+      if (algorithm_.standing != nullptr && depth == Depth::likely) {
+        if (standing == Standing::behind) return Offer::decline("oneDNN suits this layer better");
         if (const Provider* other = before_.first_to_take(problem, knobs, workspace_limit))
           return Offer::decline(fmt::format("'{}' suits this layer better", other->name()));
       }
-      offer.yields = algorithm_.stands_in_for != nullptr && !algorithm_.stands_in_for(problem);
+      offer.yields = standing != Standing::ahead;
       for (const Settings& threading : threadings(problem, knobs, depth, threads_)) {
         for (Settings settings : choices) {
           settings.insert(threading.begin(), threading.end());
