@@ -155,6 +155,12 @@ void add_pick_cases(CaseTable& t) {
   t.add("i64", Scatter{1, max}, {longs, indices({6, 5}, 0, 4), longs});
   t.add("f64_rows", Scatter{1, add},
         {in({2, 9, 37}).as(f64), indices({2, 14, 37}, -10, 9).strided({0, 1, 0}), in({2, 14, 37}).as(f64)});
+  for (const int64_t filled : {3, 2}) {
+    t.add("planes_of_" + std::to_string(filled), Scatter{0},
+          {in({9, 4, 5, 3}), indices({6, 4, 5, filled}, 0, 8).strided({1, 0, 0, 0}), in({6, 4, 5, filled})})
+        .exact = true;
+  }
+  t.add("two_of_eight", Top{1, 2}, {in({300, 8}).of(sprinkled(whole_numbers(-3, 3), 23, {NAN, -INFINITY}))});
   t.add("one_place_in_each_row", Scatter{1},
         {in({4, 9}), indices({4, 20}, 0, 8).strided({1, 0}), in({4, 20})})
       .exact = true;

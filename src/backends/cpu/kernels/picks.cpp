@@ -24,7 +24,15 @@ class ScatterKernel final : public HostKernel {
         count_(element_count(problem.outputs[0].shape)),
         length_(problem.outputs[0].shape[axis]),
         step_(std::exchange(strides_[axis], 0)),
-        threads_(threads) {}
+        threads_(threads) {
+    // Last axes that share their index, and that the updates fill, are one row.
+    while (std::ssize(places_) - 2 > axis && is_broadcast(1) && is_broadcast(2) &&
+           strides_.end()[-2] == places_.back()) {
+      places_.end()[-2] *= places_.back();
+      places_.pop_back(), strides_.pop_back(), index_strides_.pop_back();
+      strides_.back() = 1, index_strides_.back() = 0;
+    }
+  }
 
   void run(const Arguments& arguments) const override {
     auto* out = static_cast<T*>(arguments.outputs[0]);
@@ -56,6 +64,10 @@ class ScatterKernel final : public HostKernel {
   }
 
  private:
+  bool is_broadcast(size_t back) const {
+    return places_.end()[-back] == 1 || index_strides_.end()[-back] == 0;
+  }
+
   /// Blocks of a fixed size become vectors.
   static void combine(T* elements, const T* updates, int64_t count) {
     for (; count >= lanes; count -= lanes, elements += lanes, updates += lanes) {

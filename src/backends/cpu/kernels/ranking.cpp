@@ -25,6 +25,21 @@ void insert_least(std::span<Keyed<Key>> entries, size_t count) {
   }
 }
 
+/// The same without a branch, which so few entries would seldom let the processor foresee.
+void select_least(std::span<Keyed<uint32_t>> entries, size_t count) {
+  std::array<uint64_t, few_entries> words;
+  for (size_t i = 0; i < entries.size(); ++i) words[i] = uint64_t{entries[i].key} << 32 | entries[i].index;
+  uint64_t bar = 0;
+  for (size_t place = 0; place < count; ++place) {
+    // Those below the bar wrap round to the top.
+    uint64_t least = UINT64_MAX;
+    for (size_t i = 0; i < entries.size(); ++i) least = std::min(least, words[i] - bar);
+    bar += least;
+    entries[place] = {static_cast<uint32_t>(bar >> 32), static_cast<uint32_t>(bar)};
+    ++bar;
+  }
+}
+
 /// The least key, and the bits that the distances from it need.
 template <class Key>
 std::pair<Key, int> spread_of(std::span<Keyed<Key>> entries) {
@@ -81,6 +96,10 @@ std::span<Keyed<Key>> least_in_order(std::span<Keyed<Key>> entries, Keyed<Key>* 
       entries = thinned(entries, count);
     }
     if (entries.size() > few_entries) return radix_sorted(entries, spare).first(count);
+  }
+  if constexpr (std::is_same_v<Key, uint32_t>) {
+    if (entries.size() <= few_entries && count <= few_wanted)
+      return select_least(entries, count), entries.first(count);
   }
   insert_least(entries, count);
   return entries.first(count);

@@ -31,8 +31,9 @@ inline uint64_t sort_key(int64_t value) {
 /// Throws UserError if there are too many entries to count in 32 bits.
 void require_rankable(int64_t entries);
 
-/// The `count` of `entries` that have the least keys, in order. Equals keep their order. It overwrites
-/// `entries` and as many at `spare`, and the result lies in one of the two. `Key` is uint32_t or uint64_t.
+/// The `count` of `entries` that have the least keys, in order. Equals keep their order, which is that of
+/// their indices. It overwrites `entries` and as many at `spare`, and the result lies in one of the two.
+/// `Key` is uint32_t or uint64_t.
 template <class Key>
 std::span<Keyed<Key>> least_in_order(std::span<Keyed<Key>> entries, Keyed<Key>* spare, size_t count);
 

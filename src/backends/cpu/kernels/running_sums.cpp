@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <array>
 
 #include "backends/cpu/kernels/line_kernel.h"
+#include "backends/cpu/simd/routines.h"
 
 namespace ridgeline::cpu {
 namespace {
@@ -16,7 +18,8 @@ class StripSumKernel final : public HostKernel {
     parallel_ranges(threads_, lines_.outer * strips, [&](int64_t begin, int64_t end, int) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t column = i % strips * strip, count = std::min(strip, inner - column);
-        std::array<Sum, strip> totals{};
+        std::array<Sum, strip> totals;
+        std::fill_n(totals.begin(), count, Sum{0});
         for (int64_t step = 0; step < length; ++step) {
           const int64_t at =
               (i / strips * length + (op_.reverse ? length - 1 - step : step)) * inner + column;
@@ -30,21 +33,16 @@ class StripSumKernel final : public HostKernel {
  private:
   static constexpr int64_t strip = 256;
 
-  /// In blocks of a fixed size and through copies, which the compiler can turn into vectors.
   void add_row(Sum* totals, const T* x, T* out, int64_t count) const {
-    const auto add = [&]<size_t size>(int64_t first, std::array<T, size> block) {
-      std::array<Sum, size> before, after;
-      for (size_t i = 0; i < size; ++i) before[i] = totals[first + i], after[i] = before[i] + x[first + i];
-      std::ranges::copy(after, totals + first);
-      if (op_.exclusive) after = before;
-      for (size_t i = 0; i < size; ++i) block[i] = static_cast<T>(after[i]);
-      std::ranges::copy(block, out + first);
-    };
-    int64_t first = 0;
-    for (; first + 8 <= count; first += 8) add(first, std::array<T, 8>());
-    for (; first < count; ++first) add(first, std::array<T, 1>());
+    if constexpr (std::is_same_v<T, float>) return routines_.accumulate(out, totals, x, count, op_.exclusive);
+    for (int64_t i = 0; i < count; ++i) {
+      const Sum before = totals[i];
+      totals[i] += x[i];
+      out[i] = static_cast<T>(op_.exclusive ? before : totals[i]);
+    }
   }
 
+  const RowRoutines& routines_ = row_routines();
   CumSum op_;
   Lines lines_;
   int threads_;

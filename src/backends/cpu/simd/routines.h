@@ -105,6 +105,8 @@ struct RowRoutines {
   double (*fold_row)(Fold fold, const float* x, int64_t count);
   /// Folds each column of `tile`, whose column stride is 1, into `totals`.
   void (*fold_columns)(Fold fold, float* totals, const float* x, const Tile& tile);
+  /// Adds x to `totals`, and gives them as they then are, or if `exclusive` as they were.
+  void (*accumulate)(float* out, double* totals, const float* x, int64_t count, bool exclusive);
   /// The place of the first NaN, or else of the first element that `fold`, which is max or min, would give.
   int64_t (*best_in_row)(Fold fold, const float* x, int64_t count);
   /// The same for each column of `tile`, whose column stride is 1 and whose rows are at most 2^24.

@@ -227,6 +227,21 @@ void best_in_columns(Fold fold, int64_t* places, const float* x, const Tile& til
   });
 }
 
+void accumulate(float* out, double* totals, const float* x, int64_t count, bool exclusive) {
+  constexpr hn::Repartition<double, Floats> wide;
+  constexpr hn::Rebind<float, decltype(wide)> narrow;
+  const auto add = [&](int64_t first, size_t length) HWY_ATTR {
+    const auto before = hn::LoadN(wide, totals + first, length);
+    const auto after = before + hn::PromoteTo(wide, hn::LoadN(narrow, x + first, length));
+    hn::StoreN(after, wide, totals + first, length);
+    hn::StoreN(hn::DemoteTo(narrow, exclusive ? before : after), narrow, out + first, length);
+  };
+  constexpr int64_t step = hn::MaxLanes(wide);
+  int64_t first = 0;
+  for (; first + step <= count; first += step) add(first, step);
+  if (first < count) add(first, count - first);
+}
+
 /// The row is dealt into groups. The bar is the highest that the best of `wanted` groups reach.
 int64_t shortlist(Fold fold, int32_t* places, const float* x, int64_t count, int64_t wanted) {
   constexpr int64_t most_groups = 192;
@@ -344,10 +359,10 @@ int64_t first_overlap(const float* box, const float* boxes, int64_t begin, int64
 }
 
 const RowRoutines* routines() {
-  static constexpr RowRoutines table{moments,         normalise, norm_rows,    levels,      softmax,
-                                     softmax_columns, fold_row,  fold_columns, best_in_row, best_in_columns,
-                                     shortlist,       blend,     blend_apart,  dots,        has_nan,
-                                     first_overlap};
+  static constexpr RowRoutines table{moments,         normalise,    norm_rows,    levels,      softmax,
+                                     softmax_columns, fold_row,     fold_columns, accumulate,  best_in_row,
+                                     best_in_columns, shortlist,    blend,        blend_apart, dots,
+                                     has_nan,         first_overlap};
   return &table;
 }
 
