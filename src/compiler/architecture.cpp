@@ -79,7 +79,7 @@ std::optional<std::string> port_difference(const std::vector<DeclaredPort>& engi
     const bool fits = role == "output" || !a.has_rank || !b.has_rank ||
                       std::ranges::equal(a.shape, b.shape,
                                          [](int64_t own, int64_t size) { return size < 0 || own == size; });
-    return a.name == b.name && a.type == b.type && fits;
+    return a.name == b.name && (a.type == b.type || !b.has_type) && fits;
   };
   const size_t i = std::ranges::mismatch(engine, model, agree).in1 - engine.begin();
   if (i == engine.size() && i == model.size()) return std::nullopt;

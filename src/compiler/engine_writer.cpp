@@ -42,6 +42,7 @@ std::optional<Flexibility> Flexibility::of(const std::vector<StoredEngine>& plan
 }
 
 Flexibility EngineWriter::write(const StoredFlexible& flexible) const {
+  flexible.model->require_output_types();
   AtomicFile file(engine);
   write_engine(file, flexible);
   if (!plan.empty()) write_file(plan, plan_text(flexible.plans.front()));

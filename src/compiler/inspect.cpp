@@ -30,7 +30,8 @@ json ports_json(const std::vector<DeclaredPort>& ports) {
       shape.push_back(port.shape[i] >= 0 ? json(port.shape[i])
                                          : json(port.symbols[i].empty() ? "?" : port.symbols[i]));
     }
-    list.push_back({{"name", port.name}, {"type", name_of(port.type)}, {"shape", shape}});
+    list.push_back(
+        {{"name", port.name}, {"type", port.has_type ? name_of(port.type) : "?"}, {"shape", shape}});
   }
   return list;
 }

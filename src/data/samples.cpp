@@ -114,7 +114,7 @@ class SampleReader {
       throw UserError("{} has shape {}, but {} is expected. Give samples of that shape, or build for theirs",
                       what, shape_text(given.shape()), port.shape_text());
     }
-    if (given.type() == port.type) return given;
+    if (given.type() == port.type || !port.has_type) return given;
     if (is_float(given.type()) != is_float(port.type)) {
       throw UserError("{0} is {1}, but the model has it as {2}. Save it as {2}", what, name_of(given.type()),
                       name_of(port.type));

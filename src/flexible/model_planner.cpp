@@ -83,6 +83,7 @@ std::vector<api::Port> ModelPlanner::inputs() const {
 }
 
 std::vector<api::Port> ModelPlanner::outputs() const {
+  stored_.model->require_output_types();
   std::vector<api::Port> ports;
   // Exporters declare the sizes that their example happened to give.
   for (const DeclaredPort& port : stored_.model->outputs())

@@ -70,6 +70,16 @@ OnnxModel::~OnnxModel() = default;
 
 const std::vector<DeclaredPort>& OnnxModel::inputs() const { return state_->model.inputs; }
 const std::vector<DeclaredPort>& OnnxModel::outputs() const { return state_->model.outputs; }
+
+void OnnxModel::require_output_types() const {
+  for (const DeclaredPort& port : outputs()) {
+    if (port.has_type) continue;
+    throw UserError(
+        "output '{}' has no type, and the model has no one graph to take it from. Declare its type",
+        port.name);
+  }
+}
+
 Hash OnnxModel::hash() const { return importer::content_hash(state_->model); }
 const std::vector<std::string>& OnnxModel::weight_files() const { return state_->model.weight_files; }
 int64_t OnnxModel::opset() const { return state_->model.opset; }

@@ -21,6 +21,8 @@ struct DeclaredPort {
   /// For each dimension, its symbol or "".
   std::vector<std::string> symbols;
   bool has_rank = true;
+  /// An output that was added by its name alone has the type that the graph gives it, whatever `type` is.
+  bool has_type = true;
 
   /// "[batch, 3, ?, ?]", or "any shape".
   std::string shape_text() const;
@@ -51,6 +53,8 @@ class OnnxModel {
   /// Without the initializers that old models list as inputs.
   const std::vector<DeclaredPort>& inputs() const;
   const std::vector<DeclaredPort>& outputs() const;
+  /// An engine that is planned as it runs has only the declarations to describe its outputs by.
+  void require_output_types() const;
   /// Of the model and its external weights, wherever they lie.
   Hash hash() const;
   int64_t opset() const;

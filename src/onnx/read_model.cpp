@@ -154,7 +154,12 @@ ModelRecord take_model(onnx::ModelProto& proto, const std::filesystem::path& fol
     if (!model.graph.initializers.contains(input.name())) model.inputs.push_back(read_port(input, "input"));
   }
   for (const onnx::ValueInfoProto& output : proto.graph().output()) {
-    model.outputs.push_back(read_port(output, "output"));
+    const onnx::TypeProto& type = output.type();
+    const bool is_bare = type.value_case() == onnx::TypeProto::VALUE_NOT_SET ||
+                         (type.has_tensor_type() && type.tensor_type().elem_type() == 0);
+    model.outputs.push_back(is_bare
+                                ? DeclaredPort{.name = output.name(), .has_rank = false, .has_type = false}
+                                : read_port(output, "output"));
   }
   check_order(model);
   return model;

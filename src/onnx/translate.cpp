@@ -74,7 +74,9 @@ class Translator final : Scopes {
     const std::vector<ValueId> outputs = run_scope(model_.graph, model_.opset, std::move(scope));
     for (size_t i = 0; i < outputs.size(); ++i) {
       const DeclaredPort& declared = model_.outputs[i];
-      if (outputs[i] < 0 || graph_[outputs[i]].type != declared.type) {
+      if (outputs[i] < 0 && !declared.has_type)
+        throw UserError("output '{}' is a sequence, which an engine cannot give", declared.name);
+      if (outputs[i] < 0 || (declared.has_type && graph_[outputs[i]].type != declared.type)) {
         throw UserError(
             "output '{}' is declared as {}, but the graph computes it as {}. Correct its declaration",
             declared.name, name_of(declared.type),

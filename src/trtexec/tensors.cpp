@@ -82,7 +82,7 @@ std::string flag_type_name(DType type) {
 void check_format(std::string_view flag, const std::string& format, const DeclaredPort& port) {
   const size_t colon = format.find(':');
   const std::string own = flag_type_name(port.type);
-  if (colon != format.npos && format.substr(0, colon) != own) {
+  if (colon != format.npos && port.has_type && format.substr(0, colon) != own) {
     throw UserError(
         "{} asks for '{}' as {}, but the model has it as {}. As in TensorRT 11, a port keeps its type: "
         "change it in the model",
