@@ -127,6 +127,7 @@ Imported import_model(const OnnxModel& onnx, const ModelOptions& options,
   if (!range.is_fixed()) in_range([&] { check_largest(onnx, range.most); });
   range.check(first_guess);
   import_at_a_guess(imported, onnx, known);
+  if (!imported.obstacle.empty()) onnx.require_output_types();
   return imported;
 }
 

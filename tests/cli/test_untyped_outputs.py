@@ -56,3 +56,28 @@ def test_a_model_that_runs_in_stages_must_declare_them(ridgeline, tmp_path):
     refusal = ridgeline("build", without_output_types(model), "-o", engine, "--device", "cpu", expect=2)
     assert "output 'y' has no type" in refusal.stderr
     assert not engine.exists()
+
+
+def test_a_tune_for_each_shape_is_refused_before_its_trials(ridgeline, tmp_path):
+    text = 'y = Resize<axes=[2, 3], keep_aspect_ratio_policy="not_larger">(x, , , sizes)'
+    inputs, sizes = {"x": normal(1, 2, 8, 9)}, {"sizes": np.array([6, 6])}
+    model = text_model(tmp_path / "model.onnx", text, inputs, ["y"], sizes, opset=18)
+    open_sizes(model, lambda axis: axis > 1)
+    data, study = save_samples(tmp_path / "data", [inputs]), tmp_path / "study"
+    flags = [
+        "--data",
+        data,
+        "--study",
+        study,
+        "--max-shape",
+        "x:1x2x20x20",
+        "--tolerance",
+        "0.01",
+        "--budget",
+        "5",
+    ]
+    refusal = ridgeline(
+        "tune", without_output_types(model), "-o", tmp_path / "engine", "--device", "cpu", *flags, expect=2
+    )
+    assert "output 'y' has no type" in refusal.stderr
+    assert not study.exists()
