@@ -262,7 +262,7 @@ void add_matmul_cases(CaseTable& t) {
   t.add("batched_epilogue", MatMul{relu},
         {in({3, 16, 24}), in({3, 24, 8}).of(small), bias(8), in({3, 16, 8})});
   t.add("batches_broadcast", MatMul{}, {in({2, 1, 5, 9}), weights({3, 9, 7}, 9)});
-  t.add("one_column", MatMul{relu}, {in({3, 21, 70}), matrix(70, 1), bias(1)});
+  t.add("rows_by_one_column", MatMul{relu}, {in({3, 21, 70}), matrix(70, 1), bias(1)});
   t.add("columns_by_one_column", MatMul{relu}, {in({3, 37, 70}).nested({0, 2, 1}), in({70, 1}).of(small)});
   t.add("constant_a", MatMul{}, {matrix(24, 16), in({3, 16, 40})});
   t.add("of_heads", MatMul{}, {in({2, 3, 10, 10}), merged(2, 3, 10, 16).of(small)},
