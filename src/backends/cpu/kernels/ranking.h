@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cmath>
+#include <concepts>
 #include <cstdint>
 #include <span>
 
@@ -16,13 +17,12 @@ struct Keyed {
 };
 
 /// NaN is larger than any number, and the two zeros are equal.
-inline uint32_t sort_key(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value + 0.F);
-  return (bits ^ (-(bits >> 31) | uint32_t{1} << 31)) | -static_cast<uint32_t>(std::isnan(value));
-}
-inline uint64_t sort_key(double value) {
-  const auto bits = std::bit_cast<uint64_t>(value + 0.);
-  return (bits ^ (-(bits >> 63) | uint64_t{1} << 63)) | -static_cast<uint64_t>(std::isnan(value));
+template <std::floating_point Real>
+auto sort_key(Real value) {
+  using Key = std::conditional_t<std::is_same_v<Real, float>, uint32_t, uint64_t>;
+  constexpr int sign = 8 * sizeof(Key) - 1;
+  const auto bits = std::bit_cast<Key>(value + Real{0});
+  return (bits ^ (-(bits >> sign) | Key{1} << sign)) | -static_cast<Key>(std::isnan(value));
 }
 inline uint64_t sort_key(int64_t value) {
   return static_cast<uint64_t>(value) ^ uint64_t { 1 } << 63;

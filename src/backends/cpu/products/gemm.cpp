@@ -135,7 +135,8 @@ class SwappedKernel final : public HostKernel {
 std::optional<Problem> as_one_row(const Problem& problem) {
   const Operand* a = problem.input(MatMul::a);
   if (problem.outputs[0].shape.back() != 1 || stride_from_end(a, 2) != 1 || stride_from_end(a, 1) <= 1 ||
-      problem.input(MatMul::bias) != nullptr || problem.input(MatMul::residual) != nullptr)
+      problem.input(MatMul::bias) != nullptr || problem.input(MatMul::residual) != nullptr ||
+      !lies_row_major(problem.outputs[0]))
     return std::nullopt;
   Problem turned = problem;
   std::swap(turned.inputs[MatMul::a], turned.inputs[MatMul::b]);
@@ -175,8 +176,7 @@ KernelPointer make_gemm(const Problem& problem, const Tactic& tactic, int thread
   check_setting_names(tactic, {"threaded", "threshold"});
   const MatMul& op = gemm_op(problem);
   if (has_doubles(problem)) return make_gemm_of_doubles(op, problem, threads);
-  if (const std::optional<Problem> turned =
-          lies_row_major(problem.outputs[0]) ? as_one_row(problem) : std::nullopt)
+  if (const std::optional<Problem> turned = as_one_row(problem))
     return std::make_shared<SwappedKernel>(std::make_shared<GemmKernel>(op, *turned, threads));
   const Shape& shape = problem.outputs[0].shape;
   const Operand *bias = problem.input(MatMul::bias), *residual = problem.input(MatMul::residual);
