@@ -147,6 +147,17 @@ TEST(KeptWide, FloatsFromAndToIntegers) {
   EXPECT_TRUE(kept_for(result, "reduce1", "become integers"));
 }
 
+TEST(KeptWide, AnglesThatAreAnOuterProductOfPositions) {
+  Net net;
+  const V positions = cast(net.input({4, 1}, DType::i64) + 4097.0, DType::f32).named("positions");
+  const V angles = matmul(positions, net.weights({1, 8}, 1));
+  net.output(linear(call(Fn::sin, {net.op(Concat{1}, {angles, angles})}), 8));
+  const Lowered result = lowered(net, fp16);
+  for (const char* source : {"positions", "matmul1", "concat1"})
+    EXPECT_TRUE(kept_for(result, source, "come from integers")) << source;
+  EXPECT_EQ(type_of(result, "matmul2"), DType::f16);
+}
+
 TEST(KeptWide, NotImagesOfBytesNorAClipsFarBound) {
   Net net;
   net.output(linear(clip(cast(net.input({4, 8}, DType::u8), DType::f32), 0.5, 3.4e38), 8));
